@@ -1,0 +1,106 @@
+"""The command line of benches/run."""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from . import machine, measure
+from .errors import CannotRun, WrongAnswer
+from .report import Report
+from .scenarios import SCENARIOS
+from .servers import BENCHES
+
+
+def main() -> int:
+    arguments = _parse()
+    # As exceptions, these signals stop the servers and remove their files on the way out.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        _run(arguments)
+    except (WrongAnswer, CannotRun, OSError) as error:
+        print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
+        return 1 if isinstance(error, WrongAnswer) else 2
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    cores = machine.choose_cores()
+    if cores.proxy == cores.load and not arguments.quick:
+        raise CannotRun("measuring needs two CPUs; only --quick runs on one")
+    binary = arguments.binary.resolve() if arguments.binary else _build()
+    versions = machine.versions(binary)
+    # This process generates the fixed-rate load.
+    os.sched_setaffinity(0, {cores.load})
+
+    if arguments.hold:
+        measure.hold(SCENARIOS[arguments.scenario or "plain"](binary), arguments.seconds or 60, cores)
+        return
+
+    quick: bool = arguments.quick
+    seconds = arguments.seconds or (1 if quick else 3)
+    settings = measure.Settings(
+        rounds=arguments.rounds or (1 if quick else 7),
+        seconds=seconds,
+        warm_up_seconds=0 if quick else 2,
+        latency_seconds=0.1 if quick else seconds,
+        rate=arguments.rate,
+    )
+    names = [arguments.scenario] if arguments.scenario else list(SCENARIOS)
+    tables = [measure.compare(SCENARIOS[name](binary), settings, cores) for name in names]
+    report = Report(machine.describe(), versions, quick, settings, tables)
+    print(report.markdown())
+    if arguments.json:
+        arguments.json.write_text(json.dumps(asdict(report), indent=2) + "\n")
+
+
+def _build() -> Path:
+    command = ["cargo", "build", "--release", "-p", "phasegate", "--message-format=json-render-diagnostics"]
+    build = subprocess.run(command, cwd=BENCHES.parent, stdout=subprocess.PIPE, text=True, check=False)
+    if build.returncode != 0:
+        raise CannotRun("cargo could not build phasegate")
+    for message in map(json.loads, build.stdout.splitlines()):
+        if message.get("executable") and message["target"]["name"] == "phasegate":
+            return Path(message["executable"])
+    raise CannotRun("cargo built no binary named phasegate")
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="benches/run",
+        description="Run Phasegate beside NGINX, HAProxy and NGINX with Lua, and print a Markdown table.",
+        epilog="Exit codes: 0 measured; 1 a proxy answered wrongly; 2 the benchmark could not run.",
+    )
+    add = parser.add_argument
+    add("--binary", type=Path, metavar="PATH", help="measure this binary instead of building one")
+    add("--scenario", choices=SCENARIOS, help="default: all, or plain with --hold")
+    add("--rounds", type=_positive, metavar="N", help="default: 7")
+    add("--seconds", type=_positive, metavar="N", help="of each measurement; default: 3, or 60 with --hold")
+    add(
+        "--rate",
+        type=_positive,
+        default=2000,
+        metavar="N",
+        help="requests a second for latency; default: 2000",
+    )
+    add("--json", type=Path, metavar="FILE", help="also write every round's figures")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--quick", action="store_true", help="one short round, to show that everything works")
+    mode("--hold", action="store_true", help="print Phasegate's pid and load it alone, for profiling")
+    arguments = parser.parse_args()
+    if arguments.hold and (arguments.json or arguments.rounds):
+        parser.error("--hold runs no rounds and writes no --json")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f'--json: there is no folder "{arguments.json.parent}"')
+    return arguments
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number above 0')
+    return int(text)

@@ -1,0 +1,59 @@
+"""A run's figures as Markdown."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from .measure import Row, Settings, Table
+from .traffic import CONNECTIONS
+
+
+@dataclass(frozen=True)
+class Report:
+    """Everything that a run found. `--json` writes it as it is."""
+
+    machine: str
+    versions: dict[str, str]
+    quick: bool
+    settings: Settings
+    tables: list[Table]
+
+    def markdown(self) -> str:
+        settings = self.settings
+        lines = [
+            f"{self.machine}. {', '.join(f'{name} {version}' for name, version in self.versions.items())}.",
+            f"One pinned worker each, HTTP/1.1, {CONNECTIONS} keep-alive connections, a 1 KiB answer.",
+            f"Median (range) of {settings.rounds} round{'' if settings.rounds == 1 else 's'} of "
+            f"{settings.seconds} s. Latency at {settings.rate:,} requests a second.",
+        ]
+        if self.quick:
+            lines.append(
+                "**A quick run shows that the benchmark works. It is too short to compare anything.**"
+            )
+        for table in self.tables:
+            lines += [
+                f"\n### {table.scenario}\n\n{table.summary}\n",
+                f"| Proxy | CPU, share of {table.baseline} | CPU per request, µs "
+                "| p50, µs | p99, µs | PSS, MiB |",
+                "|---|--:|--:|--:|--:|--:|",
+                *(_line(row, table) for row in table.rows),
+            ]
+        return "\n".join(lines)
+
+
+def _line(row: Row, table: Table) -> str:
+    cells = [
+        row.name,
+        "1" if row.name == table.baseline else _spread(row.cpu_ratio, 2),
+        _spread(row.cpu_microseconds, 1),
+        _spread(row.p50_microseconds, 0),
+        _spread(row.p99_microseconds, 0),
+        "" if row.pss_bytes is None else f"{row.pss_bytes / 2**20:.1f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def _spread(values: list[float], digits: int) -> str:
+    if not values:
+        return ""
+    middle, low, high = (f"{pick:.{digits}f}" for pick in (median(values), min(values), max(values)))
+    return middle if len(values) == 1 else f"{middle} ({low}\N{EN DASH}{high})"

@@ -1,0 +1,81 @@
+"""Each function writes one server's config into a folder, and returns the command that starts it."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import CannotRun
+from .process import INSTALL, program
+from .traffic import BODY
+from .zones import Zone
+
+BENCHES = Path(__file__).resolve().parent.parent
+PEERS = BENCHES / "peers"
+LUA_EDGE = BENCHES / "lua-edge"
+LUA_MODULE = Path("/usr/lib/nginx/modules/ngx_http_lua_module.so")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a server keeps its files, listens and forwards to."""
+
+    folder: Path
+    port: int
+    origin_port: int
+
+
+def phasegate(place: Place, binary: Path, zone_files: dict[str, str]) -> list[str]:
+    zones = place.folder / "zones"
+    zones.mkdir()
+    for name, text in zone_files.items():
+        (zones / f"{name}.toml").write_text(text)
+    return [str(binary), "run", "-c", _fill(PEERS / "phasegate.toml", place)]
+
+
+def origin(place: Place) -> list[str]:
+    return _nginx(PEERS / "origin.conf", place, BODY=BODY.decode())
+
+
+def nginx(place: Place) -> list[str]:
+    return _nginx(PEERS / "nginx.conf", place, EXTRA="")
+
+
+def nginx_with_headers(place: Place) -> list[str]:
+    return _nginx(PEERS / "nginx.conf", place, EXTRA="include forwarding.conf;")
+
+
+def lua_edge(place: Place, zones: Sequence[Zone]) -> list[str]:
+    if not LUA_MODULE.exists():
+        raise CannotRun(f"{LUA_MODULE} is missing; run: {INSTALL}")
+    shutil.copytree(LUA_EDGE, place.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    (place.folder / "zones.json").write_text(json.dumps({zone.name: zone.for_lua() for zone in zones}))
+    return _nginx(LUA_EDGE / "nginx.conf", place)
+
+
+def haproxy(place: Place) -> list[str]:
+    return [program("haproxy"), "-db", "-f", _fill(PEERS / "haproxy.cfg", place)]
+
+
+def _nginx(template: Path, place: Place, **values: str) -> list[str]:
+    for include in ("forwarding.conf", "temp-paths.conf"):
+        shutil.copyfile(LUA_EDGE / include, place.folder / include)
+    return [
+        program("nginx"),
+        "-p",
+        f"{place.folder}/",
+        "-e",
+        "stderr",
+        "-c",
+        _fill(template, place, **values),
+    ]
+
+
+def _fill(template: Path, place: Place, **values: str) -> str:
+    text = template.read_text()
+    for name, value in {"PORT": place.port, "ORIGIN_PORT": place.origin_port, **values}.items():
+        text = text.replace(f"@{name}@", str(value))
+    config = place.folder / template.name
+    config.write_text(text)
+    return str(config)
