@@ -1,0 +1,60 @@
+use alloc::{string::String, sync::Arc};
+use core::any::TypeId;
+
+use super::{ConfigError, Spanned};
+use crate::{
+    Text,
+    host::{Compiler, Erased},
+};
+
+/// What the host offers a module while it compiles one zone's config.
+pub struct Setup<'a>(&'a mut dyn Compiler);
+
+impl<'a> Setup<'a> {
+    #[doc(hidden)]
+    pub fn new(compiler: &'a mut dyn Compiler) -> Self {
+        Self(compiler)
+    }
+
+    /// The zone's name.
+    pub fn zone(&self) -> &str {
+        self.0.zone()
+    }
+
+    /// Checks that the config has an upstream called `name`.
+    pub fn upstream(&self, name: &Spanned<String>) -> Result<UpstreamName, ConfigError> {
+        let upstreams = self.0.upstreams();
+        match upstreams.iter().find(|upstream| ***upstream == ***name) {
+            Some(upstream) => Ok(UpstreamName(upstream.clone())),
+            None => {
+                Err(ConfigError::unknown("upstream", name, upstreams.iter().map(|name| &**name)).at(name))
+            }
+        }
+    }
+
+    /// Builds a `T` once for all zones that ask with the same `key`, also across reloads. A thousand zones
+    /// with the same regex then hold one automaton. The key must determine the value.
+    pub fn shared<T: Send + Sync + 'static, E>(
+        &mut self,
+        key: impl AsRef<[u8]>,
+        build: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<Arc<T>, E> {
+        let (kind, key) = (TypeId::of::<T>(), key.as_ref());
+        if let Some(Ok(found)) = self.0.find_shared(kind, key).map(Arc::downcast) {
+            return Ok(found);
+        }
+        let value = Arc::new(build(self)?);
+        self.0.keep_shared(kind, key, &(value.clone() as Arc<Erased>));
+        Ok(value)
+    }
+}
+
+/// The name of an upstream that exists, from [`Setup::upstream`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UpstreamName(Text);
+
+impl From<UpstreamName> for Text {
+    fn from(name: UpstreamName) -> Self {
+        name.0
+    }
+}

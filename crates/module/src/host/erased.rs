@@ -1,0 +1,129 @@
+//! Phases with their types erased, so that one engine can run any list of them.
+
+use alloc::{string::String, sync::Arc, vec::Vec};
+use core::any::{Any, TypeId, type_name};
+
+use super::{Outbox, Reply, View};
+use crate::{
+    Cx, Filter, Phase, Probe, Text,
+    effect::{Effect, Resume},
+    lists::{InputList, OutputList},
+    stage::{Stage, StageId},
+};
+
+/// A value of some module's type.
+pub type Erased = dyn Any + Send + Sync;
+
+pub struct PhaseInfo {
+    pub name: String,
+    pub stage: StageId,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub filters: Vec<&'static str>,
+    pub passes_zone_filters: fn(&Erased) -> bool,
+    /// Absent if the phase has no request filter.
+    pub passes_request_filters: Option<fn(&Erased, View<'_>) -> bool>,
+    /// Absent if the phase does not read the body.
+    pub body_limit: Option<fn(&Erased) -> usize>,
+    pub run: for<'r> fn(&Erased, View<'r>, &'r mut Outbox),
+}
+
+impl PhaseInfo {
+    pub(crate) fn of<P: Phase>() -> Self {
+        let inputs = P::Inputs::ports();
+        let reads_body = inputs.iter().any(|port| port.kind == PortKind::Body);
+        let has_request_filter = P::FILTERS.iter().any(|filter| matches!(filter, Filter::Request(..)));
+        Self {
+            name: short_name::<P>(),
+            stage: P::Stage::ID,
+            inputs,
+            outputs: P::Outputs::ports(),
+            filters: P::FILTERS
+                .iter()
+                .map(|(Filter::Zone(name, _) | Filter::Request(name, _))| *name)
+                .collect(),
+            passes_zone_filters: |module| {
+                P::FILTERS
+                    .iter()
+                    .all(|filter| !matches!(filter, Filter::Zone(_, passes) if !passes(zone::<P>(module))))
+            },
+            passes_request_filters: has_request_filter.then_some(|module, view| {
+                let (zone, probe) = (zone::<P>(module), Probe::new(view));
+                P::FILTERS
+                    .iter()
+                    .all(|filter| !matches!(filter, Filter::Request(_, passes) if !passes(zone, &probe)))
+            }),
+            body_limit: reads_body.then_some(|module| P::body_limit(zone::<P>(module))),
+            run: |module, view, outbox| P::run(zone::<P>(module), Cx::new(view, outbox)),
+        }
+    }
+}
+
+/// The way back into a phase that has asked for an effect.
+#[derive(Clone, Copy)]
+pub struct Pending(pub for<'r> fn(&Erased, View<'r>, &'r mut Outbox, Reply));
+
+impl Pending {
+    pub(crate) fn of<P: Resume<E>, E: Effect>() -> Self {
+        Self(|module, view, outbox, reply| {
+            let Some(mut slot) = outbox.carry.take() else { return };
+            let Some(carry) = slot.content::<P::Carry>().and_then(Option::take) else { return };
+            outbox.spare.push(slot);
+            P::resume(zone::<P>(module), Cx::new(view, outbox), carry, E::from_reply(reply));
+        })
+    }
+}
+
+#[inline]
+fn zone<P: Phase>(module: &Erased) -> &P::Module {
+    module.downcast_ref().expect("a plan pairs each phase with its own module's settings")
+}
+
+/// One entry of a phase's `Inputs` or `Outputs`.
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub name: String,
+    pub kind: PortKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortKind {
+    /// It reads or changes these parts of the exchange.
+    Parts(Parts),
+    Value(TypeId),
+    Body,
+    Effect,
+}
+
+/// A set of the parts of an exchange that modules can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parts(u8);
+
+impl Parts {
+    pub const NONE: Self = Self(0);
+    pub const TARGET: Self = Self(1);
+    pub const REQUEST_HEADERS: Self = Self(2);
+    pub const STATUS: Self = Self(4);
+    pub const RESPONSE_HEADERS: Self = Self(8);
+    pub const REQUEST: Self = Self(Self::TARGET.0 | Self::REQUEST_HEADERS.0);
+    pub const RESPONSE: Self = Self(Self::STATUS.0 | Self::RESPONSE_HEADERS.0);
+    pub const ALL: Self = Self(Self::REQUEST.0 | Self::RESPONSE.0);
+
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+/// What stands behind a [`Setup`](crate::config::Setup).
+pub trait Compiler {
+    fn zone(&self) -> &str;
+    fn upstreams(&self) -> &[Text];
+    fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>>;
+    fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>);
+}
+
+/// The name of `T` without any module path, also inside `<>`.
+pub fn short_name<T>() -> String {
+    let parts = type_name::<T>().split_inclusive(['<', '>', ',', '(', ' ']);
+    parts.map(|part| part.rsplit("::").next().unwrap_or(part)).collect()
+}

@@ -1,0 +1,115 @@
+//! The engine's side of the module API. Not for modules, and not covered by any stability promise.
+#![allow(missing_docs)]
+
+mod erased;
+mod slots;
+
+use alloc::{boxed::Box, string::String, vec::Vec};
+use core::{
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
+
+pub use erased::{Compiler, Erased, Parts, Pending, PhaseInfo, Port, PortKind, short_name};
+pub use phasegate_head::{Headers, RequestHead, ResponseHead};
+pub use slots::{Slot, Slots};
+
+use crate::{
+    Bytes, HeaderName, HeaderValue, Text,
+    effect::{Count, Counted, Failed, Fetch, Fetched},
+    input::Source,
+    output::Transform,
+};
+
+/// All that is known of one request. A host fills it in; inputs read from it.
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    pub request: RequestHead,
+    /// In normal form.
+    pub host: String,
+    /// In normal form. Left empty in a zone without modules.
+    pub path: String,
+    pub client_ip: IpAddr,
+    pub client_certificate: Option<Text>,
+    pub secure: bool,
+    pub id: String,
+    pub now: Duration,
+    /// What has been read of the request body for phases that asked.
+    pub body: Vec<u8>,
+    pub body_ended: bool,
+    /// How much of `body` the running phase may see.
+    pub body_limit: usize,
+    /// Its status is zero until there is a response.
+    pub response: ResponseHead,
+    pub source: Source,
+}
+
+impl Default for Exchange {
+    fn default() -> Self {
+        Self {
+            request: RequestHead::default(),
+            host: String::new(),
+            path: String::new(),
+            client_ip: Ipv4Addr::UNSPECIFIED.into(),
+            client_certificate: None,
+            secure: false,
+            id: String::new(),
+            now: Duration::ZERO,
+            body: Vec::new(),
+            body_ended: false,
+            body_limit: 0,
+            response: ResponseHead::default(),
+            source: Source::Proxy,
+        }
+    }
+}
+
+/// What a phase reads from.
+#[derive(Clone, Copy)]
+pub struct View<'r> {
+    pub exchange: &'r Exchange,
+    pub values: &'r Slots,
+}
+
+/// What a phase writes to. The engine empties it after each phase.
+#[derive(Default)]
+pub struct Outbox {
+    pub actions: Vec<Action>,
+    pub published: Vec<Slot>,
+    pub pending: Option<(Ask, Pending)>,
+    pub carry: Option<Slot>,
+    /// Emptied slots of earlier requests, so that values and carries do not allocate.
+    pub spare: Slots,
+}
+
+pub enum Action {
+    Respond { status: u16, headers: Vec<(HeaderName, HeaderValue)>, body: Option<(HeaderValue, Bytes)> },
+    SetPath(String),
+    SetQuery(String),
+    UseUpstream(Text),
+    RequestHeader(Edit),
+    ResponseHeader(Edit),
+    Transform(Box<dyn Transform>),
+    Metric(&'static str),
+    LogField(&'static str, Text),
+}
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Set(HeaderName, HeaderValue),
+    Add(HeaderName, HeaderValue),
+    Remove(HeaderName),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ask {
+    Fetch(Fetch),
+    Count(Count),
+}
+
+#[derive(Clone, Debug)]
+pub enum Reply {
+    Fetched(Fetched),
+    Counted(Counted),
+    Failed(Failed),
+}

@@ -1,0 +1,63 @@
+use alloc::{boxed::Box, vec::Vec};
+use core::any::{Any, TypeId};
+
+/// Boxes for values of any type, at most a few, found by type.
+#[derive(Default)]
+pub struct Slots(Vec<Slot>);
+
+/// A box that holds an `Option<V>`, so that it can be emptied and used again.
+pub struct Slot {
+    holds: TypeId,
+    content: Box<dyn Content>,
+}
+
+trait Content: Any + Send {
+    fn empty(&mut self);
+}
+
+impl<V: Send + 'static> Content for Option<V> {
+    fn empty(&mut self) {
+        *self = None;
+    }
+}
+
+impl Slots {
+    /// The newest value of type `V`.
+    pub fn get<V: 'static>(&self) -> Option<&V> {
+        let slot = self.0.iter().rfind(|slot| slot.holds == TypeId::of::<V>())?;
+        (&*slot.content as &dyn Any).downcast_ref::<Option<V>>()?.as_ref()
+    }
+
+    /// Puts `value` in a slot, taking one of these if any fits.
+    pub fn store<V: Send + 'static>(&mut self, value: V) -> Slot {
+        let holds = TypeId::of::<V>();
+        let mut slot = match self.0.iter().position(|slot| slot.holds == holds) {
+            Some(at) => self.0.swap_remove(at),
+            None => Slot { holds, content: Box::new(None::<V>) },
+        };
+        if let Some(content) = slot.content() {
+            *content = Some(value);
+        }
+        slot
+    }
+
+    #[inline]
+    pub fn push(&mut self, slot: Slot) {
+        self.0.push(slot);
+    }
+
+    /// Drops the values and moves their slots to `spare`.
+    #[inline]
+    pub fn recycle_into(&mut self, spare: &mut Self) {
+        while let Some(mut slot) = self.0.pop() {
+            slot.content.empty();
+            spare.push(slot);
+        }
+    }
+}
+
+impl Slot {
+    pub(crate) fn content<V: 'static>(&mut self) -> Option<&mut Option<V>> {
+        (&mut *self.content as &mut dyn Any).downcast_mut()
+    }
+}

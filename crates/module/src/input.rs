@@ -1,0 +1,253 @@
+//! What a phase can read. Each type here is a key for [`Cx::get`](crate::Cx::get).
+//!
+//! Inputs show the edits of earlier phases. [`Value`](crate::Value) is an input too.
+
+use core::{net::IpAddr, time::Duration};
+
+use crate::{
+    HeadersRef, Version,
+    host::{Exchange, Parts, Port, PortKind, View},
+    stage,
+};
+
+/// Something that a phase can list in its `Inputs`.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not an input")]
+pub trait Input {
+    /// What [`Cx::get`](crate::Cx::get) gives.
+    type Ref<'r>;
+
+    #[doc(hidden)]
+    fn read(view: View<'_>) -> Self::Ref<'_>;
+
+    #[doc(hidden)]
+    fn port() -> Port;
+}
+
+/// An input that exists at stage `S`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be read in stage `{S}`",
+    label = "not an input of this stage",
+    note = "the response exists from `Error` on, and the request body until `Forward`"
+)]
+pub trait ReadableIn<S>: Input {}
+
+/// An input that the host need not wait for, so that a filter may read it.
+#[diagnostic::on_unimplemented(
+    message = "a filter cannot read `{Self}`",
+    note = "filters run first, to decide whether the host waits for the body at all"
+)]
+pub trait Ready {}
+
+macro_rules! inputs {
+    ($stages:tt $($(#[$doc:meta])* $name:ident: $type:ty = $kind:expr, |$exchange:ident| $read:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name;
+
+        impl Input for $name {
+            type Ref<'r> = $type;
+
+            #[inline]
+            fn read(view: View<'_>) -> Self::Ref<'_> {
+                let $exchange = view.exchange;
+                $read
+            }
+
+            fn port() -> Port {
+                Port { name: stringify!($name).into(), kind: $kind }
+            }
+        }
+
+        inputs!(@readable $name $stages);
+    )*};
+    (@readable $name:ident [always]) => {
+        impl Ready for $name {}
+        #[diagnostic::do_not_recommend]
+        impl<S> ReadableIn<S> for $name {}
+    };
+    (@readable $name:ident [$($stage:ident)*]) => {$(
+        #[diagnostic::do_not_recommend]
+        impl ReadableIn<stage::$stage> for $name {}
+    )*};
+}
+
+const FIXED: PortKind = PortKind::Parts(Parts::NONE);
+
+inputs! { [always]
+    /// The method, such as `GET`.
+    Method: &'r str = FIXED, |exchange| &exchange.request.method;
+    /// The host that chose the zone: lower case, without a port.
+    Host: &'r str = FIXED, |exchange| &exchange.host;
+    /// The path in normal form: decoded, with one slash between segments and no `.`, `..` or `;parameter`.
+    Path: &'r str = PortKind::Parts(Parts::TARGET), |exchange| &exchange.path;
+    /// The query as written, without its `?`; empty if there is none.
+    Query: &'r str = PortKind::Parts(Parts::TARGET), |exchange| exchange.request.query().unwrap_or("");
+    /// The path and query as they will be forwarded.
+    Target: &'r str = PortKind::Parts(Parts::TARGET), |exchange| &exchange.request.target;
+    /// The request headers as the upstream will get them, forwarding headers included.
+    RequestHeaders: HeadersRef<'r> = PortKind::Parts(Parts::REQUEST_HEADERS),
+        |exchange| HeadersRef::new(&exchange.request.headers);
+    /// The client's address, seen through trusted proxies. An IPv4 client is never in IPv6 form.
+    ClientIp: IpAddr = FIXED, |exchange| exchange.client_ip;
+    /// The SHA-256 of the client's verified certificate, in hexadecimal.
+    ClientCertificate: Option<&'r str> = FIXED, |exchange| exchange.client_certificate.as_deref();
+    /// Whether the client used TLS, to us or to a trusted proxy before us.
+    Secure: bool = FIXED, |exchange| exchange.secure;
+    /// The id that the upstream and the access log also get.
+    RequestId: &'r str = FIXED, |exchange| &exchange.id;
+    /// When the request arrived, since the Unix epoch. It is the same in every phase.
+    Now: Duration = FIXED, |exchange| exchange.now;
+    /// All that a rule or a template can name. Pass it to `phasegate-rules`.
+    Fields: Facts<'r> = PortKind::Parts(Parts::ALL), |exchange| Facts(exchange);
+}
+
+inputs! { [Normalize Rewrite Protect Answer Route Forward]
+    /// The start of the request body, up to the phase's [`body_limit`](crate::Phase::body_limit). The host
+    /// waits for it before the phase runs, and the upstream still gets the whole body.
+    Body: BodyPrefix<'r> = PortKind::Body, |exchange| BodyPrefix::of(exchange);
+}
+
+inputs! { [Error Response Log]
+    /// The response's status code.
+    Status: u16 = PortKind::Parts(Parts::STATUS), |exchange| exchange.response.status;
+    /// The response headers.
+    ResponseHeaders: HeadersRef<'r> = PortKind::Parts(Parts::RESPONSE_HEADERS),
+        |exchange| HeadersRef::new(&exchange.response.headers);
+    /// Who made the response.
+    Responder: Source = PortKind::Parts(Parts::STATUS), |exchange| exchange.source;
+}
+
+impl Ready for Status {}
+impl Ready for ResponseHeaders {}
+impl Ready for Responder {}
+
+/// What [`Body`] gives.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct BodyPrefix<'r> {
+    /// The first bytes, without chunk framing but with any `Content-Encoding` still applied.
+    pub bytes: &'r [u8],
+    /// Whether they are the whole body.
+    pub is_complete: bool,
+}
+
+impl<'r> BodyPrefix<'r> {
+    fn of(exchange: &'r Exchange) -> Self {
+        let bytes = &exchange.body[..exchange.body.len().min(exchange.body_limit)];
+        Self { bytes, is_complete: exchange.body_ended && bytes.len() == exchange.body.len() }
+    }
+}
+
+/// What [`Responder`] gives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// The proxy itself, as for a 502 or a 413.
+    #[default]
+    Proxy,
+    /// A module, through [`Respond`](crate::output::Respond).
+    Module,
+    /// The upstream.
+    Upstream,
+}
+
+/// What [`Fields`] gives. Each method gives what the input of the same name does.
+#[derive(Clone, Copy)]
+pub struct Facts<'r>(&'r Exchange);
+
+impl<'r> Facts<'r> {
+    #[doc(hidden)]
+    pub fn new(exchange: &'r Exchange) -> Self {
+        Self(exchange)
+    }
+
+    /// See [`Method`].
+    #[inline]
+    pub fn method(self) -> &'r str {
+        &self.0.request.method
+    }
+
+    /// See [`Host`].
+    #[inline]
+    pub fn host(self) -> &'r str {
+        &self.0.host
+    }
+
+    /// See [`Path`].
+    #[inline]
+    pub fn path(self) -> &'r str {
+        &self.0.path
+    }
+
+    /// The path part of [`Target`], not normalised.
+    #[inline]
+    pub fn raw_path(self) -> &'r str {
+        self.0.request.raw_path()
+    }
+
+    /// See [`Query`].
+    #[inline]
+    pub fn query(self) -> &'r str {
+        self.0.request.query().unwrap_or("")
+    }
+
+    /// See [`Target`].
+    #[inline]
+    pub fn target(self) -> &'r str {
+        &self.0.request.target
+    }
+
+    /// The protocol that the client spoke.
+    #[inline]
+    pub fn version(self) -> Version {
+        self.0.request.version
+    }
+
+    /// See [`RequestHeaders`].
+    #[inline]
+    pub fn request_headers(self) -> HeadersRef<'r> {
+        HeadersRef::new(&self.0.request.headers)
+    }
+
+    /// See [`ClientIp`].
+    #[inline]
+    pub fn client_ip(self) -> IpAddr {
+        self.0.client_ip
+    }
+
+    /// See [`ClientCertificate`].
+    #[inline]
+    pub fn client_certificate(self) -> Option<&'r str> {
+        self.0.client_certificate.as_deref()
+    }
+
+    /// See [`Secure`].
+    #[inline]
+    pub fn secure(self) -> bool {
+        self.0.secure
+    }
+
+    /// See [`RequestId`].
+    #[inline]
+    pub fn request_id(self) -> &'r str {
+        &self.0.id
+    }
+
+    /// See [`Now`].
+    #[inline]
+    pub fn now(self) -> Duration {
+        self.0.now
+    }
+
+    /// See [`Status`]. `None` until there is a response.
+    #[inline]
+    pub fn status(self) -> Option<u16> {
+        Some(self.0.response.status).filter(|&status| status != 0)
+    }
+
+    /// See [`ResponseHeaders`]. Empty until there is a response.
+    #[inline]
+    pub fn response_headers(self) -> HeadersRef<'r> {
+        HeadersRef::new(&self.0.response.headers)
+    }
+}

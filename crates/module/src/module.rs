@@ -1,0 +1,44 @@
+use serde::de::DeserializeOwned;
+
+use crate::{
+    config::{ConfigError, Setup},
+    lists::PhaseList,
+};
+
+/// One product. A value of the type holds one zone's compiled settings.
+///
+/// Its life, in order:
+///
+/// 1. A binary lists the type in its `main`.
+/// 2. For each zone with a `modules.NAME` table, the table is read as [`Self::Config`] and given to
+///    [`Self::compile`]. An error keeps that zone from loading.
+/// 3. Zone-level filters decide which of [`Self::Phases`] enter the zone's plan.
+/// 4. Every worker shares the value, read-only, for each request of the zone.
+/// 5. A reload that changes the zone compiles a new value. The old one is dropped with its last request.
+pub trait Module: Sized + Send + Sync + 'static {
+    /// The key under `modules` in a zone, and the label in metrics: lower case, digits and `_`.
+    const NAME: &str;
+
+    /// What a failed effect means. A module with a `protect` phase must say [`Fail::Closed`].
+    const ON_FAILURE: Fail;
+
+    /// The zone's table as written. Unknown keys are always an error, with no serde attribute needed.
+    type Config: DeserializeOwned;
+
+    /// A tuple of this module's [`Phase`](crate::Phase) types.
+    type Phases: PhaseList<Self>;
+
+    /// Checks the config and prepares it, so that requests have nothing left to parse.
+    fn compile(config: Self::Config, setup: &mut Setup) -> Result<Self, ConfigError>;
+}
+
+/// What happens to a request when the host cannot perform a module's effect.
+///
+/// A panic is answered with 500 under either choice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fail {
+    /// The module resumes with the error and decides.
+    Open,
+    /// The request is answered with 503, and the module does not resume.
+    Closed,
+}
