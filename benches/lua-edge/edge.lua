@@ -93,7 +93,7 @@ function edge.load(path)
     -- The defaults are sized for small programs; a full trace cache is flushed and compiled again.
     jit.opt.start("maxtrace=8000", "maxmcode=16384")
     find_zone = zones.load(path)
-    -- The decoded JSON would otherwise be inherited by every worker.
+    -- What loading left behind would otherwise be inherited by every worker.
     collectgarbage()
 end
 

@@ -50,7 +50,7 @@ def lua_edge(place: Place, zones: Sequence[Zone]) -> list[str]:
     if not LUA_MODULE.exists():
         raise CannotRun(f"{LUA_MODULE} is missing; run: {INSTALL}")
     shutil.copytree(LUA_EDGE, place.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    (place.folder / "zones.json").write_text(json.dumps({zone.name: zone.for_lua() for zone in zones}))
+    (place.folder / "zones.jsonl").write_text("".join(f"{json.dumps(zone.for_lua())}\n" for zone in zones))
     return _nginx(LUA_EDGE / "nginx.conf", place)
 
 

@@ -137,8 +137,9 @@ class Zone:
         return "\n".join([bare_zone(self.host), *tables])
 
     def for_lua(self) -> dict[str, object]:
-        """The zone's entry in zones.json."""
+        """The zone's line in zones.jsonl."""
         return {
+            "name": self.name,
             "hosts": [self.host],
             "firewall": [{"when": rule.when, "status": rule.status} for rule in self.firewall()],
             "redirects": [

@@ -6,7 +6,7 @@ local cjson = require "cjson"
 local fields = require "edge.fields"
 local networks = require "edge.networks"
 
-local find, sub, re_find = string.find, string.sub, ngx.re.find
+local find, re_find = string.find, ngx.re.find
 
 local comparisons = {}
 
@@ -22,14 +22,13 @@ function comparisons.contains(key, value)
     return function(request) return find(request[key], value, 1, true) ~= nil end
 end
 
+-- find() rather than sub(), which would make a string for each rule and request.
 function comparisons.starts_with(key, value)
-    local length = #value
-    return function(request) return sub(request[key], 1, length) == value end
+    return function(request) return find(request[key], value, 1, true) == 1 end
 end
 
 function comparisons.ends_with(key, value)
-    local start = -#value
-    return function(request) return start == 0 or sub(request[key], start) == value end
+    return function(request) return find(request[key], value, -#value, true) ~= nil end
 end
 
 function comparisons.matches(key, pattern)

@@ -1,5 +1,6 @@
--- Loads zones.json, which maps each zone's name to its settings. Only "hosts" is required.
+-- Loads zones.jsonl: one JSON object a line, each a zone. Only "name" and "hosts" are required.
 --
+--     "name":             "shop"
 --     "hosts":            ["shop.example", "*.shop.example", "*"]
 --     "firewall":         [{"when": CONDITION, "status": 403}]
 --     "rate_limit":       [{"when": CONDITION, "requests": 100, "seconds": 10}]
@@ -12,8 +13,10 @@
 
 local cjson = require "cjson"
 local conditions = require "edge.conditions"
+local new_table = require "table.new"
 
 local find, sub = string.find, string.sub
+local NONE = {}
 
 local function header_rule(rule, matches)
     -- Two arrays, because they compile to tighter loops than pairs().
@@ -21,7 +24,7 @@ local function header_rule(rule, matches)
     for name, value in pairs(rule.set or {}) do
         names[#names + 1], values[#values + 1] = name, value
     end
-    return { matches = matches, names = names, values = values, remove = rule.remove or {} }
+    return { matches = matches, names = names, values = values, remove = rule.remove or NONE }
 end
 
 local products = {
@@ -41,20 +44,31 @@ local products = {
     end,
 }
 
-local function compile_zone(name, settings, compiled)
+-- Equal rules are shared among zones, except rate limits, which hold their zone's counter key.
+local function compile_rule(product, rule, id, compiled)
+    local text = product .. (product == "rate_limit" and id or cjson.encode(rule))
+    compiled[text] = compiled[text] or products[product](rule, conditions.compile(rule.when, compiled), id)
+    return compiled[text]
+end
+
+local function add_zone(by_host, line, compiled)
+    local settings = cjson.decode(line)
     for key in pairs(settings) do
-        if key ~= "hosts" and not products[key] then
+        if key ~= "name" and key ~= "hosts" and not products[key] then
             error(("no product is named %q"):format(key), 0)
         end
     end
     local zone = {}
-    for product, compile_rule in pairs(products) do
-        zone[product] = {}
-        for i, rule in ipairs(settings[product] or {}) do
-            zone[product][i] = compile_rule(rule, conditions.compile(rule.when, compiled), name .. ":" .. i)
+    for product in pairs(products) do
+        local rules = settings[product] or NONE
+        zone[product] = new_table(#rules, 0)
+        for i, rule in ipairs(rules) do
+            zone[product][i] = compile_rule(product, rule, settings.name .. ":" .. i, compiled)
         end
     end
-    return zone
+    for _, host in ipairs(settings.hosts) do
+        by_host[host:lower()] = zone
+    end
 end
 
 local function find_wildcard(by_host, host)
@@ -73,20 +87,19 @@ local zones = {}
 
 -- Returns a function from a host to its zone: an exact name, else the longest wildcard, else "*".
 function zones.load(path)
-    local file = assert(io.open(path, "rb"))
-    local all = cjson.decode(file:read("*a"))
-    file:close()
-
-    local by_host, compiled = {}, {}
-    for name, settings in pairs(all) do
-        local ok, zone = pcall(compile_zone, name, settings, compiled)
-        if not ok then
-            error(("%s: zone %q: %s"):format(path, name, zone), 0)
-        end
-        for _, host in ipairs(settings.hosts) do
-            by_host[host:lower()] = zone
+    -- A line at a time, with an eager collector: LuaJIT seldom gives back what it took at its peak.
+    local pause = collectgarbage("setpause", 110)
+    local by_host, compiled, number = {}, {}, 0
+    for line in io.lines(path) do
+        number = number + 1
+        if line:find("%S") then
+            local ok, err = pcall(add_zone, by_host, line, compiled)
+            if not ok then
+                error(("%s:%d: %s"):format(path, number, err), 0)
+            end
         end
     end
+    collectgarbage("setpause", pause)
 
     return function(host)
         return by_host[host] or find_wildcard(by_host, host)
