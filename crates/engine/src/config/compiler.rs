@@ -1,0 +1,136 @@
+use std::{
+    any::TypeId,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Weak},
+};
+
+use foldhash::HashMap;
+use phasegate_module::{
+    Text,
+    config::{ByteSize, ConfigError, Setup, Spanned},
+    host::{Compiler, Erased},
+};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::Node;
+use crate::{ClientCertificates, HostPattern, Plan, Registry, Zone, plan::Step, run::panic_text};
+
+/// Compiles zones. Keep one for the life of the process: zones share matchers through it, across reloads too.
+pub struct ZoneCompiler {
+    registry: Arc<Registry>,
+    upstreams: Vec<Text>,
+    shared: HashMap<TypeId, HashMap<Box<[u8]>, Weak<Erased>>>,
+}
+
+/// The keys of `[zones.NAME]`.
+#[derive(Deserialize)]
+struct ZoneConfig {
+    hosts: Spanned<Vec<Spanned<HostPattern>>>,
+    upstream: Option<Spanned<String>>,
+    max_body_size: Option<ByteSize>,
+    client_certificates: Option<Box<ClientCertificates>>,
+    modules: Option<IgnoredAny>,
+}
+
+impl ZoneCompiler {
+    /// A compiler for the modules of `registry`.
+    pub fn new(registry: Arc<Registry>) -> Self {
+        Self { registry, upstreams: Vec::new(), shared: HashMap::default() }
+    }
+
+    /// Sets the upstreams that zones may name.
+    pub fn set_upstreams(&mut self, names: Vec<Text>) {
+        self.upstreams = names;
+    }
+
+    /// Forgets shared values that no zone holds any more.
+    pub fn sweep(&mut self) {
+        self.shared.values_mut().for_each(|values| values.retain(|_, value| value.strong_count() > 0));
+    }
+
+    /// Compiles the zone whose keys are in `table`.
+    pub fn compile(&mut self, name: &str, table: Node<'_>) -> Result<Zone, ConfigError> {
+        let config: ZoneConfig = table.read()?;
+        if config.hosts.is_empty() {
+            return Err(config.hosts.error(r#"a zone needs at least one host; "*" takes every other host"#));
+        }
+        if config.upstream.is_none() && config.modules.is_none() {
+            return Err(table
+                .spot()
+                .error(r#"the key "upstream" is missing, and there is no module to answer"#));
+        }
+        let mut host = ZoneSetup { zone: name, compiler: self };
+        let upstream = config.upstream.map(|name| Setup::new(&mut host).upstream(&name)).transpose()?;
+        let plan = table.child("modules").map(|modules| self.plan(name, modules)).transpose()?;
+        let mut hosts = config.hosts.into_inner();
+        hosts.shrink_to_fit();
+        Ok(Zone {
+            name: name.into(),
+            hosts,
+            upstream: upstream.map(Text::from),
+            max_body_size: config.max_body_size.map(|size| size.0),
+            client_certificates: config.client_certificates,
+            plan: plan.unwrap_or_default(),
+        })
+    }
+
+    /// Compiles a table with a key for each module that `zone` uses.
+    pub(crate) fn plan(&mut self, zone: &str, modules: Node<'_>) -> Result<Plan, ConfigError> {
+        let registry = self.registry.clone();
+        let (mut used, mut steps) = (Vec::new(), Vec::new());
+        for (name, table) in modules.entries()? {
+            let unknown =
+                || ConfigError::unknown("module", &name, registry.modules.iter().map(|m| m.name)).at(&name);
+            let module = registry
+                .modules
+                .iter()
+                .find(|module| name.eq_ignore_ascii_case(module.name))
+                .ok_or_else(unknown)?;
+            if used.contains(&module.name) {
+                return Err(name
+                    .error(format!("the module {:?} is given twice, in different spellings", module.name)));
+            }
+            used.push(module.name);
+
+            let compile = AssertUnwindSafe(|| {
+                let settings =
+                    (module.compile)(table, &mut Setup::new(&mut ZoneSetup { zone, compiler: self }))?;
+                let phases = registry.phases.iter().enumerate();
+                let active = phases
+                    .filter(|(_, p)| p.module == module.name && (p.info.passes_zone_filters)(&*settings));
+                steps.extend(
+                    active.map(|(at, phase)| (at, Step { phase: phase.clone(), settings: settings.clone() })),
+                );
+                Ok(())
+            });
+            let panicked =
+                |panic| Err(ConfigError::new(format!("the module panicked: {}", panic_text(panic))));
+            catch_unwind(compile).unwrap_or_else(panicked).map_err(|error| error.at(&name))?;
+        }
+        steps.sort_by_key(|&(at, _)| at);
+        Ok(Plan::new(steps.into_iter().map(|(_, step)| step).collect()))
+    }
+}
+
+struct ZoneSetup<'a> {
+    zone: &'a str,
+    compiler: &'a mut ZoneCompiler,
+}
+
+impl Compiler for ZoneSetup<'_> {
+    fn zone(&self) -> &str {
+        self.zone
+    }
+
+    fn upstreams(&self) -> &[Text] {
+        &self.compiler.upstreams
+    }
+
+    fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>> {
+        self.compiler.shared.get(&kind)?.get(key)?.upgrade()
+    }
+
+    fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>) {
+        self.compiler.shared.entry(kind).or_default().insert(key.into(), Arc::downgrade(value));
+    }
+}

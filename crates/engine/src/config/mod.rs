@@ -1,0 +1,10 @@
+//! From the text of a config file to zones: a [`Source`] parses into a [`Document`], whose [`Node`]s are read
+//! as serde types or given to the [`ZoneCompiler`]. A [`Diagnostic`] shows a mistake in its place.
+
+mod compiler;
+mod node;
+mod source;
+
+pub use compiler::ZoneCompiler;
+pub use node::{Document, Node};
+pub use source::{Diagnostic, Source};

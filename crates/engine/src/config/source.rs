@@ -1,0 +1,146 @@
+use std::{fmt, ops::Range};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use phasegate_module::config::{ConfigError, Spanned};
+
+use super::Document;
+
+/// The text of one config file, with the name by which errors call it.
+#[derive(Clone, Debug)]
+pub struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
+    /// Drops a byte order mark and reads CRLF as LF.
+    pub fn new(name: impl Into<String>, text: &str) -> Self {
+        Self { name: name.into(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }
+    }
+
+    /// Reads UTF-8, or UTF-16 with a byte order mark, as some Windows tools save it.
+    pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
+        let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+            let units: Vec<u16> = rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+            let text =
+                String::from_utf16(&units).map_err(|_| Diagnostic::new(format!("{name}: invalid UTF-16")))?;
+            Ok(Self::new(name, &text))
+        };
+        match bytes {
+            [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+            [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+            _ => str::from_utf8(bytes).map(|text| Self::new(name, text)).map_err(|error| {
+                let shown = Self { name: name.into(), text: String::from_utf8_lossy(bytes).into() };
+                let at = error.valid_up_to();
+                shown.diagnose(&Spanned::new((), at..at).error("this is not UTF-8; save the file as UTF-8"))
+            }),
+        }
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Parses the TOML.
+    pub fn parse(&self) -> Result<Document<'_>, Diagnostic> {
+        Document::parse(&self.text).map_err(|error| self.diagnose(&error))
+    }
+
+    /// Shows `error` with its file, line and text.
+    pub fn diagnose(&self, error: &ConfigError) -> Diagnostic {
+        let Some(span) = error.span() else { return Diagnostic::new(format!("{}: {error}", self.name)) };
+        let start = self.text.floor_char_boundary(span.start);
+        let span = start..self.text.floor_char_boundary(span.end).max(start);
+        let span = error.span_within().and_then(|within| self.narrow(&span, within)).unwrap_or(span);
+
+        let line_start = self.text[..span.start].rfind('\n').map_or(0, |at| at + 1);
+        let line_end = self.text[span.start..].find('\n').map_or(self.text.len(), |at| span.start + at);
+        let marked = span.start - line_start..span.end.min(line_end) - line_start;
+        let snippet = Snippet::source(&self.text[line_start..line_end])
+            .path(&self.name)
+            .line_start(self.text[..line_start].matches('\n').count() + 1)
+            .annotation(AnnotationKind::Primary.span(marked));
+        let report = Level::ERROR.primary_title(shorten(error.to_string())).element(snippet);
+        let rendered = Renderer::plain().render(&[report]);
+        Diagnostic(rendered.strip_prefix("error: ").unwrap_or(&rendered).into())
+    }
+
+    /// Finds the bytes `within` a string's value in the file, where `span` holds the string with its quotes.
+    fn narrow(&self, span: &Range<usize>, within: Range<usize>) -> Option<Range<usize>> {
+        let written = &self.text[span.clone()];
+        let opening =
+            ["'''\n", "\"\"\"\n", "'''", "\"\"\"", "'", "\""].into_iter().find(|q| written.starts_with(q))?;
+        let locate = |offset: usize| {
+            (0..offset).try_fold(opening.len(), |at, _| match written.as_bytes().get(at..)? {
+                [b'\\', escaped, ..] if opening.starts_with('"') => {
+                    b"\"\\ntr".contains(escaped).then_some(at + 2)
+                }
+                _ => Some(at + 1),
+            })
+        };
+        let narrowed = locate(within.start)?..locate(within.end)?;
+        written.get(narrowed.clone()).map(|_| span.start + narrowed.start..span.start + narrowed.end)
+    }
+}
+
+/// Messages quote the user's text, which may be a megabyte long. The advice is at the end.
+fn shorten(message: String) -> String {
+    if message.len() <= 1000 {
+        return message;
+    }
+    let (head, tail) = (message.floor_char_boundary(200), message.floor_char_boundary(message.len() - 200));
+    format!("{}…{}", &message[..head], &message[tail..])
+}
+
+/// A config mistake, ready to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic(String);
+
+impl Diagnostic {
+    /// A mistake that has no place in a file's text.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_from_windows_read_like_clean_ones() {
+        let wide: Vec<u8> = "\u{feff}a = 'é'\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [&wide, "\u{feff}a = 'é'\r\n".as_bytes()] {
+            assert_eq!(Source::decode("a.toml", saved).unwrap().text(), "a = 'é'\n");
+        }
+    }
+
+    #[test]
+    fn other_encodings_are_refused_with_their_line() {
+        let error = Source::decode("a.toml", b"a = 1\nb = 'caf\xe9'\n").unwrap_err().to_string();
+        assert!(error.contains("a.toml:2:9") && error.contains("save the file as UTF-8"), "{error}");
+    }
+
+    #[test]
+    fn an_error_inside_a_string_is_marked_past_its_escapes() {
+        let source = Source::new("a.toml", r#"when = "x eq \"a\" adn y""#);
+        let error = Spanned::new((), 7..25).error("no").within(9..12);
+        let expected =
+            "no\n --> a.toml:1:20\n  |\n1 | when = \"x eq \\\"a\\\" adn y\"\n  |                    ^^^";
+        assert_eq!(source.diagnose(&error).to_string(), expected);
+    }
+}

@@ -1,0 +1,42 @@
+//! Compiles zones into plans, and runs a plan's phases for one request.
+//!
+//! The engine has no sockets, no clock and no async. A host (the proxy, or the test [`kit`]) fills a [`Run`]
+//! with a request and calls [`Run::advance`], which returns whenever it [`Need`]s something done.
+//!
+//! ```
+//! use phasegate_engine::{Modules, Need, Run, config::{Source, ZoneCompiler}};
+//!
+//! let registry = Modules::new().into_registry().unwrap();
+//! let source = Source::new("shop.toml", "hosts = ['shop.example']\nupstream = 'app'");
+//! let mut compiler = ZoneCompiler::new(registry);
+//! compiler.set_upstreams(vec!["app".into()]);
+//! let zone = compiler.compile("shop", source.parse().unwrap().root()).unwrap();
+//!
+//! let mut run = Run::default();
+//! run.exchange.request.target.push('/');
+//! run.start(&zone.plan);
+//! assert_eq!(run.advance(&zone.plan), Need::Upstream);
+//! run.refuse(&zone.plan, 502);
+//! assert_eq!(run.advance(&zone.plan), Need::Send);
+//! ```
+//!
+//! The parts: [`Modules`] become a [`Registry`], whose [`Graph`] shows who affects whom. [`config`] turns TOML
+//! into a [`Zone`] with a [`Plan`], and a [`HostMap`] finds it. [`Counters`] keep what `Count` effects count.
+
+#![forbid(unsafe_code)]
+
+pub mod config;
+mod counters;
+mod graph;
+mod host_map;
+pub mod kit;
+mod plan;
+mod registry;
+mod run;
+
+pub use counters::Counters;
+pub use graph::Graph;
+pub use host_map::{HostMap, HostPattern};
+pub use plan::{ClientCertificates, Plan, Zone};
+pub use registry::{Modules, Registry, RegistryError};
+pub use run::{Event, Need, Run, TransformFailed, Transforms};

@@ -1,0 +1,61 @@
+use std::sync::Arc;
+
+use phasegate_module::{Text, config::Spanned, host::Erased, stage::StageId};
+use serde::Deserialize;
+
+use crate::{HostPattern, registry::PhaseEntry};
+
+/// One tenant's hosts and settings, compiled.
+#[non_exhaustive]
+pub struct Zone {
+    /// Its key under `zones`, or its file's name.
+    pub name: Text,
+    /// The hosts that it serves.
+    pub hosts: Vec<Spanned<HostPattern>>,
+    /// Where its requests go unless a module answers or routes them.
+    pub upstream: Option<Text>,
+    /// Its own limit on request bodies, in bytes.
+    pub max_body_size: Option<u64>,
+    /// Whether and how it asks clients for certificates.
+    pub client_certificates: Option<Box<ClientCertificates>>,
+    /// Its phases.
+    pub plan: Plan,
+}
+
+/// A zone's `client_certificates` table.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct ClientCertificates {
+    /// A PEM file with the authorities that may sign them.
+    pub ca: Spanned<String>,
+    /// Lets clients without a certificate in, for rules to judge. Off by default.
+    #[serde(default)]
+    pub optional: bool,
+}
+
+/// The phases that one zone uses, in running order. Modules that it does not use cost it nothing.
+#[derive(Default)]
+pub struct Plan {
+    pub(crate) steps: Box<[Step]>,
+    /// The first step that has a response.
+    pub(crate) response_at: usize,
+    /// The first step that runs after the response is sent.
+    pub(crate) log_at: usize,
+}
+
+pub(crate) struct Step {
+    pub(crate) phase: Arc<PhaseEntry>,
+    pub(crate) settings: Arc<Erased>,
+}
+
+impl Plan {
+    pub(crate) fn new(steps: Vec<Step>) -> Self {
+        let first_at = |stage| steps.partition_point(|step| step.phase.info.stage < stage);
+        Self { response_at: first_at(StageId::Error), log_at: first_at(StageId::Log), steps: steps.into() }
+    }
+
+    /// Whether no phase runs.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+}

@@ -1,0 +1,132 @@
+//! Carries out what a phase emitted.
+
+use phasegate_head::{
+    Headers, Known,
+    path::{self, Reading},
+    reason_phrase,
+};
+use phasegate_module::{
+    Bytes, HeaderName, HeaderValue,
+    host::{Action, Edit},
+    input::Source,
+};
+
+use super::{Event, Run};
+use crate::Plan;
+
+impl Run {
+    /// An error says what the module asked for that cannot be done.
+    pub(super) fn apply_actions(&mut self, plan: &Plan, module: &'static str) -> Result<(), String> {
+        let mut actions = std::mem::take(&mut self.outbox.actions);
+        let result = actions.drain(..).try_for_each(|action| self.apply(plan, module, action));
+        self.outbox.actions = actions;
+        result
+    }
+
+    fn apply(&mut self, plan: &Plan, module: &'static str, action: Action) -> Result<(), String> {
+        match action {
+            Action::Respond { status: status @ 200..600, headers, body } => {
+                self.respond(plan, Source::Module, status, body);
+                let response = &mut self.exchange.response.headers;
+                headers.iter().try_for_each(|(name, _)| editable(name).map(|name| response.remove(name)))?;
+                headers.iter().for_each(|(name, value)| response.append(name.as_str(), value.as_bytes()));
+            }
+            Action::Respond { status, .. } => return Err(format!("responded with the status {status}")),
+            Action::SetPath(new) => self.set_path(&new)?,
+            Action::SetQuery(new) => self.set_query(&new),
+            Action::UseUpstream(name) => self.upstream = Some(name),
+            Action::RequestHeader(edit) => apply_edit(&mut self.exchange.request.headers, &edit)?,
+            Action::ResponseHeader(edit) => apply_edit(&mut self.exchange.response.headers, &edit)?,
+            Action::Transform(transform) => {
+                self.transforms.add(module, transform, &mut self.exchange.response)
+            }
+            Action::Metric(name) => self.events.push((module, Event::Metric(name))),
+            Action::LogField(key, value) => self.events.push((module, Event::LogField(key, value))),
+        }
+        Ok(())
+    }
+
+    pub(super) fn respond(
+        &mut self,
+        plan: &Plan,
+        source: Source,
+        status: u16,
+        body: Option<(HeaderValue, Bytes)>,
+    ) {
+        let response = &mut self.exchange.response;
+        response.status = status;
+        response.reason.clear();
+        response
+            .headers
+            .retain(|header| !DESCRIBE_BODY.iter().any(|name| header.name.eq_ignore_ascii_case(name)));
+        let default_body = || (HeaderValue::TEXT, format!("{status} {}\n", reason_phrase(status)).into());
+        let (content_type, mut body) = body.unwrap_or_else(default_body);
+        if response.forbids_body() {
+            body.clear();
+        } else {
+            response.headers.append("Content-Type", content_type.as_bytes());
+            response.headers.set_known(Known::ContentLength, body.len().to_string());
+        }
+        self.answer = Some(body);
+        self.exchange.source = source;
+        self.enter_response(plan);
+    }
+
+    fn set_path(&mut self, new: &str) -> Result<(), String> {
+        if path::normalize(&format!("/{new}"), &mut self.exchange.path) == Reading::Invalid {
+            return Err("set a path with a NUL in it".into());
+        }
+        self.forward_normal_path();
+        Ok(())
+    }
+
+    fn set_query(&mut self, new: &str) {
+        let request = &mut self.exchange.request;
+        request.target.truncate(request.raw_path().len());
+        if !new.is_empty() {
+            request.target.push('?');
+        }
+        for byte in new.bytes() {
+            if byte.is_ascii_graphic() && !b"#\"<>".contains(&byte) {
+                request.target.push(byte.into());
+            } else {
+                path::push_escape(byte, &mut request.target);
+            }
+        }
+    }
+}
+
+fn apply_edit(headers: &mut Headers, edit: &Edit) -> Result<(), String> {
+    match edit {
+        Edit::Set(name, value) => headers.set(editable(name)?, value.as_bytes()),
+        Edit::Add(name, value) => headers.append(editable(name)?, value.as_bytes()),
+        Edit::Remove(name) => headers.remove(editable(name)?),
+    }
+    Ok(())
+}
+
+fn editable(name: &HeaderName) -> Result<&str, String> {
+    if name.is_reserved() {
+        return Err(format!("edited {:?}, which frames the message or the connection", name.as_str()));
+    }
+    Ok(name.as_str())
+}
+
+/// Headers that would be untrue of a replacement body.
+const DESCRIBE_BODY: [&[u8]; 15] = [
+    b"accept-ranges",
+    b"content-digest",
+    b"content-disposition",
+    b"content-encoding",
+    b"content-language",
+    b"content-length",
+    b"content-location",
+    b"content-md5",
+    b"content-range",
+    b"content-type",
+    b"digest",
+    b"etag",
+    b"last-modified",
+    b"repr-digest",
+    b"trailer",
+];

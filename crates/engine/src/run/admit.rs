@@ -1,0 +1,70 @@
+//! What happens to a request before its first phase, the same in every host and for every protocol.
+
+use phasegate_head::{
+    Known, RequestHead, Version, host,
+    path::{self, Reading},
+};
+
+use super::Run;
+use crate::Plan;
+
+impl Run {
+    /// Checks the target and the host, brings the host to normal form, and drops the headers that
+    /// `Connection` names. An error is the status to [`Self::refuse`] with.
+    pub fn admit(&mut self) -> Result<(), u16> {
+        let request = &mut self.exchange.request;
+        if request.method == "CONNECT" {
+            return Err(405);
+        }
+        // RFC 9112 §3.2: exactly one Host, which only HTTP/1.0 may leave out.
+        match request.headers.known(Known::Host).count() {
+            0 if request.version == Version::Http10 => {}
+            1 => {}
+            _ => return Err(400),
+        }
+        let is_asterisk = request.target == "*" && request.method == "OPTIONS";
+        if !request.target.starts_with('/') && !is_asterisk {
+            move_authority_to_host(request).ok_or(400u16)?;
+        }
+        // An origin may cut the target at a fragment, and so serve a path that no rule saw.
+        if request.target.as_bytes().contains(&b'#') {
+            return Err(400);
+        }
+        let authority = request.headers.first(Known::Host).unwrap_or_default();
+        host::normalize(authority, &mut self.exchange.host).map_err(|_| 400u16)?;
+        request.headers.remove_connection_options();
+        Ok(())
+    }
+
+    /// Prepares the request for the phases of `plan`.
+    pub fn start(&mut self, plan: &Plan) {
+        if plan.is_empty() {
+            return;
+        }
+        match path::normalize(self.exchange.request.raw_path(), &mut self.exchange.path) {
+            Reading::Clear => {}
+            Reading::Ambiguous => self.forward_normal_path(),
+            Reading::Invalid => self.refuse(plan, 400),
+        }
+    }
+
+    /// Puts the path that rules see in the target, in place of the one written.
+    pub(super) fn forward_normal_path(&mut self) {
+        let mut encoded = String::new();
+        path::encode(&self.exchange.path, &mut encoded);
+        let written = self.exchange.request.raw_path().len();
+        self.exchange.request.target.replace_range(..written, &encoded);
+    }
+}
+
+/// The authority of a target in absolute form overrides `Host` (RFC 9112 §3.2.2).
+fn move_authority_to_host(request: &mut RequestHead) -> Option<()> {
+    let (scheme, rest) = request.target.split_once("://")?;
+    let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    if authority.is_empty() || !["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) {
+        return None;
+    }
+    request.headers.set_known(Known::Host, authority);
+    request.target = if target.starts_with('/') { target.into() } else { format!("/{target}") };
+    Some(())
+}

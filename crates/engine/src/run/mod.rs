@@ -1,0 +1,234 @@
+mod actions;
+mod admit;
+mod transforms;
+
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+use phasegate_module::{
+    Bytes, Fail, Text,
+    effect::Failed,
+    host::{Ask, Exchange, Outbox, Pending, Reply, Slots, View},
+    input::Source,
+};
+pub use transforms::{TransformFailed, Transforms};
+
+use crate::{Plan, plan::Step};
+
+/// One request's way through a plan. It borrows nothing between calls; reuse it, and it does not allocate.
+///
+/// A host fills in [`Self::exchange`], calls [`Self::admit`] and [`Self::start`], and then answers each
+/// [`Need`] of [`Self::advance`], always with the same plan.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Run {
+    /// The request and, later, the response.
+    pub exchange: Exchange,
+    /// The body to send, if the response's is not the upstream's.
+    pub answer: Option<Bytes>,
+    /// The upstream that a module chose.
+    pub upstream: Option<Text>,
+    /// What the response body must pass through.
+    pub transforms: Transforms,
+    /// What the host should count or log, with the name of the module concerned.
+    pub events: Vec<(&'static str, Event)>,
+    part: Part,
+    next: usize,
+    /// The step that asked for an effect, and the way back into it.
+    waiting: Option<(usize, Pending)>,
+    effects: u32,
+    values: Slots,
+    outbox: Outbox,
+}
+
+/// What the host must do before a [`Run`] can go on.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Perform this for the named module, then call [`Run::reply`].
+    Effect(&'static str, Ask),
+    /// Read the request body into the exchange until it holds more than this many bytes, or has ended.
+    Body(usize),
+    /// Put the upstream's response in the exchange and call [`Run::upstream_answered`], or [`Run::refuse`].
+    Upstream,
+    /// Send the response, then call [`Run::finish`].
+    Send,
+    /// Nothing is left.
+    Done,
+}
+
+/// Something that a module said or did.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    /// It emitted a `Metric`.
+    Metric(&'static str),
+    /// It emitted a `LogField`.
+    LogField(&'static str, Text),
+    /// It panicked, with this message.
+    Panicked(String),
+    /// It emitted something that cannot be done, for this reason.
+    Misbehaved(String),
+    /// Its effect failed.
+    EffectFailed(Failed),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Part {
+    #[default]
+    Request,
+    Response,
+    Log,
+}
+
+impl Run {
+    /// Runs phases until the host is needed.
+    pub fn advance(&mut self, plan: &Plan) -> Need {
+        loop {
+            if let (Some((at, _)), Some((ask, _))) = (self.waiting, self.outbox.pending.take()) {
+                return Need::Effect(plan.steps[at].phase.module, ask);
+            }
+            let (end, need) = match self.part {
+                Part::Request => (plan.response_at, Need::Upstream),
+                Part::Response => (plan.log_at, Need::Send),
+                Part::Log => (plan.steps.len(), Need::Done),
+            };
+            if self.next >= end {
+                return need;
+            }
+            let at = self.next;
+            self.next += 1;
+            if let Some(limit) = self.guarded(plan, at, Self::run_step).flatten() {
+                self.next = at;
+                return Need::Body(limit);
+            }
+        }
+    }
+
+    /// Gives the result of the last [`Need::Effect`].
+    pub fn reply(&mut self, plan: &Plan, reply: Reply) {
+        let Some((at, Pending(resume))) = self.waiting.take() else { return };
+        let phase = &plan.steps[at].phase;
+        if let Reply::Failed(failed) = reply {
+            self.events.push((phase.module, Event::EffectFailed(failed)));
+            if phase.on_failure == Fail::Closed {
+                return self.refuse(plan, 503);
+            }
+        }
+        self.guarded(plan, at, |run, step| {
+            resume(
+                &*step.settings,
+                View { exchange: &run.exchange, values: &run.values },
+                &mut run.outbox,
+                reply,
+            );
+        });
+    }
+
+    /// The exchange now holds the upstream's response.
+    pub fn upstream_answered(&mut self, plan: &Plan) {
+        self.exchange.source = Source::Upstream;
+        self.enter_response(plan);
+    }
+
+    /// Makes the response the proxy's own, with `status` and a line of text. The `error` and `response` phases
+    /// that have not run yet still do.
+    pub fn refuse(&mut self, plan: &Plan, status: u16) {
+        self.waiting = None;
+        self.outbox.pending = None;
+        if self.part != Part::Log {
+            self.exchange.response.reset(status);
+            self.transforms.clear();
+            self.respond(plan, Source::Proxy, status, None);
+        }
+    }
+
+    /// The response was sent, or never will be. Only `log` phases remain.
+    pub fn finish(&mut self, plan: &Plan) {
+        (self.part, self.next, self.waiting) = (Part::Log, plan.log_at, None);
+    }
+
+    /// Makes the run ready for another request. The request head is left for the host to overwrite.
+    pub fn reset(&mut self) {
+        let exchange = &mut self.exchange;
+        exchange.response.reset(0);
+        exchange.host.clear();
+        exchange.path.clear();
+        exchange.id.clear();
+        (exchange.body, exchange.body_ended) = (Vec::new(), false);
+        (self.answer, self.upstream, self.waiting) = (None, None, None);
+        (self.part, self.next, self.effects) = (Part::Request, 0, 0);
+        (self.outbox.pending, self.outbox.carry) = (None, None);
+        self.transforms.clear();
+        self.events.clear();
+        self.values.recycle_into(&mut self.outbox.spare);
+    }
+
+    /// Runs the phase if its filters allow, or returns how much body it must wait for.
+    fn run_step(&mut self, step: &Step) -> Option<usize> {
+        let (phase, settings) = (&step.phase.info, &*step.settings);
+        let view = View { exchange: &self.exchange, values: &self.values };
+        if phase.passes_request_filters.is_some_and(|passes| !passes(settings, view)) {
+            return None;
+        }
+        if let Some(limit) = phase.body_limit.map(|limit| limit(settings).min(MAX_BODY_INPUT)) {
+            if !self.exchange.body_ended && self.exchange.body.len() <= limit {
+                return Some(limit);
+            }
+            self.exchange.body_limit = limit;
+        }
+        (phase.run)(settings, View { exchange: &self.exchange, values: &self.values }, &mut self.outbox);
+        None
+    }
+
+    /// Calls into a module, and applies what it emitted. A fault of the module costs the request a 500.
+    #[inline]
+    fn guarded<T>(&mut self, plan: &Plan, at: usize, call: impl FnOnce(&mut Self, &Step) -> T) -> Option<T> {
+        let step = &plan.steps[at];
+        // A module can only write to the outbox, which is emptied below, so a panic leaves nothing half-changed.
+        let fault = match catch_unwind(AssertUnwindSafe(|| call(self, step))) {
+            Ok(result) => match self.empty_outbox(plan, at) {
+                Ok(()) => return Some(result),
+                Err(reason) => Event::Misbehaved(reason),
+            },
+            Err(panic) => Event::Panicked(panic_text(panic)),
+        };
+        self.outbox.actions.clear();
+        self.outbox.published.clear();
+        self.events.push((step.phase.module, fault));
+        self.refuse(plan, 500);
+        None
+    }
+
+    #[inline]
+    fn empty_outbox(&mut self, plan: &Plan, at: usize) -> Result<(), String> {
+        if !self.outbox.actions.is_empty() {
+            self.apply_actions(plan, plan.steps[at].phase.module)?;
+        }
+        if !self.outbox.published.is_empty() {
+            self.outbox.published.drain(..).for_each(|slot| self.values.push(slot));
+        }
+        if let Some((_, pending)) = self.outbox.pending {
+            self.effects += 1;
+            if self.effects > MAX_EFFECTS {
+                return Err(format!("asked for more than {MAX_EFFECTS} effects in one request"));
+            }
+            self.waiting = Some((at, pending));
+        }
+        Ok(())
+    }
+
+    fn enter_response(&mut self, plan: &Plan) {
+        if self.part == Part::Request {
+            (self.part, self.next) = (Part::Response, plan.response_at);
+        }
+    }
+}
+
+pub(crate) fn panic_text(panic: Box<dyn Any + Send>) -> String {
+    let literal = panic.downcast_ref::<&str>().copied();
+    literal.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("(no message)").into()
+}
+
+const MAX_BODY_INPUT: usize = 16 << 20;
+const MAX_EFFECTS: u32 = 256;
