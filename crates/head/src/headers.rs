@@ -253,6 +253,12 @@ impl Headers {
         out.extend_from_slice(&self.bytes[run]);
     }
 
+    /// The lines that may pass as trailers. A header that the proxy acts on must not come again after the
+    /// body, where an origin might merge it with the one that was checked (RFC 9110 §6.5.1).
+    pub fn as_trailers(&self) -> impl Iterator<Item = Header<'_>> {
+        self.iter().filter(|header| header.known.is_none())
+    }
+
     #[inline]
     fn finish_line(&mut self, start: usize, known: Option<Known>, write_value: impl FnOnce(&mut Vec<u8>)) {
         let name_end = self.bytes.len();

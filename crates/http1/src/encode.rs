@@ -1,0 +1,114 @@
+use std::io::Write;
+
+use phasegate_head::{Headers, Known, RequestHead, ResponseHead, reason_phrase};
+
+use crate::{Error, Framing};
+
+/// Writes a request head for an upstream, as HTTP/1.1. Of the hop-by-hop headers, `Upgrade` and `TE: trailers`
+/// are passed on. An exact length must already stand in the headers.
+pub fn write_request(head: &RequestHead, framing: Framing, out: &mut Vec<u8>) {
+    for part in [head.method.as_bytes(), b" ", head.target.as_bytes(), b" HTTP/1.1\r\n"] {
+        out.extend_from_slice(part);
+    }
+    head.headers.write_end_to_end(out);
+    if head.headers.has(Known::Upgrade) {
+        write_upgrade(&head.headers, out);
+    } else if head.headers.lists(Known::Te, "trailers") {
+        out.extend_from_slice(b"TE: trailers\r\nConnection: TE\r\n");
+    }
+    end_head(framing, out);
+}
+
+/// What a response says of its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Persistence {
+    /// Nothing, which in HTTP/1.1 keeps it open.
+    Implied,
+    /// `Connection: keep-alive`, for HTTP/1.0.
+    KeepAlive,
+    /// `Connection: close`
+    Close,
+}
+
+/// Writes a response head for a client. An exact length must already stand in the headers.
+pub fn write_response(head: &ResponseHead, framing: Framing, persistence: Persistence, out: &mut Vec<u8>) {
+    let digit = |place: u16| b'0' + (head.status / place % 10) as u8;
+    let reason = if head.reason.is_empty() { reason_phrase(head.status) } else { &head.reason };
+    for part in [b"HTTP/1.1 ", &[digit(100), digit(10), digit(1), b' '][..], reason.as_bytes(), b"\r\n"] {
+        out.extend_from_slice(part);
+    }
+    head.headers.write_end_to_end(out);
+    match persistence {
+        _ if head.status == 101 => write_upgrade(&head.headers, out),
+        Persistence::Implied => {}
+        Persistence::KeepAlive => out.extend_from_slice(b"Connection: keep-alive\r\n"),
+        Persistence::Close => out.extend_from_slice(b"Connection: close\r\n"),
+    }
+    end_head(framing, out);
+}
+
+fn write_upgrade(headers: &Headers, out: &mut Vec<u8>) {
+    for protocol in headers.known(Known::Upgrade) {
+        out.extend_from_slice(&[b"Upgrade: ", protocol, b"\r\n"].concat());
+    }
+    out.extend_from_slice(b"Connection: Upgrade\r\n");
+}
+
+#[inline]
+fn end_head(framing: Framing, out: &mut Vec<u8>) {
+    if framing == Framing::Chunked {
+        out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
+    }
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Frames one body. It holds the writer to a declared length, so that no stray byte can start another message.
+#[derive(Debug)]
+pub struct BodyEncoder(Framing);
+
+impl BodyEncoder {
+    /// An encoder at the start of a body.
+    #[inline]
+    pub fn new(framing: Framing) -> Self {
+        Self(if framing == Framing::Empty { Framing::Exact(0) } else { framing })
+    }
+
+    /// Appends `data`. Empty data writes nothing, since an empty chunk would end the body.
+    #[inline]
+    pub fn data(&mut self, data: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
+        match &mut self.0 {
+            _ if data.is_empty() => return Ok(()),
+            Framing::Exact(left) => *left = left.checked_sub(data.len() as u64).ok_or(Error::WrongLength)?,
+            Framing::Chunked => _ = write!(out, "{:x}\r\n", data.len()),
+            Framing::Empty | Framing::UntilClose => {}
+        }
+        out.extend_from_slice(data);
+        if self.0 == Framing::Chunked {
+            out.extend_from_slice(b"\r\n");
+        }
+        Ok(())
+    }
+
+    /// Ends the body. Only chunks can carry trailers.
+    #[inline]
+    pub fn end(&mut self, trailers: Option<&Headers>, out: &mut Vec<u8>) -> Result<(), Error> {
+        match self.0 {
+            Framing::Exact(1..) => return Err(Error::WrongLength),
+            Framing::Chunked => {
+                out.extend_from_slice(b"0\r\n");
+                for trailer in trailers.into_iter().flat_map(Headers::as_trailers) {
+                    out.extend_from_slice(&[trailer.name, b": ", trailer.value, b"\r\n"].concat());
+                }
+                out.extend_from_slice(b"\r\n");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Whether the body ends by closing the connection.
+    #[inline]
+    pub fn ends_by_closing(&self) -> bool {
+        self.0 == Framing::UntilClose
+    }
+}
