@@ -1,0 +1,89 @@
+//! Socket activation and sd-notify. Without systemd, all of it does nothing.
+
+use std::io;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use socket2::{SockRef, Type};
+use tokio::io::AsyncReadExt;
+
+use crate::listeners::{Held, Label};
+use crate::{Address, Error};
+
+/// Takes the sockets that systemd passed to this process.
+pub(crate) fn sockets() -> Result<Vec<Held>, Error> {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if TAKEN.swap(true, Ordering::Relaxed) {
+        return Ok(Vec::new());
+    }
+    let passed =
+        sd_notify::listen_fds_with_names().map_err(Error::system("take the sockets in LISTEN_FDS"))?;
+    passed
+        .map(|(number, name)| {
+            #[expect(unsafe_code)]
+            // SAFETY: LISTEN_PID gives these descriptors to this process, sd-notify has found each one open,
+            // and `TAKEN` lets them be claimed once.
+            let descriptor = unsafe { OwnedFd::from_raw_fd(number) };
+            match prepare(&descriptor) {
+                Ok(bound) => {
+                    Ok(Held { label: Label { systemd_name: Some(name.clone()), name, bound }, descriptor })
+                }
+                Err(cause) => Err(Error::UnusableSocket { name, cause }),
+            }
+        })
+        .collect()
+}
+
+fn prepare(descriptor: &OwnedFd) -> io::Result<Address> {
+    let socket = SockRef::from(descriptor);
+    if socket.r#type()? != Type::STREAM || !socket.is_listener()? {
+        return Err(io::Error::other("it is not a listening stream socket"));
+    }
+    socket.set_nonblocking(true)?;
+    let address = socket.local_addr()?;
+    let tcp = address.as_socket().map(Address::Tcp);
+    tcp.or_else(|| address.as_pathname().map(|path| Address::Unix(path.into())))
+        .ok_or_else(|| io::Error::other("it has neither a TCP address nor a path"))
+}
+
+/// A failure is dropped: systemd acts on a missing message by itself, and serving on is the best answer.
+pub(crate) fn notify(state: NotifyState<'_>) {
+    let _ = sd_notify::notify(&[state]);
+}
+
+/// Names the main process, and waits until systemd has acted on that.
+///
+/// systemd ignores a pid that is dead by the time it reads the message, and would go on watching this one.
+/// After the wait, either systemd watches the new process or its death is there for the caller to see.
+pub(crate) async fn name_main_process(pid: u32) {
+    notify(NotifyState::MainPid(pid));
+    let barrier = async {
+        let (closer, mut closed) = tokio::net::unix::pipe::pipe()?;
+        sd_notify::notify_with_fds(&[NotifyState::Custom("BARRIER=1")], &[closer.as_fd()])?;
+        drop(closer);
+        closed.read(&mut [0]).await
+    };
+    let _ = tokio::time::timeout(BARRIER_TIMEOUT, barrier).await;
+}
+
+/// Takes out of a child's environment what is addressed to this pid alone.
+pub(crate) fn pass_on(command: &mut Command) {
+    for name in ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID"] {
+        command.env_remove(name);
+    }
+    // Without WATCHDOG_PID the interval holds for any process, so it passes on only if it was ours.
+    if sd_notify::watchdog_enabled().is_none() {
+        command.env_remove("WATCHDOG_USEC");
+    }
+}
+
+/// Says whether systemd runs this process in a unit that cannot be told of a new main pid.
+pub(crate) fn watches_first_pid() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_none()
+        && std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string())
+}
+
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
