@@ -1,0 +1,77 @@
+use alloc::{boxed::Box, sync::Arc};
+
+use crate::{
+    array::Array,
+    matcher::{AddressSet, NumberSet, Pattern},
+    operand::{Number, Scope, Text},
+};
+
+/// A checked expression that is true or false.
+///
+/// The common comparisons hold their field and literal inline, so a short list of rules is one run of memory.
+pub(crate) enum Condition {
+    Constant(bool),
+    Secure,
+    HasCertificate,
+    Text(Text, Pattern),
+    Number(Number, NumberSet),
+    Address(Arc<AddressSet>),
+    Not(Box<Condition>),
+    Join(Logic, Box<[Condition]>),
+    /// `any(...)`, whose `[*]` stands for each element of the array. `all(x)` is `not any(not x)`.
+    Any(Box<(Array, Condition)>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Logic {
+    And,
+    Xor,
+    Or,
+}
+
+impl Condition {
+    #[inline]
+    pub(crate) fn holds(&self, scope: &Scope<'_>) -> bool {
+        match self {
+            Self::Text(text, pattern) => text.any(scope, &mut |value| pattern.matches(value)),
+            _ => self.other_holds(scope),
+        }
+    }
+
+    /// Apart from [`Self::holds`] because a recursive function is not inlined into the loop over rules.
+    fn other_holds(&self, scope: &Scope<'_>) -> bool {
+        let facts = scope.facts;
+        match self {
+            Self::Constant(value) => *value,
+            Self::Secure => facts.secure(),
+            Self::HasCertificate => facts.client_certificate().is_some(),
+            Self::Text(..) => self.holds(scope),
+            Self::Number(number, set) => number.any(scope, |value| set.contains(value)),
+            Self::Address(set) => set.contains(facts.client_ip()),
+            Self::Not(inner) => !inner.holds(scope),
+            Self::Join(Logic::And, parts) => parts.iter().all(|part| part.holds(scope)),
+            Self::Join(Logic::Xor, parts) => parts.iter().fold(false, |odd, part| odd ^ part.holds(scope)),
+            Self::Join(Logic::Or, parts) => parts.iter().any(|part| part.holds(scope)),
+            Self::Any(any) => any.0.any_scope(facts, &mut |scope| any.1.holds(scope)),
+        }
+    }
+
+    pub(crate) fn negated(self) -> Self {
+        match self {
+            Self::Not(inner) => *inner,
+            other => Self::Not(Box::new(other)),
+        }
+    }
+
+    /// Calls `visitor` with each comparison, and the array that `[*]` stands for there.
+    pub(crate) fn visit(&self, array: Option<&Array>, visitor: &mut dyn FnMut(&Self, Option<&Array>)) {
+        match self {
+            Self::Not(inner) => inner.visit(array, visitor),
+            Self::Join(_, parts) => parts.iter().for_each(|part| part.visit(array, visitor)),
+            Self::Any(any) => any.1.visit(Some(&any.0), visitor),
+            leaf => visitor(leaf, array),
+        }
+    }
+}
+
+const _: () = assert!(size_of::<Condition>() <= 64, "a condition should fit a cache line");

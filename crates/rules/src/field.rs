@@ -1,0 +1,97 @@
+use phasegate_module::input::Facts;
+
+use crate::operand::{Buffer, Case, Test};
+
+/// A field that is a string. None is ever missing: an absent header reads as the empty string.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Field {
+    Host,
+    Method,
+    Version,
+    Uri,
+    Path,
+    Extension,
+    Query,
+    FullUri,
+    RawUri,
+    RawPath,
+    RawFullUri,
+    UserAgent,
+    Referer,
+    Cookie,
+    ForwardedFor,
+    Fingerprint,
+}
+
+impl Field {
+    /// The value, if the request holds it just as rules see it.
+    #[inline]
+    pub(crate) fn stored<'r>(self, facts: Facts<'r>) -> Option<&'r str> {
+        match self {
+            Self::Path => Some(facts.path()),
+            Self::Host => Some(facts.host()),
+            Self::Method => Some(facts.method()).filter(|method| Case::Upper.fits(method.as_bytes())),
+            Self::Query => Some(facts.query()),
+            Self::RawUri => Some(facts.target()),
+            _ => None,
+        }
+    }
+
+    /// Whether `test` accepts a value of this field.
+    pub(crate) fn any(self, facts: Facts<'_>, test: Test<'_>) -> bool {
+        let scheme = if facts.secure() { "https://" } else { "http://" };
+        let marked_query = || &facts.target()[facts.raw_path().len()..];
+        match self {
+            Self::Host => test(facts.host().as_bytes()),
+            // Some origins read `post` as `POST`.
+            Self::Method => Case::Upper.lend(facts.method().as_bytes(), test),
+            Self::Version => test(facts.version().as_str().as_bytes()),
+            Self::Uri => joined(&[facts.path(), marked_query()], test),
+            Self::Path => test(facts.path().as_bytes()),
+            Self::Extension => Case::Lower.lend(extension(facts.path()).as_bytes(), test),
+            Self::Query => test(facts.query().as_bytes()),
+            Self::FullUri => joined(&[scheme, facts.host(), facts.path(), marked_query()], test),
+            Self::RawUri => test(facts.target().as_bytes()),
+            Self::RawPath => test(facts.raw_path().as_bytes()),
+            Self::RawFullUri => joined(&[scheme, facts.host(), facts.target()], test),
+            Self::UserAgent => each_line(facts, "user-agent", test),
+            Self::Referer => each_line(facts, "referer", test),
+            Self::Cookie => one_list(facts, "cookie", "; ", test),
+            Self::ForwardedFor => one_list(facts, "x-forwarded-for", ", ", test),
+            Self::Fingerprint => Case::Lower.lend(facts.client_certificate().unwrap_or("").as_bytes(), test),
+        }
+    }
+}
+
+fn joined(parts: &[&str], test: Test<'_>) -> bool {
+    let mut joined = Buffer::new();
+    parts.iter().for_each(|part| joined.extend_from_slice(part.as_bytes()));
+    test(&joined)
+}
+
+/// A leading dot marks a hidden file and starts no extension.
+fn extension(path: &str) -> &str {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name.rsplit_once('.').filter(|(stem, _)| !stem.is_empty()).map_or("", |(_, extension)| extension)
+}
+
+/// For a header that should come once. Origins differ in which line they keep, so no line may hide another.
+#[inline]
+fn each_line(facts: Facts<'_>, name: &str, test: Test<'_>) -> bool {
+    let mut lines = facts.request_headers().all(name);
+    test(lines.next().unwrap_or_default()) || lines.any(test)
+}
+
+/// For a header whose lines are pieces of one list.
+#[inline]
+fn one_list(facts: Facts<'_>, name: &str, separator: &str, test: Test<'_>) -> bool {
+    let mut lines = facts.request_headers().all(name);
+    let first = lines.next().unwrap_or_default();
+    let Some(second) = lines.next() else { return test(first) };
+    let mut list = Buffer::from_slice(first);
+    for line in [second].into_iter().chain(lines) {
+        list.extend_from_slice(separator.as_bytes());
+        list.extend_from_slice(line);
+    }
+    test(&list)
+}

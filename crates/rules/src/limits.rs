@@ -1,0 +1,22 @@
+//! The limits that `docs/rules.md` lists.
+
+/// Bytes in one expression. Nearly all of a long one is the members of sets.
+pub(crate) const EXPRESSION_BYTES: usize = 32 << 20;
+/// Nesting of parentheses, `not` and calls. It bounds the recursion of parsing, evaluating and dropping.
+pub(crate) const DEPTH: usize = 64;
+/// Comparisons in one expression.
+pub(crate) const COMPARISONS: usize = 1000;
+/// Bytes in one string or regex, as written.
+pub(crate) const STRING_BYTES: usize = 4096;
+/// Members of one set.
+pub(crate) const SET_MEMBERS: usize = 1_000_000;
+/// Values that `concat` joins, those of inner calls included. It bounds the length of the result.
+pub(crate) const CONCAT_PARTS: usize = 16;
+/// Bytes in the automaton of one regex.
+pub(crate) const REGEX_BYTES: usize = 1 << 20;
+/// Nesting within one regex.
+pub(crate) const REGEX_DEPTH: u32 = 64;
+/// Rules in one list.
+pub(crate) const RULES: usize = 100_000;
+/// Tokens in one template. It bounds how far a long path can swell a page.
+pub(crate) const TOKENS: usize = 64;

@@ -1,0 +1,230 @@
+//! The left side of a comparison: fields, and functions of them.
+//!
+//! A value is lent to a closure and not returned. A computed one can then live on the stack, a missing one is
+//! no call, and a header that came twice is two calls.
+
+use alloc::{boxed::Box, format};
+
+use phasegate_module::input::Facts;
+use smallvec::SmallVec;
+
+use crate::{array::Array, condition::Condition, field::Field, parse::Shape};
+
+/// A checked expression of any type.
+pub(crate) enum Operand {
+    Text(Text, Shape),
+    Number(Number),
+    /// `ip.src`, the only address.
+    Address,
+    Bool(Condition),
+    Array(Array),
+}
+
+/// What an expression is evaluated against.
+pub(crate) struct Scope<'a> {
+    pub(crate) facts: Facts<'a>,
+    /// What `[*]` stands for.
+    pub(crate) element: Option<&'a [u8]>,
+}
+
+impl<'a> Scope<'a> {
+    #[inline]
+    pub(crate) fn new(facts: Facts<'a>) -> Self {
+        Self { facts, element: None }
+    }
+}
+
+/// Room for a computed string. Only an unusually long one is allocated.
+pub(crate) type Buffer = SmallVec<[u8; 512]>;
+
+/// Takes one value, and says whether it is the one looked for.
+pub(crate) type Test<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
+
+/// An expression that yields a string.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Text {
+    Field(Field),
+    Folded(Field, Case),
+    Derived(Box<Derived>),
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Derived {
+    Constant(Box<[u8]>),
+    /// `array[n]`
+    Nth(Array, usize),
+    /// `array[*]`
+    Element,
+    Folded(Text, Case),
+    Decoded(Text, Decode),
+    Digits(Number),
+    Concat(Box<[Text]>),
+}
+
+impl Text {
+    /// Whether `test` accepts a value of this expression.
+    #[inline]
+    pub(crate) fn any(&self, scope: &Scope<'_>, test: &mut impl FnMut(&[u8]) -> bool) -> bool {
+        if let Self::Field(field) = self
+            && let Some(value) = field.stored(scope.facts)
+        {
+            return test(value.as_bytes());
+        }
+        self.any_computed(scope, test)
+    }
+
+    fn any_computed(&self, scope: &Scope<'_>, test: Test<'_>) -> bool {
+        match self {
+            Self::Field(field) => field.any(scope.facts, test),
+            Self::Folded(field, case) => field.any(scope.facts, &mut |value| case.lend(value, test)),
+            Self::Derived(derived) => derived.any(scope, test),
+        }
+    }
+
+    pub(crate) fn folded(self, case: Case) -> Self {
+        match self {
+            Self::Field(field) | Self::Folded(field, _) => Self::Folded(field, case),
+            Self::Derived(_) => Derived::Folded(self, case).into(),
+        }
+    }
+
+    /// The expression without any outer `lower` or `upper`.
+    pub(crate) fn unfolded(&self) -> Self {
+        match self {
+            Self::Field(field) | Self::Folded(field, _) => Self::Field(*field),
+            Self::Derived(derived) => match &**derived {
+                Derived::Folded(inner, _) => inner.unfolded(),
+                _ => self.clone(),
+            },
+        }
+    }
+
+    /// How many values are joined in this one.
+    pub(crate) fn parts(&self) -> usize {
+        let Self::Derived(derived) = self else { return 1 };
+        match &**derived {
+            Derived::Folded(inner, _) | Derived::Decoded(inner, _) => inner.parts(),
+            Derived::Digits(Number::Length(inner)) => inner.parts(),
+            Derived::Concat(parts) => parts.iter().map(Self::parts).sum(),
+            _ => 1,
+        }
+    }
+}
+
+impl From<Derived> for Text {
+    fn from(derived: Derived) -> Self {
+        Self::Derived(Box::new(derived))
+    }
+}
+
+impl Derived {
+    fn any(&self, scope: &Scope<'_>, test: Test<'_>) -> bool {
+        match self {
+            Self::Constant(value) => test(value),
+            Self::Nth(array, position) => array.nth(*position, scope.facts, test),
+            Self::Element => scope.element.is_some_and(test),
+            Self::Folded(inner, case) => inner.any_computed(scope, &mut |value| case.lend(value, test)),
+            Self::Decoded(inner, decode) => inner.any_computed(scope, &mut |value| decode.lend(value, test)),
+            Self::Digits(number) => number.any(scope, |value| test(format!("{value}").as_bytes())),
+            Self::Concat(parts) => {
+                let mut joined = Buffer::new();
+                for part in parts {
+                    part.any_computed(scope, &mut |value| {
+                        joined.extend_from_slice(value);
+                        false
+                    });
+                }
+                test(&joined)
+            }
+        }
+    }
+}
+
+/// An expression that yields an integer.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Number {
+    Status,
+    Timestamp,
+    Length(Text),
+    Count(Box<Array>),
+}
+
+impl Number {
+    pub(crate) fn any(&self, scope: &Scope<'_>, mut test: impl FnMut(i64) -> bool) -> bool {
+        match self {
+            Self::Status => scope.facts.status().is_some_and(|status| test(status.into())),
+            Self::Timestamp => test(scope.facts.now().as_secs().try_into().unwrap_or(i64::MAX)),
+            Self::Length(text) => text.any_computed(scope, &mut |value| test(value.len() as i64)),
+            Self::Count(array) => test(array.count(scope.facts)),
+        }
+    }
+}
+
+/// A case of the ASCII letters.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Case {
+    Lower,
+    Upper,
+}
+
+impl Case {
+    pub(crate) fn apply(self, value: &mut [u8]) {
+        match self {
+            Self::Lower => value.make_ascii_lowercase(),
+            Self::Upper => value.make_ascii_uppercase(),
+        }
+    }
+
+    /// Whether `value` has no letter of the other case.
+    #[inline]
+    pub(crate) fn fits(self, value: &[u8]) -> bool {
+        match self {
+            Self::Lower => !value.iter().any(u8::is_ascii_uppercase),
+            Self::Upper => !value.iter().any(u8::is_ascii_lowercase),
+        }
+    }
+
+    pub(crate) fn lend(self, value: &[u8], test: Test<'_>) -> bool {
+        let mut folded = Buffer::new();
+        folded.extend_from_slice(value);
+        self.apply(&mut folded);
+        test(&folded)
+    }
+}
+
+/// How often `%XX` and `+` are undone. A `%` that starts no escape stays.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Decode {
+    Once,
+    /// Until none is left. Each step shortens the result, so the work stays linear.
+    Fully,
+}
+
+impl Decode {
+    pub(crate) fn lend(self, value: &[u8], test: Test<'_>) -> bool {
+        if memchr::memchr2(b'%', b'+', value).is_none() {
+            return test(value);
+        }
+        let unplus = |byte| if byte == b'+' { b' ' } else { byte };
+        let mut decoded = Buffer::new();
+        // Bytes before this position came out of an escape and are not looked at again.
+        let mut settled = 0;
+        for &byte in value {
+            decoded.push(unplus(byte));
+            while let [.., b'%', high, low] = decoded[settled..]
+                && let Some(byte) = unhex(high, low)
+            {
+                decoded.truncate(decoded.len() - 3);
+                decoded.push(if self == Self::Fully { unplus(byte) } else { byte });
+                if self == Self::Once {
+                    settled = decoded.len();
+                }
+            }
+        }
+        test(&decoded)
+    }
+}
+
+pub(crate) fn unhex(high: u8, low: u8) -> Option<u8> {
+    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
+}

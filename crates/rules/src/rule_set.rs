@@ -1,0 +1,134 @@
+use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
+
+use phasegate_module::{
+    config::{ConfigError, Setup, Spanned},
+    input::Facts,
+    stage::{Stage, StageId},
+};
+
+use crate::{
+    condition::Condition,
+    index::{Candidates, Index},
+    limits,
+    operand::{Number, Scope},
+    parse,
+};
+
+/// The conditions of an ordered list of rules. A match is the rule's position in that list.
+///
+/// Zones with the same list share one copy, and different lists still share their regexes and sets. A long
+/// list is indexed, so that a request is tried only against the rules whose literals it contains.
+#[derive(Clone)]
+pub struct RuleSet {
+    /// The same as in `shared`, one pointer nearer: with many zones, each step is a cache miss.
+    conditions: Arc<[Condition]>,
+    is_indexed: bool,
+    shared: Arc<Compiled>,
+}
+
+struct Compiled {
+    conditions: Arc<[Condition]>,
+    index: Option<Box<Index>>,
+}
+
+impl RuleSet {
+    /// Checks each rule's `when` for use in stage `S`. A rule without one always matches.
+    pub fn compile<'a, S: Stage>(
+        sources: impl IntoIterator<Item = Option<&'a Spanned<String>>>,
+        setup: &mut Setup,
+    ) -> Result<Self, ConfigError> {
+        let sources: Vec<_> = sources.into_iter().collect();
+        if sources.len() > limits::RULES {
+            let (count, limit) = (sources.len(), limits::RULES);
+            return Err(ConfigError::new(format!("{count} rules are over the limit of {limit}")));
+        }
+        let shared = setup.shared(key(&sources, S::ID)?, |setup| Compiled::new(&sources, S::ID, setup))?;
+        Ok(Self { conditions: shared.conditions.clone(), is_indexed: shared.index.is_some(), shared })
+    }
+
+    /// The first rule that matches.
+    #[inline]
+    pub fn first_match(&self, facts: Facts<'_>) -> Option<usize> {
+        self.matches(facts).next()
+    }
+
+    /// Every rule that matches, in order. Rules are evaluated only as far as the iterator is advanced.
+    #[inline]
+    pub fn matches<'a>(&'a self, facts: Facts<'a>) -> Matches<'a> {
+        self.matches_from(0, facts)
+    }
+
+    /// Like [`Self::matches`], without the rules before `start`. This is how a phase goes on after an effect.
+    #[inline]
+    pub fn matches_from<'a>(&'a self, start: usize, facts: Facts<'a>) -> Matches<'a> {
+        let index = if self.is_indexed { self.shared.index.as_ref() } else { None };
+        let candidates = index.map(|index| index.candidates(start, facts));
+        Matches { conditions: &self.conditions, facts, next: start, candidates }
+    }
+
+    /// Whether the condition of `rule` names `http.response.code`.
+    pub fn names_status(&self, rule: usize) -> bool {
+        let mut found = false;
+        if let Some(condition) = self.conditions.get(rule) {
+            condition
+                .visit(None, &mut |leaf, _| found |= matches!(leaf, Condition::Number(Number::Status, _)));
+        }
+        found
+    }
+}
+
+impl Compiled {
+    fn new(
+        sources: &[Option<&Spanned<String>>],
+        stage: StageId,
+        setup: &mut Setup,
+    ) -> Result<Self, ConfigError> {
+        let compile = |source: &Option<&Spanned<String>>| match source {
+            Some(source) => parse::condition(source, stage, setup),
+            None => Ok(Condition::Constant(true)),
+        };
+        let conditions: Arc<[Condition]> = sources.iter().map(compile).collect::<Result<_, _>>()?;
+        Ok(Self { index: Index::if_worthwhile(&conditions)?.map(Box::new), conditions })
+    }
+}
+
+/// Bytes that determine the compiled list. The separators cannot occur in UTF-8.
+fn key(sources: &[Option<&Spanned<String>>], stage: StageId) -> Result<Vec<u8>, ConfigError> {
+    let mut key = alloc::vec![u8::from(stage.has_response())];
+    for source in sources {
+        if let Some(source) = source {
+            parse::check_length(source)?;
+            key.extend_from_slice(source.as_bytes());
+        }
+        key.push(if source.is_some() { 0xff } else { 0xfe });
+    }
+    Ok(key)
+}
+
+/// The positions of the rules that match a request, from [`RuleSet::matches`].
+pub struct Matches<'a> {
+    conditions: &'a [Condition],
+    facts: Facts<'a>,
+    next: usize,
+    /// Without an index, every rule from `next` on is a candidate.
+    candidates: Option<Candidates<'a>>,
+}
+
+impl Iterator for Matches<'_> {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        loop {
+            let rule = match &mut self.candidates {
+                Some(candidates) => candidates.next()?,
+                None => self.next,
+            };
+            let condition = self.conditions.get(rule)?;
+            self.next = rule + 1;
+            if condition.holds(&Scope::new(self.facts)) {
+                return Some(rule);
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+mod escape;
+mod token;
+
+use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
+use core::ops::Range;
+
+pub use escape::Escape;
+use phasegate_module::{
+    config::{ConfigError, Setup, Spanned},
+    input::Facts,
+    stage::Stage,
+};
+
+use self::{
+    escape::Encoding,
+    token::{TOKENS, Token},
+};
+use crate::limits;
+
+/// Text with tokens, such as `Request {{request_id}} failed`. It is cheap to clone.
+///
+/// Tokens are found once, before any is replaced, so what a client sent is never taken for one.
+#[derive(Clone)]
+pub struct Template(Arc<Parsed>);
+
+struct Parsed {
+    /// The text without its tokens.
+    text: Box<str>,
+    slots: Box<[Slot]>,
+}
+
+struct Slot {
+    at: usize,
+    token: Token,
+    encoding: Encoding,
+}
+
+impl Template {
+    /// Checks text from the config for use in stage `S`. An unknown token is an error.
+    pub fn compile<S: Stage>(
+        source: &Spanned<String>,
+        escape: Escape,
+        setup: &mut Setup,
+    ) -> Result<Self, ConfigError> {
+        for (count, mention) in mentions(source).enumerate() {
+            mention.check::<S>(count).map_err(|error| error.at(source).within(mention.span.clone()))?;
+        }
+        // Finding a short text again would take more memory than a copy of it.
+        if source.len() < 128 {
+            return Ok(Self::lenient(source, escape));
+        }
+        let key = [&[escape as u8], source.as_bytes()].concat();
+        setup.shared(key, |_| Ok(Parsed::new(source, escape))).map(Self)
+    }
+
+    /// Takes text from elsewhere, such as a fetched page. Unknown tokens, and any after the 64th, stay as text.
+    pub fn lenient(text: &str, escape: Escape) -> Self {
+        Self(Arc::new(Parsed::new(text, escape)))
+    }
+
+    /// The text, if it has no token.
+    pub fn as_constant(&self) -> Option<&str> {
+        self.0.slots.is_empty().then_some(&self.0.text)
+    }
+
+    /// The text with this request's values.
+    pub fn render(&self, facts: Facts<'_>) -> String {
+        self.render_with_status(facts, facts.status().unwrap_or(0))
+    }
+
+    /// Like [`Self::render`], for a response that is about to get `status`.
+    pub fn render_with_status(&self, facts: Facts<'_>, status: u16) -> String {
+        let Parsed { text, slots } = &*self.0;
+        let mut out = String::with_capacity(text.len() + 48 * slots.len());
+        let mut written = 0;
+        for slot in slots {
+            out.push_str(&text[written..slot.at]);
+            slot.token.write(facts, status, slot.encoding, &mut out);
+            written = slot.at;
+        }
+        out + &text[written..]
+    }
+}
+
+impl Parsed {
+    fn new(source: &str, escape: Escape) -> Self {
+        let (mut text, mut slots, mut read) = (String::with_capacity(source.len()), Vec::new(), 0);
+        let tokens = mentions(source).filter_map(|mention| {
+            Some((Token::named(mention.name).filter(|_| mention.is_closed)?, mention.span))
+        });
+        for (token, span) in tokens.take(limits::TOKENS) {
+            escape.write_own(&source[read..span.start], &mut text);
+            slots.push(Slot { at: text.len(), token, encoding: escape.encoding(token, &text) });
+            read = span.end;
+        }
+        escape.write_own(&source[read..], &mut text);
+        Self { text: text.into(), slots: slots.into() }
+    }
+}
+
+/// `{{name}}`, or the start of one.
+struct Mention<'a> {
+    name: &'a str,
+    span: Range<usize>,
+    is_closed: bool,
+}
+
+impl Mention<'_> {
+    fn check<S: Stage>(&self, earlier: usize) -> Result<(), ConfigError> {
+        let name = self.name;
+        let message = match Token::named(name) {
+            None => return Err(ConfigError::unknown("token", name, TOKENS.map(|(name, _)| name))),
+            Some(_) if !self.is_closed => format!("the token {name:?} lacks its closing }}}}"),
+            Some(token) if token.needs_response() && !S::ID.has_response() => {
+                format!("the token {name:?} has no value in stage {}: there is no response yet", S::ID.name())
+            }
+            Some(_) if earlier == limits::TOKENS => format!("a text may have {} tokens", limits::TOKENS),
+            Some(_) => return Ok(()),
+        };
+        Err(ConfigError::new(message))
+    }
+}
+
+/// Other uses of braces, as in scripts and JSON, are no mention.
+fn mentions(text: &str) -> impl Iterator<Item = Mention<'_>> {
+    memchr::memchr_iter(b'{', text.as_bytes()).filter_map(|start| {
+        let inner = text[start..].strip_prefix("{{")?.trim_start_matches(' ');
+        let after =
+            inner.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'));
+        let name = &inner[..inner.len() - after.len()];
+        let closed = after.trim_start_matches(' ').strip_prefix("}}");
+        let span = start..text.len() - closed.unwrap_or(after).len();
+        let is_mention = if closed.is_some() { !name.is_empty() } else { Token::named(name).is_some() };
+        is_mention.then_some(Mention { name, span, is_closed: closed.is_some() })
+    })
+}

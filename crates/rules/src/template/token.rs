@@ -1,0 +1,62 @@
+use alloc::string::String;
+use core::fmt::Write;
+
+use phasegate_head::reason_phrase;
+use phasegate_module::input::Facts;
+
+use super::escape::Encoding;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Token {
+    RequestId,
+    Scheme,
+    Host,
+    Path,
+    RawPath,
+    Query,
+    Method,
+    Ip,
+    Status,
+    Reason,
+}
+
+pub(super) const TOKENS: [(&str, Token); 10] = [
+    ("request_id", Token::RequestId),
+    ("scheme", Token::Scheme),
+    ("host", Token::Host),
+    ("path", Token::Path),
+    ("raw_path", Token::RawPath),
+    ("query", Token::Query),
+    ("method", Token::Method),
+    ("ip", Token::Ip),
+    ("status", Token::Status),
+    ("reason", Token::Reason),
+];
+
+impl Token {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        TOKENS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, token)| token)
+    }
+
+    pub(super) fn needs_response(self) -> bool {
+        matches!(self, Self::Status | Self::Reason)
+    }
+
+    pub(super) fn write(self, facts: Facts<'_>, status: u16, encoding: Encoding, out: &mut String) {
+        let value = match self {
+            Self::RequestId => facts.request_id(),
+            Self::Scheme if facts.secure() => "https",
+            Self::Scheme => "http",
+            Self::Host => facts.host(),
+            Self::Path => facts.path(),
+            Self::RawPath => facts.raw_path(),
+            Self::Query => facts.query(),
+            Self::Method => facts.method(),
+            Self::Reason => reason_phrase(status),
+            // These two have nothing to escape, and writing to a string cannot fail.
+            Self::Ip => return write!(out, "{}", facts.client_ip()).unwrap_or(()),
+            Self::Status => return write!(out, "{status}").unwrap_or(()),
+        };
+        encoding.write(value, out);
+    }
+}
