@@ -1,0 +1,136 @@
+//! Replaces error responses with a zone's own pages.
+//!
+//! ```toml
+//! [[zones.shop.modules.custom_errors.rules]]
+//! when = "http.response.code ge 500"
+//! url = "http://127.0.0.1:9000/sorry.html"
+//! body = "<h1>Sorry</h1><p>Request {{request_id}} for {{path}}</p>"
+//! ```
+//!
+//! Two phases, both at `error`:
+//!
+//! 1. [`MatchRule`] finds the first rule for the response, and publishes it as a [`MatchedRule`].
+//! 2. [`ServePage`] has the host fetch that rule's page, and answers with it, or else with the rule's body.
+//!
+//! It is the module to read before writing one: it has settings, filters, a module value and an effect.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod rule;
+
+use phasegate_module::{HeadersRef, prelude::*};
+use phasegate_rules::{RuleSet, Template};
+
+use crate::rule::{Rule, RuleConfig};
+
+/// One zone's error pages.
+pub struct CustomErrors {
+    conditions: RuleSet,
+    rules: Box<[Arc<Rule>]>,
+}
+
+/// The `custom_errors` table.
+#[derive(Deserialize)]
+pub struct Config {
+    /// The first that matches gives the page.
+    #[serde(default)]
+    rules: Vec<Spanned<RuleConfig>>,
+}
+
+impl Module for CustomErrors {
+    const NAME: &str = "custom_errors";
+    /// A page that cannot be fetched is no reason to turn one error into another.
+    const ON_FAILURE: Fail = Fail::Open;
+    type Config = Config;
+    type Phases = (MatchRule, ServePage);
+
+    fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
+        let conditions = RuleSet::compile::<stage::Error>(conditions, setup)?;
+        let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup).map(Arc::new));
+        Ok(Self { conditions, rules: rules.collect::<Result<_, _>>()? })
+    }
+}
+
+/// The rule whose page this response should get.
+#[derive(Clone)]
+pub struct MatchedRule(Arc<Rule>);
+
+impl ModuleValue for MatchedRule {
+    type Producer = MatchRule;
+}
+
+/// Decides whether a response is replaced, and by which rule.
+pub struct MatchRule;
+
+impl Phase for MatchRule {
+    type Module = CustomErrors;
+    type Stage = stage::Error;
+    type Inputs = (Fields, Status, RequestHeaders, ResponseHeaders);
+    type Outputs = (Publish<MatchedRule>,);
+    const FILTERS: &[Filter<Self>] = &[
+        Filter::Zone("has rules", |zone| !zone.rules.is_empty()),
+        Filter::Request("can have a body", |_, cx| !matches!(cx.get(Status), ..200 | 204 | 205 | 304)),
+    ];
+
+    fn run(zone: &CustomErrors, mut cx: Cx<Self>) {
+        // Only a rule that names the status can replace a success, so none does so by accident.
+        let is_error = cx.get(Status) >= 400;
+        let applies = |&position: &usize| is_error || zone.conditions.names_status(position);
+        let Some(position) = zone.conditions.matches(cx.get(Fields)).find(applies) else { return };
+
+        // A gRPC client reads its outcome from headers and trailers, and has no use for a page.
+        if is_grpc(cx.get(RequestHeaders)) || is_grpc(cx.get(ResponseHeaders)) {
+            return;
+        }
+        cx.emit(Publish(MatchedRule(zone.rules[position].clone())));
+    }
+}
+
+fn is_grpc(headers: HeadersRef) -> bool {
+    const GRPC: &str = "application/grpc";
+    let start = headers.text("content-type").and_then(|content_type| content_type.get(..GRPC.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(GRPC))
+}
+
+/// Answers with the page of the [`MatchedRule`].
+pub struct ServePage;
+
+impl Phase for ServePage {
+    type Module = CustomErrors;
+    type Stage = stage::Error;
+    type Inputs = (Value<MatchedRule>, Fields, Status);
+    type Outputs = (Fetch, Respond, Metric);
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
+
+    fn run(_: &CustomErrors, cx: Cx<Self>) {
+        let Some(matched @ MatchedRule(rule)) = cx.get(Value::<MatchedRule>) else { return };
+        match &rule.fetch {
+            Some(fetch) => cx.ask(fetch.clone(), matched.clone()),
+            None => serve(cx, rule, None),
+        }
+    }
+}
+
+impl Resume<Fetch> for ServePage {
+    type Carry = MatchedRule;
+
+    fn resume(_: &CustomErrors, mut cx: Cx<Self>, matched: MatchedRule, fetched: Result<Fetched, Failed>) {
+        let MatchedRule(rule) = matched;
+        let page = fetched.ok().and_then(|fetched| rule.page_from(&fetched));
+        if page.is_none() {
+            cx.emit(Metric("fetches_failed"));
+        }
+        serve(cx, &rule, page.as_ref());
+    }
+}
+
+/// Answers with the fetched page, or else the rule's own body. With neither, the response stays as it is.
+fn serve(mut cx: Cx<ServePage>, rule: &Rule, fetched: Option<&Template>) {
+    let Some(page) = fetched.or(rule.body.as_ref()) else { return };
+    let status = rule.status.unwrap_or(cx.get(Status));
+    let body = page.render_with_status(cx.get(Fields), status);
+    cx.emit(Respond::new(status).body(rule.content_type.clone(), body));
+    cx.emit(Metric("pages_served"));
+}

@@ -1,0 +1,98 @@
+//! Sends clients elsewhere by rule.
+//!
+//! ```toml
+//! [[zones.shop.modules.redirects.rules]]
+//! when = 'http.request.uri.path eq "/old"'
+//! to = "/new"
+//! status = 301
+//! ```
+//!
+//! One phase: [`Redirect`], at `answer`.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod destination;
+
+use phasegate_module::prelude::*;
+use phasegate_rules::RuleSet;
+
+use crate::destination::Destination;
+
+/// One zone's redirects.
+pub struct Redirects {
+    conditions: RuleSet,
+    rules: Box<[Rule]>,
+}
+
+/// The `redirects` table.
+#[derive(Deserialize)]
+pub struct Config {
+    /// The first that matches answers.
+    #[serde(default)]
+    rules: Vec<RuleConfig>,
+}
+
+#[derive(Deserialize)]
+struct RuleConfig {
+    /// By default the rule applies to every request.
+    when: Option<Spanned<String>>,
+    /// A path or a whole URL, with tokens.
+    to: Spanned<String>,
+    /// 302 by default, since browsers remember a permanent redirect even when it was a mistake.
+    status: Option<Spanned<StatusCode>>,
+    /// Whether the request's query is added to `to`. Off by default.
+    #[serde(default)]
+    preserve_query: bool,
+}
+
+struct Rule {
+    to: Destination,
+    status: u16,
+}
+
+impl Module for Redirects {
+    const NAME: &str = "redirects";
+    const ON_FAILURE: Fail = Fail::Closed;
+    type Config = Config;
+    type Phases = (Redirect,);
+
+    fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
+        let conditions = RuleSet::compile::<stage::Answer>(conditions, setup)?;
+        let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
+        Ok(Self { conditions, rules })
+    }
+}
+
+impl Rule {
+    fn compile(config: &RuleConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
+        let status = config.status.as_ref().map_or(Ok(302), |written| match u16::from(**written) {
+            status @ (301 | 302 | 303 | 307 | 308) => Ok(status),
+            other => Err(written.error(format!("{other} is not a redirect; use 301, 302, 303, 307 or 308"))),
+        })?;
+        Ok(Self { to: Destination::compile(&config.to, config.preserve_query, setup)?, status })
+    }
+}
+
+/// Answers with the first rule that matches.
+pub struct Redirect;
+
+impl Phase for Redirect {
+    type Module = Redirects;
+    type Stage = stage::Answer;
+    type Inputs = (Fields,);
+    type Outputs = (Respond, Metric);
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
+
+    fn run(zone: &Redirects, mut cx: Cx<Self>) {
+        let facts = cx.get(Fields);
+        let Some(position) = zone.conditions.first_match(facts) else { return };
+        let rule = &zone.rules[position];
+        let Some(location) = rule.to.location(facts) else { return cx.emit(Respond::new(400)) };
+        cx.emit(Respond::new(rule.status).header(LOCATION, location));
+        cx.emit(Metric("redirected"));
+    }
+}
+
+const LOCATION: HeaderName = HeaderName::from_static("Location");
