@@ -67,7 +67,7 @@ impl<T> HostMap<T> {
 }
 
 /// One entry of a zone's `hosts`, in normal form.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum HostPattern {
     /// `shop.example`
     Exact(Text),

@@ -197,6 +197,12 @@ impl<'r> Facts<'r> {
         &self.0.request.target
     }
 
+    /// The path and query as the client wrote them, before any `..` was resolved or any module changed them.
+    #[inline]
+    pub fn received_target(self) -> &'r str {
+        self.0.received_target()
+    }
+
     /// The protocol that the client spoke.
     #[inline]
     pub fn version(self) -> Version {

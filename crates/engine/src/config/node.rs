@@ -24,6 +24,10 @@ impl<'a> Document<'a> {
         }
     }
 
+    pub(super) fn parse_what_can_be(text: &'a str) -> Self {
+        Self(DeValue::Table(DeTable::parse_recoverable(text).0.into_inner()))
+    }
+
     /// A document whose one key, `name`, holds this one.
     pub(crate) fn nest_under(self, name: &'a str) -> Self {
         let mut table = DeTable::new();
@@ -154,7 +158,8 @@ impl<'de> Deserializer<'de> for Node<'de> {
         })
     }
 
-    integers!(deserialize_u8 u8 deserialize_u16 u16 deserialize_u32 u32 deserialize_u64 u64 deserialize_i32 i32);
+    integers!(deserialize_u8 u8 deserialize_u16 u16 deserialize_u32 u32 deserialize_u64 u64);
+    integers!(deserialize_i8 i8 deserialize_i16 i16 deserialize_i32 i32 deserialize_i64 i64);
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match self.value {
@@ -248,7 +253,7 @@ impl<'de> Deserializer<'de> for Node<'de> {
         visitor.visit_unit()
     }
 
-    serde::forward_to_deserialize_any!(i8 i16 i64 i128 u128 f32 f64 char str bytes byte_buf tuple identifier);
+    serde::forward_to_deserialize_any!(i128 u128 f32 f64 char str bytes byte_buf tuple identifier);
 }
 
 fn spelled_as(valid: &[&'static str], text: &str) -> Option<&'static str> {

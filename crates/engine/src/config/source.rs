@@ -52,6 +52,11 @@ impl Source {
         Document::parse(&self.text).map_err(|error| self.diagnose(&error))
     }
 
+    /// Parses the TOML as far as it is valid, for the few keys that matter even in a broken file.
+    pub fn parse_what_can_be(&self) -> Document<'_> {
+        Document::parse_what_can_be(&self.text)
+    }
+
     /// Shows `error` with its file, line and text.
     pub fn diagnose(&self, error: &ConfigError) -> Diagnostic {
         let Some(span) = error.span() else { return Diagnostic::new(format!("{}: {error}", self.name)) };

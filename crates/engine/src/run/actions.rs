@@ -81,16 +81,17 @@ impl Run {
     }
 
     fn set_query(&mut self, new: &str) {
-        let request = &mut self.exchange.request;
-        request.target.truncate(request.raw_path().len());
+        let path_length = self.exchange.request.raw_path().len();
+        let target = self.exchange.target_mut();
+        target.truncate(path_length);
         if !new.is_empty() {
-            request.target.push('?');
+            target.push('?');
         }
         for byte in new.bytes() {
             if byte.is_ascii_graphic() && !b"#\"<>".contains(&byte) {
-                request.target.push(byte.into());
+                target.push(byte.into());
             } else {
-                path::push_escape(byte, &mut request.target);
+                path::push_escape(byte, target);
             }
         }
     }

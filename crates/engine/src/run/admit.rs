@@ -53,7 +53,7 @@ impl Run {
         let mut encoded = String::new();
         path::encode(&self.exchange.path, &mut encoded);
         let written = self.exchange.request.raw_path().len();
-        self.exchange.request.target.replace_range(..written, &encoded);
+        self.exchange.target_mut().replace_range(..written, &encoded);
     }
 }
 

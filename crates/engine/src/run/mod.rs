@@ -152,6 +152,7 @@ impl Run {
     pub fn reset(&mut self) {
         let exchange = &mut self.exchange;
         exchange.response.reset(0);
+        exchange.replaced_target.clear();
         exchange.host.clear();
         exchange.path.clear();
         exchange.id.clear();

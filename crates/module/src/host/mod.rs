@@ -25,6 +25,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Exchange {
     pub request: RequestHead,
+    /// The target as the client wrote it, once `request` has another. Empty until then.
+    pub replaced_target: String,
     /// In normal form.
     pub host: String,
     /// In normal form. Left empty in a zone without modules.
@@ -44,10 +46,26 @@ pub struct Exchange {
     pub source: Source,
 }
 
+impl Exchange {
+    #[inline]
+    pub fn received_target(&self) -> &str {
+        if self.replaced_target.is_empty() { &self.request.target } else { &self.replaced_target }
+    }
+
+    /// The target, for changing.
+    pub fn target_mut(&mut self) -> &mut String {
+        if self.replaced_target.is_empty() {
+            self.replaced_target.push_str(&self.request.target);
+        }
+        &mut self.request.target
+    }
+}
+
 impl Default for Exchange {
     fn default() -> Self {
         Self {
             request: RequestHead::default(),
+            replaced_target: String::new(),
             host: String::new(),
             path: String::new(),
             client_ip: Ipv4Addr::UNSPECIFIED.into(),

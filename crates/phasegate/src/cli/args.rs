@@ -1,0 +1,124 @@
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use phasegate_module::config::TimeSpan;
+
+/// A reverse proxy that you extend with typed, IO-free modules
+#[derive(Parser)]
+#[command(name = "phasegate", version, after_help = EXIT_CODES)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Serve traffic
+    Run(RunArgs),
+    /// Validate a config without serving it
+    Check {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Treat warnings as errors
+        #[arg(long)]
+        strict: bool,
+        /// Succeed even if files in zones_dir are wrong, as `run` does
+        #[arg(long, conflicts_with = "strict")]
+        main_only: bool,
+    },
+    /// Swap the config in the running process
+    Reload {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Read only this zone
+        #[arg(long, value_name = "NAME")]
+        zone: Option<String>,
+    },
+    /// Hand over to a new process, without dropping a connection
+    Restart {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// The binary to run, now and in later restarts [default: the path that the process was started by]
+        #[arg(long, value_name = "PATH")]
+        binary: Option<PathBuf>,
+        /// How long the new process may take [default: server.restart_timeout]
+        #[arg(long, value_name = "DURATION")]
+        timeout: Option<TimeSpan>,
+    },
+    /// Show the running process, and older ones that are still draining
+    Status {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List this binary's phases in running order
+    Modules {
+        /// Show which module affects which
+        #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "dot", ignore_case = true)]
+        graph: Option<GraphFormat>,
+    },
+    /// Serve a small built-in site through all five stock modules
+    Demo {
+        /// Where to listen
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+        listen: String,
+        /// Where to serve /metrics and /healthz
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9901")]
+        admin: String,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages
+    Man {
+        /// The folder to write them to
+        dir: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct ConfigFile {
+    /// The main config file
+    #[arg(short = 'c', long = "config", value_name = "FILE")]
+    pub(super) path: PathBuf,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("source").required(true).args(["config", "listen"])))]
+pub(super) struct RunArgs {
+    /// The main config file
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["upstream", "cert", "key", "admin", "access_log"])]
+    pub(super) config: Option<PathBuf>,
+    /// Without a file: where to listen, such as 127.0.0.1:8080, :80 or unix:PATH
+    #[arg(long, value_name = "ADDR", requires = "upstream")]
+    pub(super) listen: Option<String>,
+    /// Without a file: the server for every request. Repeat it for several
+    #[arg(long, value_name = "URL")]
+    pub(super) upstream: Vec<String>,
+    /// Without a file: serve TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "key")]
+    pub(super) cert: Option<String>,
+    /// Without a file: the certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub(super) key: Option<String>,
+    /// Without a file: where to serve /metrics and /healthz
+    #[arg(long, value_name = "ADDR")]
+    pub(super) admin: Option<String>,
+    /// Without a file: "stdout" or a path for the access log
+    #[arg(long, value_name = "TARGET")]
+    pub(super) access_log: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum GraphFormat {
+    Dot,
+    Mermaid,
+    Json,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 success; 1 the config is wrong, or the reload or restart failed; \
+                          2 the command could not run.";

@@ -1,0 +1,74 @@
+//! The commands that speak to a running process over its control socket.
+
+use std::{
+    fmt::Write,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use phasegate_proxy::{ReloadCommand, Summary, control_path};
+use phasegate_restart::{Client, ClientError, Status};
+use serde_json::{Value, json};
+
+use super::{Failure, count, print, show_problems};
+
+pub(super) fn reload(file: &Path, zone: Option<String>) -> Result<u8, Failure> {
+    let answer =
+        client(file)?.command(json!(ReloadCommand::Reload { zone })).map_err(|error| match error {
+            ClientError::Failed(why) => Failure::wrong(format!("{why}\nthe reload changed nothing")),
+            error => error.into(),
+        })?;
+    let summary: Summary = serde_json::from_value(answer).map_err(Failure::unable)?;
+    show_problems(&summary, "warning");
+    print(format!("reloaded: {}, {} compiled\n", count(summary.zones as u64, "zone"), summary.compiled))?;
+    Ok(u8::from(!summary.zone_errors.is_empty()))
+}
+
+pub(super) fn restart(file: &Path, binary: Option<&Path>, timeout: Option<Duration>) -> Result<u8, Failure> {
+    let restarted = client(file)?.restart(binary, timeout)?;
+    print(format!("restarted: pid {}, generation {}\n", restarted.pid, restarted.generation))
+}
+
+pub(super) fn status(file: &Path, as_json: bool) -> Result<u8, Failure> {
+    let status = client(file)?.status()?;
+    print(if as_json { format!("{:#}\n", json!(status)) } else { describe(&status) })
+}
+
+fn client(file: &Path) -> Result<Client, Failure> {
+    Ok(Client::new(control_path(file)?))
+}
+
+fn describe(status: &Status) -> String {
+    let state = match (status.stopping, status.restarting) {
+        (true, _) => "stopping",
+        (_, true) => "restarting",
+        _ => "serving",
+    };
+    let (generation, pid, holding) = (status.generation, status.pid, &status.holding);
+    let mut text = format!("generation {generation}, pid {pid}: {state}, {}\n", connections(holding));
+    _ = writeln!(text, "  binary: {}\n  zones: {}", status.binary.display(), holding["zones"]);
+    for name in holding["broken_zone_names"].as_array().into_iter().flatten() {
+        _ = writeln!(text, "  the file of the zone {name} is wrong; `phasegate check` says why");
+    }
+    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+    for older in &status.draining {
+        let (generation, pid, seconds) = (older.generation, older.pid, now.saturating_sub(older.since));
+        _ = writeln!(
+            text,
+            "generation {generation}, pid {pid}: draining for {seconds} s, {}",
+            connections(&older.holding)
+        );
+    }
+    text
+}
+
+fn connections(holding: &Value) -> String {
+    let number = |key: &str| holding[key].as_u64().unwrap_or(0);
+    format!("{} ({} upgraded)", count(number("connections"), "connection"), number("upgraded_connections"))
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        Self { code: error.exit_code(), message: error.to_string() }
+    }
+}

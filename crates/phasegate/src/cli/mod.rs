@@ -1,0 +1,124 @@
+//! The command line. Results go to stdout, everything else to stderr.
+
+mod args;
+mod control;
+mod serve;
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+};
+
+use args::{Cli, Command, GraphFormat};
+use clap::{CommandFactory, Parser};
+use phasegate_engine::{Graph, Modules, Registry};
+use phasegate_proxy::{ConfigErrors, ConfigSource, Layers, Summary};
+
+pub(crate) fn main(modules: Modules, layers: Layers) -> ExitCode {
+    let command = Cli::parse().command;
+    let registry = modules.into_registry().map_err(Failure::wrong);
+    match registry.and_then(|registry| dispatch(command, registry, layers)) {
+        Ok(code) => code.into(),
+        Err(Failure { code, message }) => {
+            complain("error", message);
+            code.into()
+        }
+    }
+}
+
+fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result<u8, Failure> {
+    match command {
+        Command::Run(args) => serve::run(args, registry, layers),
+        Command::Demo { listen, admin } => serve::demo(&listen, &admin, registry, layers),
+        Command::Check { file, strict, main_only } => check(file.path, registry, strict, main_only),
+        Command::Reload { file, zone } => control::reload(&file.path, zone),
+        Command::Restart { file, binary, timeout } => {
+            control::restart(&file.path, binary.as_deref(), timeout.map(|span| span.0))
+        }
+        Command::Status { file, json } => control::status(&file.path, json),
+        Command::Modules { graph: format } => {
+            let graph = Graph::new(&registry);
+            print(match format {
+                None => graph.to_string(),
+                Some(GraphFormat::Dot) => graph.dot(),
+                Some(GraphFormat::Mermaid) => graph.mermaid(),
+                Some(GraphFormat::Json) => graph.json(),
+            })
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "phasegate", &mut script);
+            print(String::from_utf8_lossy(&script))
+        }
+        Command::Man { dir } => {
+            let written =
+                std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Cli::command(), &dir));
+            written
+                .map(|()| 0)
+                .map_err(|error| Failure::unable(format!("cannot write to {}: {error}", dir.display())))
+        }
+    }
+}
+
+fn check(file: PathBuf, registry: Arc<Registry>, strict: bool, main_only: bool) -> Result<u8, Failure> {
+    let name = file.display().to_string();
+    let summary = phasegate_proxy::check(registry, ConfigSource::File(file))?;
+    if main_only {
+        return print(format!("{name}: the main file is valid\n"));
+    }
+    show_problems(&summary, if strict { "error" } else { "warning" });
+    if !summary.zone_errors.is_empty() || (strict && !summary.warnings.is_empty()) {
+        return Ok(1);
+    }
+    print(format!("{name}: valid, {}\n", count(summary.zones as u64, "zone")))
+}
+
+fn show_problems(summary: &Summary, warnings_as: &str) {
+    summary.warnings.iter().for_each(|warning| complain(warnings_as, warning));
+    summary.zone_errors.iter().for_each(|error| complain("error", error));
+}
+
+/// A message for stderr and an exit code.
+struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl Failure {
+    /// The thing that was checked or tried is wrong.
+    fn wrong(message: impl Display) -> Self {
+        Self { code: 1, message: message.to_string() }
+    }
+
+    /// The command could not run.
+    fn unable(message: impl Display) -> Self {
+        Self { code: 2, message: message.to_string() }
+    }
+}
+
+impl From<ConfigErrors> for Failure {
+    fn from(errors: ConfigErrors) -> Self {
+        if errors.is_unreadable() { Self::unable(errors) } else { Self::wrong(errors) }
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(result: impl Display) -> Result<u8, Failure> {
+    match write!(io::stdout(), "{result}").and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::unable(format!("cannot write: {error}")))
+        }
+        _ => Ok(0),
+    }
+}
+
+fn complain(level: &str, message: impl Display) {
+    _ = writeln!(io::stderr(), "{level}: {message}");
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

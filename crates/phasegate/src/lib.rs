@@ -1,0 +1,88 @@
+//! A reverse proxy that you extend with typed, IO-free modules.
+//!
+//! Your own proxy is a `main` that lists its modules. It gets the whole `phasegate` command line.
+//!
+//! ```no_run
+//! use phasegate::{Phasegate, modules};
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Phasegate::new().module::<modules::Firewall>().module::<modules::Redirects>().main()
+//! }
+//! ```
+//!
+//! Modules are written against `phasegate-module`, in crates of their own, and tested with the [`kit`].
+//! What needs IO of its own goes in a tower [layer](Phasegate::layer).
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod demo;
+
+use std::process::ExitCode;
+
+use bytes::Bytes;
+use http::{Request, Response};
+pub use phasegate_engine::{Modules, kit};
+use phasegate_module::Module;
+use phasegate_proxy::Layers;
+pub use phasegate_proxy::{Body, ClientAddress, RequestService};
+use tower::{BoxError, Layer, Service};
+
+/// The stock modules.
+pub mod modules {
+    pub use phasegate_custom_errors::CustomErrors;
+    pub use phasegate_firewall::Firewall;
+    pub use phasegate_headers::Headers;
+    pub use phasegate_rate_limit::RateLimit;
+    pub use phasegate_redirects::Redirects;
+}
+
+/// A proxy binary: its modules and its layers.
+#[derive(Default)]
+#[must_use = "nothing happens until `main` is called"]
+pub struct Phasegate {
+    modules: Modules,
+    layers: Layers,
+}
+
+impl Phasegate {
+    /// A proxy without modules.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds `M`. Within a stage, modules run in the order added, except that the producer of a module value runs
+    /// before its readers.
+    pub fn module<M: Module>(self) -> Self {
+        Self { modules: self.modules.with::<M>(), ..self }
+    }
+
+    /// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.
+    pub fn stock_modules(self) -> Self {
+        use modules::{CustomErrors, Firewall, Headers, RateLimit, Redirects};
+        self.module::<Firewall>()
+            .module::<RateLimit>()
+            .module::<Redirects>()
+            .module::<Headers>()
+            .module::<CustomErrors>()
+    }
+
+    /// Wraps the [`RequestService`] in a tower layer. The first one added is the outermost.
+    ///
+    /// All workers share the one service, by cloning it for each request. If it fails or panics, the client gets 500.
+    pub fn layer<L, B>(mut self, layer: L) -> Self
+    where
+        L: Layer<RequestService> + 'static,
+        L::Service: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>,
+        L::Service: Clone + Send + Sync + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        self.layers.push(layer);
+        self
+    }
+
+    /// Runs the command that the process's arguments name. Call it outside of any async runtime.
+    pub fn main(self) -> ExitCode {
+        cli::main(self.modules, self.layers)
+    }
+}

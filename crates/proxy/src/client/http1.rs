@@ -1,0 +1,234 @@
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use phasegate_head::{Headers, Length, RequestHead, ResponseHead, Version};
+use phasegate_http1::{Framing, HeadParser, Limits, Parsed, Persistence, write_response};
+use tokio::{io::AsyncWrite, time::Instant};
+
+use super::{Connection, Peer};
+use crate::{
+    net::{Deadline, Http1Bodies, Wire},
+    request::{self, Arrival},
+    side::{Broken, ClientSide, Ending, Left, Piece, Sink, Source},
+    worker::Worker,
+};
+
+/// Serves requests one after another until the connection ends.
+pub(super) async fn serve(connection: &mut Connection, wire: &mut Wire, peer: &Peer, first_head_by: Instant) {
+    let mut head_by = Some(first_head_by);
+    while Box::pin(serve_one(connection, wire, peer, head_by.take())).await == Next::Request {
+        if !wait_while_idle(connection, wire).await {
+            // For TLS's closing message. It is not worth waiting for.
+            _ = poll_fn(|cx| Poll::Ready(Pin::new(&mut *wire).poll_shutdown(cx))).await;
+            return;
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    Request,
+    Close,
+}
+
+/// Returns whether another request has begun. While draining, an idle client gets a grace period: a request
+/// that is already on its way is then answered, with `Connection: close`, and not reset.
+fn wait_while_idle(connection: &mut Connection, wire: &mut Wire) -> impl Future<Output = bool> {
+    let idle_since = Instant::now();
+    let keep_until = idle_since + connection.worker.settings().limits.keepalive_timeout.0;
+    poll_fn(move |cx| {
+        if !wire.input().is_empty() {
+            return Poll::Ready(true);
+        }
+        if let Poll::Ready(read) = wire.poll_fill(cx) {
+            return Poll::Ready(matches!(read, Ok(1..)));
+        }
+        let drained_at = connection.worker.drain().map(|drain| drain.since.max(idle_since) + drain.grace);
+        connection.deadline.poll(cx, drained_at.map_or(keep_until, |at| at.min(keep_until))).map(|()| false)
+    })
+}
+
+async fn serve_one(
+    connection: &mut Connection,
+    wire: &mut Wire,
+    peer: &Peer,
+    head_by: Option<Instant>,
+) -> Next {
+    let Connection { worker, deadline, .. } = connection;
+    let started = Instant::now();
+    let (limits, head_by) = {
+        let limits = &worker.settings().limits;
+        (limits.http1(), head_by.unwrap_or(started + limits.header_timeout.0))
+    };
+    let mut run = worker.take_run();
+    let head = &mut run.exchange.request;
+    let mut parser = HeadParser::new(limits);
+    let read = poll_fn(|cx| poll_head(cx, wire, &mut parser, head));
+    let parsed = match deadline.limit(head_by, read).await {
+        Some(Some(parsed)) => parsed,
+        None if !wire.input().is_empty() => Err(408),
+        _ => return Next::Close,
+    };
+    if parsed.is_err() {
+        *head = RequestHead::default();
+    }
+
+    let framing = parsed.map_or(Framing::UntilClose, |parsed| parsed.framing);
+    let mut client = Http1Client {
+        bodies: Http1Bodies::new(framing, Framing::Empty, limits),
+        keep_alive: parsed.is_ok_and(|parsed| parsed.keep_alive),
+        is_old: head.version == Version::Http10,
+        worker,
+        wire,
+        limits,
+    };
+    let arrival = Arrival { started, body: parsed.map(|parsed| parsed.framing.into()) };
+    let ending = request::serve(worker, peer, &mut client, &mut run, deadline, arrival).await;
+    worker.recycle_run(run);
+    if ending == Ending::Whole && client.keep_alive && client.bodies.received_all() {
+        client.wire.release();
+        return Next::Request;
+    }
+    Box::pin(client.wind_down(ending, deadline)).await
+}
+
+/// Gives `None` if the client leaves first, and a status if the head must be refused.
+fn poll_head(
+    cx: &mut Context<'_>,
+    wire: &mut Wire,
+    parser: &mut HeadParser,
+    head: &mut RequestHead,
+) -> Poll<Option<Result<Parsed, u16>>> {
+    loop {
+        match parser.request(wire.input(), head) {
+            Ok(Some(parsed)) => {
+                wire.consume(parsed.length);
+                wire.release();
+                return Poll::Ready(Some(Ok(parsed)));
+            }
+            Ok(None) if matches!(ready!(wire.poll_fill(cx)), Ok(1..)) => {}
+            Ok(None) => return Poll::Ready(None),
+            Err(error) => return Poll::Ready(Some(Err(error.status()))),
+        }
+    }
+}
+
+struct Http1Client<'a> {
+    worker: &'a Worker,
+    wire: &'a mut Wire,
+    bodies: Http1Bodies,
+    limits: Limits,
+    keep_alive: bool,
+    /// HTTP/1.0 knows neither chunks nor interim responses.
+    is_old: bool,
+}
+
+impl Http1Client<'_> {
+    /// Deals with what the client is still sending. Closing with unread input would reset the connection, and
+    /// the reset could overtake the response (RFC 9112 §9.6).
+    async fn wind_down(mut self, ending: Ending, deadline: &mut Deadline) -> Next {
+        let give_up = Instant::now() + LINGER;
+        if ending == Ending::CutShort && self.bodies.ends_by_closing() {
+            self.wire.stream().reset_on_close();
+            return Next::Close;
+        }
+        if ending == Ending::Whole && self.keep_alive && self.skip_body(deadline, give_up).await {
+            return Next::Request;
+        }
+        let is_quiet = self.bodies.received_all() && self.wire.input().is_empty();
+        let shut = deadline
+            .limit(Instant::now() + LINGER_IDLE, poll_fn(|cx| Pin::new(&mut *self.wire).poll_shutdown(cx)));
+        if matches!(shut.await, Some(Ok(()))) && !is_quiet {
+            self.bodies.expect(Framing::UntilClose, self.limits);
+            self.skip_body(deadline, give_up).await;
+        }
+        Next::Close
+    }
+
+    /// Returns whether the body ended in time.
+    async fn skip_body(&mut self, deadline: &mut Deadline, give_up: Instant) -> bool {
+        while Instant::now() < give_up {
+            let is_end = poll_fn(|cx| self.poll_piece(cx).map_ok(|piece| matches!(piece, Piece::End(_))));
+            match deadline.limit(give_up.min(Instant::now() + LINGER_IDLE), is_end).await {
+                Some(Ok(false)) => {}
+                outcome => return matches!(outcome, Some(Ok(true))),
+            }
+        }
+        false
+    }
+}
+
+impl ClientSide for Http1Client<'_> {
+    fn send_interim(&mut self, head: &ResponseHead) {
+        if !self.is_old {
+            write_response(head, Framing::Empty, Persistence::Implied, self.wire.output());
+        }
+    }
+
+    fn send_head(&mut self, head: &ResponseHead, length: Length) -> Result<(), Broken> {
+        let framing = match length {
+            Length::Empty => Framing::Empty,
+            Length::Exact(length) => Framing::Exact(length),
+            Length::Unknown if self.is_old || head.status == 101 => Framing::UntilClose,
+            Length::Unknown => Framing::Chunked,
+        };
+        // A refusal tells the client to stop sending its body, which it can only do by closing.
+        let refuses_body = head.status >= 300 && !self.bodies.received_all();
+        self.keep_alive &= framing != Framing::UntilClose && !refuses_body && self.worker.drain().is_none();
+        let persistence = match (self.keep_alive, self.is_old) {
+            (false, _) => Persistence::Close,
+            (true, true) => Persistence::KeepAlive,
+            (true, false) => Persistence::Implied,
+        };
+        write_response(head, framing, persistence, self.wire.output());
+        self.bodies.begin(framing);
+        if head.status == 101 {
+            self.bodies.expect(Framing::UntilClose, self.limits);
+        }
+        Ok(())
+    }
+
+    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Left> {
+        // With another request waiting there is no more to learn, and reading on would buffer without bound.
+        if self.wire.input().is_empty() {
+            match ready!(self.wire.poll_fill(cx)) {
+                Ok(0) => return Poll::Ready(Left::Maybe),
+                Err(_) => return Poll::Ready(Left::Surely),
+                Ok(_) => {}
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl Source for Http1Client<'_> {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        self.bodies.poll_piece(self.wire, cx)
+    }
+}
+
+impl Sink for Http1Client<'_> {
+    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
+        self.bodies.send_data(self.wire, data)
+    }
+
+    fn send_end(&mut self, trailers: Option<&Headers>) -> Result<(), Broken> {
+        self.bodies.send_end(self.wire, trailers)
+    }
+
+    fn backlog(&self) -> usize {
+        self.wire.backlog()
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.bodies.poll_flush(self.wire, cx)
+    }
+}
+
+/// How long a client may go on sending after its answer: in all, and between two reads.
+const LINGER: Duration = Duration::from_secs(30);
+const LINGER_IDLE: Duration = Duration::from_secs(2);

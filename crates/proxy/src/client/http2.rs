@@ -1,0 +1,216 @@
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    rc::Rc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use h2::{Reason, RecvStream, server::SendResponse};
+use phasegate_head::{Headers, Length, ResponseHead};
+use tokio::time::Instant;
+
+use super::{Connection, Peer};
+use crate::{
+    convert,
+    net::{CONNECTION_WINDOW, Deadline, Http2Sink, Http2Source, STREAM_WINDOW, Wire},
+    observe::log,
+    request::{self, Arrival},
+    side::{Broken, ClientSide, Ending, Left, Piece, Sink, Source},
+    worker::Worker,
+};
+
+/// Drives the connection, and gives each stream a task.
+pub(super) async fn serve(connection: &mut Connection, wire: Wire, peer: Peer, first_head_by: Instant) {
+    let Connection { worker, deadline, .. } = connection;
+    let limits = worker.settings().limits.clone();
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(limits.http2_max_streams.get())
+        .max_header_list_size(limits.http1().head_size as u32)
+        .max_pending_accept_reset_streams(limits.http2_max_resets.get() as usize)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_send_buffer_size(SEND_BUFFER)
+        .handshake(wire);
+    let Some(Ok(mut http2)) = deadline.limit(first_head_by, handshake).await else { return };
+
+    let streams = Rc::new(Streams {
+        worker: worker.clone(),
+        peer,
+        open: Cell::new(0),
+        idle_since: Cell::new(None),
+        resets: Cell::new((Instant::now(), 0)),
+        driver: poll_fn(|cx| Poll::Ready(cx.waker().clone())).await,
+    });
+    let (mut closing_since, mut is_punished) = (None, false);
+    poll_fn(|cx| {
+        loop {
+            if streams.resets.get().1 > limits.http2_max_resets.get()
+                && !std::mem::replace(&mut is_punished, true)
+            {
+                http2.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
+                closing_since = Some(Instant::now());
+            }
+            // The library sends GOAWAY twice: first to stop new streams, and after a round trip with the last id.
+            if closing_since.is_none() && worker.drain().is_some() {
+                http2.graceful_shutdown();
+                closing_since = Some(Instant::now());
+            }
+            while let Poll::Ready(accepted) = http2.poll_accept(cx) {
+                let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
+                tokio::task::spawn_local(serve_stream(OpenStream::new(&streams), request, respond));
+            }
+            if streams.open.get() > 0 {
+                return Poll::Pending;
+            }
+            let idle_since = streams.idle_since.get();
+            let Some(closing_since) = closing_since else {
+                let idle_until = idle_since.map_or(first_head_by, |since| since + limits.keepalive_timeout.0);
+                std::task::ready!(deadline.poll(cx, idle_until));
+                http2.graceful_shutdown();
+                closing_since = Some(Instant::now());
+                continue;
+            };
+            // The client may still be reading the last response, or be too busy to answer the GOAWAY's ping.
+            let patience =
+                if http2.has_streams() && !is_punished { limits.idle_timeout.0 } else { PING_PATIENCE };
+            return deadline
+                .poll(cx, idle_since.map_or(closing_since, |since| since.max(closing_since)) + patience);
+        }
+    })
+    .await;
+}
+
+/// What a connection's streams share with its driver.
+struct Streams {
+    worker: Rc<Worker>,
+    peer: Peer,
+    open: Cell<u32>,
+    /// When the last stream ended.
+    idle_since: Cell<Option<Instant>>,
+    /// Streams that the client reset since this time.
+    resets: Cell<(Instant, u32)>,
+    driver: Waker,
+}
+
+struct OpenStream(Rc<Streams>);
+
+impl OpenStream {
+    fn new(streams: &Rc<Streams>) -> Self {
+        streams.open.set(streams.open.get() + 1);
+        Self(streams.clone())
+    }
+
+    /// A reset frees its stream's slot at once, so only counting them bounds the work that a client can cause.
+    fn count_reset(&self) {
+        let (since, count) = self.0.resets.get();
+        self.0.resets.set(if since.elapsed() < RESET_WINDOW {
+            (since, count + 1)
+        } else {
+            (Instant::now(), 1)
+        });
+        self.0.driver.wake_by_ref();
+    }
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        self.0.open.set(self.0.open.get() - 1);
+        if self.0.open.get() == 0 {
+            self.0.idle_since.set(Some(Instant::now()));
+            self.0.driver.wake_by_ref();
+        }
+        log::report_stray_panic();
+    }
+}
+
+async fn serve_stream(stream: OpenStream, request: http::Request<RecvStream>, respond: SendResponse<Bytes>) {
+    let Streams { worker, peer, .. } = &*stream.0;
+    let mut run = worker.take_run();
+    let (body, source) = {
+        let (parts, body) = request.into_parts();
+        convert::request_from_parts(&parts, &mut run.exchange.request);
+        let length =
+            convert::body_length(&run.exchange.request.headers, body.is_end_stream()).map_err(|_| 400);
+        let has_too_many = run.exchange.request.headers.len() > worker.settings().limits.http1().headers;
+        (if has_too_many { Err(431) } else { length }, Http2Source::new(body))
+    };
+    let mut client = Http2Client { respond, source, sink: None };
+    if poll_fn(|cx| Poll::Ready(client.poll_left(cx))).await.is_ready() {
+        worker.recycle_run(run);
+        return stream.count_reset();
+    }
+
+    let arrival = Arrival { started: Instant::now(), body };
+    let ending = request::serve(worker, peer, &mut client, &mut run, &mut Deadline::default(), arrival).await;
+    worker.recycle_run(run);
+    if ending == Ending::CutShort {
+        if poll_fn(|cx| Poll::Ready(client.poll_left(cx))).await.is_ready() {
+            stream.count_reset();
+        }
+        // A reset discards what the stream has queued, so let the driver send that first.
+        tokio::task::yield_now().await;
+        match &mut client.sink {
+            Some(sink) => sink.reset(Reason::INTERNAL_ERROR),
+            None => client.respond.send_reset(Reason::INTERNAL_ERROR),
+        }
+    }
+}
+
+struct Http2Client {
+    respond: SendResponse<Bytes>,
+    source: Http2Source,
+    /// Set once the head is sent.
+    sink: Option<Http2Sink>,
+}
+
+impl ClientSide for Http2Client {
+    fn send_interim(&mut self, head: &ResponseHead) {
+        // A stream that cannot take this fails again on the final response.
+        _ = self.respond.send_informational(convert::response_to_http(head));
+    }
+
+    fn send_head(&mut self, head: &ResponseHead, length: Length) -> Result<(), Broken> {
+        let ends = length == Length::Empty;
+        self.sink =
+            Some(Http2Sink::new(self.respond.send_response(convert::response_to_http(head), ends)?, ends));
+        Ok(())
+    }
+
+    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Left> {
+        match &mut self.sink {
+            Some(sink) => sink.poll_reset(cx).map(|()| Left::Surely),
+            None => self.respond.poll_reset(cx).map(|_| Left::Surely),
+        }
+    }
+}
+
+impl Source for Http2Client {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        self.source.poll_piece(cx)
+    }
+}
+
+impl Sink for Http2Client {
+    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
+        self.sink.as_mut().ok_or(Broken::Closed)?.send_data(data)
+    }
+
+    fn send_end(&mut self, trailers: Option<&Headers>) -> Result<(), Broken> {
+        self.sink.as_mut().ok_or(Broken::Closed)?.send_end(trailers)
+    }
+
+    fn backlog(&self) -> usize {
+        self.sink.as_ref().map_or(0, Sink::backlog)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.sink.as_mut().map_or(Poll::Ready(Ok(())), |sink| sink.poll_flush(cx))
+    }
+}
+
+/// For each stream, on top of its backlog.
+const SEND_BUFFER: usize = 64 * 1024;
+const RESET_WINDOW: Duration = Duration::from_secs(10);
+const PING_PATIENCE: Duration = Duration::from_secs(5);

@@ -1,0 +1,181 @@
+//! A client's connection, from `accept` until it is known which HTTP it speaks.
+
+mod accept;
+mod http1;
+mod http2;
+mod tls;
+
+use std::{
+    future::poll_fn,
+    io,
+    net::IpAddr,
+    os::fd::OwnedFd,
+    rc::Rc,
+    sync::Arc,
+    task::{Poll, ready},
+};
+
+pub(crate) use accept::{ListenSocket, accept};
+use phasegate_module::Text;
+use proxy_header::{ParseConfig, ProxyHeader};
+pub(crate) use tls::TlsSession;
+use tokio::{
+    net::{TcpStream, UnixStream},
+    time::Instant,
+};
+
+use crate::{
+    config::{PLAIN_LISTENER, Protocols},
+    net::{Deadline, Stream, Wire},
+    observe::log,
+    worker::Worker,
+};
+
+/// A connection on its way to a worker. It is already counted as that worker's.
+pub(crate) struct Accepted {
+    pub(crate) socket: OwnedFd,
+    /// `None` on a Unix socket.
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) via: Via,
+}
+
+pub(crate) enum Via {
+    Listener(Text),
+    Probe(Probe),
+}
+
+/// A process's request to itself, before it takes traffic. It is not logged or counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Probe {
+    /// Runs the phases, and pretends that the upstream answered.
+    Phases,
+    /// Goes all the way.
+    Upstream,
+}
+
+/// Who is at the other end of a connection.
+#[derive(Clone)]
+pub(crate) struct Peer {
+    /// From the socket or the PROXY header. `None` on a Unix socket.
+    pub(crate) address: Option<IpAddr>,
+    /// The same as text, made once for all its requests.
+    pub(crate) address_text: Text,
+    pub(crate) tls: Option<Arc<TlsSession>>,
+    pub(crate) probe: Option<Probe>,
+}
+
+impl Peer {
+    /// A peer on a Unix socket has no address, and must not pass for loopback.
+    pub(crate) const NO_ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED);
+}
+
+/// An open connection. Dropping it takes it off the worker's books.
+struct Connection {
+    worker: Rc<Worker>,
+    deadline: Deadline,
+    key: Option<usize>,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.key.inspect(|&key| self.worker.forget_connection(key));
+        self.worker.metrics().connection_closed();
+        log::report_stray_panic();
+    }
+}
+
+pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
+    let mut connection = Connection { worker: worker.clone(), deadline: Deadline::default(), key: None };
+    let mut opening = Some(Box::pin(open(worker.clone(), accepted)));
+    // What stays in this future is what an idle connection costs, so the larger steps are boxed.
+    tokio::task::spawn_local(async move {
+        connection.key =
+            Some(poll_fn(|cx| Poll::Ready(connection.worker.watch_connection(cx.waker().clone()))).await);
+        let first_head_by = Instant::now() + connection.worker.settings().limits.header_timeout.0;
+        let Some(opening) = opening.take() else { return };
+        let Some(Ok((mut wire, peer, speaks))) = connection.deadline.limit(first_head_by, opening).await
+        else {
+            return;
+        };
+        match speaks {
+            Speaks::Http1 => http1::serve(&mut connection, &mut wire, &peer, first_head_by).await,
+            Speaks::Http2 => Box::pin(http2::serve(&mut connection, wire, peer, first_head_by)).await,
+        }
+    });
+}
+
+enum Speaks {
+    Http1,
+    Http2,
+}
+
+/// Gets through the PROXY header and TLS, where the listener has them.
+async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer, Speaks)> {
+    let Accepted { socket, mut address, via } = accepted;
+    let mut wire = Wire::new(match address {
+        Some(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
+        None => Stream::Unix(UnixStream::from_std(socket.into())?),
+    });
+    let settings = worker.settings();
+    let (listener, probe) = match via {
+        Via::Listener(name) => (settings.listener(&name).ok_or(io::ErrorKind::NotFound)?, None),
+        Via::Probe(probe) => (&PLAIN_LISTENER, Some(probe)),
+    };
+    if listener.proxy_protocol && settings.trusted_proxies.contains(address) {
+        address = read_proxy_header(&mut wire).await?.or(address);
+    }
+    let address_text = address.unwrap_or(Peer::NO_ADDRESS).to_string().into();
+    let mut peer = Peer { address, address_text, tls: None, probe };
+
+    let Some(server) = &listener.tls else {
+        let speaks = sniff(&mut wire, listener.protocols).await?;
+        return Ok((wire, peer, speaks));
+    };
+    let handshake = Box::pin(tls::accept(&worker, server, wire)).await;
+    let (wire, session) = handshake.inspect_err(|_| worker.metrics().tls_failures.add(1))?;
+    let speaks = if session.chose_http2 || !listener.protocols.http1 { Speaks::Http2 } else { Speaks::Http1 };
+    peer.tls = Some(Arc::new(session));
+    Ok((wire, peer, speaks))
+}
+
+/// Returns the client's address, unless the proxy before us speaks for itself.
+async fn read_proxy_header(wire: &mut Wire) -> io::Result<Option<IpAddr>> {
+    loop {
+        fill(wire).await?;
+        match ProxyHeader::parse(wire.input(), ParseConfig { include_tlvs: false, ..ParseConfig::default() })
+        {
+            Ok((header, length)) => {
+                let address = header.proxied_address().map(|addresses| addresses.source.ip().to_canonical());
+                wire.consume(length);
+                return Ok(address);
+            }
+            Err(proxy_header::Error::BufferTooShort) if wire.input().len() < MAX_PROXY_HEADER => {}
+            Err(error) => {
+                log::warn(format_args!("a trusted peer sent no valid PROXY header: {error}"));
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+        }
+    }
+}
+
+/// Without TLS, an HTTP/2 client is known by its first bytes (RFC 9113 §3.3).
+async fn sniff(wire: &mut Wire, protocols: Protocols) -> io::Result<Speaks> {
+    const PREFACE: &[u8] = b"PRI * HTTP/2";
+    if !(protocols.http1 && protocols.http2) {
+        return Ok(if protocols.http1 { Speaks::Http1 } else { Speaks::Http2 });
+    }
+    while wire.input().len() < PREFACE.len() && PREFACE.starts_with(wire.input()) {
+        fill(wire).await?;
+    }
+    Ok(if wire.input().starts_with(PREFACE) { Speaks::Http2 } else { Speaks::Http1 })
+}
+
+async fn fill(wire: &mut Wire) -> io::Result<()> {
+    poll_fn(|cx| match ready!(wire.poll_fill(cx))? {
+        0 => Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
+        _ => Poll::Ready(Ok(())),
+    })
+    .await
+}
+
+const MAX_PROXY_HEADER: usize = 4096;

@@ -1,0 +1,64 @@
+use std::{fmt::Write, io, sync::Arc};
+
+use phasegate_head::host;
+use phasegate_module::Text;
+use rustls::{crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256, server::Acceptor};
+use tokio_rustls::LazyConfigAcceptor;
+
+use crate::{
+    config::{ClientCa, Site, TlsServer},
+    net::{Stream, Wire},
+    worker::Worker,
+};
+
+/// What a client's handshake settled.
+pub(crate) struct TlsSession {
+    /// The name that it asked for, in normal form. Empty if it gave none.
+    server_name: String,
+    /// Whose certificates it was asked for.
+    client_ca: Option<u128>,
+    /// The SHA-256 of the certificate that it proved to hold.
+    certificate: Option<Text>,
+    pub(super) chose_http2: bool,
+}
+
+impl TlsSession {
+    /// The client's certificate, if the handshake checked it the way that the zone for `host` demands. A
+    /// handshake for another name did not: the client must connect again (RFC 9110 §15.5.20).
+    pub(crate) fn certificate_for(&self, host: &str, ca: &ClientCa) -> Result<Option<Text>, u16> {
+        let is_same_name = self.server_name.is_empty() || self.server_name == host;
+        if is_same_name && self.client_ca == Some(ca.id) { Ok(self.certificate.clone()) } else { Err(421) }
+    }
+}
+
+/// Shakes hands with the certificate for the client's SNI, and asks for its own if that name's zone does.
+pub(super) async fn accept(
+    worker: &Worker,
+    server: &TlsServer,
+    wire: Wire,
+) -> io::Result<(Wire, TlsSession)> {
+    let hello = LazyConfigAcceptor::new(Acceptor::default(), wire).await?;
+    let mut server_name = String::new();
+    _ = host::normalize(hello.client_hello().server_name().unwrap_or("").as_bytes(), &mut server_name);
+    let client_ca: Option<Arc<ClientCa>> = match worker.find(&server_name).1 {
+        Some(Site::Serving { client_ca, .. }) => client_ca,
+        _ => None,
+    };
+    let stream = hello.into_stream(server.config(client_ca.as_deref()).map_err(io::Error::other)?).await?;
+
+    let connection = stream.get_ref().1;
+    let session = TlsSession {
+        server_name,
+        client_ca: client_ca.map(|ca| ca.id),
+        certificate: connection.peer_certificates().and_then(<[_]>::first).and_then(|leaf| sha256(leaf)),
+        chose_http2: connection.alpn_protocol() == Some(b"h2"),
+    };
+    Ok((Wire::new(Stream::Tls(Box::new(stream.into()))), session))
+}
+
+fn sha256(bytes: &[u8]) -> Option<Text> {
+    let digest = TLS13_AES_128_GCM_SHA256.tls13()?.common.hash_provider.hash(bytes);
+    let mut hex = String::new();
+    digest.as_ref().iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
+    Some(hex.into())
+}

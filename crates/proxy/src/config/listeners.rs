@@ -1,0 +1,121 @@
+use std::net::{Ipv4Addr, SocketAddr};
+
+use phasegate_module::{
+    Text,
+    config::{ConfigError, Spanned},
+};
+use phasegate_restart::Address;
+use serde::Deserialize;
+
+use super::{TlsServer, TrustedProxies, files::Files, tls::CertificateConfig};
+
+use crate::upstream::Protocol;
+
+/// One entry of `[[listeners]]`, ready for connections.
+pub(crate) struct Listener {
+    pub(crate) name: Text,
+    pub(crate) protocols: Protocols,
+    pub(crate) proxy_protocol: bool,
+    pub(crate) tls: Option<TlsServer>,
+}
+
+/// For the process's connections to itself.
+pub(crate) static PLAIN_LISTENER: Listener = Listener {
+    name: Text::from_static(""),
+    protocols: Protocols { http1: true, http2: false },
+    proxy_protocol: false,
+    tls: None,
+};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Protocols {
+    pub(crate) http1: bool,
+    pub(crate) http2: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ListenerConfig {
+    /// The address, unless given.
+    name: Option<Spanned<String>>,
+    address: Spanned<String>,
+    certificates: Option<Spanned<Vec<CertificateConfig>>>,
+    /// Both, unless given.
+    protocols: Option<Spanned<Vec<Protocol>>>,
+    /// Trusted peers must then begin with a PROXY header, and others must not.
+    proxy_protocol: Option<Spanned<bool>>,
+}
+
+/// The name under which the admin port's socket is inherited.
+pub(super) const ADMIN: &str = "admin";
+
+impl ListenerConfig {
+    /// Checks the listener, also against the sockets in `taken`, and adds its own there.
+    pub(super) fn build(
+        self,
+        files: &Files,
+        trusted: &TrustedProxies,
+        taken: &mut Vec<phasegate_restart::Listener>,
+    ) -> Result<Listener, ConfigError> {
+        let name = self.name.as_ref().unwrap_or(&self.address);
+        if **name == ADMIN || name.is_empty() {
+            return Err(name.error(format!("a listener cannot be named {:?}", **name)));
+        }
+        let address = claim_address(&self.address, files, taken)?;
+        if taken.iter().any(|other| other.name == **name) {
+            return Err(name.error(format!("two listeners are named {:?}", **name)));
+        }
+        taken.push(phasegate_restart::Listener::new(&**name, address));
+
+        let proxy_protocol = self.proxy_protocol.filter(|is_on| **is_on);
+        if let Some(setting) = proxy_protocol.as_ref().filter(|_| trusted.is_empty()) {
+            return Err(
+                setting.error("the PROXY protocol is only taken from server.trusted_proxies, which is empty")
+            );
+        }
+        if let Some(none) = self.protocols.as_ref().filter(|protocols| protocols.is_empty()) {
+            return Err(none.error(r#"list "http1", "http2" or both"#));
+        }
+        let speaks = |protocol| self.protocols.as_ref().is_none_or(|protocols| protocols.contains(&protocol));
+        let protocols = Protocols { http1: speaks(Protocol::Http1), http2: speaks(Protocol::Http2) };
+        let tls = self
+            .certificates
+            .map(|certificates| TlsServer::new(&certificates, protocols, files))
+            .transpose()?;
+        Ok(Listener { name: name.as_str().into(), protocols, proxy_protocol: proxy_protocol.is_some(), tls })
+    }
+}
+
+/// Parses an address that none of `taken` has.
+pub(super) fn claim_address(
+    written: &Spanned<String>,
+    files: &Files,
+    taken: &[phasegate_restart::Listener],
+) -> Result<Address, ConfigError> {
+    let address = parse_address(written.trim(), files).ok_or_else(|| {
+        let advice = r#"write it like "127.0.0.1:8080", "[::]:443", ":80" or "unix:proxy.sock""#;
+        written.error(format!("{:?} is not an address to listen on; {advice}", **written))
+    })?;
+    let is_any_port = matches!(address, Address::Tcp(address) if address.port() == 0);
+    match taken.iter().find(|other| other.address == address && !is_any_port) {
+        Some(other) => Err(written.error(format!("the listener {:?} already has this address", other.name))),
+        None => Ok(address),
+    }
+}
+
+fn parse_address(text: &str, files: &Files) -> Option<Address> {
+    if let Some(path) = text.strip_prefix("unix:") {
+        return (!path.is_empty()).then(|| Address::Unix(files.path(path)));
+    }
+    let (host, port) = text.rsplit_once(':')?;
+    let ip = match &*host.to_ascii_lowercase() {
+        "" if has_ipv6() => std::net::Ipv6Addr::UNSPECIFIED.into(),
+        "" => Ipv4Addr::UNSPECIFIED.into(),
+        "localhost" => Ipv4Addr::LOCALHOST.into(),
+        _ => return text.parse().ok().map(Address::Tcp),
+    };
+    Some(Address::Tcp(SocketAddr::new(ip, port.parse().ok()?)))
+}
+
+fn has_ipv6() -> bool {
+    socket2::Socket::new(socket2::Domain::IPV6, socket2::Type::STREAM, None).is_ok()
+}

@@ -1,0 +1,113 @@
+use std::{fmt, net::IpAddr, path::PathBuf};
+
+use phasegate_module::config::{ConfigError, Url};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+
+use super::values::Bounded;
+use crate::upstream::Address;
+
+/// One entry of `servers`: a URL, or `{ url = "...", weight = 3 }`.
+#[derive(Clone)]
+pub(crate) struct Server {
+    pub(crate) url: ServerUrl,
+    pub(crate) weight: u32,
+}
+
+impl<'de> Deserialize<'de> for Server {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ServerVisitor)
+    }
+}
+
+struct ServerVisitor;
+
+impl<'de> Visitor<'de> for ServerVisitor {
+    type Value = Server;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"a URL, or a table like { url = "http://10.0.0.1", weight = 3 }"#)
+    }
+
+    fn visit_str<E: Error>(self, url: &str) -> Result<Server, E> {
+        Ok(Server { url: url.to_owned().try_into().map_err(E::custom)?, weight: 1 })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Server, A::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Weighted {
+            url: ServerUrl,
+            weight: Option<Bounded<1, 1000>>,
+        }
+        let Weighted { url, weight } = Weighted::deserialize(MapAccessDeserializer::new(table))?;
+        Ok(Server { url, weight: weight.map_or(1, Bounded::get) })
+    }
+}
+
+#[derive(Clone, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "String")]
+pub(crate) enum ServerUrl {
+    Network(Url),
+    Unix(PathBuf),
+}
+
+impl TryFrom<String> for ServerUrl {
+    type Error = ConfigError;
+
+    fn try_from(text: String) -> Result<Self, ConfigError> {
+        if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
+            return Ok(Self::Unix(path.into()));
+        }
+        let url: Url = text.parse()?;
+        if url.target() != "/" {
+            return Err(ConfigError::new(format!(
+                "{text:?} has a path, but requests keep their own; leave it out"
+            )));
+        }
+        Ok(Self::Network(url))
+    }
+}
+
+impl ServerUrl {
+    /// The address, unless it takes DNS to find.
+    pub(crate) fn fixed_address(&self) -> Option<Address> {
+        match self {
+            Self::Network(url) => {
+                url.host().parse::<IpAddr>().ok().map(|ip| Address::Tcp((ip, url.port()).into()))
+            }
+            Self::Unix(path) => Some(Address::Unix(path.clone())),
+        }
+    }
+
+    pub(crate) fn is_secure(&self) -> bool {
+        self.network().is_some_and(Url::is_secure)
+    }
+
+    pub(crate) fn authority(&self) -> &str {
+        self.network().map_or("localhost", Url::authority)
+    }
+
+    pub(crate) fn host(&self) -> &str {
+        self.network().map_or("localhost", Url::host)
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.network().map_or(0, Url::port)
+    }
+
+    fn network(&self) -> Option<&Url> {
+        if let Self::Network(url) = self { Some(url) } else { None }
+    }
+}
+
+impl fmt::Display for ServerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Network(url) => url.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+use std::{collections::BTreeMap, net::IpAddr, num::NonZero, path::PathBuf, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use phasegate_engine::config::Node;
+use phasegate_module::{
+    Text,
+    config::{ConfigError, Spanned, TimeSpan, Url},
+};
+use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    files::Files,
+    limits::Limits,
+    listeners::{ADMIN, Listener, ListenerConfig, claim_address},
+    upstreams::UpstreamConfig,
+    values::{Bounded, Network, Timeout, TrustedProxies, seconds},
+};
+use crate::{
+    observe::{LogFormat, LogTarget},
+    upstream::{Upstream, UpstreamStats},
+};
+
+/// The main file without its zones.
+pub(crate) struct Settings {
+    pub(crate) fixed: Fixed,
+    pub(crate) limits: Limits,
+    pub(crate) max_connections: u64,
+    pub(crate) trusted_proxies: TrustedProxies,
+    pub(crate) upstreams: HashMap<Text, Arc<Upstream>>,
+    pub(crate) access_log: Option<AccessLogSettings>,
+    pub(crate) drain_timeout: Option<Duration>,
+    pub(crate) drain_grace: Duration,
+    pub(crate) probe: Option<Url>,
+    pub(super) zones_dir: Option<Spanned<PathBuf>>,
+    listeners: Vec<Listener>,
+    fetch_deny: Vec<Network>,
+}
+
+/// What only a restart can change.
+#[derive(Clone)]
+pub(crate) struct Fixed {
+    pub(crate) workers: usize,
+    /// `None` if the config is not a file.
+    pub(crate) control: Option<PathBuf>,
+    pub(crate) is_control_named: bool,
+    /// Sorted by name, with the admin port's.
+    pub(crate) sockets: Vec<phasegate_restart::Listener>,
+    pub(crate) max_counters: usize,
+    pub(crate) restart_timeout: Duration,
+    pub(crate) stop_timeout: Duration,
+    pub(crate) keep_first_pid: Option<bool>,
+    pub(super) state_dir: PathBuf,
+}
+
+pub(crate) struct AccessLogSettings {
+    pub(crate) target: LogTarget,
+    pub(crate) format: LogFormat,
+}
+
+#[derive(Deserialize)]
+struct MainFile {
+    #[serde(rename = "version")]
+    _version: Option<IgnoredAny>,
+    #[serde(default)]
+    server: ServerConfig,
+    #[serde(default)]
+    limits: Limits,
+    #[serde(default)]
+    listeners: Vec<ListenerConfig>,
+    #[serde(default)]
+    upstreams: BTreeMap<Spanned<String>, UpstreamConfig>,
+    #[serde(rename = "zones")]
+    _zones: Option<IgnoredAny>,
+}
+
+/// The keys of `[server]`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServerConfig {
+    workers: Option<Bounded<1, 1024>>,
+    control: Option<String>,
+    admin: Option<Spanned<String>>,
+    access_log: Option<String>,
+    access_log_format: LogFormat,
+    zones_dir: Option<Spanned<String>>,
+    state_dir: Option<String>,
+    trusted_proxies: TrustedProxies,
+    fetch_deny: Option<Vec<Network>>,
+    probe: Option<Url>,
+    restart_timeout: Option<Timeout>,
+    drain_timeout: Option<Timeout>,
+    drain_grace: Option<TimeSpan>,
+    stop_timeout: Option<Timeout>,
+    keep_first_pid: Option<bool>,
+}
+
+impl Settings {
+    /// The name of the admin port among [`Fixed::sockets`].
+    pub(crate) const ADMIN: &str = ADMIN;
+
+    /// `stats_for` gives an upstream's counters, by its name and the number of workers.
+    pub(super) fn build(
+        root: Node<'_>,
+        files: &Files,
+        stats_for: &mut dyn FnMut(&str, usize) -> Arc<UpstreamStats>,
+        warn: &mut dyn FnMut(ConfigError),
+    ) -> Result<Self, ConfigError> {
+        // A newer format may have keys that this build would call mistakes.
+        let version = root.child("version").map(Node::read::<Spanned<i64>>).transpose()?;
+        if let Some(version) = version.filter(|version| **version != 1) {
+            return Err(version.error(format!("this build reads version 1 of the config, not {}", *version)));
+        }
+        let MainFile { server, limits, listeners, upstreams, .. } = root.read()?;
+        if listeners.is_empty() {
+            return Err(ConfigError::new(
+                r#"there is no listener; add [[listeners]] with address = "127.0.0.1:8080""#,
+            ));
+        }
+        let mut sockets = Vec::new();
+        let listeners = listeners
+            .into_iter()
+            .map(|listener| listener.build(files, &server.trusted_proxies, &mut sockets));
+        let listeners = listeners.collect::<Result<_, _>>()?;
+        let fixed = server.fixed(files, &limits, sockets)?;
+
+        let mut built = HashMap::default();
+        for (name, config) in upstreams {
+            let upstream = config
+                .build(&name, stats_for(&name, fixed.workers), files, warn)
+                .map_err(|error| error.at(&name))?;
+            built.insert(upstream.name.clone(), Arc::new(upstream));
+        }
+        let target = server.access_log.and_then(|written| match &*written.to_ascii_lowercase() {
+            "off" => None,
+            "stdout" => Some(LogTarget::Stdout),
+            _ => Some(LogTarget::File(files.path(written))),
+        });
+        let link_local = || {
+            ["169.254.0.0/16", "fe80::/10"]
+                .iter()
+                .filter_map(|block| block.parse().ok().map(Network))
+                .collect()
+        };
+        Ok(Self {
+            fixed,
+            max_connections: limits
+                .max_connections
+                .map_or_else(connections_that_fit, |limit| limit.get().into()),
+            limits,
+            trusted_proxies: server.trusted_proxies,
+            upstreams: built,
+            access_log: target.map(|target| AccessLogSettings { target, format: server.access_log_format }),
+            drain_timeout: server.drain_timeout.map(|timeout| timeout.0),
+            drain_grace: server.drain_grace.map_or(Duration::from_secs(5), |grace| grace.0),
+            probe: server.probe,
+            zones_dir: server.zones_dir.map(|dir| Spanned::new(files.path(&*dir), dir.span())),
+            listeners,
+            fetch_deny: server.fetch_deny.unwrap_or_else(link_local),
+        })
+    }
+
+    pub(crate) fn listener(&self, name: &str) -> Option<&Listener> {
+        self.listeners.iter().find(|listener| *listener.name == *name)
+    }
+
+    pub(super) fn has_tls(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.tls.is_some())
+    }
+
+    /// Connecting to the unspecified address reaches loopback, so it counts as that.
+    pub(crate) fn may_fetch_from(&self, address: IpAddr) -> bool {
+        let address = match address.to_canonical() {
+            IpAddr::V4(address) if address.is_unspecified() => std::net::Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(address) if address.is_unspecified() => std::net::Ipv6Addr::LOCALHOST.into(),
+            address => address,
+        };
+        !self.fetch_deny.iter().any(|denied| denied.0.contains(&address))
+    }
+}
+
+impl ServerConfig {
+    fn fixed(
+        &self,
+        files: &Files,
+        limits: &Limits,
+        mut sockets: Vec<phasegate_restart::Listener>,
+    ) -> Result<Fixed, ConfigError> {
+        if let Some(admin) = &self.admin {
+            sockets.push(phasegate_restart::Listener::new(ADMIN, claim_address(admin, files, &sockets)?));
+        }
+        sockets.sort_by(|a, b| a.name.cmp(&b.name));
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let of_systemd = || std::env::var_os("STATE_DIRECTORY").map(PathBuf::from);
+        Ok(Fixed {
+            workers: self.workers.map_or_else(cores, |workers| workers.get() as usize),
+            control: self
+                .control
+                .as_ref()
+                .map(|path| files.path(path))
+                .or(files.is_on_disk().then(|| files.sibling("sock"))),
+            is_control_named: self.control.is_some(),
+            sockets,
+            max_counters: limits.max_counters.get() as usize,
+            restart_timeout: self.restart_timeout.unwrap_or(seconds(60)).0,
+            stop_timeout: self.stop_timeout.unwrap_or(seconds(30)).0,
+            keep_first_pid: self.keep_first_pid,
+            state_dir: self
+                .state_dir
+                .as_ref()
+                .map(|dir| files.path(dir))
+                .or_else(of_systemd)
+                .unwrap_or_else(|| files.sibling("state")),
+        })
+    }
+}
+
+impl Fixed {
+    /// The keys in which `new` differs.
+    pub(super) fn differences(&self, new: &Self) -> Vec<&'static str> {
+        let part = |fixed: &Self, is_admin: bool| {
+            fixed
+                .sockets
+                .iter()
+                .filter(|socket| (socket.name == ADMIN) == is_admin)
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        let keys = [
+            ("server.workers", self.workers != new.workers),
+            ("server.control", self.control != new.control),
+            ("server.admin", part(self, true) != part(new, true)),
+            ("the names or addresses of listeners", part(self, false) != part(new, false)),
+            ("server.state_dir", self.state_dir != new.state_dir),
+            ("server.restart_timeout", self.restart_timeout != new.restart_timeout),
+            ("server.stop_timeout", self.stop_timeout != new.stop_timeout),
+            ("server.keep_first_pid", self.keep_first_pid != new.keep_first_pid),
+            ("limits.max_counters", self.max_counters != new.max_counters),
+        ];
+        keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key).collect()
+    }
+}
+
+/// A client's connection may need another to its upstream, and the process some of its own.
+fn connections_that_fit() -> u64 {
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(64) / 2).max(1)
+}

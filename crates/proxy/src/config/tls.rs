@@ -1,0 +1,185 @@
+//! Certificates and keys, from PEM files to rustls configs.
+
+mod client;
+
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+pub(super) use client::UpstreamTlsConfig;
+pub(crate) use client::system_tls;
+use foldhash::HashMap;
+use phasegate_engine::{ClientCertificates, HostMap, HostPattern};
+use phasegate_module::config::{ConfigError, Spanned};
+use rustls::{
+    RootCertStore, ServerConfig,
+    crypto::{CryptoProvider, aws_lc_rs},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{
+        ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
+        danger::ClientCertVerifier,
+    },
+    sign::CertifiedKey,
+};
+use serde::Deserialize;
+
+use super::{
+    Protocols,
+    files::{Files, digest},
+};
+
+/// A listener's side of TLS.
+pub(crate) struct TlsServer {
+    certificates: Arc<Certificates>,
+    protocols: Protocols,
+    /// One for each way of checking clients. Each has its own ticket key, so a session that was made without a
+    /// certificate cannot be resumed where one is needed.
+    configs: Mutex<HashMap<Option<u128>, Arc<ServerConfig>>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct CertificateConfig {
+    cert: Spanned<String>,
+    key: Spanned<String>,
+}
+
+impl TlsServer {
+    pub(super) fn new(
+        list: &Spanned<Vec<CertificateConfig>>,
+        protocols: Protocols,
+        files: &Files,
+    ) -> Result<Self, ConfigError> {
+        let mut by_name = HashMap::<String, Vec<Arc<CertifiedKey>>>::default();
+        let mut first = None;
+        for config in list.iter() {
+            let certified = Arc::new(certified_key(&config.cert, &config.key, files)?);
+            let leaf = webpki::EndEntityCert::try_from(&certified.cert[0]);
+            for name in leaf.iter().flat_map(|leaf| leaf.valid_dns_names()) {
+                by_name.entry(name.to_ascii_lowercase()).or_default().push(certified.clone());
+            }
+            first.get_or_insert_with(|| certified.clone());
+        }
+        let first = first.ok_or_else(|| {
+            list.error("list at least one certificate, or leave the key out for plain HTTP")
+        })?;
+        let mut certificates = Certificates { by_name: HostMap::default(), first };
+        for (name, keys) in by_name {
+            name.parse::<HostPattern>()
+                .iter()
+                .for_each(|pattern| _ = certificates.by_name.insert(pattern, keys.clone()));
+        }
+        Ok(Self { certificates: Arc::new(certificates), protocols, configs: Mutex::default() })
+    }
+
+    pub(crate) fn config(&self, client_ca: Option<&ClientCa>) -> Result<Arc<ServerConfig>, rustls::Error> {
+        let mut configs = self.configs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(config) = configs.get(&client_ca.map(|ca| ca.id)) {
+            return Ok(config.clone());
+        }
+        let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(
+                client_ca.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| ca.verifier.clone()),
+            )
+            .with_cert_resolver(self.certificates.clone());
+        let offered = [
+            (self.protocols.http2, "h2"),
+            (self.protocols.http1, "http/1.1"),
+            (self.protocols.http1, "http/1.0"),
+        ];
+        config.alpn_protocols =
+            offered.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.into()).collect();
+        config.ticketer = aws_lc_rs::Ticketer::new()?;
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        Ok(configs.entry(client_ca.map(|ca| ca.id)).or_insert(Arc::new(config)).clone())
+    }
+}
+
+struct Certificates {
+    /// Several for one name differ in their kind of key; the first that the client can use is taken.
+    by_name: HostMap<Vec<Arc<CertifiedKey>>>,
+    /// For a client that names nothing that we have.
+    first: Arc<CertifiedKey>,
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let named = hello.server_name().and_then(|name| self.by_name.find_within(name, 1));
+        let mut usable = named
+            .into_iter()
+            .flatten()
+            .filter(|it| it.key.choose_scheme(hello.signature_schemes()).is_some());
+        Some(usable.next().unwrap_or(&self.first).clone())
+    }
+}
+
+impl std::fmt::Debug for Certificates {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Certificates").finish_non_exhaustive()
+    }
+}
+
+/// How a zone checks client certificates.
+pub(crate) struct ClientCa {
+    /// Equal for zones that check alike.
+    pub(crate) id: u128,
+    pub(crate) is_optional: bool,
+    verifier: Arc<dyn ClientCertVerifier>,
+}
+
+impl ClientCa {
+    pub(super) fn load(config: &ClientCertificates, files: &Files) -> Result<Self, ConfigError> {
+        let authorities = certificates(&config.ca, files)?;
+        let id = digest((&authorities, config.optional));
+        let builder = WebPkiClientVerifier::builder_with_provider(
+            roots(&config.ca, authorities)?.into(),
+            PROVIDER.clone(),
+        );
+        let builder = if config.optional { builder.allow_unauthenticated() } else { builder };
+        Ok(Self {
+            id,
+            is_optional: config.optional,
+            verifier: builder.build().map_err(|error| config.ca.error(error))?,
+        })
+    }
+}
+
+fn certified_key(
+    cert: &Spanned<String>,
+    key: &Spanned<String>,
+    files: &Files,
+) -> Result<CertifiedKey, ConfigError> {
+    let chain = certificates(cert, files)?;
+    let private = PrivateKeyDer::from_pem_slice(&pem(key, files)?)
+        .map_err(|_| key.error(format!("{:?} holds no unencrypted private key in PEM form", **key)))?;
+    CertifiedKey::from_der(chain, private, &PROVIDER).map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) => {
+            key.error(format!("{:?} is not the key of the first certificate in {:?}", **key, **cert))
+        }
+        error => cert.error(format!("cannot use {:?} with {:?}: {error}", **cert, **key)),
+    })
+}
+
+fn certificates(file: &Spanned<String>, files: &Files) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    match CertificateDer::pem_slice_iter(&pem(file, files)?).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        Ok(_) => Err(file.error(format!("{:?} holds no certificate in PEM form", **file))),
+        Err(error) => Err(file.error(format!("{:?} is not valid PEM: {error}", **file))),
+    }
+}
+
+fn pem(file: &Spanned<String>, files: &Files) -> Result<Vec<u8>, ConfigError> {
+    let bytes = files.read(file)?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
+}
+
+fn roots(
+    file: &Spanned<String>,
+    authorities: Vec<CertificateDer<'static>>,
+) -> Result<RootCertStore, ConfigError> {
+    let mut roots = RootCertStore::empty();
+    let added = authorities.into_iter().try_for_each(|authority| roots.add(authority));
+    added
+        .map(|()| roots)
+        .map_err(|error| file.error(format!("{:?} holds an unusable certificate: {error}", **file)))
+}
+
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));

@@ -1,0 +1,141 @@
+use std::sync::{Arc, LazyLock};
+
+use phasegate_module::config::{ConfigError, Spanned};
+use rustls::{
+    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        WantsClientCert,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::{verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    sign::SingleCertAndKey,
+};
+use serde::Deserialize;
+
+use super::{PROVIDER, certificates, certified_key, roots};
+use crate::{
+    config::files::{Files, digest},
+    upstream::TlsClient,
+};
+
+/// An upstream's `tls` table.
+#[derive(Default, Deserialize)]
+pub(in crate::config) struct UpstreamTlsConfig {
+    /// In place of the system's authorities.
+    ca: Option<Spanned<String>>,
+    server_name: Option<Spanned<String>>,
+    /// On unless turned off.
+    verify: Option<Spanned<bool>>,
+    cert: Option<Spanned<String>>,
+    key: Option<Spanned<String>>,
+}
+
+impl UpstreamTlsConfig {
+    pub(in crate::config) fn verifies(&self) -> bool {
+        self.verify.as_deref() != Some(&false)
+    }
+
+    pub(in crate::config) fn build(&self, files: &Files) -> Result<TlsClient, ConfigError> {
+        let authorities = self.ca.as_ref().map(|ca| certificates(ca, files)).transpose()?;
+        let own = match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => Some(certified_key(cert, key, files)?),
+            (Some(alone), None) | (None, Some(alone)) => {
+                return Err(alone.error("give both cert and key, or neither"));
+            }
+            (None, None) => None,
+        };
+        let parse = |name: &Spanned<String>| {
+            name.to_string().try_into().map_err(|_| name.error("this is not a host name"))
+        };
+        let server_name = self.server_name.as_ref().map(parse).transpose()?;
+        let id = digest((&authorities, own.as_ref().map(|own| &own.cert), &server_name, self.verifies()));
+
+        let builder = match self.ca.as_ref().zip(authorities) {
+            Some((ca, _)) if !self.verifies() => return Err(ca.error("a ca has no use with verify = false")),
+            Some((ca, authorities)) => verifying(Some(roots(ca, authorities)?.into())),
+            None if self.verifies() => verifying(Some(system_roots().map_err(ConfigError::new)?)),
+            None => verifying(None),
+        };
+        let config = match own {
+            Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
+            None => builder.with_no_client_auth(),
+        };
+        Ok(TlsClient { server_name, id, ..with_alpn(&config) })
+    }
+}
+
+/// TLS that trusts the system's authorities, for fetches.
+pub(crate) fn system_tls() -> Result<TlsClient, &'static str> {
+    Ok(with_alpn(&verifying(Some(system_roots()?)).with_no_client_auth()))
+}
+
+/// Read once: a restart picks up changes.
+fn system_roots() -> Result<Arc<RootCertStore>, &'static str> {
+    static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots.into()
+    });
+    if ROOTS.is_empty() {
+        return Err("the system has no certificate authorities; install ca-certificates, or set tls.ca");
+    }
+    Ok(ROOTS.clone())
+}
+
+fn verifying(roots: Option<Arc<RootCertStore>>) -> rustls::ConfigBuilder<ClientConfig, WantsClientCert> {
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
+    let builder = builder.expect("the default provider supports the default versions");
+    match roots {
+        Some(roots) => builder.with_root_certificates(roots),
+        None => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)),
+    }
+}
+
+fn with_alpn(config: &ClientConfig) -> TlsClient {
+    let offering = |protocol: &str| {
+        let mut config = config.clone();
+        config.alpn_protocols = vec![protocol.into()];
+        Arc::new(config)
+    };
+    TlsClient { http1: offering("http/1.1"), http2: offering("h2"), server_name: None, id: 0 }
+}
+
+/// For `verify = false`: the connection is encrypted, to whoever answers.
+#[derive(Debug)]
+struct AnyCertificate;
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, cert, signed, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, cert, signed, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}

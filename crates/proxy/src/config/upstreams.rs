@@ -1,0 +1,209 @@
+use std::sync::Arc;
+
+use phasegate_module::{
+    HeaderValue, Text,
+    config::{ConfigError, Spanned, StatusCode},
+};
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::{
+    files::Files,
+    servers::{Server, ServerUrl},
+    tls::UpstreamTlsConfig,
+    values::{Bounded, Timeout, seconds},
+};
+use crate::upstream::{Balance, HashKey, Protocol, Upstream, UpstreamStats};
+
+/// The keys of `[upstreams.NAME]`.
+#[derive(Deserialize)]
+#[serde(default)]
+pub(super) struct UpstreamConfig {
+    servers: Option<Spanned<Vec<Spanned<Server>>>>,
+    protocol: Protocol,
+    tls: Option<Spanned<UpstreamTlsConfig>>,
+    balance: BalanceKind,
+    /// The client's address, unless given.
+    hash_by: Option<Spanned<HashKey>>,
+    connect_timeout: Timeout,
+    /// From the end of the request to the head of the response.
+    header_timeout: Timeout,
+    /// Without a byte moving, in the middle of either body.
+    idle_timeout: Timeout,
+    /// How long a connection waits in the pool. Node.js and Apache close theirs after 5 s, and a POST that meets
+    /// a closing connection cannot be sent again, so ours close first.
+    keepalive_timeout: Timeout,
+    /// Idle connections for each server and worker.
+    keepalive_connections: Bounded<0, 100_000>,
+    /// Other servers to try for one request.
+    retries: Bounded<0, 10>,
+    /// Retries as a percentage of requests, beyond a small reserve.
+    retry_budget: Bounded<0, 100>,
+    dns_refresh: Timeout,
+    passive_health: PassiveHealth,
+    health_check: Option<HealthCheck>,
+}
+
+impl Default for UpstreamConfig {
+    fn default() -> Self {
+        Self {
+            servers: None,
+            protocol: Protocol::Http1,
+            tls: None,
+            balance: BalanceKind::RoundRobin,
+            hash_by: None,
+            connect_timeout: seconds(5),
+            header_timeout: seconds(60),
+            idle_timeout: seconds(60),
+            keepalive_timeout: seconds(3),
+            keepalive_connections: Bounded(1024),
+            retries: Bounded(2),
+            retry_budget: Bounded(20),
+            dns_refresh: seconds(10),
+            passive_health: PassiveHealth::default(),
+            health_check: None,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum BalanceKind {
+    RoundRobin,
+    LeastLoaded,
+    Rendezvous,
+}
+
+impl UpstreamConfig {
+    /// The upstream has no members yet.
+    pub(super) fn build(
+        self,
+        name: &str,
+        stats: Arc<UpstreamStats>,
+        files: &Files,
+        warn: &mut dyn FnMut(ConfigError),
+    ) -> Result<Upstream, ConfigError> {
+        let listed = self.servers.ok_or_else(|| ConfigError::missing_field("servers"))?;
+        if !(1..=MAX_SERVERS).contains(&listed.len()) {
+            return Err(listed.error(format!("an upstream needs from 1 to {MAX_SERVERS} servers")));
+        }
+        let mut servers: Vec<Server> = Vec::new();
+        for written in listed.iter() {
+            let mut server = Server::clone(written);
+            if let ServerUrl::Unix(path) = &mut server.url {
+                *path = files.path(&path);
+            }
+            if servers.iter().any(|earlier| earlier.url == server.url) {
+                return Err(written.error("this server is listed twice; give it a weight instead"));
+            }
+            servers.push(server);
+        }
+
+        let tls = match (servers.iter().any(|server| server.url.is_secure()), self.tls) {
+            (false, Some(unused)) => {
+                return Err(unused.error("tls has no use here: no server starts with https://"));
+            }
+            (false, None) => None,
+            (true, None) => Some(UpstreamTlsConfig::default().build(files)?),
+            (true, Some(tls)) => {
+                if !tls.verifies() {
+                    warn(tls.error("with verify = false, anyone on the way can pose as this upstream"));
+                }
+                Some(tls.build(files)?)
+            }
+        };
+        let balance = match (self.balance, self.hash_by) {
+            (BalanceKind::Rendezvous, key) => {
+                Balance::Rendezvous(key.map_or(HashKey::Ip, Spanned::into_inner))
+            }
+            (_, Some(unused)) => return Err(unused.error(r#"hash_by needs balance = "rendezvous""#)),
+            (BalanceKind::RoundRobin, None) => Balance::RoundRobin,
+            (BalanceKind::LeastLoaded, None) => Balance::LeastLoaded,
+        };
+        Ok(Upstream {
+            name: name.into(),
+            servers,
+            protocol: self.protocol,
+            tls,
+            balance,
+            connect_timeout: self.connect_timeout.0,
+            header_timeout: self.header_timeout.0,
+            idle_timeout: self.idle_timeout.0,
+            keepalive_timeout: self.keepalive_timeout.0,
+            keepalive_connections: self.keepalive_connections.get() as usize,
+            retries: self.retries.get() as usize,
+            retry_budget: f64::from(self.retry_budget.get()) / 100.0,
+            dns_refresh: self.dns_refresh.0,
+            passive_health: self.passive_health,
+            health_check: self.health_check,
+            members: Default::default(),
+            stats,
+        })
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default)]
+pub(crate) struct PassiveHealth {
+    /// Failed requests in a row that eject a server. Zero turns ejection off.
+    pub(crate) failures: u32,
+    pub(crate) eject_for: Timeout,
+}
+
+impl Default for PassiveHealth {
+    fn default() -> Self {
+        Self { failures: 3, eject_for: seconds(10) }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default)]
+pub(crate) struct HealthCheck {
+    #[serde(deserialize_with = "request_target")]
+    pub(crate) path: Text,
+    /// The server's own, unless given.
+    pub(crate) host: Option<HeaderValue>,
+    pub(crate) interval: Timeout,
+    pub(crate) timeout: Timeout,
+    /// Checks in a row that take a server out, and that bring it back.
+    pub(crate) failures: Bounded<1, 1000>,
+    pub(crate) passes: Bounded<1, 1000>,
+    /// Any 2xx or 3xx, unless given.
+    statuses: Vec<StatusCode>,
+}
+
+impl Default for HealthCheck {
+    fn default() -> Self {
+        let (interval, timeout) = (seconds(5), seconds(2));
+        Self {
+            path: "/".into(),
+            host: None,
+            interval,
+            timeout,
+            failures: Bounded(2),
+            passes: Bounded(2),
+            statuses: Vec::new(),
+        }
+    }
+}
+
+impl HealthCheck {
+    pub(crate) fn accepts(&self, status: u16) -> bool {
+        if self.statuses.is_empty() {
+            status < 400
+        } else {
+            self.statuses.iter().any(|&listed| u16::from(listed) == status)
+        }
+    }
+}
+
+fn request_target<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Text, D::Error> {
+    let path = Text::deserialize(deserializer)?;
+    let is_valid = path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic());
+    if is_valid {
+        Ok(path)
+    } else {
+        Err(D::Error::custom(format!(r#"{path:?} is not a path such as "/healthz""#)))
+    }
+}
+
+const MAX_SERVERS: usize = 1000;

@@ -1,0 +1,105 @@
+//! Config values that cannot be out of range.
+
+use std::{net::IpAddr, time::Duration};
+
+use ipnet::IpNet;
+use phasegate_module::config::TimeSpan;
+use serde::{Deserialize, Deserializer, de::Error};
+
+/// A whole number from `MIN` to `MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Bounded<const MIN: u32, const MAX: u32>(pub(super) u32);
+
+impl<const MIN: u32, const MAX: u32> Bounded<MIN, MAX> {
+    pub(crate) fn get(self) -> u32 {
+        self.0
+    }
+}
+
+impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Bounded<MIN, MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number =
+            u32::try_from(i64::deserialize(deserializer)?).ok().filter(|number| (MIN..=MAX).contains(number));
+        number.map(Self).ok_or_else(|| D::Error::custom(format!("expected a number from {MIN} to {MAX}")))
+    }
+}
+
+/// A duration above zero. Elsewhere zero often means "no limit"; here it would mean "fail at once".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Timeout(pub(crate) Duration);
+
+pub(super) const fn seconds(seconds: u64) -> Timeout {
+    Timeout(Duration::from_secs(seconds))
+}
+
+impl<'de> Deserialize<'de> for Timeout {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match TimeSpan::deserialize(deserializer)? {
+            TimeSpan(Duration::ZERO) => {
+                Err(D::Error::custom(r#"it cannot be zero; for no real limit, write "365d""#))
+            }
+            TimeSpan(duration) => Ok(Self(duration)),
+        }
+    }
+}
+
+/// An address or a CIDR block.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Network(pub(super) IpNet);
+
+impl TryFrom<String> for Network {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        let network =
+            network.map_err(|_| format!(r#"{text:?} is not an address or a block such as "10.0.0.0/8""#))?;
+        // Addresses are compared in their IPv4 form, so a block of mapped ones must take that form too.
+        let length =
+            network.prefix_len().checked_sub(96).filter(|_| network.addr().to_canonical() != network.addr());
+        Ok(Self(
+            length
+                .and_then(|length| IpNet::new(network.addr().to_canonical(), length).ok())
+                .unwrap_or(network),
+        ))
+    }
+}
+
+/// The peers whose word on a client's address is taken.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct TrustedProxies(Vec<Trusted>);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+enum Trusted {
+    Network(Network),
+    UnixSockets,
+}
+
+impl TryFrom<String> for Trusted {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("unix") {
+            Ok(Self::UnixSockets)
+        } else {
+            text.try_into().map(Self::Network)
+        }
+    }
+}
+
+impl TrustedProxies {
+    /// `None` is a peer on a Unix socket.
+    #[inline]
+    pub(crate) fn contains(&self, address: Option<IpAddr>) -> bool {
+        self.0.iter().any(|trusted| match (trusted, address) {
+            (Trusted::Network(network), Some(address)) => network.0.contains(&address),
+            (trusted, address) => matches!((trusted, address), (Trusted::UnixSockets, None)),
+        })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,151 @@
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, ready},
+};
+
+use http::Response;
+use phasegate_engine::{Plan, Run};
+use phasegate_head::{Headers, Known, Length, ResponseHead};
+use tower::{BoxError, ServiceExt};
+
+use super::{
+    Body, ClientAddress, RequestService,
+    body::{self, BodySink, BodySource},
+    inner::{Passage, PassageState},
+    settle_length,
+};
+use crate::{
+    client::Peer,
+    convert,
+    net::Deadline,
+    observe::log,
+    request::{Arrival, Fault, Record, Relay, Timeouts, Upload, forwarding},
+    side::{Broken, ClientSide, Ending, Piece, Sink, Source, UpstreamSide},
+    worker::Worker,
+};
+
+/// Answers the request in `run` through `service`.
+pub(crate) async fn serve(
+    service: &RequestService,
+    worker: &Worker,
+    peer: &Peer,
+    client: &mut dyn ClientSide,
+    run: &mut Run,
+    deadline: &mut Deadline,
+    arrival: Arrival,
+) -> Ending {
+    let (settings, no_phases) = (worker.settings(), Plan::default());
+    let admitted = arrival.body.and_then(|length| run.admit().map(|()| length));
+    let length = admitted.unwrap_or(Length::Empty);
+    forwarding::vet_upgrade(&mut run.exchange.request, length);
+    // The zone's limit on the body is enforced inside.
+    let upload = Upload::new(length, u64::MAX, forwarding::take_expectation(&mut run.exchange.request));
+    let request = admitted.and_then(|_| convert::request_to_layers(&run.exchange.request).ok_or(400));
+    let mut record = Record::begin(worker, peer, &settings, run, arrival.started);
+    let mut relay = Relay::new(
+        client,
+        deadline,
+        upload,
+        Timeouts::for_client(settings.limits.idle_timeout.0),
+        arrival.started,
+    );
+
+    let ((to_inner, from_outer), (to_outer, from_inner)) =
+        (body::channel(Length::Unknown), body::channel(Length::Unknown));
+    let tunnel = Mutex::new(Some((to_outer, from_outer)));
+    let passage = Passage(Arc::new(PassageState { peer: peer.clone(), started: arrival.started, tunnel }));
+    let mut stack = request.map(|request| {
+        let (sink, body) = body::channel(length);
+        let mut request = request.map(|()| body);
+        request.extensions_mut().insert(passage.clone());
+        request.extensions_mut().insert(ClientAddress(run.exchange.client_ip));
+        let (response, is_head) =
+            (Box::pin(service.clone().oneshot(request)), run.exchange.request.method == "HEAD");
+        Stack { response, is_head, sink, source: None, tunnel: Some((to_inner, from_inner)) }
+    });
+
+    let answered = match &mut stack {
+        Ok(stack) => relay.await_head(stack, &mut run.exchange).await.map_err(|fault| {
+            let status = if matches!(fault, Fault::Upstream(_)) { 500 } else { fault.status() };
+            record.fault = Some(fault);
+            status
+        }),
+        Err(status) => Err(*status),
+    };
+    let sent = match (answered, &mut stack) {
+        (Ok(length), Ok(stack)) => relay.respond_from(worker, stack, length, run).await,
+        (answered, _) => {
+            run.refuse(&no_phases, answered.err().unwrap_or(500));
+            match record.fault {
+                Some(Fault::ClientLeft) => Err(Fault::ClientLeft),
+                _ => relay.respond_itself(worker, run).await,
+            }
+        }
+    };
+    let ending = relay.conclude(sent, &mut record.fault).await;
+    if passage.0.tunnel.lock().is_ok_and(|tunnel| tunnel.is_some()) {
+        record.finish(worker, run, &relay);
+    } else if let Some(Fault::Upstream(Broken::Layer(error))) = record.fault.filter(|_| answered.is_err()) {
+        log::warn(format_args!("a tower layer failed: {error}"));
+    }
+    ending
+}
+
+/// The stack of layers, as an upstream.
+struct Stack {
+    response: Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>>>>,
+    is_head: bool,
+    sink: BodySink,
+    /// Set once a head with a body has come.
+    source: Option<BodySource>,
+    tunnel: Option<(BodySink, Body)>,
+}
+
+impl UpstreamSide for Stack {
+    fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
+        let polled = catch_unwind(AssertUnwindSafe(|| self.response.as_mut().poll(cx)));
+        let polled = polled
+            .unwrap_or_else(|_| Poll::Ready(Err(format!("panicked{}", log::take_panic_place()).into())));
+        let (parts, mut body) = ready!(polled).map_err(Broken::Layer)?.into_parts();
+        convert::response_from_parts(&parts, head);
+        let length = match (head.status, self.tunnel.take()) {
+            (101, Some(tunnel)) if head.headers.has(Known::Upgrade) => {
+                (self.sink, body) = tunnel;
+                Length::Unknown
+            }
+            (..200 | 600.., _) => {
+                return Poll::Ready(Err(Broken::Layer("responded with no final status".into())));
+            }
+            _ if self.is_head || head.forbids_body() => return Poll::Ready(Ok(Length::Empty)),
+            _ => settle_length(&body, &mut head.headers),
+        };
+        self.source = Some(BodySource::new(body));
+        Poll::Ready(Ok(length))
+    }
+}
+
+impl Source for Stack {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        self.source.as_mut().map_or(Poll::Ready(Ok(Piece::End(None))), |source| source.poll_piece(cx))
+    }
+}
+
+impl Sink for Stack {
+    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
+        self.sink.send_data(data)
+    }
+
+    fn send_end(&mut self, trailers: Option<&Headers>) -> Result<(), Broken> {
+        self.sink.send_end(trailers)
+    }
+
+    fn backlog(&self) -> usize {
+        self.sink.backlog()
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.sink.poll_flush(cx)
+    }
+}

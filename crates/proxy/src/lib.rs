@@ -1,0 +1,39 @@
+//! All of Phasegate's IO: it carries requests between sockets and the engine.
+//!
+//! The command line lives in the `phasegate` crate, which calls [`check`] and [`run`]:
+//!
+//! ```
+//! use phasegate_engine::Modules;
+//! use phasegate_proxy::{ConfigSource, check};
+//!
+//! let text = "[[listeners]]\naddress = '127.0.0.1:8080'\n[zones.shop]\nhosts = ['*']\nupstream = 'app'";
+//! let source = ConfigSource::Text { name: "inline.toml".into(), text: text.into() };
+//! let errors = check(Modules::new().into_registry().unwrap(), source).unwrap_err();
+//! assert!(errors.to_string().starts_with("unknown upstream \"app\""));
+//! ```
+//!
+//! The parts, in the order that a request meets them:
+//!
+//! - `config` loads the files, and `server` starts one `worker` thread for each core and the admin port.
+//! - `client` accepts a connection and speaks PROXY, TLS, HTTP/1 or HTTP/2 on it, over the sockets of `net`.
+//! - Either protocol becomes a `side`: a source and a sink of body pieces. So does an upstream connection.
+//! - `request` runs the phases, performs their effects (`fetch`), and relays between the two sides.
+//! - `upstream` chooses a server, keeps connections to it, and tracks its health and addresses.
+//! - `observe` counts and logs. `layers` lets a user's tower stack stand around `request`.
+
+mod client;
+mod config;
+mod convert;
+mod fetch;
+mod layers;
+mod net;
+mod observe;
+mod request;
+mod server;
+mod side;
+mod upstream;
+mod worker;
+
+pub use config::{ConfigErrors, ConfigSource, Summary, check, control_path};
+pub use layers::{Body, ClientAddress, Layers, RequestService};
+pub use server::{ReloadCommand, RunError, run};

@@ -1,0 +1,96 @@
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use phasegate_head::Headers;
+use phasegate_http1::{BodyDecoder, BodyEncoder, Decoded, Framing, Limits};
+use tokio::io::AsyncWrite;
+
+use super::Wire;
+use crate::side::{Broken, Piece};
+
+/// The two bodies of one HTTP/1 exchange on a [`Wire`], for a client and an upstream alike.
+pub(crate) struct Http1Bodies {
+    decoder: BodyDecoder,
+    encoder: BodyEncoder,
+    sent_end: bool,
+    needs_shutdown: bool,
+}
+
+impl Http1Bodies {
+    #[inline]
+    pub(crate) fn new(incoming: Framing, outgoing: Framing, limits: Limits) -> Self {
+        let (decoder, encoder) = (BodyDecoder::new(incoming, limits), BodyEncoder::new(outgoing));
+        Self { decoder, encoder, sent_end: false, needs_shutdown: false }
+    }
+
+    #[inline]
+    pub(crate) fn expect(&mut self, incoming: Framing, limits: Limits) {
+        self.decoder = BodyDecoder::new(incoming, limits);
+    }
+
+    #[inline]
+    pub(crate) fn begin(&mut self, outgoing: Framing) {
+        (self.encoder, self.sent_end) = (BodyEncoder::new(outgoing), false);
+    }
+
+    #[inline]
+    pub(crate) fn received_all(&self) -> bool {
+        self.decoder.is_done()
+    }
+
+    #[inline]
+    pub(crate) fn sent_all(&self) -> bool {
+        self.sent_end
+    }
+
+    pub(crate) fn ends_by_closing(&self) -> bool {
+        self.encoder.ends_by_closing()
+    }
+
+    #[inline]
+    pub(crate) fn poll_piece<'a>(
+        &'a mut self,
+        wire: &'a mut Wire,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Piece<'a>, Broken>> {
+        loop {
+            let (used, decoded) = self.decoder.decode(wire.input())?;
+            if let Decoded::Data(data) = decoded {
+                return Poll::Ready(Ok(Piece::Data(&wire.consume(used)[data])));
+            }
+            wire.consume(used);
+            if decoded == Decoded::End {
+                wire.release();
+                return Poll::Ready(Ok(Piece::End(self.decoder.trailers())));
+            }
+            if ready!(wire.poll_fill(cx))? == 0 {
+                self.decoder.close().map_err(|_| Broken::Closed)?;
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn send_data(&mut self, wire: &mut Wire, data: &[u8]) -> Result<(), Broken> {
+        Ok(self.encoder.data(data, wire.output())?)
+    }
+
+    #[inline]
+    pub(crate) fn send_end(&mut self, wire: &mut Wire, trailers: Option<&Headers>) -> Result<(), Broken> {
+        self.encoder.end(trailers, wire.output())?;
+        (self.sent_end, self.needs_shutdown) = (true, self.encoder.ends_by_closing());
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn poll_flush(&mut self, wire: &mut Wire, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        ready!(wire.poll_send(cx))?;
+        if self.needs_shutdown {
+            // A peer that has closed already needs no telling.
+            _ = ready!(Pin::new(wire).poll_shutdown(cx));
+            self.needs_shutdown = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,38 @@
+//! Sockets, buffers and deadlines, and the two protocols' ways of carrying a body over them.
+
+mod deadline;
+mod http1;
+mod http2;
+mod stream;
+mod wire;
+
+pub(crate) use deadline::Deadline;
+pub(crate) use http1::Http1Bodies;
+pub(crate) use http2::{CONNECTION_WINDOW, Http2Sink, Http2Source, STREAM_WINDOW};
+pub(crate) use stream::Stream;
+pub(crate) use wire::Wire;
+
+use std::{io, time::Duration};
+
+use rustix::{
+    io::Errno,
+    time::{ClockId, clock_gettime},
+};
+
+/// Time on a clock that never goes back and that other processes share, so that it can be handed over.
+pub(crate) fn uptime() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// Whether `error` says that this machine ran out of something, and so nothing about the peer.
+pub(crate) fn is_exhaustion(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
+}
+
+/// Sends small writes at once, and has the kernel find peers that vanished from a silent connection within two
+/// minutes. Accepted sockets inherit both from their listener.
+pub(crate) fn tune(socket: socket2::SockRef<'_>) -> io::Result<()> {
+    let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(60));
+    socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)).with_retries(6))?;
+    socket.set_tcp_nodelay(true)
+}

@@ -1,0 +1,117 @@
+use std::{io::Write, time::Duration};
+
+use jiff::{Timestamp, tz::Offset};
+use phasegate_engine::{Event, Run};
+use phasegate_module::input::Source;
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
+
+use crate::{request::Fault, upstream::Member};
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum LogFormat {
+    #[default]
+    Json,
+    Combined,
+}
+
+/// One request, for the access log.
+pub(crate) struct AccessEntry<'a> {
+    pub(crate) run: &'a Run,
+    pub(crate) zone: Option<&'a str>,
+    pub(crate) server: Option<&'a Member>,
+    pub(crate) fault: Option<&'a Fault>,
+    /// When it ended, since the Unix epoch.
+    pub(crate) time: Duration,
+    pub(crate) duration: Duration,
+    pub(crate) received: u64,
+    pub(crate) sent: u64,
+}
+
+impl AccessEntry<'_> {
+    /// Appends exactly one line, whatever the client sent.
+    pub(super) fn write(&self, format: LogFormat, out: &mut Vec<u8>) {
+        match format {
+            LogFormat::Json => _ = serde_json::to_writer(&mut *out, self),
+            LogFormat::Combined => self.write_combined(out),
+        }
+        out.push(b'\n');
+    }
+
+    fn timestamp(&self) -> Timestamp {
+        Timestamp::from_millisecond(self.time.as_millis() as i64).unwrap_or_default()
+    }
+
+    fn write_combined(&self, out: &mut Vec<u8>) {
+        let (exchange, request) = (&self.run.exchange, &self.run.exchange.request);
+        let time = Offset::UTC.to_datetime(self.timestamp());
+        _ = write!(out, "{} - - [{} +0000] \"", exchange.client_ip, time.strftime("%d/%b/%Y:%H:%M:%S"));
+        if request.method.is_empty() {
+            out.push(b'-');
+        } else {
+            [&request.method, " ", exchange.received_target(), " ", request.version.as_str()]
+                .iter()
+                .for_each(|part| escape(part.as_bytes(), out));
+        }
+        _ = write!(out, "\" {} {}", exchange.response.status, self.sent);
+        for name in ["referer", "user-agent"] {
+            out.extend_from_slice(b" \"");
+            escape(request.headers.get(name).unwrap_or(b"-"), out);
+            out.push(b'"');
+        }
+    }
+}
+
+/// The escaping that NGINX uses, which log parsers expect.
+fn escape(text: &[u8], out: &mut Vec<u8>) {
+    for &byte in text {
+        match byte {
+            b'"' | b'\\' | ..b' ' | 0x7f.. => _ = write!(out, "\\x{byte:02X}"),
+            _ => out.push(byte),
+        }
+    }
+}
+
+impl Serialize for AccessEntry<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (exchange, request) = (&self.run.exchange, &self.run.exchange.request);
+        let header = |name| request.headers.get(name).map(String::from_utf8_lossy);
+        let responder = match exchange.source {
+            Source::Upstream => "upstream",
+            Source::Module => "module",
+            _ => "proxy",
+        };
+        let mut line = serializer.serialize_map(None)?;
+        line.serialize_entry("time", &format_args!("{:.3}", self.timestamp()))?;
+        line.serialize_entry("request_id", &exchange.id)?;
+        line.serialize_entry("client_ip", &exchange.client_ip)?;
+        line.serialize_entry("zone", &self.zone)?;
+        line.serialize_entry("scheme", if exchange.secure { "https" } else { "http" })?;
+        line.serialize_entry("host", &exchange.host)?;
+        line.serialize_entry("method", &request.method)?;
+        line.serialize_entry("target", exchange.received_target())?;
+        line.serialize_entry("protocol", request.version.as_str())?;
+        line.serialize_entry("status", &exchange.response.status)?;
+        line.serialize_entry("responder", responder)?;
+        line.serialize_entry("server", &self.server.map(|server| &server.endpoint.label))?;
+        line.serialize_entry("bytes_received", &self.received)?;
+        line.serialize_entry("bytes_sent", &self.sent)?;
+        line.serialize_entry("duration_ms", &(self.duration.as_micros() as f64 / 1000.0))?;
+        line.serialize_entry("referer", &header("referer"))?;
+        line.serialize_entry("user_agent", &header("user-agent"))?;
+        if let Some(fault) = self.fault {
+            line.serialize_entry("error", &format_args!("{fault}"))?;
+        }
+        // A key that is emitted again would make the object ambiguous, so its values are joined.
+        let mut fields = std::collections::BTreeMap::<_, Vec<&str>>::new();
+        for (module, event) in &self.run.events {
+            if let Event::LogField(key, value) = event {
+                fields.entry((module, key)).or_default().push(value);
+            }
+        }
+        for ((module, key), values) in fields {
+            line.serialize_entry(&format!("{module}.{key}"), &values.join(", "))?;
+        }
+        line.end()
+    }
+}

@@ -1,0 +1,149 @@
+use std::{
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use phasegate_engine::Event;
+
+use super::{Family, Samples};
+use crate::net::uptime;
+
+/// One worker's counts. A scrape adds up all workers'.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct WorkerMetrics {
+    pub(crate) connections: Counter,
+    pub(crate) shed: Counter,
+    pub(crate) tls_failures: Counter,
+    by_status_class: [Counter; 5],
+    by_duration: [Counter; BUCKETS_MICROS.len() + 1],
+    duration_micros: Counter,
+    received: Counter,
+    sent: Counter,
+    /// By family, module and label. The lock is only ever contended by a scrape.
+    module_events: Mutex<HashMap<(Family, &'static str, &'static str), u64>>,
+    /// Raised by whichever worker accepts.
+    open_connections: AtomicU64,
+    open_tunnels: AtomicU64,
+    last_beat_seconds: AtomicU64,
+}
+
+/// A number that one thread raises and any may read. Raising it is a plain add, not a locked one.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl WorkerMetrics {
+    #[inline]
+    pub(crate) fn request(&self, status: u16, duration: Duration, received: u64, sent: u64) {
+        let micros = duration.as_micros() as u64;
+        self.by_status_class[usize::from(status / 100).clamp(1, 5) - 1].add(1);
+        self.by_duration[BUCKETS_MICROS.iter().take_while(|&&bound| bound < micros).count()].add(1);
+        self.duration_micros.add(micros);
+        self.received.add(received);
+        self.sent.add(sent);
+    }
+
+    pub(crate) fn module_event(&self, module: &'static str, event: &Event) {
+        let key = match event {
+            Event::Metric(name) => (Family::ModuleEvents, module, *name),
+            Event::Panicked(_) => (Family::ModuleFailures, module, "panic"),
+            Event::Misbehaved(_) => (Family::ModuleFailures, module, "output"),
+            Event::EffectFailed(_) => (Family::ModuleFailures, module, "effect"),
+            Event::LogField(..) => return,
+        };
+        *self.module_events.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default() += 1;
+    }
+
+    pub(crate) fn connection_opened(&self) {
+        self.open_connections.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn connection_closed(&self) {
+        self.open_connections.fetch_sub(1, Relaxed);
+    }
+
+    pub(crate) fn open_connections(&self) -> u64 {
+        self.open_connections.load(Relaxed)
+    }
+
+    /// Counts an upgraded connection until the result is dropped.
+    pub(crate) fn tunnel_opened(&self) -> impl Drop {
+        struct Open<'a>(&'a AtomicU64);
+        impl Drop for Open<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        self.open_tunnels.fetch_add(1, Relaxed);
+        Open(&self.open_tunnels)
+    }
+
+    pub(crate) fn open_tunnels(&self) -> u64 {
+        self.open_tunnels.load(Relaxed)
+    }
+
+    /// Shows that the worker's loop still turns.
+    pub(crate) fn beat(&self) {
+        self.last_beat_seconds.store(uptime().as_secs(), Relaxed);
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        uptime().as_secs() <= self.last_beat_seconds.load(Relaxed) + STUCK_AFTER_SECONDS
+    }
+
+    pub(crate) fn collect(&self, samples: &mut Samples) {
+        for (class, counter) in (1..).zip(&self.by_status_class) {
+            samples.add(
+                Family::Requests,
+                &[("served_by", "self"), ("status", &format!("{class}xx"))],
+                counter.get(),
+            );
+        }
+        let mut below = 0;
+        let bounds =
+            BUCKETS_MICROS.iter().map(|&micros| (micros as f64 / 1e6).to_string()).chain(["+Inf".into()]);
+        for (bound, counter) in bounds.zip(&self.by_duration) {
+            below += counter.get();
+            samples.add_part(Family::RequestDuration, "_bucket", &[("le", &bound)], below as f64);
+        }
+        samples.add_part(Family::RequestDuration, "_count", &[], below as f64);
+        samples.add_part(Family::RequestDuration, "_sum", &[], self.duration_micros.get() as f64 / 1e6);
+        for (family, value) in [
+            (Family::ReceivedBytes, self.received.get()),
+            (Family::SentBytes, self.sent.get()),
+            (Family::Connections, self.connections.get()),
+            (Family::ConnectionsShed, self.shed.get()),
+            (Family::TlsFailures, self.tls_failures.get()),
+            (Family::OpenConnections, self.open_connections()),
+        ] {
+            samples.add(family, &[], value);
+        }
+        let events = self.module_events.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        for ((family, module, name), count) in events {
+            let label = if family == Family::ModuleEvents { "event" } else { "cause" };
+            samples.add(family, &[("module", module), (label, name)], count);
+        }
+    }
+}
+
+const BUCKETS_MICROS: [u64; 15] = [
+    500, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
+    5_000_000, 10_000_000, 60_000_000,
+];
+const STUCK_AFTER_SECONDS: u64 = 10;

@@ -1,0 +1,95 @@
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+/// Metric values by family and series. Sets of them add up, also from older and newer generations, which is why
+/// they are plain text and not a metrics library's types. `Display` gives Prometheus's text format.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub(crate) struct Samples(BTreeMap<String, BTreeMap<String, f64>>);
+
+macro_rules! families {
+    ($($family:ident $kind:literal $name:literal $help:literal)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+        pub(crate) enum Family {
+            $($family,)*
+        }
+
+        /// Name, type and help, in the order of [`Family`].
+        const FAMILIES: &[(&str, &str, &str)] = &[$(($name, $kind, $help),)*];
+    };
+}
+
+families! {
+    Requests "counter" "phasegate_requests_total" "Requests that have ended, by status class."
+    RequestDuration "histogram" "phasegate_request_duration_seconds" "From the first byte of a request to the last of its response."
+    ReceivedBytes "counter" "phasegate_received_bytes_total" "Body bytes from clients."
+    SentBytes "counter" "phasegate_sent_bytes_total" "Body bytes to clients."
+    Connections "counter" "phasegate_connections_total" "Client connections accepted."
+    OpenConnections "gauge" "phasegate_open_connections" "Client connections now open, in all generations."
+    ConnectionsShed "counter" "phasegate_connections_shed_total" "Connections closed at once, for lack of room."
+    TlsFailures "counter" "phasegate_tls_handshake_failures_total" "Handshakes with clients that failed."
+    UpstreamRequests "counter" "phasegate_upstream_requests_total" "Requests for an upstream, without retries."
+    UpstreamFailures "counter" "phasegate_upstream_failures_total" "Attempts that got no response from a server."
+    UpstreamRetries "counter" "phasegate_upstream_retries_total" "Attempts at another server."
+    UpstreamServerUp "gauge" "phasegate_upstream_server_up" "1 unless the server is ejected or fails its health check."
+    ModuleEvents "counter" "phasegate_module_events_total" "What modules count."
+    ModuleFailures "counter" "phasegate_module_failures_total" "Panics, impossible outputs and failed effects."
+    LogLinesDropped "counter" "phasegate_log_lines_dropped_total" "Lines that could not be written in time."
+    Reloads "counter" "phasegate_reloads_total" "Reloads, by result."
+    Zones "gauge" "phasegate_zones" "Zones, by the state of their config."
+    Generation "gauge" "phasegate_generation" "1 after a fresh start, and one more with each restart."
+    DrainingGenerations "gauge" "phasegate_draining_generations" "Older processes that still hold connections."
+    BuildInfo "gauge" "phasegate_build_info" "Always 1; the label has the version."
+    CpuSeconds "counter" "process_cpu_seconds_total" "User and system CPU time, of all generations."
+    ResidentMemory "gauge" "process_resident_memory_bytes" "Resident memory of the current generation."
+    OpenDescriptors "gauge" "process_open_fds" "Open file descriptors of the current generation."
+    MaxDescriptors "gauge" "process_max_fds" "The limit on file descriptors."
+}
+
+impl Samples {
+    pub(crate) fn add(&mut self, family: Family, labels: &[(&str, &str)], value: u64) {
+        self.add_part(family, "", labels, value as f64);
+    }
+
+    /// Adds to the series whose name is the family's with `suffix`.
+    pub(crate) fn add_part(&mut self, family: Family, suffix: &str, labels: &[(&str, &str)], value: f64) {
+        let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let labels: Vec<_> =
+            labels.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
+        let series =
+            if labels.is_empty() { suffix.into() } else { format!("{suffix}{{{}}}", labels.join(",")) };
+        *self.0.entry(FAMILIES[family as usize].0.into()).or_default().entry(series).or_default() += value;
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        for (family, series) in other.0 {
+            let own = self.0.entry(family).or_default();
+            series.into_iter().for_each(|(series, value)| *own.entry(series).or_default() += value);
+        }
+    }
+
+    /// What stays true of a process that has ended.
+    pub(crate) fn without_gauges(mut self) -> Self {
+        self.0.retain(|family, _| FAMILIES.iter().any(|(name, kind, _)| name == family && *kind != "gauge"));
+        self
+    }
+}
+
+impl fmt::Display for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, kind, help) in FAMILIES {
+            let Some(series) = self.0.get(*name) else { continue };
+            writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
+            // The format wants buckets in rising order, which is not the order of their text.
+            let bound = |series: &str| {
+                series.strip_prefix("_bucket{le=\"")?.trim_end_matches("\"}").parse::<f64>().ok()
+            };
+            let mut series: Vec<_> = series.iter().collect();
+            series.sort_by(|a, b| {
+                bound(a.0).unwrap_or(f64::INFINITY).total_cmp(&bound(b.0).unwrap_or(f64::INFINITY))
+            });
+            series.into_iter().try_for_each(|(series, value)| writeln!(f, "{name}{series} {value}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! Getting a response's head from an upstream: choosing a server, and trying again when that is safe.
+
+use std::{future::poll_fn, sync::Arc, task::Poll};
+
+use phasegate_head::{Known, Length, RequestHead, Version};
+use tokio::time::Instant;
+
+use super::{Fault, Request, Timeouts};
+use crate::{
+    observe::log,
+    side::Broken,
+    upstream::{Lease, Member, Protocol, Reuse, Upstream},
+};
+
+impl Request<'_> {
+    /// Leaves the response's head in the exchange, and returns the connection that has its body.
+    pub(super) async fn forward(&mut self, upstream: &Upstream) -> Result<(Lease, Length), Fault> {
+        self.settle_length().await?;
+        self.relay.timeouts = Timeouts {
+            header: upstream.header_timeout,
+            upstream: upstream.idle_timeout,
+            ..self.relay.timeouts
+        };
+        upstream.count_request(self.worker.index);
+
+        let (mut tried, mut reuse) = (Vec::new(), Reuse::Allowed);
+        loop {
+            let member =
+                upstream.choose(self.worker.index, &self.run.exchange, &tried).ok_or(Fault::NoAddress)?;
+            let mut is_reused = false;
+            let attempt = self.attempt(upstream, &member, reuse, &mut is_reused).await;
+            let fault = match attempt {
+                Ok(answered) => {
+                    member.endpoint.succeeded();
+                    return Ok(answered);
+                }
+                Err(fault) => fault,
+            };
+            self.run.exchange.response.reset(0);
+            let is_safe = is_safe_to_repeat(&fault, &self.run.exchange.request)
+                && self.relay.upload.can_repeat(&self.run.exchange.body);
+
+            // A server may close an idle connection just as we use it. That says nothing of its health.
+            if is_reused && matches!(fault, Fault::Upstream(Broken::Unanswered | Broken::Refused)) {
+                if !is_safe {
+                    return Err(fault);
+                }
+                reuse = Reuse::Forbidden;
+                continue;
+            }
+            if !fault.blames_server() {
+                return Err(fault);
+            }
+            upstream.record_failure(&member);
+            tried.push(member.clone());
+            if !is_safe || !upstream.may_retry(self.worker.index, &tried) {
+                return Err(fault);
+            }
+            log::warn(format_args!(
+                "upstream {:?}, server {}: {fault}; trying another",
+                upstream.name, member.endpoint.label
+            ));
+        }
+    }
+
+    async fn attempt(
+        &mut self,
+        upstream: &Upstream,
+        member: &Arc<Member>,
+        reuse: Reuse,
+        is_reused: &mut bool,
+    ) -> Result<(Lease, Length), Fault> {
+        self.server = Some(member.clone());
+        let request = &mut self.run.exchange.request;
+        let is_upgrade = request.headers.has(Known::Upgrade);
+        let protocol = if is_upgrade { Protocol::Http1 } else { upstream.protocol };
+        if request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
+            request.headers.set_known(Known::Host, &member.authority);
+        }
+
+        let pools = &self.worker.pools;
+        let idle = poll_fn(|cx| Poll::Ready(pools.take(cx, member, protocol, reuse))).await;
+        let connection = match idle {
+            Some(connection) => connection,
+            None => {
+                let connecting = Box::pin(pools.connect(upstream, member, protocol, reuse));
+                let by = Instant::now() + upstream.connect_timeout;
+                self.relay
+                    .deadline
+                    .limit(by, connecting)
+                    .await
+                    .ok_or(Fault::ConnectTimeout)?
+                    .map_err(Fault::Connect)?
+            }
+        };
+        *is_reused = connection.is_reused();
+        let limits = self.settings.limits.http1();
+        let mut lease =
+            Lease::begin(connection, upstream, member, request, self.relay.upload.length, limits)?;
+
+        // HTTP/2 can promise that it has not acted on a request, so there any method may be sent again.
+        let may_repeat = protocol == Protocol::Http2 || request.is_idempotent();
+        self.relay.upload.begin_attempt(if may_repeat { KEPT_FOR_RETRY } else { 0 });
+        let length = self.relay.await_head(lease.side(), &mut self.run.exchange).await?;
+        if self.run.exchange.response.status == 101 && !is_upgrade {
+            return Err(Fault::Upstream(Broken::Invalid("switched protocols without being asked")));
+        }
+        Ok((lease, length))
+    }
+
+    /// Makes the head say of the body what an HTTP/1 origin expects to hear.
+    async fn settle_length(&mut self) -> Result<(), Fault> {
+        let exchange = &mut self.run.exchange;
+        let usually_has_body =
+            !matches!(&*exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "DELETE" | "TRACE");
+        // Some HTTP/2 clients end even a GET with an empty DATA frame, and many origins refuse a chunked GET.
+        if self.relay.upload.length == Length::Unknown && !usually_has_body {
+            Box::pin(self.relay.read_body(exchange, 0)).await?;
+            if exchange.body_ended && exchange.body.is_empty() {
+                self.relay.upload.length = Length::Empty;
+            }
+        }
+        let is_implied =
+            exchange.request.version == Version::Http2 && self.relay.upload.length == Length::Empty;
+        if is_implied && usually_has_body && !exchange.request.headers.has(Known::ContentLength) {
+            exchange.request.headers.set_known(Known::ContentLength, "0");
+        }
+        Ok(())
+    }
+}
+
+/// An upstream that got the request may have acted before it failed, and a repeat could act twice
+/// (RFC 9110 §9.2.2). One that is only slow is not asked again: that would add to its load.
+fn is_safe_to_repeat(fault: &Fault, request: &RequestHead) -> bool {
+    match fault {
+        Fault::Connect(_) | Fault::ConnectTimeout | Fault::Upstream(Broken::Refused) => true,
+        Fault::Upstream(Broken::Unanswered) => request.is_idempotent(),
+        _ => false,
+    }
+}
+
+const KEPT_FOR_RETRY: usize = 64 * 1024;

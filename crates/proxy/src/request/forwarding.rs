@@ -1,0 +1,114 @@
+//! What an intermediary does to a request's head before anyone else reads it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use phasegate_head::{Headers, Known, Length, RequestHead, Version, syntax};
+use phasegate_module::host::Exchange;
+
+use crate::{client::Peer, config::TrustedProxies, worker::Worker};
+
+/// Settles who the client is, and says so in the forwarding headers. What an untrusted peer claims in them is
+/// dropped, so that an upstream can believe what is left.
+pub(super) fn identify(worker: &Worker, peer: &Peer, trusted: &TrustedProxies, exchange: &mut Exchange) {
+    exchange.client_ip = peer.address.unwrap_or(Peer::NO_ADDRESS);
+    exchange.secure = peer.tls.is_some();
+    let headers = &mut exchange.request.headers;
+    if trusted.contains(peer.address) {
+        // A proxy that we trust has passed `X_Forwarded_For` on as the client's own words.
+        headers.retain(|header| header.known.is_none() || !header.name.contains(&b'_'));
+        exchange.client_ip = forwarded_client(headers, trusted).unwrap_or(exchange.client_ip);
+        if let Some(scheme) = headers.list(Known::XForwardedProto).next_back() {
+            exchange.secure = scheme.eq_ignore_ascii_case(b"https");
+        }
+        let id = headers.first(Known::XRequestId).filter(|id| is_plain_id(id));
+        exchange.id.push_str(id.and_then(|id| str::from_utf8(id).ok()).unwrap_or(""));
+    } else {
+        for claim in [Known::XForwardedFor, Known::XForwardedHost, Known::Forwarded, Known::XRealIp] {
+            headers.remove_known(claim);
+        }
+    }
+    if exchange.id.is_empty() {
+        worker.write_request_id(&mut exchange.id);
+    }
+
+    headers.join_known(Known::XForwardedFor, ", ", Some(peer.address_text.as_bytes()));
+    headers.set_known(Known::XForwardedProto, if exchange.secure { "https" } else { "http" });
+    if !headers.has(Known::XForwardedHost) {
+        headers.copy_known(Known::XForwardedHost, Known::Host);
+    }
+    headers.set_known(Known::XRequestId, &exchange.id);
+    headers.remove_known(Known::XClientCertSha256);
+    let via = match exchange.request.version {
+        Version::Http10 => "1.0 phasegate",
+        Version::Http2 => "2 phasegate",
+        _ => "1.1 phasegate",
+    };
+    headers.join_known(Known::Via, ", ", Some(via.as_bytes()));
+}
+
+/// Reads `X-Forwarded-For` from the right, as far as trusted proxies wrote it.
+fn forwarded_client(headers: &Headers, trusted: &TrustedProxies) -> Option<IpAddr> {
+    let mut client = None;
+    for address in headers.list(Known::XForwardedFor).rev().map_while(parse_address) {
+        client = Some(address);
+        if !trusted.contains(client) {
+            break;
+        }
+    }
+    client
+}
+
+/// Some proxies add the port or brackets.
+fn parse_address(text: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(text).ok()?;
+    let bare = text.trim_matches(['[', ']']).parse().ok();
+    bare.or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip())).map(|address: IpAddr| address.to_canonical())
+}
+
+fn is_plain_id(id: &[u8]) -> bool {
+    id.len() <= 128 && id.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=".contains(byte))
+}
+
+/// Leaves `Upgrade` in the head only if the connection may become a tunnel.
+///
+/// A tunnel that speaks HTTP would carry requests past every rule, so those upgrades are declined, which a server
+/// may always do (RFC 9110 §7.8).
+pub(crate) fn vet_upgrade(request: &mut RequestHead, body: Length) {
+    let headers = &mut request.headers;
+    if !headers.has(Known::Upgrade) {
+        return;
+    }
+    let is_http = |protocol: &[u8]| {
+        [&b"h2"[..], b"http", b"tls"]
+            .iter()
+            .any(|name| protocol.get(..name.len()).is_some_and(|p| p.eq_ignore_ascii_case(name)))
+    };
+    let is_asked = request.version == Version::Http11
+        && body == Length::Empty
+        && headers.lists(Known::Connection, "upgrade");
+    if !is_asked || headers.list(Known::Upgrade).any(is_http) {
+        headers.remove_known(Known::Upgrade);
+    }
+}
+
+/// Takes over `Expect: 100-continue`, and returns whether the client waits for it.
+pub(crate) fn take_expectation(request: &mut RequestHead) -> bool {
+    let expects = request.headers.lists(Known::Expect, "100-continue");
+    if expects {
+        request.headers.remove_known(Known::Expect);
+    }
+    expects && request.version != Version::Http10
+}
+
+/// Counts this hop against `Max-Forwards`, or gives our own status if it is the last (RFC 9110 §7.6.2).
+pub(super) fn count_hop(request: &mut RequestHead) -> Result<(), u16> {
+    match (request.headers.first(Known::MaxForwards).and_then(syntax::decimal), &*request.method) {
+        (Some(0), "OPTIONS") => return Err(204),
+        (Some(0), "TRACE") => return Err(405),
+        (Some(hops), "OPTIONS" | "TRACE") => {
+            request.headers.set_known(Known::MaxForwards, (hops - 1).to_string())
+        }
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+use phasegate_engine::{Event, Run};
+use tokio::time::Instant;
+
+use super::{Fault, Relay, forwarding, unix_time};
+use crate::{
+    client::Peer,
+    config::Settings,
+    observe::{AccessEntry, LogFormat, log},
+    upstream::Member,
+    worker::Worker,
+};
+
+/// What is counted and logged of one request.
+pub(crate) struct Record<'a> {
+    pub(crate) zone: Option<&'a str>,
+    pub(crate) server: Option<&'a Member>,
+    pub(crate) fault: Option<Fault>,
+    started: Instant,
+    is_probe: bool,
+    /// `None` if there is no access log.
+    logged: Option<LogFormat>,
+}
+
+impl Record<'_> {
+    /// Identifies the client and the request, before any module sees it.
+    #[inline]
+    pub(crate) fn begin(
+        worker: &Worker,
+        peer: &Peer,
+        settings: &Settings,
+        run: &mut Run,
+        started: Instant,
+    ) -> Self {
+        forwarding::identify(worker, peer, &settings.trusted_proxies, &mut run.exchange);
+        let logged = settings.access_log.as_ref().map(|log| log.format);
+        Self { zone: None, server: None, fault: None, started, is_probe: peer.probe.is_some(), logged }
+    }
+
+    #[inline]
+    pub(crate) fn finish(self, worker: &Worker, run: &Run, relay: &Relay<'_>) {
+        let (zone, id) = (self.zone.unwrap_or(""), &run.exchange.id);
+        if let Some(fault) = self.fault.as_ref().filter(|fault| (502..600).contains(&fault.status())) {
+            let server =
+                self.server.map(|server| format!(", server {}", server.endpoint.label)).unwrap_or_default();
+            log::warn(format_args!("zone {zone:?}, request {id}{server}: {fault}"));
+        }
+        for (module, event) in &run.events {
+            let complain = |what: std::fmt::Arguments<'_>| {
+                log::error(format_args!("zone {zone:?}, request {id}: module {module} {what}"))
+            };
+            match event {
+                Event::Panicked(message) => {
+                    complain(format_args!("panicked{}: {message}", log::take_panic_place()))
+                }
+                Event::Misbehaved(what) => complain(format_args!("{what}")),
+                _ => {}
+            }
+            if !self.is_probe {
+                worker.metrics().module_event(module, event);
+            }
+        }
+        if self.is_probe {
+            return;
+        }
+
+        let (duration, received, sent) = (self.started.elapsed(), relay.upload.received, relay.sent());
+        worker.metrics().request(run.exchange.response.status, duration, received, sent);
+        if let Some(format) = self.logged {
+            let (zone, server, fault) = (self.zone, self.server, self.fault.as_ref());
+            let entry = AccessEntry { run, zone, server, fault, time: unix_time(), duration, received, sent };
+            worker.shared.access_log.write(worker.index, format, &entry);
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Moves bytes between a client and an upstream, both ways at once, under one deadline.
+
+use std::{
+    future::poll_fn,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use phasegate_engine::{Event, Run, Transforms};
+use phasegate_head::Length;
+use phasegate_module::host::Exchange;
+use tokio::time::Instant;
+
+use super::{
+    Fault, Upload,
+    download::{Download, Stopped, Whole},
+};
+use crate::{
+    net::Deadline,
+    side::{Broken, ClientSide, Left, UpstreamSide},
+};
+
+/// The client's half of a request, which outlasts each attempt at an upstream.
+pub(crate) struct Relay<'a> {
+    pub(super) client: &'a mut dyn ClientSide,
+    pub(super) upload: Upload,
+    pub(super) timeouts: Timeouts,
+    pub(super) deadline: &'a mut Deadline,
+    download: Download,
+    /// When a byte last moved, in either direction.
+    moved_at: Instant,
+    /// When the client closed its sending half.
+    half_closed_at: Option<Instant>,
+}
+
+/// How long each party may keep the other waiting without a byte moving.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeouts {
+    pub(super) client: Duration,
+    /// From the end of the request to the head of the response.
+    pub(crate) header: Duration,
+    pub(crate) upstream: Duration,
+}
+
+impl Timeouts {
+    /// No limit on the upstream, for when there is none yet, or when it keeps its own.
+    pub(crate) fn for_client(client: Duration) -> Self {
+        const YEAR: Duration = Duration::from_secs(366 * 86_400);
+        Self { client, header: YEAR, upstream: YEAR }
+    }
+}
+
+impl<'a> Relay<'a> {
+    pub(crate) fn new(
+        client: &'a mut dyn ClientSide,
+        deadline: &'a mut Deadline,
+        upload: Upload,
+        timeouts: Timeouts,
+        started: Instant,
+    ) -> Self {
+        Self {
+            client,
+            upload,
+            timeouts,
+            deadline,
+            download: Download::default(),
+            moved_at: started,
+            half_closed_at: None,
+        }
+    }
+
+    /// Bytes of response body sent.
+    pub(crate) fn sent(&self) -> u64 {
+        self.download.sent
+    }
+
+    /// Reads the request body into the exchange until it holds more than `limit` bytes or has ended.
+    pub(super) async fn read_body(&mut self, exchange: &mut Exchange, limit: usize) -> Result<(), Fault> {
+        while exchange.body.len() <= limit && !self.upload.has_ended() {
+            let piece = poll_fn(|cx| self.upload.poll_keep(cx, self.client, &mut exchange.body));
+            self.deadline
+                .limit(Instant::now() + self.timeouts.client, piece)
+                .await
+                .ok_or(Fault::ClientStalled)??;
+        }
+        exchange.body_ended = self.upload.has_ended();
+        Ok(())
+    }
+
+    /// Uploads until the head of the final response is in the exchange. Interim ones go to the client.
+    pub(crate) fn await_head(
+        &mut self,
+        upstream: &mut dyn UpstreamSide,
+        exchange: &mut Exchange,
+    ) -> impl Future<Output = Result<Length, Fault>> {
+        let (mut interim, mut moved) = (0, true);
+        poll_fn(move |cx| {
+            moved |= self.upload.advance(cx, self.client, upstream, &mut exchange.body)?;
+            let head = &mut exchange.response;
+            while let Poll::Ready(length) = upstream.poll_head(cx, head).map_err(Fault::Upstream)? {
+                head.headers.remove_connection_options();
+                interim += 1;
+                match head.status {
+                    101 | 200.. => return Poll::Ready(Ok(length)),
+                    _ if interim > MAX_INTERIM => return Poll::Ready(Err(Fault::Upstream(TOO_MANY_INTERIM))),
+                    // We answer `Expect` ourselves.
+                    100 => {}
+                    _ => self.client.send_interim(head),
+                }
+            }
+            if let Poll::Ready(Err(_)) = self.client.poll_flush(cx) {
+                return Poll::Ready(Err(Fault::ClientLeft));
+            }
+            let wait = match self.upload.is_over() {
+                true => (self.timeouts.header, Fault::UpstreamTimeout),
+                false => self.waiting_for(upstream.backlog() == 0),
+            };
+            self.poll_fault(cx, std::mem::take(&mut moved), wait).map(Err)
+        })
+    }
+
+    /// Sends the upstream's body. The upload goes on beside it, and after it if the upstream has accepted the
+    /// request and still reads.
+    pub(super) fn stream(
+        &mut self,
+        upstream: &mut dyn UpstreamSide,
+        run: &mut Run,
+    ) -> impl Future<Output = Result<(), Fault>> {
+        let mut moved = true;
+        poll_fn(move |cx| {
+            let outcome = (|| {
+                moved |= self.upload.advance(cx, self.client, upstream, &mut run.exchange.body)?;
+                let downloaded = self.download.advance(cx, upstream, self.client, &mut run.transforms);
+                moved |= downloaded.map_err(|stopped| blame(stopped, run))?;
+                if self.download.is_done() && (self.upload.is_over() || run.exchange.response.status >= 300) {
+                    return Poll::Ready(Ok(()));
+                }
+                let client_owes_body = !self.upload.is_over() && upstream.backlog() == 0;
+                let wait = self.waiting_for(self.client.backlog() > 0 || client_owes_body);
+                self.poll_fault(cx, std::mem::take(&mut moved), wait).map(Err)
+            })();
+            // Once the response is whole, whatever becomes of the upload does not undo it.
+            if self.download.is_done() { outcome.map(|_| Ok(())) } else { outcome }
+        })
+    }
+
+    /// Sends the body that is in `run`.
+    pub(super) async fn answer(&mut self, run: &mut Run) -> Result<(), Fault> {
+        let (mut body, mut moved) = (Whole::new(run.answer.take().unwrap_or_default()), true);
+        poll_fn(|cx| {
+            let downloaded = self.download.advance(cx, &mut body, self.client, &mut run.transforms);
+            moved |= downloaded.map_err(|stopped| blame(stopped, run))?;
+            if self.download.is_done() {
+                return Poll::Ready(Ok(()));
+            }
+            self.poll_fault(cx, std::mem::take(&mut moved), self.waiting_for(true)).map(Err)
+        })
+        .await
+    }
+
+    /// Copies both ways after a 101. There is no timeout until one side has closed.
+    pub(super) async fn tunnel(&mut self, upstream: &mut dyn UpstreamSide) -> Result<(), Fault> {
+        let (mut inbound, mut untouched) = (Download::default(), Transforms::default());
+        let outcome = poll_fn(|cx| {
+            let sides = |stopped, is_inbound| match (stopped, is_inbound) {
+                (Stopped::Sink(broken), true) | (Stopped::Source(broken), false) => Fault::Upstream(broken),
+                _ => Fault::ClientLeft,
+            };
+            let moved =
+                inbound.advance(cx, self.client, upstream, &mut untouched).map_err(|s| sides(s, true))?
+                    | self
+                        .download
+                        .advance(cx, upstream, self.client, &mut untouched)
+                        .map_err(|s| sides(s, false))?;
+            match (inbound.is_done(), self.download.is_done()) {
+                (true, true) => Poll::Ready(Ok(())),
+                (false, false) => Poll::Pending,
+                _ => {
+                    if moved {
+                        self.moved_at = Instant::now();
+                    }
+                    self.deadline.poll(cx, self.moved_at + self.timeouts.client).map(Ok)
+                }
+            }
+        })
+        .await;
+        self.upload.received += inbound.sent;
+        outcome
+    }
+
+    /// Sends what the client is still owed of a response that broke off.
+    pub(super) async fn flush(&mut self) {
+        let flush = poll_fn(|cx| self.client.poll_flush(cx));
+        self.deadline.limit(Instant::now() + self.timeouts.client, flush).await;
+    }
+
+    fn waiting_for(&self, is_client: bool) -> (Duration, Fault) {
+        if is_client {
+            (self.timeouts.client, Fault::ClientStalled)
+        } else {
+            (self.timeouts.upstream, Fault::UpstreamTimeout)
+        }
+    }
+
+    /// Ready when the client has left, or when nothing has moved for too long.
+    #[inline]
+    fn poll_fault(
+        &mut self,
+        cx: &mut Context<'_>,
+        moved: bool,
+        (patience, fault): (Duration, Fault),
+    ) -> Poll<Fault> {
+        if moved {
+            self.moved_at = Instant::now();
+        }
+        if self.half_closed_at.is_none() {
+            match self.client.poll_left(cx) {
+                Poll::Ready(Left::Surely) => return Poll::Ready(Fault::ClientLeft),
+                Poll::Ready(Left::Maybe) => self.half_closed_at = Some(Instant::now()),
+                Poll::Pending => {}
+            }
+        }
+        let timeout = self.moved_at + patience;
+        // A client that is being written to shows by itself whether it is still there.
+        let presumed_gone = self.half_closed_at.filter(|_| self.client.backlog() == 0);
+        match presumed_gone.map(|at| at.max(self.moved_at) + HALF_CLOSED).filter(|&at| at < timeout) {
+            Some(at) => self.deadline.poll(cx, at).map(|()| Fault::ClientLeft),
+            None => self.deadline.poll(cx, timeout).map(|()| fault),
+        }
+    }
+}
+
+fn blame(stopped: Stopped, run: &mut Run) -> Fault {
+    match stopped {
+        Stopped::Source(broken) => Fault::Upstream(broken),
+        Stopped::Sink(_) => Fault::ClientLeft,
+        Stopped::Transform(failed) => {
+            run.events.push((failed.module, Event::Panicked(failed.message)));
+            Fault::Transform
+        }
+    }
+}
+
+/// With this much unsent, a sink gets no more until it has sent it.
+pub(super) const BACKLOG: usize = 16 * 1024;
+/// A client that has closed its sending half has nearly always gone. The rare one that still reads, such as
+/// `nc`, is served as long as the response does not pause for longer than this.
+const HALF_CLOSED: Duration = Duration::from_secs(2);
+const MAX_INTERIM: u32 = 32;
+const TOO_MANY_INTERIM: Broken = Broken::Invalid("sent more than 32 interim responses");

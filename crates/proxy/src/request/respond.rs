@@ -1,0 +1,85 @@
+//! Sending a response whose head is in the exchange.
+
+use std::{future::poll_fn, task::Poll};
+
+use phasegate_engine::Run;
+use phasegate_head::{Known, Length, Version};
+
+use super::{Fault, Relay};
+use crate::{
+    side::{Ending, UpstreamSide},
+    worker::Worker,
+};
+
+impl Relay<'_> {
+    /// Sends it with the body that `upstream` announced as `length`.
+    pub(crate) async fn respond_from(
+        &mut self,
+        worker: &Worker,
+        upstream: &mut dyn UpstreamSide,
+        length: Length,
+        run: &mut Run,
+    ) -> Result<(), Fault> {
+        self.send_head(worker, run, length)?;
+        if run.exchange.response.status == 101 {
+            return Box::pin(self.tunnel(upstream)).await;
+        }
+        self.stream(upstream, run).await
+    }
+
+    /// Sends it with the body that is in `run`.
+    pub(crate) async fn respond_itself(&mut self, worker: &Worker, run: &mut Run) -> Result<(), Fault> {
+        poll_fn(|cx| {
+            self.upload.skip_what_is_here(cx, self.client);
+            Poll::Ready(())
+        })
+        .await;
+        self.send_head(worker, run, Length::Exact(run.answer.as_ref().map_or(0, |body| body.len() as u64)))?;
+        self.answer(run).await
+    }
+
+    /// Lets the client have what there is of a response that broke off, and notes why unless `first_fault` is set.
+    pub(crate) async fn conclude(
+        &mut self,
+        sent: Result<(), Fault>,
+        first_fault: &mut Option<Fault>,
+    ) -> Ending {
+        let Err(fault) = sent else { return Ending::Whole };
+        if !matches!(fault, Fault::ClientLeft | Fault::ClientStalled) {
+            Box::pin(self.flush()).await;
+        }
+        first_fault.get_or_insert(fault);
+        Ending::CutShort
+    }
+
+    /// Sends the head, made to agree with a body that came with `length`.
+    fn send_head(&mut self, worker: &Worker, run: &mut Run, length: Length) -> Result<(), Fault> {
+        let (request, response) = (&run.exchange.request, &mut run.exchange.response);
+        // HTTP/2 allows trailers after a body of known length; in HTTP/1 only chunks can carry them.
+        let may_lose_trailers = response.version == Version::Http2
+            && request.version == Version::Http11
+            && (request.headers.lists(Known::Te, "trailers") || response.headers.get("trailer").is_some());
+        let length = match length {
+            _ if response.status == 101 => Length::Unknown,
+            _ if request.method == "HEAD" || response.forbids_body() => {
+                (run.answer, run.transforms) = Default::default();
+                Length::Empty
+            }
+            Length::Empty if run.transforms.is_empty() => {
+                if !response.headers.has(Known::ContentLength) && request.version != Version::Http2 {
+                    response.headers.set_known(Known::ContentLength, "0");
+                }
+                Length::Empty
+            }
+            Length::Exact(_) if run.transforms.is_empty() && !may_lose_trailers => length,
+            _ => {
+                response.headers.remove_known(Known::ContentLength);
+                Length::Unknown
+            }
+        };
+        if !response.headers.has(Known::Date) && response.status != 101 {
+            worker.with_date(|date| response.headers.set_known(Known::Date, date));
+        }
+        self.client.send_head(response, length).map_err(Fault::of_client)
+    }
+}

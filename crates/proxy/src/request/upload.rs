@@ -1,0 +1,171 @@
+use std::task::{Context, Poll, ready};
+
+use phasegate_head::{Length, ResponseHead};
+
+use super::{Fault, relay::BACKLOG};
+use crate::side::{ClientSide, Piece, UpstreamSide};
+
+/// The request body on its way from the client to an upstream, through any number of attempts.
+///
+/// Its start may be kept: because a module asked to see it, or so that it can be sent again. Once more has been
+/// read than is kept, no further attempt is possible.
+pub(crate) struct Upload {
+    pub(super) length: Length,
+    /// Bytes read from the client.
+    pub(super) received: u64,
+    limit: u64,
+    /// The client waits for `100 Continue`.
+    owes_continue: bool,
+    has_ended: bool,
+    /// How much to keep for another attempt.
+    keep: usize,
+    /// How much of what is kept this attempt has sent.
+    replayed: usize,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Sending,
+    Flushing,
+    /// All is sent, or the upstream takes no more. Its answer tells which.
+    Over,
+}
+
+impl Upload {
+    pub(crate) fn new(length: Length, limit: u64, owes_continue: bool) -> Self {
+        let has_ended = length == Length::Empty;
+        let owes_continue = owes_continue && !has_ended;
+        Self {
+            length,
+            received: 0,
+            limit,
+            owes_continue,
+            has_ended,
+            keep: 0,
+            replayed: 0,
+            state: State::Sending,
+        }
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.state == State::Over
+    }
+
+    /// Whether all that was read so far is in `kept`.
+    pub(super) fn can_repeat(&self, kept: &[u8]) -> bool {
+        self.received == kept.len() as u64
+    }
+
+    /// Starts over for a new upstream connection, keeping a body of up to `keep` bytes for the one after.
+    pub(super) fn begin_attempt(&mut self, keep: usize) {
+        (self.keep, self.replayed, self.state) = (keep, 0, State::Sending);
+    }
+
+    /// Reads one piece into `kept`, without an upstream.
+    pub(super) fn poll_keep(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut dyn ClientSide,
+        kept: &mut Vec<u8>,
+    ) -> Poll<Result<(), Fault>> {
+        self.invite(client);
+        if let Poll::Ready(Err(_)) = client.poll_flush(cx) {
+            return Poll::Ready(Err(Fault::ClientLeft));
+        }
+        match ready!(client.poll_piece(cx)).map_err(Fault::of_client)? {
+            Piece::Data(data) => kept.extend_from_slice(self.count(data)?),
+            Piece::End(_) => self.has_ended = true,
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Throws away a small body that has already arrived, so that the connection can serve another request.
+    pub(super) fn skip_what_is_here(&mut self, cx: &mut Context<'_>, client: &mut dyn ClientSide) {
+        let stop_at = self.received + BACKLOG as u64;
+        while !self.has_ended && self.received <= stop_at {
+            match client.poll_piece(cx) {
+                Poll::Ready(Ok(Piece::Data(data))) => self.received += data.len() as u64,
+                Poll::Ready(Ok(Piece::End(_))) => self.has_ended = true,
+                _ => return,
+            }
+        }
+    }
+
+    /// Moves all that can move now, and returns whether anything did.
+    #[inline]
+    pub(super) fn advance(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut dyn ClientSide,
+        upstream: &mut dyn UpstreamSide,
+        kept: &mut Vec<u8>,
+    ) -> Result<bool, Fault> {
+        let mut moved = false;
+        while self.state != State::Over {
+            let has_more = self.state == State::Sending && upstream.backlog() < BACKLOG;
+            if has_more && self.take_piece(cx, client, upstream, kept)?.is_ready() {
+                moved = true;
+                continue;
+            }
+            let before = upstream.backlog();
+            match upstream.poll_flush(cx) {
+                // An upstream may answer early and stop reading, as with a 413. That answer must get through.
+                Poll::Ready(Err(_)) => self.state = State::Over,
+                Poll::Ready(Ok(())) if self.state == State::Flushing => self.state = State::Over,
+                Poll::Ready(Ok(())) if !has_more => {}
+                _ => return Ok(moved || upstream.backlog() < before),
+            }
+            moved = true;
+        }
+        Ok(moved)
+    }
+
+    fn take_piece(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut dyn ClientSide,
+        upstream: &mut dyn UpstreamSide,
+        kept: &mut Vec<u8>,
+    ) -> Result<Poll<()>, Fault> {
+        if self.replayed < kept.len() {
+            let piece = &kept[self.replayed..kept.len().min(self.replayed + BACKLOG)];
+            self.replayed += piece.len();
+            return upstream.send_data(piece).map(Poll::Ready).map_err(Fault::of_client);
+        }
+        self.invite(client);
+        let Poll::Ready(piece) = client.poll_piece(cx) else { return Ok(Poll::Pending) };
+        let sent = match piece.map_err(Fault::of_client)? {
+            Piece::Data(data) => {
+                if self.can_repeat(kept) && kept.len() + data.len() <= self.keep {
+                    kept.extend_from_slice(data);
+                    self.replayed = kept.len();
+                }
+                upstream.send_data(self.count(data)?)
+            }
+            Piece::End(trailers) => {
+                (self.has_ended, self.state) = (true, State::Flushing);
+                upstream.send_end(trailers)
+            }
+        };
+        sent.map(Poll::Ready).map_err(Fault::of_client)
+    }
+
+    fn count<'a>(&mut self, data: &'a [u8]) -> Result<&'a [u8], Fault> {
+        self.received += data.len() as u64;
+        if self.received > self.limit { Err(Fault::BodyTooLarge) } else { Ok(data) }
+    }
+
+    /// Sends the `100 Continue` that is owed, now that there is a use for the body.
+    fn invite(&mut self, client: &mut dyn ClientSide) {
+        if std::mem::take(&mut self.owes_continue) {
+            let mut head = ResponseHead::default();
+            head.reset(100);
+            client.send_interim(&head);
+        }
+    }
+}

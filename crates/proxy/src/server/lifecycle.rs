@@ -1,0 +1,154 @@
+//! What the proxy does at each step of a restart or a stop. `phasegate-restart` decides when.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use phasegate_restart::{Application, Report};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{ReloadCommand, Server, reload::open_access_log};
+use crate::{
+    net::uptime,
+    observe::{Samples, WorkerMetrics, log},
+    upstream::Health,
+    worker::Command,
+};
+
+/// What passes to the successor: one line of this as JSON, and then the exported counters. Older and newer
+/// binaries read it, so a field is only ever added, with a default.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct State {
+    /// By upstream and address.
+    health: BTreeMap<String, BTreeMap<String, Health>>,
+    inherited_samples: Samples,
+    /// Zones whose file is wrong, and whether an older version serves.
+    broken_zones: BTreeMap<String, bool>,
+}
+
+impl Application for Server {
+    async fn accept(&self) {
+        let sockets = self.sockets.borrow().clone();
+        self.workers.listen(sockets).await;
+        self.admin.accept();
+        if let Some(loaded) = self.uncommitted.take() {
+            self.watch_upstreams();
+            // The lock is taken here, so that a reload that follows at once finds this load committed.
+            let (loader, (locked, is_locked)) = (self.loader.clone(), tokio::sync::oneshot::channel::<()>());
+            tokio::task::spawn_blocking(move || {
+                let mut loader = loader.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+                drop(locked);
+                loader.commit(loaded);
+            });
+            _ = is_locked.await;
+        }
+    }
+
+    async fn pause(&self) {
+        self.admin.pause();
+        self.workers.listen(Vec::new()).await;
+    }
+
+    async fn export_state(&self) -> Vec<u8> {
+        let mut state =
+            State { inherited_samples: self.inherited_samples.borrow().clone(), ..State::default() };
+        state
+            .broken_zones
+            .extend(self.broken_zones.borrow().iter().map(|(name, (_, has_past))| (name.clone(), *has_past)));
+        for (name, upstream) in &self.settings().upstreams {
+            let members = upstream.members.load();
+            let health =
+                members.list.iter().map(|member| (member.endpoint.label.clone(), member.endpoint.export()));
+            state.health.insert(name.to_string(), health.collect());
+        }
+        let line = serde_json::to_vec(&state).expect("the state has only strings as keys");
+        [line, b"\n".into(), self.workers.shared.counters.export(uptime())].concat()
+    }
+
+    async fn import_state(&self, state: Vec<u8>) -> Result<(), String> {
+        let end = state.iter().position(|&byte| byte == b'\n').ok_or("it is cut short")?;
+        let (State { health, inherited_samples, broken_zones }, counters) =
+            (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
+        // A zone that was held back before must not block an upgrade, but an upgrade must not make one worse off.
+        for (name, (error, has_past)) in self.broken_zones.borrow().iter() {
+            if broken_zones.get(name).is_none_or(|&had_past| had_past && !has_past) {
+                return Err(format!("the zone {name:?} would no longer load: {error}"));
+            }
+        }
+        self.workers.shared.counters.import(counters);
+        self.inherited_samples.replace(inherited_samples);
+        for (name, upstream) in &self.settings().upstreams {
+            for member in &upstream.members.load().list {
+                if let Some(health) =
+                    health.get(&**name).and_then(|servers| servers.get(&member.endpoint.label))
+                {
+                    member.endpoint.import(health, upstream.health_check.is_some());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn drain(&self) {
+        self.pause().await;
+        self.sockets.take();
+        self.admin.close();
+        let settings = self.settings();
+        let bound = settings.drain_timeout.unwrap_or(Duration::MAX).min(settings.fixed.stop_timeout);
+        self.workers.tell(|_| Command::Drain(settings.drain_grace.min(bound / 2)));
+
+        let open = || self.workers.sum(WorkerMetrics::open_connections);
+        let all_closed = async {
+            while open() > 0 {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            self.admin.all_answered().await;
+        };
+        if tokio::time::timeout(settings.drain_timeout.unwrap_or(Duration::MAX), all_closed).await.is_err() {
+            log::info(format_args!("drain_timeout has passed; closing {} connections", open()));
+        }
+    }
+
+    fn report(&self) -> Report {
+        let broken = self.broken_zones.borrow();
+        let holding = json!({
+            "connections": self.workers.sum(WorkerMetrics::open_connections),
+            "upgraded_connections": self.workers.sum(WorkerMetrics::open_tunnels),
+            "zones": self.zones.get(),
+            "broken_zones": broken.len(),
+            "broken_zone_names": broken.keys().take(100).collect::<Vec<_>>(),
+        });
+        Report::new(holding, json!(self.additive_samples()))
+    }
+
+    fn generation_ended(&self, last: Report) {
+        let samples: Samples = serde_json::from_value(last.counters).unwrap_or_default();
+        self.inherited_samples.borrow_mut().merge(samples.without_gauges());
+    }
+
+    async fn command(&self, command: Value) -> Result<Value, String> {
+        let unknown = |error| format!("the running process does not know this command: {error}");
+        let ReloadCommand::Reload { zone } = serde_json::from_value(command).map_err(unknown)?;
+        self.reload_config(zone).await.map(|summary| json!(summary))
+    }
+
+    async fn reload(&self) {
+        // It is logged, and a signal has nobody to answer to.
+        _ = self.reload_config(None).await;
+    }
+
+    fn reopen_logs(&self) {
+        match open_access_log(&self.settings()) {
+            Ok(output) => self.workers.shared.access_log.switch(output),
+            Err(error) => log::error(format_args!("{error}")),
+        }
+    }
+
+    fn alive(&self) -> bool {
+        self.workers.shared.workers.iter().all(|worker| worker.metrics.is_alive())
+    }
+
+    fn log(&self, message: &str) {
+        log::report("info", message);
+    }
+}

@@ -1,0 +1,203 @@
+//! The process around the workers: starting them, reloading, the admin port, and handing over to a successor.
+//! All of it runs on the main thread, which serves no client.
+
+mod admin;
+mod lifecycle;
+mod probe;
+mod reload;
+mod scrape;
+mod workers;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::{Arc, Mutex},
+};
+
+use phasegate_engine::Registry;
+use phasegate_module::Text;
+use phasegate_restart::{Generations, Options, Socket, Startup};
+pub use reload::ReloadCommand;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{runtime::LocalOptions, task::JoinSet};
+use workers::Workers;
+
+use crate::{
+    client::ListenSocket,
+    config::{ConfigErrors, ConfigSource, Loaded, Loader, Settings},
+    layers::Layers,
+    observe::{Samples, log},
+    upstream::UpstreamStats,
+    worker::random,
+};
+
+/// Serves until it is stopped, or replaced and drained. Returns the code to exit with.
+///
+/// `on_ready` is given each listener's name and bound address, just before the first `accept`.
+pub fn run(
+    registry: Arc<Registry>,
+    layers: Layers,
+    source: ConfigSource,
+    on_ready: impl FnOnce(&[(String, String)]),
+) -> Result<u8, RunError> {
+    // The soft limit is low for the sake of `select`, which nothing here uses.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    log::catch_panic_reports();
+
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    let outcome = runtime.block_on(serve(registry, layers, source, on_ready));
+    runtime.shutdown_background();
+    log::flush();
+    outcome
+}
+
+/// Why the proxy could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The config is wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigErrors),
+    /// A socket could not be had, or the hand-over failed.
+    #[error(transparent)]
+    Sockets(#[from] phasegate_restart::Error),
+    /// The new process could not serve its own request.
+    #[error("the probe failed: {0}")]
+    Probe(String),
+    /// The system refused something.
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+struct Server {
+    workers: Workers,
+    generation: u64,
+    generations: Generations,
+    /// Emptied when draining starts.
+    sockets: RefCell<Vec<Arc<ListenSocket>>>,
+    admin: Rc<admin::Admin>,
+    loader: Arc<Mutex<Loader>>,
+    /// The first load, until this process is known to be the one that serves.
+    uncommitted: RefCell<Option<Loaded>>,
+    /// Name resolution and health checks for the current upstreams.
+    watchers: RefCell<JoinSet<()>>,
+    upstream_stats: RefCell<Vec<(Text, Arc<UpstreamStats>)>>,
+    zones: Cell<usize>,
+    /// See [`Loaded::broken`].
+    broken_zones: RefCell<BTreeMap<String, (String, bool)>>,
+    /// This process's counts of what the main thread does.
+    own_samples: RefCell<Samples>,
+    /// The counters of generations that have ended.
+    inherited_samples: RefCell<Samples>,
+}
+
+async fn serve(
+    registry: Arc<Registry>,
+    layers: Layers,
+    source: ConfigSource,
+    on_ready: impl FnOnce(&[(String, String)]),
+) -> Result<u8, RunError> {
+    let mut loader = Loader::new(registry, source.clone());
+    let loaded = loader.load(None)?;
+    let settings = loaded.config.settings.clone();
+    let mut startup = Startup::new(restart_options(&source, &settings), &settings.fixed.sockets).await?;
+    let (mut sockets, mut admin_sockets, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
+    for listener in &settings.fixed.sockets {
+        for socket in startup.take_sockets(&listener.name) {
+            let (address, socket) = prepare(socket, &listener.address)?;
+            addresses.push((listener.name.clone(), address));
+            let socket = Arc::new(ListenSocket { listener: listener.name.as_str().into(), socket });
+            if listener.name == Settings::ADMIN { &mut admin_sockets } else { &mut sockets }.push(socket);
+        }
+    }
+
+    let access_log = reload::open_access_log(&settings).map_err(io::Error::other)?;
+    reload::find_members(&settings, None).await;
+    let workers = Workers::start(loaded.config.clone(), layers)?;
+    workers.shared.access_log.switch(access_log);
+    match probe::probe(&workers.shared).await {
+        // After a fresh start or a crash there is no older process to leave the traffic with.
+        Err(why) if startup.generation() == 1 => log::warn(format_args!("{}", RunError::Probe(why))),
+        outcome => outcome.map_err(RunError::Probe)?,
+    }
+
+    let server = Rc::new_cyclic(|server| Server {
+        workers,
+        generation: startup.generation(),
+        generations: startup.generations(),
+        sockets: sockets.into(),
+        admin: Rc::new(admin::Admin::new(admin_sockets, server.clone())),
+        upstream_stats: loader.upstream_stats().into(),
+        loader: Arc::new(loader.into()),
+        uncommitted: RefCell::default(),
+        watchers: RefCell::default(),
+        zones: Cell::default(),
+        broken_zones: RefCell::default(),
+        own_samples: RefCell::default(),
+        inherited_samples: RefCell::default(),
+    });
+    server.take_note(&loaded);
+    server.uncommitted.replace(Some(loaded));
+    drop(settings);
+    on_ready(&addresses);
+    for (name, address) in addresses {
+        log::info(format_args!("listening on {address} ({name})"));
+    }
+
+    let exit = startup.serve(&*server).await?;
+    drop(server);
+    log::flush();
+    Ok(exit.code().await)
+}
+
+fn restart_options(source: &ConfigSource, settings: &Settings) -> Options {
+    let fixed = &settings.fixed;
+    let is_writable = |path: &Path| {
+        rustix::fs::access(path.with_file_name("").join("."), rustix::fs::Access::WRITE_OK).is_ok()
+    };
+    let control = match &fixed.control {
+        Some(path) if fixed.is_control_named || is_writable(path) => path.clone(),
+        unusable => {
+            if let Some(path) = unusable {
+                let advice = "set server.control to use reload, restart and status";
+                log::warn(format_args!("cannot create {}; {advice}", path.display()));
+            }
+            private_socket_path()
+        }
+    };
+    let mut options = Options::new(control);
+    options.check_args = match source {
+        ConfigSource::File(path) => vec!["check".into(), "--main-only".into(), "-c".into(), path.into()],
+        ConfigSource::Text { .. } => vec!["--version".into()],
+    };
+    (options.restart_timeout, options.stop_timeout) = (fixed.restart_timeout, fixed.stop_timeout);
+    options.anchor = fixed.keep_first_pid;
+    options
+}
+
+/// For a process that no command can find, and that only signals control.
+fn private_socket_path() -> PathBuf {
+    let places = [std::env::temp_dir(), "/dev/shm".into()];
+    let dir = places
+        .iter()
+        .find(|dir| rustix::fs::access(*dir, rustix::fs::Access::WRITE_OK).is_ok())
+        .unwrap_or(&places[0]);
+    dir.join(format!("phasegate-{:016x}.sock", u64::from_le_bytes(random())))
+}
+
+/// Tunes a listening socket, and finds the port that it got.
+fn prepare(socket: Socket, configured: &phasegate_restart::Address) -> io::Result<(String, OwnedFd)> {
+    match socket {
+        Socket::Tcp(socket) => {
+            crate::net::tune((&socket).into())?;
+            Ok((socket.local_addr()?.to_string(), socket.into()))
+        }
+        Socket::Unix(socket) => Ok((format!("unix:{configured}"), socket.into())),
+    }
+}

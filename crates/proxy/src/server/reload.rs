@@ -1,0 +1,135 @@
+use std::{
+    io::Write,
+    sync::{Arc, PoisonError},
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+
+use super::Server;
+use crate::{
+    config::{Loaded, Loader, Settings, Summary},
+    observe::{Family, log},
+    upstream,
+};
+
+/// What `phasegate reload` sends over the control socket. The answer is a [`Summary`].
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ReloadCommand {
+    /// Read the config again.
+    Reload {
+        /// Read only this zone.
+        #[serde(default)]
+        zone: Option<String>,
+    },
+}
+
+impl Server {
+    /// Swaps in the config that is now on disk. After an error nothing has changed.
+    pub(super) async fn reload_config(&self, zone: Option<String>) -> Result<Summary, String> {
+        let outcome = self.try_reload(zone).await;
+        let result = match &outcome {
+            Ok(summary) => {
+                log::info(format_args!(
+                    "reloaded {} zones, of which {} were compiled",
+                    summary.zones, summary.compiled
+                ));
+                if summary.zone_errors.is_empty() { "applied" } else { "partial" }
+            }
+            Err(error) => {
+                log::report("error", &format!("{error}\nthe reload changed nothing"));
+                "failed"
+            }
+        };
+        self.own_samples.borrow_mut().add(Family::Reloads, &[("result", result)], 1);
+        outcome
+    }
+
+    async fn try_reload(&self, zone: Option<String>) -> Result<Summary, String> {
+        let (loaded, stats) =
+            self.with_loader(move |loader| (loader.load(zone.as_deref()), loader.upstream_stats())).await?;
+        let loaded = loaded.map_err(|errors| errors.to_string())?;
+        let (shared, running) = (&self.workers.shared, self.settings());
+        if !Arc::ptr_eq(&running, &loaded.config.settings) {
+            let access_log = open_access_log(&loaded.config.settings)?;
+            find_members(&loaded.config.settings, Some(&running)).await;
+            shared.access_log.switch(access_log);
+        }
+        self.upstream_stats.replace(stats);
+        shared.config.store(loaded.config.clone());
+        self.take_note(&loaded);
+        if !Arc::ptr_eq(&running, &loaded.config.settings) {
+            self.watch_upstreams();
+        }
+        let summary = loaded.summary.clone();
+        self.with_loader(move |loader| loader.commit(loaded)).await?;
+        Ok(summary)
+    }
+
+    /// Logs what a load found, and keeps what metrics and `status` show of it.
+    pub(super) fn take_note(&self, loaded: &Loaded) {
+        loaded.summary.warnings.iter().for_each(|warning| log::report("warning", warning));
+        loaded.summary.zone_errors.iter().for_each(|error| log::report("error", error));
+        self.zones.set(loaded.summary.zones);
+        self.broken_zones.replace(loaded.broken.clone());
+    }
+
+    /// Replaces the background tasks with those that the current config needs.
+    pub(super) fn watch_upstreams(&self) {
+        let mut tasks = JoinSet::new();
+        self.settings().upstreams.values().for_each(|upstream| upstream::watch(upstream, &mut tasks));
+        let shared = self.workers.shared.clone();
+        tasks.spawn_local(async move {
+            loop {
+                tokio::time::sleep(SWEEP_COUNTERS_EVERY).await;
+                shared.counters.sweep(crate::net::uptime());
+            }
+        });
+        self.watchers.replace(tasks);
+    }
+
+    /// Loading reads files and compiles, so it runs apart from the thread that feeds the watchdog.
+    pub(super) async fn with_loader<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Loader) -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let loader = self.loader.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            work(&mut loader.lock().unwrap_or_else(PoisonError::into_inner))
+        });
+        task.await.map_err(|error| format!("loading failed: {error}"))
+    }
+
+    pub(super) fn settings(&self) -> Arc<Settings> {
+        self.workers.shared.config.load().settings.clone()
+    }
+}
+
+pub(super) fn open_access_log(settings: &Settings) -> Result<Option<Box<dyn Write + Send>>, String> {
+    let opened =
+        settings.access_log.as_ref().map(|log| log.target.open().map_err(|error| (&log.target, error)));
+    opened.transpose().map_err(|(target, error)| format!("cannot open the access log {target}: {error}"))
+}
+
+/// Gives each upstream its members. Servers that `running` has keep their addresses and their health; only a
+/// name that has no address yet is waited for.
+pub(super) async fn find_members(settings: &Settings, running: Option<&Settings>) {
+    let mut lookups = JoinSet::new();
+    for (name, upstream) in &settings.upstreams {
+        let previous = running.and_then(|running| running.upstreams.get(name)).unwrap_or(upstream);
+        upstream.set_members(&previous.members.load(), |_| None);
+        let members = upstream.members.load();
+        if upstream
+            .servers
+            .iter()
+            .any(|server| !members.list.iter().any(|member| member.server.url == server.url))
+        {
+            lookups.spawn_local(upstream.clone().resolve());
+        }
+    }
+    lookups.join_all().await;
+}
+
+const SWEEP_COUNTERS_EVERY: std::time::Duration = std::time::Duration::from_secs(30);

@@ -1,0 +1,85 @@
+//! Adds up the metrics of every worker and every generation.
+
+use rustix::{
+    process::{Resource, getrlimit},
+    time::{ClockId, clock_gettime},
+};
+
+use super::Server;
+use crate::observe::{Family, Samples, log};
+
+impl Server {
+    /// Everything, for `/metrics`.
+    pub(super) fn scrape(&self) -> Samples {
+        let mut samples = self.additive_samples();
+        samples.merge(self.inherited_samples.borrow().clone());
+        let mut draining = 0;
+        self.generations.for_each(|older| {
+            draining += 1;
+            samples.merge(serde_json::from_value(older.report.counters.clone()).unwrap_or_default());
+        });
+
+        for (name, upstream) in &self.settings().upstreams {
+            let members = upstream.members.load();
+            let servers =
+                members.list.iter().map(|member| (&member.endpoint.label, member.endpoint.is_available()));
+            for (server, is_up) in servers.collect::<std::collections::BTreeMap<_, _>>() {
+                samples.add(
+                    Family::UpstreamServerUp,
+                    &[("upstream", name), ("server", server)],
+                    is_up.into(),
+                );
+            }
+        }
+        let broken = self.broken_zones.borrow();
+        let held_back = broken.values().filter(|(_, has_past)| *has_past).count();
+        for (state, zones) in [
+            ("current", self.zones.get() - broken.len()),
+            ("held_back", held_back),
+            ("broken", broken.len() - held_back),
+        ] {
+            samples.add(Family::Zones, &[("state", state)], zones as u64);
+        }
+        samples.add(Family::Generation, &[], self.generation);
+        samples.add(Family::DrainingGenerations, &[], draining);
+        samples.add(Family::BuildInfo, &[("version", env!("CARGO_PKG_VERSION"))], 1);
+        add_process_gauges(&mut samples);
+        samples
+    }
+
+    /// This process's share of the series that add up across generations.
+    pub(super) fn additive_samples(&self) -> Samples {
+        let (mut samples, shared) = (self.own_samples.borrow().clone(), &self.workers.shared);
+        shared.workers.iter().for_each(|worker| worker.metrics.collect(&mut samples));
+        for (name, stats) in self.upstream_stats.borrow().iter() {
+            let families = [Family::UpstreamRequests, Family::UpstreamFailures, Family::UpstreamRetries];
+            families
+                .into_iter()
+                .zip(stats.totals())
+                .for_each(|(family, total)| samples.add(family, &[("upstream", name)], total));
+        }
+        for result in ["applied", "partial", "failed"] {
+            samples.add(Family::Reloads, &[("result", result)], 0);
+        }
+        samples.add(Family::LogLinesDropped, &[("log", "access")], shared.access_log.dropped());
+        samples.add(Family::LogLinesDropped, &[("log", "error")], log::dropped());
+        let cpu = std::time::Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+        samples.add_part(Family::CpuSeconds, "", &[], cpu.as_secs_f64());
+        samples
+    }
+}
+
+/// What cannot be read is left out, and not shown as zero.
+fn add_process_gauges(samples: &mut Samples) {
+    let pages = std::fs::read_to_string("/proc/self/statm")
+        .ok()
+        .and_then(|statm| statm.split(' ').nth(1)?.parse::<u64>().ok());
+    let descriptors = std::fs::read_dir("/proc/self/fd").ok().map(|open| open.count() as u64 - 1);
+    for (family, value) in [
+        (Family::ResidentMemory, pages.map(|pages| pages * rustix::param::page_size() as u64)),
+        (Family::OpenDescriptors, descriptors),
+        (Family::MaxDescriptors, getrlimit(Resource::Nofile).current),
+    ] {
+        value.into_iter().for_each(|value| samples.add(family, &[], value));
+    }
+}

@@ -1,0 +1,96 @@
+use std::{io, sync::Arc, thread::JoinHandle};
+
+use arc_swap::ArcSwap;
+use phasegate_engine::Counters;
+use tokio::{runtime::LocalOptions, sync::mpsc};
+
+use crate::{
+    client::ListenSocket,
+    config::Config,
+    layers::Layers,
+    observe::{AccessLog, WorkerMetrics},
+    worker::{Command, Shared, Worker, WorkerHandle, random},
+};
+
+/// The worker threads. Dropping this ends them, with whatever connections they still hold.
+pub(super) struct Workers {
+    pub(super) shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Workers {
+    pub(super) fn start(config: Arc<Config>, layers: Layers) -> io::Result<Self> {
+        let fixed = config.settings.fixed.clone();
+        let (senders, inboxes): (Vec<_>, Vec<_>) =
+            (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
+        let shared = Arc::new(Shared {
+            config: Arc::new(ArcSwap::new(config)),
+            counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),
+            access_log: AccessLog::start(fixed.workers)?,
+            layers: layers.build(),
+            workers: senders
+                .into_iter()
+                .map(|commands| WorkerHandle { commands, metrics: WorkerMetrics::default() })
+                .collect(),
+        });
+        let mut workers = Self { shared, threads: Vec::new() };
+        for (index, inbox) in inboxes.into_iter().enumerate() {
+            let (shared, (started, outcome)) = (workers.shared.clone(), std::sync::mpsc::channel());
+            workers.threads.push(std::thread::Builder::new().name(format!("worker-{index}")).spawn(
+                move || {
+                    match tokio::runtime::Builder::new_current_thread()
+                        .enable_all()
+                        .build_local(LocalOptions::default())
+                    {
+                        Ok(runtime) => {
+                            drop(started);
+                            // A task, and not the future that is blocked on, so that it takes fair turns.
+                            _ = runtime.block_on(runtime.spawn_local(Worker::run(index, shared, inbox)));
+                            runtime.shutdown_background();
+                        }
+                        Err(error) => _ = started.send(error),
+                    }
+                },
+            )?);
+            if let Ok(error) = outcome.recv() {
+                return Err(error);
+            }
+        }
+        Ok(workers)
+    }
+
+    /// Spreads `sockets` over the workers, and returns once no other socket is accepted from.
+    pub(super) async fn listen(&self, sockets: Vec<Arc<ListenSocket>>) {
+        let (done, mut all_done) = mpsc::channel(1);
+        let count = self.shared.workers.len();
+        self.tell(|index| {
+            Command::Listen(sockets.iter().skip(index).step_by(count).cloned().collect(), done.clone())
+        });
+        drop(done);
+        all_done.recv().await;
+    }
+
+    pub(super) fn tell(&self, command: impl Fn(usize) -> Command) {
+        self.shared
+            .workers
+            .iter()
+            .enumerate()
+            .for_each(|(index, worker)| _ = worker.commands.send(command(index)));
+    }
+
+    pub(super) fn sum(&self, count: impl Fn(&WorkerMetrics) -> u64) -> u64 {
+        self.shared.workers.iter().map(|worker| count(&worker.metrics)).sum()
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.tell(|_| Command::Exit);
+        // A worker that is stuck in a module must not keep the process from ending.
+        let give_up = std::time::Instant::now() + std::time::Duration::from_secs(2);
+        while !self.threads.iter().all(JoinHandle::is_finished) && std::time::Instant::now() < give_up {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        self.shared.access_log.flush();
+    }
+}

@@ -1,0 +1,96 @@
+//! What the request path knows of a client or an upstream, whatever protocol it speaks.
+//!
+//! Each is a [`Source`] of the body that it sends and a [`Sink`] for the body that it gets. Nothing here
+//! awaits, so that one task can poll both directions of both sides.
+
+use std::{
+    io,
+    task::{Context, Poll},
+};
+
+use phasegate_head::{Headers, Length, ResponseHead};
+
+/// Gives a body piece by piece. It reads no further than it is polled, which is the back-pressure.
+pub(crate) trait Source {
+    /// After the end, every call gives the end again.
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>>;
+}
+
+pub(crate) enum Piece<'a> {
+    Data(&'a [u8]),
+    End(Option<&'a Headers>),
+}
+
+/// Takes a body. What it is given waits in a backlog until it is flushed, so a head and a small body leave in
+/// one write.
+pub(crate) trait Sink {
+    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken>;
+
+    fn send_end(&mut self, trailers: Option<&Headers>) -> Result<(), Broken>;
+
+    /// The bytes that wait. The caller keeps this small.
+    fn backlog(&self) -> usize;
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>>;
+}
+
+/// The client's end of one request.
+pub(crate) trait ClientSide: Source + Sink {
+    /// Passes on a 1xx response, if the protocol can.
+    fn send_interim(&mut self, head: &ResponseHead);
+
+    /// After a 101, both bodies are the bytes of the upgraded connection.
+    fn send_head(&mut self, head: &ResponseHead, length: Length) -> Result<(), Broken>;
+
+    /// Watches for the client leaving while nothing else is read from it.
+    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Left>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Left {
+    Surely,
+    /// It closed its sending half. TCP does not tell whether it still reads.
+    Maybe,
+}
+
+/// The upstream's end of one request, whose head is already in the backlog.
+pub(crate) trait UpstreamSide: Source + Sink {
+    /// Gives each interim response and then the final one.
+    fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>>;
+}
+
+/// Why a side cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Broken {
+    #[error("closed the connection without answering")]
+    Unanswered,
+    /// An HTTP/2 peer's promise that it has not acted on the request (RFC 9113 §8.7).
+    #[error("refused the stream")]
+    Refused,
+    #[error("closed the connection in the middle of a message")]
+    Closed,
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Http1(#[from] phasegate_http1::Error),
+    #[error(transparent)]
+    Http2(Box<h2::Error>),
+    #[error(transparent)]
+    Layer(tower::BoxError),
+}
+
+impl From<h2::Error> for Broken {
+    fn from(error: h2::Error) -> Self {
+        Self::Http2(Box::new(error))
+    }
+}
+
+/// How a response ended, for the connection to act on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Whole,
+    /// The client must be able to tell that it did not get everything.
+    CutShort,
+}

@@ -1,0 +1,121 @@
+use std::{fmt, future::poll_fn, io, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use phasegate_head::{Length, RequestHead, ResponseHead};
+use phasegate_http1::Limits;
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+
+use super::{Protocol, http1::Http1Upstream, http2::Http2Connection};
+use crate::{
+    net::{self, Stream, Wire},
+    request::Fault,
+    side::{Piece, UpstreamSide},
+};
+
+/// Where a connection goes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Connects, and shakes hands with the named host if `tls` is given.
+    pub(crate) async fn connect(
+        &self,
+        tls: Option<(&TlsClient, &str)>,
+        protocol: Protocol,
+    ) -> io::Result<Wire> {
+        let wire = Wire::new(match self {
+            Self::Tcp(address) => {
+                let stream = TcpStream::connect(address).await?;
+                net::tune((&stream).into())?;
+                Stream::Tcp(stream)
+            }
+            Self::Unix(path) => Stream::Unix(UnixStream::connect(path).await?),
+        });
+        let Some((tls, host)) = tls else { return Ok(wire) };
+
+        let name = tls
+            .server_name
+            .clone()
+            .map_or_else(|| host.to_owned().try_into(), Ok)
+            .map_err(io::Error::other)?;
+        let config = if protocol == Protocol::Http2 { &tls.http2 } else { &tls.http1 };
+        let stream = TlsConnector::from(config.clone()).connect(name, wire).await?;
+        if protocol == Protocol::Http2 && stream.get_ref().1.alpn_protocol() != Some(b"h2") {
+            return Err(io::Error::other("the server does not offer HTTP/2"));
+        }
+        Ok(Wire::new(Stream::Tls(Box::new(stream.into()))))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// How to speak TLS to an upstream.
+#[derive(Clone)]
+pub(crate) struct TlsClient {
+    pub(crate) http1: Arc<ClientConfig>,
+    pub(crate) http2: Arc<ClientConfig>,
+    /// For SNI and verification, in place of the URL's host.
+    pub(crate) server_name: Option<ServerName<'static>>,
+    /// A digest of the settings and their files. Connections made under other settings are not reused.
+    pub(crate) id: u128,
+}
+
+/// Asks the system's resolver. The answer is sorted, so that a rotating one does not look like a change.
+pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<Address>> {
+    let mut addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.map(Address::Tcp).collect();
+    addresses.sort();
+    addresses.dedup();
+    addresses.truncate(MAX_ADDRESSES);
+    if addresses.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(addresses) }
+}
+
+/// Sends one request without a body on a connection of its own, and returns the head of the response. With a
+/// `max_body` it also reads the body, and fails if that is larger.
+pub(crate) async fn exchange_once(
+    wire: Wire,
+    (protocol, is_secure): (Protocol, bool),
+    request: &RequestHead,
+    max_body: Option<usize>,
+) -> Result<(ResponseHead, Vec<u8>), Fault> {
+    let mut upstream: Box<dyn UpstreamSide> = match protocol {
+        Protocol::Http1 => Box::new(Http1Upstream::new(wire, request, Length::Empty, Limits::default())),
+        Protocol::Http2 => {
+            let connection = Http2Connection::open(wire, is_secure).await.map_err(Fault::Connect)?;
+            Box::new(connection.send(request, Length::Empty)?)
+        }
+    };
+    poll_fn(|cx| upstream.poll_flush(cx)).await.map_err(Fault::Upstream)?;
+    let (mut head, mut body) = (ResponseHead::default(), Vec::new());
+    while head.status < 200 {
+        poll_fn(|cx| upstream.poll_head(cx, &mut head)).await.map_err(Fault::Upstream)?;
+    }
+    let Some(max_body) = max_body else { return Ok((head, body)) };
+    loop {
+        let mut is_end = |piece: Piece<'_>| match piece {
+            Piece::Data(data) => {
+                body.extend_from_slice(data);
+                false
+            }
+            Piece::End(_) => true,
+        };
+        if poll_fn(|cx| upstream.poll_piece(cx).map_ok(&mut is_end)).await.map_err(Fault::Upstream)? {
+            return Ok((head, body));
+        }
+        if body.len() > max_body {
+            return Err(Fault::BodyTooLarge);
+        }
+    }
+}
+
+const MAX_ADDRESSES: usize = 256;

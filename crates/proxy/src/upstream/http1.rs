@@ -1,0 +1,111 @@
+use std::task::{Context, Poll, Waker, ready};
+
+use phasegate_head::{Headers, Length, RequestHead, ResponseHead};
+use phasegate_http1::{Framing, HeadParser, Limits, write_request};
+
+use crate::{
+    net::{Http1Bodies, Wire},
+    side::{Broken, Piece, Sink, Source, UpstreamSide},
+};
+
+/// One request on an HTTP/1.1 connection to an upstream.
+pub(super) struct Http1Upstream {
+    wire: Wire,
+    bodies: Http1Bodies,
+    parser: HeadParser,
+    limits: Limits,
+    is_head: bool,
+    has_answered: bool,
+    /// Set by a final response that allows another request.
+    keep_alive: bool,
+}
+
+impl Http1Upstream {
+    #[inline]
+    pub(super) fn new(mut wire: Wire, request: &RequestHead, length: Length, limits: Limits) -> Self {
+        let framing = match length {
+            Length::Empty => Framing::Empty,
+            Length::Exact(length) => Framing::Exact(length),
+            Length::Unknown => Framing::Chunked,
+        };
+        write_request(request, framing, wire.output());
+        // What clients may send has no bearing on what an upstream may answer, unless it is more.
+        let least = Limits::default();
+        let limits = Limits {
+            head_size: limits.head_size.max(least.head_size),
+            headers: limits.headers.max(least.headers),
+        };
+        Self {
+            wire,
+            bodies: Http1Bodies::new(Framing::Empty, framing, limits),
+            parser: HeadParser::new(limits),
+            limits,
+            is_head: request.method == "HEAD",
+            has_answered: false,
+            keep_alive: false,
+        }
+    }
+
+    /// The connection, if both messages ended where they should and nothing follows them.
+    #[inline]
+    pub(super) fn into_reusable(mut self) -> Option<Wire> {
+        if !self.keep_alive || !self.bodies.sent_all() || self.wire.backlog() > 0 {
+            return None;
+        }
+        // A module may have replaced the body. If the original has all arrived, skipping it saves the connection.
+        while !self.bodies.received_all() && !self.wire.input().is_empty() {
+            if !matches!(self.poll_piece(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(_))) {
+                return None;
+            }
+        }
+        self.wire.release();
+        (self.bodies.received_all() && self.wire.input().is_empty()).then_some(self.wire)
+    }
+}
+
+impl UpstreamSide for Http1Upstream {
+    fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
+        let parsed = loop {
+            if !self.wire.input().is_empty() {
+                self.has_answered = true;
+                if let Some(parsed) = self.parser.response(self.wire.input(), self.is_head, head)? {
+                    break parsed;
+                }
+            }
+            if !matches!(ready!(self.wire.poll_fill(cx)), Ok(1..)) {
+                return Poll::Ready(Err(if self.has_answered { Broken::Closed } else { Broken::Unanswered }));
+            }
+        };
+        self.wire.consume(parsed.length);
+        self.bodies.expect(parsed.framing, self.limits);
+        self.keep_alive = parsed.keep_alive && head.status >= 200;
+        if head.status == 101 {
+            self.bodies.begin(Framing::UntilClose);
+        }
+        Poll::Ready(Ok(parsed.framing.into()))
+    }
+}
+
+impl Source for Http1Upstream {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        self.bodies.poll_piece(&mut self.wire, cx)
+    }
+}
+
+impl Sink for Http1Upstream {
+    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
+        self.bodies.send_data(&mut self.wire, data)
+    }
+
+    fn send_end(&mut self, trailers: Option<&Headers>) -> Result<(), Broken> {
+        self.bodies.send_end(&mut self.wire, trailers)
+    }
+
+    fn backlog(&self) -> usize {
+        self.wire.backlog()
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.bodies.poll_flush(&mut self.wire, cx)
+    }
+}

@@ -1,0 +1,177 @@
+use std::{
+    cell::Cell,
+    io,
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::Bytes;
+use h2::{
+    Reason,
+    client::{ResponseFuture, SendRequest},
+};
+use http::uri::Scheme;
+use phasegate_head::{Headers, Length, RequestHead, ResponseHead};
+use phasegate_http1::Limits;
+use tokio::time::Instant;
+
+use crate::{
+    convert,
+    net::{Http2Sink, Http2Source, STREAM_WINDOW, Wire},
+    request::Fault,
+    side::{Broken, Piece, Sink, Source, UpstreamSide},
+};
+
+/// An HTTP/2 connection to an upstream, which one worker's requests share. It closes when the last holder and
+/// the last stream are gone.
+pub(super) struct Http2Connection {
+    sender: SendRequest<Bytes>,
+    is_secure: bool,
+    streams: Cell<usize>,
+    /// When its last stream ended, once one has.
+    idle_since: Cell<Option<Instant>>,
+    opened_at: Instant,
+}
+
+impl Http2Connection {
+    pub(super) async fn open(wire: Wire, is_secure: bool) -> io::Result<Rc<Self>> {
+        let handshake = h2::client::Builder::new()
+            .enable_push(false)
+            .initial_max_send_streams(MAX_STREAMS)
+            .max_header_list_size(Limits::default().head_size as u32)
+            .initial_window_size(STREAM_WINDOW)
+            // Room for every stream's window, or a few clients that do not read would stall all the others.
+            .initial_connection_window_size(STREAM_WINDOW * (MAX_STREAMS as u32 + 1))
+            .max_send_buffer_size(64 * 1024)
+            .handshake(wire);
+        let (sender, driver) = handshake.await.map_err(io::Error::other)?;
+        tokio::task::spawn_local(driver);
+        Ok(Rc::new(Self {
+            sender,
+            is_secure,
+            streams: Cell::new(0),
+            idle_since: Cell::new(None),
+            opened_at: Instant::now(),
+        }))
+    }
+
+    /// False after a GOAWAY or an error.
+    pub(super) fn is_open(&self) -> bool {
+        !matches!(
+            self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop())),
+            Poll::Ready(Err(_))
+        )
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.streams.get() < self.sender.current_max_send_streams().min(MAX_STREAMS)
+    }
+
+    pub(super) fn has_served(&self) -> bool {
+        self.idle_since.get().is_some()
+    }
+
+    /// `None` while it has streams.
+    pub(super) fn idle_since(&self) -> Option<Instant> {
+        (self.streams.get() == 0).then(|| self.idle_since.get().unwrap_or(self.opened_at))
+    }
+
+    pub(super) fn send(
+        self: Rc<Self>,
+        request: &RequestHead,
+        length: Length,
+    ) -> Result<Http2Upstream, Fault> {
+        let scheme = if self.is_secure { Scheme::HTTPS } else { Scheme::HTTP };
+        let head = convert::request_to_http2(request, scheme).ok_or(Fault::Untranslatable)?;
+        let ends = length == Length::Empty;
+        let (response, stream) =
+            self.sender.clone().send_request(head, ends).map_err(|_| Fault::Upstream(Broken::Refused))?;
+        self.streams.set(self.streams.get() + 1);
+        let is_head = request.method == "HEAD";
+        Ok(Http2Upstream {
+            connection: self,
+            response,
+            sink: Http2Sink::new(stream, ends),
+            source: None,
+            is_head,
+        })
+    }
+}
+
+/// One request on an [`Http2Connection`]. Dropping it early cancels the stream.
+pub(super) struct Http2Upstream {
+    connection: Rc<Http2Connection>,
+    response: ResponseFuture,
+    sink: Http2Sink,
+    /// Set once the head has come.
+    source: Option<Http2Source>,
+    is_head: bool,
+}
+
+impl Drop for Http2Upstream {
+    fn drop(&mut self) {
+        self.connection.streams.set(self.connection.streams.get() - 1);
+        self.connection.idle_since.set(Some(Instant::now()));
+    }
+}
+
+impl UpstreamSide for Http2Upstream {
+    fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
+        if let Some(interim) = ready!(self.response.poll_informational(cx)) {
+            convert::response_from_parts(&interim.map_err(classify)?.into_parts().0, head);
+            return Poll::Ready(Ok(Length::Empty));
+        }
+        let (parts, body) = ready!(Pin::new(&mut self.response).poll(cx)).map_err(classify)?.into_parts();
+        convert::response_from_parts(&parts, head);
+        if !(200..600).contains(&head.status) {
+            return Poll::Ready(Err(phasegate_http1::Error::Status.into()));
+        }
+        let has_ended = body.is_end_stream();
+        self.source = Some(Http2Source::new(body));
+        if self.is_head || head.forbids_body() {
+            self.source = None;
+            return Poll::Ready(convert::declared_length(&head.headers).map(|_| Length::Empty));
+        }
+        Poll::Ready(convert::body_length(&head.headers, has_ended))
+    }
+}
+
+/// A stream after the last id of a GOAWAY, or one that was refused, has not been acted on (RFC 9113 §8.7).
+fn classify(error: h2::Error) -> Broken {
+    match error.reason() {
+        Some(Reason::REFUSED_STREAM) => Broken::Refused,
+        _ if error.is_go_away() && error.is_remote() && error.reason() == Some(Reason::NO_ERROR) => {
+            Broken::Refused
+        }
+        _ if error.is_io() => Broken::Unanswered,
+        _ => error.into(),
+    }
+}
+
+impl Source for Http2Upstream {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        self.source.as_mut().map_or(Poll::Ready(Ok(Piece::End(None))), |source| source.poll_piece(cx))
+    }
+}
+
+impl Sink for Http2Upstream {
+    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
+        self.sink.send_data(data)
+    }
+
+    fn send_end(&mut self, trailers: Option<&Headers>) -> Result<(), Broken> {
+        self.sink.send_end(trailers)
+    }
+
+    fn backlog(&self) -> usize {
+        self.sink.backlog()
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.sink.poll_flush(cx)
+    }
+}
+
+/// What RFC 9113 §6.5.2 asks every server to allow. More requests get another connection.
+const MAX_STREAMS: usize = 100;

@@ -1,0 +1,219 @@
+use std::{
+    cell::RefCell,
+    io,
+    rc::Rc,
+    sync::Arc,
+    task::{Context, Waker},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use phasegate_head::{Length, RequestHead};
+use phasegate_http1::Limits;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{
+    Balance, Endpoint, Member, Protocol, Upstream,
+    http1::Http1Upstream,
+    http2::{Http2Connection, Http2Upstream},
+};
+use crate::{net::Wire, request::Fault, side::UpstreamSide};
+
+/// One worker's connections to upstreams that can take a request.
+#[derive(Default)]
+pub(crate) struct Pools(RefCell<HashMap<u64, Pool>>);
+
+#[derive(Default)]
+struct Pool {
+    /// With the time at which each is closed. The last one back is the first one out, so the rest can expire.
+    idle: Vec<(Wire, Instant)>,
+    /// With the time for which each may be idle.
+    shared: Vec<(Rc<Http2Connection>, Duration)>,
+    /// Held while an HTTP/2 connection opens, so that a burst of requests opens one.
+    opening: Rc<Mutex<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reuse {
+    Allowed,
+    Forbidden,
+}
+
+/// A connection that is ready for a request.
+pub(crate) struct Connection {
+    kind: Kind<Wire, Rc<Http2Connection>>,
+    is_reused: bool,
+}
+
+enum Kind<One, Two> {
+    Http1(One),
+    Http2(Two),
+}
+
+impl Connection {
+    pub(crate) fn is_reused(&self) -> bool {
+        self.is_reused
+    }
+}
+
+impl Pools {
+    /// A connection that is open as far as is known, without a system call.
+    #[inline]
+    pub(crate) fn take(
+        &self,
+        cx: &mut Context<'_>,
+        member: &Member,
+        protocol: Protocol,
+        reuse: Reuse,
+    ) -> Option<Connection> {
+        let mut pools = self.0.borrow_mut();
+        let pool = pools.get_mut(&member.pool_key).filter(|_| reuse == Reuse::Allowed)?;
+        if protocol == Protocol::Http2 {
+            pool.shared.retain(|(connection, _)| connection.is_open());
+            let (connection, _) = pool.shared.iter().find(|(connection, _)| connection.has_room())?;
+            return Some(Connection {
+                is_reused: connection.has_served(),
+                kind: Kind::Http2(connection.clone()),
+            });
+        }
+        let mut idle = std::iter::from_fn(|| pool.idle.pop());
+        idle.find_map(|(mut wire, _)| {
+            is_quiet(&mut wire, cx).then_some(Connection { kind: Kind::Http1(wire), is_reused: true })
+        })
+    }
+
+    pub(crate) async fn connect(
+        &self,
+        upstream: &Upstream,
+        member: &Member,
+        protocol: Protocol,
+        reuse: Reuse,
+    ) -> io::Result<Connection> {
+        if protocol == Protocol::Http1 {
+            return Ok(Connection {
+                kind: Kind::Http1(upstream.connect(member, protocol).await?),
+                is_reused: false,
+            });
+        }
+        let opening = self.0.borrow_mut().entry(member.pool_key).or_default().opening.clone();
+        let _turn = opening.lock().await;
+        if let Some(opened_meanwhile) =
+            self.take(&mut Context::from_waker(Waker::noop()), member, protocol, reuse)
+        {
+            return Ok(opened_meanwhile);
+        }
+        let connection =
+            Http2Connection::open(upstream.connect(member, protocol).await?, member.server.url.is_secure())
+                .await?;
+        self.0
+            .borrow_mut()
+            .entry(member.pool_key)
+            .or_default()
+            .shared
+            .push((connection.clone(), upstream.keepalive_timeout));
+        Ok(Connection { kind: Kind::Http2(connection), is_reused: false })
+    }
+
+    /// Closes connections that have been idle too long, or that their server has closed.
+    pub(crate) fn sweep(&self) {
+        let (now, mut cx) = (Instant::now(), Context::from_waker(Waker::noop()));
+        self.0.borrow_mut().retain(|_, pool| {
+            pool.idle.retain_mut(|(wire, until)| now < *until && is_quiet(wire, &mut cx));
+            pool.shared.retain(|(shared, keep)| {
+                shared.is_open() && shared.idle_since().is_none_or(|since| now < since + *keep)
+            });
+            !pool.idle.is_empty() || !pool.shared.is_empty() || Rc::strong_count(&pool.opening) > 1
+        });
+    }
+
+    /// Closes every idle HTTP/1 connection, and returns whether there was one.
+    pub(crate) fn close_idle(&self) -> bool {
+        self.0.borrow_mut().values_mut().map(|pool| pool.idle.drain(..).count()).sum::<usize>() > 0
+    }
+}
+
+/// An idle connection on which anything arrives is closed or out of step.
+#[inline]
+fn is_quiet(wire: &mut Wire, cx: &mut Context<'_>) -> bool {
+    wire.poll_fill(cx).is_pending()
+}
+
+impl Upstream {
+    pub(super) async fn connect(&self, member: &Member, protocol: Protocol) -> io::Result<Wire> {
+        let url = &member.server.url;
+        let tls = self.tls.as_ref().filter(|_| url.is_secure()).map(|tls| (tls, url.host()));
+        member.endpoint.address.connect(tls, protocol).await
+    }
+}
+
+/// A connection with a request on it. Dropping it closes the connection, or cancels the stream.
+pub(crate) struct Lease {
+    kind: Kind<Http1Upstream, Box<Http2Upstream>>,
+    pool_key: u64,
+    keep: usize,
+    keep_for: Duration,
+    _load: Option<Load>,
+}
+
+impl Lease {
+    /// Queues the head of `request` on `connection`.
+    #[inline]
+    pub(crate) fn begin(
+        connection: Connection,
+        upstream: &Upstream,
+        member: &Member,
+        request: &RequestHead,
+        length: Length,
+        limits: Limits,
+    ) -> Result<Self, Fault> {
+        let kind = match connection.kind {
+            Kind::Http1(wire) => Kind::Http1(Http1Upstream::new(wire, request, length, limits)),
+            Kind::Http2(shared) => Kind::Http2(Box::new(shared.send(request, length)?)),
+        };
+        let _load = matches!(upstream.balance, Balance::LeastLoaded).then(|| Load::on(&member.endpoint));
+        Ok(Self {
+            kind,
+            pool_key: member.pool_key,
+            keep: upstream.keepalive_connections,
+            keep_for: upstream.keepalive_timeout,
+            _load,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn side(&mut self) -> &mut dyn UpstreamSide {
+        match &mut self.kind {
+            Kind::Http1(upstream) => upstream,
+            Kind::Http2(upstream) => &mut **upstream,
+        }
+    }
+
+    /// Returns the connection to its pool, if it is fit for another request.
+    #[inline]
+    pub(crate) fn release(self, pools: &Pools) {
+        if let Kind::Http1(upstream) = self.kind
+            && let Some(wire) = upstream.into_reusable()
+        {
+            let mut pools = pools.0.borrow_mut();
+            let idle = &mut pools.entry(self.pool_key).or_default().idle;
+            if idle.len() < self.keep {
+                idle.push((wire, Instant::now() + self.keep_for));
+            }
+        }
+    }
+}
+
+struct Load(Arc<Endpoint>);
+
+impl Load {
+    fn on(endpoint: &Arc<Endpoint>) -> Self {
+        endpoint.add_load(1);
+        Self(endpoint.clone())
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.0.add_load(-1);
+    }
+}
