@@ -27,8 +27,7 @@ pub(crate) struct Worker {
     pub(crate) pools: Pools,
     pub(crate) fetcher: Fetcher,
     config: RefCell<Cache<Arc<ArcSwap<Config>>, Arc<Config>>>,
-    /// Behind an `Rc`, so that requests do not contend with other cores for the `Arc`'s count.
-    settings: RefCell<Rc<Arc<Settings>>>,
+    settings: RefCell<LocalSettings>,
     #[expect(clippy::vec_box, reason = "a request takes the box, which keeps its future small")]
     runs: RefCell<Vec<Box<Run>>>,
     /// Every open connection's task, to wake when draining starts.
@@ -37,6 +36,10 @@ pub(crate) struct Worker {
     date: RefCell<(u64, String)>,
     next_id: Cell<u128>,
 }
+
+/// Behind an `Rc`, so that requests do not contend with other cores for the `Arc`'s count.
+#[allow(clippy::redundant_allocation)]
+pub(crate) type LocalSettings = Rc<Arc<Settings>>;
 
 /// What all workers have in common.
 pub(crate) struct Shared {
@@ -115,14 +118,14 @@ impl Worker {
 
     /// The settings now in force.
     #[inline]
-    pub(crate) fn settings(&self) -> Rc<Arc<Settings>> {
+    pub(crate) fn settings(&self) -> LocalSettings {
         self.settings_of(self.config.borrow_mut().load())
     }
 
     /// The settings and the zone for `host`, from one config. A request keeps these and not the whole config,
     /// so that a long stream does not hold every other zone's old plan in memory.
     #[inline]
-    pub(crate) fn find(&self, host: &str) -> (Rc<Arc<Settings>>, Option<Site>) {
+    pub(crate) fn find(&self, host: &str) -> (LocalSettings, Option<Site>) {
         let mut cache = self.config.borrow_mut();
         let config = cache.load();
         (self.settings_of(config), config.hosts.find(host).cloned())
@@ -198,7 +201,7 @@ impl Worker {
     }
 
     #[inline]
-    fn settings_of(&self, config: &Config) -> Rc<Arc<Settings>> {
+    fn settings_of(&self, config: &Config) -> LocalSettings {
         let mut settings = self.settings.borrow_mut();
         if !Arc::ptr_eq(&settings, &config.settings) {
             *settings = Rc::new(config.settings.clone());

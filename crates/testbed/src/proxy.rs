@@ -176,7 +176,7 @@ impl Proxy {
 
     fn kill(&mut self) {
         let is_up = self.log().contains("listening on ");
-        let status = is_up.then(|| self.site.cli("status", &["--json"]).stdout).unwrap_or_default();
+        let status = if is_up { self.site.cli("status", &["--json"]).stdout } else { String::new() };
         let status: Value = serde_json::from_str(&status).unwrap_or_default();
         for generation in status["draining"].as_array().into_iter().flatten().chain([&status]) {
             let pid = generation["pid"].as_i64().and_then(|pid| Pid::from_raw(pid as i32));
