@@ -80,7 +80,8 @@ async fn serve_one(
     let framing = parsed.map_or(Framing::UntilClose, |parsed| parsed.framing);
     let mut client = Http1Client {
         bodies: Http1Bodies::new(framing, Framing::Empty, limits),
-        keep_alive: parsed.is_ok_and(|parsed| parsed.keep_alive),
+        // What follows a CONNECT was meant for the tunnel, and must not be read as requests.
+        keep_alive: parsed.is_ok_and(|parsed| parsed.keep_alive) && head.method != "CONNECT",
         is_old: head.version == Version::Http10,
         worker,
         wire,

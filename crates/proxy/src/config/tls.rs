@@ -30,8 +30,7 @@ use super::{
 pub(crate) struct TlsServer {
     certificates: Arc<Certificates>,
     protocols: Protocols,
-    /// One for each way of checking clients. Each has its own ticket key, so a session that was made without a
-    /// certificate cannot be resumed where one is needed.
+    /// One for each way of checking clients.
     configs: Mutex<HashMap<Option<u128>, Arc<ServerConfig>>>,
 }
 
@@ -87,7 +86,10 @@ impl TlsServer {
         ];
         config.alpn_protocols =
             offered.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.into()).collect();
-        config.ticketer = aws_lc_rs::Ticketer::new()?;
+        // Resuming skips the check of the certificate and earns new tickets, so it could outlast any expiry.
+        if client_ca.is_none() {
+            config.ticketer = aws_lc_rs::Ticketer::new()?;
+        }
         config.session_storage = Arc::new(NoServerSessionStorage {});
         Ok(configs.entry(client_ca.map(|ca| ca.id)).or_insert(Arc::new(config)).clone())
     }

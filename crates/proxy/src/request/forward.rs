@@ -40,8 +40,10 @@ impl Request<'_> {
             let is_safe = is_safe_to_repeat(&fault, &self.run.exchange.request)
                 && self.relay.upload.can_repeat(&self.run.exchange.body);
 
-            // A server may close an idle connection just as we use it. That says nothing of its health.
-            if is_reused && matches!(fault, Fault::Upstream(Broken::Unanswered | Broken::Refused)) {
+            // A server may close an idle connection just as we use it. That says nothing of its health, and
+            // neither does refusing a stream that was sent before its limit on streams was known.
+            let is_refused = reuse == Reuse::Allowed && matches!(fault, Fault::Upstream(Broken::Refused));
+            if is_refused || (is_reused && matches!(fault, Fault::Upstream(Broken::Unanswered))) {
                 if !is_safe {
                     return Err(fault);
                 }
@@ -119,6 +121,14 @@ impl Request<'_> {
             if exchange.body_ended && exchange.body.is_empty() {
                 self.relay.upload.length = Length::Empty;
             }
+        }
+        // HTTP/2 allows trailers after a body of known length; in HTTP/1 only chunks can carry them.
+        if exchange.request.version == Version::Http2
+            && matches!(self.relay.upload.length, Length::Exact(_))
+            && exchange.request.headers.get("trailer").is_some()
+        {
+            exchange.request.headers.remove_known(Known::ContentLength);
+            self.relay.upload.length = Length::Unknown;
         }
         let is_implied =
             exchange.request.version == Version::Http2 && self.relay.upload.length == Length::Empty;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use phasegate_engine::{Event, Run, Transforms};
-use phasegate_head::Length;
+use phasegate_head::{Known, Length};
 use phasegate_module::host::Exchange;
 use tokio::time::Instant;
 
@@ -99,6 +99,10 @@ impl<'a> Relay<'a> {
             let head = &mut exchange.response;
             while let Poll::Ready(length) = upstream.poll_head(cx, head).map_err(Fault::Upstream)? {
                 head.headers.remove_connection_options();
+                if head.status < 200 {
+                    // RFC 9110 §8.6. A client that believed it would lose its place.
+                    head.headers.remove_known(Known::ContentLength);
+                }
                 interim += 1;
                 match head.status {
                     101 | 200.. => return Poll::Ready(Ok(length)),
