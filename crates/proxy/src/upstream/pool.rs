@@ -77,8 +77,10 @@ impl Pools {
             });
         }
         let mut idle = std::iter::from_fn(|| pool.idle.pop());
-        idle.find_map(|(mut wire, _)| {
-            is_quiet(&mut wire, cx).then_some(Connection { kind: Kind::Http1(wire), is_reused: true })
+        idle.find_map(|(mut wire, until)| {
+            // The sweep comes once a second, which is too late for a server that closes just after our timeout.
+            let is_fit = Instant::now() < until && is_quiet(&mut wire, cx);
+            is_fit.then_some(Connection { kind: Kind::Http1(wire), is_reused: true })
         })
     }
 
