@@ -115,10 +115,11 @@ fn write_out(buffers: &Buffers, jobs: &Receiver<Job>) {
         if let Some(output) = &mut output {
             for buffer in &buffers.workers {
                 mem::swap(&mut *buffer.lock(), &mut lines);
-                if let Err(error) = write_lines(output, &lines) {
+                let mut unwritten = &lines[..];
+                if let Err(error) = write_lines(output, &mut unwritten) {
                     buffers
                         .dropped
-                        .fetch_add(lines.iter().filter(|&&byte| byte == b'\n').count() as u64, Relaxed);
+                        .fetch_add(unwritten.iter().filter(|&&byte| byte == b'\n').count() as u64, Relaxed);
                     log::error(format_args!("cannot write the access log: {error}"));
                 }
                 lines.clear();
@@ -134,14 +135,14 @@ fn write_out(buffers: &Buffers, jobs: &Receiver<Job>) {
 }
 
 /// A draining generation writes to the same place. Writes of whole lines that fit a pipe's atomic size cannot be
-/// torn by its writes.
-fn write_lines(output: &mut impl Write, mut lines: &[u8]) -> io::Result<()> {
+/// torn by its writes. After an error, `lines` is what was not written.
+fn write_lines(output: &mut impl Write, lines: &mut &[u8]) -> io::Result<()> {
     while !lines.is_empty() {
         let fitting = lines[..lines.len().min(PIPE_BUF)].iter().rposition(|&byte| byte == b'\n');
         let end =
             fitting.or_else(|| lines.iter().position(|&byte| byte == b'\n')).map_or(lines.len(), |at| at + 1);
         output.write_all(&lines[..end])?;
-        lines = &lines[end..];
+        *lines = &lines[end..];
     }
     output.flush()
 }

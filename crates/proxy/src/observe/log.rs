@@ -112,7 +112,10 @@ static WRITER: LazyLock<SyncSender<Job>> = LazyLock::new(|| {
     _ = std::thread::Builder::new().name("log".into()).spawn(move || {
         for job in jobs {
             match job {
-                Job::Write(line) => _ = std::io::stderr().write_all(line.as_bytes()),
+                Job::Write(line) => {
+                    let is_lost = std::io::stderr().write_all(line.as_bytes()).is_err();
+                    DROPPED.fetch_add(is_lost.into(), Relaxed);
+                }
                 Job::Flush(done) => _ = done.send(()),
             }
         }
