@@ -15,6 +15,7 @@ pub(crate) enum Field {
     FullUri,
     RawUri,
     RawPath,
+    RawQuery,
     RawFullUri,
     UserAgent,
     Referer,
@@ -32,7 +33,7 @@ impl Field {
             Self::Host => Some(facts.host()),
             Self::Method => Some(facts.method()).filter(|method| Case::Upper.fits(method.as_bytes())),
             Self::Query => Some(facts.query()),
-            Self::RawUri => Some(facts.target()),
+            Self::RawUri => Some(facts.received_target()),
             _ => None,
         }
     }
@@ -51,9 +52,10 @@ impl Field {
             Self::Extension => Case::Lower.lend(extension(facts.path()).as_bytes(), test),
             Self::Query => test(facts.query().as_bytes()),
             Self::FullUri => joined(&[scheme, facts.host(), facts.path(), marked_query()], test),
-            Self::RawUri => test(facts.target().as_bytes()),
-            Self::RawPath => test(facts.raw_path().as_bytes()),
-            Self::RawFullUri => joined(&[scheme, facts.host(), facts.target()], test),
+            Self::RawUri => test(facts.received_target().as_bytes()),
+            Self::RawPath => test(received(facts).0.as_bytes()),
+            Self::RawQuery => test(received(facts).1.as_bytes()),
+            Self::RawFullUri => joined(&[scheme, facts.host(), facts.received_target()], test),
             Self::UserAgent => each_line(facts, "user-agent", test),
             Self::Referer => each_line(facts, "referer", test),
             Self::Cookie => one_list(facts, "cookie", "; ", test),
@@ -61,6 +63,12 @@ impl Field {
             Self::Fingerprint => Case::Lower.lend(facts.client_certificate().unwrap_or("").as_bytes(), test),
         }
     }
+}
+
+/// The path and the query as the client wrote them.
+fn received(facts: Facts<'_>) -> (&str, &str) {
+    let target = facts.received_target();
+    target.split_once('?').unwrap_or((target, ""))
 }
 
 fn joined(parts: &[&str], test: Test<'_>) -> bool {

@@ -83,8 +83,8 @@ fn a_literal_that_nothing_matches_is_refused() {
         http.request.uri.path eq "«admin»" => starts with /
         http.request.uri.path eq "«/a?b=1»" => use http.request.uri
         starts_with(http.request.uri.path, "«//admin»") => write "/admin"
-        http.request.uri.path contains "«../»" => resolved before any rule
-        raw.http.request.uri.path contains "«%2e%2e%2F»" => resolved before any rule
+        http.request.uri.path contains "«../»" => what the client wrote, use raw.http.request.uri.path
+        http.request.uri.path contains "«%2e%2e%2F»" => what the client wrote, use raw.http.request.uri.path
         http.request.uri.path contains "«%0a»" => write "%0A"
         http.request.uri.path in {"/a" "«/a;b»"} => write "/a"
         http.request.uri.path wildcard "«/a/*/%2e»" => raw.http.request.uri.path

@@ -197,3 +197,15 @@ fn a_matcher_is_not_shared_between_fields_that_read_it_differently() {
     let request = get("/").header("Referer", "shop");
     assert_eq!(Zones::default().rules(&sources).matches(request.facts()).collect::<Vec<_>>(), [0]);
 }
+
+#[test]
+fn raw_fields_keep_the_target_that_was_received() {
+    let mut request = get("/a/../b?x=1?2");
+    *request.0.target_mut() = "/b?y=2".into();
+    let holding = r#"
+        raw.http.request.uri eq "/a/../b?x=1?2" and http.request.uri eq "/b?y=2"
+        raw.http.request.uri.path eq "/a/../b" and raw.http.request.uri.path contains "../"
+        raw.http.request.uri.query eq "x=1?2" and http.request.uri.query eq "y=2"
+        raw.http.request.full_uri eq "http://shop.example/a/../b?x=1?2""#;
+    request.finds(true, holding);
+}

@@ -82,3 +82,11 @@ fn no_mistake_turns_a_rule_off() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_raw_field_sees_the_dots_that_the_client_wrote() {
+    let rule = r#"rules = [{ when = 'raw.http.request.uri.path contains "../"', action = "block" }]"#;
+    let mut test = Test::new::<Firewall>(rule);
+    assert_eq!(test.get("/a/../b").status, 403);
+    assert_eq!(test.get("/b?back=../a").status, 200);
+}

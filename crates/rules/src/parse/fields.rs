@@ -32,7 +32,7 @@ pub(super) const FIELDS: &[(&str, Meaning)] = &[
     ("http.request.full_uri", Meaning::Text(Field::FullUri)),
     ("raw.http.request.uri", Meaning::Text(Field::RawUri)),
     ("raw.http.request.uri.path", Meaning::Text(Field::RawPath)),
-    ("raw.http.request.uri.query", Meaning::Text(Field::Query)),
+    ("raw.http.request.uri.query", Meaning::Text(Field::RawQuery)),
     ("raw.http.request.full_uri", Meaning::Text(Field::RawFullUri)),
     ("http.user_agent", Meaning::Text(Field::UserAgent)),
     ("http.referer", Meaning::Text(Field::Referer)),
@@ -68,9 +68,8 @@ pub(super) fn shape_of_field(field: Field) -> Shape {
         Field::Path => (Form::Path, Letters::Mixed),
         Field::Uri => (Form::Uri, Letters::Mixed),
         Field::FullUri => (Form::FullUri, Letters::Mixed),
-        Field::Query => (Form::Query, Letters::Mixed),
-        Field::RawPath => (Form::RawPath, Letters::Mixed),
-        Field::RawUri | Field::RawFullUri => (Form::Escaped, Letters::Mixed),
+        Field::Query | Field::RawQuery => (Form::Query, Letters::Mixed),
+        Field::RawPath | Field::RawUri | Field::RawFullUri => (Form::Escaped, Letters::Mixed),
         Field::UserAgent | Field::Referer | Field::Cookie | Field::ForwardedFor => return Shape::ANY,
     };
     Shape { form, letters }

@@ -23,7 +23,6 @@ pub(super) enum Form {
     FullUri,
     Extension,
     Query,
-    RawPath,
     /// Any other part of the target, not decoded.
     Escaped,
     /// A method or a header's name.
@@ -103,8 +102,7 @@ impl Shape {
             Form::Query if place.is_at_start() && text.starts_with('?') => {
                 Err("the query starts after the ?".into())
             }
-            Form::RawPath if seeks_parent(text, place) => Err(RESOLVED.into()),
-            Form::Query | Form::RawPath | Form::Escaped => {
+            Form::Query | Form::Escaped => {
                 require(!text.contains(' '), "this field is not decoded; wrap it in url_decode(...)")
             }
             Form::Token => {
@@ -179,7 +177,8 @@ fn seeks_parent(text: &str, place: Place) -> bool {
     at_edge || text.contains("/../")
 }
 
-const RESOLVED: &str = "a path's .. is resolved before any rule sees it, and never reaches the upstream";
+const RESOLVED: &str =
+    "this path has its .. resolved; to see what the client wrote, use raw.http.request.uri.path";
 
 fn check_host(text: &str, place: Place) -> Verdict {
     require(!text.contains('*'), "only the wildcard operator gives * a meaning")?;
