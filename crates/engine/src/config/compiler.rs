@@ -1,5 +1,6 @@
 use std::{
     any::TypeId,
+    hash::{BuildHasher, RandomState},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
 };
@@ -11,6 +12,7 @@ use phasegate_module::{
     host::{Compiler, Erased},
 };
 use serde::{Deserialize, de::IgnoredAny};
+use siphasher::sip128::SipHasher13;
 
 use super::Node;
 use crate::{ClientCertificates, HostPattern, Plan, Registry, Zone, plan::Step, run::panic_text};
@@ -19,7 +21,10 @@ use crate::{ClientCertificates, HostPattern, Plan, Registry, Zone, plan::Step, r
 pub struct ZoneCompiler {
     registry: Arc<Registry>,
     upstreams: Vec<Text>,
-    shared: HashMap<TypeId, HashMap<Box<[u8]>, Weak<Erased>>>,
+    /// By the hash of the key, which may be a whole rule set's text.
+    shared: HashMap<TypeId, HashMap<u128, Weak<Erased>>>,
+    /// Its secret keeps a tenant from writing a key that collides with another's.
+    hasher: SipHasher13,
 }
 
 /// The keys of `[zones.NAME]`.
@@ -35,7 +40,9 @@ struct ZoneConfig {
 impl ZoneCompiler {
     /// A compiler for the modules of `registry`.
     pub fn new(registry: Arc<Registry>) -> Self {
-        Self { registry, upstreams: Vec::new(), shared: HashMap::default() }
+        let secret = RandomState::new();
+        let hasher = SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1));
+        Self { registry, upstreams: Vec::new(), shared: HashMap::default(), hasher }
     }
 
     /// Sets the upstreams that zones may name.
@@ -127,10 +134,11 @@ impl Compiler for ZoneSetup<'_> {
     }
 
     fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>> {
-        self.compiler.shared.get(&kind)?.get(key)?.upgrade()
+        self.compiler.shared.get(&kind)?.get(&self.compiler.hasher.hash(key).as_u128())?.upgrade()
     }
 
     fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>) {
-        self.compiler.shared.entry(kind).or_default().insert(key.into(), Arc::downgrade(value));
+        let hash = self.compiler.hasher.hash(key).as_u128();
+        self.compiler.shared.entry(kind).or_default().insert(hash, Arc::downgrade(value));
     }
 }
