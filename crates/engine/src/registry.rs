@@ -27,13 +27,6 @@ impl Modules {
     /// Adds `M` at the end.
     #[must_use]
     pub fn with<M: Module>(mut self) -> Self {
-        const {
-            let fails_open = matches!(M::ON_FAILURE, Fail::Open);
-            assert!(
-                !(M::Phases::PROTECTS && fails_open),
-                "a module with a `Protect` phase must use `Fail::Closed`"
-            );
-        }
         let entry = |info| PhaseEntry { module: M::NAME, on_failure: M::ON_FAILURE, info };
         self.phases.extend(M::Phases::phases().into_iter().map(entry));
         self.modules.push(ModuleEntry {

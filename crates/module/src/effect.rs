@@ -212,6 +212,7 @@ impl Counted {
 
 macro_rules! effects {
     ($($effect:ident -> $reply:ident;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl Effect for $effect {
             type Reply = $reply;
 

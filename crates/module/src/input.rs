@@ -61,6 +61,7 @@ macro_rules! inputs {
         inputs!(@readable $name $stages);
     )*};
     (@readable $name:ident [always]) => {
+        #[diagnostic::do_not_recommend]
         impl Ready for $name {}
         #[diagnostic::do_not_recommend]
         impl<S> ReadableIn<S> for $name {}
@@ -117,8 +118,11 @@ inputs! { [Error Response Log]
     Responder: Source = PortKind::Parts(Parts::STATUS), |exchange| exchange.source;
 }
 
+#[diagnostic::do_not_recommend]
 impl Ready for Status {}
+#[diagnostic::do_not_recommend]
 impl Ready for ResponseHeaders {}
+#[diagnostic::do_not_recommend]
 impl Ready for Responder {}
 
 /// What [`Body`] gives.

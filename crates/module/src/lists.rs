@@ -33,7 +33,6 @@ pub trait OutputList<P> {
     note = "a single phase needs its comma: `(Block,)`"
 )]
 pub trait PhaseList<M> {
-    const PROTECTS: bool;
     fn phases() -> Vec<PhaseInfo>;
 }
 
@@ -91,9 +90,6 @@ macro_rules! tuple {
         }
 
         impl<M: Module, $($item: Phase<Module = M>),*> PhaseList<M> for ($($item,)*) {
-            const PROTECTS: bool = false
-                $(|| matches!(<$item::Stage as crate::stage::Stage>::ID, crate::stage::StageId::Protect))*;
-
             fn phases() -> Vec<PhaseInfo> {
                 alloc::vec![$(PhaseInfo::of::<$item>()),*]
             }

@@ -169,6 +169,7 @@ macro_rules! outputs {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl Emit for $name {
             #[inline]
             fn queue(self, outbox: &mut Outbox) {
@@ -177,7 +178,7 @@ macro_rules! outputs {
             }
         }
 
-        $(impl EmittableIn<stage::$stage> for $name {})*
+        $(#[diagnostic::do_not_recommend] impl EmittableIn<stage::$stage> for $name {})*
     )*};
 }
 

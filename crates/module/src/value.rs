@@ -63,6 +63,7 @@ impl<V: ModuleValue> Input for Value<V> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<V> Ready for Value<V> {}
 
 impl<V: ModuleValue, S> ReadableIn<S> for Value<V> where <V::Producer as Phase>::Stage: NotAfter<S, V> {}
@@ -76,6 +77,7 @@ where
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<V: ModuleValue> Emit for Publish<V> {
     fn queue(self, outbox: &mut Outbox) {
         let slot = outbox.spare.store(self.0);

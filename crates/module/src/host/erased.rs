@@ -5,7 +5,7 @@ use core::any::{Any, TypeId, type_name};
 
 use super::{Outbox, Reply, View};
 use crate::{
-    Cx, Filter, Phase, Probe, Text,
+    Cx, Fail, Filter, Module, Phase, Probe, Text,
     effect::{Effect, Resume},
     lists::{InputList, OutputList},
     stage::{Stage, StageId},
@@ -30,6 +30,14 @@ pub struct PhaseInfo {
 
 impl PhaseInfo {
     pub(crate) fn of<P: Phase>() -> Self {
+        // Not `assert!`, whose report quotes core's source only where that is installed.
+        const {
+            let allowed = match (P::Stage::ID, P::Module::ON_FAILURE) {
+                (StageId::Protect, Fail::Open) => None,
+                _ => Some(()),
+            };
+            allowed.expect("a module with a `Protect` phase must use `Fail::Closed`");
+        }
         let inputs = P::Inputs::ports();
         let reads_body = inputs.iter().any(|port| port.kind == PortKind::Body);
         let has_request_filter = P::FILTERS.iter().any(|filter| matches!(filter, Filter::Request(..)));

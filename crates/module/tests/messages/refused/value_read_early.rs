@@ -1,0 +1,14 @@
+include!("../shop.rs");
+
+struct Block;
+
+impl Phase for Block {
+    type Module = Shop;
+    type Stage = stage::Protect;
+    type Inputs = (Value<Rule>,);
+    type Outputs = ();
+
+    fn run(_: &Shop, _: Cx<Self>) {}
+}
+
+fn main() {}
