@@ -1,0 +1,33 @@
+use phasegate_engine::{
+    Modules,
+    config::{Source, ZoneCompiler},
+    kit::{Request, Test},
+};
+use phasegate_module::prelude::*;
+
+module!(ReadOnly { on: bool } "read_only" Closed (Refuse,));
+phase!(Refuse: ReadOnly in Protect, (Method, Path) => (Respond,), |_, mut cx| cx.emit(Respond::new(405)),
+    const FILTERS: &[Filter<Self>] = &[
+        Filter::Zone("is on", |zone| zone.on),
+        Filter::Request("writes", |_, cx| cx.get(Method) == "POST"),
+        Filter::Request("is not a login", |_, cx| cx.get(Path) != "/login"),
+    ];
+);
+
+#[test]
+fn a_phase_runs_only_if_every_filter_holds() {
+    let status = |toml, request| Test::new::<ReadOnly>(toml).send(request).status;
+    assert_eq!(status("on = true", Request::post("/")), 405);
+    assert_eq!(status("on = true", Request::get("/")), 200);
+    assert_eq!(status("on = true", Request::post("/login")), 200);
+    assert_eq!(status("on = false", Request::post("/")), 200);
+}
+
+#[test]
+fn a_failed_zone_filter_leaves_the_phase_out_of_the_plan() {
+    let mut compiler = ZoneCompiler::new(Modules::new().with::<ReadOnly>().into_registry().unwrap());
+    for on in [true, false] {
+        let source = Source::new("shop.toml", &format!("hosts = ['*']\nmodules.read_only.on = {on}"));
+        assert_eq!(compiler.compile("shop", source.parse().unwrap().root()).unwrap().plan.is_empty(), !on);
+    }
+}
