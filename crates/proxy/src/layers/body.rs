@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::PollSender;
 use tower::BoxError;
 
+use super::poll_guarded;
 use crate::{
     convert,
     side::{Broken, Piece, Sink, Source},
@@ -86,8 +87,8 @@ impl BodySource {
 impl Source for BodySource {
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         while self.end.is_none() {
-            let frame = ready!(http_body::Body::poll_frame(Pin::new(&mut self.body), cx));
-            match frame.transpose().map_err(Broken::Layer)?.map(Frame::into_data) {
+            let poll = || http_body::Body::poll_frame(Pin::new(&mut self.body), cx).map(Option::transpose);
+            match ready!(poll_guarded(poll)).map_err(Broken::Layer)?.map(Frame::into_data) {
                 Some(Ok(data)) if data.is_empty() => {}
                 Some(Ok(data)) => {
                     self.current = data;
@@ -173,6 +174,11 @@ impl Sink for BodySink {
     }
 }
 
+/// The client or the upstream did not finish a body, which is no fault of a layer.
+#[derive(Debug, thiserror::Error)]
+#[error("the body broke off")]
+pub(super) struct BrokeOff;
+
 struct ChannelBody {
     receiver: mpsc::Receiver<Message>,
     left: Option<u64>,
@@ -190,7 +196,7 @@ impl http_body::Body for ChannelBody {
         if self.has_ended {
             return Poll::Ready(None);
         }
-        let message = ready!(self.receiver.poll_recv(cx)).ok_or("the body broke off")?;
+        let message = ready!(self.receiver.poll_recv(cx)).ok_or(BrokeOff)?;
         match message.as_ref().and_then(Frame::data_ref) {
             Some(data) => self.left = self.left.map(|left| left.saturating_sub(data.len() as u64)),
             None => self.has_ended = true,

@@ -51,11 +51,12 @@ fn spawn(
     respond: oneshot::Sender<Response<Body>>,
 ) -> Result<(), BoxError> {
     let worker: Rc<Worker> = Worker::current().ok_or("a layer moved the request off the worker's thread")?;
+    // Taken before the task starts, or a layer that gives up at once would have the request logged twice.
+    let tunnel = passage.0.tunnel.lock().unwrap_or_else(PoisonError::into_inner).take();
     tokio::task::spawn_local(async move {
         let (mut run, (parts, body)) = (worker.take_run(), request.into_parts());
         convert::request_from_parts(&parts, &mut run.exchange.request);
         let length = settle_length(&body, &mut run.exchange.request.headers);
-        let tunnel = passage.0.tunnel.lock().unwrap_or_else(PoisonError::into_inner).take();
         let mut client =
             LayerClient { source: BodySource::new(body), respond: Some(respond), sending: None, tunnel };
         let arrival = Arrival { started: passage.0.started, body: Ok(length) };

@@ -10,6 +10,7 @@ mod outer;
 use std::{
     fmt,
     net::IpAddr,
+    panic::{AssertUnwindSafe, catch_unwind},
     task::{Context, Poll},
 };
 
@@ -20,7 +21,7 @@ pub(crate) use outer::serve;
 use phasegate_head::{Headers, Known, Length};
 use tower::{BoxError, Layer, Service, ServiceExt, util::BoxCloneSyncService};
 
-use crate::convert;
+use crate::{convert, observe::log};
 
 /// The service that a tower layer wraps: zone lookup, every phase, and the upstream.
 ///
@@ -80,6 +81,16 @@ impl Layers {
         let innermost = || RequestService(BoxCloneSyncService::new(tower::service_fn(inner::call)));
         (!self.0.is_empty()).then(|| self.0.into_iter().rev().fold(innermost(), |inner, wrap| wrap(inner)))
     }
+}
+
+/// Polls a layer's future or body. A panic in it becomes an error.
+fn poll_guarded<T>(poll: impl FnOnce() -> Poll<Result<T, BoxError>>) -> Poll<Result<T, BoxError>> {
+    catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<&str>().copied();
+        let message =
+            message.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("(no message)");
+        Poll::Ready(Err(format!("panicked{}: {message}", log::take_panic_place()).into()))
+    })
 }
 
 /// The length of a body that a layer may have replaced. Where the body knows its size, the header is made to

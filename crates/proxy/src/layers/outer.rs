@@ -1,5 +1,4 @@
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     sync::{Arc, Mutex},
     task::{Context, Poll, ready},
@@ -12,9 +11,9 @@ use tower::{BoxError, ServiceExt};
 
 use super::{
     Body, ClientAddress, RequestService,
-    body::{self, BodySink, BodySource},
+    body::{self, BodySink, BodySource, BrokeOff},
     inner::{Passage, PassageState},
-    settle_length,
+    poll_guarded, settle_length,
 };
 use crate::{
     client::Peer,
@@ -85,10 +84,15 @@ pub(crate) async fn serve(
         }
     };
     let ending = relay.conclude(sent, &mut record.fault).await;
+    // To the relay the layers are an upstream. Left in the record, their failure would be logged as an upstream's.
+    let failure = record.fault.take_if(|fault| matches!(fault, Fault::Upstream(_)));
+    match failure {
+        Some(Fault::Upstream(Broken::Layer(error))) if error.is::<BrokeOff>() => {}
+        Some(Fault::Upstream(broken)) => log::error(format_args!("a tower layer failed: {broken}")),
+        _ => {}
+    }
     if passage.0.tunnel.lock().is_ok_and(|tunnel| tunnel.is_some()) {
         record.finish(worker, run, &relay);
-    } else if let Some(Fault::Upstream(Broken::Layer(error))) = record.fault.filter(|_| answered.is_err()) {
-        log::warn(format_args!("a tower layer failed: {error}"));
     }
     ending
 }
@@ -105,9 +109,7 @@ struct Stack {
 
 impl UpstreamSide for Stack {
     fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
-        let polled = catch_unwind(AssertUnwindSafe(|| self.response.as_mut().poll(cx)));
-        let polled = polled
-            .unwrap_or_else(|_| Poll::Ready(Err(format!("panicked{}", log::take_panic_place()).into())));
+        let polled = poll_guarded(|| self.response.as_mut().poll(cx));
         let (parts, mut body) = ready!(polled).map_err(Broken::Layer)?.into_parts();
         convert::response_from_parts(&parts, head);
         let length = match (head.status, self.tunnel.take()) {
