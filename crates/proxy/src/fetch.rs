@@ -5,7 +5,10 @@ use phasegate_module::{
     config::Url,
     effect::{Failed, Fetch, Fetched},
 };
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::{
+    sync::{OnceCell, Semaphore},
+    time::Instant,
+};
 
 use crate::{
     config::{Settings, system_tls},
@@ -18,9 +21,15 @@ use crate::{
 ///
 /// Fetches that allow caching share one request and then its result. When an origin goes down, every request
 /// asks for the error page at once, and the page's server should not go down with it.
-#[derive(Default)]
 pub(crate) struct Fetcher {
     cache: RefCell<foldhash::HashMap<Url, Vec<Rc<Cached>>>>,
+    in_flight: Semaphore,
+}
+
+impl Default for Fetcher {
+    fn default() -> Self {
+        Self { cache: RefCell::default(), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+    }
 }
 
 struct Cached {
@@ -43,11 +52,11 @@ impl Cached {
 impl Fetcher {
     pub(crate) async fn fetch(&self, fetch: Fetch, settings: &Settings) -> Result<Fetched, Failed> {
         if fetch.cache_for.is_zero() {
-            return perform(&fetch, settings).await;
+            return self.perform(&fetch, settings).await;
         }
         let cached = self.entry(fetch);
         let first = cached.result.get_or_init(async || {
-            let result = perform(&cached.fetch, settings).await;
+            let result = self.perform(&cached.fetch, settings).await;
             let is_good = result.as_ref().is_ok_and(|page| (200..300).contains(&page.status));
             (
                 result,
@@ -63,8 +72,9 @@ impl Fetcher {
         let (now, mut size) = (Instant::now(), 0);
         self.cache.borrow_mut().retain(|_, entries| {
             entries.retain(|cached| {
-                size += cached.size();
-                !cached.is_stale(now) && size <= CACHE_SIZE
+                let is_kept = !cached.is_stale(now) && size + cached.size() <= CACHE_SIZE;
+                size += if is_kept { cached.size() } else { 0 };
+                is_kept
             });
             !entries.is_empty()
         });
@@ -83,18 +93,21 @@ impl Fetcher {
         }
         cached
     }
-}
 
-async fn perform(fetch: &Fetch, settings: &Settings) -> Result<Fetched, Failed> {
-    let timed_out = |_| Err((Failed::TimedOut, "timed out".into()));
-    let result = tokio::time::timeout(fetch.timeout.min(MAX_TIMEOUT), get(fetch, settings))
-        .await
-        .unwrap_or_else(timed_out);
-    result.map_err(|(failed, why)| {
-        // The query may hold a secret.
-        log::warn(format_args!("cannot fetch from {}: {why}", fetch.url.authority()));
-        failed
-    })
+    async fn perform(&self, fetch: &Fetch, settings: &Settings) -> Result<Fetched, Failed> {
+        let timed_out = |_| Err((Failed::TimedOut, "timed out".into()));
+        let result = match self.in_flight.try_acquire() {
+            Ok(_permit) => tokio::time::timeout(fetch.timeout.min(MAX_TIMEOUT), get(fetch, settings))
+                .await
+                .unwrap_or_else(timed_out),
+            Err(_) => Err((Failed::Refused, format!("{MAX_IN_FLIGHT} fetches are under way already"))),
+        };
+        result.map_err(|(failed, why)| {
+            // The query may hold a secret.
+            log::warn(format_args!("cannot fetch from {}: {why}", fetch.url.authority()));
+            failed
+        })
+    }
 }
 
 async fn get(fetch: &Fetch, settings: &Settings) -> Result<Fetched, (Failed, String)> {
@@ -133,6 +146,8 @@ async fn get(fetch: &Fetch, settings: &Settings) -> Result<Fetched, (Failed, Str
     Err(failure)
 }
 
+/// For each worker. It also ends the chain when a page's URL leads back to the zone that asks for it.
+const MAX_IN_FLIGHT: usize = 128;
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_SIZE: usize = 16 << 20;
 const MAX_CACHE_FOR: Duration = Duration::from_secs(86_400);
@@ -143,3 +158,25 @@ const CACHE_SIZE: usize = 32 << 20;
 const ENTRY_COST: usize = 1024;
 /// Cached fetches of one URL that differ in headers or limits.
 const VARIANTS: usize = 16;
+
+#[cfg(test)]
+mod tests {
+    use phasegate_engine::Modules;
+
+    use crate::config::{ConfigSource, Loader};
+
+    /// Loading a config opens no socket.
+    #[test]
+    fn the_default_deny_list_is_link_local_in_every_spelling() {
+        let text = "[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n".into();
+        let source = ConfigSource::Text { name: "test".into(), text };
+        let loaded = Loader::new(Modules::new().into_registry().unwrap(), source).load(None).unwrap();
+        let may_fetch = |address: &str| loaded.config.settings.may_fetch_from(address.parse().unwrap());
+        for denied in ["169.254.0.0", "169.254.255.255", "::ffff:169.254.1.1", "fe80::1", "febf::1"] {
+            assert!(!may_fetch(denied), "{denied}");
+        }
+        for allowed in ["169.253.255.255", "169.255.0.0", "127.0.0.1", "10.0.0.1", "::1", "2001:db8::1"] {
+            assert!(may_fetch(allowed), "{allowed}");
+        }
+    }
+}
