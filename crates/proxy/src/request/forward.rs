@@ -53,7 +53,10 @@ impl Request<'_> {
             if !fault.blames_server() {
                 return Err(fault);
             }
-            upstream.record_failure(&member);
+            // A server may hang up on a body that is too slow in coming. Any client could eject it that way.
+            if self.relay.upload.has_ended() || !matches!(fault, Fault::Upstream(_)) {
+                upstream.record_failure(&member);
+            }
             tried.push(member.clone());
             if !is_safe || !upstream.may_retry(self.worker.index, &tried) {
                 return Err(fault);
