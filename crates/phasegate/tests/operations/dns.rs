@@ -1,0 +1,72 @@
+//! The system's resolver, in a mount namespace where it reads the test's `hosts` and asks no server.
+
+use std::process::Command;
+
+use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone, program};
+
+use crate::plumbing::*;
+
+/// Origins that say `a` and `b`, on one port of 127.0.0.2 and 127.0.0.3.
+fn origins() -> [Origin; 2] {
+    let a = Origin::on("127.0.0.2:0").answering(|_| response(200, "a"));
+    let b = Origin::on(("127.0.0.3", a.address().port())).answering(|_| response(200, "b"));
+    [a, b]
+}
+
+fn config(origin: &Origin, keys: &str) -> String {
+    one_zone(&format!("http://app.test:{}", origin.address().port()), keys)
+}
+
+fn start_with_hosts(config: &str, hosts: &str) -> Proxy {
+    let site = Site::new(BINARY, config);
+    site.write("hosts", hosts).write("nsswitch.conf", "hosts: files\n").write("host.conf", "multi on\n");
+    // A caching daemon would answer from outside of the namespace.
+    let script = r#"set -e
+        mount --bind hosts /etc/hosts
+        mount --bind nsswitch.conf /etc/nsswitch.conf
+        if [ -d /run/nscd ]; then mount -t tmpfs none /run/nscd; fi
+        exec "$@""#;
+    let mut unshare = Command::new(program("unshare", "apt-get install util-linux"));
+    unshare.args(["--map-root-user", "--mount", "sh", "-c", script, "sh"]);
+    unshare.env("RESOLV_HOST_CONF", site.path("host.conf"));
+    start_under(site, unshare)
+}
+
+#[test]
+fn a_name_that_moves_is_followed_and_the_last_good_answer_is_kept() {
+    let [a, _b] = origins();
+    let proxy = start_with_hosts(&config(&a, "dns_refresh = '50ms'"), "127.0.0.2 app.test\n");
+    let mut client = proxy.connect();
+    assert_eq!(bodies(&mut client, 3), "aaa");
+
+    proxy.write("hosts", "127.0.0.3 app.test\n");
+    eventually("the new address is used", || (bodies(&mut client, 1) == "b").then_some(()));
+    assert_eq!(bodies(&mut client, 3), "bbb");
+
+    let failures = || proxy.log().matches("cannot resolve app.test").count();
+    let before = failures();
+    proxy.write("hosts", "");
+    eventually("lookups fail", || (failures() >= before + 2).then_some(()));
+    assert_eq!(bodies(&mut client, 3), "bbb");
+
+    proxy.write("phasegate.toml", config(&a, "dns_refresh = '60ms'"));
+    assert_eq!(proxy.cli("reload", &[]).code, 0);
+    assert_eq!(bodies(&mut client, 3), "bbb");
+}
+
+#[test]
+fn every_address_of_a_name_gets_its_turn() {
+    let [a, _b] = origins();
+    let proxy = start_with_hosts(&config(&a, ""), "127.0.0.3 app.test\n127.0.0.2 app.test\n");
+    assert_eq!(bodies(&mut proxy.connect(), 4), "abab");
+}
+
+#[test]
+fn a_name_without_an_address_gives_502_until_it_has_one() {
+    let [a, _b] = origins();
+    let proxy = start_with_hosts(&config(&a, "dns_refresh = '1h'"), "");
+    assert_eq!(ask(&proxy, GET).status(), 502);
+    proxy.wait_for_log("no server has an address");
+    proxy.write("hosts", "127.0.0.2 app.test\n");
+    eventually("the name resolves", || (ask(&proxy, GET).text() == "a").then_some(()));
+}
