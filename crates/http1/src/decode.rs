@@ -34,6 +34,7 @@ enum State {
     ChunkEnd,
     Trailers { searched: usize },
     Done,
+    Failed(Error),
 }
 
 impl BodyDecoder {
@@ -50,8 +51,14 @@ impl BodyDecoder {
     }
 
     /// Returns how many bytes of `input` it used up, and what they held. The rest must be passed again.
+    /// After an error, every call gives that error again.
     #[inline]
     pub fn decode(&mut self, input: &[u8]) -> Result<(usize, Decoded), Error> {
+        self.advance(input).inspect_err(|&error| self.state = State::Failed(error))
+    }
+
+    #[inline]
+    fn advance(&mut self, input: &[u8]) -> Result<(usize, Decoded), Error> {
         let mut used = 0;
         loop {
             let rest = &input[used..];
@@ -61,6 +68,7 @@ impl BodyDecoder {
             };
             let framing = match self.state {
                 State::Done => return Ok((used, Decoded::End)),
+                State::Failed(error) => return Err(error),
                 _ if rest.is_empty() => None,
                 State::UntilClose => return Ok(data(u64::MAX).1),
                 State::Exact(left) => {

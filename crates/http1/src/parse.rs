@@ -105,7 +105,7 @@ impl HeadParser {
     ) -> Result<Option<usize>, Error> {
         let input = &input[..input.len().min(self.limits.head_size)];
         // The first try is usually the only one, and refuses what is not HTTP at once.
-        if self.searched == 0 || ends_a_head(&input[self.searched.saturating_sub(4)..]) {
+        if self.searched == 0 || ends_a_head(input, self.searched.saturating_sub(2)) {
             let length = match [const { MaybeUninit::uninit() }; STACK_HEADERS].get_mut(..self.limits.headers)
             {
                 Some(slots) => parse(input, slots)?,
@@ -125,10 +125,11 @@ impl HeadParser {
     }
 }
 
-/// Whether a line with text is followed by an empty one. Empty lines before a request do not count.
-fn ends_a_head(input: &[u8]) -> bool {
-    memchr::memchr_iter(b'\n', input).any(|at| {
-        let is_after_blank = matches!(input[..at], [.., b'\n'] | [.., b'\n', b'\r']);
+/// Whether a line with text that ends at or after `from` is followed by an empty one. Empty lines before a
+/// request do not count, or each would have all of them parsed again.
+fn ends_a_head(input: &[u8], from: usize) -> bool {
+    memchr::memchr_iter(b'\n', &input[from..]).map(|at| from + at).any(|at| {
+        let is_after_blank = matches!(input[..at], [] | [b'\r'] | [.., b'\n'] | [.., b'\n', b'\r']);
         !is_after_blank && matches!(input[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..])
     })
 }
@@ -165,3 +166,23 @@ fn keeps_alive(headers: &Headers, version: Version) -> bool {
 }
 
 const STACK_HEADERS: usize = 128;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn empty_lines_that_trickle_in_are_not_parsed_again() {
+        for blank in ["\r\n", "\n"] {
+            let (input, mut parser, mut parses) = (blank.repeat(100), HeadParser::new(Limits::default()), 0);
+            for end in 1..=input.len() {
+                let parsed = parser.parse(&input.as_bytes()[..end], |_, _| {
+                    parses += 1;
+                    Ok(None)
+                });
+                assert_eq!(parsed, Ok(None));
+            }
+            assert_eq!(parses, 1);
+        }
+    }
+}
