@@ -1,0 +1,13 @@
+//! HTTP and TLS on the wire, against the real binary. `PHASEGATE_BINARY` names another build of it.
+
+mod addresses;
+mod bodies;
+mod connections;
+mod headers;
+mod io;
+mod large;
+mod paths;
+mod peer;
+mod retries;
+mod rig;
+mod tls;

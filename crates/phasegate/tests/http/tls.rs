@@ -1,0 +1,166 @@
+use std::sync::Arc;
+
+use phasegate_testbed::{Authority, Identity, Message, Origin, Proxy};
+use rustls::{
+    ClientConfig, HandshakeKind, RootCertStore, ServerConfig, SupportedProtocolVersion,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+    version::{TLS12, TLS13},
+};
+use tokio::net::TcpListener;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::{
+    io::{Io, wait},
+    peer::{
+        Outcome, Peer,
+        Protocol::{Http1, Http2},
+    },
+    rig::{complete, config, echo, echoed, site},
+};
+
+#[test]
+fn the_certificate_follows_the_name_and_a_wildcard_covers_one_label() {
+    let (origin, ca) = (echo(), Authority::new("ca"));
+    let (proxy, mut client) = (start(&origin, &ca, ""), client(&ca, None, &TLS13));
+    for (alpn, via) in [("h2", "2 phasegate"), ("http/1.1", "1.1 phasegate")] {
+        client.alpn_protocols = vec![alpn.into()];
+        // An address sends no SNI, and gets the first certificate.
+        for name in ["shop.example", "A.wild.example", "127.0.0.1"] {
+            let request = echoed(get(&proxy, &client, name, name).unwrap().0);
+            assert_eq!(
+                (request.header("via"), request.header("x-forwarded-proto")),
+                (Some(via), Some("https"))
+            );
+        }
+    }
+    let error = get(&proxy, &client, "a.b.wild.example", "a").unwrap_err().to_string();
+    assert!(error.contains("shop.example"), "{error}");
+}
+
+#[test]
+fn client_certificates_are_checked_on_every_connection() {
+    let (origin, ca) = (echo(), Authority::new("ca"));
+    let (member, stranger) = (ca.issue(&["member"]), Authority::new("other").issue(&["member"]));
+    for (optional, version) in [(false, &TLS12), (false, &TLS13), (true, &TLS12), (true, &TLS13)] {
+        let proxy = start(&origin, &ca, &closed_zone(optional));
+        let (anonymous, member) = (client(&ca, None, version), client(&ca, Some(&member), version));
+        let shown = |client| {
+            get(&proxy, client, CLOSED, CLOSED).ok().map(|it| (echoed(it.0).header(SHA).map(str::len), it.1))
+        };
+        for _ in 0..2 {
+            assert_eq!(shown(&member), Some((Some(64), HandshakeKind::Full)));
+            assert_eq!(shown(&anonymous), optional.then_some((None, HandshakeKind::Full)));
+        }
+        assert!(get(&proxy, &client(&ca, Some(&stranger), version), CLOSED, CLOSED).is_err());
+        assert_eq!(get(&proxy, &anonymous, "shop.example", CLOSED).unwrap().0.status(), 421);
+        assert_eq!(proxy.connect().get(CLOSED, "/").status(), if optional { 200 } else { 403 });
+    }
+}
+
+#[test]
+fn a_session_from_before_certificates_were_required_cannot_skip_them() {
+    let (origin, ca) = (echo(), Authority::new("ca"));
+    for version in [&TLS12, &TLS13] {
+        let (proxy, client) = (start(&origin, &ca, ""), client(&ca, None, version));
+        for kind in [HandshakeKind::Full, HandshakeKind::Resumed] {
+            assert_eq!(get(&proxy, &client, CLOSED, CLOSED).unwrap().1, kind);
+        }
+        let config = std::fs::read_to_string(proxy.path("phasegate.toml")).unwrap();
+        assert_eq!(proxy.write("phasegate.toml", config + &closed_zone(false)).cli("reload", &[]).code, 0);
+        assert!(get(&proxy, &client, CLOSED, CLOSED).is_err());
+    }
+}
+
+#[test]
+fn upstreams_are_verified_by_default_and_may_ask_for_our_certificate() {
+    let ca = Authority::new("ca");
+    let (own, (chain, key)) = (ca.issue(&["proxy"]), der(&ca.issue(&["127.0.0.1"])));
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots(&ca).into(), default_provider().into())
+        .build()
+        .unwrap();
+    let mut server = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key)
+        .unwrap();
+    server.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
+    let acceptor = TlsAcceptor::from(Arc::new(server));
+    for (protocol, keys, works) in [
+        (Http1, "ca = 'ca.pem'", true),
+        (Http2, "ca = 'ca.pem'", true),
+        (Http1, "verify = false", true),
+        (Http1, "", false),
+        (Http2, "ca = 'ca.pem', server_name = 'other.example'", false),
+    ] {
+        let origin = wait(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let tls = format!("tls = {{ cert = 'own.pem', key = 'own.key', {keys} }}");
+        let site = site(&config(&format!("https://{}", origin.local_addr().unwrap()), protocol, &tls));
+        site.write("ca.pem", ca.pem()).write("own.pem", &own.cert).write("own.key", &own.key);
+        let proxy = site.start();
+        let mut client = Peer::client(Io::to(proxy.address("http")), Http1);
+        client.send("GET /");
+        let handshake = wait(acceptor.accept(wait(origin.accept()).unwrap().0));
+        assert_eq!(handshake.is_ok(), works, "{keys}");
+        match handshake {
+            Ok(stream) => _ = complete(&mut client, &mut Peer::server(Io::new(stream), protocol)),
+            Err(_) => assert_eq!(client.receive().status(), 502),
+        }
+    }
+}
+
+fn start(origin: &Origin, ca: &Authority, zones: &str) -> Proxy {
+    let listener = "[[listeners]]\nname = 'https'\naddress = '127.0.0.1:0'\n\
+                    certificates = [{ cert = 'a.pem', key = 'a.key' }, { cert = 'b.pem', key = 'b.key' }]\n";
+    let site = site(&(config(&origin.url(), Http1, "") + listener + zones));
+    let (a, b) = (ca.issue(&["shop.example", "127.0.0.1"]), ca.issue(&["*.wild.example"]));
+    site.write("a.pem", a.cert).write("a.key", a.key).write("b.pem", b.cert).write("b.key", b.key);
+    site.write("ca.pem", ca.pem());
+    site.start()
+}
+
+fn closed_zone(optional: bool) -> String {
+    let certificates = format!("client_certificates = {{ ca = 'ca.pem', optional = {optional} }}");
+    format!("[zones.closed]\nhosts = ['{CLOSED}']\nupstream = 'app'\n{certificates}")
+}
+
+/// One request on a new connection to `name`. It always claims a certificate in its headers.
+fn get(proxy: &Proxy, client: &ClientConfig, name: &str, host: &str) -> Outcome<(Message, HandshakeKind)> {
+    let connector = TlsConnector::from(Arc::new(client.clone()));
+    let stream = wait(connector.connect(name.to_owned().try_into()?, Io::to(proxy.address("https")).0))?;
+    let session = stream.get_ref().1;
+    let (kind, is_http2) = (session.handshake_kind().unwrap(), session.alpn_protocol() == Some(b"h2"));
+    let mut peer = Peer::client(Io::new(stream), if is_http2 { Http2 } else { Http1 });
+    Ok((peer.send_head(&format!("GET /\nHost: {host}\n{SHA}: forged"), true)?.try_receive()?, kind))
+}
+
+fn client(
+    ca: &Authority,
+    own: Option<&Identity>,
+    version: &'static SupportedProtocolVersion,
+) -> ClientConfig {
+    let builder = ClientConfig::builder_with_provider(default_provider().into())
+        .with_protocol_versions(&[version])
+        .unwrap()
+        .with_root_certificates(roots(ca));
+    match own.map(der) {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key).unwrap(),
+        None => builder.with_no_client_auth(),
+    }
+}
+
+fn roots(ca: &Authority) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(ca.pem().as_bytes()).unwrap()).unwrap();
+    roots
+}
+
+fn der(identity: &Identity) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+    let cert = CertificateDer::from_pem_slice(identity.cert.as_bytes()).unwrap();
+    (vec![cert], PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap())
+}
+
+const CLOSED: &str = "closed.wild.example";
+const SHA: &str = "x-client-cert-sha256";
