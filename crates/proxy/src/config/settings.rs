@@ -14,7 +14,7 @@ use super::{
     limits::Limits,
     listeners::{ADMIN, Listener, ListenerConfig, claim_address},
     upstreams::UpstreamConfig,
-    values::{Bounded, Network, Timeout, TrustedProxies, seconds},
+    values::{Bounded, Network, Timeout, TrustedProxies, refuse_blank_path, refuse_near_keyword, seconds},
 };
 use crate::{
     observe::{LogFormat, LogTarget},
@@ -79,12 +79,12 @@ struct MainFile {
 #[serde(default)]
 struct ServerConfig {
     workers: Option<Bounded<1, 1024>>,
-    control: Option<String>,
+    control: Option<Spanned<String>>,
     admin: Option<Spanned<String>>,
-    access_log: Option<String>,
+    access_log: Option<Spanned<String>>,
     access_log_format: LogFormat,
     zones_dir: Option<Spanned<String>>,
-    state_dir: Option<String>,
+    state_dir: Option<Spanned<String>>,
     trusted_proxies: TrustedProxies,
     fetch_deny: Option<Vec<Network>>,
     probe: Option<Url>,
@@ -117,6 +117,9 @@ impl Settings {
                 r#"there is no listener; add [[listeners]] with address = "127.0.0.1:8080""#,
             ));
         }
+        let paths = [&server.control, &server.access_log, &server.zones_dir, &server.state_dir];
+        paths.into_iter().flatten().try_for_each(refuse_blank_path)?;
+        server.access_log.iter().try_for_each(refuse_near_keyword)?;
         let mut sockets = Vec::new();
         let listeners = listeners
             .into_iter()
@@ -134,10 +137,11 @@ impl Settings {
         let target = server.access_log.and_then(|written| match &*written.to_ascii_lowercase() {
             "off" => None,
             "stdout" => Some(LogTarget::Stdout),
-            _ => Some(LogTarget::File(files.path(written))),
+            _ => Some(LogTarget::File(files.path(&*written))),
         });
-        let link_local = || {
-            ["169.254.0.0/16", "fe80::/10"]
+        // Where clouds serve a machine its credentials: link-local addresses, and two outside of them.
+        let metadata_services = || {
+            ["169.254.0.0/16", "fe80::/10", "fd00:ec2::254/128", "100.100.100.200/32"]
                 .iter()
                 .filter_map(|block| block.parse().ok().map(Network))
                 .collect()
@@ -156,7 +160,7 @@ impl Settings {
             probe: server.probe,
             zones_dir: server.zones_dir.map(|dir| Spanned::new(files.path(&*dir), dir.span())),
             listeners,
-            fetch_deny: server.fetch_deny.unwrap_or_else(link_local),
+            fetch_deny: server.fetch_deny.unwrap_or_else(metadata_services),
         })
     }
 
@@ -197,7 +201,7 @@ impl ServerConfig {
             control: self
                 .control
                 .as_ref()
-                .map(|path| files.path(path))
+                .map(|path| files.path(&**path))
                 .or(files.is_on_disk().then(|| files.sibling("sock"))),
             is_control_named: self.control.is_some(),
             sockets,
@@ -208,7 +212,7 @@ impl ServerConfig {
             state_dir: self
                 .state_dir
                 .as_ref()
-                .map(|dir| files.path(dir))
+                .map(|dir| files.path(&**dir))
                 .or_else(of_systemd)
                 .unwrap_or_else(|| files.sibling("state")),
         })
