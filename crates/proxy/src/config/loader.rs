@@ -75,7 +75,9 @@ impl Loader {
         let mut broken = BTreeMap::new();
         for (name, entry) in &draft.zones {
             match &entry.problem {
-                Some(problem) if entry.is_in_main_file => draft.fatal.push(problem.error.clone()),
+                Some(problem) if entry.is_in_main_file || lacks_upstream(entry, &settings) => {
+                    draft.fatal.push(problem.error.clone())
+                }
                 Some(problem) => {
                     _ = broken.insert(name.to_string(), (problem.error.to_string(), entry.version.is_some()))
                 }

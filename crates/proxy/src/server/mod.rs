@@ -23,7 +23,11 @@ use phasegate_module::Text;
 use phasegate_restart::{Generations, Options, Socket, Startup};
 pub use reload::ReloadCommand;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{runtime::LocalOptions, task::JoinSet};
+use tokio::{
+    runtime::LocalOptions,
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
 use workers::Workers;
 
 use crate::{
@@ -103,6 +107,8 @@ async fn serve(
     source: ConfigSource,
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, RunError> {
+    // A large config takes a while to load, and by default these would end the process meanwhile.
+    let _caught = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
     let mut loader = Loader::new(registry, source.clone());
     let loaded = loader.load(None)?;
     let settings = loaded.config.settings.clone();

@@ -62,6 +62,12 @@ impl Server {
         self.take_note(&loaded);
         if !Arc::ptr_eq(&running, &loaded.config.settings) {
             self.watch_upstreams();
+            // The new watchers begin with a wait, so frequent reloads would keep a name's old address for ever.
+            for upstream in loaded.config.settings.upstreams.values() {
+                if upstream.servers.iter().any(|server| server.url.fixed_address().is_none()) {
+                    self.watchers.borrow_mut().spawn_local(upstream.clone().resolve());
+                }
+            }
         }
         let summary = loaded.summary.clone();
         self.with_loader(move |loader| loader.commit(loaded)).await?;
@@ -83,7 +89,9 @@ impl Server {
         let shared = self.workers.shared.clone();
         tasks.spawn_local(async move {
             loop {
-                tokio::time::sleep(SWEEP_COUNTERS_EVERY).await;
+                // By the clock, so that frequent reloads cannot put it off for ever.
+                let wait = SWEEP_COUNTERS_EVERY - crate::net::uptime().as_secs() % SWEEP_COUNTERS_EVERY;
+                tokio::time::sleep(std::time::Duration::from_secs(wait)).await;
                 shared.counters.sweep(crate::net::uptime());
             }
         });
@@ -132,4 +140,5 @@ pub(super) async fn find_members(settings: &Settings, running: Option<&Settings>
     lookups.join_all().await;
 }
 
-const SWEEP_COUNTERS_EVERY: std::time::Duration = std::time::Duration::from_secs(30);
+/// In seconds.
+const SWEEP_COUNTERS_EVERY: u64 = 30;
