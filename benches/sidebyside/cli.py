@@ -33,7 +33,7 @@ def _run(arguments: argparse.Namespace) -> None:
     cores = machine.choose_cores()
     if cores.proxy == cores.load and not arguments.quick:
         raise CannotRun("measuring needs two CPUs; only --quick runs on one")
-    binary = arguments.binary.resolve() if arguments.binary else _build()
+    binary = arguments.binary.resolve() if arguments.binary else build()
     versions = machine.versions(binary)
     # This process generates the fixed-rate load.
     os.sched_setaffinity(0, {cores.load})
@@ -59,7 +59,7 @@ def _run(arguments: argparse.Namespace) -> None:
         arguments.json.write_text(json.dumps(asdict(report), indent=2) + "\n")
 
 
-def _build() -> Path:
+def build() -> Path:
     command = ["cargo", "build", "--release", "-p", "phasegate", "--message-format=json-render-diagnostics"]
     build = subprocess.run(command, cwd=BENCHES.parent, stdout=subprocess.PIPE, text=True, check=False)
     if build.returncode != 0:
@@ -79,11 +79,11 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--binary", type=Path, metavar="PATH", help="measure this binary instead of building one")
     add("--scenario", choices=SCENARIOS, help="default: all, or plain with --hold")
-    add("--rounds", type=_positive, metavar="N", help="default: 7")
-    add("--seconds", type=_positive, metavar="N", help="of each measurement; default: 3, or 60 with --hold")
+    add("--rounds", type=positive, metavar="N", help="default: 7")
+    add("--seconds", type=positive, metavar="N", help="of each measurement; default: 3, or 60 with --hold")
     add(
         "--rate",
-        type=_positive,
+        type=positive,
         default=2000,
         metavar="N",
         help="requests a second for latency; default: 2000",
@@ -100,7 +100,7 @@ def _parse() -> argparse.Namespace:
     return arguments
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f'"{text}" is not a whole number above 0')
     return int(text)

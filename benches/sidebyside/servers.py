@@ -31,7 +31,7 @@ def phasegate(place: Place, binary: Path, zone_files: dict[str, str]) -> list[st
     zones.mkdir()
     for name, text in zone_files.items():
         (zones / f"{name}.toml").write_text(text)
-    return [str(binary), "run", "-c", _fill(PEERS / "phasegate.toml", place)]
+    return [str(binary), "run", "-c", fill(PEERS / "phasegate.toml", place)]
 
 
 def origin(place: Place) -> list[str]:
@@ -55,7 +55,7 @@ def lua_edge(place: Place, zones: Sequence[Zone]) -> list[str]:
 
 
 def haproxy(place: Place) -> list[str]:
-    return [program("haproxy"), "-db", "-f", _fill(PEERS / "haproxy.cfg", place)]
+    return [program("haproxy"), "-db", "-f", fill(PEERS / "haproxy.cfg", place)]
 
 
 def _nginx(template: Path, place: Place, **values: str) -> list[str]:
@@ -68,11 +68,11 @@ def _nginx(template: Path, place: Place, **values: str) -> list[str]:
         "-e",
         "stderr",
         "-c",
-        _fill(template, place, **values),
+        fill(template, place, **values),
     ]
 
 
-def _fill(template: Path, place: Place, **values: str) -> str:
+def fill(template: Path, place: Place, **values: str) -> str:
     text = template.read_text()
     for name, value in {"PORT": place.port, "ORIGIN_PORT": place.origin_port, **values}.items():
         text = text.replace(f"@{name}@", str(value))
