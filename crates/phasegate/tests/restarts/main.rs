@@ -1,0 +1,18 @@
+//! Restarts, reloads, stops and crashes of the real binary, which `PHASEGATE_BINARY` can replace.
+//!
+//! The tests that make namespaces or change user need root.
+
+mod bad_upgrades;
+mod control;
+mod draining;
+mod examples;
+mod handover;
+mod load;
+mod package;
+mod reloads;
+mod signals;
+mod state;
+mod supervisors;
+mod support;
+mod systemd;
+mod zone_files;
