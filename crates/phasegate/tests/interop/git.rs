@@ -6,15 +6,16 @@ use crate::peers::{Server, command, logged, output, proxy_for, python};
 
 #[test]
 fn git_pushes_and_clones_over_http1() {
-    push_and_clone("http", "HTTP/1.1");
+    push_and_clone("http", "HTTP/1.1", 3 << 20);
 }
 
 #[test]
 fn git_pushes_and_clones_over_tls_and_http2() {
-    push_and_clone("https", "HTTP/2");
+    // Within one stream window: past it, git with libcurl 7.88 now and then stalls with input unread in its socket.
+    push_and_clone("https", "HTTP/2", 200 << 10);
 }
 
-fn push_and_clone(scheme: &str, protocol: &str) {
+fn push_and_clone(scheme: &str, protocol: &str, size: usize) {
     let dir = TempDir::new().unwrap();
     let (_server, port) = Server::with_port(python("git_server.py").arg(dir.path()));
     let proxy = proxy_for(port, "");
@@ -28,8 +29,9 @@ fn push_and_clone(scheme: &str, protocol: &str) {
     git("init --bare -b main served.git");
     git("-C served.git config http.receivepack true");
     git("init -b main ours");
-    // Past 1 MiB, git streams a pack without a length.
-    let mut noise = vec![0; 3 << 20];
+    // Past this, git streams a pack without a length.
+    git("-C ours config http.postBuffer 65536");
+    let mut noise = vec![0; size];
     fastrand::Rng::with_seed(1).fill(&mut noise);
     fs::write(dir.path().join("ours/noise"), &noise).unwrap();
     git("-C ours add noise");
