@@ -117,6 +117,14 @@ fn zone_with_no_good_past_gets_503_and_not_another_zone() {
 }
 
 #[test]
+fn hosts_of_a_file_that_is_not_utf8_get_503_too() {
+    let (proxy, _origin) = serving();
+    proxy.write("zones/c.toml", b"# caf\xe9\nhosts = ['c']\nupstream = 'app'\n");
+    assert_failed(&proxy.cli("reload", &[]), &["c.toml", "its hosts get 503"]);
+    assert_eq!(marks(&proxy, ["c", "other"]), ["503", "200"]);
+}
+
+#[test]
 fn host_stays_with_the_zone_that_has_it() {
     let (mut proxy, _origin) = serving();
     proxy.write("zones/a.toml", zone("'a', 'b'", "a2"));

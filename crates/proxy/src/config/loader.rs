@@ -257,11 +257,10 @@ impl Loader {
             running.as_ref().is_some_and(|it| Some(it.digest) == text_digest && it.client_ca.is_none());
         let mut entry = Entry { is_in_main_file: false, version: running, problem: None };
         if !is_unchanged || draft.must_recompile {
-            let proposal = source.map_err(|error| Problem { error, hosts: Vec::new() }).and_then(|source| {
-                match self.compile_file(name, &source) {
-                    Ok(version) => Ok(Proposal { name: name.into(), version, source: source.into() }),
-                    Err(error) => Err(Problem { error, hosts: hosts_in(&source) }),
-                }
+            let unread = |error| Problem { error, hosts: hosts_in_undecodable(path) };
+            let proposal = source.map_err(unread).and_then(|source| match self.compile_file(name, &source) {
+                Ok(version) => Ok(Proposal { name: name.into(), version, source: source.into() }),
+                Err(error) => Err(Problem { error, hosts: hosts_in(&source) }),
             });
             if self.current.is_none() && self.uses_last_good {
                 entry.version = self.last_good(name, settings, proposal.as_ref().ok().map(|it| &it.version));
@@ -337,6 +336,13 @@ fn hosts_in(source: &Source) -> Vec<HostPattern> {
     let written =
         hosts.read::<Vec<String>>().or_else(|_| hosts.read().map(|host| vec![host])).unwrap_or_default();
     written.iter().filter_map(|host| host.parse().ok()).collect()
+}
+
+/// One Latin-1 byte in a comment must not hand a zone's hosts to another zone.
+fn hosts_in_undecodable(path: &Path) -> Vec<HostPattern> {
+    let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= 1 << 20);
+    let bytes = if is_small_file { fs::read(path).unwrap_or_default() } else { Vec::new() };
+    hosts_in(&Source::new("", String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
 }
 
 /// Zone names with their files, sorted. Hidden files and editors' backups are not zones.
