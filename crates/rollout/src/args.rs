@@ -33,6 +33,8 @@ pub(crate) enum Action {
     Approve,
     /// Take back every stage that has begun
     Abort,
+    /// Like abort, but also after the rollout is complete
+    Rollback,
     /// Forget the rollout and leave the instances as they are, so that the plan can run again
     Reset,
 }
