@@ -46,7 +46,14 @@ pub(crate) fn judge(stage: &Stage, samples: &Samples, baseline: &Baseline, now: 
     let mut findings = Vec::new();
     for name in stage.changed() {
         let own = Part::ALL.map(|part| part.of(samples.get(name), now));
-        let case = Case { name, stage, own: &own, control: &control, baseline: baseline.get(name), now };
+        let case = Case {
+            name,
+            stage,
+            own: &own,
+            control: &control,
+            baseline: baseline.get(name).filter(|_| stage.needs_baseline()),
+            now,
+        };
         findings.extend(stage.bounds.list.iter().filter_map(|bound| case.weigh(bound)));
         let requests = case.subject(Part::Whole).requests();
         findings.extend(
@@ -139,15 +146,14 @@ enum Part {
 impl Part {
     const ALL: [Self; 3] = [Self::Whole, Self::Early, Self::Late];
 
-    /// Figures that have stopped coming say nothing of the present, so the late half is that of `now`.
+    /// The first and the last third. Halves would not do: one stall can lie across their border.
     fn of(self, samples: Option<&Vec<Sample>>, now: Duration) -> Window {
         let samples = samples.map_or(&[][..], |it| it);
-        let middle =
-            samples.partition_point(|sample| sample.at < now / 2).min(samples.len().saturating_sub(1));
+        let first_from = |time| samples.partition_point(|sample| sample.at < time);
         Window::over(match self {
             Self::Whole => samples,
-            Self::Early => samples.get(..=middle).unwrap_or_default(),
-            Self::Late => &samples[middle..],
+            Self::Early => &samples[..(first_from(now / 3) + 1).min(samples.len())],
+            Self::Late => &samples[first_from(now * 2 / 3).saturating_sub(1)..],
         })
     }
 }
@@ -228,8 +234,7 @@ impl Case<'_> {
     fn against_control(&self, bound: &Bound, own: Estimate, figure: &str) -> Option<Finding> {
         let Some(control) = self.beside(Part::Whole, bound) else {
             let text = format!("the control has too few requests, or no figure, for {}", bound.measure);
-            return (!self.stage.needs_baseline() || self.baseline.is_none())
-                .then_some(Finding::Unsure(text));
+            return self.baseline.is_none().then_some(Finding::Unsure(text));
         };
         let show = |value| bound.measure.unit().show(value);
         let text = format!(
@@ -267,7 +272,7 @@ impl Case<'_> {
     }
 
     /// One stall delays many requests at once, and a cache fills only once. So a time or a size must be out of
-    /// bounds in both halves of at least half a bake. Errors count at once.
+    /// bounds both early and late in at least half a bake. Errors count at once.
     fn breach_if_sure(
         &self,
         bound: &Bound,
@@ -275,8 +280,8 @@ impl Case<'_> {
         text: String,
         limit_in: impl Fn(Part) -> f64,
     ) -> Finding {
-        // Growth adds up over the halves, and an allocator's steps fall unevenly on them.
-        let portion = if bound.measure == Measure::MemoryGrowth { 0.25 } else { 1.0 };
+        // Growth adds up over the thirds, and an allocator's steps fall unevenly on them.
+        let portion = if bound.measure == Measure::MemoryGrowth { 0.125 } else { 1.0 };
         let is_over = |part| {
             self.estimate(self.subject(part), bound).is_ok_and(|it| it.value > limit_in(part) * portion)
         };

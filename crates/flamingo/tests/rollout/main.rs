@@ -1,0 +1,7 @@
+//! `flamingo rollout` against real instances under load. Its statistics are tested in `phasegate-rollout`.
+
+mod changes;
+mod examples;
+mod figures;
+mod fleet;
+mod interruptions;
