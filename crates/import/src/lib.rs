@@ -1,0 +1,173 @@
+//! Translates an NGINX config into one for Phasegate in front of that NGINX.
+//!
+//! What cannot be translated exactly is left to NGINX, by `legacy_when` or a legacy zone. `docs/import.md` says
+//! what "exactly" covers.
+//!
+//! ```no_run
+//! use phasegate_import::{Options, import};
+//!
+//! let imported = import("/etc/nginx/nginx.conf".as_ref(), &Options::new(":80", "127.0.0.1:8081"))?;
+//! print!("{}", imported.config);
+//! eprint!("{}", imported.report);
+//! # Ok::<(), phasegate_import::Error>(())
+//! ```
+//!
+//! The parts, in order: `syntax` reads the files, `hosts` and `zone` find each host's servers, and `locations`
+//! unrolls a server into a `table`, whose entries `script`, `answer` and `proxy` fill in. `emit` writes the table
+//! as rules, and `report` says what is left.
+
+#![forbid(unsafe_code)]
+
+mod answer;
+mod changes;
+mod condition;
+mod emit;
+mod error_page;
+mod hosts;
+mod limits;
+mod listeners;
+mod locations;
+mod pcre;
+mod proxy;
+mod report;
+mod scope;
+mod script;
+mod syntax;
+mod table;
+mod toml;
+mod traffic;
+mod upstream;
+mod value;
+mod zone;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    condition::Condition,
+    hosts::Port,
+    syntax::{Directive, Place, Reader},
+    table::{Reason, Table},
+    traffic::Traffic,
+};
+
+/// Where the two proxies will listen.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Phasegate's address for plain HTTP.
+    pub listen: String,
+    /// NGINX's new address for plain HTTP.
+    pub legacy: String,
+    /// The same two for TLS. Without them, NGINX keeps its TLS port.
+    pub tls: Option<(String, String)>,
+    /// A log by which to rank what stays on NGINX.
+    pub access_log: Option<PathBuf>,
+    /// Whether `limit_req` becomes the nearest fixed window, rather than stay on NGINX.
+    pub approximate_limits: bool,
+}
+
+impl Options {
+    /// For plain HTTP alone.
+    pub fn new(listen: &str, legacy: &str) -> Self {
+        Self {
+            listen: listen.into(),
+            legacy: legacy.into(),
+            tls: None,
+            access_log: None,
+            approximate_limits: false,
+        }
+    }
+}
+
+/// The result of [`import`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The text of a `phasegate.toml`.
+    pub config: String,
+    /// For the operator.
+    pub report: String,
+}
+
+/// Why there is no result.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The config or the log cannot be opened or read.
+    #[error("cannot read {}: {source}", path.display())]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// An address in the [`Options`] is not one.
+    #[error(r#"{0:?} is not an address; write it like "127.0.0.1:8081", ":80" or "unix:/run/nginx.sock""#)]
+    Address(String),
+    /// The config is wrong, or over a limit. The text starts with the file and line.
+    #[error("{0}")]
+    Invalid(String),
+    /// No line of the access log has a request.
+    #[error("{}: no line is in the combined or a JSON log format; unpack it if it is compressed", .0.display())]
+    NotALog(PathBuf),
+}
+
+impl Error {
+    fn at(place: &Place, message: impl std::fmt::Display) -> Self {
+        Self::Invalid(format!("{place}: {message}"))
+    }
+}
+
+/// Translates the config at `path`, which may also be a file of bare `server` or `location` blocks.
+pub fn import(path: &Path, options: &Options) -> Result<Imported, Error> {
+    let mut addresses = vec![(options.listen.as_str(), listeners::legacy_address(&options.legacy)?)];
+    if let Some((listen, legacy)) = &options.tls {
+        addresses.push((listen, listeners::legacy_address(legacy)?));
+    }
+    let mut reader = Reader::new(path);
+    let http = http_block(reader.read(path)?)?;
+    let ports = addresses.iter().enumerate().map(|(at, (listen, legacy))| {
+        Port::find(&http, at > 0, (listen, legacy), &reader.folder, options.approximate_limits)
+    });
+    let ports = ports.collect::<Result<Vec<_>, _>>()?;
+    let mut config = listeners::write(&http, &ports, addresses.iter().map(|(listen, _)| *listen))?;
+
+    let (mut zones, mut upstreams, mut written) = (zone::zones(&http, &ports), Vec::new(), String::new());
+    for zone in &mut zones {
+        written += &emit::zone(zone, &mut upstreams).or_else(|why| {
+            let text = format!("the zone {} is too large to translate: {why}", zone.name);
+            let reason = Reason { place: zone.table.entries[0].place.clone(), text };
+            zone.table = Table::default();
+            zone.table.push(Condition::ALWAYS, &http, Err(reason));
+            emit::zone(zone, &mut upstreams).map_err(Error::Invalid)
+        })?;
+    }
+    config
+        .extend(upstreams.iter().map(|(name, upstream)| format!("\n[upstreams.{name}]\n{}", upstream.keys)));
+    let traffic =
+        options.access_log.as_ref().map(|log| Traffic::read(log, &zones, ports.len() > 1)).transpose()?;
+    Ok(Imported { config: config + &written, report: report::write(&http, &ports, &zones, traffic.as_ref()) })
+}
+
+/// The `http` block, or what stands for it in a fragment.
+fn http_block(mut file: Directive) -> Result<Directive, Error> {
+    if let Some(at) = file.block.iter().position(|directive| directive.name == "http") {
+        file = file.block.swap_remove(at);
+    } else if file.children("server").next().is_none() && file.children("location").next().is_some() {
+        let (outer, block) = file.block.drain(..).partition(|directive| directive.name == "upstream");
+        let server = Directive { name: "server".into(), block, ..file.clone() };
+        file.block = outer;
+        file.block.push(server);
+    }
+    if file.children("server").next().is_none() {
+        let message = match file.children("include").next() {
+            Some(include) => format!("no server is defined, and `{include}` cannot be read"),
+            None => "no server or location is defined".into(),
+        };
+        return Err(Error::at(&file.place, message));
+    }
+    Ok(file)
+}

@@ -1,0 +1,195 @@
+//! `proxy_pass`, and what NGINX does to messages on their way through it.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    answer,
+    condition::Condition,
+    error_page::{self, Page},
+    locations::{self, Kind},
+    scope::Scope,
+    syntax::Directive,
+    table::{Action, Reason, Rewrite, Served},
+    upstream::Upstream,
+    value,
+};
+
+pub(crate) struct Proxy {
+    pub(crate) upstream: Upstream,
+    /// By name in lower case: the name as written and its value, or nothing if it is removed.
+    pub(crate) request_headers: BTreeMap<String, Option<(String, String)>>,
+    pub(crate) hidden: Vec<String>,
+    pub(crate) redirects: Vec<(String, String)>,
+    pub(crate) pages: Vec<Page>,
+}
+
+pub(crate) fn translate(scope: &Scope, pass: &Directive, rewrite: Option<Rewrite>) -> Result<Served, Reason> {
+    let url = pass.arg(0);
+    let Some(rest) = url.strip_prefix("http://").filter(|rest| !rest.contains('$')) else {
+        return Err(Reason::new(pass, "only http:// without variables is translated"));
+    };
+    let (target, uri) = match rest.strip_prefix("unix:") {
+        Some(socket) => {
+            socket.split_once(':').map_or((rest, ""), |(path, uri)| (&rest[..path.len() + 5], uri))
+        }
+        None => rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())),
+    };
+    check_internal_redirects(scope)?;
+    let host =
+        if target.starts_with("unix:") { "localhost" } else { target.strip_suffix(":80").unwrap_or(target) };
+    let prefix = locations::parse(scope.own());
+    let mut exceptions = Vec::from_iter(answer::compression(scope, true)?);
+    let rewrite = match rewrite {
+        Some(rewrite) => {
+            exceptions.push(answer::unless_simple_path(pass));
+            Some(rewrite)
+        }
+        None => replace_prefix(pass, prefix, uri, &mut exceptions)?,
+    };
+    exceptions.push(upgrades(scope, pass));
+    let own_redirect = if uri.is_empty() { (format!("{url}/"), "/") } else { (url.into(), prefix.1) };
+    let proxy = Proxy {
+        upstream: Upstream::new(scope, pass, target)?,
+        request_headers: request_headers(scope, host)?,
+        hidden: hidden_headers(scope)?,
+        redirects: redirects(scope, pass, own_redirect)?,
+        pages: error_page::translate(scope)?,
+    };
+    let mut served = answer::finish(scope, Action::Proxy(Box::new(proxy)))?;
+    served.exceptions.extend(exceptions);
+    Ok(Served { rewrite, ..served })
+}
+
+/// An upstream can send NGINX to an `internal` location with `X-Accel-Redirect`.
+fn check_internal_redirects(scope: &Scope) -> Result<(), Reason> {
+    let mut ignored = scope.list(&["proxy_ignore_headers"]).into_iter().flat_map(|line| &line.args);
+    if ignored.any(|name| name.eq_ignore_ascii_case("x-accel-redirect")) {
+        return Ok(());
+    }
+    let all = scope.server().descendants();
+    let has_other_use = |path: &str| {
+        let users = all.iter().copied().chain(&scope.http().block);
+        let mut users =
+            users.filter(|it| matches!(it.name.as_str(), "error_page" | "auth_request" | "mirror"));
+        users.any(|user| user.has(path))
+    };
+    let mut internal =
+        all.iter().filter(|it| it.name == "location" && it.children("internal").next().is_some());
+    match internal.find(|location| !has_other_use(locations::parse(location).1)) {
+        Some(location) => Err(Reason::new(location, "upstreams may send clients here with X-Accel-Redirect")),
+        None => Ok(()),
+    }
+}
+
+/// With a URI, `proxy_pass` puts it in place of the location's path.
+fn replace_prefix(
+    pass: &Directive,
+    (kind, prefix): (Kind, &str),
+    uri: &str,
+    exceptions: &mut Vec<(Condition, Reason)>,
+) -> Result<Option<Rewrite>, Reason> {
+    if uri.is_empty() {
+        return Ok(None);
+    }
+    let is_literal = matches!(kind, Kind::Exact | Kind::Prefix { .. });
+    if !is_literal || ![prefix, uri].iter().all(|path| path.starts_with('/') && value::is_plain_path(path)) {
+        return Err(Reason::new(pass, "its URI has no exact translation"));
+    }
+    let has_escape = Condition::other(r#"raw.http.request.uri.path contains "%""#);
+    exceptions.push((has_escape, Reason::new(pass, "paths with escapes, which NGINX writes anew")));
+    if uri.ends_with('/') && !prefix.ends_with('/') {
+        let joins_oddly = Condition::any(["/", "."].map(|next| Condition::Prefix(format!("{prefix}{next}"))));
+        exceptions.push((joins_oddly, Reason::new(pass, "paths that it gives a // or a leading dot")));
+    }
+    Ok((uri != prefix).then(|| Rewrite {
+        prefix: Some(prefix.into()),
+        path: uri.into(),
+        ..Rewrite::default()
+    }))
+}
+
+/// NGINX drops `Upgrade` unless told otherwise, and we pass it on.
+fn upgrades(scope: &Scope, pass: &Directive) -> (Condition, Reason) {
+    let lines = scope.list(&["proxy_set_header"]);
+    let is_set = |name: &str, values: &[&str]| {
+        let mut named = lines.iter().filter(|line| line.arg(0).eq_ignore_ascii_case(name));
+        named.any(|line| values.iter().any(|value| line.arg(1).eq_ignore_ascii_case(value)))
+    };
+    let passes = is_set("upgrade", &["$http_upgrade"])
+        && is_set("connection", &["upgrade", "$connection_upgrade", "$http_connection"])
+        && scope.set_to("proxy_http_version", "1.1").is_some();
+    let mut when = Condition::other(r#"len(http.request.headers["upgrade"]) ge 0"#);
+    if passes {
+        when = when.and(Condition::other(r#"lower(http.request.headers["upgrade"][0]) ne "websocket""#));
+    }
+    (
+        when,
+        Reason::new(pass, if passes { "upgrades other than to WebSocket" } else { "requests with Upgrade" }),
+    )
+}
+
+fn request_headers(scope: &Scope, host: &str) -> Result<BTreeMap<String, Option<(String, String)>>, Reason> {
+    let ours = ["via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-request-id"];
+    let mut headers: BTreeMap<_, _> = ours.map(|name| (name.to_owned(), None)).into();
+    headers.insert("host".into(), Some(("Host".to_owned(), host.to_owned())));
+    let mut seen = Vec::new();
+    for line in scope.list(&["proxy_set_header"]) {
+        let name = line.arg(0).to_ascii_lowercase();
+        let is_own_value = line.arg(1) == format!("$http_{}", name.replace('-', "_"));
+        if seen.contains(&name) || (name == "host" && line.arg(1).is_empty()) {
+            return Err(Reason::new(line, "the header would be sent twice, or not at all"));
+        }
+        seen.push(name.clone());
+        match (name.as_str(), line.arg(1)) {
+            ("connection", _) | ("upgrade", "$http_upgrade" | "") => {}
+            // We already put the client's `Host` in both.
+            ("host" | "x-forwarded-host", "$http_host") => _ = headers.remove(&name),
+            _ if is_own_value => {}
+            _ => {
+                // Requests that bring an `X-Forwarded-For` go to NGINX.
+                let more = [("proxy_host", host), ("proxy_add_x_forwarded_for", "{{ip}}")];
+                let value = value::header(scope, line, &more)?;
+                headers.insert(name, (!value.is_empty()).then(|| (line.arg(0).into(), value)));
+            }
+        }
+    }
+    Ok(headers)
+}
+
+/// Without the upstream's `Date`, the response gets ours.
+fn hidden_headers(scope: &Scope) -> Result<Vec<String>, Reason> {
+    let usual = "date server x-pad x-accel-buffering x-accel-charset x-accel-expires x-accel-limit-rate x-accel-redirect";
+    let mut hidden: Vec<_> = usual.split(' ').map(String::from).collect();
+    for line in scope.list(&["proxy_hide_header"]) {
+        if line.arg(0).parse::<phasegate_module::HeaderName>().is_err() {
+            return Err(Reason::new(line, "no module may remove this header"));
+        }
+        hidden.push(line.arg(0).to_ascii_lowercase());
+    }
+    let passed = scope.list(&["proxy_pass_header"]);
+    hidden.retain(|name| !passed.iter().any(|line| line.arg(0).eq_ignore_ascii_case(name)));
+    Ok(hidden)
+}
+
+fn redirects(scope: &Scope, pass: &Directive, own: (String, &str)) -> Result<Vec<(String, String)>, Reason> {
+    let mapping = |line: &Directive, from: &str, to: &str| {
+        let to = value::template(scope, line, to, &[])?;
+        let is_plain = value::is_plain_url(&to.replace("{{scheme}}", "").replace("{{host}}", ""));
+        if !is_plain || from.is_empty() || from.starts_with('~') || from.contains('$') {
+            return Err(Reason::new(line, "the mapping of redirects has no exact translation"));
+        }
+        Ok((from.to_owned(), value::absolute(scope, &to)))
+    };
+    let lines = scope.list(&["proxy_redirect"]);
+    if lines.is_empty() {
+        return Ok(vec![mapping(pass, &own.0, own.1)?]);
+    }
+    let mappings = lines.iter().filter(|line| line.words() != ["off"]).map(|line| match line.words()[..] {
+        ["default"] if scope.own().children("proxy_redirect").next().is_some() => {
+            mapping(line, &own.0, own.1)
+        }
+        [from, to] => mapping(line, from, to),
+        _ => Err(Reason::new(line, "it has no exact translation")),
+    });
+    mappings.collect()
+}

@@ -1,0 +1,53 @@
+//! Rewrites, from their TOML to what the upstream gets.
+
+use phasegate_engine::kit::Test;
+use phasegate_rewrites::Rewrites;
+
+fn zone(rules: &str) -> Test {
+    Test::new::<Rewrites>(&format!("rules = [{rules}]"))
+}
+
+#[test]
+fn each_kind_of_rule_gives_its_target() {
+    for (rule, target, expected) in [
+        ("prefix = '/api/', path = '/'", "/api/a%20b?c", "/a%20b?c"),
+        ("prefix = '/api/', path = '/'", "/other;v=1", "/other;v=1"),
+        ("path = '/$$'", "/a?b", "/$?b"),
+        ("preserve_query = false", "/a;v=1?b", "/a;v=1"),
+        (r"regex = '^/(\w+)/(\d+)$', path = '/$1', query = 'id=$2'", "/item/7?b", "/item?id=7&b"),
+        ("regex = '^/q/(.*)', path = '/q', query = 'a=$1'", "/q/x&admin=1", "/q?a=x%26admin%3D1"),
+        ("regex = '^/q/(.*)', path = '/$1'", "/q/a%3Fb", "/a%3Fb"),
+    ] {
+        assert_eq!(zone(&format!("{{ {rule} }}")).get(target).forwarded.unwrap().target, expected, "{rule}");
+    }
+}
+
+#[test]
+fn only_the_first_rule_that_fits_applies() {
+    let mut test = zone(
+        "{ prefix = '/x', path = '/y' }, { prefix = '/a', path = '/b', headers = { x-was = '/a' } }, { path = '/c' }",
+    );
+    let forwarded = test.get("/a/1").forwarded.unwrap();
+    assert_eq!((&*forwarded.target, forwarded.header("x-was")), ("/b/1", Some("/a")));
+}
+
+#[test]
+fn a_client_cannot_climb_out_of_the_new_prefix() {
+    assert_eq!(zone("{ prefix = '/files', path = '/public/' }").get("/files../secret").status, 400);
+}
+
+#[test]
+fn a_mistaken_rule_is_refused() {
+    for (rule, words) in [
+        ("prefix = '/a'", "changes nothing"),
+        ("prefix = '/a', regex = 'a', path = '/'", "not both"),
+        ("prefix = '/a%20', path = '/'", "never match"),
+        ("regex = '(a)', path = '/$2'", "no group 2"),
+        ("regex = '(', path = '/'", "invalid regex"),
+        ("path = '/a?b'", "put the rest in"),
+        ("path = 'a'", "starts with /"),
+    ] {
+        let error = Test::try_new::<Rewrites>(&format!("rules = [{{ {rule} }}]")).err().unwrap();
+        assert!(error.contains(words), "{error}");
+    }
+}

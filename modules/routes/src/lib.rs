@@ -1,0 +1,153 @@
+//! Chooses the upstream by rule.
+//!
+//! ```toml
+//! [[zones.shop.modules.routes.rules]]
+//! when = 'starts_with(http.request.uri.path, "/api/")'
+//! upstream = "api"
+//! redirects = [{ from = "http://api.internal/", to = "/" }]
+//! ```
+//!
+//! Two phases:
+//!
+//! 1. [`Choose`], at `route`, takes the first rule that matches.
+//! 2. [`MapRedirects`], at `response`, turns the upstream's links to itself into ones that a client can follow.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+use phasegate_module::prelude::*;
+use phasegate_rules::{Escape, RuleSet, Template};
+
+/// One zone's routes.
+pub struct Routes {
+    conditions: RuleSet,
+    rules: Box<[Rule]>,
+}
+
+/// The `routes` table.
+#[derive(Deserialize)]
+pub struct Config {
+    /// The first that matches decides. If none does, the zone's `upstream` serves.
+    #[serde(default)]
+    rules: Vec<RuleConfig>,
+}
+
+#[derive(Deserialize)]
+struct RuleConfig {
+    /// By default the rule applies to every request.
+    when: Option<Spanned<String>>,
+    upstream: Spanned<String>,
+    /// For the URLs in the upstream's `Location` and `Refresh`. The first that fits applies.
+    #[serde(default)]
+    redirects: Vec<MappingConfig>,
+}
+
+#[derive(Deserialize)]
+struct MappingConfig {
+    /// How the upstream's URL starts.
+    from: Spanned<String>,
+    /// What replaces that start, with tokens.
+    to: Spanned<String>,
+}
+
+struct Rule {
+    upstream: UpstreamName,
+    redirects: Option<RedirectMap>,
+}
+
+impl Module for Routes {
+    const NAME: &str = "routes";
+    const ON_FAILURE: Fail = Fail::Closed;
+    type Config = Config;
+    type Phases = (Choose, MapRedirects);
+
+    fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
+        let conditions = RuleSet::compile::<stage::Route>(conditions, setup)?;
+        let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
+        Ok(Self { conditions, rules })
+    }
+}
+
+impl Rule {
+    fn compile(config: &RuleConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
+        let upstream = setup.upstream(&config.upstream)?;
+        let mappings = config.redirects.iter().map(|MappingConfig { from, to }| {
+            if from.is_empty() {
+                return Err(from.error(r#"write how the upstream's URLs start, such as "http://app/""#));
+            }
+            Ok((from.as_str().into(), Template::compile::<stage::Response>(to, Escape::Url, setup)?))
+        });
+        let mappings: Arc<[_]> = mappings.collect::<Result<_, _>>()?;
+        Ok(Self { upstream, redirects: (!mappings.is_empty()).then_some(RedirectMap(mappings)) })
+    }
+}
+
+/// The `redirects` of the route that was chosen.
+#[derive(Clone)]
+pub struct RedirectMap(Arc<[(Box<str>, Template)]>);
+
+impl ModuleValue for RedirectMap {
+    type Producer = Choose;
+}
+
+impl RedirectMap {
+    /// `value` with the URL that begins at `start` mapped, if any mapping fits.
+    fn apply(&self, value: &[u8], start: usize, facts: Facts) -> Option<HeaderValue> {
+        let (before, url) = value.split_at(start);
+        self.0.iter().find_map(|(from, to)| {
+            let rest = url.strip_prefix(from.as_bytes())?;
+            Some(HeaderValue::escape([before, to.render(facts).as_bytes(), rest].concat()))
+        })
+    }
+}
+
+/// Picks the upstream of the first rule that matches.
+pub struct Choose;
+
+impl Phase for Choose {
+    type Module = Routes;
+    type Stage = stage::Route;
+    type Inputs = (Fields,);
+    type Outputs = (UseUpstream, Publish<RedirectMap>);
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
+
+    fn run(zone: &Routes, mut cx: Cx<Self>) {
+        let Some(position) = zone.conditions.first_match(cx.get(Fields)) else { return };
+        let rule = &zone.rules[position];
+        cx.emit(UseUpstream(rule.upstream.clone()));
+        if let Some(redirects) = &rule.redirects {
+            cx.emit(Publish(redirects.clone()));
+        }
+    }
+}
+
+/// Applies the [`RedirectMap`] to the upstream's response.
+pub struct MapRedirects;
+
+impl Phase for MapRedirects {
+    type Module = Routes;
+    type Stage = stage::Response;
+    type Inputs = (Value<RedirectMap>, Fields, ResponseHeaders);
+    type Outputs = (ResponseHeader,);
+    const FILTERS: &[Filter<Self>] =
+        &[Filter::Zone("maps redirects", |zone| zone.rules.iter().any(|rule| rule.redirects.is_some()))];
+
+    fn run(_: &Routes, mut cx: Cx<Self>) {
+        let Some(map) = cx.get(Value::<RedirectMap>) else { return };
+        let (facts, headers) = (cx.get(Fields), cx.get(ResponseHeaders));
+        if let Some(mapped) = headers.get("location").and_then(|value| map.apply(value, 0, facts)) {
+            cx.emit(ResponseHeader::set(LOCATION, mapped));
+        }
+        let refresh = headers.get("refresh").and_then(|value| {
+            let key = value.windows(4).position(|key| key.eq_ignore_ascii_case(b"url="))?;
+            map.apply(value, key + 4, facts)
+        });
+        if let Some(mapped) = refresh {
+            cx.emit(ResponseHeader::set(REFRESH, mapped));
+        }
+    }
+}
+
+const LOCATION: HeaderName = HeaderName::from_static("Location");
+const REFRESH: HeaderName = HeaderName::from_static("Refresh");
