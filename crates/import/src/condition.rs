@@ -1,6 +1,6 @@
 //! Expressions of the rules language, built so that they print short and always compile.
 
-use std::{any::TypeId, fmt, ops::Not, sync::Arc};
+use std::{any::TypeId, cell::RefCell, collections::HashMap, fmt, ops::Not, sync::Arc};
 
 use phasegate_module::{
     Text,
@@ -139,6 +139,13 @@ pub(crate) fn raw_string(text: &str) -> String {
 
 struct NoHost;
 
+type Shared = HashMap<(TypeId, Vec<u8>), Arc<Erased>>;
+
+thread_local! {
+    /// Every zone has the same few regexes, which take longer to compile than all the rest of it.
+    static SHARED: RefCell<Shared> = RefCell::default();
+}
+
 impl Compiler for NoHost {
     fn zone(&self) -> &str {
         ""
@@ -148,9 +155,15 @@ impl Compiler for NoHost {
         &[]
     }
 
-    fn find_shared(&mut self, _: TypeId, _: &[u8]) -> Option<Arc<Erased>> {
-        None
+    fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>> {
+        SHARED.with_borrow(|shared| shared.get(&(kind, key.into())).cloned())
     }
 
-    fn keep_shared(&mut self, _: TypeId, _: &[u8], _: &Arc<Erased>) {}
+    fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>) {
+        SHARED.with_borrow_mut(|shared| {
+            if shared.len() < 256 {
+                shared.insert((kind, key.into()), value.clone());
+            }
+        });
+    }
 }

@@ -47,7 +47,7 @@ impl<'a> Scope<'a> {
     pub(crate) fn check(&self) -> Result<(), Reason> {
         for (depth, block) in self.blocks.iter().enumerate().rev() {
             let is_own = depth + 1 == self.blocks.len();
-            for child in &block.block {
+            for child in block.block.iter().filter(|it| it.name != "location" && it.name != "server") {
                 let name = child.name.as_str();
                 let is_known = match name {
                     "include" => return Err(Reason::new(child, "the file cannot be read")),
@@ -90,7 +90,7 @@ fn listed(list: &str, name: &str) -> bool {
 }
 
 /// Whoever reads one of these decides whether its arguments can be translated.
-const TRANSLATED: &str = "server location listen server_name upstream return rewrite if set break allow deny \
+const TRANSLATED: &str = "listen server_name upstream return rewrite if set break allow deny \
     add_header proxy_pass proxy_set_header proxy_hide_header proxy_pass_header proxy_redirect proxy_http_version \
     proxy_connect_timeout proxy_read_timeout proxy_intercept_errors proxy_ignore_headers proxy_next_upstream \
     client_max_body_size error_page limit_req limit_req_status limit_except gzip gzip_vary types default_type \

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader},
     path::Path,
 };
 
@@ -42,8 +42,7 @@ impl Traffic {
         let mut traffic = Self { assumed_zone: zones[largest].name.clone(), ..Self::default() };
         let mut line = Vec::new();
         while traffic.requests + traffic.skipped < MAX_LINES {
-            line.clear();
-            if file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
+            if !read_line(&mut file, &mut line).map_err(unreadable)? {
                 break;
             }
             // Without its NULs, ASCII saved as UTF-16 reads like any other.
@@ -77,6 +76,21 @@ impl Traffic {
             Some((_, reason)) => *self.by_reason.entry(Reason::clone(reason)).or_default() += 1,
             None if holds(unusual) => self.unusual += 1,
             None => self.served += 1,
+        }
+    }
+}
+
+/// Reads up to a CR or an LF, keeps the start of a line that is too long, and says whether there was one.
+fn read_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    line.clear();
+    loop {
+        let buffered = file.fill_buf()?;
+        let end = buffered.iter().position(|byte| matches!(byte, b'\r' | b'\n'));
+        let length = end.map_or(buffered.len(), |end| end + 1);
+        line.extend(buffered[..length].iter().take(MAX_LINE_BYTES - line.len()));
+        file.consume(length);
+        if end.is_some() || length == 0 {
+            return Ok(!line.is_empty());
         }
     }
 }
@@ -133,4 +147,4 @@ fn parse(line: &str, has_tls: bool) -> Option<Exchange> {
 }
 
 const MAX_LINES: u64 = 1_000_000;
-const MAX_LINE_BYTES: u64 = 64 << 10;
+const MAX_LINE_BYTES: usize = 64 << 10;
