@@ -1,0 +1,139 @@
+use std::{fmt, net::IpAddr};
+
+use phasegate_head::syntax;
+
+use crate::Url;
+
+/// A request that was recorded. Its method, target and headers are fit to send as they are.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// The method.
+    pub method: String,
+    /// What was asked for. A combined log has no host.
+    pub url: Url,
+    /// The headers, without `Host`, framing and hop-by-hop ones. A log has only `Referer` and `User-Agent`.
+    pub headers: Vec<(String, Vec<u8>)>,
+    /// The body, which only a HAR file has.
+    pub body: Vec<u8>,
+    /// Who asked, if a log says.
+    pub client_ip: Option<IpAddr>,
+    /// The status that it got then.
+    pub status: Option<u16>,
+    /// Whether credentials were taken out of the headers.
+    pub lost_credentials: bool,
+}
+
+/// What may be replayed. The default is what can do no harm.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Also give requests that may change something, such as `POST`.
+    pub unsafe_methods: bool,
+    /// Keep the headers for which [`is_credential`] holds.
+    pub credentials: bool,
+}
+
+/// Why an entry is not replayed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Skip {
+    /// The method is not safe, and [`Options::unsafe_methods`] is off.
+    UnsafeMethod,
+    /// It is in no known format.
+    Unreadable,
+    /// What the client sent was not a request that can be sent again.
+    BadRequest,
+    /// A tunnel, a WebSocket, or a scheme such as `data:`.
+    NotHttp,
+    /// The line is over 256 KiB.
+    TooLong,
+}
+
+impl fmt::Display for Skip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UnsafeMethod => "unsafe method",
+            Self::Unreadable => "unreadable",
+            Self::BadRequest => "malformed request",
+            Self::NotHttp => "not a plain HTTP request",
+            Self::TooLong => "line over 256 KiB",
+        })
+    }
+}
+
+impl Recorded {
+    pub(crate) fn new(method: &[u8], url: Url) -> Self {
+        Self { method: String::from_utf8_lossy(method).into(), url, ..Self::default() }
+    }
+
+    /// The one gate that the requests of every format pass.
+    pub(crate) fn admit(mut self, options: Options) -> Result<Self, Skip> {
+        if self.method == "CONNECT"
+            || self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("sec-websocket-key"))
+        {
+            return Err(Skip::NotHttp);
+        }
+        self.headers.retain(|(name, _)| {
+            !name.starts_with(':') && !OF_THE_CONNECTION.iter().any(|it| it.eq_ignore_ascii_case(name))
+        });
+        self.headers.iter_mut().for_each(|(_, value)| *value = value.trim_ascii().into());
+        let is_valid = |(name, value): &(String, Vec<u8>)| {
+            syntax::is_token(name.as_bytes()) && syntax::is_header_value(value)
+        };
+        if !syntax::is_token(self.method.as_bytes()) || !self.headers.iter().all(is_valid) {
+            return Err(Skip::BadRequest);
+        }
+        if !options.unsafe_methods && !is_safe_method(&self.method) {
+            return Err(Skip::UnsafeMethod);
+        }
+        let before = self.headers.len();
+        self.headers.retain(|(name, _)| options.credentials || !is_credential(name));
+        self.lost_credentials = self.headers.len() < before;
+        Ok(self)
+    }
+}
+
+/// Whether a request with this method asks for no change (RFC 9110 §9.2.1).
+pub fn is_safe_method(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "OPTIONS" | "TRACE")
+}
+
+/// Whether a header, argument or field of this name is likely to hold a secret.
+pub fn is_credential(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let joined = name.replace(['-', '_'], "");
+    let parts = [
+        "authorization",
+        "cookie",
+        "token",
+        "secret",
+        "passw",
+        "session",
+        "sessid",
+        "apikey",
+        "accesskey",
+        "privatekey",
+        "subscriptionkey",
+        "signature",
+        "credential",
+        "jwt",
+        "csrf",
+        "xsrf",
+    ];
+    name == "key"
+        || !name.contains("access-control-") && parts.iter().any(|part| joined.contains(part))
+        || name.split(['-', '_', '.']).any(|word| matches!(word, "auth" | "sig" | "sid" | "pwd"))
+}
+
+const OF_THE_CONNECTION: [&str; 9] = [
+    "host",
+    "connection",
+    "proxy-connection",
+    "keep-alive",
+    "content-length",
+    "transfer-encoding",
+    "te",
+    "upgrade",
+    "expect",
+];
