@@ -1,0 +1,95 @@
+//! What varies on legacy, pooled over a run. It is consulted only once the run is over, and at its limits it keeps
+//! the entries that sort first, so no verdict depends on the order of requests.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use super::pattern::Pattern;
+use crate::view::family;
+
+#[derive(Default)]
+pub(crate) struct Noise(BTreeMap<String, Varying>);
+
+#[derive(Default)]
+struct Varying {
+    times: u64,
+    /// By the length of their literals: the more general, the earlier.
+    patterns: BTreeMap<(usize, Vec<String>), Pattern>,
+    /// Digests of some of legacy's values.
+    samples: BTreeSet<u64>,
+    remark: Option<&'static str>,
+}
+
+impl Noise {
+    /// Legacy gave two values for one request.
+    pub(super) fn learn(&mut self, field: &str, before: &str, after: &str) -> Pattern {
+        let pattern = Pattern::between(before, after);
+        let length: usize = pattern.literals.iter().map(String::len).sum();
+        self.update(field, |varying| {
+            varying.samples.extend([digest(before), digest(after)]);
+            while varying.samples.len() > MAX_SAMPLES {
+                varying.samples.pop_last();
+            }
+            if length <= MAX_LITERALS {
+                let known = varying.patterns.entry((length, pattern.literals.clone()));
+                known.and_modify(|known| known.merge(&pattern)).or_insert_with(|| pattern.clone());
+            }
+            if varying.patterns.len() > MAX_PATTERNS {
+                varying.patterns.pop_last();
+            }
+        });
+        pattern
+    }
+
+    /// Lists a field without learning anything that would hold for another request.
+    pub(super) fn remark(&mut self, field: &str, remark: &'static str) {
+        self.update(field, |varying| varying.remark = varying.remark.max(Some(remark)));
+    }
+
+    fn update(&mut self, field: &str, change: impl FnOnce(&mut Varying)) {
+        let varying = self.0.entry(family(field)).or_default();
+        varying.times += 1;
+        change(varying);
+        if self.0.len() > MAX_FIELDS {
+            self.0.pop_last();
+        }
+    }
+
+    /// `was_steady` says that legacy gave `legacy` twice for this very request. What is random elsewhere is then
+    /// not random here, as with the `ETag` of a file beside that of a generated page.
+    pub(crate) fn explains(&self, field: &str, legacy: &str, new: &str, was_steady: bool) -> bool {
+        self.0.get(&family(field)).is_some_and(|varying| {
+            let is_one_of_few =
+                varying.samples.contains(&digest(legacy)) && varying.samples.contains(&digest(new));
+            let applies = |pattern: &&Pattern| !(was_steady && pattern.is_random) || is_one_of_few;
+            varying.patterns.values().filter(applies).any(|pattern| pattern.explains(legacy, new))
+                || !was_steady && {
+                    let pair = Pattern::between(legacy, new);
+                    varying.patterns.values().any(|pattern| pattern.explains_by_context(&pair, legacy, new))
+                }
+        })
+    }
+
+    /// Each field, how often it varied, and its most general forms.
+    pub(crate) fn list(&self) -> impl Iterator<Item = (&str, u64, Vec<String>)> {
+        self.0.iter().map(|(field, varying)| {
+            let forms = varying.patterns.values().take(2).map(Pattern::describe);
+            let mut forms: Vec<_> = forms.chain(varying.remark.map(String::from)).collect();
+            forms.dedup();
+            (field.as_str(), varying.times, forms)
+        })
+    }
+}
+
+fn digest(value: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+const MAX_FIELDS: usize = 1000;
+const MAX_PATTERNS: usize = 128;
+const MAX_LITERALS: usize = 1024;
+const MAX_SAMPLES: usize = 64;

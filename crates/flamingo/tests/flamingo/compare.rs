@@ -1,0 +1,151 @@
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use phasegate_testbed::{Origin, Proxy, one_zone};
+
+use crate::{Desk, always, free_address, gzip, ok, phasegate, repository, server};
+
+#[test]
+fn phasegate_does_what_the_lua_edge_does() {
+    let desk = Desk::with("unused", "");
+    std::os::unix::fs::symlink(repository().join("flamingo-tests/legacy-vs-new"), desk.path("legacy-vs-new"))
+        .unwrap();
+    let ran = desk.flamingo("compare legacy-vs-new");
+    ran.assert(0, "PASS: 27 compared");
+    assert_eq!(ran.json["fallback"]["answers"], 0);
+    for side in ["legacy", "new"] {
+        let address = ran.json["sides"][side]["url"].as_str().unwrap().trim_start_matches("http://");
+        assert!(std::net::TcpStream::connect(address).is_err(), "{side} was left running");
+    }
+}
+
+#[test]
+fn coding_and_key_order_make_no_difference() {
+    let json = br#"{"b":[2],"a":1}"#;
+    // One meta-block that is not compressed, and an empty last one (RFC 7932 §9.2).
+    let brotli = [&[0x0b, 0x07, 0x80][..], json, &[0x03]].concat();
+    let zstd = ruzstd::encoding::compress_to_vec(&json[..], ruzstd::encoding::CompressionLevel::Fastest);
+    let coded = |coding, body| {
+        always(&format!("Content-Type: application/json\r\nContent-Encoding: {coding}\r\n"), body)
+    };
+    let (desk, legacy) = (Desk::with("urls", "/"), coded("gzip", gzip(br#"{"a": 1, "b": [2]}"#)));
+    desk.compare("urls", &legacy, &coded("br", brotli)).assert(0, "PASS");
+    desk.compare("urls", &legacy, &coded("zstd", zstd)).assert(0, "PASS");
+    desk.compare("urls", &legacy, &coded("gzip", json.into())).assert(1, "not valid gzip");
+}
+
+#[test]
+fn a_body_over_the_limit_is_still_compared() {
+    let desk = Desk::with("urls", "/");
+    let page = |end: &str| format!("{}{end}", "a".repeat(100_000));
+    let (plain, bomb) =
+        (|end| always("", page(end)), |end| always("Content-Encoding: gzip\r\n", gzip(page(end).as_bytes())));
+    desk.compare("urls --max-body 4KiB", &plain("1"), &plain("1")).assert(0, "PASS");
+    desk.compare("urls --max-body 4KiB", &plain("1"), &plain("2")).assert(1, "over the limit");
+    desk.compare("urls --max-body 4KiB", &bomb("1"), &bomb("2")).assert(1, "over the limit");
+}
+
+#[test]
+fn noise_is_pooled_in_any_order_and_spares_what_is_steady() {
+    let side = |file_tag: u64| {
+        let count = AtomicU64::new(file_tag);
+        server(move |request| {
+            let tag = if request.target() == "/file" { file_tag } else { count.fetch_add(1, Relaxed) + 9 };
+            ok(&format!("ETag: {:016x}\r\n", tag.wrapping_mul(0x9e37_79b9_7f4a_7c15)), "")
+        })
+    };
+    for urls in ["POST /cart\n/file\n/page\n", "/page\n/file\nPOST /cart\n"] {
+        let ran =
+            Desk::with("urls", urls).compare("urls --unsafe-methods --concurrency 1", &side(100), &side(200));
+        ran.assert(1, "3 compared, 2 alike, 1 different");
+        assert_eq!(ran.json["causes"][0]["examples"][0]["request"], "GET localhost/file");
+    }
+}
+
+#[test]
+fn what_the_origin_is_sent_is_compared() {
+    let origin = free_address();
+    let config = one_zone(&format!("http://{origin}"), "");
+    let legacy = Proxy::start(phasegate(), &config);
+    let new = Proxy::start(
+        phasegate(),
+        &format!("{config}[[zones.shop.modules.headers.request]]\nset = {{ x-a = '1' }}"),
+    );
+    let desk = Desk::with(
+        "a.toml",
+        "[[tests]]\nname = 'a'\nrequest = { url = '/' }\norigin = { body = 'the same' }",
+    );
+    let command = format!(
+        "compare a.toml --origin {origin} --legacy {} --new {}",
+        legacy.address("http"),
+        new.address("http")
+    );
+    assert_eq!(desk.flamingo(&command).causes(), ["upstream.header.x-a is only on new"]);
+    desk.flamingo(&format!("{command} --ignore upstream.header.X-*"))
+        .assert(0, "Ignored   upstream.header.x-* (1)");
+}
+
+#[test]
+fn a_log_is_replayed_with_care_and_its_skipped_lines_are_counted() {
+    let line = |request| {
+        format!("192.0.2.1 - - [25/Dec/2026:06:00:00 +0000] \"{request} HTTP/1.1\" 200 1 \"-\" \"-\"\r\n")
+    };
+    let log =
+        format!("\u{feff}{}{}{}what is this\r\n", line("GET /x/../%61?{b}"), line("POST /a"), line("PUT /a"));
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let noted = seen.clone();
+    let legacy = server(move |request| {
+        noted.lock().unwrap().push(format!("{} {}", request.first_line(), request.header("host").unwrap()));
+        ok("", "")
+    });
+    let ran = Desk::with("log", log).compare("log --host shop.example", &legacy, &always("", ""));
+    ran.assert(0, "2 unsafe method, first at log:2");
+    ran.assert(0, "1 unreadable, first at log:4");
+    ran.assert(0, "Fallback  unknown");
+    assert_eq!(*seen.lock().unwrap(), ["GET /x/../%61?{b} HTTP/1.1 shop.example"; 2]);
+}
+
+#[test]
+fn an_unsafe_request_is_sent_once_and_only_to_the_targets() {
+    let (named, count) = (Origin::new(), Arc::new(AtomicU64::new(0)));
+    let counted = count.clone();
+    let target = server(move |_| {
+        counted.fetch_add(1, Relaxed);
+        ok("", "")
+    });
+    Desk::with("urls", format!("POST {}/pay", named.url()))
+        .compare("urls --unsafe-methods", &target, &target)
+        .assert(0, "PASS");
+    assert_eq!((count.load(Relaxed), named.has_waiting_connection()), (2, false));
+}
+
+#[test]
+fn learning_nothing_is_never_a_pass() {
+    let (desk, good, silent) = (Desk::with("urls", "/"), always("", ""), Origin::new());
+    let down = server(|_| b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n".into());
+    desk.compare("urls --timeout 1s", &silent, &silent).assert(2, "INCONCLUSIVE");
+    desk.compare("urls", &down, &down).assert(2, "is the origin up?");
+    desk.flamingo(&format!("compare urls --legacy {} --new {}", good.url(), free_address()))
+        .assert(2, "new: cannot reach");
+    Desk::with("urls", "POST /").compare("urls", &good, &good).assert(2, "nothing to send");
+    Desk::with("urls", "some other file").compare("urls", &good, &good).assert(2, "not an access log");
+}
+
+#[test]
+fn fallback_is_the_growth_of_the_counter_or_else_unknown() {
+    let admin = |first: u64, then: u64| {
+        let count = AtomicU64::new(first);
+        server(move |_| {
+            let count = count.swap(then, Relaxed);
+            let series = |labels| format!("phasegate_requests_total{{{labels}}} {count}\n");
+            ok("", series(r#"served_by="legacy""#) + &series(r#"served_by="self",status="2xx""#))
+        })
+    };
+    let (desk, side) = (Desk::with("urls", "/"), always("", ""));
+    let with = |admin: &Origin| desk.compare(&format!("urls --new-admin {}", admin.url()), &side, &side);
+    with(&admin(5, 7)).assert(0, "2 of new's 4 answers came from legacy, and prove nothing");
+    with(&admin(5, 1)).assert(0, "unknown; new's counters were reset");
+    with(&side).assert(2, "is this new's admin port?");
+}

@@ -1,0 +1,98 @@
+//! A shop whose dates, ids and cookies vary, beside copies of it with one fault each.
+
+use std::{
+    sync::Mutex,
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use phasegate_testbed::Origin;
+
+use crate::{Desk, server};
+
+/// The copy replaces `from` with `to` in its answers, and its clock is `skew` seconds ahead.
+fn shop(from: &'static str, to: &'static str, skew: u64) -> Origin {
+    let random = Mutex::new(fastrand::Rng::with_seed(skew));
+    server(move |request| {
+        let (id, session) = random.lock().map(|mut random| (random.u128(..), random.u128(..))).unwrap();
+        let now = SystemTime::now() + Duration::from_secs(skew);
+        let (content_type, body) = match request.target() {
+            api if api.starts_with("/api") => ("application/json", API),
+            _ => ("text/html", PAGE),
+        };
+        let body = body
+            .replace(from, to)
+            .replace("$ID", &format!("{id:032x}"))
+            .replace("$TOOK", &(id % 1200).to_string());
+        let answer = ANSWER
+            .replace(from, to)
+            .replace("$TYPE", content_type)
+            .replace("$DATE", &httpdate::fmt_http_date(now))
+            .replace("$ID", &format!("{id:032x}"))
+            .replace("$SESSION", &BASE64_STANDARD.encode(session.to_le_bytes()));
+        answer.replace("$BODY", &format!("{:x}\r\n{body}", body.len())).into()
+    })
+}
+
+const ANSWER: &str = "HTTP/1.1 200 OK\r\nDate: $DATE\r\nContent-Type: $TYPE\r\nX-Request-Id: $ID\r\n\
+    Cache-Control: max-age=60\r\nLink: </app.css?v=$ID>\r\nSet-Cookie: sid=$SESSION; Path=/; HttpOnly\r\n\
+    Set-Cookie: theme=dark\r\nTransfer-Encoding: chunked\r\n\r\n$BODY\r\n0\r\nChecksum: 7\r\n\r\n";
+const PAGE: &str = "<h1>Shop</h1>\n<p>Request $ID costs 12 coins</p>\n<footer>Bye</footer>\n";
+const API: &str = r#"{"id": "$ID", "took": $TOOK, "items": [{"price": 5}, {"price": 6}], "next": null}"#;
+
+#[test]
+fn each_of_twenty_faults_is_found_and_named() {
+    let faults = [
+        ("200 OK", "203 OK", "status: 200 on legacy, 203 on new"),
+        ("max-age=60", "max-age=61", "header.cache-control differs"),
+        ("Date: $DATE\r\n", "", "header.date is missing on new"),
+        ("$DATE", "1798178400", "header.date differs"),
+        ("X-Request-Id: $ID\r\n", "", "header.x-request-id is missing on new"),
+        ("Id: $ID", "Id: undefined", "header.x-request-id differs"),
+        ("Id: $ID", "Id: $ID\r\nX-Request-Id: $ID", "header.x-request-id differs"),
+        ("Link:", "X-Debug: 1\r\nLink:", "header.x-debug is only on new"),
+        ("app.css", "old.css", "header.link differs"),
+        ("; HttpOnly", "", "cookie.sid;httponly is missing on new"),
+        ("$SESSION", "", "cookie.sid differs"),
+        ("Set-Cookie: theme=dark\r\n", "", "cookie.theme is missing on new"),
+        ("Checksum: 7", "Checksum: 8", "trailer.checksum differs"),
+        ("12 coins", "13 coins", "body differs"),
+        ("<footer>Bye</footer>\n", "", "body lacks lines on new"),
+        ("$TOOK", "\"$TOOK\"", "json.took differs"),
+        (r#"{"price": 5}, {"price": 6}"#, r#"{"price": 6}, {"price": 5}"#, "json.items[].price differs"),
+        (r#", {"price": 6}"#, "", "json.items[].price is missing on new"),
+        (r#", "next": null"#, "", "json.next is missing on new"),
+        (
+            "\r\n0\r\n",
+            "\r\nzz\r\n",
+            "connection: status 200 on legacy, malformed answer: malformed chunk on new",
+        ),
+    ];
+    let (desk, legacy) = (Desk::with("urls", "/\n/api\n".repeat(5)), shop("\0", "", 0));
+    for (from, to, cause) in faults {
+        let ran = desk.compare("urls", &legacy, &shop(from, to, 2));
+        assert_eq!((ran.code, ran.causes()), (1, vec![cause]), "{}", ran.text);
+    }
+}
+
+#[test]
+fn ten_thousand_requests_to_an_unchanged_copy_show_no_difference() {
+    let urls: String = (0..5000).map(|number| format!("/item/{number}\n/api/{number}\n")).collect();
+    let ran =
+        Desk::with("urls", urls).compare("urls --concurrency 16", &shop("\0", "", 0), &shop("\0", "", 2));
+    ran.assert(0, "PASS: 10000 compared, 10000 alike");
+    let noise =
+        ["body", "cookie.sid", "header.date", "header.link", "header.x-request-id", "json.id", "json.took"];
+    assert_eq!(ran.list("noise", "field"), noise);
+}
+
+#[test]
+fn a_server_is_like_itself_and_its_noise_is_listed() {
+    let shop = shop("\0", "", 0);
+    let ran = Desk::with("urls", "/\n").compare("urls", &shop, &shop);
+    ran.assert(0, "header.x-request-id (1) {hex}");
+    assert_eq!(
+        ran.list("noise", "field"),
+        ["body", "cookie.sid", "header.date", "header.link", "header.x-request-id"]
+    );
+}
