@@ -19,6 +19,8 @@ pub(crate) enum Kind {
     Suspect {
         was_steady: bool,
     },
+    /// Noise, unless new turns out to give this one value throughout the run.
+    Stuck,
     Missing,
     Added,
     /// An expectation does not hold.
@@ -49,6 +51,7 @@ impl Finding {
         match self.kind {
             Kind::Changed if is_brief => format!("{field}: {first} on legacy, {second} on new"),
             Kind::Changed | Kind::Suspect { .. } => format!("{field} differs"),
+            Kind::Stuck => format!("{field} varies on legacy, but never on new"),
             Kind::Missing if field == "body" => "body lacks lines on new".into(),
             Kind::Added if field == "body" => "body has more lines on new".into(),
             Kind::Missing => format!("{field} is missing on new"),

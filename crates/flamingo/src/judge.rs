@@ -89,7 +89,11 @@ impl Judge {
                     differences(before, new, after.and_then(|it| it.outcome.as_ref().ok()), &mut tally.noise);
                 findings.retain(|finding| {
                     let rule = self.ignore.iter().chain(own_rules).find(|rule| rule.covers(finding));
-                    rule.map(|rule| *tally.ignored.entry(rule.clone()).or_default() += 1).is_none()
+                    // The first value of any random field is held as stuck, so that is no difference to count.
+                    if let Some(rule) = rule.filter(|_| finding.kind != Kind::Stuck) {
+                        *tally.ignored.entry(rule.clone()).or_default() += 1;
+                    }
+                    rule.is_none()
                 });
                 findings
             }
@@ -111,7 +115,9 @@ impl Judge {
         }
         findings.truncate(MAX_FINDINGS + 1);
         // What was dropped must not pass for noise.
-        if let Some(Finding { kind: kind @ Kind::Suspect { .. }, .. }) = findings.get_mut(MAX_FINDINGS) {
+        if let Some(Finding { kind: kind @ (Kind::Suspect { .. } | Kind::Stuck), .. }) =
+            findings.get_mut(MAX_FINDINGS)
+        {
             *kind = Kind::Changed;
         }
         let secrets = self.secrets.with_those_of(sides);

@@ -107,6 +107,7 @@ impl Tally {
             (Kind::Suspect { was_steady }, Some(legacy), Some(new)) => {
                 self.noise.explains(&finding.field, legacy, new, was_steady)
             }
+            (Kind::Stuck, ..) => !self.noise.is_stuck(&finding.field),
             _ => false,
         }
     }

@@ -86,7 +86,12 @@ impl Search<'_> {
         let pattern = varied.map(|(legacy, again)| self.noise.learn(field, legacy, again));
         let kind = match (legacy, new) {
             _ if new == legacy || new.is_some() && new == again => return,
-            (Some(legacy), Some(new)) if pattern.is_some_and(|it| it.explains(legacy, new)) => return,
+            (Some(legacy), Some(new)) if pattern.as_ref().is_some_and(|it| it.explains(legacy, new)) => {
+                if !(pattern.is_some_and(|it| it.is_random) && self.noise.is_only_value(field, new)) {
+                    return;
+                }
+                Kind::Stuck
+            }
             (Some(_), Some(_)) if field == "upstream.requests" => Kind::Changed,
             (Some(_), Some(_)) => Kind::Suspect { was_steady: again == legacy },
             (Some(_), None) => Kind::Missing,

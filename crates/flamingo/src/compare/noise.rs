@@ -20,6 +20,10 @@ struct Varying {
     /// Digests of some of legacy's values.
     samples: BTreeSet<u64>,
     remark: Option<&'static str>,
+    /// The digest of new's first value where legacy's was random, and whether it has given another.
+    first_of_new: Option<u64>,
+    new_varies: bool,
+    times_of_new: u64,
 }
 
 impl Noise {
@@ -41,6 +45,22 @@ impl Noise {
             }
         });
         pattern
+    }
+
+    /// Notes new's value where legacy's was random, and returns whether it has given no other so far.
+    pub(super) fn is_only_value(&mut self, field: &str, new: &str) -> bool {
+        self.0.get_mut(&family(field)).is_some_and(|varying| {
+            varying.new_varies |= *varying.first_of_new.get_or_insert(digest(new)) != digest(new);
+            varying.times_of_new += 1;
+            !varying.new_varies
+        })
+    }
+
+    /// Whether new always gave one value where legacy gave many, as with one session id for everybody.
+    pub(crate) fn is_stuck(&self, field: &str) -> bool {
+        self.0
+            .get(&family(field))
+            .is_some_and(|it| !it.new_varies && it.samples.len().min(it.times_of_new as usize) >= MANY_VALUES)
     }
 
     /// Lists a field without learning anything that would hold for another request.
@@ -89,6 +109,8 @@ fn digest(value: &str) -> u64 {
     hasher.finish()
 }
 
+/// More than a few servers' names would account for.
+const MANY_VALUES: usize = 16;
 const MAX_FIELDS: usize = 1000;
 const MAX_PATTERNS: usize = 128;
 const MAX_LITERALS: usize = 1024;

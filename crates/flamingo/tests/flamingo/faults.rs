@@ -76,6 +76,13 @@ fn each_of_twenty_faults_is_found_and_named() {
 }
 
 #[test]
+fn one_session_for_everybody_is_not_noise() {
+    let (legacy, new) = (shop("\0", "", 0), shop("$SESSION", "c2FtZSBmb3IgZXZlcnlvbg==", 2));
+    let ran = Desk::with("urls", "/\n".repeat(20)).compare("urls", &legacy, &new);
+    assert_eq!((ran.code, ran.causes()), (1, vec!["cookie.sid varies on legacy, but never on new"]));
+}
+
+#[test]
 fn ten_thousand_requests_to_an_unchanged_copy_show_no_difference() {
     let urls: String = (0..5000).map(|number| format!("/item/{number}\n/api/{number}\n")).collect();
     let ran =
