@@ -3,7 +3,7 @@ use std::sync::Arc;
 use phasegate_module::{Text, config::Spanned, host::Erased, stage::StageId};
 use serde::Deserialize;
 
-use crate::{HostPattern, registry::PhaseEntry};
+use crate::{HostPattern, Migration, registry::PhaseEntry};
 
 /// One tenant's hosts and settings, compiled.
 #[non_exhaustive]
@@ -18,6 +18,8 @@ pub struct Zone {
     pub max_body_size: Option<u64>,
     /// Whether and how it asks clients for certificates.
     pub client_certificates: Option<Box<ClientCertificates>>,
+    /// How it shares its traffic with the legacy proxy, if it does.
+    pub migration: Option<Box<Migration>>,
     /// Its phases.
     pub plan: Plan,
 }
@@ -37,6 +39,8 @@ pub struct ClientCertificates {
 #[derive(Default)]
 pub struct Plan {
     pub(crate) steps: Box<[Step]>,
+    /// The first step after `protect`.
+    pub(crate) answer_at: usize,
     /// The first step that has a response.
     pub(crate) response_at: usize,
     /// The first step that runs after the response is sent.
@@ -51,7 +55,12 @@ pub(crate) struct Step {
 impl Plan {
     pub(crate) fn new(steps: Vec<Step>) -> Self {
         let first_at = |stage| steps.partition_point(|step| step.phase.info.stage < stage);
-        Self { response_at: first_at(StageId::Error), log_at: first_at(StageId::Log), steps: steps.into() }
+        Self {
+            answer_at: first_at(StageId::Answer),
+            response_at: first_at(StageId::Error),
+            log_at: first_at(StageId::Log),
+            steps: steps.into(),
+        }
     }
 
     /// Whether no phase runs.

@@ -11,6 +11,8 @@ pub struct Headers {
     bytes: Vec<u8>,
     received: usize,
     lines: Vec<Line>,
+    /// The lines as of [`Self::checkpoint`].
+    saved: Vec<Line>,
     /// A bit for each [`Known`] name that may be present, so that most lookups end at once.
     seen: u32,
 }
@@ -42,6 +44,7 @@ impl Headers {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.lines.clear();
+        self.saved.clear();
         self.received = 0;
         self.seen = 0;
     }
@@ -70,6 +73,17 @@ impl Headers {
     /// The head as received, start line included, whatever was edited since.
     pub fn received(&self) -> &[u8] {
         &self.bytes[..self.received]
+    }
+
+    /// Remembers the lines as they are now, for a head that did not come as bytes.
+    pub fn checkpoint(&mut self) {
+        self.saved.clone_from(&self.lines);
+    }
+
+    /// Undoes every edit since [`Self::checkpoint`].
+    pub fn roll_back(&mut self) {
+        self.lines.clone_from(&self.saved);
+        self.seen = u32::MAX;
     }
 
     /// The memory held, for pools that should not keep a rare large head.

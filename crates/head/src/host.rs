@@ -22,6 +22,15 @@ pub fn normalize(authority: &[u8], out: &mut String) -> Result<(), InvalidHost> 
     Ok(())
 }
 
+/// For an authority that is not valid: the host that NGINX would take it for. `None` if it refuses it too.
+pub fn read_leniently(authority: &[u8]) -> Option<String> {
+    if authority.iter().any(|&byte| byte <= b' ' || b"/\\@[".contains(&byte)) {
+        return None;
+    }
+    let name = authority.split(|&byte| byte == b':').next()?;
+    Some(String::from_utf8_lossy(name).trim_end_matches('.').to_ascii_lowercase())
+}
+
 fn bracketed(authority: &[u8]) -> Result<&[u8], InvalidHost> {
     let end = authority.iter().position(|&byte| byte == b']').ok_or(InvalidHost)?;
     let address = str::from_utf8(&authority[1..end]).map_err(|_| InvalidHost)?;

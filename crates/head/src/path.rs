@@ -25,24 +25,28 @@ pub fn normalize(raw: &str, out: &mut String) -> Reading {
         out.push_str(raw);
         return Reading::Clear;
     }
-    let mut reading = if parameter_hides_slash(raw) { Reading::Ambiguous } else { Reading::Clear };
     let decoded = decode_fully(raw.as_bytes());
-    let mut is_folder = true;
-    for segment in decoded.split(|&byte| is_slash(byte)) {
-        let segment = segment.split(|&byte| byte == b';').next().unwrap_or_default();
-        is_folder = matches!(segment, b"" | b"." | b"..");
-        if segment == b".." {
-            out.truncate(out.rfind('/').unwrap_or(0));
-            reading = Reading::Ambiguous;
-        } else if !is_folder {
-            out.push('/');
-            push_readable(segment, out);
-        }
+    let segments = decoded.split(|&byte| is_slash(byte));
+    let went_up =
+        resolve(segments.map(|segment| segment.split(|&byte| byte == b';').next().unwrap_or_default()), out);
+    match () {
+        () if decoded.contains(&0) => Reading::Invalid,
+        () if went_up || parameter_hides_slash(raw) => Reading::Ambiguous,
+        () => Reading::Clear,
     }
-    if is_folder {
-        out.push('/');
+}
+
+/// The path as NGINX matches it: decoded once, with slashes merged and `.` and `..` resolved, and nothing more.
+pub fn read_plainly(raw: &str) -> String {
+    let (mut decoded, mut rest) = (Vec::new(), raw.as_bytes());
+    while let [byte, after @ ..] = rest {
+        let escaped = if let [b'%', high, low, ..] = *rest { unhex(high, low) } else { None };
+        decoded.push(escaped.unwrap_or(*byte));
+        rest = if escaped.is_some() { &after[2..] } else { after };
     }
-    if decoded.contains(&0) { Reading::Invalid } else { reading }
+    let mut out = String::new();
+    resolve(decoded.split(|&byte| byte == b'/'), &mut out);
+    out
 }
 
 /// Appends a path in normal form, escaped so that it can stand in a URL and has that same normal form.
@@ -63,6 +67,25 @@ pub fn encode(normal: &str, out: &mut String) {
 pub fn push_escape(byte: u8, out: &mut String) {
     let digit = |value: u8| char::from(b"0123456789ABCDEF"[usize::from(value)]);
     out.extend(['%', digit(byte >> 4), digit(byte & 15)]);
+}
+
+/// Appends the path that `segments` lead to, and returns whether any was `..`.
+fn resolve<'a>(segments: impl Iterator<Item = &'a [u8]>, out: &mut String) -> bool {
+    let (mut is_folder, mut went_up) = (true, false);
+    for segment in segments {
+        is_folder = matches!(segment, b"" | b"." | b"..");
+        if segment == b".." {
+            out.truncate(out.rfind('/').unwrap_or(0));
+            went_up = true;
+        } else if !is_folder {
+            out.push('/');
+            push_readable(segment, out);
+        }
+    }
+    if is_folder {
+        out.push('/');
+    }
+    went_up
 }
 
 fn is_normal(raw: &[u8]) -> bool {

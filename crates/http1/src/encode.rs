@@ -47,6 +47,26 @@ pub fn write_response(head: &ResponseHead, framing: Framing, persistence: Persis
     end_head(framing, out);
 }
 
+/// Writes a head as it was received, except that headers named in `without` are left out and the lines of `with`
+/// are added. Names match in any letter case, and with `_` for `-`.
+pub fn write_received(head: &[u8], without: &[&str], with: &[u8], out: &mut Vec<u8>) {
+    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    let mut has_begun = false;
+    for (line, next) in crate::odd::lines(head) {
+        let name = head[line.clone()].split(|&byte| byte == b':').next().unwrap_or_default();
+        let is_named = |other: &&str| {
+            other.len() == name.len() && other.as_bytes().iter().map(fold).eq(name.iter().map(fold))
+        };
+        if has_begun && line.is_empty() {
+            out.extend_from_slice(with);
+        }
+        if !has_begun || !without.iter().any(is_named) {
+            out.extend_from_slice(&head[line.start..next]);
+        }
+        has_begun |= !line.is_empty();
+    }
+}
+
 fn write_upgrade(headers: &Headers, out: &mut Vec<u8>) {
     for protocol in headers.known(Known::Upgrade) {
         out.extend_from_slice(&[b"Upgrade: ", protocol, b"\r\n"].concat());

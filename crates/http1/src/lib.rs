@@ -28,10 +28,11 @@ mod decode;
 mod encode;
 mod error;
 mod framing;
+mod odd;
 mod parse;
 
 pub use decode::{BodyDecoder, Decoded};
-pub use encode::{BodyEncoder, Persistence, write_request, write_response};
+pub use encode::{BodyEncoder, Persistence, write_received, write_request, write_response};
 pub use error::Error;
 pub use framing::Framing;
-pub use parse::{HeadParser, Limits, Parsed};
+pub use parse::{HeadParser, Limits, Parsed, keeps_alive};

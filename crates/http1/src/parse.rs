@@ -11,6 +11,7 @@ pub struct HeadParser {
     limits: Limits,
     /// How much input is known not to hold the end of the head.
     searched: usize,
+    allows_odd: bool,
 }
 
 /// Bounds on a head, and on trailers.
@@ -38,20 +39,36 @@ pub struct Parsed {
     pub framing: Framing,
     /// Whether the sender allows another message after this one.
     pub keep_alive: bool,
+    /// It must not be served, but may be handed on as it is. See [`HeadParser::allowing_odd`].
+    pub is_odd: bool,
 }
 
 impl HeadParser {
     /// A parser at the start of a message.
     pub fn new(limits: Limits) -> Self {
-        Self { limits, searched: 0 }
+        Self { limits, searched: 0, allows_odd: false }
+    }
+
+    /// Sets whether a request that breaks the grammar, but whose framing is beyond doubt, is parsed and marked
+    /// as [odd](Parsed::is_odd), and not refused.
+    #[must_use]
+    pub fn allowing_odd(self, allows_odd: bool) -> Self {
+        Self { allows_odd, ..self }
     }
 
     /// Parses the request at the start of `input` into `head`. `None` asks for the same input, and more.
     pub fn request(&mut self, input: &[u8], head: &mut RequestHead) -> Result<Option<Parsed>, Error> {
+        let (allows_odd, mut is_odd) = (self.allows_odd, false);
         let length = self.parse(input, |input, slots| {
             let mut request = httparse::Request::new(&mut []);
-            let Status::Complete(length) = request.parse_with_uninit_headers(input, slots)? else {
-                return Ok(None);
+            let length = match request.parse_with_uninit_headers(input, slots) {
+                Ok(Status::Complete(length)) => length,
+                Ok(Status::Partial) => return Ok(None),
+                Err(error) if allows_odd => {
+                    is_odd = true;
+                    return crate::odd::request(input, head).map_err(|_| error.into());
+                }
+                Err(error) => return Err(error.into()),
             };
             overwrite(&mut head.method, request.method);
             overwrite(&mut head.target, request.path);
@@ -61,7 +78,7 @@ impl HeadParser {
         })?;
         let Some(length) = length else { return Ok(None) };
         let framing = Framing::declared(&mut head.headers, head.version)?.unwrap_or(Framing::Empty);
-        Ok(Some(Parsed { length, framing, keep_alive: keeps_alive(&head.headers, head.version) }))
+        Ok(Some(Parsed { length, framing, keep_alive: keeps_alive(&head.headers, head.version), is_odd }))
     }
 
     /// Like [`Self::request`], for a response. An answer to `HEAD` has no body, whatever it declares.
@@ -94,7 +111,7 @@ impl HeadParser {
         let keep_alive = framing != Framing::UntilClose
             && !may_send_stray_body
             && keeps_alive(&head.headers, head.version);
-        Ok(Some(Parsed { length, framing, keep_alive }))
+        Ok(Some(Parsed { length, framing, keep_alive, is_odd: false }))
     }
 
     #[inline]
@@ -159,8 +176,9 @@ fn version(minor: Option<u8>) -> Version {
     if minor == Some(0) { Version::Http10 } else { Version::Http11 }
 }
 
+/// Whether the sender of these headers allows another message on its connection.
 #[inline]
-fn keeps_alive(headers: &Headers, version: Version) -> bool {
+pub fn keeps_alive(headers: &Headers, version: Version) -> bool {
     !headers.lists(Known::Connection, "close")
         && (version == Version::Http11 || headers.lists(Known::Connection, "keep-alive"))
 }

@@ -94,6 +94,13 @@ pub struct SetQuery(pub String);
 #[derive(Clone, Debug)]
 pub struct UseUpstream(pub UpstreamName);
 
+/// Hands the request to the legacy proxy as the client sent it, from `normalize` to `forward`.
+///
+/// The `protect` phases still run first, and an answer from any of them stands. Without a legacy proxy in the
+/// config, it is answered with 500.
+#[derive(Clone, Copy, Debug)]
+pub struct Fallback;
+
 /// Edits the request's headers, from `normalize` to `forward`. Setting `Host` does not change the zone.
 #[derive(Clone, Debug)]
 pub struct RequestHeader(Edit);
@@ -188,6 +195,7 @@ outputs! {
     SetPath in [Normalize Rewrite], Parts::TARGET, |path| Action::SetPath(path.0);
     SetQuery in [Normalize Rewrite], Parts::TARGET, |query| Action::SetQuery(query.0);
     UseUpstream in [Route], Parts::NONE, |route| Action::UseUpstream(route.0.into());
+    Fallback in [Normalize Rewrite Protect Answer Route Forward], Parts::NONE, |_fallback| Action::Fallback;
     RequestHeader in [Normalize Rewrite Protect Answer Route Forward], Parts::REQUEST_HEADERS,
         |edit| Action::RequestHeader(edit.0);
     ResponseHeader in [Error Response], Parts::RESPONSE_HEADERS, |edit| Action::ResponseHeader(edit.0);

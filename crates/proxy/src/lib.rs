@@ -19,6 +19,7 @@
 //! - Either protocol becomes a `side`: a source and a sink of body pieces. So does an upstream connection.
 //! - `request` runs the phases, performs their effects (`fetch`), and relays between the two sides.
 //! - `upstream` chooses a server, keeps connections to it, and tracks its health and addresses.
+//! - `legacy` stands for the proxy that we replace: its connections, cohorts and shadow comparison.
 //! - `observe` counts and logs. `layers` lets a user's tower stack stand around `request`.
 
 mod client;
@@ -26,6 +27,7 @@ mod config;
 mod convert;
 mod fetch;
 mod layers;
+mod legacy;
 mod net;
 mod observe;
 mod request;
@@ -36,4 +38,5 @@ mod worker;
 
 pub use config::{ConfigErrors, ConfigSource, Summary, check, control_path};
 pub use layers::{Body, ClientAddress, Layers, RequestService};
-pub use server::{ReloadCommand, RunError, run};
+pub use legacy::MismatchLog;
+pub use server::{CohortStatus, ControlCommand, RunError, run};

@@ -44,6 +44,18 @@ pub(crate) trait ClientSide: Source + Sink {
 
     /// Watches for the client leaving while nothing else is read from it.
     fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Left>;
+
+    /// Keeps the framing of what is read from now on, for [`Self::go_raw`], or stops keeping it.
+    fn keep_framing(&mut self, _keep: bool) {}
+
+    /// Makes both bodies and the response's heads pass as the bytes that they are, if the protocol is HTTP/1.
+    /// `body`, which is all that has been read, gets its framing back.
+    fn go_raw(&mut self, _body: &mut Vec<u8>) -> bool {
+        false
+    }
+
+    /// Undoes [`Self::go_raw`] for the response, which is now our own.
+    fn answer_normally(&mut self) {}
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -16,6 +16,7 @@ use crate::{
     config::{Config, Settings, Site},
     fetch::Fetcher,
     layers::RequestService,
+    legacy::{CohortShares, LoopGuard, Mismatches},
     observe::{AccessLog, WorkerMetrics},
     upstream::Pools,
 };
@@ -26,6 +27,8 @@ pub(crate) struct Worker {
     pub(crate) shared: Arc<Shared>,
     pub(crate) pools: Pools,
     pub(crate) fetcher: Fetcher,
+    /// Shadow mode's own requests that are under way.
+    pub(crate) deep_comparisons: Cell<usize>,
     config: RefCell<Cache<Arc<ArcSwap<Config>>, Arc<Config>>>,
     settings: RefCell<LocalSettings>,
     #[expect(clippy::vec_box, reason = "a request takes the box, which keeps its future small")]
@@ -45,6 +48,9 @@ pub(crate) type LocalSettings = Rc<Arc<Settings>>;
 pub(crate) struct Shared {
     pub(crate) config: Arc<ArcSwap<Config>>,
     pub(crate) counters: Counters,
+    pub(crate) cohort_shares: ArcSwap<CohortShares>,
+    pub(crate) loop_guard: LoopGuard,
+    pub(crate) mismatches: Mismatches,
     pub(crate) access_log: AccessLog,
     pub(crate) layers: Option<RequestService>,
     pub(crate) workers: Box<[WorkerHandle]>,
@@ -189,6 +195,7 @@ impl Worker {
             index,
             pools: Pools::default(),
             fetcher: Fetcher::default(),
+            deep_comparisons: Cell::new(0),
             config: RefCell::new(Cache::new(shared.config.clone())),
             settings: RefCell::new(Rc::new(shared.config.load().settings.clone())),
             runs: RefCell::default(),

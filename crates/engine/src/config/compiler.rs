@@ -15,12 +15,18 @@ use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
 use super::Node;
-use crate::{ClientCertificates, HostPattern, Plan, Registry, Zone, plan::Step, run::panic_text};
+use crate::{
+    ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
+    migration::{MigrationConfig, OnUnknown},
+    plan::Step,
+    run::panic_text,
+};
 
 /// Compiles zones. Keep one for the life of the process: zones share matchers through it, across reloads too.
 pub struct ZoneCompiler {
     registry: Arc<Registry>,
     upstreams: Vec<Text>,
+    has_legacy: bool,
     /// By the hash of the key, which may be a whole rule set's text.
     shared: HashMap<TypeId, HashMap<u128, Weak<Erased>>>,
     /// Its secret keeps a tenant from writing a key that collides with another's.
@@ -34,6 +40,11 @@ struct ZoneConfig {
     upstream: Option<Spanned<String>>,
     max_body_size: Option<ByteSize>,
     client_certificates: Option<Box<ClientCertificates>>,
+    mode: Option<Spanned<Mode>>,
+    cohort: Option<Text>,
+    legacy_when: Option<Spanned<String>>,
+    on_unknown: Option<Spanned<OnUnknown>>,
+    shadow: Option<ShadowConfig>,
     modules: Option<IgnoredAny>,
 }
 
@@ -42,12 +53,17 @@ impl ZoneCompiler {
     pub fn new(registry: Arc<Registry>) -> Self {
         let secret = RandomState::new();
         let hasher = SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1));
-        Self { registry, upstreams: Vec::new(), shared: HashMap::default(), hasher }
+        Self { registry, upstreams: Vec::new(), has_legacy: false, shared: HashMap::default(), hasher }
     }
 
     /// Sets the upstreams that zones may name.
     pub fn set_upstreams(&mut self, names: Vec<Text>) {
         self.upstreams = names;
+    }
+
+    /// Sets whether there is a legacy proxy for zones to fall back to.
+    pub fn set_has_legacy(&mut self, has_legacy: bool) {
+        self.has_legacy = has_legacy;
     }
 
     /// Forgets shared values that no zone holds any more.
@@ -57,16 +73,42 @@ impl ZoneCompiler {
 
     /// Compiles the zone whose keys are in `table`.
     pub fn compile(&mut self, name: &str, table: Node<'_>) -> Result<Zone, ConfigError> {
+        let on_unknown = table.child("on_unknown").and_then(|choice| choice.read().ok());
+        match self.compile_known(name, table) {
+            Err(error) if error.is_unknown() && self.has_legacy && on_unknown == Some(OnUnknown::Legacy) => {
+                Ok(Zone {
+                    name: name.into(),
+                    hosts: table.child("hosts").ok_or_else(|| error.clone())?.read()?,
+                    upstream: None,
+                    max_body_size: None,
+                    // We end TLS, so the legacy proxy cannot check these for us.
+                    client_certificates: table.child("client_certificates").map(Node::read).transpose()?,
+                    migration: Some(Box::new(Migration { unknown: Some(error), ..Migration::default() })),
+                    plan: Plan::default(),
+                })
+            }
+            compiled => compiled,
+        }
+    }
+
+    fn compile_known(&mut self, name: &str, table: Node<'_>) -> Result<Zone, ConfigError> {
         let config: ZoneConfig = table.read()?;
         if config.hosts.is_empty() {
             return Err(config.hosts.error(r#"a zone needs at least one host; "*" takes every other host"#));
         }
-        if config.upstream.is_none() && config.modules.is_none() {
+        if config.upstream.is_none()
+            && config.modules.is_none()
+            && config.mode.as_deref() != Some(&Mode::Legacy)
+        {
             return Err(table
                 .spot()
                 .error(r#"the key "upstream" is missing, and there is no module to answer"#));
         }
+        let ZoneConfig { mode, cohort, legacy_when, on_unknown, shadow, .. } = config;
+        let has_legacy = self.has_legacy;
         let mut host = ZoneSetup { zone: name, compiler: self };
+        let migration = MigrationConfig { mode, cohort, legacy_when, on_unknown, shadow };
+        let migration = migration.compile(has_legacy, &mut Setup::new(&mut host))?;
         let upstream = config.upstream.map(|name| Setup::new(&mut host).upstream(&name)).transpose()?;
         let plan = table.child("modules").map(|modules| self.plan(name, modules)).transpose()?;
         let mut hosts = config.hosts.into_inner();
@@ -77,6 +119,7 @@ impl ZoneCompiler {
             upstream: upstream.map(Text::from),
             max_body_size: config.max_body_size.map(|size| size.0),
             client_certificates: config.client_certificates,
+            migration,
             plan: plan.unwrap_or_default(),
         })
     }

@@ -49,7 +49,24 @@ impl Source {
 
     /// Parses the TOML.
     pub fn parse(&self) -> Result<Document<'_>, Diagnostic> {
-        Document::parse(&self.text).map_err(|error| self.diagnose(&error))
+        Document::parse(&self.text).map_err(|error| {
+            let start = self.text.floor_char_boundary(error.span().unwrap_or_default().start);
+            let line = self.text[self.text[..start].rfind('\n').map_or(0, |at| at + 1)..]
+                .lines()
+                .next()
+                .unwrap_or("");
+            let advice = match () {
+                () if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) => {
+                    "the line has a no-break space; retype it"
+                }
+                () if line.trim_start().starts_with("```") => "remove this code fence",
+                () if error.to_string().contains("float") => "an address needs quotes",
+                () => return self.diagnose(&error),
+            };
+            self.diagnose(
+                &Spanned::new((), error.span().unwrap_or_default()).error(format!("{error}; {advice}")),
+            )
+        })
     }
 
     /// Parses the TOML as far as it is valid, for the few keys that matter even in a broken file.

@@ -52,6 +52,7 @@ pub struct Test {
     pages: HashMap<Url, Response>,
     now: Duration,
     sent: u64,
+    has_legacy: bool,
 }
 
 impl Test {
@@ -94,6 +95,12 @@ impl Test {
         self
     }
 
+    /// Gives the zone a legacy proxy, so that requests can [fall back](Outcome::fell_back).
+    pub fn legacy(&mut self) -> &mut Self {
+        self.has_legacy = true;
+        self
+    }
+
     /// Moves the clock, which starts at 1,700,000,000 seconds after the Unix epoch.
     pub fn advance(&mut self, time: Duration) -> &mut Self {
         self.now += time;
@@ -109,10 +116,14 @@ impl Test {
     pub fn send(&mut self, request: Request) -> Outcome {
         self.sent += 1;
         self.run.reset();
+        self.run.can_fall_back = self.has_legacy;
         request.fill(&mut self.run.exchange);
         (self.run.exchange.id, self.run.exchange.now) = (format!("r{}", self.sent), self.now);
         match self.run.admit() {
-            Ok(()) => self.run.start(&self.plan),
+            Ok(()) => {
+                self.run.exchange.request.headers.remove_connection_options();
+                self.run.start(&self.plan);
+            }
             Err(status) => self.run.refuse(&self.plan, status),
         }
         let mut outcome = Outcome::default();
@@ -124,6 +135,10 @@ impl Test {
                 Need::Effect(module, ask) => self.perform(module, ask, &mut outcome),
                 Need::Upstream => self.forward(&mut outcome),
                 Need::Send => self.deliver(&mut outcome),
+                Need::Legacy(_) => {
+                    outcome.fell_back = true;
+                    break;
+                }
                 Need::Done => break,
             }
         }
@@ -160,6 +175,7 @@ impl Test {
             pages: HashMap::new(),
             now: Duration::from_secs(1_700_000_000),
             sent: 0,
+            has_legacy: false,
         })
     }
 

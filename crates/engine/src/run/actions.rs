@@ -11,7 +11,7 @@ use phasegate_module::{
     input::Source,
 };
 
-use super::{Event, Run};
+use super::{Event, FallbackCause, Run};
 use crate::Plan;
 
 impl Run {
@@ -26,6 +26,9 @@ impl Run {
     fn apply(&mut self, plan: &Plan, module: &'static str, action: Action) -> Result<(), String> {
         match action {
             Action::Respond { status: status @ 200..600, headers, body } => {
+                if self.exchange.response.status == 0 {
+                    self.answered_by = Some(module);
+                }
                 self.respond(plan, Source::Module, status, body);
                 let response = &mut self.exchange.response.headers;
                 headers.iter().try_for_each(|(name, _)| editable(name).map(|name| response.remove(name)))?;
@@ -35,6 +38,8 @@ impl Run {
             Action::SetPath(new) => self.set_path(&new)?,
             Action::SetQuery(new) => self.set_query(&new),
             Action::UseUpstream(name) => self.upstream = Some(name),
+            Action::Fallback if self.can_fall_back => _ = self.fallback.get_or_insert(FallbackCause::Module),
+            Action::Fallback => return Err("asked to fall back, but the config has no [legacy] proxy".into()),
             Action::RequestHeader(edit) => apply_edit(&mut self.exchange.request.headers, &edit)?,
             Action::ResponseHeader(edit) => apply_edit(&mut self.exchange.response.headers, &edit)?,
             Action::Transform(transform) => {

@@ -9,12 +9,12 @@ use super::Run;
 use crate::Plan;
 
 impl Run {
-    /// Checks the target and the host, brings the host to normal form, and drops the headers that
-    /// `Connection` names. An error is the status to [`Self::refuse`] with.
+    /// Checks the target and the host, and brings the host to normal form.
+    /// An error is the status to [`Self::refuse`] with.
     pub fn admit(&mut self) -> Result<(), u16> {
         let request = &mut self.exchange.request;
         if request.method == "CONNECT" {
-            return Err(405);
+            return Err(501);
         }
         // RFC 9112 §3.2: exactly one Host, which only HTTP/1.0 may leave out.
         match request.headers.known(Known::Host).count() {
@@ -23,22 +23,22 @@ impl Run {
             _ => return Err(400),
         }
         let is_asterisk = request.target == "*" && request.method == "OPTIONS";
-        if !request.target.starts_with('/') && !is_asterisk {
-            move_authority_to_host(request).ok_or(400u16)?;
+        let is_http = request.target.starts_with('/')
+            || is_asterisk
+            || move_authority_to_host(request).ok_or(400u16)?;
+        let authority = request.headers.first(Known::Host).unwrap_or_default();
+        let is_valid_host = host::normalize(authority, &mut self.exchange.host).is_ok();
+        if !is_valid_host {
+            self.exchange.host = host::read_leniently(authority).ok_or(400u16)?;
         }
         // An origin may cut the target at a fragment, and so serve a path that no rule saw.
-        if request.target.as_bytes().contains(&b'#') {
-            return Err(400);
-        }
-        let authority = request.headers.first(Known::Host).unwrap_or_default();
-        host::normalize(authority, &mut self.exchange.host).map_err(|_| 400u16)?;
-        request.headers.remove_connection_options();
-        Ok(())
+        self.is_odd = !is_http || !is_valid_host || request.target.as_bytes().contains(&b'#');
+        if self.is_odd { Err(400) } else { Ok(()) }
     }
 
     /// Prepares the request for the phases of `plan`.
     pub fn start(&mut self, plan: &Plan) {
-        if plan.is_empty() {
+        if plan.is_empty() || self.falls_back() {
             return;
         }
         match path::normalize(self.exchange.request.raw_path(), &mut self.exchange.path) {
@@ -57,14 +57,18 @@ impl Run {
     }
 }
 
-/// The authority of a target in absolute form overrides `Host` (RFC 9112 §3.2.2).
-fn move_authority_to_host(request: &mut RequestHead) -> Option<()> {
+/// The authority of a target in absolute form overrides `Host` (RFC 9112 §3.2.2). Returns whether the scheme
+/// is HTTP's.
+fn move_authority_to_host(request: &mut RequestHead) -> Option<bool> {
     let (scheme, rest) = request.target.split_once("://")?;
     let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    if authority.is_empty() || !["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) {
+    if authority.is_empty()
+        || !scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
+    {
         return None;
     }
+    let is_http = ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
     request.headers.set_known(Known::Host, authority);
     request.target = if target.starts_with('/') { target.into() } else { format!("/{target}") };
-    Some(())
+    Some(is_http)
 }

@@ -1,5 +1,6 @@
 mod actions;
 mod admit;
+mod fallback;
 mod transforms;
 
 use std::{
@@ -7,6 +8,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
+pub use fallback::FallbackCause;
 use phasegate_module::{
     Bytes, Fail, Text,
     effect::Failed,
@@ -34,6 +36,13 @@ pub struct Run {
     pub transforms: Transforms,
     /// What the host should count or log, with the name of the module concerned.
     pub events: Vec<(&'static str, Event)>,
+    /// Set by a host that has a legacy proxy, and so can meet [`Need::Legacy`].
+    pub can_fall_back: bool,
+    /// Set by [`Self::admit`] if what it refuses is merely odd: NGINX accepts it, for the host in the exchange.
+    pub is_odd: bool,
+    /// The module that answered before any upstream was asked.
+    pub answered_by: Option<&'static str>,
+    fallback: Option<FallbackCause>,
     part: Part,
     next: usize,
     /// The step that asked for an effect, and the way back into it.
@@ -52,6 +61,8 @@ pub enum Need {
     Body(usize),
     /// Put the upstream's response in the exchange and call [`Run::upstream_answered`], or [`Run::refuse`].
     Upstream,
+    /// Hand the request, as the client sent it, to the legacy proxy. No further phase runs.
+    Legacy(FallbackCause),
     /// Send the response, then call [`Run::finish`].
     Send,
     /// Nothing is left.
@@ -89,7 +100,11 @@ impl Run {
                 return Need::Effect(plan.steps[at].phase.module, ask);
             }
             let (end, need) = match self.part {
-                Part::Request => (plan.response_at, Need::Upstream),
+                // No way of causing a fallback gets a request past the zone's protection.
+                Part::Request => match self.fallback {
+                    Some(cause) => (plan.answer_at, Need::Legacy(cause)),
+                    None => (plan.response_at, Need::Upstream),
+                },
                 Part::Response => (plan.log_at, Need::Send),
                 Part::Log => (plan.steps.len(), Need::Done),
             };
@@ -160,6 +175,7 @@ impl Run {
         (self.answer, self.upstream, self.waiting) = (None, None, None);
         (self.part, self.next, self.effects) = (Part::Request, 0, 0);
         (self.outbox.pending, self.outbox.carry) = (None, None);
+        (self.can_fall_back, self.is_odd, self.answered_by, self.fallback) = (false, false, None, None);
         self.transforms.clear();
         self.events.clear();
         self.values.recycle_into(&mut self.outbox.spare);
@@ -182,7 +198,8 @@ impl Run {
         None
     }
 
-    /// Calls into a module, and applies what it emitted. A fault of the module costs the request a 500.
+    /// Calls into a module, and applies what it emitted. A fault of the module costs the request a 500, or
+    /// sends it to the legacy proxy.
     #[inline]
     fn guarded<T>(&mut self, plan: &Plan, at: usize, call: impl FnOnce(&mut Self, &Step) -> T) -> Option<T> {
         let step = &plan.steps[at];
@@ -196,8 +213,14 @@ impl Run {
         };
         self.outbox.actions.clear();
         self.outbox.published.clear();
+        self.outbox.pending = None;
+        let fails_open = matches!(fault, Event::Panicked(_)) && step.phase.on_failure == Fail::Open;
         self.events.push((step.phase.module, fault));
-        self.refuse(plan, 500);
+        if fails_open && self.can_fall_back && self.part == Part::Request {
+            self.fallback = Some(FallbackCause::Panic);
+        } else {
+            self.refuse(plan, 500);
+        }
         None
     }
 

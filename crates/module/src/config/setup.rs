@@ -27,7 +27,8 @@ impl<'a> Setup<'a> {
         match upstreams.iter().find(|upstream| ***upstream == ***name) {
             Some(upstream) => Ok(UpstreamName(upstream.clone())),
             None => {
-                Err(ConfigError::unknown("upstream", name, upstreams.iter().map(|name| &**name)).at(name))
+                // No newer build would know it either, so it is a plain mistake.
+                Err(name.error(ConfigError::unknown("upstream", name, upstreams.iter().map(|name| &**name))))
             }
         }
     }

@@ -105,6 +105,7 @@ pub enum Action {
     SetPath(String),
     SetQuery(String),
     UseUpstream(Text),
+    Fallback,
     RequestHeader(Edit),
     ResponseHeader(Edit),
     Transform(Box<dyn Transform>),

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use phasegate_engine::Share;
 use phasegate_module::config::TimeSpan;
 
 /// A reverse proxy that you extend with typed, IO-free modules
@@ -53,6 +54,33 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show the cohorts' shares, or change one in the running process
+    Cohort {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// The cohort
+        name: Option<String>,
+        /// The percentage that Phasegate takes from now on, also after a restart
+        #[arg(value_name = "PERCENT")]
+        share: Option<Share>,
+        /// Return to the share in the config
+        #[arg(long, requires = "name", conflicts_with = "share")]
+        reset: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what shadow mode has found, grouped by cause
+    Mismatches {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Then start the list afresh
+        #[arg(long)]
+        clear: bool,
+        /// Print JSON, with the latest mismatches one by one
+        #[arg(long)]
+        json: bool,
+    },
     /// List this binary's phases in running order
     Modules {
         /// Show which module affects which
@@ -89,16 +117,20 @@ pub(super) struct ConfigFile {
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").required(true).args(["config", "listen"])))]
+#[command(group(ArgGroup::new("destination").args(["upstream", "legacy"])))]
 pub(super) struct RunArgs {
     /// The main config file
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["upstream", "cert", "key", "admin", "access_log"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["upstream", "legacy", "cert", "key", "admin", "access_log"])]
     pub(super) config: Option<PathBuf>,
     /// Without a file: where to listen, such as 127.0.0.1:8080, :80 or unix:PATH
-    #[arg(long, value_name = "ADDR", requires = "upstream")]
+    #[arg(long, value_name = "ADDR", requires = "destination")]
     pub(super) listen: Option<String>,
     /// Without a file: the server for every request. Repeat it for several
     #[arg(long, value_name = "URL")]
     pub(super) upstream: Vec<String>,
+    /// Without a file: the proxy that gets every request unchanged
+    #[arg(long, value_name = "ADDR")]
+    pub(super) legacy: Option<String>,
     /// Without a file: serve TLS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "key")]
     pub(super) cert: Option<String>,

@@ -1,12 +1,15 @@
 //! The commands that speak to a running process over its control socket.
 
 use std::{
+    collections::BTreeMap,
     fmt::Write,
     path::Path,
     time::{Duration, SystemTime},
 };
 
-use phasegate_proxy::{ReloadCommand, Summary, control_path};
+use phasegate_engine::Share;
+use phasegate_module::config::ConfigError;
+use phasegate_proxy::{CohortStatus, ControlCommand, MismatchLog, Summary, control_path};
 use phasegate_restart::{Client, ClientError, Status};
 use serde_json::{Value, json};
 
@@ -14,7 +17,7 @@ use super::{Failure, count, print, show_problems};
 
 pub(super) fn reload(file: &Path, zone: Option<String>) -> Result<u8, Failure> {
     let answer =
-        client(file)?.command(json!(ReloadCommand::Reload { zone })).map_err(|error| match error {
+        client(file)?.command(json!(ControlCommand::Reload { zone })).map_err(|error| match error {
             ClientError::Failed(why) => Failure::wrong(format!("{why}\nthe reload changed nothing")),
             error => error.into(),
         })?;
@@ -34,6 +37,49 @@ pub(super) fn status(file: &Path, as_json: bool) -> Result<u8, Failure> {
     print(if as_json { format!("{:#}\n", json!(status)) } else { describe(&status) })
 }
 
+/// `change` is the new share, in which `None` is the config's.
+pub(super) fn cohort(
+    file: &Path,
+    name: Option<String>,
+    change: Option<Option<Share>>,
+    as_json: bool,
+) -> Result<u8, Failure> {
+    let command = name
+        .clone()
+        .zip(change)
+        .map_or(ControlCommand::Cohorts, |(cohort, share)| ControlCommand::SetShare { cohort, share });
+    let mut cohorts: BTreeMap<String, CohortStatus> =
+        serde_json::from_value(client(file)?.command(json!(command))?).map_err(Failure::unable)?;
+    if let Some(name) = name {
+        if change.is_none() && !cohorts.contains_key(&name) {
+            return Err(Failure::wrong(ConfigError::unknown(
+                "cohort",
+                &name,
+                cohorts.keys().map(String::as_str),
+            )));
+        }
+        cohorts.retain(|other, _| *other == name);
+    }
+    let line = |(name, cohort): (&String, &CohortStatus)| match (
+        f64::from(cohort.share),
+        f64::from(cohort.configured),
+    ) {
+        (share, configured) if cohort.is_overridden => {
+            format!("{name}: {share}% (set at run time; the config says {configured}%)\n")
+        }
+        (share, _) => format!("{name}: {share}%\n"),
+    };
+    print(if as_json { format!("{:#}\n", json!(cohorts)) } else { cohorts.iter().map(line).collect() })
+}
+
+pub(super) fn mismatches(file: &Path, clear: bool, as_json: bool) -> Result<u8, Failure> {
+    let answer = client(file)?.command(json!(ControlCommand::Mismatches { clear }))?;
+    if as_json {
+        return print(format!("{answer:#}\n"));
+    }
+    print(serde_json::from_value::<MismatchLog>(answer).map_err(Failure::unable)?)
+}
+
 fn client(file: &Path) -> Result<Client, Failure> {
     Ok(Client::new(control_path(file)?))
 }
@@ -49,6 +95,9 @@ fn describe(status: &Status) -> String {
     _ = writeln!(text, "  binary: {}\n  zones: {}", status.binary.display(), holding["zones"]);
     for name in holding["broken_zone_names"].as_array().into_iter().flatten() {
         _ = writeln!(text, "  the file of the zone {name} is wrong; `phasegate check` says why");
+    }
+    for (name, why) in holding["unknown_config"].as_object().into_iter().flatten() {
+        _ = writeln!(text, "  the zone {name:?} falls back: {}", why.as_str().unwrap_or(""));
     }
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
     for older in &status.draining {

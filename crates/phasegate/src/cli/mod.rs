@@ -39,6 +39,10 @@ fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result
             control::restart(&file.path, binary.as_deref(), timeout.map(|span| span.0))
         }
         Command::Status { file, json } => control::status(&file.path, json),
+        Command::Cohort { file, name, share, reset, json } => {
+            control::cohort(&file.path, name, reset.then_some(None).or(share.map(Some)), json)
+        }
+        Command::Mismatches { file, clear, json } => control::mismatches(&file.path, clear, json),
         Command::Modules { graph: format } => {
             let graph = Graph::new(&registry);
             print(match format {

@@ -57,6 +57,13 @@ fn config_of(args: &RunArgs) -> String {
         .cert
         .as_ref()
         .map(|cert| format!("certificates = [{{ cert = {}, key = {} }}]\n", json!(cert), json!(args.key)));
+    let servers = json!(args.upstream.iter().map(with_scheme).collect::<Vec<_>>());
+    let destination = match args.legacy {
+        Some(_) => format!("[legacy]\n{}", key("address", &args.legacy)),
+        None => format!(
+            "[upstreams.app]\nservers = {servers}\n[zones.default]\nhosts = ['*']\nupstream = 'app'\n"
+        ),
+    };
     [
         "[server]\n",
         &key("admin", &args.admin),
@@ -68,11 +75,7 @@ fn config_of(args: &RunArgs) -> String {
         },
         &key("address", &args.listen),
         &certificates.unwrap_or_default(),
-        &format!(
-            "[upstreams.app]\nservers = {}\n",
-            json!(args.upstream.iter().map(with_scheme).collect::<Vec<_>>())
-        ),
-        "[zones.default]\nhosts = ['*']\nupstream = 'app'\n",
+        &destination,
     ]
     .concat()
 }

@@ -80,7 +80,7 @@ impl Acceptor {
         match accept().map_err(io::Error::from) {
             Ok((socket, address)) => {
                 let address = address.and_then(|address| SocketAddr::try_from(address).ok());
-                let address = address.map(|address| address.ip().to_canonical());
+
                 self.deal(Accepted { socket, address, via: Via::Listener(listener.listener.clone()) });
             }
             // Idle upstream connections are the cheapest thing to give up.

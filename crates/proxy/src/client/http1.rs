@@ -5,8 +5,10 @@ use std::{
     time::Duration,
 };
 
-use phasegate_head::{Headers, Length, RequestHead, ResponseHead, Version};
-use phasegate_http1::{Framing, HeadParser, Limits, Parsed, Persistence, write_response};
+use phasegate_head::{Headers, Known, Length, RequestHead, ResponseHead, Version};
+use phasegate_http1::{
+    Framing, HeadParser, Limits, Parsed, Persistence, keeps_alive, write_received, write_response,
+};
 use tokio::{io::AsyncWrite, time::Instant};
 
 use super::{Connection, Peer};
@@ -60,13 +62,18 @@ async fn serve_one(
 ) -> Next {
     let Connection { worker, deadline, .. } = connection;
     let started = Instant::now();
-    let (limits, head_by) = {
-        let limits = &worker.settings().limits;
-        (limits.http1(), head_by.unwrap_or(started + limits.header_timeout.0))
+    let is_first = head_by.is_some();
+    let (limits, head_by, has_legacy) = {
+        let settings = worker.settings();
+        (
+            settings.limits.http1(),
+            head_by.unwrap_or(started + settings.limits.header_timeout.0),
+            settings.legacy.is_some(),
+        )
     };
     let mut run = worker.take_run();
     let head = &mut run.exchange.request;
-    let mut parser = HeadParser::new(limits);
+    let mut parser = HeadParser::new(limits).allowing_odd(has_legacy);
     let read = poll_fn(|cx| poll_head(cx, wire, &mut parser, head));
     let parsed = match deadline.limit(head_by, read).await {
         Some(Some(parsed)) => parsed,
@@ -83,11 +90,17 @@ async fn serve_one(
         // What follows a CONNECT was meant for the tunnel, and must not be read as requests.
         keep_alive: parsed.is_ok_and(|parsed| parsed.keep_alive) && head.method != "CONNECT",
         is_old: head.version == Version::Http10,
+        raw: Raw::Neither,
         worker,
         wire,
         limits,
     };
-    let arrival = Arrival { started, body: parsed.map(|parsed| parsed.framing.into()) };
+    let arrival = Arrival {
+        started,
+        body: parsed.map(|parsed| parsed.framing.into()),
+        is_odd: parsed.is_ok_and(|parsed| parsed.is_odd),
+        is_first,
+    };
     let ending = request::serve(worker, peer, &mut client, &mut run, deadline, arrival).await;
     worker.recycle_run(run);
     if ending == Ending::Whole && client.keep_alive && client.bodies.received_all() {
@@ -126,9 +139,37 @@ struct Http1Client<'a> {
     keep_alive: bool,
     /// HTTP/1.0 knows neither chunks nor interim responses.
     is_old: bool,
+    raw: Raw,
+}
+
+/// Which of the two messages pass as the bytes that they came in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Raw {
+    Neither,
+    Request,
+    Both,
 }
 
 impl Http1Client<'_> {
+    /// Sends the legacy proxy's head, which also decides whether the connection lives on.
+    fn send_raw_head(&mut self, head: &ResponseHead, length: Length) {
+        let is_delimited =
+            head.status != 101 && (length != Length::Unknown || head.headers.has(Known::TransferEncoding));
+        self.keep_alive &= is_delimited && keeps_alive(&head.headers, head.version);
+        if self.keep_alive && self.worker.drain().is_some() {
+            self.keep_alive = false;
+            write_received(
+                head.headers.received(),
+                &["connection", "keep-alive"],
+                b"Connection: close\r\n",
+                self.wire.output(),
+            );
+        } else {
+            self.wire.output().extend_from_slice(head.headers.received());
+        }
+        self.bodies.begin_raw(if is_delimited { Framing::Empty } else { Framing::UntilClose });
+    }
+
     /// Deals with what the client is still sending. Closing with unread input would reset the connection, and
     /// the reset could overtake the response (RFC 9112 §9.6).
     async fn wind_down(mut self, ending: Ending, deadline: &mut Deadline) -> Next {
@@ -165,12 +206,21 @@ impl Http1Client<'_> {
 
 impl ClientSide for Http1Client<'_> {
     fn send_interim(&mut self, head: &ResponseHead) {
-        if !self.is_old {
+        if self.raw == Raw::Both {
+            self.wire.output().extend_from_slice(head.headers.received());
+        } else if !self.is_old {
             write_response(head, Framing::Empty, Persistence::Implied, self.wire.output());
         }
     }
 
     fn send_head(&mut self, head: &ResponseHead, length: Length) -> Result<(), Broken> {
+        if head.status == 101 {
+            self.bodies.expect(Framing::UntilClose, self.limits);
+        }
+        if self.raw == Raw::Both {
+            self.send_raw_head(head, length);
+            return Ok(());
+        }
         let framing = match length {
             Length::Empty => Framing::Empty,
             Length::Exact(length) => Framing::Exact(length),
@@ -187,10 +237,23 @@ impl ClientSide for Http1Client<'_> {
         };
         write_response(head, framing, persistence, self.wire.output());
         self.bodies.begin(framing);
-        if head.status == 101 {
-            self.bodies.expect(Framing::UntilClose, self.limits);
-        }
         Ok(())
+    }
+
+    fn keep_framing(&mut self, keep: bool) {
+        self.bodies.keep_framing(keep);
+    }
+
+    fn go_raw(&mut self, body: &mut Vec<u8>) -> bool {
+        if let Some(framed) = self.bodies.take_framed() {
+            *body = framed;
+        }
+        self.raw = Raw::Both;
+        true
+    }
+
+    fn answer_normally(&mut self) {
+        self.raw = Raw::Request;
     }
 
     fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Left> {
@@ -208,7 +271,10 @@ impl ClientSide for Http1Client<'_> {
 
 impl Source for Http1Client<'_> {
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
-        self.bodies.poll_piece(self.wire, cx)
+        match self.raw {
+            Raw::Neither => self.bodies.poll_piece(self.wire, cx),
+            _ => self.bodies.poll_raw(self.wire, cx, |_| {}),
+        }
     }
 }
 

@@ -131,6 +131,7 @@ async fn serve_stream(stream: OpenStream, request: http::Request<RecvStream>, re
     let (body, source) = {
         let (parts, body) = request.into_parts();
         convert::request_from_parts(&parts, &mut run.exchange.request);
+        run.exchange.request.headers.checkpoint();
         let length =
             convert::body_length(&run.exchange.request.headers, body.is_end_stream()).map_err(|_| 400);
         let has_too_many = run.exchange.request.headers.len() > worker.settings().limits.http1().headers;
@@ -142,7 +143,7 @@ async fn serve_stream(stream: OpenStream, request: http::Request<RecvStream>, re
         return stream.count_reset();
     }
 
-    let arrival = Arrival { started: Instant::now(), body };
+    let arrival = Arrival { started: Instant::now(), body, is_odd: false, is_first: false };
     let ending = request::serve(worker, peer, &mut client, &mut run, &mut Deadline::default(), arrival).await;
     worker.recycle_run(run);
     if ending == Ending::CutShort {

@@ -8,7 +8,7 @@ mod tls;
 use std::{
     future::poll_fn,
     io,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     os::fd::OwnedFd,
     rc::Rc,
     sync::Arc,
@@ -26,6 +26,7 @@ use tokio::{
 
 use crate::{
     config::{PLAIN_LISTENER, Protocols},
+    legacy::PrivateConnections,
     net::{Deadline, Stream, Wire},
     observe::log,
     worker::Worker,
@@ -35,7 +36,7 @@ use crate::{
 pub(crate) struct Accepted {
     pub(crate) socket: OwnedFd,
     /// `None` on a Unix socket.
-    pub(crate) address: Option<IpAddr>,
+    pub(crate) address: Option<SocketAddr>,
     pub(crate) via: Via,
 }
 
@@ -60,6 +61,12 @@ pub(crate) struct Peer {
     pub(crate) address: Option<IpAddr>,
     /// The same as text, made once for all its requests.
     pub(crate) address_text: Text,
+    pub(crate) port: u16,
+    /// The socket's own peer, whatever a PROXY header says.
+    pub(crate) socket_address: Option<IpAddr>,
+    /// The address that the client connected to. Only looked up if there is a legacy proxy.
+    pub(crate) local: Option<SocketAddr>,
+    pub(crate) private: PrivateConnections,
     pub(crate) tls: Option<Arc<TlsSession>>,
     pub(crate) probe: Option<Probe>,
 }
@@ -67,6 +74,11 @@ pub(crate) struct Peer {
 impl Peer {
     /// A peer on a Unix socket has no address, and must not pass for loopback.
     pub(crate) const NO_ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED);
+
+    /// Whether `address` is the one that it connected to, and so this machine's.
+    pub(crate) fn is_local(&self, address: IpAddr) -> bool {
+        self.local.is_some_and(|local| local.ip().to_canonical() == address)
+    }
 }
 
 /// An open connection. Dropping it takes it off the worker's books.
@@ -112,20 +124,36 @@ enum Speaks {
 /// Gets through the PROXY header and TLS, where the listener has them.
 async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer, Speaks)> {
     let Accepted { socket, mut address, via } = accepted;
+    let settings = worker.settings();
+    let mut local =
+        settings.legacy.as_ref().and_then(|_| rustix::net::getsockname(&socket).ok()?.try_into().ok());
     let mut wire = Wire::new(match address {
         Some(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
         None => Stream::Unix(UnixStream::from_std(socket.into())?),
     });
-    let settings = worker.settings();
     let (listener, probe) = match via {
         Via::Listener(name) => (settings.listener(&name).ok_or(io::ErrorKind::NotFound)?, None),
         Via::Probe(probe) => (&PLAIN_LISTENER, Some(probe)),
     };
-    if listener.proxy_protocol && settings.trusted_proxies.contains(address) {
-        address = read_proxy_header(&mut wire).await?.or(address);
+    let socket_address = address.map(|address| address.ip().to_canonical());
+    if listener.proxy_protocol
+        && settings.trusted_proxies.contains(socket_address)
+        && let Some((source, destination)) = read_proxy_header(&mut wire).await?
+    {
+        (address, local) = (Some(source), Some(destination));
     }
+    let (port, address) = (address.map_or(0, |it| it.port()), address.map(|it| it.ip().to_canonical()));
     let address_text = address.unwrap_or(Peer::NO_ADDRESS).to_string().into();
-    let mut peer = Peer { address, address_text, tls: None, probe };
+    let mut peer = Peer {
+        address,
+        address_text,
+        port,
+        socket_address,
+        local,
+        private: PrivateConnections::default(),
+        tls: None,
+        probe,
+    };
 
     let Some(server) = &listener.tls else {
         let speaks = sniff(&mut wire, listener.protocols).await?;
@@ -138,14 +166,15 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
     Ok((wire, peer, speaks))
 }
 
-/// Returns the client's address, unless the proxy before us speaks for itself.
-async fn read_proxy_header(wire: &mut Wire) -> io::Result<Option<IpAddr>> {
+/// Returns the client's address and the one that it connected to, unless the proxy before us speaks for itself.
+async fn read_proxy_header(wire: &mut Wire) -> io::Result<Option<(SocketAddr, SocketAddr)>> {
     loop {
         fill(wire).await?;
         match ProxyHeader::parse(wire.input(), ParseConfig { include_tlvs: false, ..ParseConfig::default() })
         {
             Ok((header, length)) => {
-                let address = header.proxied_address().map(|addresses| addresses.source.ip().to_canonical());
+                let address =
+                    header.proxied_address().map(|addresses| (addresses.source, addresses.destination));
                 wire.consume(length);
                 return Ok(address);
             }

@@ -14,7 +14,7 @@ use crate::{
 /// What a client's handshake settled.
 pub(crate) struct TlsSession {
     /// The name that it asked for, in normal form. Empty if it gave none.
-    server_name: String,
+    pub(crate) server_name: String,
     /// Whose certificates it was asked for.
     client_ca: Option<u128>,
     /// The SHA-256 of the certificate that it proved to hold.

@@ -16,6 +16,7 @@ use super::{
     ClientCa, Config, ConfigErrors, ConfigSource, Settings, Summary,
     files::{Files, digest, read_source, unreadable},
     last_good::LastGood,
+    legacy::RESERVED_PREFIX,
     zones::{self, Entry, Problem, Proposal, Version, Zones},
 };
 use crate::{observe::log, upstream::UpstreamStats};
@@ -95,13 +96,21 @@ impl Loader {
             draft.fatal.truncate(MAX_ERRORS);
             return Err(draft.fatal.into());
         }
-        if draft.zones.is_empty() {
+        let mut warn = |warning| warnings.extend((warnings.len() < MAX_ERRORS).then_some(warning));
+        let (cohorts_named, unknown) = zones::survey(&draft.zones, &settings, &mut warn);
+        if draft.zones.is_empty() && settings.legacy.is_none() {
             warnings.push("there is no zone, so every request gets 404".into());
         }
         let zone_errors = self.describe(&broken, only);
         let summary =
             Summary { zones: draft.zones.len(), compiled: draft.proposals.len(), zone_errors, warnings };
-        let config = Arc::new(Config { settings, hosts, sample_host: zones::sample_host(&draft.zones) });
+        let config = Arc::new(Config {
+            settings,
+            hosts,
+            sample_host: zones::sample_host(&draft.zones),
+            cohorts_named,
+            unknown,
+        });
         Ok(Loaded {
             config,
             summary,
@@ -233,7 +242,7 @@ impl Loader {
     fn draft_table(&mut self, draft: &mut Draft, name: &str, table: Node<'_>, main: &Arc<Source>) {
         let version = self.running_version(name).cloned();
         draft.zones.insert(name.into(), Entry { is_in_main_file: true, version, problem: None });
-        match self.compile(name, table, 0) {
+        match self.compile(name, table, main, 0) {
             Ok(version) => {
                 draft.proposals.push(Proposal { name: name.into(), version, source: main.clone() })
             }
@@ -288,24 +297,37 @@ impl Loader {
     }
 
     fn use_upstreams(&mut self, settings: &Settings) {
-        let mut names: Vec<_> = settings.upstreams.keys().cloned().collect();
+        let mut names: Vec<_> =
+            settings.upstreams.keys().filter(|name| !name.starts_with(RESERVED_PREFIX)).cloned().collect();
+        self.compiler.set_has_legacy(settings.legacy.is_some());
         names.sort();
         self.compiler.set_upstreams(names);
     }
 
     fn compile_file(&mut self, name: &str, source: &Source) -> Result<Version, Diagnostic> {
-        self.compile(name, source.parse()?.root(), digest(source.text()))
+        self.compile(name, source.parse()?.root(), source, digest(source.text()))
             .map_err(|error| source.diagnose(&error))
     }
 
-    fn compile(&mut self, name: &str, table: Node<'_>, digest: u128) -> Result<Version, ConfigError> {
+    fn compile(
+        &mut self,
+        name: &str,
+        table: Node<'_>,
+        source: &Source,
+        digest: u128,
+    ) -> Result<Version, ConfigError> {
         let zone = self.compiler.compile(name, table)?;
         let client_ca = zone
             .client_certificates
             .as_ref()
             .map(|config| ClientCa::load(config, &self.files))
             .transpose()?;
-        Ok(Version { zone: Arc::new(zone), client_ca: client_ca.map(Arc::new), digest })
+        let unknown = zone
+            .migration
+            .as_ref()
+            .and_then(|it| it.unknown.as_ref())
+            .map(|error| source.diagnose(error).into());
+        Ok(Version { unknown, zone: Arc::new(zone), client_ca: client_ca.map(Arc::new), digest })
     }
 
     fn describe(&self, broken: &BTreeMap<String, (String, bool)>, only: Option<&str>) -> Vec<String> {
@@ -323,10 +345,12 @@ impl Loader {
     }
 }
 
-/// Whether the version that a zone would keep names an upstream that the main file has dropped.
+/// Whether the version that a zone would keep needs an upstream or a legacy proxy that the main file has dropped.
 fn lacks_upstream(entry: &Entry, settings: &Settings) -> bool {
     let upstream = entry.version.as_ref().and_then(|version| version.zone.upstream.as_ref());
+    let migration = entry.version.as_ref().and_then(|version| version.zone.migration.as_ref());
     upstream.is_some_and(|name| !settings.upstreams.contains_key(name))
+        || (settings.legacy.is_none() && migration.is_some_and(|migration| migration.needs_legacy()))
 }
 
 /// The hosts of a broken zone file, as far as they can be made out.

@@ -3,6 +3,7 @@
 
 mod files;
 mod last_good;
+mod legacy;
 mod limits;
 mod listeners;
 mod loader;
@@ -14,6 +15,7 @@ mod values;
 mod zones;
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fmt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -36,6 +38,10 @@ pub(crate) struct Config {
     pub(crate) hosts: HostMap<Site>,
     /// A host that some zone serves, for the probe.
     pub(crate) sample_host: String,
+    /// The cohorts that zones belong to.
+    pub(crate) cohorts_named: BTreeSet<String>,
+    /// The zones that fall back for holding something unknown, with what that is.
+    pub(crate) unknown: BTreeMap<String, String>,
 }
 
 /// What a host leads to.

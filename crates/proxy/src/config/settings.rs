@@ -11,12 +11,14 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     files::Files,
+    legacy::{CohortConfig, LegacyConfig, RESERVED_PREFIX},
     limits::Limits,
     listeners::{ADMIN, Listener, ListenerConfig, claim_address},
     upstreams::UpstreamConfig,
     values::{Bounded, Network, Timeout, TrustedProxies, refuse_blank_path, refuse_near_keyword, seconds},
 };
 use crate::{
+    legacy::{Cohort, Legacy},
     observe::{LogFormat, LogTarget},
     upstream::{Upstream, UpstreamStats},
 };
@@ -28,6 +30,8 @@ pub(crate) struct Settings {
     pub(crate) max_connections: u64,
     pub(crate) trusted_proxies: TrustedProxies,
     pub(crate) upstreams: HashMap<Text, Arc<Upstream>>,
+    pub(crate) legacy: Option<Legacy>,
+    pub(crate) cohorts: BTreeMap<String, Cohort>,
     pub(crate) access_log: Option<AccessLogSettings>,
     pub(crate) drain_timeout: Option<Duration>,
     pub(crate) drain_grace: Duration,
@@ -50,7 +54,7 @@ pub(crate) struct Fixed {
     pub(crate) restart_timeout: Duration,
     pub(crate) stop_timeout: Duration,
     pub(crate) keep_first_pid: Option<bool>,
-    pub(super) state_dir: PathBuf,
+    pub(crate) state_dir: PathBuf,
 }
 
 pub(crate) struct AccessLogSettings {
@@ -70,6 +74,9 @@ struct MainFile {
     listeners: Vec<ListenerConfig>,
     #[serde(default)]
     upstreams: BTreeMap<Spanned<String>, UpstreamConfig>,
+    legacy: Option<LegacyConfig>,
+    #[serde(default)]
+    cohorts: BTreeMap<Spanned<String>, CohortConfig>,
     #[serde(rename = "zones")]
     _zones: Option<IgnoredAny>,
 }
@@ -111,7 +118,7 @@ impl Settings {
         if let Some(version) = version.filter(|version| **version != 1) {
             return Err(version.error(format!("this build reads version 1 of the config, not {}", *version)));
         }
-        let MainFile { server, limits, listeners, upstreams, .. } = root.read()?;
+        let MainFile { server, limits, listeners, upstreams, legacy, cohorts, .. } = root.read()?;
         if listeners.is_empty() {
             return Err(ConfigError::new(
                 r#"there is no listener; add [[listeners]] with address = "127.0.0.1:8080""#,
@@ -128,7 +135,20 @@ impl Settings {
         let fixed = server.fixed(files, &limits, sockets)?;
 
         let mut built = HashMap::default();
+        let legacy = legacy
+            .map(|legacy| legacy.build(files, &fixed.sockets, &mut |name| stats_for(name, fixed.workers)))
+            .transpose()?;
+        let addresses = legacy.iter().flat_map(|legacy| legacy.secure.iter().chain([&legacy.plain]));
+        built.extend(addresses.map(|upstream| (upstream.name.clone(), upstream.clone())));
+        if let Some(name) = cohorts.keys().next().filter(|_| legacy.is_none()) {
+            return Err(name.error("a cohort needs a legacy proxy for the rest of its traffic; add [legacy]"));
+        }
+        let cohorts = cohorts.into_iter().map(|(name, cohort)| Ok((name.into_inner(), cohort.build()?)));
+        let cohorts = cohorts.collect::<Result<_, ConfigError>>()?;
         for (name, config) in upstreams {
+            if name.starts_with(RESERVED_PREFIX) {
+                return Err(name.error(format!("an upstream's name cannot start with {RESERVED_PREFIX}")));
+            }
             let upstream = config
                 .build(&name, stats_for(&name, fixed.workers), files, warn)
                 .map_err(|error| error.at(&name))?;
@@ -154,6 +174,8 @@ impl Settings {
             limits,
             trusted_proxies: server.trusted_proxies,
             upstreams: built,
+            legacy,
+            cohorts,
             access_log: target.map(|target| AccessLogSettings { target, format: server.access_log_format }),
             drain_timeout: server.drain_timeout.map(|timeout| timeout.0),
             drain_grace: server.drain_grace.map_or(Duration::from_secs(5), |grace| grace.0),

@@ -12,7 +12,7 @@ use super::{
     tls::UpstreamTlsConfig,
     values::{Bounded, Timeout, seconds},
 };
-use crate::upstream::{Balance, HashKey, Protocol, Upstream, UpstreamStats};
+use crate::upstream::{Balance, HashKey, Protocol, TlsClient, Upstream, UpstreamStats};
 
 /// The keys of `[upstreams.NAME]`.
 #[derive(Deserialize)]
@@ -74,13 +74,53 @@ enum BalanceKind {
 }
 
 impl UpstreamConfig {
+    /// For one of the legacy proxy's addresses. `timeouts` are those for connecting, waiting and keeping alive.
+    pub(super) fn for_legacy(
+        server: Spanned<Server>,
+        [connect, wait, keepalive]: [Option<Timeout>; 3],
+    ) -> Self {
+        let (defaults, wait, span) = (Self::default(), wait.unwrap_or(seconds(86_400)), server.span());
+        Self {
+            servers: Some(Spanned::new(vec![server], span)),
+            connect_timeout: connect.unwrap_or(defaults.connect_timeout),
+            header_timeout: wait,
+            idle_timeout: wait,
+            keepalive_timeout: keepalive.unwrap_or(defaults.keepalive_timeout),
+            ..defaults
+        }
+    }
+
     /// The upstream has no members yet.
     pub(super) fn build(
-        self,
+        mut self,
         name: &str,
         stats: Arc<UpstreamStats>,
         files: &Files,
         warn: &mut dyn FnMut(ConfigError),
+    ) -> Result<Upstream, ConfigError> {
+        let mut servers = self.servers.iter().flat_map(|servers| servers.iter());
+        let tls = match (servers.any(|server| server.url.is_secure()), self.tls.take()) {
+            (false, Some(unused)) => {
+                return Err(unused.error("tls has no use here: no server starts with https://"));
+            }
+            (false, None) => None,
+            (true, None) => Some(UpstreamTlsConfig::default().build(files)?),
+            (true, Some(tls)) => {
+                if !tls.verifies() {
+                    warn(tls.error("with verify = false, anyone on the way can pose as this upstream"));
+                }
+                Some(tls.build(files)?)
+            }
+        };
+        self.build_with(name, stats, files, tls)
+    }
+
+    pub(super) fn build_with(
+        self,
+        name: &str,
+        stats: Arc<UpstreamStats>,
+        files: &Files,
+        tls: Option<TlsClient>,
     ) -> Result<Upstream, ConfigError> {
         let listed = self.servers.ok_or_else(|| ConfigError::missing_field("servers"))?;
         if !(1..=MAX_SERVERS).contains(&listed.len()) {
@@ -98,19 +138,6 @@ impl UpstreamConfig {
             servers.push(server);
         }
 
-        let tls = match (servers.iter().any(|server| server.url.is_secure()), self.tls) {
-            (false, Some(unused)) => {
-                return Err(unused.error("tls has no use here: no server starts with https://"));
-            }
-            (false, None) => None,
-            (true, None) => Some(UpstreamTlsConfig::default().build(files)?),
-            (true, Some(tls)) => {
-                if !tls.verifies() {
-                    warn(tls.error("with verify = false, anyone on the way can pose as this upstream"));
-                }
-                Some(tls.build(files)?)
-            }
-        };
         let balance = match (self.balance, self.hash_by) {
             (BalanceKind::Rendezvous, key) => {
                 Balance::Rendezvous(key.map_or(HashKey::Ip, Spanned::into_inner))

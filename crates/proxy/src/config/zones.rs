@@ -3,15 +3,18 @@
 //! One tenant's mistake stays that tenant's: its zone keeps its last good version, and it can never take a host
 //! from a zone that already has it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use phasegate_engine::{
     HostMap, HostPattern, Zone,
     config::{Diagnostic, Source},
 };
-use phasegate_module::Text;
+use phasegate_module::{Text, config::ConfigError};
 
-use super::{ClientCa, Site};
+use super::{ClientCa, Settings, Site};
 
 pub(super) type Zones = BTreeMap<Text, Entry>;
 
@@ -31,6 +34,8 @@ pub(super) struct Version {
     pub(super) client_ca: Option<Arc<ClientCa>>,
     /// Of the text that it was compiled from.
     pub(super) digest: u128,
+    /// What it holds that this build does not know, shown in its place.
+    pub(super) unknown: Option<Arc<Diagnostic>>,
 }
 
 pub(super) struct Problem {
@@ -128,4 +133,43 @@ pub(super) fn sample_host(zones: &Zones) -> String {
         Some(HostPattern::Below(domain)) => format!("probe.{domain}"),
         Some(HostPattern::Any) | None => "probe.invalid".into(),
     }
+}
+
+/// The cohorts that zones name, and the zones that hold something unknown. Adds the warnings that go with them.
+pub(super) fn survey(
+    zones: &Zones,
+    settings: &Settings,
+    warn: &mut dyn FnMut(String),
+) -> (BTreeSet<String>, BTreeMap<String, String>) {
+    let (mut cohorts, mut unknown) = (BTreeSet::new(), BTreeMap::new());
+    for (name, version) in zones.iter().filter_map(|(name, entry)| Some((name, entry.version.as_ref()?))) {
+        let Some(migration) = &version.zone.migration else { continue };
+        if let Some((error, shown)) = migration.unknown.as_ref().zip(version.unknown.as_ref()) {
+            warn(format!("{shown}\nso the zone {name:?} falls back to the legacy proxy"));
+            unknown.insert(name.to_string(), error.to_string());
+        }
+        let is_new = |cohort: &&Text| cohorts.insert(cohort.to_string());
+        if let Some(cohort) = migration.cohort.as_ref().filter(is_new)
+            && !settings.cohorts.is_empty()
+            && !settings.cohorts.contains_key(&**cohort)
+        {
+            let error = ConfigError::unknown("cohort", cohort, settings.cohorts.keys().map(String::as_str));
+            warn(format!("the zone {name:?} is served in full: {error}"));
+        }
+    }
+    for (name, cohort) in &settings.cohorts {
+        for listed in cohort
+            .opt_in
+            .zones
+            .iter()
+            .chain(&cohort.opt_out.zones)
+            .filter(|zone| !zones.contains_key(&***zone))
+        {
+            warn(format!(
+                "the cohort {name:?} lists an {}",
+                ConfigError::unknown("zone", listed, zones.keys().map(|zone| &**zone))
+            ));
+        }
+    }
+    (cohorts, unknown)
 }

@@ -31,6 +31,7 @@ pub(super) struct Passage(pub(super) Arc<PassageState>);
 pub(super) struct PassageState {
     pub(super) peer: Peer,
     pub(super) started: Instant,
+    pub(super) is_first: bool,
     /// The inner ends of an upgraded connection, which no layer should see as bodies. Taking them also tells
     /// the outside that the request got here, and is logged here.
     pub(super) tunnel: Mutex<Option<(BodySink, Body)>>,
@@ -57,9 +58,15 @@ fn spawn(
         let (mut run, (parts, body)) = (worker.take_run(), request.into_parts());
         convert::request_from_parts(&parts, &mut run.exchange.request);
         let length = settle_length(&body, &mut run.exchange.request.headers);
+        run.exchange.request.headers.checkpoint();
         let mut client =
             LayerClient { source: BodySource::new(body), respond: Some(respond), sending: None, tunnel };
-        let arrival = Arrival { started: passage.0.started, body: Ok(length) };
+        let arrival = Arrival {
+            started: passage.0.started,
+            body: Ok(length),
+            is_odd: false,
+            is_first: passage.0.is_first,
+        };
         request::serve_directly(
             &worker,
             &passage.0.peer,

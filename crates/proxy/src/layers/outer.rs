@@ -36,11 +36,14 @@ pub(crate) async fn serve(
     arrival: Arrival,
 ) -> Ending {
     let (settings, no_phases) = (worker.settings(), Plan::default());
-    let admitted = arrival.body.and_then(|length| run.admit().map(|()| length));
+    let admitted =
+        arrival.body.and_then(|length| if arrival.is_odd { Err(400) } else { run.admit().map(|()| length) });
     let length = admitted.unwrap_or(Length::Empty);
+    run.exchange.request.headers.remove_connection_options();
     forwarding::vet_upgrade(&mut run.exchange.request, length);
     // The zone's limit on the body is enforced inside.
-    let upload = Upload::new(length, u64::MAX, forwarding::take_expectation(&mut run.exchange.request));
+    let mut upload = Upload::new(length, u64::MAX);
+    upload.expect_continue(forwarding::take_expectation(&mut run.exchange.request));
     let request = admitted.and_then(|_| convert::request_to_layers(&run.exchange.request).ok_or(400));
     let mut record = Record::begin(worker, peer, &settings, run, arrival.started);
     let mut relay = Relay::new(
@@ -54,7 +57,12 @@ pub(crate) async fn serve(
     let ((to_inner, from_outer), (to_outer, from_inner)) =
         (body::channel(Length::Unknown), body::channel(Length::Unknown));
     let tunnel = Mutex::new(Some((to_outer, from_outer)));
-    let passage = Passage(Arc::new(PassageState { peer: peer.clone(), started: arrival.started, tunnel }));
+    let passage = Passage(Arc::new(PassageState {
+        peer: peer.clone(),
+        started: arrival.started,
+        is_first: arrival.is_first,
+        tunnel,
+    }));
     let mut stack = request.map(|request| {
         let (sink, body) = body::channel(length);
         let mut request = request.map(|()| body);

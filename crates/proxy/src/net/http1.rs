@@ -16,13 +16,17 @@ pub(crate) struct Http1Bodies {
     encoder: BodyEncoder,
     sent_end: bool,
     needs_shutdown: bool,
+    /// What is sent already has its framing.
+    sends_raw: bool,
+    /// What has been decoded, with its framing and the size of its data, while that is being kept.
+    framed: Option<Box<(Vec<u8>, usize)>>,
 }
 
 impl Http1Bodies {
     #[inline]
     pub(crate) fn new(incoming: Framing, outgoing: Framing, limits: Limits) -> Self {
         let (decoder, encoder) = (BodyDecoder::new(incoming, limits), BodyEncoder::new(outgoing));
-        Self { decoder, encoder, sent_end: false, needs_shutdown: false }
+        Self { decoder, encoder, sent_end: false, needs_shutdown: false, sends_raw: false, framed: None }
     }
 
     #[inline]
@@ -32,7 +36,48 @@ impl Http1Bodies {
 
     #[inline]
     pub(crate) fn begin(&mut self, outgoing: Framing) {
-        (self.encoder, self.sent_end) = (BodyEncoder::new(outgoing), false);
+        (self.encoder, self.sent_end, self.sends_raw) = (BodyEncoder::new(outgoing), false, false);
+    }
+
+    /// Begins a body that is already framed as `outgoing`.
+    #[inline]
+    pub(crate) fn begin_raw(&mut self, outgoing: Framing) {
+        self.begin(if outgoing == Framing::UntilClose { outgoing } else { Framing::Empty });
+        self.sends_raw = true;
+    }
+
+    pub(crate) fn keep_framing(&mut self, keep: bool) {
+        self.framed = keep.then(|| self.framed.take().unwrap_or_default());
+    }
+
+    pub(crate) fn take_framed(&mut self) -> Option<Vec<u8>> {
+        self.framed.take().map(|framed| framed.0)
+    }
+
+    /// Like [`Self::poll_piece`], but the pieces are the bytes as they came. `on_data` sees the data in them.
+    #[inline]
+    pub(crate) fn poll_raw<'a>(
+        &mut self,
+        wire: &'a mut Wire,
+        cx: &mut Context<'_>,
+        mut on_data: impl FnMut(&[u8]),
+    ) -> Poll<Result<Piece<'a>, Broken>> {
+        loop {
+            let (used, decoded) = self.decoder.decode(wire.input())?;
+            if let Decoded::Data(data) = &decoded {
+                on_data(&wire.input()[data.clone()]);
+            }
+            if used > 0 {
+                return Poll::Ready(Ok(Piece::Data(wire.consume(used))));
+            }
+            if decoded == Decoded::End {
+                wire.release();
+                return Poll::Ready(Ok(Piece::End(None)));
+            }
+            if ready!(wire.poll_fill(cx))? == 0 {
+                self.decoder.close().map_err(|_| Broken::Closed)?;
+            }
+        }
     }
 
     #[inline]
@@ -57,6 +102,14 @@ impl Http1Bodies {
     ) -> Poll<Result<Piece<'a>, Broken>> {
         loop {
             let (used, decoded) = self.decoder.decode(wire.input())?;
+            if let Some((framed, data_size)) = self.framed.as_deref_mut() {
+                framed.extend_from_slice(&wire.input()[..used]);
+                *data_size += if let Decoded::Data(data) = &decoded { data.len() } else { 0 };
+                // One-byte chunks fit; a kilobyte of extensions on each does not.
+                if framed.len() > 8 * *data_size + 128 * 1024 {
+                    return Poll::Ready(Err(phasegate_http1::Error::Chunk.into()));
+                }
+            }
             if let Decoded::Data(data) = decoded {
                 return Poll::Ready(Ok(Piece::Data(&wire.consume(used)[data])));
             }
@@ -73,6 +126,10 @@ impl Http1Bodies {
 
     #[inline]
     pub(crate) fn send_data(&mut self, wire: &mut Wire, data: &[u8]) -> Result<(), Broken> {
+        if self.sends_raw {
+            wire.output().extend_from_slice(data);
+            return Ok(());
+        }
         Ok(self.encoder.data(data, wire.output())?)
     }
 

@@ -5,7 +5,7 @@ use phasegate_engine::{Event, Run};
 use phasegate_module::input::Source;
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 
-use crate::{request::Fault, upstream::Member};
+use crate::{legacy::Reason, request::Fault, upstream::Member};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +21,7 @@ pub(crate) struct AccessEntry<'a> {
     pub(crate) zone: Option<&'a str>,
     pub(crate) server: Option<&'a Member>,
     pub(crate) fault: Option<&'a Fault>,
+    pub(crate) fell_back: Option<Reason>,
     /// When it ended, since the Unix epoch.
     pub(crate) time: Duration,
     pub(crate) duration: Duration,
@@ -77,6 +78,7 @@ impl Serialize for AccessEntry<'_> {
         let (exchange, request) = (&self.run.exchange, &self.run.exchange.request);
         let header = |name| request.headers.get(name).map(String::from_utf8_lossy);
         let responder = match exchange.source {
+            _ if self.fell_back.is_some() && (self.fault.is_none() || self.sent > 0) => "legacy",
             Source::Upstream => "upstream",
             Source::Module => "module",
             _ => "proxy",
@@ -92,6 +94,10 @@ impl Serialize for AccessEntry<'_> {
         line.serialize_entry("target", exchange.received_target())?;
         line.serialize_entry("protocol", request.version.as_str())?;
         line.serialize_entry("status", &exchange.response.status)?;
+        line.serialize_entry("served_by", if self.fell_back.is_some() { "legacy" } else { "self" })?;
+        if let Some(reason) = self.fell_back {
+            line.serialize_entry("fallback", reason.label())?;
+        }
         line.serialize_entry("responder", responder)?;
         line.serialize_entry("server", &self.server.map(|server| &server.endpoint.label))?;
         line.serialize_entry("bytes_received", &self.received)?;

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use phasegate_engine::Event;
 
 use super::{Family, Samples};
-use crate::net::uptime;
+use crate::{legacy::Reason, net::uptime};
 
 /// One worker's counts. A scrape adds up all workers'.
 #[derive(Default)]
@@ -19,17 +19,48 @@ pub(crate) struct WorkerMetrics {
     pub(crate) connections: Counter,
     pub(crate) shed: Counter,
     pub(crate) tls_failures: Counter,
-    by_status_class: [Counter; 5],
-    by_duration: [Counter; BUCKETS_MICROS.len() + 1],
-    duration_micros: Counter,
+    pub(crate) shadow_matches: Counter,
+    /// Our own, and the legacy proxy's.
+    requests: [Requests; 2],
+    fallbacks: [Counter; Reason::ALL.len()],
     received: Counter,
     sent: Counter,
     /// By family, module and label. The lock is only ever contended by a scrape.
-    module_events: Mutex<HashMap<(Family, &'static str, &'static str), u64>>,
+    labelled: Mutex<HashMap<(Family, &'static str, &'static str), u64>>,
     /// Raised by whichever worker accepts.
     open_connections: AtomicU64,
     open_tunnels: AtomicU64,
     last_beat_seconds: AtomicU64,
+}
+
+#[derive(Default)]
+struct Requests {
+    by_status_class: [Counter; 5],
+    by_duration: [Counter; BUCKETS_MICROS.len() + 1],
+    duration_micros: Counter,
+}
+
+impl Requests {
+    fn collect(&self, served_by: &str, samples: &mut Samples) {
+        let served_by = ("served_by", served_by);
+        for (class, counter) in (1..).zip(&self.by_status_class) {
+            samples.add(Family::Requests, &[served_by, ("status", &format!("{class}xx"))], counter.get());
+        }
+        let mut below = 0;
+        let bounds =
+            BUCKETS_MICROS.iter().map(|&micros| (micros as f64 / 1e6).to_string()).chain(["+Inf".into()]);
+        for (bound, counter) in bounds.zip(&self.by_duration) {
+            below += counter.get();
+            samples.add_part(Family::RequestDuration, "_bucket", &[served_by, ("le", &bound)], below as f64);
+        }
+        samples.add_part(Family::RequestDuration, "_count", &[served_by], below as f64);
+        samples.add_part(
+            Family::RequestDuration,
+            "_sum",
+            &[served_by],
+            self.duration_micros.get() as f64 / 1e6,
+        );
+    }
 }
 
 /// A number that one thread raises and any may read. Raising it is a plain add, not a locked one.
@@ -50,24 +81,41 @@ impl Counter {
 
 impl WorkerMetrics {
     #[inline]
-    pub(crate) fn request(&self, status: u16, duration: Duration, received: u64, sent: u64) {
-        let micros = duration.as_micros() as u64;
-        self.by_status_class[usize::from(status / 100).clamp(1, 5) - 1].add(1);
-        self.by_duration[BUCKETS_MICROS.iter().take_while(|&&bound| bound < micros).count()].add(1);
-        self.duration_micros.add(micros);
+    pub(crate) fn request(&self, status: u16, fell_back: bool, duration: Duration, received: u64, sent: u64) {
+        let (micros, requests) = (duration.as_micros() as u64, &self.requests[usize::from(fell_back)]);
+        requests.by_status_class[usize::from(status / 100).clamp(1, 5) - 1].add(1);
+        requests.by_duration[BUCKETS_MICROS.iter().take_while(|&&bound| bound < micros).count()].add(1);
+        requests.duration_micros.add(micros);
         self.received.add(received);
         self.sent.add(sent);
     }
 
+    /// Returns how often this worker has now fallen back for `reason`.
+    #[inline]
+    pub(crate) fn fell_back(&self, reason: Reason) -> u64 {
+        self.fallbacks[reason as usize].add(1);
+        self.fallbacks[reason as usize].get()
+    }
+
     pub(crate) fn module_event(&self, module: &'static str, event: &Event) {
-        let key = match event {
+        let (family, module, label) = match event {
             Event::Metric(name) => (Family::ModuleEvents, module, *name),
             Event::Panicked(_) => (Family::ModuleFailures, module, "panic"),
             Event::Misbehaved(_) => (Family::ModuleFailures, module, "output"),
             Event::EffectFailed(_) => (Family::ModuleFailures, module, "effect"),
             Event::LogField(..) => return,
         };
-        *self.module_events.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default() += 1;
+        self.count(family, module, label);
+    }
+
+    /// Adds one to a series that is not known in advance. `module` is empty if it concerns none.
+    pub(crate) fn count(&self, family: Family, module: &'static str, label: &'static str) {
+        *self
+            .labelled
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry((family, module, label))
+            .or_default() += 1;
     }
 
     pub(crate) fn connection_opened(&self) {
@@ -108,22 +156,15 @@ impl WorkerMetrics {
     }
 
     pub(crate) fn collect(&self, samples: &mut Samples) {
-        for (class, counter) in (1..).zip(&self.by_status_class) {
-            samples.add(
-                Family::Requests,
-                &[("served_by", "self"), ("status", &format!("{class}xx"))],
-                counter.get(),
-            );
+        self.requests
+            .iter()
+            .zip(["self", "legacy"])
+            .for_each(|(requests, name)| requests.collect(name, samples));
+        for (reason, counter) in Reason::ALL.iter().zip(&self.fallbacks) {
+            samples.add(Family::Fallbacks, &[("reason", reason.label())], counter.get());
         }
-        let mut below = 0;
-        let bounds =
-            BUCKETS_MICROS.iter().map(|&micros| (micros as f64 / 1e6).to_string()).chain(["+Inf".into()]);
-        for (bound, counter) in bounds.zip(&self.by_duration) {
-            below += counter.get();
-            samples.add_part(Family::RequestDuration, "_bucket", &[("le", &bound)], below as f64);
-        }
-        samples.add_part(Family::RequestDuration, "_count", &[], below as f64);
-        samples.add_part(Family::RequestDuration, "_sum", &[], self.duration_micros.get() as f64 / 1e6);
+        samples.add(Family::Shadow, &[("result", "match")], self.shadow_matches.get());
+        samples.add(Family::Shadow, &[("result", "mismatch")], 0);
         for (family, value) in [
             (Family::ReceivedBytes, self.received.get()),
             (Family::SentBytes, self.sent.get()),
@@ -134,10 +175,17 @@ impl WorkerMetrics {
         ] {
             samples.add(family, &[], value);
         }
-        let events = self.module_events.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let events = self.labelled.lock().unwrap_or_else(PoisonError::into_inner).clone();
         for ((family, module, name), count) in events {
-            let label = if family == Family::ModuleEvents { "event" } else { "cause" };
-            samples.add(family, &[("module", module), (label, name)], count);
+            match family {
+                Family::ModuleEvents => samples.add(family, &[("module", module), ("event", name)], count),
+                Family::ShadowSkipped => samples.add(family, &[("reason", name)], count),
+                Family::ShadowMismatches => {
+                    samples.add(family, &[("kind", name)], count);
+                    samples.add(Family::Shadow, &[("result", "mismatch")], count);
+                }
+                _ => samples.add(family, &[("module", module), ("cause", name)], count),
+            }
         }
     }
 }

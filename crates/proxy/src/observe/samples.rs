@@ -22,6 +22,11 @@ macro_rules! families {
 families! {
     Requests "counter" "phasegate_requests_total" "Requests that have ended, by status class."
     RequestDuration "histogram" "phasegate_request_duration_seconds" "From the first byte of a request to the last of its response."
+    Fallbacks "counter" "phasegate_fallbacks_total" "Requests handed to the legacy proxy, by reason."
+    Shadow "counter" "phasegate_shadow_total" "Shadow comparisons, by result."
+    ShadowMismatches "counter" "phasegate_shadow_mismatches_total" "Shadow mismatches, by what differed."
+    ShadowSkipped "counter" "phasegate_shadow_skipped_total" "Shadowed requests that could not be compared."
+    CohortShare "gauge" "phasegate_cohort_share_ratio" "The share of a cohort that Phasegate takes, from 0 to 1."
     ReceivedBytes "counter" "phasegate_received_bytes_total" "Body bytes from clients."
     SentBytes "counter" "phasegate_sent_bytes_total" "Body bytes to clients."
     Connections "counter" "phasegate_connections_total" "Client connections accepted."
@@ -81,13 +86,14 @@ impl fmt::Display for Samples {
             let Some(series) = self.0.get(*name) else { continue };
             writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
             // The format wants buckets in rising order, which is not the order of their text.
-            let bound = |series: &str| {
-                series.strip_prefix("_bucket{le=\"")?.trim_end_matches("\"}").parse::<f64>().ok()
+            let order = |series: &'_ str| match series.split_once(",le=\"") {
+                Some((start, bound)) => {
+                    (start.to_owned(), bound.trim_end_matches("\"}").parse().map_or(0, f64::to_bits))
+                }
+                None => (series.to_owned(), 0),
             };
             let mut series: Vec<_> = series.iter().collect();
-            series.sort_by(|a, b| {
-                bound(a.0).unwrap_or(f64::INFINITY).total_cmp(&bound(b.0).unwrap_or(f64::INFINITY))
-            });
+            series.sort_by_cached_key(|(series, _)| order(series));
             series.into_iter().try_for_each(|(series, value)| writeln!(f, "{name}{series} {value}"))?;
         }
         Ok(())

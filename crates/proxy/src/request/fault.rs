@@ -25,6 +25,8 @@ pub(crate) enum Fault {
     Upstream(Broken),
     #[error("the upstream timed out")]
     UpstreamTimeout,
+    #[error("the legacy proxy sends this request back to us")]
+    Loop,
     #[error("a module's transform panicked")]
     Transform,
 }
@@ -49,6 +51,7 @@ impl Fault {
             Self::Untranslatable => 400,
             Self::BodyTooLarge => 413,
             Self::Transform => 500,
+            Self::Loop => 508,
             Self::Connect(error) if is_exhaustion(error) => 503,
             Self::NoAddress | Self::Connect(_) | Self::Upstream(_) => 502,
             Self::ConnectTimeout | Self::UpstreamTimeout => 504,

@@ -15,6 +15,7 @@ use crate::{
 impl Request<'_> {
     /// Leaves the response's head in the exchange, and returns the connection that has its body.
     pub(super) async fn forward(&mut self, upstream: &Upstream) -> Result<(Lease, Length), Fault> {
+        self.relay.client.keep_framing(false);
         self.settle_length().await?;
         self.relay.timeouts = Timeouts {
             header: upstream.header_timeout,
@@ -114,7 +115,7 @@ impl Request<'_> {
     }
 
     /// Makes the head say of the body what an HTTP/1 origin expects to hear.
-    async fn settle_length(&mut self) -> Result<(), Fault> {
+    pub(super) async fn settle_length(&mut self) -> Result<(), Fault> {
         let exchange = &mut self.run.exchange;
         let usually_has_body =
             !matches!(&*exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "DELETE" | "TRACE");

@@ -7,30 +7,46 @@ use phasegate_module::host::Exchange;
 
 use crate::{client::Peer, config::TrustedProxies, worker::Worker};
 
-/// Settles who the client is, and says so in the forwarding headers. What an untrusted peer claims in them is
-/// dropped, so that an upstream can believe what is left.
+/// Settles who the client is, and gives the request its id. The head is left as it is.
+#[inline]
 pub(super) fn identify(worker: &Worker, peer: &Peer, trusted: &TrustedProxies, exchange: &mut Exchange) {
     exchange.client_ip = peer.address.unwrap_or(Peer::NO_ADDRESS);
     exchange.secure = peer.tls.is_some();
-    let headers = &mut exchange.request.headers;
     if trusted.contains(peer.address) {
-        // A proxy that we trust has passed `X_Forwarded_For` on as the client's own words.
-        headers.retain(|header| header.known.is_none() || !header.name.contains(&b'_'));
+        let headers = &exchange.request.headers;
         exchange.client_ip = forwarded_client(headers, trusted).unwrap_or(exchange.client_ip);
-        if let Some(scheme) = headers.list(Known::XForwardedProto).next_back() {
+        if let Some(scheme) = vouched(headers, Known::XForwardedProto).next_back() {
             exchange.secure = scheme.eq_ignore_ascii_case(b"https");
         }
-        let id = headers.first(Known::XRequestId).filter(|id| is_plain_id(id));
+        let id = vouched(headers, Known::XRequestId).next().filter(|id| is_plain_id(id));
         exchange.id.push_str(id.and_then(|id| str::from_utf8(id).ok()).unwrap_or(""));
+    }
+    if exchange.id.is_empty() {
+        worker.write_request_id(&mut exchange.id);
+    }
+}
+
+/// The items of a header that a trusted proxy wrote. It has passed `X_Forwarded_For` on as the client's own words.
+fn vouched(headers: &Headers, name: Known) -> impl DoubleEndedIterator<Item = &[u8]> {
+    let lines = headers.iter().filter(move |line| line.known == Some(name) && !line.name.contains(&b'_'));
+    lines
+        .flat_map(|line| line.value.split(|&byte| byte == b','))
+        .map(<[u8]>::trim_ascii)
+        .filter(|item| !item.is_empty())
+}
+
+/// Says who the client is in the forwarding headers. What an untrusted peer claims in them is dropped, so that
+/// an upstream can believe what is left.
+#[inline]
+pub(super) fn annotate(peer: &Peer, trusted: &TrustedProxies, exchange: &mut Exchange) {
+    let headers = &mut exchange.request.headers;
+    if trusted.contains(peer.address) {
+        headers.retain(|header| header.known.is_none() || !header.name.contains(&b'_'));
     } else {
         for claim in [Known::XForwardedFor, Known::XForwardedHost, Known::Forwarded, Known::XRealIp] {
             headers.remove_known(claim);
         }
     }
-    if exchange.id.is_empty() {
-        worker.write_request_id(&mut exchange.id);
-    }
-
     headers.join_known(Known::XForwardedFor, ", ", Some(peer.address_text.as_bytes()));
     headers.set_known(Known::XForwardedProto, if exchange.secure { "https" } else { "http" });
     if !headers.has(Known::XForwardedHost) {
@@ -49,7 +65,7 @@ pub(super) fn identify(worker: &Worker, peer: &Peer, trusted: &TrustedProxies, e
 /// Reads `X-Forwarded-For` from the right, as far as trusted proxies wrote it.
 fn forwarded_client(headers: &Headers, trusted: &TrustedProxies) -> Option<IpAddr> {
     let mut client = None;
-    for address in headers.list(Known::XForwardedFor).rev().map_while(parse_address) {
+    for address in vouched(headers, Known::XForwardedFor).rev().map_while(parse_address) {
         client = Some(address);
         if !trusted.contains(client) {
             break;
@@ -104,7 +120,7 @@ pub(crate) fn take_expectation(request: &mut RequestHead) -> bool {
 pub(super) fn count_hop(request: &mut RequestHead) -> Result<(), u16> {
     match (request.headers.first(Known::MaxForwards).and_then(syntax::decimal), &*request.method) {
         (Some(0), "OPTIONS") => return Err(204),
-        (Some(0), "TRACE") => return Err(405),
+        (Some(0), "TRACE") => return Err(501),
         (Some(hops), "OPTIONS" | "TRACE") => {
             request.headers.set_known(Known::MaxForwards, (hops - 1).to_string())
         }

@@ -1,6 +1,8 @@
 //! One request, from its parsed head to its log line. Every protocol takes this path.
 
 mod download;
+mod entry;
+mod fallback;
 mod fault;
 mod forward;
 pub(crate) mod forwarding;
@@ -14,9 +16,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use entry::Entry;
 pub(crate) use fault::Fault;
 use phasegate_engine::{Need, Plan, Run, Zone};
-use phasegate_head::{Known, Length};
+use phasegate_head::Length;
 use phasegate_module::host::{Ask, Reply};
 pub(crate) use record::Record;
 pub(crate) use relay::{Relay, Timeouts};
@@ -27,6 +30,7 @@ use crate::{
     client::{Peer, Probe},
     config::{Settings, Site},
     layers,
+    legacy::Reason,
     net::{Deadline, uptime},
     side::{ClientSide, Ending},
     upstream::{Lease, Member},
@@ -39,6 +43,10 @@ pub(crate) struct Arrival {
     pub(crate) started: Instant,
     /// An error is the status with which the request must be refused.
     pub(crate) body: Result<Length, u16>,
+    /// Its head breaks the grammar. It may be handed to the legacy proxy, but never served.
+    pub(crate) is_odd: bool,
+    /// It is the first on its HTTP/1 connection.
+    pub(crate) is_first: bool,
 }
 
 /// Answers the request whose head is in `run`.
@@ -67,21 +75,21 @@ pub(crate) async fn serve_directly(
     deadline: &mut Deadline,
     arrival: Arrival,
 ) -> Ending {
-    let admitted = arrival.body.and_then(|body| run.admit().map(|()| body));
+    let mut admitted = arrival.body.and_then(|_| run.admit());
+    let is_odd = run.is_odd || (arrival.is_odd && admitted.is_ok());
     let (settings, site) = worker.find(&run.exchange.host);
-    let site = site.filter(|_| admitted.is_ok());
+    let site = site.filter(|_| admitted.is_ok() || is_odd);
+    if is_odd {
+        admitted = Err(400);
+    }
     let zone = site.as_ref().and_then(Site::zone);
     let no_phases = Plan::default();
-    let plan = zone.map_or(&no_phases, |zone| &zone.plan);
+    let plan = zone.filter(|_| admitted.is_ok()).map_or(&no_phases, |zone| &zone.plan);
 
     let mut record = Record::begin(worker, peer, &settings, run, arrival.started);
-    if !plan.is_empty() {
-        run.exchange.now = unix_time();
-    }
-    let body = admitted.unwrap_or(Length::Empty);
     let limit = zone.and_then(|zone| zone.max_body_size).unwrap_or(settings.limits.max_body_size.0);
-    forwarding::vet_upgrade(&mut run.exchange.request, body);
-    let upload = Upload::new(body, limit, forwarding::take_expectation(&mut run.exchange.request));
+    let upload =
+        Upload::new(arrival.body.ok().filter(|_| admitted.is_ok() || is_odd).unwrap_or(Length::Empty), limit);
     let relay = Relay::new(
         client,
         deadline,
@@ -90,19 +98,37 @@ pub(crate) async fn serve_directly(
         arrival.started,
     );
     let mut request =
-        Request { worker, peer, settings: &settings, zone, plan, run, relay, server: None, fault: None };
+        Request::new(worker, peer, &settings, zone.filter(|_| admitted.is_ok()), plan, run, relay);
+    request.is_first = arrival.is_first;
 
-    request.run.start(plan);
-    let is_too_large = matches!(body, Length::Exact(length) if length > limit);
-    if let Err(status) = admitted.and_then(|_| request.enter(site.as_ref(), is_too_large)) {
-        request.run.refuse(plan, status);
-    }
-    let ending = request.drive().await;
+    let ending = match request.enter(site.as_ref(), admitted, is_odd) {
+        Entry::Phases => request.drive().await.map_err(|reason| (reason, None)),
+        Entry::Legacy(reason, shadow) => Err((reason, shadow)),
+    };
+    let ending = match ending {
+        Ok(ending) => ending,
+        Err((reason, shadow)) => request.fall_back(reason, shadow).await,
+    };
 
-    (record.zone, record.server, record.fault) =
-        (site.as_ref().map(Site::name), request.server.as_deref(), request.fault.take());
+    (record.zone, record.server) = (site.as_ref().map(Site::name), request.server.as_deref());
+    (record.fault, record.fell_back) = (request.fault.take(), request.fell_back);
     record.finish(worker, request.run, &request.relay);
     ending
+}
+
+/// Takes a request without a body, whose phases before the upstream have run, the rest of the way. It is not
+/// counted or logged.
+pub(crate) async fn resume(
+    worker: &Worker,
+    peer: &Peer,
+    zone: &Zone,
+    client: &mut dyn ClientSide,
+    run: &mut Run,
+) {
+    let (settings, mut deadline) = (worker.settings(), Deadline::default());
+    let timeouts = Timeouts::for_client(settings.limits.idle_timeout.0);
+    let relay = Relay::new(client, &mut deadline, Upload::new(Length::Empty, 0), timeouts, Instant::now());
+    _ = Request::new(worker, peer, &settings, Some(zone), &zone.plan, run, relay).drive().await;
 }
 
 struct Request<'a> {
@@ -117,29 +143,39 @@ struct Request<'a> {
     server: Option<Arc<Member>>,
     /// The first thing that went wrong.
     fault: Option<Fault>,
+    fell_back: Option<Reason>,
+    /// See [`Arrival::is_first`].
+    is_first: bool,
 }
 
-impl Request<'_> {
-    /// Checks what the zone demands before any module runs.
-    fn enter(&mut self, site: Option<&Site>, is_too_large: bool) -> Result<(), u16> {
-        let exchange = &mut self.run.exchange;
-        exchange.client_certificate = match (site, &self.peer.tls) {
-            (None, _) => return Err(404),
-            (Some(Site::Broken(_)), _) => return Err(503),
-            (Some(Site::Serving { client_ca: Some(ca), .. }), Some(tls)) => {
-                tls.certificate_for(&exchange.host, ca)?
-            }
-            (Some(Site::Serving { client_ca: Some(ca), .. }), None) if !ca.is_optional => return Err(403),
-            (Some(Site::Serving { .. }), _) => None,
-        };
-        if let Some(fingerprint) = &exchange.client_certificate {
-            exchange.request.headers.set_known(Known::XClientCertSha256, fingerprint);
+impl<'a> Request<'a> {
+    #[inline]
+    fn new(
+        worker: &'a Worker,
+        peer: &'a Peer,
+        settings: &'a Settings,
+        zone: Option<&'a Zone>,
+        plan: &'a Plan,
+        run: &'a mut Run,
+        relay: Relay<'a>,
+    ) -> Self {
+        Self {
+            worker,
+            peer,
+            settings,
+            zone,
+            plan,
+            run,
+            relay,
+            server: None,
+            fault: None,
+            fell_back: None,
+            is_first: false,
         }
-        if is_too_large { Err(413) } else { Ok(()) }
     }
 
-    /// Does what the engine needs until it is done.
-    async fn drive(&mut self) -> Ending {
+    /// Does what the engine needs until it is done, or until it needs the legacy proxy.
+    async fn drive(&mut self) -> Result<Ending, Reason> {
         let (mut answered, mut ending) = (None, Ending::CutShort);
         loop {
             let outcome = match self.run.advance(self.plan) {
@@ -154,14 +190,20 @@ impl Request<'_> {
                     self.run.reply(self.plan, fetched.map_or_else(Reply::Failed, Reply::Fetched));
                     continue;
                 }
-                Need::Body(limit) => Box::pin(self.relay.read_body(&mut self.run.exchange, limit)).await,
+                Need::Body(limit) => {
+                    self.relay
+                        .client
+                        .keep_framing(self.run.can_fall_back && self.relay.upload.length == Length::Unknown);
+                    Box::pin(self.relay.read_body(&mut self.run.exchange, limit)).await
+                }
                 Need::Upstream => self.ask_upstream().await.map(|lease| answered = lease),
                 Need::Send => {
                     ending = self.send(answered.take()).await;
                     self.run.finish(self.plan);
                     continue;
                 }
-                Need::Done => return ending,
+                Need::Legacy(cause) => return Err(cause.into()),
+                Need::Done => return Ok(ending),
             };
             if let Err(fault) = outcome {
                 self.run.refuse(self.plan, fault.status());

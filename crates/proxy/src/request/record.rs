@@ -5,6 +5,7 @@ use super::{Fault, Relay, forwarding, unix_time};
 use crate::{
     client::Peer,
     config::Settings,
+    legacy::Reason,
     observe::{AccessEntry, LogFormat, log},
     upstream::Member,
     worker::Worker,
@@ -15,6 +16,7 @@ pub(crate) struct Record<'a> {
     pub(crate) zone: Option<&'a str>,
     pub(crate) server: Option<&'a Member>,
     pub(crate) fault: Option<Fault>,
+    pub(crate) fell_back: Option<Reason>,
     started: Instant,
     is_probe: bool,
     /// `None` if there is no access log.
@@ -33,7 +35,15 @@ impl Record<'_> {
     ) -> Self {
         forwarding::identify(worker, peer, &settings.trusted_proxies, &mut run.exchange);
         let logged = settings.access_log.as_ref().map(|log| log.format);
-        Self { zone: None, server: None, fault: None, started, is_probe: peer.probe.is_some(), logged }
+        Self {
+            zone: None,
+            server: None,
+            fault: None,
+            fell_back: None,
+            started,
+            is_probe: peer.probe.is_some(),
+            logged,
+        }
     }
 
     #[inline]
@@ -64,10 +74,27 @@ impl Record<'_> {
         }
 
         let (duration, received, sent) = (self.started.elapsed(), relay.upload.received, relay.sent());
-        worker.metrics().request(run.exchange.response.status, duration, received, sent);
+        let fell_back = self.fell_back;
+        worker.metrics().request(run.exchange.response.status, fell_back.is_some(), duration, received, sent);
+        // The access log has every one. This shows each reason to an operator who keeps none.
+        if let Some(reason) = fell_back.filter(|&reason| worker.metrics().fell_back(reason).is_power_of_two())
+        {
+            let (host, reason) = (&run.exchange.host, reason.label());
+            log::info(format_args!("request {id} for {host:?} went to the legacy proxy: {reason}"));
+        }
         if let Some(format) = self.logged {
             let (zone, server, fault) = (self.zone, self.server, self.fault.as_ref());
-            let entry = AccessEntry { run, zone, server, fault, time: unix_time(), duration, received, sent };
+            let entry = AccessEntry {
+                run,
+                zone,
+                server,
+                fault,
+                fell_back,
+                time: unix_time(),
+                duration,
+                received,
+                sent,
+            };
             worker.shared.access_log.write(worker.index, format, &entry);
         }
     }

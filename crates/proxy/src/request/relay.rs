@@ -31,6 +31,8 @@ pub(crate) struct Relay<'a> {
     moved_at: Instant,
     /// When the client closed its sending half.
     half_closed_at: Option<Instant>,
+    /// The legacy proxy has the request, and answers its `Expect`.
+    is_handed_over: bool,
 }
 
 /// How long each party may keep the other waiting without a byte moving.
@@ -66,12 +68,23 @@ impl<'a> Relay<'a> {
             download: Download::default(),
             moved_at: started,
             half_closed_at: None,
+            is_handed_over: false,
         }
     }
 
     /// Bytes of response body sent.
     pub(crate) fn sent(&self) -> u64 {
         self.download.sent
+    }
+
+    /// Readies the client's side for the legacy proxy, and returns whether bytes can pass as they are. `kept` is
+    /// what modules have read of the body.
+    #[inline]
+    pub(super) fn hand_over(&mut self, kept: &mut Vec<u8>) -> bool {
+        let is_raw = self.client.go_raw(kept);
+        self.upload.hand_over(kept);
+        self.is_handed_over = true;
+        is_raw
     }
 
     /// Reads the request body into the exchange until it holds more than `limit` bytes or has ended.
@@ -108,7 +121,7 @@ impl<'a> Relay<'a> {
                     101 | 200.. => return Poll::Ready(Ok(length)),
                     _ if interim > MAX_INTERIM => return Poll::Ready(Err(Fault::Upstream(TOO_MANY_INTERIM))),
                     // We answer `Expect` ourselves.
-                    100 => {}
+                    100 if !self.is_handed_over => {}
                     _ => self.client.send_interim(head),
                 }
             }

@@ -13,7 +13,7 @@ pub(crate) struct Upload {
     pub(super) length: Length,
     /// Bytes read from the client.
     pub(super) received: u64,
-    limit: u64,
+    pub(super) limit: u64,
     /// The client waits for `100 Continue`.
     owes_continue: bool,
     has_ended: bool,
@@ -33,19 +33,30 @@ enum State {
 }
 
 impl Upload {
-    pub(crate) fn new(length: Length, limit: u64, owes_continue: bool) -> Self {
+    pub(crate) fn new(length: Length, limit: u64) -> Self {
         let has_ended = length == Length::Empty;
-        let owes_continue = owes_continue && !has_ended;
+
         Self {
             length,
             received: 0,
             limit,
-            owes_continue,
+            owes_continue: false,
             has_ended,
             keep: 0,
             replayed: 0,
             state: State::Sending,
         }
+    }
+
+    /// Sets whether the client waits for our `100 Continue`.
+    #[inline]
+    pub(crate) fn expect_continue(&mut self, is_waiting: bool) {
+        self.owes_continue = is_waiting && !self.has_ended;
+    }
+
+    /// Leaves the limit and `Expect` to the legacy proxy. `kept` is all that has been read.
+    pub(super) fn hand_over(&mut self, kept: &[u8]) {
+        (self.limit, self.owes_continue, self.received) = (u64::MAX, false, kept.len() as u64);
     }
 
     pub(super) fn has_ended(&self) -> bool {

@@ -6,8 +6,9 @@ use phasegate_restart::{Application, Report};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ReloadCommand, Server, reload::open_access_log};
+use super::{Server, reload::open_access_log};
 use crate::{
+    legacy::MismatchLog,
     net::uptime,
     observe::{Samples, WorkerMetrics, log},
     upstream::Health,
@@ -24,6 +25,7 @@ struct State {
     inherited_samples: Samples,
     /// Zones whose file is wrong, and whether an older version serves.
     broken_zones: BTreeMap<String, bool>,
+    mismatches: MismatchLog,
 }
 
 impl Application for Server {
@@ -50,8 +52,11 @@ impl Application for Server {
     }
 
     async fn export_state(&self) -> Vec<u8> {
-        let mut state =
-            State { inherited_samples: self.inherited_samples.borrow().clone(), ..State::default() };
+        let mut state = State {
+            inherited_samples: self.inherited_samples.borrow().clone(),
+            mismatches: self.workers.shared.mismatches.snapshot(),
+            ..State::default()
+        };
         state
             .broken_zones
             .extend(self.broken_zones.borrow().iter().map(|(name, (_, has_past))| (name.clone(), *has_past)));
@@ -67,7 +72,7 @@ impl Application for Server {
 
     async fn import_state(&self, state: Vec<u8>) -> Result<(), String> {
         let end = state.iter().position(|&byte| byte == b'\n').ok_or("it is cut short")?;
-        let (State { health, inherited_samples, broken_zones }, counters) =
+        let (State { health, inherited_samples, broken_zones, mismatches }, counters) =
             (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
         // A zone that was held back before must not block an upgrade, but an upgrade must not make one worse off.
         for (name, (error, has_past)) in self.broken_zones.borrow().iter() {
@@ -77,6 +82,7 @@ impl Application for Server {
         }
         self.workers.shared.counters.import(counters);
         self.inherited_samples.replace(inherited_samples);
+        self.workers.shared.mismatches.replace(mismatches);
         for (name, upstream) in &self.settings().upstreams {
             for member in &upstream.members.load().list {
                 if let Some(health) =
@@ -116,6 +122,7 @@ impl Application for Server {
             "upgraded_connections": self.workers.sum(WorkerMetrics::open_tunnels),
             "zones": self.zones.get(),
             "broken_zones": broken.len(),
+            "unknown_config": self.workers.shared.config.load().unknown.iter().take(100).collect::<BTreeMap<_, _>>(),
             "broken_zone_names": broken.keys().take(100).collect::<Vec<_>>(),
         });
         Report::new(holding, json!(self.additive_samples()))
@@ -128,8 +135,7 @@ impl Application for Server {
 
     async fn command(&self, command: Value) -> Result<Value, String> {
         let unknown = |error| format!("the running process does not know this command: {error}");
-        let ReloadCommand::Reload { zone } = serde_json::from_value(command).map_err(unknown)?;
-        self.reload_config(zone).await.map(|summary| json!(summary))
+        self.obey(serde_json::from_value(command).map_err(unknown)?).await
     }
 
     async fn reload(&self) {

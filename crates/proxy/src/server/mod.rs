@@ -2,6 +2,7 @@
 //! All of it runs on the main thread, which serves no client.
 
 mod admin;
+mod commands;
 mod lifecycle;
 mod probe;
 mod reload;
@@ -18,10 +19,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+pub use commands::{CohortStatus, ControlCommand};
 use phasegate_engine::Registry;
 use phasegate_module::Text;
 use phasegate_restart::{Generations, Options, Socket, Startup};
-pub use reload::ReloadCommand;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     runtime::LocalOptions,

@@ -3,7 +3,6 @@ use std::{
     sync::{Arc, PoisonError},
 };
 
-use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::Server;
@@ -12,19 +11,6 @@ use crate::{
     observe::{Family, log},
     upstream,
 };
-
-/// What `phasegate reload` sends over the control socket. The answer is a [`Summary`].
-#[derive(Debug, Deserialize, Serialize)]
-#[serde(tag = "command", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ReloadCommand {
-    /// Read the config again.
-    Reload {
-        /// Read only this zone.
-        #[serde(default)]
-        zone: Option<String>,
-    },
-}
 
 impl Server {
     /// Swaps in the config that is now on disk. After an error nothing has changed.

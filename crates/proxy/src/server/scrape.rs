@@ -31,10 +31,14 @@ impl Server {
                 );
             }
         }
-        let broken = self.broken_zones.borrow();
+        for (name, cohort) in self.cohorts() {
+            samples.add_part(Family::CohortShare, "", &[("cohort", &name)], f64::from(cohort.share) / 100.0);
+        }
+        let (broken, unknown) = (self.broken_zones.borrow(), self.workers.shared.config.load().unknown.len());
         let held_back = broken.values().filter(|(_, has_past)| *has_past).count();
         for (state, zones) in [
-            ("current", self.zones.get() - broken.len()),
+            ("current", self.zones.get().saturating_sub(broken.len() + unknown)),
+            ("unknown_config", unknown),
             ("held_back", held_back),
             ("broken", broken.len() - held_back),
         ] {

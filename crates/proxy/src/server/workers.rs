@@ -8,6 +8,7 @@ use crate::{
     client::ListenSocket,
     config::Config,
     layers::Layers,
+    legacy::{CohortShares, LoopGuard, Mismatches},
     observe::{AccessLog, WorkerMetrics},
     worker::{Command, Shared, Worker, WorkerHandle, random},
 };
@@ -26,6 +27,9 @@ impl Workers {
         let shared = Arc::new(Shared {
             config: Arc::new(ArcSwap::new(config)),
             counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),
+            cohort_shares: ArcSwap::from_pointee(CohortShares::read(&fixed.state_dir)?),
+            loop_guard: LoopGuard::default(),
+            mismatches: Mismatches::default(),
             access_log: AccessLog::start(fixed.workers)?,
             layers: layers.build(),
             workers: senders

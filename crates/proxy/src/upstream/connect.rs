@@ -35,14 +35,25 @@ impl Address {
             }
             Self::Unix(path) => Stream::Unix(UnixStream::connect(path).await?),
         });
-        let Some((tls, host)) = tls else { return Ok(wire) };
+        match tls {
+            Some((tls, host)) => tls.handshake(wire, host, protocol).await,
+            None => Ok(wire),
+        }
+    }
 
-        let name = tls
+    pub(crate) fn is_at(&self, ip: std::net::IpAddr) -> bool {
+        matches!(self, Self::Tcp(address) if address.ip() == ip)
+    }
+}
+
+impl TlsClient {
+    pub(crate) async fn handshake(&self, wire: Wire, host: &str, protocol: Protocol) -> io::Result<Wire> {
+        let name = self
             .server_name
             .clone()
             .map_or_else(|| host.to_owned().try_into(), Ok)
             .map_err(io::Error::other)?;
-        let config = if protocol == Protocol::Http2 { &tls.http2 } else { &tls.http1 };
+        let config = if protocol == Protocol::Http2 { &self.http2 } else { &self.http1 };
         let stream = TlsConnector::from(config.clone()).connect(name, wire).await?;
         if protocol == Protocol::Http2 && stream.get_ref().1.alpn_protocol() != Some(b"h2") {
             return Err(io::Error::other("the server does not offer HTTP/2"));

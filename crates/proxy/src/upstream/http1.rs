@@ -1,15 +1,16 @@
 use std::task::{Context, Poll, Waker, ready};
 
 use phasegate_head::{Headers, Length, RequestHead, ResponseHead};
-use phasegate_http1::{Framing, HeadParser, Limits, write_request};
+use phasegate_http1::{Framing, HeadParser, Limits, keeps_alive, write_request};
 
 use crate::{
+    legacy::BodySample,
     net::{Http1Bodies, Wire},
     side::{Broken, Piece, Sink, Source, UpstreamSide},
 };
 
 /// One request on an HTTP/1.1 connection to an upstream.
-pub(super) struct Http1Upstream {
+pub(crate) struct Http1Upstream {
     wire: Wire,
     bodies: Http1Bodies,
     parser: HeadParser,
@@ -18,17 +19,35 @@ pub(super) struct Http1Upstream {
     has_answered: bool,
     /// Set by a final response that allows another request.
     keep_alive: bool,
+    /// Set if bodies pass with their framing, to whether the request allows another.
+    raw: Option<bool>,
+    /// Takes in the response's body as it passes.
+    pub(crate) sample: Option<Box<BodySample>>,
 }
 
 impl Http1Upstream {
     #[inline]
-    pub(super) fn new(mut wire: Wire, request: &RequestHead, length: Length, limits: Limits) -> Self {
+    pub(crate) fn new(mut wire: Wire, request: &RequestHead, length: Length, limits: Limits) -> Self {
         let framing = match length {
             Length::Empty => Framing::Empty,
             Length::Exact(length) => Framing::Exact(length),
             Length::Unknown => Framing::Chunked,
         };
         write_request(request, framing, wire.output());
+        Self::begun(wire, request, framing, limits)
+    }
+
+    /// For a request whose head is already in the output of `wire`. Bodies pass both ways with their framing.
+    #[inline]
+    pub(crate) fn raw(wire: Wire, request: &RequestHead, limits: Limits) -> Self {
+        let mut upstream = Self::begun(wire, request, Framing::Empty, limits);
+        upstream.bodies.begin_raw(Framing::Empty);
+        upstream.raw = Some(keeps_alive(&request.headers, request.version));
+        upstream
+    }
+
+    #[inline]
+    fn begun(wire: Wire, request: &RequestHead, framing: Framing, limits: Limits) -> Self {
         // What clients may send has no bearing on what an upstream may answer, unless it is more.
         let least = Limits::default();
         let limits = Limits {
@@ -43,12 +62,14 @@ impl Http1Upstream {
             is_head: request.method == "HEAD",
             has_answered: false,
             keep_alive: false,
+            raw: None,
+            sample: None,
         }
     }
 
     /// The connection, if both messages ended where they should and nothing follows them.
     #[inline]
-    pub(super) fn into_reusable(mut self) -> Option<Wire> {
+    pub(crate) fn into_reusable(mut self) -> Option<Wire> {
         if !self.keep_alive || !self.bodies.sent_all() || self.wire.backlog() > 0 {
             return None;
         }
@@ -78,7 +99,7 @@ impl UpstreamSide for Http1Upstream {
         };
         self.wire.consume(parsed.length);
         self.bodies.expect(parsed.framing, self.limits);
-        self.keep_alive = parsed.keep_alive && head.status >= 200;
+        self.keep_alive = parsed.keep_alive && head.status >= 200 && self.raw != Some(false);
         if head.status == 101 {
             self.bodies.begin(Framing::UntilClose);
         }
@@ -88,7 +109,15 @@ impl UpstreamSide for Http1Upstream {
 
 impl Source for Http1Upstream {
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
-        self.bodies.poll_piece(&mut self.wire, cx)
+        let mut sample = |data: &[u8]| self.sample.iter_mut().for_each(|sample| sample.add(data));
+        if self.raw.is_some() {
+            return self.bodies.poll_raw(&mut self.wire, cx, sample);
+        }
+        let piece = ready!(self.bodies.poll_piece(&mut self.wire, cx))?;
+        if let Piece::Data(data) = piece {
+            sample(data);
+        }
+        Poll::Ready(Ok(piece))
     }
 }
 

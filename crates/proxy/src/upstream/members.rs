@@ -17,7 +17,7 @@ pub(crate) struct Member {
     /// The same on every machine, for rendezvous hashing.
     pub(super) identity: u64,
     /// Equal for members whose connections are interchangeable, across reloads too.
-    pub(super) pool_key: u64,
+    pub(crate) pool_key: u64,
 }
 
 impl Member {

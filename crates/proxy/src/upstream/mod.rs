@@ -19,6 +19,7 @@ use arc_swap::ArcSwap;
 pub(crate) use balance::{Balance, HashKey};
 pub(crate) use connect::{Address, TlsClient, exchange_once, resolve};
 pub(crate) use health::{Endpoint, Health};
+pub(crate) use http1::Http1Upstream;
 pub(crate) use members::Member;
 use members::Members;
 use phasegate_module::Text;

@@ -66,22 +66,40 @@ impl Pools {
         protocol: Protocol,
         reuse: Reuse,
     ) -> Option<Connection> {
-        let mut pools = self.0.borrow_mut();
-        let pool = pools.get_mut(&member.pool_key).filter(|_| reuse == Reuse::Allowed)?;
-        if protocol == Protocol::Http2 {
-            pool.shared.retain(|(connection, _)| connection.is_open());
-            let (connection, _) = pool.shared.iter().find(|(connection, _)| connection.has_room())?;
-            return Some(Connection {
-                is_reused: connection.has_served(),
-                kind: Kind::Http2(connection.clone()),
-            });
+        if reuse == Reuse::Forbidden {
+            return None;
         }
-        let mut idle = std::iter::from_fn(|| pool.idle.pop());
-        idle.find_map(|(mut wire, until)| {
-            // The sweep comes once a second, which is too late for a server that closes just after our timeout.
-            let is_fit = Instant::now() < until && is_quiet(&mut wire, cx);
-            is_fit.then_some(Connection { kind: Kind::Http1(wire), is_reused: true })
-        })
+        if protocol == Protocol::Http1 {
+            return self
+                .take_idle(cx, member.pool_key)
+                .map(|wire| Connection { kind: Kind::Http1(wire), is_reused: true });
+        }
+        let mut pools = self.0.borrow_mut();
+        let shared = &mut pools.get_mut(&member.pool_key)?.shared;
+        shared.retain(|(connection, _)| connection.is_open());
+        let (connection, _) = shared.iter().find(|(connection, _)| connection.has_room())?;
+        Some(Connection { is_reused: connection.has_served(), kind: Kind::Http2(connection.clone()) })
+    }
+
+    #[inline]
+    pub(crate) fn take_idle(&self, cx: &mut Context<'_>, key: u64) -> Option<Wire> {
+        let mut pools = self.0.borrow_mut();
+        let idle = &mut pools.get_mut(&key)?.idle;
+        // The sweep comes once a second, which is too late for a server that closes just after our timeout.
+        let fit = |(mut wire, until): (Wire, Instant)| {
+            (Instant::now() < until && is_quiet(&mut wire, cx)).then_some(wire)
+        };
+        std::iter::from_fn(|| idle.pop()).find_map(fit)
+    }
+
+    /// Keeps `wire` for some time, unless `keep` others wait already.
+    #[inline]
+    pub(crate) fn put_idle(&self, key: u64, wire: Wire, keep: usize, keep_for: Duration) {
+        let mut pools = self.0.borrow_mut();
+        let idle = &mut pools.entry(key).or_default().idle;
+        if idle.len() < keep {
+            idle.push((wire, Instant::now() + keep_for));
+        }
     }
 
     pub(crate) async fn connect(
@@ -196,11 +214,7 @@ impl Lease {
         if let Kind::Http1(upstream) = self.kind
             && let Some(wire) = upstream.into_reusable()
         {
-            let mut pools = pools.0.borrow_mut();
-            let idle = &mut pools.entry(self.pool_key).or_default().idle;
-            if idle.len() < self.keep {
-                idle.push((wire, Instant::now() + self.keep_for));
-            }
+            pools.put_idle(self.pool_key, wire, self.keep, self.keep_for);
         }
     }
 }

@@ -1,0 +1,224 @@
+//! Whether the legacy proxy and the modules treated a request alike. Plain functions of the two responses.
+
+use std::collections::BTreeSet;
+
+use phasegate_engine::ShadowConfig;
+use phasegate_head::{Headers, Known, reason_phrase};
+use phasegate_module::{host::Exchange, input::Source};
+
+use super::{Answer, BodySample, mismatches::redact_header};
+
+pub(super) enum Verdict {
+    Match,
+    Mismatch(Difference),
+    /// Nothing can be said, for this reason.
+    Skipped(&'static str),
+}
+
+pub(super) struct Difference {
+    /// `action`, `status`, `header`, `body` or `fault`.
+    pub(super) kind: &'static str,
+    /// What requests with the same cause have in common. It never holds a client's text.
+    pub(super) cause: String,
+    pub(super) legacy: String,
+    pub(super) new: String,
+}
+
+pub(super) struct Comparison<'a> {
+    pub(super) legacy: &'a Answer,
+    /// After our `response` phases. Unless the comparison is deep, a request that we pass is given the legacy
+    /// proxy's response as if it were the upstream's.
+    pub(super) ours: &'a Exchange,
+    /// The module that answered before any upstream.
+    pub(super) answered_by: Option<&'static str>,
+    pub(super) config: &'a ShadowConfig,
+}
+
+impl Comparison<'_> {
+    /// From the legacy proxy's response alone: the action, the status, and the headers that our modules set.
+    pub(super) fn shallow(&self) -> Verdict {
+        let made_by_legacy = self.made_by_legacy();
+        let we_passed = self.answered_by.is_none() && self.ours.source != Source::Proxy;
+        let action = match (we_passed, made_by_legacy) {
+            (true, Some(true)) => Some(self.action()),
+            (false, Some(false)) if self.legacy.reached_upstream.is_some() => Some(self.action()),
+            _ => self.status(),
+        };
+        match action.or_else(|| self.headers(we_passed, &[])) {
+            Some(difference) => Verdict::Mismatch(difference),
+            None if we_passed && made_by_legacy.is_none() => Verdict::Skipped("unattributed"),
+            None => Verdict::Match,
+        }
+    }
+
+    /// With our own response, all the way from the upstream.
+    pub(super) fn deep(&self, body: &BodySample) -> Verdict {
+        let (theirs, ours) = (&self.legacy.head.headers, &self.ours.response.headers);
+        let status = self.ours.response.status;
+        let are_stock_pages =
+            self.is_stock_page() && body.start == format!("{status} {}\n", reason_phrase(status)).as_bytes();
+        let is_recoded = theirs.get("content-encoding") != ours.get("content-encoding");
+        let excused: &[&str] = if is_recoded { &["vary"] } else { &[] };
+        let has_body_to_compare = !are_stock_pages && !is_recoded && !body.mentions(&self.ours.id);
+        let body_differs = || {
+            (has_body_to_compare && !body.equals(&self.legacy.body)).then(|| Difference {
+                kind: "body",
+                cause: format!("the body differs at status {status}"),
+                legacy: format!("{} bytes", self.legacy.body.length),
+                new: format!("{} bytes", body.length),
+            })
+        };
+        self.status()
+            .or_else(|| self.headers(true, excused))
+            .or_else(body_differs)
+            .map_or(Verdict::Match, Verdict::Mismatch)
+    }
+
+    /// A 403 or a redirect may be the legacy proxy's own or its origin's. `None` if the response does not tell.
+    fn made_by_legacy(&self) -> Option<bool> {
+        match (self.legacy.reached_upstream, self.legacy.head.status) {
+            (_, Answer::CLOSED) => Some(true),
+            (Some(reached), _) => Some(!reached),
+            (None, 301..=303 | 307 | 308 | 401 | 403 | 405 | 410 | 429 | 451 | 503)
+                if self.is_stock_page() =>
+            {
+                Some(true)
+            }
+            (None, 301..=303 | 307 | 308 | 401 | 403 | 429) => None,
+            // As likely from an origin that is NGINX too.
+            (None, 404) if self.is_stock_page() => None,
+            (None, _) => Some(false),
+        }
+    }
+
+    fn is_stock_page(&self) -> bool {
+        let is_short_error = self.legacy.head.status >= 300 && self.legacy.body.length < 1024;
+        is_short_error
+            && ["<hr><center>nginx", "<hr><center>openresty"]
+                .iter()
+                .any(|mark| self.legacy.body.mentions(mark))
+    }
+
+    fn actions(&self) -> (&'static str, &'static str) {
+        let of = |status| match status {
+            ..300 => "answered",
+            300..400 => "redirected",
+            _ => "blocked",
+        };
+        let is_own = self.answered_by.is_some() || self.ours.source == Source::Proxy;
+        let legacy =
+            if self.made_by_legacy() == Some(false) { "passed" } else { of(self.legacy.head.status) };
+        (legacy, if is_own { of(self.ours.response.status) } else { "passed" })
+    }
+
+    fn action(&self) -> Difference {
+        let (legacy, new) = self.actions();
+        let by = self.answered_by.map(|module| format!(" ({module})")).unwrap_or_default();
+        let with_status = |action, status| {
+            if action == "passed" { "passed".into() } else { format!("{action} with {status}") }
+        };
+        let (legacy, new) =
+            (with_status(legacy, self.legacy.head.status), with_status(new, self.ours.response.status));
+        Difference { kind: "action", cause: format!("legacy {legacy}, new {new}{by}"), legacy, new }
+    }
+
+    fn status(&self) -> Option<Difference> {
+        let (legacy, new) = (self.legacy.head.status, self.ours.response.status);
+        if legacy == new {
+            return None;
+        }
+        let (legacy_action, new_action) = self.actions();
+        if legacy_action != new_action {
+            return Some(self.action());
+        }
+        let by = self.answered_by.map(|module| format!(" ({module})")).unwrap_or_default();
+        let cause = format!("legacy sent {legacy}, new {new}{by}");
+        Some(Difference { kind: "status", cause, legacy: legacy.to_string(), new: new.to_string() })
+    }
+
+    /// The first of our headers that differs, or with `both_ways` of either side's.
+    fn headers(&self, both_ways: bool, excused: &[&str]) -> Option<Difference> {
+        let (theirs, ours) = (&self.legacy.head.headers, &self.ours.response.headers);
+        let lines = ours.iter().chain(theirs.iter().filter(|_| both_ways));
+        let lines = lines.filter(|line| !line.known.is_some_and(Known::is_hop_by_hop));
+        let names: BTreeSet<_> =
+            lines.map(|line| String::from_utf8_lossy(line.name).to_ascii_lowercase()).collect();
+        let is_ignored = |name: &str| {
+            let listed =
+                self.config.ignore_headers.iter().any(|ignored| ignored.as_str().eq_ignore_ascii_case(name));
+            let describes_our_body = self.ours.source != Source::Upstream
+                && name.starts_with("content-")
+                && name != "content-security-policy";
+            listed || describes_our_body || VARYING.contains(&name) || excused.contains(&name)
+        };
+        names.iter().filter(|name| !is_ignored(name)).find_map(|name| {
+            let (legacy, new) = (self.values(theirs, name), self.values(ours, name));
+            let agree = legacy == new || (!legacy.is_empty() && self.agree_loosely(name, &legacy, &new));
+            let show = |values: &BTreeSet<String>| match values
+                .iter()
+                .map(|value| redact_header(name, value))
+                .collect::<Vec<_>>()
+            {
+                shown if shown.is_empty() => "(absent)".into(),
+                shown => shown.join(", "),
+            };
+            let how = match (legacy.is_empty(), new.is_empty()) {
+                (true, _) => "only new sends",
+                (_, true) => "only legacy sends",
+                _ => "different values of",
+            };
+            (!agree).then(|| Difference {
+                kind: "header",
+                cause: format!("{how} {name}"),
+                legacy: show(&legacy),
+                new: show(&new),
+            })
+        })
+    }
+
+    /// As a set, since a module's `add` also runs on a response that has the line already.
+    fn values(&self, headers: &Headers, name: &str) -> BTreeSet<String> {
+        let value = |value| match String::from_utf8_lossy(value) {
+            cookie if name == "set-cookie" => cookie.split('=').next().unwrap_or_default().into(),
+            value => value.into_owned(),
+        };
+        headers.all(name).map(value).collect()
+    }
+
+    fn agree_loosely(&self, name: &str, legacy: &BTreeSet<String>, new: &BTreeSet<String>) -> bool {
+        let (Some(theirs), Some(ours)) = (legacy.first(), new.first()) else { return false };
+        match name {
+            _ if new.iter().any(|value| value.contains(&self.ours.id)) => true,
+            "retry-after" => {
+                theirs.parse::<u64>().ok().zip(ours.parse().ok()).is_some_and(|(a, b)| a.abs_diff(b) <= 1)
+            }
+            // NGINX makes a redirect to a path absolute.
+            "location" => theirs
+                .strip_suffix(&**ours)
+                .and_then(|origin| origin.split_once("://"))
+                .is_some_and(|(_, authority)| {
+                    let port = authority.strip_prefix(&self.ours.host);
+                    ours.starts_with('/')
+                        && port.is_some_and(|port| {
+                            port.is_empty() || (port.starts_with(':') && !port.contains('/'))
+                        })
+                }),
+            _ => false,
+        }
+    }
+}
+
+/// Headers that differ between two equal answers, or that only describe how the body is packed.
+const VARYING: [&str; 11] = [
+    "accept-ranges",
+    "age",
+    "content-encoding",
+    "content-length",
+    "date",
+    "etag",
+    "expires",
+    "last-modified",
+    "server",
+    "via",
+    "x-request-id",
+];

@@ -1,0 +1,169 @@
+use std::{
+    future::poll_fn,
+    hash::{Hash, Hasher},
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    task::Context,
+};
+
+use phasegate_head::Version;
+use phasegate_http1::write_received;
+use phasegate_module::host::Exchange;
+use siphasher::sip::SipHasher13;
+use tokio::time::Instant;
+
+use super::{ClientAddress, Legacy};
+use crate::{
+    client::Peer,
+    net::Wire,
+    upstream::{Member, Pools, Protocol, Upstream},
+};
+
+/// Connections to the legacy proxy that began with a PROXY header. Each speaks for one client, so it belongs to
+/// that client's connection and closes with it.
+#[derive(Clone, Default)]
+pub(crate) struct PrivateConnections(OnceLock<Arc<Mutex<Vec<Idle>>>>);
+
+struct Idle {
+    key: u64,
+    wire: Wire,
+    until: Instant,
+}
+
+impl PrivateConnections {
+    fn lock(&self) -> MutexGuard<'_, Vec<Idle>> {
+        self.0.get_or_init(Arc::default).lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One request's way to the legacy proxy.
+pub(crate) struct Route<'a> {
+    legacy: &'a Legacy,
+    upstream: &'a Upstream,
+    member: &'a Member,
+    peer: &'a Peer,
+    client: IpAddr,
+    /// Equal for routes whose connections are interchangeable.
+    key: u64,
+}
+
+impl Legacy {
+    pub(crate) fn upstream_for(&self, exchange: &Exchange) -> &Upstream {
+        self.secure.as_ref().filter(|_| exchange.secure).unwrap_or(&self.plain)
+    }
+
+    #[inline]
+    pub(crate) fn route<'a>(
+        &'a self,
+        upstream: &'a Upstream,
+        member: &'a Member,
+        peer: &'a Peer,
+        client: IpAddr,
+    ) -> Route<'a> {
+        let mut route = Route { legacy: self, upstream, member, peer, client, key: member.pool_key };
+        if route.is_private() || upstream.tls.is_some() {
+            let mut hasher = SipHasher13::new();
+            (route.key, route.server_name(), route.is_private().then_some(client)).hash(&mut hasher);
+            route.key = hasher.finish();
+        }
+        route
+    }
+
+    /// Writes the head that the client sent, with our word on its address if that travels by header.
+    #[inline]
+    pub(crate) fn write_head(&self, exchange: &Exchange, out: &mut Vec<u8>) {
+        let received = exchange.request.headers.received();
+        let ClientAddress::Header(name) = &self.client_address else {
+            return out.extend_from_slice(received);
+        };
+        let lines = format!("{}: {}\r\n{PROTO}: {}\r\n", name.as_str(), exchange.client_ip, scheme(exchange));
+        write_received(received, &[name.as_str(), PROTO], lines.as_bytes(), out);
+    }
+
+    /// Makes a head that did not come as HTTP/1 bytes what the client sent again, with the same word.
+    pub(crate) fn restore_head(&self, exchange: &mut Exchange) {
+        exchange.request.target = exchange.received_target().into();
+        let (scheme, request) = (scheme(exchange), &mut exchange.request);
+        request.headers.roll_back();
+        if request.version != Version::Http2 {
+            request.headers.remove_connection_options();
+        }
+        if let ClientAddress::Header(name) = &self.client_address {
+            for (name, value) in [(name.as_str(), &*exchange.client_ip.to_string()), (PROTO, scheme)] {
+                let dashed = name.replace('_', "-");
+                request.headers.retain(|line| {
+                    !String::from_utf8_lossy(line.name).replace('_', "-").eq_ignore_ascii_case(&dashed)
+                });
+                request.headers.append(name, value);
+            }
+        }
+    }
+}
+
+impl Route<'_> {
+    #[inline]
+    pub(crate) fn take_idle(&self, cx: &mut Context<'_>, pools: &Pools) -> Option<Wire> {
+        if !self.is_private() {
+            return pools.take_idle(cx, self.key);
+        }
+        let (mut idle, now) = (self.peer.private.lock(), Instant::now());
+        idle.retain_mut(|it| now < it.until && it.wire.poll_fill(cx).is_pending());
+        idle.iter().rposition(|it| it.key == self.key).map(|at| idle.remove(at).wire)
+    }
+
+    #[inline]
+    pub(crate) fn put_idle(&self, wire: Wire, pools: &Pools) {
+        let (keep, keep_for) = (self.upstream.keepalive_connections, self.upstream.keepalive_timeout);
+        if !self.is_private() {
+            return pools.put_idle(self.key, wire, keep, keep_for);
+        }
+        let mut idle = self.peer.private.lock();
+        if idle.len() < keep.min(MAX_PRIVATE) {
+            idle.push(Idle { key: self.key, wire, until: Instant::now() + keep_for });
+        }
+    }
+
+    pub(crate) async fn connect(&self) -> io::Result<Wire> {
+        let mut wire = self.member.endpoint.address.connect(None, Protocol::Http1).await?;
+        if self.is_private() {
+            wire.output().extend_from_slice(self.proxy_header().as_bytes());
+        }
+        let Some(tls) = &self.upstream.tls else { return Ok(wire) };
+        poll_fn(|cx| wire.poll_send(cx)).await?;
+        tls.handshake(wire, self.server_name(), Protocol::Http1).await
+    }
+
+    fn is_private(&self) -> bool {
+        matches!(self.legacy.client_address, ClientAddress::ProxyProtocol)
+    }
+
+    /// The client's own SNI, by which the legacy proxy chooses its certificate and settings.
+    fn server_name(&self) -> &str {
+        let asked = self.peer.tls.as_ref().map(|tls| &*tls.server_name).filter(|name| !name.is_empty());
+        asked.unwrap_or(self.member.server.url.host())
+    }
+
+    /// Version 1, which every proxy that knows the protocol reads.
+    fn proxy_header(&self) -> String {
+        let port = if self.peer.address == Some(self.client) { self.peer.port } else { 0 };
+        let local = self.peer.local.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+
+        // Both addresses must be of one family, and the client's is the one that matters.
+        let addresses = match (self.client, local.ip().to_canonical()) {
+            (IpAddr::V4(from), IpAddr::V4(to)) => format!("TCP4 {from} {to}"),
+            (IpAddr::V4(from), IpAddr::V6(_)) => format!("TCP4 {from} 0.0.0.0"),
+            (from, IpAddr::V4(_)) => format!("TCP6 {from} ::"),
+            (from, to) => format!("TCP6 {from} {to}"),
+        };
+        format!("PROXY {addresses} {port} {}\r\n", local.port())
+    }
+}
+
+fn scheme(exchange: &Exchange) -> &'static str {
+    if exchange.secure { "https" } else { "http" }
+}
+
+const PROTO: &str = "X-Forwarded-Proto";
+/// Idle, for one client's connection. Only HTTP/2 has use for more than one.
+const MAX_PRIVATE: usize = 16;

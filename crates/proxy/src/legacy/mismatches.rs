@@ -1,0 +1,188 @@
+use std::{
+    collections::VecDeque,
+    fmt,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use phasegate_module::host::Exchange;
+use serde::{Deserialize, Serialize};
+
+use super::compare::Difference;
+
+/// What shadow mode has found, shared by all workers.
+#[derive(Default)]
+pub(crate) struct Mismatches(Mutex<MismatchLog>);
+
+/// Shadow mode's mismatches, bounded in size and free of credentials. `Display` gives a list for people.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct MismatchLog {
+    /// The most frequent first.
+    pub(crate) groups: Vec<Group>,
+    /// Mismatches for which no group was left.
+    pub(crate) ungrouped: u64,
+    /// The newest last.
+    pub(crate) recent: VecDeque<Mismatch>,
+}
+
+/// The mismatches with one cause in one zone.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct Group {
+    pub(crate) count: u64,
+    pub(crate) latest: Mismatch,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct Mismatch {
+    pub(crate) time: String,
+    pub(crate) zone: String,
+    pub(crate) kind: String,
+    pub(crate) cause: String,
+    /// Method, host and target.
+    pub(crate) request: String,
+    pub(crate) request_id: String,
+    pub(crate) legacy: String,
+    pub(crate) new: String,
+}
+
+impl Mismatches {
+    /// Returns whether it is the first with its cause.
+    pub(super) fn record(&self, zone: &str, exchange: &Exchange, difference: &Difference) -> bool {
+        let mismatch = Mismatch {
+            time: format!("{:.0}", jiff::Timestamp::now()),
+            zone: zone.into(),
+            kind: difference.kind.into(),
+            cause: shorten(&difference.cause),
+            request: shorten(&format!(
+                "{} {}{}",
+                exchange.request.method,
+                exchange.host,
+                redact_url(exchange.received_target())
+            )),
+            request_id: exchange.id.clone(),
+            legacy: shorten(&difference.legacy),
+            new: shorten(&difference.new),
+        };
+        let mut log = self.lock();
+        if log.recent.len() >= MAX_RECENT {
+            log.recent.pop_front();
+        }
+        log.recent.push_back(mismatch.clone());
+        let has_room = log.groups.len() < MAX_GROUPS;
+        match log
+            .groups
+            .iter_mut()
+            .find(|group| group.latest.zone == zone && group.latest.cause == mismatch.cause)
+        {
+            Some(group) => *group = Group { count: group.count + 1, latest: mismatch },
+            None if has_room => {
+                log.groups.push(Group { count: 1, latest: mismatch });
+                return true;
+            }
+            None => log.ungrouped += 1,
+        }
+        false
+    }
+
+    pub(crate) fn snapshot(&self) -> MismatchLog {
+        let mut log = self.lock().clone();
+        log.groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        log
+    }
+
+    pub(crate) fn replace(&self, log: MismatchLog) {
+        *self.lock() = log;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, MismatchLog> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Display for MismatchLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Group { count, latest } in &self.groups {
+            writeln!(f, "{count} in zone {}: {}", latest.zone, latest.cause)?;
+            writeln!(
+                f,
+                "  latest: {}\n  legacy: {}\n  new:    {}",
+                latest.request, latest.legacy, latest.new
+            )?;
+        }
+        match (self.groups.len(), self.ungrouped) {
+            (0, _) => writeln!(f, "no mismatches"),
+            (_, 0) => Ok(()),
+            (_, rest) => writeln!(f, "{rest} more with other causes"),
+        }
+    }
+}
+
+pub(super) fn redact_header(name: &str, value: &str) -> String {
+    let is_secret = [
+        "auth",
+        "credential",
+        "csrf",
+        "jwt",
+        "key",
+        "password",
+        "secret",
+        "session",
+        "signature",
+        "token",
+        "xsrf",
+    ];
+    match name {
+        // Only a cookie's name is compared.
+        "set-cookie" => format!("{value}={REDACTED}"),
+        _ if name.contains("cookie") || is_secret.iter().any(|word| name.contains(word)) => REDACTED.into(),
+        _ => redact_url(value),
+    }
+}
+
+/// Keeps the names in a query, and hides its values, a fragment and a user's name and password.
+fn redact_url(url: &str) -> String {
+    let (mut kept, query) =
+        url.split_once(['?', '#']).map_or((url.to_owned(), None), |(kept, query)| (kept.into(), Some(query)));
+    if let Some(start) = kept.find("://").map(|at| at + 3)
+        && let Some(at) = kept[start..].split('/').next().and_then(|authority| authority.rfind('@'))
+    {
+        kept.replace_range(start..start + at, REDACTED);
+    }
+    if let Some(at) = kept.to_ascii_lowercase().find(";jsessionid=") {
+        kept.replace_range(at.., &format!(";jsessionid={REDACTED}"));
+    }
+    let hide =
+        |pair: &str| pair.split_once('=').map_or(REDACTED.into(), |(name, _)| format!("{name}={REDACTED}"));
+    query.map_or(kept.clone(), |query| {
+        format!("{kept}?{}", query.split('&').map(hide).collect::<Vec<_>>().join("&"))
+    })
+}
+
+/// Also keeps a terminal from acting on what a client or an origin wrote.
+fn shorten(text: &str) -> String {
+    text.chars()
+        .take(MAX_TEXT)
+        .map(|character| if character.is_control() { '\u{fffd}' } else { character })
+        .collect()
+}
+
+const REDACTED: &str = "REDACTED";
+const MAX_GROUPS: usize = 500;
+const MAX_RECENT: usize = 200;
+const MAX_TEXT: usize = 300;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_hidden_wherever_they_travel() {
+        assert_eq!(redact_url("/a?token=s3&s3"), "/a?token=REDACTED&REDACTED");
+        assert_eq!(redact_url("/a;JSESSIONID=s3"), "/a;jsessionid=REDACTED");
+        assert_eq!(redact_header("location", "https://u:s3@a/b#t=s3"), "https://REDACTED@a/b?t=REDACTED");
+        assert_eq!(redact_header("x-api-key", "s3"), "REDACTED");
+        assert_eq!(redact_header("x-frame-options", "DENY"), "DENY");
+    }
+}

@@ -1,0 +1,234 @@
+//! Runs a zone's modules beside the legacy proxy, on a copy of the request, and records whether the two agree.
+//!
+//! The phases before the upstream run when the request arrives, so that limits count in the same order on both
+//! sides. They never wait: everything else happens after the client has its answer.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use phasegate_engine::{Event, Need, Run, ShadowConfig, Zone};
+use phasegate_head::{Headers, Length, ResponseHead};
+use phasegate_module::{
+    effect::Failed,
+    host::{Ask, Reply},
+    input::Source,
+};
+
+use super::{
+    BodySample,
+    compare::{Comparison, Difference, Verdict},
+};
+use crate::{
+    client::Peer,
+    net::uptime,
+    observe::{Family, log},
+    request,
+    side::{Broken, ClientSide, Left, Piece, Sink},
+    worker::Worker,
+};
+
+pub(crate) struct Shadow {
+    zone: Arc<Zone>,
+    run: Box<Run>,
+    /// Where the phases stopped.
+    need: Need,
+    is_deep: bool,
+}
+
+/// What the legacy proxy did with the request.
+pub(crate) struct Answer {
+    pub(crate) head: ResponseHead,
+    pub(crate) body: BodySample,
+    /// Known if `legacy.upstream_status_header` is set.
+    pub(crate) reached_upstream: Option<bool>,
+    /// The start of the request's body, and whether that is all of it.
+    pub(crate) request_body: (Vec<u8>, bool),
+}
+
+impl Answer {
+    /// The status under which NGINX closes a connection without answering.
+    pub(crate) const CLOSED: u16 = 444;
+}
+
+impl Shadow {
+    /// `run` is the copy, ready for its first phase.
+    pub(crate) fn begin(worker: &Worker, zone: Arc<Zone>, mut run: Box<Run>, length: Length) -> Box<Self> {
+        run.exchange.body_ended = length == Length::Empty;
+        let request = &run.exchange.request;
+        let can_repeat = matches!(&*request.method, "GET" | "HEAD")
+            && length == Length::Empty
+            && request.headers.get("upgrade").is_none();
+        let mut shadow = Box::new(Self { zone, run, need: Need::Done, is_deep: false });
+        shadow.is_deep = can_repeat && shadow.config().deep.includes(fastrand::u64(..));
+        shadow.need = shadow.advance(worker);
+        shadow
+    }
+
+    /// How much of the request's body a module waits to see.
+    pub(crate) fn body_wanted(&self) -> usize {
+        if let Need::Body(limit) = self.need { limit + 1 } else { 0 }
+    }
+
+    pub(crate) fn body_sample(&self) -> Box<BodySample> {
+        Box::new(BodySample::new(self.is_deep))
+    }
+
+    /// Compares, at once or in a task of its own. Without an `answer`, the exchange with the legacy proxy failed.
+    pub(crate) fn finish(mut self: Box<Self>, worker: &Worker, peer: &Peer, answer: Option<Answer>) {
+        let Some(mut answer) = answer else { return self.record(worker, Verdict::Skipped("no_answer")) };
+        if let Need::Body(_) = self.need {
+            (self.run.exchange.body, self.run.exchange.body_ended) = std::mem::take(&mut answer.request_body);
+            self.need = self.advance(worker);
+        }
+        let verdict = match self.need {
+            Need::Upstream | Need::Send
+                if self.is_deep
+                    && answer.head.status != Answer::CLOSED
+                    && worker.deep_comparisons.get() < MAX_DEEP =>
+            {
+                let (Some(worker), peer) = (Worker::current(), peer.clone()) else { return };
+                worker.deep_comparisons.update(|count| count + 1);
+                tokio::task::spawn_local(async move {
+                    let verdict = self.compare_deeply(&worker, &peer, &answer).await;
+                    worker.deep_comparisons.update(|count| count - 1);
+                    self.record(&worker, verdict);
+                });
+                return;
+            }
+            Need::Upstream | Need::Send => self.compare(worker, &answer),
+            Need::Effect(..) if self.run.exchange.response.status != 0 => self.compare(worker, &answer),
+            Need::Effect(..) => Verdict::Skipped("fetch"),
+            Need::Body(_) => Verdict::Skipped("body"),
+            Need::Legacy(_) | Need::Done => Verdict::Skipped("falls_back"),
+        };
+        self.record(worker, verdict);
+    }
+
+    /// Counts, which only we can see, and stops at anything else.
+    fn advance(&mut self, worker: &Worker) -> Need {
+        loop {
+            let need = self.run.advance(&self.zone.plan);
+            let Need::Effect(module, Ask::Count(count)) = &need else { return need };
+            let counted = worker.shared.counters.count(&self.zone.name, module, count, uptime());
+            self.run.reply(&self.zone.plan, Reply::Counted(counted));
+        }
+    }
+
+    fn compare(&mut self, worker: &Worker, answer: &Answer) -> Verdict {
+        if self.need == Need::Upstream {
+            self.run.exchange.response.clone_from(&answer.head);
+            self.run.upstream_answered(&self.zone.plan);
+            self.need = self.advance(worker);
+        }
+        // An error page's text is not compared, so its fetch can fail.
+        let mut has_refused = false;
+        while let Need::Effect(..) = self.need {
+            self.run.reply(&self.zone.plan, Reply::Failed(Failed::Refused));
+            (self.need, has_refused) = (self.advance(worker), true);
+        }
+        match self.comparison(answer).shallow() {
+            Verdict::Mismatch(_) if has_refused && self.run.exchange.source == Source::Proxy => {
+                Verdict::Skipped("fetch")
+            }
+            verdict => verdict,
+        }
+    }
+
+    async fn compare_deeply(&mut self, worker: &Worker, peer: &Peer, answer: &Answer) -> Verdict {
+        let mut capture = Capture(BodySample::new(true));
+        let served = request::resume(worker, peer, &self.zone, &mut capture, &mut self.run);
+        match tokio::time::timeout(DEEP_TIMEOUT, served).await {
+            Ok(_) => self.comparison(answer).deep(&capture.0),
+            Err(_) => Verdict::Skipped("timeout"),
+        }
+    }
+
+    fn comparison<'a>(&'a self, legacy: &'a Answer) -> Comparison<'a> {
+        Comparison {
+            legacy,
+            ours: &self.run.exchange,
+            answered_by: self.run.answered_by,
+            config: self.config(),
+        }
+    }
+
+    fn config(&self) -> &ShadowConfig {
+        static NONE: std::sync::LazyLock<ShadowConfig> = std::sync::LazyLock::new(ShadowConfig::default);
+        self.zone.migration.as_ref().map_or(&NONE, |migration| &migration.shadow)
+    }
+
+    fn record(self, worker: &Worker, verdict: Verdict) {
+        let fault = self.run.events.iter().find_map(|(module, event)| match event {
+            Event::Panicked(_) => Some((module, format!("panicked{}", log::take_panic_place()))),
+            Event::Misbehaved(what) => Some((module, what.clone())),
+            _ => None,
+        });
+        let faulty = |(module, new)| Difference {
+            kind: "fault",
+            cause: format!("the module {module} failed"),
+            legacy: "answered".into(),
+            new,
+        };
+        match fault.map(faulty).map_or(verdict, Verdict::Mismatch) {
+            Verdict::Match => worker.metrics().shadow_matches.add(1),
+            Verdict::Skipped(reason) => worker.metrics().count(Family::ShadowSkipped, "", reason),
+            Verdict::Mismatch(difference) => {
+                if worker.shared.mismatches.record(&self.zone.name, &self.run.exchange, &difference) {
+                    log::warn(format_args!(
+                        "zone {:?}: a new shadow mismatch: {}",
+                        self.zone.name, difference.cause
+                    ));
+                }
+                worker.metrics().count(Family::ShadowMismatches, "", difference.kind);
+            }
+        }
+        worker.recycle_run(self.run);
+    }
+}
+
+/// Stands in for the client in a deep comparison.
+struct Capture(BodySample);
+
+impl ClientSide for Capture {
+    fn send_interim(&mut self, _: &ResponseHead) {}
+
+    fn send_head(&mut self, _: &ResponseHead, _: Length) -> Result<(), Broken> {
+        Ok(())
+    }
+
+    fn poll_left(&mut self, _: &mut Context<'_>) -> Poll<Left> {
+        Poll::Pending
+    }
+}
+
+impl crate::side::Source for Capture {
+    fn poll_piece(&mut self, _: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        Poll::Ready(Ok(Piece::End(None)))
+    }
+}
+
+impl Sink for Capture {
+    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
+        self.0.add(data);
+        Ok(())
+    }
+
+    fn send_end(&mut self, _: Option<&Headers>) -> Result<(), Broken> {
+        Ok(())
+    }
+
+    fn backlog(&self) -> usize {
+        0
+    }
+
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Under way in one worker. Beyond it, requests get the shallow comparison.
+const MAX_DEEP: usize = 64;
+const DEEP_TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,0 +1,228 @@
+//! Hands one request to the legacy proxy, and its response to the client.
+//!
+//! Between HTTP/1 connections both travel as the bytes that they came in; we only follow their framing, to know
+//! where the next request begins. Any other client's request is translated, with its headers as they came.
+
+use std::{future::poll_fn, sync::Arc, task::Poll};
+
+use phasegate_head::{Known, Length, ResponseHead};
+use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_received};
+use tokio::time::Instant;
+
+use super::{Fault, Request, Timeouts, forwarding};
+use crate::{
+    client::Probe,
+    legacy::{Answer, Legacy, Reason, Shadow},
+    side::{Broken, Ending},
+    upstream::{Http1Upstream, Member, Upstream},
+};
+
+/// A response whose head is in the exchange.
+struct Begun {
+    connection: Http1Upstream,
+    length: Length,
+    member: Arc<Member>,
+}
+
+impl Request<'_> {
+    /// No upstream has seen any of the request, and no further phase runs.
+    pub(super) async fn fall_back(&mut self, reason: Reason, shadow: Option<Box<Shadow>>) -> Ending {
+        let settings = self.settings;
+        let Some(legacy) = settings.legacy.as_ref().filter(|_| self.peer.probe != Some(Probe::Phases)) else {
+            return self.answer_for_legacy(200).await;
+        };
+        self.fell_back = Some(reason);
+        let upstream = legacy.upstream_for(&self.run.exchange);
+        let is_raw = self.relay.hand_over(&mut self.run.exchange.body);
+        let (ending, answer) = match self.ask_legacy(legacy, upstream, is_raw, shadow.as_deref()).await {
+            Ok(Begun { mut connection, length, member }) => {
+                let reached_upstream = self.take_upstream_status(legacy, is_raw);
+                connection.sample = shadow.as_ref().map(|shadow| shadow.body_sample());
+                let _tunnel =
+                    (self.run.exchange.response.status == 101).then(|| self.worker.metrics().tunnel_opened());
+                let sent = self.relay.respond_from(self.worker, &mut connection, length, self.run).await;
+                let body = connection.sample.take().filter(|_| sent.is_ok());
+                if let Some(wire) = connection.into_reusable() {
+                    legacy
+                        .route(upstream, &member, self.peer, self.run.exchange.client_ip)
+                        .put_idle(wire, &self.worker.pools);
+                }
+                self.server = Some(member);
+                (self.relay.conclude(sent, &mut self.fault).await, body.map(|body| (*body, reached_upstream)))
+            }
+            // Closing without an answer is an answer too: NGINX's `return 444`.
+            Err(Fault::Upstream(Broken::Unanswered)) => {
+                self.run.exchange.response.reset(Answer::CLOSED);
+                (Ending::CutShort, Some(Default::default()))
+            }
+            Err(fault) => {
+                let status = self.fault.insert(fault).status();
+                (Box::pin(self.answer_for_legacy(status)).await, None)
+            }
+        };
+        if let Some(shadow) = shadow {
+            let answer = answer.map(|(body, reached_upstream)| {
+                let (head, request_body) =
+                    (self.run.exchange.response.clone(), self.kept_request_body(is_raw));
+                Answer { head, body, reached_upstream, request_body }
+            });
+            shadow.finish(self.worker, self.peer, answer);
+        }
+        ending
+    }
+
+    async fn ask_legacy(
+        &mut self,
+        legacy: &Legacy,
+        upstream: &Upstream,
+        is_raw: bool,
+        shadow: Option<&Shadow>,
+    ) -> Result<Begun, Fault> {
+        if !is_raw {
+            legacy.restore_head(&mut self.run.exchange);
+            self.settle_length().await?;
+        }
+        forwarding::vet_upgrade(&mut self.run.exchange.request, self.relay.upload.length);
+        self.relay.timeouts = Timeouts {
+            header: upstream.header_timeout,
+            upstream: upstream.idle_timeout,
+            ..self.relay.timeouts
+        };
+        upstream.count_request(self.worker.index);
+        let worker = self.worker;
+        let _watched = match self.could_be_looping(upstream) {
+            true => Some(
+                Box::pin(worker.shared.loop_guard.pass(&self.run.exchange.request))
+                    .await
+                    .ok_or(Fault::Loop)?,
+            ),
+            false => None,
+        };
+
+        let (mut tried, mut may_reuse) = (Vec::new(), true);
+        loop {
+            let member = upstream.choose(worker.index, &self.run.exchange, &tried).ok_or(Fault::NoAddress)?;
+            let route = legacy.route(upstream, &member, self.peer, self.run.exchange.client_ip);
+            let idle =
+                poll_fn(|cx| Poll::Ready(may_reuse.then(|| route.take_idle(cx, &worker.pools)).flatten()))
+                    .await;
+            let is_reused = idle.is_some();
+            let wire = match idle {
+                Some(wire) => Ok(wire),
+                None => {
+                    let connected = self
+                        .relay
+                        .deadline
+                        .limit(Instant::now() + upstream.connect_timeout, Box::pin(route.connect()));
+                    connected.await.ok_or(Fault::ConnectTimeout).and_then(|wire| wire.map_err(Fault::Connect))
+                }
+            };
+            let mut wire = match wire {
+                Ok(wire) => wire,
+                Err(fault) => {
+                    upstream.record_failure(&member);
+                    tried.push(self.server.insert(member).clone());
+                    if upstream.may_retry(worker.index, &tried) { continue } else { return Err(fault) }
+                }
+            };
+            member.endpoint.succeeded();
+
+            let (exchange, limits) = (&mut self.run.exchange, self.settings.limits.http1());
+            let mut connection = if is_raw {
+                legacy.write_head(exchange, wire.output());
+                Http1Upstream::raw(wire, &exchange.request, limits)
+            } else {
+                if !exchange.request.headers.has(Known::Host) {
+                    exchange.request.headers.set_known(Known::Host, &member.authority);
+                }
+                Http1Upstream::new(wire, &exchange.request, self.relay.upload.length, limits)
+            };
+            let for_shadow = shadow.map_or(0, Shadow::body_wanted);
+            let may_repeat = is_reused && exchange.request.is_idempotent();
+            // Pieces are kept whole and with their framing, so there must be room beyond what is wanted.
+            self.relay.upload.begin_attempt(if may_repeat || for_shadow > 0 {
+                2 * for_shadow + KEPT
+            } else {
+                0
+            });
+            match self.relay.await_head(&mut connection, exchange).await {
+                Ok(_) if exchange.response.status == 101 && !exchange.request.headers.has(Known::Upgrade) => {
+                    return Err(Fault::Upstream(Broken::Invalid(
+                        "switched to a protocol that could carry requests past the rules",
+                    )));
+                }
+                Ok(length) => return Ok(Begun { connection, length, member }),
+                Err(Fault::Upstream(Broken::Unanswered))
+                    if may_repeat && self.relay.upload.can_repeat(&exchange.body) =>
+                {
+                    may_reuse = false
+                }
+                Err(fault) => {
+                    self.server = Some(member);
+                    return Err(fault);
+                }
+            }
+        }
+    }
+
+    /// A request that the legacy proxy sends back comes from its machine, and needs a new connection each time round.
+    #[inline]
+    fn could_be_looping(&self, upstream: &Upstream) -> bool {
+        let is_legacy =
+            |from| upstream.members.load().list.iter().any(|member| member.endpoint.address.is_at(from));
+        self.is_first
+            && self
+                .peer
+                .socket_address
+                .is_none_or(|from| from.is_loopback() || is_legacy(from) || self.peer.is_local(from))
+    }
+
+    /// Removes the header by which the legacy proxy reports to us, and returns whether it reached an upstream.
+    #[inline]
+    fn take_upstream_status(&mut self, legacy: &Legacy, is_raw: bool) -> Option<bool> {
+        let (name, response) =
+            (legacy.upstream_status_header.as_ref()?.as_str(), &mut self.run.exchange.response);
+        let Some(reached) = response.headers.get(name).map(|value| !matches!(value, b"" | b"-")) else {
+            return Some(false);
+        };
+        response.headers.remove(name);
+        if is_raw {
+            let (mut bytes, mut cleaned) = (Vec::new(), ResponseHead::default());
+            write_received(response.headers.received(), &[name], b"", &mut bytes);
+            let limits = Limits { head_size: bytes.len(), headers: bytes.len() / 3 };
+            if let Ok(Some(_)) = HeadParser::new(limits).response(&bytes, false, &mut cleaned) {
+                *response = cleaned;
+            }
+        }
+        Some(reached)
+    }
+
+    /// What was kept of the request's body, without framing, and whether that is all of it.
+    fn kept_request_body(&mut self, is_raw: bool) -> (Vec<u8>, bool) {
+        let kept = std::mem::take(&mut self.run.exchange.body);
+        let is_whole = self.relay.upload.has_ended() && self.relay.upload.can_repeat(&kept);
+        if !is_raw || self.relay.upload.length != Length::Unknown {
+            return (kept, is_whole);
+        }
+        let (mut decoder, mut rest, mut body) =
+            (BodyDecoder::new(Framing::Chunked, self.settings.limits.http1()), &kept[..], Vec::new());
+        while let Ok((used, Decoded::Data(data))) = decoder.decode(rest) {
+            body.extend_from_slice(&rest[data]);
+            rest = &rest[used..];
+        }
+        (body, is_whole)
+    }
+
+    /// Our own answer when the legacy proxy gives none. No module's page or header goes on it.
+    async fn answer_for_legacy(&mut self, status: u16) -> Ending {
+        self.run.refuse(self.plan, status);
+        if status == Fault::CLIENT_LEFT {
+            return Ending::CutShort;
+        }
+        self.relay.client.answer_normally();
+        let sent = self.relay.respond_itself(self.worker, self.run).await;
+        self.relay.conclude(sent, &mut self.fault).await
+    }
+}
+
+const KEPT: usize = 128 * 1024;
