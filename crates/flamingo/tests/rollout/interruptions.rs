@@ -69,11 +69,11 @@ fn abort_wins_at_every_event_whether_the_rollout_is_alive_or_killed() {
 #[test]
 fn abort_waits_for_a_command_that_outlived_its_rollout() {
     let fleet = Fleet::new();
-    let slow = r#"via = ['sh', '-c', '''script=$(cat); case $script in *readlink*) mkdir once && kill -9 $PPID && sleep 1 ;; esac
-        printf '%s\n' "$script" | sh''']"#;
+    let slow = r#"via = ['sh', '-c', '''script=$(cat); case $script in *readlink*) mkdir once && kill -9 $PPID && sleep 1 && late=late ;; esac
+        printf '%s\n' "$script" | sh; touch "ended-$late"''']"#;
     fleet.plan(TWO_STAGES).edit("[instances.a]", &format!("[instances.a]\n{slow}")).expect(&[], -1, "");
     fleet.expect(&["abort"], 0, "rolled back");
-    std::fs::File::open(fleet.path("plan.toml.state/command")).unwrap().try_lock().unwrap();
+    assert!(fleet.path("ended-late").exists());
     assert_eq!(fleet.versions(), ["old"; 2]);
 }
 
