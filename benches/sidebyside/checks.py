@@ -6,6 +6,7 @@ import socket
 from dataclasses import dataclass, replace
 from email.message import Message
 from http.client import HTTPException, HTTPResponse
+from itertools import zip_longest
 
 from . import zones
 from .errors import WrongAnswer
@@ -49,6 +50,17 @@ def with_headers(server: Server) -> None:
     """As `bare`, and the origin gets the forwarding headers."""
     bare(server)
     _forwarding(server, Request().host)
+
+
+def unchanged(server: Server) -> None:
+    """As `bare`, and the origin gets the very bytes that were sent, even those that a proxy would tidy."""
+    bare(server)
+    # No space after a value: NGINX overwrites it while parsing, so its mirror cannot show it.
+    untidy = {"x-MiXed": "  padded", "Connection": "keep-alive, X-Hop", "X-Hop": "1"}
+    for request in (Request("/mirror"), Request("/a/..//%6dirror?q=%2f", headers=untidy)):
+        answer = _ask(server, request, 200)
+        for got, sent in zip_longest(answer.body.split(b"\n"), request.encode().split(b"\n")):
+            answer.expect("a line of the head at the origin", got, sent)
 
 
 def products(server: Server) -> None:

@@ -124,6 +124,6 @@ def _time_pair(load: Load, pair: list[Server], baseline: Server, seconds: int, r
 def _stage(scenario: Scenario, cores: Cores) -> Iterator[Stage]:
     with tempfile.TemporaryDirectory(prefix="phasegate-bench-") as name:
         folder, port = Path(name), free_port()
-        command = servers.origin(servers.Place(folder, port, port))
+        command = scenario.origin(servers.Place(folder, port, port))
         with serve(ORIGIN, command, port, cores.load, folder) as origin:
             yield Stage(folder, cores, origin, Load(scenario.requests, cores.load, folder))

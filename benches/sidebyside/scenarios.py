@@ -30,6 +30,7 @@ class Scenario:
     phasegate: Proxy
     baseline: Proxy
     others: tuple[Proxy, ...] = ()
+    origin: Callable[[servers.Place], list[str]] = servers.origin
 
     @property
     def proxies(self) -> list[Proxy]:
@@ -69,4 +70,16 @@ def products(binary: Path) -> Scenario:
     )
 
 
-SCENARIOS = {"plain": plain, "products": products}
+def fallback(binary: Path) -> Scenario:
+    falling_back = partial(servers.phasegate_falling_back, binary=binary)
+    return Scenario(
+        name="fallback",
+        summary="No zone, so every request falls back as its own bytes. The origin stands in for legacy.",
+        requests=[Request()],
+        phasegate=Proxy("Phasegate falling back", falling_back, checks.unchanged),
+        baseline=replace(plain(binary).phasegate, name="Phasegate proxying"),
+        origin=servers.origin_with_mirror,
+    )
+
+
+SCENARIOS = {"plain": plain, "products": products, "fallback": fallback}

@@ -34,8 +34,20 @@ def phasegate(place: Place, binary: Path, zone_files: dict[str, str]) -> list[st
     return [str(binary), "run", "-c", fill(PEERS / "phasegate.toml", place)]
 
 
+def phasegate_falling_back(place: Place, binary: Path) -> list[str]:
+    return [str(binary), "run", "-c", fill(PEERS / "fallback.toml", place)]
+
+
 def origin(place: Place) -> list[str]:
-    return _nginx(PEERS / "origin.conf", place, BODY=BODY.decode())
+    return _nginx(PEERS / "origin.conf", place, BODY=BODY.decode(), MODULES="", EXTRA="")
+
+
+def origin_with_mirror(place: Place) -> list[str]:
+    """Also answers /mirror with the request's head, byte for byte, which NGINX shows only to Lua."""
+    _require_lua()
+    modules = f"load_module {LUA_MODULE.with_name('ndk_http_module.so')}; load_module {LUA_MODULE};"
+    mirror = "location = /mirror { content_by_lua_block { ngx.print(ngx.req.raw_header()) } }"
+    return _nginx(PEERS / "origin.conf", place, BODY=BODY.decode(), MODULES=modules, EXTRA=mirror)
 
 
 def nginx(place: Place) -> list[str]:
@@ -47,8 +59,7 @@ def nginx_with_headers(place: Place) -> list[str]:
 
 
 def lua_edge(place: Place, zones: Sequence[Zone]) -> list[str]:
-    if not LUA_MODULE.exists():
-        raise CannotRun(f"{LUA_MODULE} is missing; run: {INSTALL}")
+    _require_lua()
     shutil.copytree(LUA_EDGE, place.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     (place.folder / "zones.jsonl").write_text("".join(f"{json.dumps(zone.for_lua())}\n" for zone in zones))
     return _nginx(LUA_EDGE / "nginx.conf", place)
@@ -56,6 +67,11 @@ def lua_edge(place: Place, zones: Sequence[Zone]) -> list[str]:
 
 def haproxy(place: Place) -> list[str]:
     return [program("haproxy"), "-db", "-f", fill(PEERS / "haproxy.cfg", place)]
+
+
+def _require_lua() -> None:
+    if not LUA_MODULE.exists():
+        raise CannotRun(f"{LUA_MODULE} is missing; run: {INSTALL}")
 
 
 def _nginx(template: Path, place: Place, **values: str) -> list[str]:
