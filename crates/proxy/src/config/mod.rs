@@ -1,6 +1,7 @@
 //! From files to a [`Config`], which is swapped in whole. Everything is checked here, so that requests have
 //! nothing left to check.
 
+mod drafter;
 mod files;
 mod last_good;
 mod legacy;

@@ -1,0 +1,230 @@
+//! Reads and compiles the zones of one load, from the main file and from `zones_dir`.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use phasegate_engine::{
+    HostPattern,
+    config::{Diagnostic, Node, Source, ZoneCompiler},
+};
+use phasegate_module::config::ConfigError;
+
+use super::{
+    ClientCa, ConfigErrors, Settings,
+    files::{Files, digest, read_source, unreadable},
+    last_good::LastGood,
+    zones::{Entry, Problem, Proposal, Version, Zones},
+};
+
+/// Makes a [`Draft`]. It changes nothing that serves, and writes no file.
+pub(super) struct Drafter<'a> {
+    pub(super) files: &'a Files,
+    /// It knows the upstreams of `settings`.
+    pub(super) compiler: &'a mut ZoneCompiler,
+    pub(super) settings: &'a Settings,
+    /// What serves now, unless this is the first load.
+    pub(super) running: Option<(&'a Settings, &'a Zones)>,
+    pub(super) uses_last_good: bool,
+}
+
+/// The zones as they stand, and the new versions that are proposed for them.
+pub(super) struct Draft {
+    pub(super) zones: Zones,
+    pub(super) proposals: Vec<Proposal>,
+    /// Errors for which the main file is to blame.
+    pub(super) fatal: Vec<Diagnostic>,
+    /// An upstream has gone, so zones must be checked again although their text is the same.
+    must_recompile: bool,
+}
+
+impl Drafter<'_> {
+    /// Every zone. `root` is the top table of `main`.
+    pub(super) fn draft_all(
+        &mut self,
+        main: &Arc<Source>,
+        root: Node<'_>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Draft, ConfigErrors> {
+        let must_recompile = self.running.is_some_and(|(running, _)| {
+            running.upstreams.keys().any(|name| !self.settings.upstreams.contains_key(name))
+        });
+        let mut draft =
+            Draft { zones: Zones::new(), proposals: Vec::new(), fatal: Vec::new(), must_recompile };
+        let tables =
+            root.child("zones").map(Node::entries).transpose().map_err(|error| main.diagnose(&error))?;
+        for (name, table) in tables.into_iter().flatten() {
+            self.draft_table(&mut draft, &name, table, main);
+        }
+        if let Some(dir) = &self.settings.zones_dir {
+            let files = zone_files(dir, warnings)
+                .map_err(|error| main.diagnose(&dir.error(unreadable(dir, &error))))?;
+            files.iter().for_each(|(name, path)| self.draft_file(&mut draft, name, path));
+        }
+        Ok(draft)
+    }
+
+    /// `zones` with the one that is named read again.
+    pub(super) fn draft_one(&mut self, name: &str, mut zones: Zones) -> Result<Draft, ConfigErrors> {
+        let known = zones.remove(name);
+        let mut draft = Draft { zones, proposals: Vec::new(), fatal: Vec::new(), must_recompile: false };
+        let is_plain_name = !name.contains('/') && !name.starts_with('.');
+        let spellings = self
+            .settings
+            .zones_dir
+            .iter()
+            .flat_map(|dir| ["toml", "TOML", "Toml"].map(|end| dir.join(format!("{name}.{end}"))));
+        let file = spellings.filter(|_| is_plain_name).find(|path| path.symlink_metadata().is_ok());
+        match (file, known.as_ref().map(|entry| entry.is_in_main_file)) {
+            (Some(path), None | Some(false)) => self.draft_file(&mut draft, name, &path),
+            // Its file is gone, and so is the zone.
+            (None, Some(false)) => {}
+            (_, Some(true) | None) => {
+                let main = Arc::new(self.files.read_main()?);
+                let document = main.parse()?;
+                let mut tables = document
+                    .root()
+                    .child("zones")
+                    .and_then(|zones| zones.entries().ok())
+                    .into_iter()
+                    .flatten();
+                match tables.find(|(key, _)| **key == name) {
+                    Some((_, table)) => self.draft_table(&mut draft, name, table, &main),
+                    None if known.is_some() => {}
+                    None => {
+                        let error =
+                            ConfigError::unknown("zone", name, draft.zones.keys().map(|name| &**name));
+                        return Err(Diagnostic::new(error.to_string()).into());
+                    }
+                }
+            }
+        }
+        Ok(draft)
+    }
+
+    fn draft_table(&mut self, draft: &mut Draft, name: &str, table: Node<'_>, main: &Arc<Source>) {
+        let version = self.running_version(name).cloned();
+        draft.zones.insert(name.into(), Entry { is_in_main_file: true, version, problem: None });
+        match self.compile(name, table, main, 0) {
+            Ok(version) => {
+                draft.proposals.push(Proposal { name: name.into(), version, source: main.clone() })
+            }
+            Err(_) if draft.fatal.len() >= MAX_ERRORS => {}
+            Err(error) => draft.fatal.push(main.diagnose(&error)),
+        }
+    }
+
+    fn draft_file(&mut self, draft: &mut Draft, name: &str, path: &Path) {
+        if draft.zones.contains_key(name) {
+            return draft.fatal.push(Diagnostic::new(format!(
+                "{}: there is already a zone named {name:?}",
+                path.display()
+            )));
+        }
+        let source = read_source(path);
+        let text_digest = source.as_ref().ok().map(|source| digest(source.text()));
+        let running = self.running_version(name).cloned();
+        // An authority's file may have changed although the zone's has not.
+        let is_unchanged =
+            running.as_ref().is_some_and(|it| Some(it.digest) == text_digest && it.client_ca.is_none());
+        let mut entry = Entry { is_in_main_file: false, version: running, problem: None };
+        if !is_unchanged || draft.must_recompile {
+            let unread = |error| Problem { error, hosts: hosts_in_undecodable(path) };
+            let proposal = source.map_err(unread).and_then(|source| match self.compile_file(name, &source) {
+                Ok(version) => Ok(Proposal { name: name.into(), version, source: source.into() }),
+                Err(error) => Err(Problem { error, hosts: hosts_in(&source) }),
+            });
+            if self.running.is_none() && self.uses_last_good {
+                entry.version = self.last_good(name, proposal.as_ref().ok().map(|it| &it.version));
+            }
+            match proposal {
+                Ok(proposal) => draft.proposals.push(proposal),
+                Err(problem) if is_unchanged || lacks_upstream(&entry, self.settings) => {
+                    draft.fatal.push(problem.error)
+                }
+                Err(problem) => entry.problem = Some(Arc::new(problem)),
+            }
+        }
+        draft.zones.insert(name.into(), entry);
+    }
+
+    /// The version that served before this process started. `current` saves compiling the same text twice.
+    fn last_good(&mut self, name: &str, current: Option<&Version>) -> Option<Version> {
+        let kept = LastGood::under(&self.settings.fixed.state_dir).read(name)?;
+        let same = current.filter(|current| current.digest == digest(kept.text()));
+        same.cloned().or_else(|| self.compile_file(name, &kept).ok())
+    }
+
+    fn running_version(&self, name: &str) -> Option<&Version> {
+        self.running?.1.get(name)?.version.as_ref()
+    }
+
+    fn compile_file(&mut self, name: &str, source: &Source) -> Result<Version, Diagnostic> {
+        self.compile(name, source.parse()?.root(), source, digest(source.text()))
+            .map_err(|error| source.diagnose(&error))
+    }
+
+    fn compile(
+        &mut self,
+        name: &str,
+        table: Node<'_>,
+        source: &Source,
+        digest: u128,
+    ) -> Result<Version, ConfigError> {
+        let zone = self.compiler.compile(name, table)?;
+        let client_ca =
+            zone.client_certificates.as_ref().map(|config| ClientCa::load(config, self.files)).transpose()?;
+        let unknown = zone
+            .migration
+            .as_ref()
+            .and_then(|it| it.unknown.as_ref())
+            .map(|error| source.diagnose(error).into());
+        Ok(Version { unknown, zone: Arc::new(zone), client_ca: client_ca.map(Arc::new), digest })
+    }
+}
+
+/// Whether the version that a zone would keep needs an upstream or a legacy proxy that the main file has dropped.
+pub(super) fn lacks_upstream(entry: &Entry, settings: &Settings) -> bool {
+    let upstream = entry.version.as_ref().and_then(|version| version.zone.upstream.as_ref());
+    let migration = entry.version.as_ref().and_then(|version| version.zone.migration.as_ref());
+    upstream.is_some_and(|name| !settings.upstreams.contains_key(name))
+        || (settings.legacy.is_none() && migration.is_some_and(|migration| migration.needs_legacy()))
+}
+
+/// The hosts of a broken zone file, as far as they can be made out.
+fn hosts_in(source: &Source) -> Vec<HostPattern> {
+    let document = source.parse_what_can_be();
+    let Some(hosts) = document.root().child("hosts") else { return Vec::new() };
+    let written =
+        hosts.read::<Vec<String>>().or_else(|_| hosts.read().map(|host| vec![host])).unwrap_or_default();
+    written.iter().filter_map(|host| host.parse().ok()).collect()
+}
+
+/// One Latin-1 byte in a comment must not hand a zone's hosts to another zone.
+fn hosts_in_undecodable(path: &Path) -> Vec<HostPattern> {
+    let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= 1 << 20);
+    let bytes = if is_small_file { fs::read(path).unwrap_or_default() } else { Vec::new() };
+    hosts_in(&Source::new("", String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
+}
+
+/// Zone names with their files, sorted. Hidden files and editors' backups are not zones.
+fn zone_files(dir: &Path, warnings: &mut Vec<String>) -> std::io::Result<Vec<(String, PathBuf)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        match path.extension().map(|extension| extension.to_string_lossy().to_ascii_lowercase()).as_deref() {
+            _ if name.starts_with(['.', '#']) => {}
+            Some("toml") => files.push((name, path)),
+            Some(other) if other.ends_with('~') || warnings.len() >= MAX_ERRORS => {}
+            _ => warnings.push(format!("{} is not read: a zone's file ends in .toml", path.display())),
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Of one kind in one report.
+pub(super) const MAX_ERRORS: usize = 20;
