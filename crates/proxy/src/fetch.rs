@@ -167,13 +167,19 @@ mod tests {
 
     /// Loading a config opens no socket.
     #[test]
-    fn the_default_deny_list_is_link_local_in_every_spelling() {
+    fn the_default_deny_list_is_link_local_and_cloud_metadata_in_every_spelling() {
         let text = "[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n".into();
         let source = ConfigSource::Text { name: "test".into(), text };
         let loaded = Loader::new(Modules::new().into_registry().unwrap(), source).load(None).unwrap();
         let may_fetch = |address: &str| loaded.config.settings.may_fetch_from(address.parse().unwrap());
         for denied in ["169.254.0.0", "169.254.255.255", "::ffff:169.254.1.1", "fe80::1", "febf::1"] {
             assert!(!may_fetch(denied), "{denied}");
+        }
+        for denied in ["fd00:ec2::254", "100.100.100.200", "::ffff:100.100.100.200"] {
+            assert!(!may_fetch(denied), "{denied}");
+        }
+        for neighbour in ["fd00:ec2::253", "100.100.100.201"] {
+            assert!(may_fetch(neighbour), "{neighbour}");
         }
         for allowed in ["169.253.255.255", "169.255.0.0", "127.0.0.1", "10.0.0.1", "::1", "2001:db8::1"] {
             assert!(may_fetch(allowed), "{allowed}");
