@@ -173,8 +173,8 @@ fn moves(stage: &written::Stage, plan: &Plan) -> Result<Vec<Move>> {
 fn change(stage: &written::Stage, instance: &str, dir: &Path) -> Result<Change> {
     if let Some(cohort) = &stage.cohort {
         let share = stage.share.as_ref().ok_or_else(|| cohort.error(r#"a cohort needs a "share""#))?;
-        if !(0.0..=100.0).contains(&**share) {
-            return Err(share.error("a share is a percentage from 0 to 100"));
+        if **share != 0.0 && !(0.01..=100.0).contains(&**share) {
+            return Err(share.error("a share is a percentage: 0, or from 0.01 to 100"));
         }
         return Ok(Change::Share { cohort: word(cohort)?, percent: **share });
     }

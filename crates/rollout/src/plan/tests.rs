@@ -52,7 +52,8 @@ fn mistakes_are_named_with_their_place() {
         ("binary = '/2', approval = true", "a stage has one of"),
         ("config = 'absent.toml'", "cannot read"),
         ("cohort = '--reset', share = 5", r#"start with "-""#),
-        ("cohort = 'x', share = nan", "from 0 to 100"),
+        ("cohort = 'x', share = nan", "from 0.01 to 100"),
+        ("cohort = 'x', share = 0.001", "from 0.01 to 100"),
         ("approval = true, bake = '1s'", "has only a"),
     ] {
         let error = Plan::with(&format!("stages = [{{ name = 's', {keys} }}]")).err().expect(keys);

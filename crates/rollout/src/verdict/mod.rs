@@ -250,7 +250,8 @@ impl Case<'_> {
         Some(self.breach_if_sure(bound, own.low > bound.limit_beside(control.high), text, limit_in))
     }
 
-    /// Times change as well as code, so a figure that is only worse than before is never a breach.
+    /// Times change as well as code, so a figure that is only worse than before is no breach. The exception is
+    /// errors with no control at all: a pause would leave every request exposed to them.
     fn against_baseline(&self, bound: &Bound, own: Estimate, figure: &str) -> Option<Finding> {
         let is_cohort = self.stage.control == Control::Legacy;
         let has_control = self.beside(Part::Whole, bound).is_some();
@@ -264,7 +265,10 @@ impl Case<'_> {
             return (!has_control).then_some(Finding::Unsure(text));
         };
         let text = format!("{figure} (before the change {})", bound.measure.unit().show(before.value));
-        Some(if exceeds(own, before, bound) {
+        let is_failing = bound.measure == Measure::ErrorRate && own.low > bound.limit_beside(before.high);
+        Some(if is_failing && !has_control && self.now >= self.stage.bake / 2 {
+            Finding::Breach(text)
+        } else if exceeds(own, before, bound) {
             Finding::Unsure(format!("{text}, and no unchanged control can show whether the change is why"))
         } else {
             Finding::Within(text)

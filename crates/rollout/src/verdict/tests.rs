@@ -140,6 +140,8 @@ fn a_cohort_is_held_to_legacy_or_else_to_the_time_before() {
     starts(of(USUAL, Second { errors: 1.0, ..USUAL }), "Pass");
     starts(of(USUAL, Second { requests: 0, ..USUAL }), "Pass");
     starts(of(SLOW, Second { requests: 0, ..USUAL }), "Inconclusive");
+    starts(of(Second { errors: 0.5, ..USUAL }, Second { requests: 0, ..USUAL }), "Fail");
+    starts(of(Second { errors: 1.0, ..USUAL }, Second { errors: 1.0, ..USUAL }), "Pass");
     starts(of(Second { requests: 0, ..USUAL }, USUAL), "Inconclusive");
 }
 
