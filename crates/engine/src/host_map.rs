@@ -83,6 +83,7 @@ impl FromStr for HostPattern {
     fn from_str(text: &str) -> Result<Self, ConfigError> {
         let written = match text.trim() {
             "*" => return Ok(Self::Any),
+            "_" => return Err(ConfigError::new(r#""_" is not a catch-all here; write "*""#)),
             written => written,
         };
         let below = written.strip_prefix("*.");
@@ -145,7 +146,7 @@ mod tests {
 
     #[test]
     fn what_no_request_could_match_is_refused() {
-        for bad in ["", "a:80", "http://a", "a/b", "a.*", "*a.b", "*.*.a", "bücher.example"] {
+        for bad in ["", "_", "a:80", "http://a", "a/b", "a.*", "*a.b", "*.*.a", "bücher.example"] {
             assert!(bad.parse::<HostPattern>().is_err(), "{bad}");
         }
     }

@@ -1,6 +1,11 @@
 use std::sync::Arc;
 
-use phasegate_module::{Text, config::Spanned, host::Erased, stage::StageId};
+use phasegate_module::{
+    Text,
+    config::{ByteSize, Spanned},
+    host::Erased,
+    stage::StageId,
+};
 use serde::Deserialize;
 
 use crate::{HostPattern, Migration, registry::PhaseEntry};
@@ -66,5 +71,22 @@ impl Plan {
     /// Whether no phase runs.
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
+    }
+}
+
+/// A `max_body_size`, in bytes. NGINX reads zero as "no limit", so zero is refused and not taken to forbid bodies.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "ByteSize")]
+pub struct BodyLimit(pub u64);
+
+impl TryFrom<ByteSize> for BodyLimit {
+    type Error = &'static str;
+
+    fn try_from(ByteSize(size): ByteSize) -> Result<Self, Self::Error> {
+        if size == 0 {
+            Err(r#"it cannot be zero; for no real limit, write "1000TiB""#)
+        } else {
+            Ok(Self(size))
+        }
     }
 }

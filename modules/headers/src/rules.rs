@@ -78,6 +78,9 @@ impl RuleConfig {
     }
 
     fn edits<S: Stage>(&self, setup: &mut Setup) -> Result<Edits, ConfigError> {
+        if let Some(pattern) = self.remove.iter().find(|name| name.as_str().contains('*')) {
+            return Err(pattern.error("* is no wildcard here; list each header by its name"));
+        }
         let mut edits: Vec<_> = self.remove.iter().map(|name| ((**name).clone(), Edit::Remove)).collect();
         let mut already_set = BTreeSet::new();
         for (name, value) in &self.set {

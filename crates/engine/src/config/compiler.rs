@@ -8,7 +8,7 @@ use std::{
 use foldhash::HashMap;
 use phasegate_module::{
     Text,
-    config::{ByteSize, ConfigError, Setup, Spanned},
+    config::{ConfigError, Setup, Spanned},
     host::{Compiler, Erased},
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -16,7 +16,7 @@ use siphasher::sip128::SipHasher13;
 
 use super::Node;
 use crate::{
-    ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
+    BodyLimit, ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
     migration::{MigrationConfig, OnUnknown},
     plan::Step,
     run::panic_text,
@@ -38,7 +38,7 @@ pub struct ZoneCompiler {
 struct ZoneConfig {
     hosts: Spanned<Vec<Spanned<HostPattern>>>,
     upstream: Option<Spanned<String>>,
-    max_body_size: Option<ByteSize>,
+    max_body_size: Option<BodyLimit>,
     client_certificates: Option<Box<ClientCertificates>>,
     mode: Option<Spanned<Mode>>,
     cohort: Option<Text>,

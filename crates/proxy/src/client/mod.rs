@@ -159,6 +159,16 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         let speaks = sniff(&mut wire, listener.protocols).await?;
         return Ok((wire, peer, speaks));
     };
+    if wire.input().is_empty() {
+        fill(&mut wire).await?;
+    }
+    // A TLS record starts with its type, which is no letter.
+    if wire.input().first().is_some_and(u8::is_ascii_uppercase) {
+        worker.metrics().tls_failures.add(1);
+        wire.output().extend_from_slice(NOT_TLS);
+        poll_fn(|cx| wire.poll_send(cx)).await?;
+        return Err(io::ErrorKind::InvalidData.into());
+    }
     let handshake = Box::pin(tls::accept(&worker, server, wire)).await;
     let (wire, session) = handshake.inspect_err(|_| worker.metrics().tls_failures.add(1))?;
     let speaks = if session.chose_http2 || !listener.protocols.http1 { Speaks::Http2 } else { Speaks::Http1 };
@@ -208,3 +218,5 @@ async fn fill(wire: &mut Wire) -> io::Result<()> {
 }
 
 const MAX_PROXY_HEADER: usize = 4096;
+const NOT_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nContent-Length: 35\r\nConnection: close\r\n\r\n\
+                         This port speaks TLS; use https://\n";

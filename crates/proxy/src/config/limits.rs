@@ -1,3 +1,4 @@
+use phasegate_engine::BodyLimit;
 use phasegate_module::config::ByteSize;
 use serde::Deserialize;
 
@@ -11,7 +12,7 @@ pub(crate) struct Limits {
     max_head_size: HeadSize,
     max_headers: Bounded<8, 10_000>,
     /// Bodies stream, so this protects the upstream and not our memory.
-    pub(crate) max_body_size: ByteSize,
+    pub(crate) max_body_size: BodyLimit,
     /// For a whole head; on a new connection also for the PROXY header and the TLS handshake.
     pub(crate) header_timeout: Timeout,
     /// Without a byte moving, while the client owes a body or has a response to read.
@@ -33,7 +34,7 @@ impl Default for Limits {
         Self {
             max_head_size: HeadSize(http1.head_size),
             max_headers: Bounded(http1.headers as u32),
-            max_body_size: ByteSize(4 << 30),
+            max_body_size: BodyLimit(4 << 30),
             header_timeout: seconds(20),
             idle_timeout: seconds(60),
             keepalive_timeout: seconds(75),

@@ -150,6 +150,7 @@ impl Shape {
     fn check_path(self, text: &str, place: Place) -> Verdict {
         require(!place.is_at_start() || text.starts_with('/') || text == "*", "a path starts with /")?;
         require(!seeks_parent(text, place), RESOLVED)?;
+        require(!text.ends_with("/*"), STAR)?;
         let before = if place.is_at_start() { "" } else { "/x" };
         let after = if place.is_at_end() { "" } else { "x" };
         let (filled, mut normal) = (format!("{before}{text}{after}"), String::new());
@@ -177,6 +178,7 @@ fn seeks_parent(text: &str, place: Place) -> bool {
     at_edge || text.contains("/../")
 }
 
+const STAR: &str = "only the wildcard operator gives * a meaning; for a path that really has one, use raw.http.request.uri.path";
 const RESOLVED: &str =
     "this path has its .. resolved; to see what the client wrote, use raw.http.request.uri.path";
 

@@ -45,6 +45,15 @@ impl Template {
         for (count, mention) in mentions(source).enumerate() {
             mention.check::<S>(count).map_err(|error| error.at(source).within(mention.span.clone()))?;
         }
+        if let Some((span, token)) =
+            nginx_variable(source).filter(|_| !matches!(escape, Escape::Html | Escape::Json))
+        {
+            let advice = format!(
+                "{} is NGINX's variable, and would be sent as it is; write {token}",
+                &source[span.clone()]
+            );
+            return Err(source.error(advice).within(span));
+        }
         // Finding a short text again would take more memory than a copy of it.
         if source.len() < 128 {
             return Ok(Self::lenient(source, escape));
@@ -80,6 +89,24 @@ impl Template {
         }
         out + &text[written..]
     }
+}
+
+/// The place of the first variable that people bring along from NGINX, and what stands for it here.
+fn nginx_variable(text: &str) -> Option<(core::ops::Range<usize>, &'static str)> {
+    text.match_indices('$').find_map(|(start, _)| {
+        let name = text[start + 1..].split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?;
+        let token = match name {
+            "host" | "http_host" | "server_name" => "{{host}}",
+            "remote_addr" | "proxy_add_x_forwarded_for" => "{{ip}}",
+            "request_uri" => "{{raw_path}}, and in a redirect set preserve_query = true",
+            "uri" => "{{path}}",
+            "args" | "query_string" => "{{query}}",
+            "scheme" => "{{scheme}}",
+            "request_id" => "{{request_id}}",
+            _ => return None,
+        };
+        Some((start..start + 1 + name.len(), token))
+    })
 }
 
 impl Parsed {

@@ -2,10 +2,11 @@ use std::sync::{Arc, LazyLock};
 
 use phasegate_module::config::{ConfigError, Spanned};
 use rustls::{
-    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
-        WantsClientCert,
+        WantsClientCert, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_name,
     },
     crypto::{verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
@@ -53,9 +54,16 @@ impl UpstreamTlsConfig {
 
         let builder = match self.ca.as_ref().zip(authorities) {
             Some((ca, _)) if !self.verifies() => return Err(ca.error("a ca has no use with verify = false")),
-            Some((ca, authorities)) => verifying(Some(roots(ca, authorities)?.into())),
-            None if self.verifies() => verifying(Some(system_roots().map_err(ConfigError::new)?)),
-            None => verifying(None),
+            Some((ca, authorities)) => {
+                let chained = WebPkiServerVerifier::builder_with_provider(
+                    roots(ca, authorities.clone())?.into(),
+                    PROVIDER.clone(),
+                );
+                let chained = chained.build().map_err(|error| ca.error(error))?;
+                verifying(Trust::Own(chained, authorities))
+            }
+            None if self.verifies() => verifying(Trust::System(system_roots().map_err(ConfigError::new)?)),
+            None => verifying(Trust::Anyone),
         };
         let config = match own {
             Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
@@ -67,29 +75,25 @@ impl UpstreamTlsConfig {
 
 /// TLS that trusts the system's authorities, for fetches.
 pub(crate) fn system_tls() -> Result<TlsClient, &'static str> {
-    Ok(with_alpn(&verifying(Some(system_roots()?)).with_no_client_auth()))
+    Ok(with_alpn(&verifying(Trust::System(system_roots()?)).with_no_client_auth()))
 }
 
 /// Read once: a restart picks up changes.
-fn system_roots() -> Result<Arc<RootCertStore>, &'static str> {
-    static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+fn system_roots() -> Result<Arc<WebPkiServerVerifier>, &'static str> {
+    static VERIFIER: LazyLock<Option<Arc<WebPkiServerVerifier>>> = LazyLock::new(|| {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        roots.into()
+        WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build().ok()
     });
-    if ROOTS.is_empty() {
-        return Err("the system has no certificate authorities; install ca-certificates, or set tls.ca");
-    }
-    Ok(ROOTS.clone())
+    VERIFIER
+        .clone()
+        .ok_or("the system has no certificate authorities; install ca-certificates, or set tls.ca")
 }
 
-fn verifying(roots: Option<Arc<RootCertStore>>) -> rustls::ConfigBuilder<ClientConfig, WantsClientCert> {
+fn verifying(trust: Trust) -> rustls::ConfigBuilder<ClientConfig, WantsClientCert> {
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
     let builder = builder.expect("the default provider supports the default versions");
-    match roots {
-        Some(roots) => builder.with_root_certificates(roots),
-        None => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)),
-    }
+    builder.dangerous().with_custom_certificate_verifier(Arc::new(trust))
 }
 
 fn with_alpn(config: &ClientConfig) -> TlsClient {
@@ -101,20 +105,41 @@ fn with_alpn(config: &ClientConfig) -> TlsClient {
     TlsClient { http1: offering("http/1.1"), http2: offering("h2"), server_name: None, id: 0 }
 }
 
-/// For `verify = false`: the connection is encrypted, to whoever answers.
+/// Whose certificates are accepted.
 #[derive(Debug)]
-struct AnyCertificate;
+enum Trust {
+    System(Arc<WebPkiServerVerifier>),
+    /// Those that the authorities of `tls.ca` signed, and those authorities' own.
+    Own(Arc<WebPkiServerVerifier>, Vec<CertificateDer<'static>>),
+    /// For `verify = false`: the connection is encrypted, to whoever answers.
+    Anyone,
+}
 
-impl ServerCertVerifier for AnyCertificate {
+impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
+        leaf: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
+        let (verifier, listed) = match self {
+            Self::System(verifier) => (verifier, &[][..]),
+            Self::Own(verifier, listed) => (verifier, &listed[..]),
+            Self::Anyone => return Ok(ServerCertVerified::assertion()),
+        };
+        match verifier.verify_server_cert(leaf, chain, name, ocsp, now) {
+            // `openssl req -x509` marks a self-signed certificate as an authority, which webpki refuses for a
+            // server. It has checked the dates by then; the name is left to us.
+            Err(Error::InvalidCertificate(CertificateError::Other(why)))
+                if matches!(why.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+                    && listed.contains(leaf) =>
+            {
+                verify_server_name(&leaf.try_into()?, name).map(|()| ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
     }
 
     fn verify_tls12_signature(
