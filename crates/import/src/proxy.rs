@@ -24,16 +24,10 @@ pub(crate) struct Proxy {
 }
 
 pub(crate) fn translate(scope: &Scope, pass: &Directive, rewrite: Option<Rewrite>) -> Result<Served, Reason> {
-    let url = pass.arg(0);
-    let Some(rest) = url.strip_prefix("http://").filter(|rest| !rest.contains('$')) else {
+    let Some(rest) = pass.arg(0).strip_prefix("http://").filter(|rest| !rest.contains('$')) else {
         return Err(Reason::new(pass, "only http:// without variables is translated"));
     };
-    let (target, uri) = match rest.strip_prefix("unix:") {
-        Some(socket) => {
-            socket.split_once(':').map_or((rest, ""), |(path, uri)| (&rest[..path.len() + 5], uri))
-        }
-        None => rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())),
-    };
+    let (target, uri) = split(rest);
     check_internal_redirects(scope)?;
     let host =
         if target.starts_with("unix:") { "localhost" } else { target.strip_suffix(":80").unwrap_or(target) };
@@ -47,17 +41,26 @@ pub(crate) fn translate(scope: &Scope, pass: &Directive, rewrite: Option<Rewrite
         None => replace_prefix(pass, prefix, uri, &mut exceptions)?,
     };
     exceptions.push(upgrades(scope, pass));
-    let own_redirect = if uri.is_empty() { (format!("{url}/"), "/") } else { (url.into(), prefix.1) };
     let proxy = Proxy {
         upstream: Upstream::new(scope, pass, target)?,
         request_headers: request_headers(scope, host)?,
         hidden: hidden_headers(scope)?,
-        redirects: redirects(scope, pass, own_redirect)?,
+        redirects: redirects(scope)?,
         pages: error_page::translate(scope)?,
     };
     let mut served = answer::finish(scope, Action::Proxy(Box::new(proxy)))?;
     served.exceptions.extend(exceptions);
     Ok(Served { rewrite, ..served })
+}
+
+/// What follows the scheme, as the upstream and the URI.
+fn split(rest: &str) -> (&str, &str) {
+    match rest.strip_prefix("unix:") {
+        Some(socket) => {
+            socket.split_once(':').map_or((rest, ""), |(path, uri)| (&rest[..path.len() + 5], uri))
+        }
+        None => rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())),
+    }
 }
 
 /// An upstream can send NGINX to an `internal` location with `X-Accel-Redirect`.
@@ -171,7 +174,7 @@ fn hidden_headers(scope: &Scope) -> Result<Vec<String>, Reason> {
     Ok(hidden)
 }
 
-fn redirects(scope: &Scope, pass: &Directive, own: (String, &str)) -> Result<Vec<(String, String)>, Reason> {
+fn redirects(scope: &Scope) -> Result<Vec<(String, String)>, Reason> {
     let mapping = |line: &Directive, from: &str, to: &str| {
         let to = value::template(scope, line, to, &[])?;
         let is_plain = value::is_plain_url(&to.replace("{{scheme}}", "").replace("{{host}}", ""));
@@ -180,16 +183,26 @@ fn redirects(scope: &Scope, pass: &Directive, own: (String, &str)) -> Result<Vec
         }
         Ok((from.to_owned(), value::absolute(scope, &to)))
     };
-    let lines = scope.list(&["proxy_redirect"]);
-    if lines.is_empty() {
-        return Ok(vec![mapping(pass, &own.0, own.1)?]);
-    }
-    let mappings = lines.iter().filter(|line| line.words() != ["off"]).map(|line| match line.words()[..] {
-        ["default"] if scope.own().children("proxy_redirect").next().is_some() => {
-            mapping(line, &own.0, own.1)
-        }
-        [from, to] => mapping(line, from, to),
-        _ => Err(Reason::new(line, "it has no exact translation")),
+    let default_of = |block: &Directive| {
+        let pass = block.children("proxy_pass").find(|pass| !pass.arg(0).contains('$'))?;
+        let url = pass.arg(0);
+        Some(match split(url.split_once("://")?.1) {
+            (_, "") => mapping(pass, &format!("{url}/"), "/"),
+            _ => mapping(pass, url, locations::parse(block).1),
+        })
+    };
+    // A nested location inherits the mappings as they were worked out for the outer one, even the default.
+    let Some(owner) = scope.blocks.iter().rfind(|block| block.children("proxy_redirect").next().is_some())
+    else {
+        return scope.blocks.iter().find_map(|block| default_of(block)).into_iter().collect();
+    };
+    let mappings = owner.children("proxy_redirect").filter(|line| line.words() != ["off"]).map(|line| {
+        let mapped = match line.words()[..] {
+            ["default"] => default_of(owner),
+            [from, to] => Some(mapping(line, from, to)),
+            _ => None,
+        };
+        mapped.unwrap_or_else(|| Err(Reason::new(line, "it has no exact translation")))
     });
     mappings.collect()
 }

@@ -108,8 +108,8 @@ pub(crate) const UNUSUAL: [(&str, &str); 4] = [
         "unusual methods, a missing host, and queries that are empty or have unescaped specials",
     ),
     (
-        r#"(any(http.request.headers.names[*] matches r"[^a-z0-9-]|^(x-forwarded-(for|host|proto)|forwarded|x-real-ip|x-request-id|x-client-cert-sha256|via|max-forwards|te|proxy-connection|http2-settings|phasegate-rewrite)$") or len(http.request.headers["user-agent"]) gt 1 or len(http.request.headers["referer"]) gt 1)"#,
-        "requests that bring forwarding headers, or header names with an underscore",
+        r#"(any(http.request.headers.names[*] matches r"[^a-z0-9-]|^(x-forwarded-(for|host|proto)|forwarded|x-real-ip|x-request-id|x-client-cert-sha256|via|max-forwards|te|proxy-connection|http2-settings|phasegate-rewrite)$") or len(http.request.headers["connection"]) ge 0 and not all(http.request.headers["connection"][*] matches r"(?i)^((close|keep-alive|upgrade)[, ]*)+$") or len(http.request.headers["user-agent"]) gt 1 or len(http.request.headers["referer"]) gt 1)"#,
+        "requests that bring forwarding or hop-by-hop headers, or header names with an underscore",
     ),
     (
         r#"(len(http.request.headers["transfer-encoding"]) ge 0 or http.request.version eq "HTTP/2" and not http.request.method in {"GET" "HEAD" "OPTIONS"} and not len(http.request.headers["content-length"]) ge 0)"#,

@@ -35,6 +35,9 @@ pub mod modules {
     pub use phasegate_headers::Headers;
     pub use phasegate_rate_limit::RateLimit;
     pub use phasegate_redirects::Redirects;
+    pub use phasegate_responses::Responses;
+    pub use phasegate_rewrites::Rewrites;
+    pub use phasegate_routes::Routes;
 }
 
 /// A proxy binary: its modules and its layers.
@@ -59,10 +62,13 @@ impl Phasegate {
 
     /// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.
     pub fn stock_modules(self) -> Self {
-        use modules::{CustomErrors, Firewall, Headers, RateLimit, Redirects};
-        self.module::<Firewall>()
+        use modules::{CustomErrors, Firewall, Headers, RateLimit, Redirects, Responses, Rewrites, Routes};
+        self.module::<Rewrites>()
+            .module::<Firewall>()
             .module::<RateLimit>()
             .module::<Redirects>()
+            .module::<Responses>()
+            .module::<Routes>()
             .module::<Headers>()
             .module::<CustomErrors>()
     }
@@ -86,3 +92,7 @@ impl Phasegate {
         cli::main(self.modules, self.layers)
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+mod readme {}

@@ -87,7 +87,9 @@ pub(super) enum Command {
         #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "dot", ignore_case = true)]
         graph: Option<GraphFormat>,
     },
-    /// Serve a small built-in site through all five stock modules
+    /// Translate an NGINX config into one that runs in front of that NGINX
+    Import(super::import::ImportArgs),
+    /// Serve a small built-in site through five of the stock modules
     Demo {
         /// Where to listen
         #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]

@@ -2,6 +2,7 @@
 
 mod args;
 mod control;
+mod import;
 mod serve;
 
 use std::{
@@ -52,6 +53,7 @@ fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result
                 Some(GraphFormat::Json) => graph.json(),
             })
         }
+        Command::Import(args) => import::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "phasegate", &mut script);

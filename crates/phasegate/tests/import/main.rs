@@ -1,0 +1,7 @@
+//! `phasegate import`, against real NGINX with Lua. `PHASEGATE_BINARY` names another binary to test.
+
+mod command;
+mod differential;
+mod hazards;
+mod requests;
+mod rig;
