@@ -1,6 +1,7 @@
 """Pinned child processes, and what the kernel says that they use."""
 
 import os
+import random
 import shutil
 import signal
 import socket
@@ -14,6 +15,7 @@ from pathlib import Path
 from .errors import CannotRun
 
 INSTALL = "apt-get install nginx libnginx-mod-http-lua lua-cjson haproxy wrk"
+EPHEMERAL_PORTS = Path("/proc/sys/net/ipv4/ip_local_port_range")
 START_SECONDS = 60
 STOP_SECONDS = 5
 
@@ -92,8 +94,15 @@ def program(name: str) -> str:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """One that the kernel does not hand out itself, so no connection takes it before its server starts."""
+    low, high = map(int, EPHEMERAL_PORTS.read_text().split())
+    unassigned = [port for port in range(10_000, 65_536) if not low <= port <= high]
+    # Port 0 is for a machine where every port is ephemeral.
+    for port in [*random.sample(unassigned, min(100, len(unassigned))), 0]:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return int(probe.getsockname()[1])
+    raise CannotRun("no port is free on 127.0.0.1")
 
 
 def _wait_for_port(name: str, child: subprocess.Popen[bytes], port: int) -> None:
