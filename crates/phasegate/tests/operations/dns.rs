@@ -1,6 +1,6 @@
 //! The system's resolver, in a mount namespace where it reads the test's `hosts` and asks no server.
 
-use std::process::Command;
+use std::{net::TcpListener, process::Command};
 
 use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone, program};
 
@@ -8,7 +8,11 @@ use crate::plumbing::*;
 
 /// Origins that say `a` and `b`, on one port of 127.0.0.2 and 127.0.0.3.
 fn origins() -> [Origin; 2] {
-    let a = Origin::on("127.0.0.2:0").answering(|_| response(200, "a"));
+    // A port that is free on one address may be taken on the other.
+    let is_free_on_both = |a: &Origin| TcpListener::bind(("127.0.0.3", a.address().port())).is_ok();
+    let a =
+        (0..100).map(|_| Origin::on("127.0.0.2:0")).find(is_free_on_both).expect("no port is free on both");
+    let a = a.answering(|_| response(200, "a"));
     let b = Origin::on(("127.0.0.3", a.address().port())).answering(|_| response(200, "b"));
     [a, b]
 }
