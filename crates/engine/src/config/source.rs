@@ -60,7 +60,11 @@ impl Source {
                     "the line has a no-break space; retype it"
                 }
                 () if line.trim_start().starts_with("```") => "remove this code fence",
-                () if error.to_string().contains("float") => "an address needs quotes",
+                () if error.to_string().contains("float")
+                    && line.split(['=', ' ', ',']).any(|word| word.matches('.').count() >= 3) =>
+                {
+                    "an address needs quotes"
+                }
                 () => return self.diagnose(&error),
             };
             self.diagnose(

@@ -68,6 +68,29 @@ fn bad_values() {
 }
 
 #[test]
+fn a_syntax_error_with_a_common_cause_comes_with_advice() {
+    for (config, advice, line) in [
+        (BASE.replace("name = ", "name =\u{a0}"), "the line has a no-break space; retype it", 2),
+        (before("```toml"), "remove this code fence", 1),
+        (after("```"), "remove this code fence", 11),
+        (BASE.replace("\"127.0.0.1:0\"", "127.0.0.1:8080"), "an address needs quotes", 3),
+        (before("[server]\ntrusted_proxies = [10.0.0.1]"), "an address needs quotes", 2),
+    ] {
+        let said = errors(&[config]);
+        assert!(said.lines().next().unwrap().ends_with(&format!("; {advice}")), "{said}");
+        assert!(said.contains(&format!("--> phasegate.toml:{line}:")), "{said}");
+    }
+}
+
+#[test]
+fn a_bad_number_is_not_called_an_address() {
+    for value in ["1.5s", "1.", "2e"] {
+        let said = errors(&[before(&format!("[server]\nstop_timeout = {value}"))]);
+        assert!(!said.contains("address"), "{said}");
+    }
+}
+
+#[test]
 fn things_given_twice() {
     assert_snapshot!(errors(&[
         after("upstream = 'app'"),
