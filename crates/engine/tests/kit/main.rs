@@ -43,6 +43,7 @@ mod bodies;
 mod config;
 mod edits;
 mod effects;
+mod fallback;
 mod filters;
 mod graph;
 mod order;

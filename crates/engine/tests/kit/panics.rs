@@ -88,7 +88,7 @@ fn a_panic_in_any_stage_costs_only_that_request() {
 }
 
 #[test]
-fn a_panic_is_a_500_even_when_failing_open_and_undoes_what_that_call_emitted() {
+fn without_legacy_a_panic_is_a_500_even_when_failing_open_and_undoes_what_that_call_emitted() {
     for (at, metrics) in
         [("request filter", &["no note"][..]), ("run", &["no note"]), ("resume", &["worked", "noted"])]
     {

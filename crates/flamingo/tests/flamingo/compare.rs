@@ -149,3 +149,20 @@ fn fallback_is_the_growth_of_the_counter_or_else_unknown() {
     with(&admin(5, 1)).assert(0, "unknown; new's counters were reset");
     with(&side).assert(2, "is this new's admin port?");
 }
+
+#[test]
+fn answers_through_fallback_are_counted() {
+    let origin = always("Date: Fri, 25 Dec 2026 06:00:00 GMT\r\n", "page");
+    let fallback = format!(
+        "legacy_when = 'http.request.uri.path eq \"/old\"'\n[legacy]\naddress = '{}'",
+        origin.address()
+    );
+    let new = Proxy::start(phasegate(), &(one_zone(&origin.url(), "") + &fallback));
+    let (desk, http) = (Desk::with("urls", "/old\n/new\n/old\n"), new.address("http"));
+    let command = format!("compare urls --legacy {} --new {http} --new-admin", origin.url());
+    for _ in 0..2 {
+        desk.flamingo(&format!("{command} {}", new.address("admin")))
+            .assert(0, "2 of new's 3 answers came from legacy");
+    }
+    desk.flamingo(&format!("{command} {}", origin.url())).assert(2, "is this new's admin port?");
+}

@@ -122,8 +122,9 @@ fn relative_paths_start_at_the_config_file() {
 fn modules_lists_the_phases_in_running_order() {
     let listed = run(command(&Site::new(BINARY, ""), "modules")).stdout;
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
-    let expected = "firewall::Screen rate_limit::Limit redirects::Redirect headers::EditRequest \
-                    custom_errors::MatchRule custom_errors::ServePage headers::EditResponse";
+    let expected = "rewrites::Rewrite firewall::Screen rate_limit::Limit redirects::Redirect \
+                    responses::Answer routes::Choose headers::EditRequest custom_errors::MatchRule \
+                    custom_errors::ServePage routes::MapRedirects headers::EditResponse";
     assert_eq!(phases.join(" "), expected);
 }
 
@@ -133,11 +134,16 @@ fn the_graph_shows_which_module_affects_which() {
     let graph = |format: &str| run(command(&site, &format!("modules --graph {format}"))).stdout;
     assert_eq!(graph(""), graph("DOT"));
     assert!(graph("dot").contains(r#""firewall" -> "custom_errors" [label="Respond""#));
-    assert!(!graph("dot").contains(r#"-> "firewall""#));
+    let dot = graph("dot");
+    let into_firewall: Vec<_> = dot.lines().filter_map(|line| line.split_once(r#" -> "firewall""#)).collect();
+    assert_eq!(
+        into_firewall,
+        [(r#"  "rewrites""#, r#" [label="RequestHeader, SetPath, SetQuery" style=dashed]"#)]
+    );
     assert!(graph("mermaid").contains(r#"m_custom_errors -->|"MatchedRule"| m_custom_errors"#));
     let json: Value = serde_json::from_str(&graph("json")).unwrap();
     assert_eq!(
-        (&json["modules"][0]["name"], &json["modules"][0]["on_failure"]),
+        (&json["modules"][1]["name"], &json["modules"][1]["on_failure"]),
         (&"firewall".into(), &"closed".into())
     );
 }

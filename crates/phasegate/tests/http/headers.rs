@@ -69,7 +69,7 @@ fn max_forwards_counts_down_for_options_and_trace() {
             );
         }
         assert_eq!(rig.client.send("OPTIONS /\nMax-Forwards: 0").receive().status(), 204);
-        assert_eq!(rig.client.send("TRACE /\nMax-Forwards: 0").receive().status(), 405);
+        assert_eq!(rig.client.send("TRACE /\nMax-Forwards: 0").receive().status(), 501);
         rig.assert_in_step();
     });
 }

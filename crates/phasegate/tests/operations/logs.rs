@@ -35,7 +35,7 @@ fn a_json_line_has_every_field_and_the_docs_name_them() {
         "time": entry["time"], "request_id": id, "client_ip": "127.0.0.1", "zone": "shop", "scheme": "http",
         "host": "shop.example", "method": "POST", "target": "/a/../b?c", "protocol": "HTTP/1.1", "status": 201,
         "responder": "upstream", "server": origin.address().to_string(), "bytes_received": 2, "bytes_sent": 32,
-        "duration_ms": entry["duration_ms"], "referer": "r", "user_agent": null,
+        "duration_ms": entry["duration_ms"], "referer": "r", "user_agent": null, "served_by": "self",
     });
     assert_eq!(entry, expected);
 

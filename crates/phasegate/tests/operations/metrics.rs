@@ -42,9 +42,9 @@ fn the_values_are_those_of_the_traffic() {
         r#"phasegate_requests_total{served_by="self",status="3xx"} 1"#,
         r#"phasegate_requests_total{served_by="self",status="4xx"} 0"#,
         r#"phasegate_requests_total{served_by="self",status="5xx"} 1"#,
-        r#"phasegate_request_duration_seconds_bucket{le="60"} 5"#,
-        r#"phasegate_request_duration_seconds_bucket{le="+Inf"} 5"#,
-        "phasegate_request_duration_seconds_count 5",
+        r#"phasegate_request_duration_seconds_bucket{served_by="self",le="60"} 5"#,
+        r#"phasegate_request_duration_seconds_bucket{served_by="self",le="+Inf"} 5"#,
+        r#"phasegate_request_duration_seconds_count{served_by="self"} 5"#,
         "phasegate_received_bytes_total 2",
         "phasegate_sent_bytes_total 15",
         "phasegate_connections_total 5",
@@ -61,7 +61,8 @@ fn the_values_are_those_of_the_traffic() {
     ] {
         assert!(metrics.lines().any(|it| it == line), "no {line} in\n{metrics}");
     }
-    assert!(proxy.metric(r#"phasegate_request_duration_seconds_bucket{le="0.25"}"#) <= 4.0);
+    let quick = r#"phasegate_request_duration_seconds_bucket{served_by="self",le="0.25"}"#;
+    assert!(metrics.contains(quick) && proxy.metric(quick) <= 4.0, "{metrics}");
     assert!((0.26..60.0).contains(&proxy.metric("phasegate_request_duration_seconds_sum")));
     assert!((1e6..1e9).contains(&proxy.metric("process_resident_memory_bytes")));
     assert!((5.0..100.0).contains(&proxy.metric("process_open_fds")));
@@ -108,7 +109,7 @@ fn prometheus_scrapes_them() {
         })
     };
     assert_eq!(query("sum(phasegate_requests_total)"), 5.0);
-    let slowest = query("histogram_quantile(1,phasegate_request_duration_seconds_bucket)");
+    let slowest = query("histogram_quantile(1,sum(phasegate_request_duration_seconds_bucket)by(le))");
     assert!((0.5..=60.0).contains(&slowest), "{slowest}");
 }
 
