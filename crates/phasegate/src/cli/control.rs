@@ -60,6 +60,9 @@ pub(super) fn cohort(
         }
         cohorts.retain(|other, _| *other == name);
     }
+    if cohorts.is_empty() && !as_json {
+        return print("no cohorts\n");
+    }
     let line = |(name, cohort): (&String, &CohortStatus)| match (
         f64::from(cohort.share),
         f64::from(cohort.configured),

@@ -43,6 +43,7 @@ impl Cohort {
     /// Whether Phasegate takes the request. The answer is the same on every machine and in every release, and a
     /// yes stays a yes as `share` grows.
     pub(crate) fn takes(&self, name: &str, share: Share, zone: &str, client: IpAddr) -> bool {
+        let client = client.to_canonical();
         let lists = |members: &Members| {
             members.zones.contains(zone) || members.networks.iter().any(|it| it.contains(&client))
         };
@@ -77,7 +78,11 @@ impl CohortShares {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 return Ok(Self { version: VERSION, shares: BTreeMap::new() });
             }
-            read => read.and_then(|bytes| Ok(serde_json::from_slice::<Self>(&bytes)?)),
+            read => read.and_then(|bytes| {
+                Ok(serde_json::from_slice::<Self>(
+                    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes),
+                )?)
+            }),
         };
         let newer = || io::Error::other("a newer build wrote it");
         read.and_then(|read| if read.version == VERSION { Ok(read) } else { Err(newer()) }).map_err(|error| {

@@ -29,64 +29,66 @@ pub(super) struct Comparison<'a> {
     /// After our `response` phases. Unless the comparison is deep, a request that we pass is given the legacy
     /// proxy's response as if it were the upstream's.
     pub(super) ours: &'a Exchange,
+    /// Whether our phases let the request through to an upstream.
+    pub(super) has_passed: bool,
     /// The module that answered before any upstream.
     pub(super) answered_by: Option<&'static str>,
     pub(super) config: &'a ShadowConfig,
 }
 
 impl Comparison<'_> {
-    /// From the legacy proxy's response alone: the action, the status, and the headers that our modules set.
-    pub(super) fn shallow(&self) -> Verdict {
+    /// From the legacy proxy's response alone: the action, the status, the headers that our modules set, and the
+    /// `page` that they made, if any.
+    pub(super) fn shallow(&self, page: Option<&BodySample>) -> Verdict {
         let made_by_legacy = self.made_by_legacy();
-        let we_passed = self.answered_by.is_none() && self.ours.source != Source::Proxy;
-        let action = match (we_passed, made_by_legacy) {
+        let action = match (self.has_passed, made_by_legacy) {
             (true, Some(true)) => Some(self.action()),
             (false, Some(false)) if self.legacy.reached_upstream.is_some() => Some(self.action()),
             _ => self.status(),
         };
-        match action.or_else(|| self.headers(we_passed, &[])) {
+        match action.or_else(|| self.headers(&[])).or_else(|| self.body(page?)) {
             Some(difference) => Verdict::Mismatch(difference),
-            None if we_passed && made_by_legacy.is_none() => Verdict::Skipped("unattributed"),
+            None if self.has_passed && made_by_legacy.is_none() => Verdict::Skipped("unattributed"),
             None => Verdict::Match,
         }
     }
 
     /// With our own response, all the way from the upstream.
     pub(super) fn deep(&self, body: &BodySample) -> Verdict {
-        let (theirs, ours) = (&self.legacy.head.headers, &self.ours.response.headers);
-        let status = self.ours.response.status;
-        let are_stock_pages =
-            self.is_stock_page() && body.start == format!("{status} {}\n", reason_phrase(status)).as_bytes();
-        let is_recoded = theirs.get("content-encoding") != ours.get("content-encoding");
-        let excused: &[&str] = if is_recoded { &["vary"] } else { &[] };
-        let has_body_to_compare = !are_stock_pages && !is_recoded && !body.mentions(&self.ours.id);
-        let body_differs = || {
-            (has_body_to_compare && !body.equals(&self.legacy.body)).then(|| Difference {
-                kind: "body",
-                cause: format!("the body differs at status {status}"),
-                legacy: format!("{} bytes", self.legacy.body.length),
-                new: format!("{} bytes", body.length),
-            })
-        };
+        let excused: &[&str] = if self.is_recoded() { &["vary"] } else { &[] };
         self.status()
-            .or_else(|| self.headers(true, excused))
-            .or_else(body_differs)
+            .or_else(|| self.headers(excused))
+            .or_else(|| self.body(body))
             .map_or(Verdict::Match, Verdict::Mismatch)
     }
 
-    /// A 403 or a redirect may be the legacy proxy's own or its origin's. `None` if the response does not tell.
+    fn body(&self, body: &BodySample) -> Option<Difference> {
+        let status = self.ours.response.status;
+        let is_our_stock_page = body.start == format!("{status} {}\n", reason_phrase(status)).as_bytes();
+        // No client shows the body of a redirect, and each proxy has its own words for a bare status.
+        let is_excused = (is_our_stock_page && (self.is_stock_page() || self.legacy.body.length == 0))
+            || (300..400).contains(&status)
+            || &*self.ours.request.method == "HEAD"
+            || self.is_recoded();
+        (!is_excused && !body.agrees_with(&self.legacy.body, &self.ours.id)).then(|| Difference {
+            kind: "body",
+            cause: format!("the body differs at status {status}"),
+            legacy: format!("{} bytes", self.legacy.body.length),
+            new: format!("{} bytes", body.length),
+        })
+    }
+
+    fn is_recoded(&self) -> bool {
+        self.legacy.head.headers.get("content-encoding") != self.ours.response.headers.get("content-encoding")
+    }
+
+    /// A refusal or a redirect may be the legacy proxy's own or its origin's. `None` if the response does not tell.
     fn made_by_legacy(&self) -> Option<bool> {
         match (self.legacy.reached_upstream, self.legacy.head.status) {
             (_, Answer::CLOSED) => Some(true),
             (Some(reached), _) => Some(!reached),
-            (None, 301..=303 | 307 | 308 | 401 | 403 | 405 | 410 | 429 | 451 | 503)
-                if self.is_stock_page() =>
-            {
-                Some(true)
-            }
-            (None, 301..=303 | 307 | 308 | 401 | 403 | 429) => None,
-            // As likely from an origin that is NGINX too.
-            (None, 404) if self.is_stock_page() => None,
+            // Not even NGINX's own page tells, since the origin may be an NGINX too.
+            (None, 301..=303 | 307 | 308 | 400..500 | 503) => None,
             (None, _) => Some(false),
         }
     }
@@ -105,10 +107,9 @@ impl Comparison<'_> {
             300..400 => "redirected",
             _ => "blocked",
         };
-        let is_own = self.answered_by.is_some() || self.ours.source == Source::Proxy;
         let legacy =
             if self.made_by_legacy() == Some(false) { "passed" } else { of(self.legacy.head.status) };
-        (legacy, if is_own { of(self.ours.response.status) } else { "passed" })
+        (legacy, if self.has_passed { "passed" } else { of(self.ours.response.status) })
     }
 
     fn action(&self) -> Difference {
@@ -128,7 +129,9 @@ impl Comparison<'_> {
             return None;
         }
         let (legacy_action, new_action) = self.actions();
-        if legacy_action != new_action {
+        // If we passed and still changed the legacy proxy's status, an error page did, whoever refused.
+        let is_by_page = self.has_passed && self.ours.source != Source::Upstream;
+        if legacy_action != new_action && !is_by_page {
             return Some(self.action());
         }
         let by = self.answered_by.map(|module| format!(" ({module})")).unwrap_or_default();
@@ -136,10 +139,10 @@ impl Comparison<'_> {
         Some(Difference { kind: "status", cause, legacy: legacy.to_string(), new: new.to_string() })
     }
 
-    /// The first of our headers that differs, or with `both_ways` of either side's.
-    fn headers(&self, both_ways: bool, excused: &[&str]) -> Option<Difference> {
+    /// The first header that differs.
+    fn headers(&self, excused: &[&str]) -> Option<Difference> {
         let (theirs, ours) = (&self.legacy.head.headers, &self.ours.response.headers);
-        let lines = ours.iter().chain(theirs.iter().filter(|_| both_ways));
+        let lines = ours.iter().chain(theirs.iter());
         let lines = lines.filter(|line| !line.known.is_some_and(Known::is_hop_by_hop));
         let names: BTreeSet<_> =
             lines.map(|line| String::from_utf8_lossy(line.name).to_ascii_lowercase()).collect();
@@ -179,7 +182,7 @@ impl Comparison<'_> {
     /// As a set, since a module's `add` also runs on a response that has the line already.
     fn values(&self, headers: &Headers, name: &str) -> BTreeSet<String> {
         let value = |value| match String::from_utf8_lossy(value) {
-            cookie if name == "set-cookie" => cookie.split('=').next().unwrap_or_default().into(),
+            cookie if name == "set-cookie" => cookie.split_once('=').unwrap_or_default().0.into(),
             value => value.into_owned(),
         };
         headers.all(name).map(value).collect()
@@ -188,9 +191,11 @@ impl Comparison<'_> {
     fn agree_loosely(&self, name: &str, legacy: &BTreeSet<String>, new: &BTreeSet<String>) -> bool {
         let (Some(theirs), Some(ours)) = (legacy.first(), new.first()) else { return false };
         match name {
-            _ if new.iter().any(|value| value.contains(&self.ours.id)) => true,
+            _ if !self.ours.id.is_empty() && new.iter().any(|value| value.contains(&self.ours.id)) => true,
+            // The two windows open, and are read, a moment apart.
             "retry-after" => {
-                theirs.parse::<u64>().ok().zip(ours.parse().ok()).is_some_and(|(a, b)| a.abs_diff(b) <= 1)
+                let seconds = theirs.parse::<u64>().ok().zip(ours.parse().ok());
+                seconds.is_some_and(|(theirs, ours)| theirs.abs_diff(ours) <= 1 + theirs / 100)
             }
             // NGINX makes a redirect to a path absolute.
             "location" => theirs

@@ -61,7 +61,7 @@ impl Mismatches {
                 exchange.host,
                 redact_url(exchange.received_target())
             )),
-            request_id: exchange.id.clone(),
+            request_id: shorten(&exchange.id),
             legacy: shorten(&difference.legacy),
             new: shorten(&difference.new),
         };
@@ -87,9 +87,12 @@ impl Mismatches {
     }
 
     pub(crate) fn snapshot(&self) -> MismatchLog {
-        let mut log = self.lock().clone();
-        log.groups.sort_by_key(|group| std::cmp::Reverse(group.count));
-        log
+        self.lock().clone().sorted()
+    }
+
+    /// Starts afresh. Every mismatch is either in the result or in the new log.
+    pub(crate) fn take(&self) -> MismatchLog {
+        std::mem::take(&mut *self.lock()).sorted()
     }
 
     pub(crate) fn replace(&self, log: MismatchLog) {
@@ -98,6 +101,13 @@ impl Mismatches {
 
     fn lock(&self) -> MutexGuard<'_, MismatchLog> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl MismatchLog {
+    fn sorted(mut self) -> Self {
+        self.groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        self
     }
 }
 
@@ -143,18 +153,21 @@ pub(super) fn redact_header(name: &str, value: &str) -> String {
 
 /// Keeps the names in a query, and hides its values, a fragment and a user's name and password.
 fn redact_url(url: &str) -> String {
-    let (mut kept, query) =
-        url.split_once(['?', '#']).map_or((url.to_owned(), None), |(kept, query)| (kept.into(), Some(query)));
-    if let Some(start) = kept.find("://").map(|at| at + 3)
-        && let Some(at) = kept[start..].split('/').next().and_then(|authority| authority.rfind('@'))
-    {
-        kept.replace_range(start..start + at, REDACTED);
-    }
+    let (start, query) =
+        url.split_once(['?', '#']).map_or((url, None), |(start, query)| (start, Some(query)));
+    let hide_user = |(position, part): (usize, &str)| {
+        let user_end = part.split('/').next().and_then(|authority| authority.rfind('@'));
+        user_end.filter(|_| position > 0).map_or(part.into(), |at| format!("{REDACTED}{}", &part[at..]))
+    };
+    let mut kept = start.split("//").enumerate().map(hide_user).collect::<Vec<_>>().join("//");
     if let Some(at) = kept.to_ascii_lowercase().find(";jsessionid=") {
         kept.replace_range(at.., &format!(";jsessionid={REDACTED}"));
     }
-    let hide =
-        |pair: &str| pair.split_once('=').map_or(REDACTED.into(), |(name, _)| format!("{name}={REDACTED}"));
+    let hide = |pair: &str| match pair.split_once('=') {
+        // A bare token in Base64 ends in `=` too.
+        Some((name, value)) if !value.trim_matches('=').is_empty() => format!("{name}={REDACTED}"),
+        _ => REDACTED.into(),
+    };
     query.map_or(kept.clone(), |query| {
         format!("{kept}?{}", query.split('&').map(hide).collect::<Vec<_>>().join("&"))
     })
@@ -182,6 +195,8 @@ mod tests {
         assert_eq!(redact_url("/a?token=s3&s3"), "/a?token=REDACTED&REDACTED");
         assert_eq!(redact_url("/a;JSESSIONID=s3"), "/a;jsessionid=REDACTED");
         assert_eq!(redact_header("location", "https://u:s3@a/b#t=s3"), "https://REDACTED@a/b?t=REDACTED");
+        assert_eq!(redact_url("/a?czM=&cw=="), "/a?REDACTED&REDACTED");
+        assert_eq!(redact_header("link", "</a>, <//b/c>, <//u:s3@d/>"), "</a>, <//b/c>, <//REDACTED@d/>");
         assert_eq!(redact_header("x-api-key", "s3"), "REDACTED");
         assert_eq!(redact_header("x-frame-options", "DENY"), "DENY");
     }

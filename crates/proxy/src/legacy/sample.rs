@@ -22,9 +22,30 @@ impl BodySample {
         self.hasher.iter_mut().for_each(|hasher| hasher.write(data));
     }
 
-    pub(super) fn equals(&self, other: &Self) -> bool {
-        let digest = |sample: &Self| (sample.length, sample.hasher.as_ref().map(Hasher::finish));
-        digest(self) == digest(other)
+    /// Whether `legacy` is this body, with a request id of its own wherever this one has `id`. A body with an id is
+    /// compared only at its start, since the two ids may differ in length.
+    pub(super) fn agrees_with(&self, legacy: &Self, id: &str) -> bool {
+        if id.is_empty() || !self.mentions(id) {
+            let hashers = self.hasher.as_ref().zip(legacy.hasher.as_ref());
+            return (self.length, &self.start) == (legacy.length, &legacy.start)
+                && hashers.is_none_or(|(ours, theirs)| ours.finish() == theirs.finish());
+        }
+        let (text, theirs) = (String::from_utf8_lossy(&self.start), String::from_utf8_lossy(&legacy.start));
+        let (mut rest, mut room) = (&*theirs, KEPT / 2);
+        for (position, piece) in text.split(id).map(str::as_bytes).enumerate() {
+            let compared = &piece[..piece.len().min(room)];
+            let is_of_id = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+            let id_length = if position == 0 { 0 } else { rest.bytes().take_while(is_of_id).count() };
+            let Some(at) = (0..=id_length).rfind(|&at| rest.as_bytes()[at..].starts_with(compared)) else {
+                return false;
+            };
+            if piece.len() + id.len() >= room {
+                return true;
+            }
+            room -= piece.len() + id.len();
+            rest = rest.get(at + piece.len()..).unwrap_or_default();
+        }
+        rest.is_empty()
     }
 
     pub(super) fn mentions(&self, text: &str) -> bool {
@@ -33,3 +54,29 @@ impl BodySample {
 }
 
 const KEPT: usize = 4096;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn agree(ours: &str, legacy: &str) -> bool {
+        let sample = |text: &str| {
+            let mut sample = BodySample::new(true);
+            text.as_bytes().chunks(text.len() / 3 + 1).for_each(|piece| sample.add(piece));
+            sample
+        };
+        sample(ours).agrees_with(&sample(legacy), "ID42")
+    }
+
+    #[test]
+    fn only_the_request_id_may_differ() {
+        assert!(agree("<p>ID42 é ID42</p>", "<p>0a-1b é 0a-1b</p>"));
+        assert!(agree("request ID42", "request 0a1b"));
+        assert!(!agree("<p>ID42</p>", "stack trace"));
+        assert!(!agree("<p>ID42 sorry</p>", "<p>0a1b oops</p>"));
+        assert!(!agree("<p>ID42</p>", "<p>0a1b</p> and more"));
+        let long = "é ".repeat(KEPT);
+        assert!(agree(&format!("ID42 {long}"), &format!("0a1b2c3d {long}")));
+        assert!(!agree(&format!("{long}a"), &format!("{long}b")));
+    }
+}

@@ -36,6 +36,8 @@ pub(crate) struct Shadow {
     /// Where the phases stopped.
     need: Need,
     is_deep: bool,
+    /// Whether the phases let the request through to an upstream.
+    has_passed: bool,
 }
 
 /// What the legacy proxy did with the request.
@@ -61,7 +63,7 @@ impl Shadow {
         let can_repeat = matches!(&*request.method, "GET" | "HEAD")
             && length == Length::Empty
             && request.headers.get("upgrade").is_none();
-        let mut shadow = Box::new(Self { zone, run, need: Need::Done, is_deep: false });
+        let mut shadow = Box::new(Self { zone, run, need: Need::Done, is_deep: false, has_passed: false });
         shadow.is_deep = can_repeat && shadow.config().deep.includes(fastrand::u64(..));
         shadow.need = shadow.advance(worker);
         shadow
@@ -83,12 +85,15 @@ impl Shadow {
             (self.run.exchange.body, self.run.exchange.body_ended) = std::mem::take(&mut answer.request_body);
             self.need = self.advance(worker);
         }
+        if self.need == Need::Upstream && self.run.upstream.is_none() && self.zone.upstream.is_none() {
+            self.run.refuse(&self.zone.plan, 404);
+            self.need = self.advance(worker);
+        }
+        self.has_passed = self.need == Need::Upstream;
+        // What the legacy proxy is known to have kept from the origin, we keep from it too.
+        let was_kept_back = answer.head.status == Answer::CLOSED || answer.reached_upstream == Some(false);
         let verdict = match self.need {
-            Need::Upstream | Need::Send
-                if self.is_deep
-                    && answer.head.status != Answer::CLOSED
-                    && worker.deep_comparisons.get() < MAX_DEEP =>
-            {
+            Need::Upstream if self.is_deep && !was_kept_back && worker.deep_comparisons.get() < MAX_DEEP => {
                 let (Some(worker), peer) = (Worker::current(), peer.clone()) else { return };
                 worker.deep_comparisons.update(|count| count + 1);
                 tokio::task::spawn_local(async move {
@@ -123,14 +128,26 @@ impl Shadow {
             self.run.upstream_answered(&self.zone.plan);
             self.need = self.advance(worker);
         }
-        // An error page's text is not compared, so its fetch can fail.
-        let mut has_refused = false;
         while let Need::Effect(..) = self.need {
             self.run.reply(&self.zone.plan, Reply::Failed(Failed::Refused));
-            (self.need, has_refused) = (self.advance(worker), true);
+            self.need = self.advance(worker);
         }
-        match self.comparison(answer).shallow() {
-            Verdict::Mismatch(_) if has_refused && self.run.exchange.source == Source::Proxy => {
+        let page = self.run.answer.as_ref().map(|page| {
+            let mut sample = BodySample::new(self.is_deep);
+            sample.add(page);
+            sample
+        });
+        self.allow_for_fetches(self.comparison(answer).shallow(page.as_ref()))
+    }
+
+    /// A fetch that was not performed might have given another page, or another status.
+    fn allow_for_fetches(&self, verdict: Verdict) -> Verdict {
+        let has_refused = self.run.events.iter().any(|(_, event)| matches!(event, Event::EffectFailed(_)));
+        let has_failed_closed = self.run.exchange.source == Source::Proxy;
+        match verdict {
+            Verdict::Mismatch(Difference { kind, .. })
+                if has_refused && (has_failed_closed || matches!(kind, "status" | "body")) =>
+            {
                 Verdict::Skipped("fetch")
             }
             verdict => verdict,
@@ -141,7 +158,7 @@ impl Shadow {
         let mut capture = Capture(BodySample::new(true));
         let served = request::resume(worker, peer, &self.zone, &mut capture, &mut self.run);
         match tokio::time::timeout(DEEP_TIMEOUT, served).await {
-            Ok(_) => self.comparison(answer).deep(&capture.0),
+            Ok(_) => self.allow_for_fetches(self.comparison(answer).deep(&capture.0)),
             Err(_) => Verdict::Skipped("timeout"),
         }
     }
@@ -150,6 +167,7 @@ impl Shadow {
         Comparison {
             legacy,
             ours: &self.run.exchange,
+            has_passed: self.has_passed,
             answered_by: self.run.answered_by,
             config: self.config(),
         }

@@ -117,7 +117,7 @@ pub(crate) async fn serve_directly(
 }
 
 /// Takes a request without a body, whose phases before the upstream have run, the rest of the way. It is not
-/// counted or logged.
+/// counted or logged, and its modules' fetches are refused.
 pub(crate) async fn resume(
     worker: &Worker,
     peer: &Peer,
@@ -128,7 +128,9 @@ pub(crate) async fn resume(
     let (settings, mut deadline) = (worker.settings(), Deadline::default());
     let timeouts = Timeouts::for_client(settings.limits.idle_timeout.0);
     let relay = Relay::new(client, &mut deadline, Upload::new(Length::Empty, 0), timeouts, Instant::now());
-    _ = Request::new(worker, peer, &settings, Some(zone), &zone.plan, run, relay).drive().await;
+    let mut request = Request::new(worker, peer, &settings, Some(zone), &zone.plan, run, relay);
+    request.is_shadow = true;
+    _ = request.drive().await;
 }
 
 struct Request<'a> {
@@ -144,6 +146,8 @@ struct Request<'a> {
     /// The first thing that went wrong.
     fault: Option<Fault>,
     fell_back: Option<Reason>,
+    /// It is only run to be compared, so no system but the upstream may notice it.
+    is_shadow: bool,
     /// See [`Arrival::is_first`].
     is_first: bool,
 }
@@ -170,6 +174,7 @@ impl<'a> Request<'a> {
             server: None,
             fault: None,
             fell_back: None,
+            is_shadow: false,
             is_first: false,
         }
     }
@@ -183,6 +188,10 @@ impl<'a> Request<'a> {
                     let zone = self.zone.map_or("", |zone| &zone.name);
                     let counted = self.worker.shared.counters.count(zone, module, &count, uptime());
                     self.run.reply(self.plan, Reply::Counted(counted));
+                    continue;
+                }
+                Need::Effect(_, Ask::Fetch(_)) if self.is_shadow => {
+                    self.run.reply(self.plan, Reply::Failed(phasegate_module::effect::Failed::Refused));
                     continue;
                 }
                 Need::Effect(_, Ask::Fetch(fetch)) => {

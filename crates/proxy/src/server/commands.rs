@@ -6,10 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Server;
-use crate::{
-    legacy::{CohortShares, MismatchLog},
-    observe::log,
-};
+use crate::{legacy::CohortShares, observe::log};
 
 /// What the command line asks of a running process, over the control socket.
 #[derive(Debug, Deserialize, Serialize)]
@@ -31,7 +28,7 @@ pub enum ControlCommand {
         /// `None` returns to the config's.
         share: Option<Share>,
     },
-    /// The answer is a [`MismatchLog`].
+    /// The answer is a [`MismatchLog`](crate::MismatchLog).
     Mismatches {
         /// Whether to start the log afresh afterwards.
         #[serde(default)]
@@ -60,11 +57,8 @@ impl Server {
                 self.set_share(cohort, share).await.map(|()| json!(self.cohorts()))
             }
             ControlCommand::Mismatches { clear } => {
-                let log = self.workers.shared.mismatches.snapshot();
-                if clear {
-                    self.workers.shared.mismatches.replace(MismatchLog::default());
-                }
-                Ok(json!(log))
+                let mismatches = &self.workers.shared.mismatches;
+                Ok(json!(if clear { mismatches.take() } else { mismatches.snapshot() }))
             }
         }
     }
