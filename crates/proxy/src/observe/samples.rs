@@ -58,12 +58,26 @@ impl Samples {
 
     /// Adds to the series whose name is the family's with `suffix`.
     pub(crate) fn add_part(&mut self, family: Family, suffix: &str, labels: &[(&str, &str)], value: f64) {
-        let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let labels: Vec<_> =
-            labels.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
-        let series =
-            if labels.is_empty() { suffix.into() } else { format!("{suffix}{{{}}}", labels.join(",")) };
+        let series = series(suffix, labels);
         *self.0.entry(FAMILIES[family as usize].0.into()).or_default().entry(series).or_default() += value;
+    }
+
+    /// The count in the series with exactly these labels, or 0.
+    pub(crate) fn value(&self, family: Family, labels: &[(&str, &str)]) -> u64 {
+        let value = self.0.get(FAMILIES[family as usize].0).and_then(|all| all.get(&series("", labels)));
+        value.map_or(0, |&value| value as u64)
+    }
+
+    /// A family's counts, summed by one label. Its labels must be our own words, which need no escaping.
+    pub(crate) fn by_label(&self, family: Family, label: &str) -> BTreeMap<String, u64> {
+        let mut sums = BTreeMap::new();
+        for (series, &value) in self.0.get(FAMILIES[family as usize].0).into_iter().flatten() {
+            let mut pairs = series.split(['{', ',', '}']).filter_map(|pair| pair.split_once('='));
+            if let Some((_, word)) = pairs.find(|(name, _)| *name == label) {
+                *sums.entry(word.trim_matches('"').to_owned()).or_default() += value as u64;
+            }
+        }
+        sums
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
@@ -78,6 +92,12 @@ impl Samples {
         self.0.retain(|family, _| FAMILIES.iter().any(|(name, kind, _)| name == family && *kind != "gauge"));
         self
     }
+}
+
+fn series(suffix: &str, labels: &[(&str, &str)]) -> String {
+    let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let labels: Vec<_> = labels.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
+    if labels.is_empty() { suffix.into() } else { format!("{suffix}{{{}}}", labels.join(",")) }
 }
 
 impl fmt::Display for Samples {

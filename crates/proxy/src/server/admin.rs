@@ -13,7 +13,7 @@ use phasegate_restart::Application;
 use rustix::net::{SocketFlags, accept_with};
 use tokio::{io::Interest, sync::Semaphore, task::JoinSet};
 
-use super::Server;
+use super::{Server, status};
 use crate::{
     client::ListenSocket,
     net::{Stream, Wire},
@@ -45,6 +45,8 @@ impl Admin {
     pub(super) fn accept(self: &Rc<Self>) {
         self.frozen.take();
         let mut tasks = JoinSet::new();
+        // Also without an admin port, since a successor may have one.
+        tasks.spawn_local(status::keep_history(self.server.clone()));
         for socket in self.sockets.borrow().iter() {
             let (admin, socket) = (self.clone(), socket.clone());
             tasks.spawn_local(async move {
@@ -92,17 +94,22 @@ impl Admin {
 
     async fn answer(&self, mut wire: Wire) -> io::Result<()> {
         let (mut parser, mut request) = (HeadParser::new(Limits::default()), RequestHead::default());
-        let (status, content_type, body) = loop {
+        let Answer { status, content_type, policy, body } = loop {
             match parser.request(wire.input(), &mut request) {
                 Ok(Some(_)) => break self.page(&request),
                 Ok(None) if poll_fn(|cx| wire.poll_fill(cx)).await? > 0 => {}
                 Ok(None) => return Ok(()),
-                Err(error) => break (error.status(), TEXT, format!("{error}\n")),
+                Err(error) => break Answer::text(error.status(), &format!("{error}\n")),
             }
         };
         let mut response = ResponseHead::default();
         response.reset(status);
         response.headers.append("Content-Type", content_type);
+        response.headers.append("X-Content-Type-Options", "nosniff");
+        response.headers.append("Cache-Control", "no-store");
+        if let Some(policy) = policy {
+            response.headers.append("Content-Security-Policy", policy);
+        }
         response.headers.append("Allow", "GET, HEAD");
         response.headers.set_known(Known::ContentLength, body.len().to_string());
         write_response(&response, Framing::Empty, Persistence::Close, wire.output());
@@ -112,22 +119,47 @@ impl Admin {
         poll_fn(|cx| wire.poll_send(cx)).await
     }
 
-    fn page(&self, request: &RequestHead) -> (u16, &'static str, String) {
-        let Some(server) = self.server.upgrade() else { return (503, TEXT, "stopping\n".into()) };
+    fn page(&self, request: &RequestHead) -> Answer {
+        let Some(server) = self.server.upgrade() else { return Answer::text(503, "stopping\n") };
         match request.raw_path() {
             _ if !matches!(&*request.method, "GET" | "HEAD") => {
-                (405, TEXT, "the admin port is read-only\n".into())
+                Answer::text(405, "the admin port is read-only\n")
+            }
+            "/" => {
+                let page = server.status_page(request.query() != Some("paused"));
+                Answer {
+                    status: 200,
+                    content_type: HTML,
+                    policy: Some(page.policy()),
+                    body: page.to_string(),
+                }
             }
             "/metrics" => {
-                (200, METRICS, self.frozen.borrow().clone().unwrap_or_else(|| server.scrape().to_string()))
+                let body = self.frozen.borrow().clone().unwrap_or_else(|| server.scrape().to_string());
+                Answer { status: 200, content_type: METRICS, policy: None, body }
             }
-            "/healthz" if server.alive() => (200, TEXT, "ok\n".into()),
-            "/healthz" => (503, TEXT, "a worker is stuck\n".into()),
-            _ => (404, TEXT, "the admin port has /metrics and /healthz\n".into()),
+            "/healthz" if server.alive() => Answer::text(200, "ok\n"),
+            "/healthz" => Answer::text(503, "a worker is stuck\n"),
+            _ => Answer::text(404, "the admin port has /, /metrics and /healthz\n"),
         }
     }
 }
 
+struct Answer {
+    status: u16,
+    content_type: &'static str,
+    /// The `Content-Security-Policy` of a page.
+    policy: Option<String>,
+    body: String,
+}
+
+impl Answer {
+    fn text(status: u16, body: &str) -> Self {
+        Self { status, content_type: TEXT, policy: None, body: body.into() }
+    }
+}
+
+const HTML: &str = "text/html; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 const MAX_CONNECTIONS: u32 = 32;

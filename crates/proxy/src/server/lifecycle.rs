@@ -6,7 +6,7 @@ use phasegate_restart::{Application, Report};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Server, reload::open_access_log};
+use super::{Server, reload::open_access_log, status::History};
 use crate::{
     legacy::MismatchLog,
     net::uptime,
@@ -26,6 +26,7 @@ struct State {
     /// Zones whose file is wrong, and whether an older version serves.
     broken_zones: BTreeMap<String, bool>,
     mismatches: MismatchLog,
+    history: History,
 }
 
 impl Application for Server {
@@ -55,6 +56,7 @@ impl Application for Server {
         let mut state = State {
             inherited_samples: self.inherited_samples.borrow().clone(),
             mismatches: self.workers.shared.mismatches.snapshot(),
+            history: self.history.borrow().clone(),
             ..State::default()
         };
         state
@@ -72,7 +74,7 @@ impl Application for Server {
 
     async fn import_state(&self, state: Vec<u8>) -> Result<(), String> {
         let end = state.iter().position(|&byte| byte == b'\n').ok_or("it is cut short")?;
-        let (State { health, inherited_samples, broken_zones, mismatches }, counters) =
+        let (State { health, inherited_samples, broken_zones, mismatches, history }, counters) =
             (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
         // A zone that was held back before must not block an upgrade, but an upgrade must not make one worse off.
         for (name, (error, has_past)) in self.broken_zones.borrow().iter() {
@@ -83,6 +85,7 @@ impl Application for Server {
         self.workers.shared.counters.import(counters);
         self.inherited_samples.replace(inherited_samples);
         self.workers.shared.mismatches.replace(mismatches);
+        self.history.replace(history);
         for (name, upstream) in &self.settings().upstreams {
             for member in &upstream.members.load().list {
                 if let Some(health) =

@@ -7,6 +7,7 @@ mod lifecycle;
 mod probe;
 mod reload;
 mod scrape;
+mod status;
 mod workers;
 
 use std::{
@@ -100,6 +101,7 @@ struct Server {
     own_samples: RefCell<Samples>,
     /// The counters of generations that have ended.
     inherited_samples: RefCell<Samples>,
+    history: RefCell<status::History>,
 }
 
 async fn serve(
@@ -148,6 +150,7 @@ async fn serve(
         broken_zones: RefCell::default(),
         own_samples: RefCell::default(),
         inherited_samples: RefCell::default(),
+        history: status::History::fresh().into(),
     });
     server.take_note(&loaded);
     server.uncommitted.replace(Some(loaded));

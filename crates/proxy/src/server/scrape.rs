@@ -11,14 +11,8 @@ use crate::observe::{Family, Samples, log};
 impl Server {
     /// Everything, for `/metrics`.
     pub(super) fn scrape(&self) -> Samples {
-        let mut samples = self.additive_samples();
-        samples.merge(self.inherited_samples.borrow().clone());
-        let mut draining = 0;
-        self.generations.for_each(|older| {
-            draining += 1;
-            samples.merge(serde_json::from_value(older.report.counters.clone()).unwrap_or_default());
-        });
-
+        let (mut samples, mut draining) = (self.totals(), 0);
+        self.generations.for_each(|_| draining += 1);
         for (name, upstream) in &self.settings().upstreams {
             let members = upstream.members.load();
             let servers =
@@ -48,6 +42,16 @@ impl Server {
         samples.add(Family::DrainingGenerations, &[], draining);
         samples.add(Family::BuildInfo, &[("version", env!("CARGO_PKG_VERSION"))], 1);
         add_process_gauges(&mut samples);
+        samples
+    }
+
+    /// The series that add up, over every generation that has run.
+    pub(super) fn totals(&self) -> Samples {
+        let mut samples = self.additive_samples();
+        samples.merge(self.inherited_samples.borrow().clone());
+        self.generations.for_each(|older| {
+            samples.merge(serde_json::from_value(older.report.counters.clone()).unwrap_or_default());
+        });
         samples
     }
 

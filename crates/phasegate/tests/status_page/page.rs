@@ -1,0 +1,123 @@
+use phasegate_testbed::{Connection, Message, Origin, Proxy, Site, eventually, one_zone};
+
+use crate::{
+    browser::{render, rows, section},
+    scene::{BINARY, HOSTILE_PATH, HOSTILE_ZONE, Scene, wait_for},
+};
+
+fn fetch(proxy: &Proxy, target: &str) -> Message {
+    Connection::to(proxy.address("admin")).get("admin", target)
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+#[test]
+fn chromium_shows_a_migration_across_a_restart() {
+    let scene = Scene::after_traffic();
+    let (proxy, first_pid) = (&scene.proxy, scene.proxy.status()["pid"].clone());
+    let mut holding = proxy.connect();
+    holding.get("shop", "/");
+    wait_for(proxy, "phasegate_requests_total", 20.0);
+    wait_for(proxy, "phasegate_open_connections", 1.0);
+    assert_eq!(proxy.cli("restart", &[]).code, 0);
+    proxy.write("zones/blog.toml", "hosts = ['blog']\nupstream = 'ap' # s3cret\n");
+    proxy.write("zones/new.toml", "hosts = ['new']\nupstream = 'ap'\n");
+    proxy.cli("reload", &[]);
+    let dom = render(proxy);
+
+    assert_has(section(&dom, "served"), "<strong>60.0%</strong> in the last 5 minutes · 12 of 20 requests");
+    assert_has(section(&dom, "served"), "<rect data-part=\"served\"");
+    assert_has(section(&dom, "fell-back"), "<strong>40.0%</strong>");
+    for reason in ["unknown_host", "shadow", "unknown_config"] {
+        assert_has(section(&dom, "fell-back"), &format!("<rect data-part=\"{reason}\""));
+    }
+    assert_eq!(
+        rows(&dom, "reasons"),
+        [
+            "unknown_host | No zone has the host | 5 | 25.0%",
+            "shadow | The zone is in shadow mode | 2 | 10.0%",
+            "unknown_config | The zone holds unknown config | 1 | 5.0%",
+        ]
+    );
+    assert_eq!(rows(&dom, "cohorts"), ["free | the config | 25% | 25%"]);
+
+    let mismatch = &rows(&dom, "mismatches")[0];
+    assert!(mismatch.starts_with(HOSTILE_ZONE) && mismatch.ends_with(" | 2"), "{mismatch}");
+    assert_has(mismatch, &format!("GET shadowed{HOSTILE_PATH}"));
+    assert!(!dom.contains("<script") && !dom.contains("<img"), "{dom}");
+
+    let zones = rows(&dom, "zones");
+    assert_eq!(zones.len(), 3, "{zones:?}");
+    assert_has(&zones[0], "new | broken");
+    assert_has(&zones[1], "blog | held back");
+    assert_has(&zones[1], "blog.toml:2:");
+    assert_has(&zones[2], "ahead | unknown config");
+    assert_has(&zones[2], "teleport");
+    assert!(!dom.contains("s3cret"), "{zones:?}");
+
+    let upstreams = rows(&dom, "upstreams");
+    assert_eq!(upstreams[0], format!("dead | {} | down | 1 | 1", scene.dead));
+    assert!(upstreams[1].starts_with("@legacy | ") && upstreams[1].ends_with("up | 8 | 0"), "{upstreams:?}");
+    let draining = &rows(&dom, "draining")[0];
+    assert!(
+        draining.starts_with(&format!("1 | {first_pid} | ")) && draining.ends_with("| 1 | 0"),
+        "{draining}"
+    );
+
+    // What the old generation serves to its end is added once.
+    holding.get("shop", "/");
+    drop(holding);
+    let page = eventually("the old generation has ended", || {
+        Some(fetch(proxy, "/").text()).filter(|page| rows(page, "draining").is_empty())
+    });
+    assert_has(section(&page, "served"), "13 of 21 requests");
+}
+
+#[test]
+fn no_traffic_is_a_gap_and_a_request_shows_at_once() {
+    let origin = Origin::saying("ok");
+    let proxy = Proxy::start(BINARY, &one_zone(&origin.url(), ""));
+    let page = fetch(&proxy, "/").text();
+    assert_has(section(&page, "served"), "<strong>no traffic</strong>");
+    assert!(!page.contains("<rect"), "{page}");
+
+    proxy.connect().get("a", "/");
+    wait_for(&proxy, "phasegate_requests_total", 1.0);
+    let page = fetch(&proxy, "/").text();
+    assert_has(section(&page, "served"), r#"y="8.0" width="4" height="160.0""#);
+    assert_has(section(&page, "fell-back"), "<strong>0%</strong>");
+    assert_eq!(section(&page, "fell-back").matches("<rect").count(), 1, "only the track");
+}
+
+#[test]
+fn the_policy_allows_only_the_pages_own_style_and_refreshing_can_be_paused() {
+    let origin = Origin::new();
+    let proxy = Proxy::start(BINARY, &one_zone(&origin.url(), ""));
+    let (answer, paused) = (fetch(&proxy, "/"), fetch(&proxy, "/?paused").text());
+    let page = answer.text();
+    let nonce = page.split_once("<style nonce=\"").unwrap().1.split_once('"').unwrap().0;
+    let closed = "base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+    let policy = format!("default-src 'none'; style-src 'nonce-{nonce}'; {closed}");
+    assert_eq!(answer.header("content-security-policy"), Some(&*policy));
+    assert_eq!(answer.header("content-type"), Some("text/html; charset=utf-8"));
+    assert_has(&page, r#"<meta http-equiv="refresh" content="10">"#);
+    assert!(!paused.contains("http-equiv") && !paused.contains(nonce), "{paused}");
+}
+
+#[test]
+fn a_long_list_is_capped_and_says_so() {
+    let origin = Origin::new();
+    let site =
+        Site::new(BINARY, &one_zone(&origin.url(), "").replace("workers", "zones_dir = 'zones'\nworkers"));
+    site.write("zones/0.toml", "hosts = ['zero']\nupstream = 'app'\n");
+    let proxy = site.start();
+    proxy.wait_for_log("listening on ");
+    (0..25).for_each(|zone| _ = proxy.write(&format!("zones/{zone}.toml"), "hosts = ["));
+    proxy.cli("reload", &[]);
+    let page = fetch(&proxy, "/").text();
+    assert_eq!(rows(&page, "zones").len(), 20);
+    assert_has(section(&page, "zones"), "Showing the first 20 of 25.");
+}
