@@ -38,9 +38,20 @@ impl Run {
         self.fallback = Some(FallbackCause::Rule);
         // We read /admin/..;/checkout as /checkout, but the legacy proxy gets it as written and reads it as a
         // path under /admin. The zone's protection must then pass the path that the legacy proxy will see.
-        match (reading == Reading::Ambiguous).then(|| path::read_plainly(self.exchange.request.raw_path())) {
+        let written = self.exchange.request.raw_path();
+        match (written != self.exchange.path).then(|| path::read_plainly(written)) {
             Some(theirs) if theirs != self.exchange.path => self.exchange.path = theirs,
             _ => self.next = zone.plan.answer_at,
         }
+    }
+
+    /// Whether the phases judged one path, and the legacy proxy would resolve the request's own bytes to another.
+    /// An upstream is sent the normal form in that case, but a fallback changes no byte.
+    pub(super) fn would_mislead_legacy(&self, cause: FallbackCause) -> bool {
+        let (written, mut normal) =
+            (self.exchange.received_target().split('?').next().unwrap_or_default(), String::new());
+        cause != FallbackCause::Rule
+            && path::normalize(written, &mut normal) == Reading::Ambiguous
+            && path::read_plainly(written) != normal
     }
 }

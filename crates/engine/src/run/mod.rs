@@ -100,7 +100,7 @@ impl Run {
                 return Need::Effect(plan.steps[at].phase.module, ask);
             }
             let (end, need) = match self.part {
-                // No way of causing a fallback gets a request past the zone's protection.
+                // A module cannot get a request past the zone's protection by causing a fallback.
                 Part::Request => match self.fallback {
                     Some(cause) => (plan.answer_at, Need::Legacy(cause)),
                     None => (plan.response_at, Need::Upstream),
@@ -109,6 +109,10 @@ impl Run {
                 Part::Log => (plan.steps.len(), Need::Done),
             };
             if self.next >= end {
+                if matches!(need, Need::Legacy(cause) if self.would_mislead_legacy(cause)) {
+                    self.refuse(plan, 400);
+                    continue;
+                }
                 return need;
             }
             let at = self.next;
@@ -217,7 +221,7 @@ impl Run {
         let fails_open = matches!(fault, Event::Panicked(_)) && step.phase.on_failure == Fail::Open;
         self.events.push((step.phase.module, fault));
         if fails_open && self.can_fall_back && self.part == Part::Request {
-            self.fallback = Some(FallbackCause::Panic);
+            self.fallback.get_or_insert(FallbackCause::Panic);
         } else {
             self.refuse(plan, 500);
         }

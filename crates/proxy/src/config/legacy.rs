@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use phasegate_engine::Share;
+use phasegate_head::Known;
 use phasegate_module::{
     HeaderName,
     config::{ConfigError, Spanned},
@@ -96,6 +97,9 @@ impl LegacyConfig {
             return Err(unused.error("tls has no use here: neither address starts with https://"));
         }
         let client_address = match (self.client_address, self.client_address_header) {
+            (Carrier::Header, Some(name)) if has_another_use(&name) => {
+                return Err(name.error(format!("{} cannot carry the client's address", name.as_str())));
+            }
             (Carrier::Header, name) => ClientAddress::Header(
                 name.map_or(HeaderName::from_static("X-Forwarded-For"), Spanned::into_inner),
             ),
@@ -105,6 +109,13 @@ impl LegacyConfig {
         };
         Ok(Legacy { plain, secure, client_address, upstream_status_header: self.upstream_status_header })
     }
+}
+
+/// Whether replacing this header would change where a request goes or ends.
+fn has_another_use(name: &HeaderName) -> bool {
+    use Known::{Connection, ContentLength, Host, TransferEncoding, XForwardedProto};
+    let known = Known::find(name.as_str().replace('_', "-").as_bytes());
+    matches!(known, Some(Connection | ContentLength | Host | TransferEncoding | XForwardedProto))
 }
 
 fn reaches(address: &Address, listener: &phasegate_restart::Address) -> bool {

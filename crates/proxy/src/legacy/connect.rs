@@ -22,7 +22,7 @@ use crate::{
 
 /// Connections to the legacy proxy that began with a PROXY header. Each speaks for one client, so it belongs to
 /// that client's connection and closes with it.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct PrivateConnections(OnceLock<Arc<Mutex<Vec<Idle>>>>);
 
 struct Idle {
@@ -34,6 +34,13 @@ struct Idle {
 impl PrivateConnections {
     fn lock(&self) -> MutexGuard<'_, Vec<Idle>> {
         self.0.get_or_init(Arc::default).lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A request that passes through tower layers has a copy of its peer, which must share the connections.
+impl Clone for PrivateConnections {
+    fn clone(&self) -> Self {
+        Self(self.0.get_or_init(Arc::default).clone().into())
     }
 }
 

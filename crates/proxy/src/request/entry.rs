@@ -24,6 +24,7 @@ impl Request<'_> {
         let handed_over = if self.run.can_fall_back { self.reason_to_skip(site) } else { None };
         let checked = match admitted {
             Err(status) if !is_odd || handed_over.is_none() => Err(status),
+            _ if handed_over.is_some() && self.names_a_served_zone_by_sni() => Err(421),
             _ if site.is_none() && handed_over.is_some() => Ok(()),
             _ => self.check_client(site),
         };
@@ -68,6 +69,17 @@ impl Request<'_> {
             Mode::Shadow => Some(Reason::Shadow),
             Mode::Serve => None,
         }
+    }
+
+    /// A legacy proxy that is reached over TLS gets the client's SNI, and NGINX gives a host that it does not know
+    /// to the server that the SNI names. That must not be a way around a zone that we serve.
+    fn names_a_served_zone_by_sni(&self) -> bool {
+        let (Some(tls), Some(legacy)) = (&self.peer.tls, &self.settings.legacy) else { return false };
+        if tls.server_name.is_empty() || legacy.upstream_for(&self.run.exchange).tls.is_none() {
+            return false;
+        }
+        let name = tls.server_name.trim_end_matches('.').to_ascii_lowercase();
+        name != self.run.exchange.host && self.reason_to_skip(self.worker.find(&name).1.as_ref()).is_none()
     }
 
     fn is_in_cohort(&self, name: &str, zone: &Zone) -> bool {

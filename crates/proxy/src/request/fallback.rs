@@ -50,8 +50,9 @@ impl Request<'_> {
                 self.server = Some(member);
                 (self.relay.conclude(sent, &mut self.fault).await, body.map(|body| (*body, reached_upstream)))
             }
-            // Closing without an answer is an answer too: NGINX's `return 444`.
-            Err(Fault::Upstream(Broken::Unanswered)) => {
+            // Closing without an answer is an answer too: NGINX's `return 444`. Tower layers need a
+            // response, and get a 502.
+            Err(Fault::Upstream(Broken::Unanswered)) if self.worker.shared.layers.is_none() => {
                 self.run.exchange.response.reset(Answer::CLOSED);
                 (Ending::CutShort, Some(Default::default()))
             }
