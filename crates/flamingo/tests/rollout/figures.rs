@@ -10,7 +10,7 @@ use std::{
 use phasegate_testbed::{eventually, program};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::fleet::{Background, Fleet, TWO_STAGES, get};
+use crate::fleet::{Background, Fleet, TWO_STAGES, get, origin};
 
 #[test]
 fn a_canary_with_too_little_traffic_pauses_until_there_is_more() {
@@ -31,6 +31,40 @@ fn a_misspelled_metric_is_never_a_pass() {
     fleet.expect(&["--dry-run"], 2, "a has no metric phasegate_upstream_retrys_total");
     fleet.expect(&[], 3, "a has no metric phasegate_upstream_retrys_total");
     fleet.edit("retrys", "retries").edit("'0s'", "'30s'").expect(&["resume"], 0, "complete");
+}
+
+#[test]
+fn a_canary_that_no_longer_knows_its_hosts_is_rolled_back() {
+    let fleet = Fleet::new();
+    fleet.write("new.toml", &fleet.old.replace("['*']", "['typo.example']"));
+    fleet.plan(TWO_STAGES).expect(&[], 1, "rolled back: client_error_rate of a is");
+    assert_eq!(fleet.versions(), ["old"; 2]);
+}
+
+#[test]
+fn a_canary_that_hands_its_requests_to_legacy_is_rolled_back() {
+    let fleet = Fleet::with(&format!("mode = 'serve'\n[legacy]\naddress = '{}'\n", origin(200)));
+    fleet.write("legacy.toml", &fleet.old.replace("'serve'", "'legacy'"));
+    fleet.plan(&TWO_STAGES.replace("new.toml", "legacy.toml"));
+    fleet.expect(&[], 1, "rolled back: fallback_rate of a is");
+    assert_eq!(fleet.versions(), ["old"; 2]);
+    fleet.plan(TWO_STAGES).expect(&[], 0, "complete");
+}
+
+#[test]
+fn a_canary_whose_shadow_disagrees_with_legacy_is_rolled_back() {
+    let fleet =
+        Fleet::with(&format!("mode = 'shadow'\nshadow.deep = 100\n[legacy]\naddress = '{}'\n", origin(200)));
+    let plan = |config| {
+        fleet.plan(&format!(
+            "bounds.shadow_mismatches.max = '20%'\n{}",
+            TWO_STAGES.replace("new.toml", config)
+        ))
+    };
+    plan("bad.toml").expect(&[], 1, "rolled back: shadow_mismatches of a is");
+    assert_eq!(fleet.versions(), ["old"; 2]);
+    fleet.write("same.toml", &format!("{}# Only a comment is new.\n", fleet.old));
+    plan("same.toml").expect(&[], 0, "complete");
 }
 
 #[test]

@@ -26,6 +26,7 @@ struct Series {
 pub(crate) enum Key {
     Requests(ServedBy),
     Errors(ServedBy),
+    ClientErrors(ServedBy),
     /// Requests that took at most this many microseconds.
     Within(ServedBy, u64),
     Seconds(ServedBy),
@@ -68,6 +69,7 @@ impl Reading {
                 REQUESTS => {
                     add(Key::Requests(side), true);
                     add(Key::Errors(side), label("status") == "5xx");
+                    add(Key::ClientErrors(side), label("status") == "4xx");
                 }
                 BUCKETS => {
                     // The cast turns +Inf into the greatest number.
@@ -106,7 +108,8 @@ mod tests {
     #[test]
     fn series_add_up_by_side_and_expected_fallbacks_are_left_out() {
         let page = r#"
-            phasegate_requests_total{served_by="self",status="2xx"} 90
+            phasegate_requests_total{served_by="self",status="2xx"} 87
+            phasegate_requests_total{served_by="self",status="4xx"} 3
             phasegate_requests_total{served_by="self",status="5xx"} 10
             phasegate_requests_total{served_by="legacy",status="2xx"} 7
             phasegate_request_duration_seconds_bucket{served_by="legacy",le="+Inf"} 7
@@ -121,6 +124,8 @@ mod tests {
             (Key::Errors(ServedBy::Phasegate), 10.0),
             (Key::Requests(ServedBy::Legacy), 7.0),
             (Key::Errors(ServedBy::Legacy), 0.0),
+            (Key::ClientErrors(ServedBy::Phasegate), 3.0),
+            (Key::ClientErrors(ServedBy::Legacy), 0.0),
             (Key::Within(ServedBy::Legacy, u64::MAX), 7.0),
             (Key::Fallbacks, 2.0),
             (Key::Shadowed, 1.0),

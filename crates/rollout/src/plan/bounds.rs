@@ -32,6 +32,7 @@ pub(crate) struct Bound {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Measure {
     ErrorRate,
+    ClientErrorRate,
     Latency,
     FallbackRate,
     ShadowMismatches,
@@ -62,6 +63,7 @@ pub(super) struct WrittenBounds {
     latency_percentile: Option<Spanned<f64>>,
     expected_fallbacks: Option<Vec<String>>,
     error_rate: Option<Spanned<WrittenBound>>,
+    client_error_rate: Option<Spanned<WrittenBound>>,
     latency: Option<Spanned<WrittenBound>>,
     fallback_rate: Option<Spanned<WrittenBound>>,
     shadow_mismatches: Option<Spanned<WrittenBound>>,
@@ -109,6 +111,7 @@ impl Bounds {
             }
             for (measure, written) in [
                 (Measure::ErrorRate, &layer.error_rate),
+                (Measure::ClientErrorRate, &layer.client_error_rate),
                 (Measure::Latency, &layer.latency),
                 (Measure::FallbackRate, &layer.fallback_rate),
                 (Measure::ShadowMismatches, &layer.shadow_mismatches),
@@ -167,6 +170,7 @@ impl Default for Bounds {
         };
         let list = vec![
             relative(Measure::ErrorRate, None, 0.01),
+            relative(Measure::ClientErrorRate, None, 0.1),
             relative(Measure::Latency, Some(1.5), 0.025),
             relative(Measure::FallbackRate, None, 0.05),
             relative(Measure::Cpu, Some(2.0), 0.000_5),
@@ -200,6 +204,7 @@ impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::ErrorRate => "error_rate",
+            Self::ClientErrorRate => "client_error_rate",
             Self::Latency => "latency",
             Self::FallbackRate => "fallback_rate",
             Self::ShadowMismatches => "shadow_mismatches",

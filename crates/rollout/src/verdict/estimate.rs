@@ -38,6 +38,7 @@ impl View<'_> {
         let exact = |value| Estimate { low: value, value, high: value, count: all, ..Estimate::default() };
         Ok(match measure {
             Measure::ErrorRate => rate(self.sum(Key::Errors).unwrap_or(0.0), self.requests()),
+            Measure::ClientErrorRate => rate(self.sum(Key::ClientErrors).unwrap_or(0.0), self.requests()),
             Measure::Latency => self.percentile(quantile).ok_or(metrics::BUCKETS)?,
             Measure::FallbackRate => rate(of(Key::Fallbacks).ok_or(metrics::FALLBACKS)?, all),
             Measure::ShadowMismatches => {

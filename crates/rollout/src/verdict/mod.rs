@@ -181,7 +181,7 @@ impl Case<'_> {
     /// The control's figure over the same time, if it had enough requests over the whole of it.
     fn beside(&self, part: Part, bound: &Bound) -> Option<Estimate> {
         let of = |part: Part| match (&self.stage.control, &bound.measure) {
-            (Control::Legacy, Measure::ErrorRate | Measure::Latency) => {
+            (Control::Legacy, Measure::ErrorRate | Measure::ClientErrorRate | Measure::Latency) => {
                 self.reference(View { window: &self.own[part as usize], side: Some(ServedBy::Legacy) }, bound)
             }
             (Control::Legacy, _) => None,
@@ -265,7 +265,8 @@ impl Case<'_> {
             return (!has_control).then_some(Finding::Unsure(text));
         };
         let text = format!("{figure} (before the change {})", bound.measure.unit().show(before.value));
-        let is_failing = bound.measure == Measure::ErrorRate && own.low > bound.limit_beside(before.high);
+        let is_failing = matches!(bound.measure, Measure::ErrorRate | Measure::ClientErrorRate)
+            && own.low > bound.limit_beside(before.high);
         Some(if is_failing && !has_control && self.now >= self.stage.bake / 2 {
             Finding::Breach(text)
         } else if exceeds(own, before, bound) {

@@ -9,6 +9,7 @@ use crate::{
 struct Second {
     requests: u32,
     errors: f64,
+    client_errors: f64,
     millis: f64,
     cpu_millis: f64,
     growth_mib: f64,
@@ -18,6 +19,7 @@ struct Second {
 const USUAL: Second = Second {
     requests: 100,
     errors: 0.0,
+    client_errors: 0.0,
     millis: 8.0,
     cpu_millis: 1.0,
     growth_mib: 0.0,
@@ -41,6 +43,7 @@ fn live(life: Life, seconds: u64, random: &mut fastrand::Rng) -> Vec<Sample> {
             let mut add = |key, value| *reading.counters.entry(key).or_default() += value;
             add(Key::Requests(side), count);
             add(Key::Errors(side), errors);
+            add(Key::ClientErrors(side), count * second.client_errors);
             add(Key::Seconds(side), count * second.millis / 1e3);
             add(Key::Cpu, count * second.cpu_millis / 1e3);
             for micros in [5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, u64::MAX] {
@@ -169,4 +172,14 @@ fn chance_rolls_back_no_twin_and_saves_no_fault() {
         assert!(!matches!(seeded(seed, CANARY, &flaky(0.05), &flaky(0.05)).0, Verdict::Fail(_)), "{seed}");
         assert!(matches!(seeded(seed, CANARY, &flaky(0.25), &flaky(0.05)).0, Verdict::Fail(_)), "{seed}");
     }
+}
+
+#[test]
+fn client_errors_fail_only_well_beyond_the_control() {
+    let refusing = |client_errors| Second { client_errors, ..USUAL };
+    starts(steady(CANARY, refusing(1.0), refusing(0.2)), "Fail(\"client_error_rate of a");
+    starts(steady(CANARY, refusing(0.25), refusing(0.2)), "Pass");
+    starts(steady(COHORT, refusing(1.0), USUAL), "Fail(\"client_error_rate of a");
+    let allowed = format!("bounds.client_error_rate.off = true\n{CANARY}");
+    starts(steady(&allowed, refusing(1.0), USUAL), "Pass");
 }
