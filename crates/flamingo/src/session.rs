@@ -61,6 +61,10 @@ pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<Ex
     let origin = origin.map(Origin::start).transpose()?;
     folder.variables.extend(origin.as_ref().map(|origin| ("origin".into(), origin.address.to_string())));
     let stage = Rc::new(Stage { origin, defaults, body_limit: limits(&common).body });
+    let place = |target: &Target| (target.secure, target.authority());
+    if pair.legacy.as_ref().is_some_and(|legacy| Some(place(legacy)) == pair.new.as_ref().map(place)) {
+        eprintln!("warning: --legacy and --new are the same server, so this run can only show its noise");
+    }
     // The folder's admin port is that of the folder's new.
     let admin = match pair.new_admin {
         None if mode == Mode::Compare && pair.new.is_none() => folder.new_admin()?,

@@ -54,7 +54,7 @@ impl View {
             // With no body to measure, the declared length is all that tells of it.
             let length = answer.headers.get("content-length").filter(|_| request.method == "HEAD");
             fields.extend(length.map(|length| ("header.content-length".into(), length)));
-        } else if plain.is_ok()
+        } else if plain != Err(Undecoded::TooLarge)
             && coding::is_acceptable(&codings, request.headers.get("accept-encoding").as_deref())
         {
             fields.insert("header.content-encoding".into(), "(compressed)".into());
@@ -122,13 +122,17 @@ impl Content {
     }
 }
 
-/// Whether JSON has a whole number beyond 64 bits. Parsing would round it, and two such could pass for equal.
+/// Whether JSON has a number that 64 bits cannot hold. Parsing would round it, and two such could pass for equal.
 fn has_long_number(json: &[u8]) -> bool {
     let values = json.split(|byte| b":,[]{}".contains(byte)).map(<[u8]>::trim_ascii);
-    values.filter(|value| value.len() >= 20).filter_map(|value| str::from_utf8(value).ok()).any(|value| {
-        value.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit())
+    let long = values.filter(|value| value.len() > FLOAT_DIGITS);
+    long.filter_map(|value| str::from_utf8(value).ok()).any(|value| {
+        let mantissa = value.split(['e', 'E']).next().unwrap_or(value);
+        let digits = mantissa.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
+        value.parse::<f64>().is_ok()
             && value.parse::<u64>().is_err()
             && value.parse::<i64>().is_err()
+            && (digits > FLOAT_DIGITS || !value.contains(['.', 'e', 'E']))
     })
 }
 
@@ -226,3 +230,5 @@ pub(crate) fn check_field(field: &str) -> Result<(), ConfigError> {
 const OF_THE_CONNECTION: [&str; 5] =
     ["connection", "keep-alive", "transfer-encoding", "content-length", "sec-websocket-accept"];
 const MAX_JSON_PATHS: usize = 32 << 20;
+/// No float needs more digits than this to be written.
+const FLOAT_DIGITS: usize = 17;

@@ -168,12 +168,17 @@ impl Report {
     }
 
     fn conclude(&mut self, has_expectations: bool) {
-        let is_all_gateway_errors =
-            self.sides.values().flat_map(|side| side.statuses.keys()).all(|it| (502..=504).contains(it));
+        let statuses = || self.sides.values().flat_map(|side| side.statuses.keys());
+        let is_all_gateway_errors = statuses().all(|it| (502..=504).contains(it));
+        let is_all_not_found = statuses().all(|it| matches!(it, 404 | 421));
         self.void = match self.total {
             0 => Some("there was nothing to send"),
             total if total == self.passed && is_all_gateway_errors && !has_expectations => {
                 Some("every answer was 502, 503 or 504; is the origin up?")
+            }
+            // A few may be a look at the error page itself.
+            total @ 10.. if total == self.passed && is_all_not_found && !has_expectations => {
+                Some("every answer was 404 or 421; do the targets serve this host? See --host")
             }
             _ => None,
         };

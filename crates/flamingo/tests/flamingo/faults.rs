@@ -8,7 +8,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use phasegate_testbed::Origin;
 
-use crate::{Desk, server};
+use crate::{Desk, always, gzip, server};
 
 /// The copy replaces `from` with `to` in its answers, and its clock is `skew` seconds ahead.
 fn shop(from: &'static str, to: &'static str, skew: u64) -> Origin {
@@ -98,8 +98,39 @@ fn a_server_is_like_itself_and_its_noise_is_listed() {
     let shop = shop("\0", "", 0);
     let ran = Desk::with("urls", "/\n").compare("urls", &shop, &shop);
     ran.assert(0, "header.x-request-id (1) {hex}");
+    ran.assert(0, "warning: --legacy and --new are the same server");
     assert_eq!(
         ran.list("noise", "field"),
         ["body", "cookie.sid", "header.date", "header.link", "header.x-request-id"]
     );
+}
+
+#[test]
+fn decimals_that_a_float_would_round_still_differ() {
+    let desk = Desk::with("urls", "/\n");
+    let price = |price| always("Content-Type: application/json\r\n", format!(r#"{{"price": {price}}}"#));
+    for (legacy, new, code) in [
+        ("0.10000000000000000001", "0.10000000000000000002", 1),
+        ("-12345678901234567.01", "-12345678901234567.02", 1),
+        ("1.00000000000000000001e5", "1.00000000000000000002e5", 1),
+        ("0.50000000000000000000", "0.5", 0),
+    ] {
+        desk.compare("urls", &price(legacy), &price(new)).assert(code, "1 compared");
+    }
+}
+
+#[test]
+fn a_cut_gzip_stream_is_a_fault_of_the_body_alone() {
+    let (header, whole) = ("Content-Encoding: gzip\r\n", gzip(b"hello"));
+    let (legacy, new) = (always(header, &whole), always(header, &whole[..whole.len() - 8]));
+    let ran = Desk::with("urls", "/\n").compare("urls", &legacy, &new);
+    ran.assert(1, "not valid gzip");
+    assert_eq!(ran.causes(), ["body differs"]);
+}
+
+#[test]
+fn traffic_for_a_host_that_neither_side_serves_is_no_pass() {
+    let lost = || server(|_| b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n".into());
+    Desk::with("urls", "/\n".repeat(10)).compare("urls", &lost(), &lost()).assert(2, "See --host");
+    Desk::with("urls", "/missing\n").compare("urls", &lost(), &lost()).assert(0, "PASS");
 }
