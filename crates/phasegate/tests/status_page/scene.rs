@@ -28,7 +28,11 @@ impl Scene {
         closed.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
         let dead = closed.local_addr().unwrap().as_socket().unwrap();
         let config = format!(
-            "server = {{ workers = 1, admin = '127.0.0.1:0', zones_dir = 'zones', drain_grace = '10m' }}
+            "server.workers = 1
+            server.admin = '127.0.0.1:0'
+            server.zones_dir = 'zones'
+            server.drain_grace = '5m'
+            server.stop_timeout = '10m'
             listeners = [{{ name = 'http', address = '127.0.0.1:0' }}]
             legacy.address = '{}'
             cohorts.free.share = 25

@@ -25,6 +25,7 @@ use phasegate_engine::Registry;
 use phasegate_module::Text;
 use phasegate_restart::{Generations, Options, Socket, Startup};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use status::History;
 use tokio::{
     runtime::LocalOptions,
     signal::unix::{SignalKind, signal},
@@ -101,7 +102,7 @@ struct Server {
     own_samples: RefCell<Samples>,
     /// The counters of generations that have ended.
     inherited_samples: RefCell<Samples>,
-    history: RefCell<status::History>,
+    history: RefCell<History>,
 }
 
 async fn serve(
@@ -150,7 +151,7 @@ async fn serve(
         broken_zones: RefCell::default(),
         own_samples: RefCell::default(),
         inherited_samples: RefCell::default(),
-        history: status::History::fresh().into(),
+        history: RefCell::new(if startup.generation() == 1 { History::fresh() } else { History::default() }),
     });
     server.take_note(&loaded);
     server.uncommitted.replace(Some(loaded));
