@@ -68,9 +68,14 @@ impl Player {
                 vec![played]
             }
             Work::Test(test) => {
-                let (mut all, mut own) = (Vec::new(), Variables::from([(UNIQUE.into(), fresh_id())]));
+                let unique = fresh_id();
+                let (mut all, mut own) = (Vec::new(), Variables::from([(UNIQUE.into(), unique.clone())]));
                 for step in &test.steps {
-                    let (played, goes_on) = self.step(step, &test.variables, &mut own).await;
+                    let (mut played, goes_on) = self.step(step, &test.variables, &mut own).await;
+                    // Each side was sent its own, so giving it back is no difference.
+                    if let Ok(view) = &mut played.outcome {
+                        view.replace(&unique, "${unique}");
+                    }
                     all.push(played);
                     if !goes_on {
                         break;

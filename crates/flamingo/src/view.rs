@@ -71,6 +71,21 @@ impl View {
         Self { answer, fields, content, plain: plain.ok() }
     }
 
+    /// Replaces a text wherever it would be compared.
+    pub(crate) fn replace(&mut self, from: &str, to: &str) {
+        let replace_in = |fields: &mut Fields| {
+            let replaced =
+                fields.iter().map(|(name, value)| (name.replace(from, to), value.replace(from, to)));
+            *fields = replaced.collect();
+        };
+        replace_in(&mut self.fields);
+        match &mut self.content {
+            Content::Text(text) => *text = text.replace(from, to),
+            Content::Json(fields) => replace_in(fields),
+            Content::Echo | Content::Opaque(_) => {}
+        }
+    }
+
     /// A field's value as a user means it: headers as they were sent, and JSON strings without quotes.
     pub(crate) fn lookup(&self, field: &str) -> Option<String> {
         let upstream = || self.answer.upstream.as_ref()?.last();

@@ -8,7 +8,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use phasegate_testbed::Origin;
 
-use crate::{Desk, always, gzip, server};
+use crate::{Desk, always, gzip, ok, server};
 
 /// The copy replaces `from` with `to` in its answers, and its clock is `skew` seconds ahead.
 fn shop(from: &'static str, to: &'static str, skew: u64) -> Origin {
@@ -133,4 +133,22 @@ fn traffic_for_a_host_that_neither_side_serves_is_no_pass() {
     let lost = || server(|_| b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n".into());
     Desk::with("urls", "/\n".repeat(10)).compare("urls", &lost(), &lost()).assert(2, "See --host");
     Desk::with("urls", "/missing\n").compare("urls", &lost(), &lost()).assert(0, "PASS");
+}
+
+#[test]
+fn a_unique_value_that_comes_back_is_no_difference_but_another_is() {
+    let suite = "[[tests]]\nname = 'create'\nrequest = { method = 'POST', url = '/${unique}' }";
+    let desk = Desk::with("suite.toml", suite);
+    for content_type in ["text/plain", "application/json"] {
+        let creating = |stale: Option<&'static str>| {
+            server(move |request| {
+                let path = stale.unwrap_or(request.target());
+                let headers = format!("Content-Type: {content_type}\r\nLocation: {path}\r\n");
+                ok(&headers, format!(r#"{{"{path}": "{path}"}}"#))
+            })
+        };
+        desk.compare("suite.toml", &creating(None), &creating(None)).assert(0, "1 alike");
+        let stale = creating(Some("/483d3ec76cbf11a247da7e69d43cba57"));
+        desk.compare("suite.toml", &creating(None), &stale).assert(1, "header.location differs");
+    }
 }
