@@ -68,10 +68,17 @@ impl Writer<'_> {
     }
 
     fn gates(&mut self) -> Result<(), String> {
-        let blocks = self.collect(|it| {
+        let blocks: Rules = self.collect(|it| {
             Vec::from_iter(matches!(it.action, Action::Deny).then(|| "action = \"block\"\n".into()))
         });
-        self.rules("firewall.rules", blocks, |_| true)?;
+        // An odd path meets the firewall even on its way to NGINX, so a block must spare NGINX's locations too.
+        let table = &self.zone.table;
+        let legacy: Vec<_> =
+            (0..table.entries.len()).filter(|&at| table.entries[at].outcome.is_err()).collect();
+        for (keys, holders) in blocks {
+            let (served, spared) = (self.after_rewrites(&holders, |_| true), table.select(&holders, &legacy));
+            self.rule("firewall.rules", &holders, served.and(spared), &keys)?;
+        }
         let limits = self.collect(|served| {
             let limits = served.limits.iter().map(|limit| {
                 let (zone, requests, time, status) = (quote(&limit.zone), limit.requests, limit.milliseconds, limit.status);

@@ -117,12 +117,12 @@ impl<'a> Port<'a> {
     }
 }
 
-/// `_` is by custom a name that no client sends, but one that does gets that server.
+/// `_` is by custom a name that no client sends, and zones refuse it.
 fn is_host(name: &str) -> bool {
     let (name, mut normal) = (name.strip_prefix("*.").unwrap_or(name), String::new());
     phasegate_head::host::normalize(name.as_bytes(), &mut normal).is_ok()
         && normal == name
-        && !name.is_empty()
+        && !matches!(name, "" | "_")
 }
 
 fn listens(server: &Directive) -> Vec<(&Directive, Address, Option<&Directive>)> {

@@ -63,10 +63,13 @@ fn search(table: &mut Table, scope: &Scope, when: &Condition) {
     }
     for (location, (_, path)) in literals() {
         let bare = path.strip_suffix('/').filter(|bare| !literals().any(|(_, (_, other))| other == bare));
-        let scope = scope.enter(location);
-        let may_pass = location.children("proxy_pass").next().is_some() || scope.check().is_err();
+        let may_pass =
+            location.children("proxy_pass").next().is_some() || scope.enter(location).check().is_err();
         if let Some(bare) = bare.filter(|_| may_pass) {
-            table.push(when.and(exact(bare)), location, answer::add_slash(&scope, path));
+            // Whichever of the two asks for the redirect, an exact location of the same path makes it.
+            let maker =
+                literals().find(|(_, parsed)| *parsed == (Kind::Exact, *path)).map_or(location, |it| &it.0);
+            table.push(when.and(exact(bare)), maker, answer::add_slash(&scope.enter(maker), path));
         }
     }
 

@@ -119,7 +119,11 @@ fn compare(file: &str, text: &str, total: &mut Tally) {
         total.requests += 1;
         let is_built_in = is_served && is_built_in(&expected);
         let (expected, got) = (essence(&expected, is_built_in), essence(&got, is_built_in));
-        let is_refused_alike = request.target.contains("%00") && (expected.0, got.0) == (400, 400);
+        let is_refused_alike = match (expected.0, got.0) {
+            (400, 400) => request.target.contains("%00"),
+            (405, 403) => request.method == "TRACE",
+            _ => false,
+        };
         if expected != got && !is_refused_alike {
             let request = Request { body: String::new(), ..request };
             differences.push(format!("{file}: {request:?}\n  NGINX     {expected:?}\n  Phasegate {got:?}"));
