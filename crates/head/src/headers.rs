@@ -63,7 +63,12 @@ impl Headers {
             let known = Known::find(&self.bytes[name.clone()]);
             return self.push(name, value, known);
         }
-        // A bare LF or trailing blanks: write a clean copy, so that the next parser cannot disagree with ours.
+        self.index_copy(name, value);
+    }
+
+    /// A bare LF or trailing blanks: write a clean copy, so that the next parser cannot disagree with ours.
+    #[cold]
+    fn index_copy(&mut self, name: Range<usize>, value: Range<usize>) {
         let start = self.bytes.len();
         self.bytes.extend_from_within(name);
         let known = Known::find(&self.bytes[start..]);
@@ -149,7 +154,9 @@ impl Headers {
     /// Whether a known header lists `token`, in any letter case.
     #[inline]
     pub fn lists(&self, name: Known, token: &str) -> bool {
-        self.known(name).any(|value| items(value).any(|item| item.eq_ignore_ascii_case(token.as_bytes())))
+        let is_token = |item: &[u8]| item.eq_ignore_ascii_case(token.as_bytes());
+        self.known(name)
+            .any(|value| if value == KEEP_ALIVE { is_token(value) } else { items(value).any(is_token) })
     }
 
     /// Adds a line at the end.
@@ -166,7 +173,7 @@ impl Headers {
     }
 
     /// Replaces every line of a known header with one.
-    #[inline]
+    #[inline(always)]
     pub fn set_known(&mut self, name: Known, value: impl AsRef<[u8]>) {
         self.remove_known(name);
         let start = self.bytes.len();
@@ -186,10 +193,13 @@ impl Headers {
     /// Replaces the lines of `name` with one: their values and then `last`, joined by `separator`.
     #[inline]
     pub fn join_known(&mut self, name: Known, separator: &str, last: Option<&[u8]>) {
+        if let Some(only) = last.filter(|_| self.seen & name.bit() == 0) {
+            return self.set_known(name, only);
+        }
         let start = self.bytes.len();
         self.bytes.extend_from_slice(name.name().as_bytes());
         let lines = core::mem::take(&mut self.lines);
-        let earlier = if self.seen & name.bit() == 0 { &[] } else { &lines[..] };
+
         self.bytes.extend_from_slice(b": ");
         let value_start = self.bytes.len();
         let separate = |bytes: &mut Vec<u8>| {
@@ -197,7 +207,7 @@ impl Headers {
                 bytes.extend_from_slice(separator.as_bytes());
             }
         };
-        for line in earlier.iter().filter(|line| line.known == Some(name) && !line.value_range().is_empty()) {
+        for line in lines.iter().filter(|line| line.known == Some(name) && !line.value_range().is_empty()) {
             separate(&mut self.bytes);
             self.bytes.extend_from_within(line.value_range());
         }
@@ -242,7 +252,10 @@ impl Headers {
                 .iter()
                 .any(|plain| item.eq_ignore_ascii_case(plain.as_bytes()))
         };
-        if !self.known(Known::Connection).any(|value| items(value).any(|item| is_header(&item))) {
+        if !self
+            .known(Known::Connection)
+            .any(|value| value != KEEP_ALIVE && items(value).any(|item| is_header(&item)))
+        {
             return;
         }
         let named: Vec<Vec<u8>> =
@@ -324,6 +337,9 @@ impl Line {
         (self.name_end - self.start) as usize == name.len() && self.name(bytes).eq_ignore_ascii_case(name)
     }
 }
+
+/// The value of nearly every `Connection` header, which is not worth taking apart.
+const KEEP_ALIVE: &[u8] = b"keep-alive";
 
 #[inline]
 fn items(value: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {

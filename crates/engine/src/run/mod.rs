@@ -96,7 +96,9 @@ impl Run {
     /// Runs phases until the host is needed.
     pub fn advance(&mut self, plan: &Plan) -> Need {
         loop {
-            if let (Some((at, _)), Some((ask, _))) = (self.waiting, self.outbox.pending.take()) {
+            if let Some((at, _)) = self.waiting
+                && let Some((ask, _)) = self.outbox.pending.take()
+            {
                 return Need::Effect(plan.steps[at].phase.module, ask);
             }
             let (end, need) = match self.part {

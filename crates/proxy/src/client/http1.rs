@@ -13,7 +13,7 @@ use tokio::{io::AsyncWrite, time::Instant};
 
 use super::{Connection, Peer};
 use crate::{
-    net::{Deadline, Http1Bodies, Wire},
+    net::{Deadline, Http1Bodies, Wire, about_now},
     request::{self, Arrival},
     side::{Broken, ClientSide, Ending, Left, Piece, Sink, Source},
     worker::Worker,
@@ -40,7 +40,7 @@ enum Next {
 /// Returns whether another request has begun. While draining, an idle client gets a grace period: a request
 /// that is already on its way is then answered, with `Connection: close`, and not reset.
 fn wait_while_idle(connection: &mut Connection, wire: &mut Wire) -> impl Future<Output = bool> {
-    let idle_since = Instant::now();
+    let idle_since = about_now();
     let keep_until = idle_since + connection.worker.settings().limits.keepalive_timeout.0;
     poll_fn(move |cx| {
         if !wire.input().is_empty() {

@@ -1,8 +1,12 @@
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
+    sync::LazyLock,
     task::{Context, Poll, ready},
+    time::Duration,
 };
+
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 use tokio::time::{Instant, Sleep};
 
@@ -11,6 +15,19 @@ use tokio::time::{Instant, Sleep};
 #[derive(Default)]
 pub(crate) struct Deadline {
     timer: Option<(Pin<Box<Sleep>>, Instant)>,
+}
+
+/// The present, or up to 20 ms later. The kernel's coarse clock costs a fraction of the exact one, and a timeout
+/// that is counted from here is never early.
+#[inline]
+pub(crate) fn about_now() -> Instant {
+    static EPOCH: LazyLock<(Instant, Duration)> = LazyLock::new(|| {
+        let tick = Duration::try_from(clock_getres(ClockId::MonotonicCoarse)).unwrap_or_default();
+        let uptime = super::uptime();
+        (Instant::now() + 2 * tick, uptime)
+    });
+    let coarse = Duration::try_from(clock_gettime(ClockId::MonotonicCoarse)).unwrap_or_default();
+    EPOCH.0 + coarse.saturating_sub(EPOCH.1)
 }
 
 impl Deadline {

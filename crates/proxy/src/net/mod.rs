@@ -6,7 +6,7 @@ mod http2;
 mod stream;
 mod wire;
 
-pub(crate) use deadline::Deadline;
+pub(crate) use deadline::{Deadline, about_now};
 pub(crate) use http1::Http1Bodies;
 pub(crate) use http2::{CONNECTION_WINDOW, Http2Sink, Http2Source, STREAM_WINDOW};
 pub(crate) use stream::Stream;

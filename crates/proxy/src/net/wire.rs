@@ -49,7 +49,16 @@ impl Wire {
 
     /// Reads once and returns how much came; zero when the peer has closed. Unless the socket has reported
     /// input since it was last emptied, this makes no system call.
+    #[inline]
     pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        // Most calls find nothing, and should not borrow a buffer to learn that.
+        if let Stream::Tcp(tcp) = &self.stream {
+            ready!(tcp.poll_read_ready(cx))?;
+        }
+        self.poll_append(cx)
+    }
+
+    fn poll_append(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let bytes = self.input.for_appending();
         bytes.reserve(MIN_READ);
         let result = pin!(self.stream.read_buf(&mut bytes.limit(MAX_READ))).poll(cx);

@@ -16,7 +16,7 @@ use super::{
     download::{Download, Stopped, Whole},
 };
 use crate::{
-    net::Deadline,
+    net::{Deadline, about_now},
     side::{Broken, ClientSide, Left, UpstreamSide},
 };
 
@@ -228,7 +228,7 @@ impl<'a> Relay<'a> {
         (patience, fault): (Duration, Fault),
     ) -> Poll<Fault> {
         if moved {
-            self.moved_at = Instant::now();
+            self.moved_at = about_now();
         }
         if self.half_closed_at.is_none() {
             match self.client.poll_left(cx) {

@@ -44,6 +44,8 @@ impl Workers {
                 move || {
                     match tokio::runtime::Builder::new_current_thread()
                         .enable_all()
+                        // One look at the sockets serves a larger batch of requests than tokio's 61 would.
+                        .event_interval(256)
                         .build_local(LocalOptions::default())
                     {
                         Ok(runtime) => {

@@ -17,7 +17,11 @@ use super::{
     http1::Http1Upstream,
     http2::{Http2Connection, Http2Upstream},
 };
-use crate::{net::Wire, request::Fault, side::UpstreamSide};
+use crate::{
+    net::{Wire, about_now},
+    request::Fault,
+    side::UpstreamSide,
+};
 
 /// One worker's connections to upstreams that can take a request.
 #[derive(Default)]
@@ -87,7 +91,7 @@ impl Pools {
         let idle = &mut pools.get_mut(&key)?.idle;
         // The sweep comes once a second, which is too late for a server that closes just after our timeout.
         let fit = |(mut wire, until): (Wire, Instant)| {
-            (Instant::now() < until && is_quiet(&mut wire, cx)).then_some(wire)
+            (about_now() < until && is_quiet(&mut wire, cx)).then_some(wire)
         };
         std::iter::from_fn(|| idle.pop()).find_map(fit)
     }
@@ -98,7 +102,7 @@ impl Pools {
         let mut pools = self.0.borrow_mut();
         let idle = &mut pools.entry(key).or_default().idle;
         if idle.len() < keep {
-            idle.push((wire, Instant::now() + keep_for));
+            idle.push((wire, about_now() + keep_for));
         }
     }
 
