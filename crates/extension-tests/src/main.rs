@@ -5,11 +5,12 @@ mod modules;
 
 use std::{env, process::ExitCode};
 
-use modules::{Crash, Inspect, Shout, Steer};
-use phasegate::Phasegate;
+use modules::{Crash, Inspect, Leave, Shout, Steer};
+use phasegate::{Phasegate, modules::Firewall};
 
 fn main() -> ExitCode {
     let proxy = Phasegate::new().module::<Crash>().module::<Inspect>().module::<Steer>().module::<Shout>();
+    let proxy = proxy.module::<Leave>().module::<Firewall>();
     match env::var("LAYER") {
         Ok(name) => layers::add(proxy, &name).main(),
         Err(_) => proxy.main(),

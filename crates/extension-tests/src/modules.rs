@@ -62,6 +62,58 @@ impl Phase for ReadBody {
     }
 }
 
+/// Fails open, and in each of its stages falls back or panics when the query is `STAGE` or `STAGE-panic`.
+#[derive(Deserialize)]
+pub(crate) struct Leave {}
+
+impl Module for Leave {
+    const NAME: &str = "leave";
+    const ON_FAILURE: Fail = Fail::Open;
+    type Config = Self;
+    type Phases = (LeaveFirst, LeaveLast, TooLateToLeave);
+
+    fn compile(config: Self, _: &mut Setup) -> Result<Self, ConfigError> {
+        Ok(config)
+    }
+}
+
+macro_rules! leave_in {
+    ($phase:ident $stage:ident $query:literal) => {
+        pub(crate) struct $phase;
+
+        impl Phase for $phase {
+            type Module = Leave;
+            type Stage = stage::$stage;
+            type Inputs = (Query,);
+            type Outputs = (Fallback, RequestHeader);
+
+            fn run(_: &Leave, mut cx: Cx<Self>) {
+                cx.emit(RequestHeader::set(HeaderName::from_static("x-a"), HeaderValue::escape("edited")));
+                assert!(cx.get(Query) != concat!($query, "-panic"), "as asked");
+                if cx.get(Query) == $query {
+                    cx.emit(Fallback);
+                }
+            }
+        }
+    };
+}
+
+leave_in!(LeaveFirst Normalize "normalize");
+leave_in!(LeaveLast Forward "forward");
+
+pub(crate) struct TooLateToLeave;
+
+impl Phase for TooLateToLeave {
+    type Module = Leave;
+    type Stage = stage::Response;
+    type Inputs = (Query,);
+    type Outputs = ();
+
+    fn run(_: &Leave, cx: Cx<Self>) {
+        assert!(cx.get(Query) != "response-panic", "as asked");
+    }
+}
+
 /// Sends `/api` to another upstream.
 pub(crate) struct Steer(UpstreamName);
 

@@ -1,5 +1,6 @@
 //! A user's own binary, over sockets.
 
+mod fallback;
 mod layers;
 mod modules;
 mod through_a_layer;
