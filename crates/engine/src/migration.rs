@@ -137,7 +137,7 @@ impl MigrationConfig {
         ];
         if let Some(span) = spans.into_iter().flatten().next().filter(|_| !has_legacy) {
             return Err(Spanned::new((), span)
-                .error("this needs a legacy proxy; add [legacy] with its address to the main file"));
+                .error("this needs a legacy proxy; add [legacy] with its address to the main file, or remove this key"));
         }
         let compile = |source| When::compile::<stage::Normalize>(Some(source), setup);
         let migration = Migration {

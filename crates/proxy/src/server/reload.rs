@@ -18,10 +18,8 @@ impl Server {
         let outcome = self.try_reload(zone).await;
         let result = match &outcome {
             Ok(summary) => {
-                log::info(format_args!(
-                    "reloaded {} zones, of which {} were compiled",
-                    summary.zones, summary.compiled
-                ));
+                let zones = if summary.zones == 1 { "zone" } else { "zones" };
+                log::info(format_args!("reloaded {} {zones}, {} compiled", summary.zones, summary.compiled));
                 if summary.zone_errors.is_empty() { "applied" } else { "partial" }
             }
             Err(error) => {
