@@ -1,3 +1,5 @@
+use alloc::string::String;
+
 use phasegate_module::input::Facts;
 
 use crate::operand::{Buffer, Case, Test};
@@ -10,6 +12,7 @@ pub(crate) enum Field {
     Version,
     Uri,
     Path,
+    OriginalPath,
     Extension,
     Query,
     FullUri,
@@ -30,6 +33,7 @@ impl Field {
     pub(crate) fn stored<'r>(self, facts: Facts<'r>) -> Option<&'r str> {
         match self {
             Self::Path => Some(facts.path()),
+            Self::OriginalPath => has_own_path(facts).then(|| facts.path()),
             Self::Host => Some(facts.host()),
             Self::Method => Some(facts.method()).filter(|method| Case::Upper.fits(method.as_bytes())),
             Self::Query => Some(facts.query()),
@@ -49,6 +53,12 @@ impl Field {
             Self::Version => test(facts.version().as_str().as_bytes()),
             Self::Uri => joined(&[facts.path(), marked_query()], test),
             Self::Path => test(facts.path().as_bytes()),
+            Self::OriginalPath if has_own_path(facts) => test(facts.path().as_bytes()),
+            Self::OriginalPath => {
+                let mut normal = String::new();
+                phasegate_head::path::normalize(received(facts).0, &mut normal);
+                test(normal.as_bytes())
+            }
             Self::Extension => Case::Lower.lend(extension(facts.path()).as_bytes(), test),
             Self::Query => test(facts.query().as_bytes()),
             Self::FullUri => joined(&[scheme, facts.host(), facts.path(), marked_query()], test),
@@ -69,6 +79,11 @@ impl Field {
 fn received(facts: Facts<'_>) -> (&str, &str) {
     let target = facts.received_target();
     target.split_once('?').unwrap_or((target, ""))
+}
+
+/// Whether the target still has the path that the client wrote.
+fn has_own_path(facts: Facts<'_>) -> bool {
+    facts.raw_path() == received(facts).0
 }
 
 fn joined(parts: &[&str], test: Test<'_>) -> bool {

@@ -205,7 +205,19 @@ fn raw_fields_keep_the_target_that_was_received() {
     let holding = r#"
         raw.http.request.uri eq "/a/../b?x=1?2" and http.request.uri eq "/b?y=2"
         raw.http.request.uri.path eq "/a/../b" and raw.http.request.uri.path contains "../"
+        original.http.request.uri.path eq "/b"
         raw.http.request.uri.query eq "x=1?2" and http.request.uri.query eq "y=2"
         raw.http.request.full_uri eq "http://shop.example/a/../b?x=1?2""#;
     request.finds(true, holding);
+}
+
+#[test]
+fn the_original_path_is_normal_and_outlasts_a_rewrite() {
+    let holding = r#"original.http.request.uri.path eq "/admin/a""#;
+    for target in ["/admin/a", "/admin/a?b", "//%61dmin;v=1/a", "/x/../admin/a"] {
+        get(target).finds(true, holding);
+        let mut request = get(target);
+        (*request.0.target_mut(), request.0.path) = ("/new".into(), "/new".into());
+        request.finds(true, holding).finds(false, r#"original.http.request.uri.path eq "/new""#);
+    }
 }
