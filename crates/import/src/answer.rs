@@ -173,17 +173,26 @@ pub(crate) fn finish(scope: &Scope, action: Action) -> Result<Served, Reason> {
     let limit = setting.map_or(Some(1 << 20), |setting| value::bytes(setting.arg(0)));
     let limit = limit.ok_or_else(|| Reason::new(setting.unwrap_or(scope.own()), "this is not a size"))?;
     // The answer to a larger body is NGINX's to give.
-    let limit = if limit == 0 { OUR_BODY_LIMIT } else { limit.min(OUR_BODY_LIMIT) };
+    let limit = if limit == 0 { NO_BODY_LIMIT } else { limit.min(NO_BODY_LIMIT) };
     let (length, digits) = (r#"http.request.headers["content-length"][0]"#, limit.to_string().len());
     let is_over =
         format!(r#"(len({length}) gt {digits} or len({length}) eq {digits} and {length} gt "{limit}")"#);
     let reason = Reason::new(setting.unwrap_or(scope.server()), &format!("bodies over {limit} bytes"));
-    exceptions.push((Condition::Other(is_over), reason));
-    Ok(Served { action, rewrite: None, added: added_headers(scope)?, limits: Vec::new(), exceptions })
+    if limit < NO_BODY_LIMIT {
+        exceptions.push((Condition::Other(is_over), reason));
+    }
+    Ok(Served {
+        action,
+        rewrite: None,
+        added: added_headers(scope)?,
+        limits: Vec::new(),
+        body_limit: limit,
+        exceptions,
+    })
 }
 
 pub(crate) fn added_headers(scope: &Scope) -> Result<Vec<AddedHeader>, Reason> {
-    let lines = scope.list(&["add_header"]).into_iter().map(|line| {
+    let lines = scope.list(&["add_header"]).into_iter().filter(|line| !is_status_line(line)).map(|line| {
         if ["etag", "last-modified"].iter().any(|name| line.arg(0).eq_ignore_ascii_case(name)) {
             return Err(Reason::new(line, "NGINX treats this header specially"));
         }
@@ -191,6 +200,15 @@ pub(crate) fn added_headers(scope: &Scope) -> Result<Vec<AddedHeader>, Reason> {
         Ok(AddedHeader { name, value: value::header(scope, line, &[])?, always })
     });
     lines.filter(|line| !line.as_ref().is_ok_and(|line| line.value.is_empty())).collect()
+}
+
+/// The header by which NGINX tells shadow mode whether it reached an upstream. Clients do not get it.
+pub(crate) const STATUS_HEADER: &str = "X-Upstream-Status";
+
+pub(crate) fn is_status_line(line: &Directive) -> bool {
+    line.name == "add_header"
+        && line.arg(0).eq_ignore_ascii_case(STATUS_HEADER)
+        && (line.arg(1), line.arg(2)) == ("$upstream_status", "always")
 }
 
 /// The exception for clients that NGINX would compress for.
@@ -210,5 +228,5 @@ pub(crate) fn unless_simple_path(step: &Directive) -> (Condition, Reason) {
     (is_special, Reason::new(step, "paths with escapes, punctuation or a leading dot"))
 }
 
-/// The default of `limits.max_body_size`.
-const OUR_BODY_LIMIT: u64 = 4 << 30;
+/// 1000 TiB, since `max_body_size` cannot be zero.
+const NO_BODY_LIMIT: u64 = 1000 << 40;

@@ -8,24 +8,9 @@ use crate::{
 };
 
 /// The section of the report. `-` removes a directive, and `+` adds one there, or within the block that opens there.
-pub(crate) fn describe(http: &Directive, ports: &[Port]) -> String {
-    let ports: Vec<_> = ports.iter().filter(|port| !port.is_behind_us).collect();
-    let mut servers: Vec<&Directive> = Vec::new();
-    for (server, _) in ports.iter().flat_map(|port| &port.servers) {
-        if !servers.iter().any(|known| std::ptr::eq(*known, *server)) {
-            servers.push(server);
-        }
-    }
-    // A setting in `http` would also change the servers that stay on other ports.
-    let is_all = http.name == "http" && servers.len() == http.children("server").count();
-    let blocks = if is_all { vec![http] } else { servers.clone() };
-    let within: Vec<_> = blocks.iter().flat_map(|block| block.descendants()).collect();
-    let setting = |name: &str, value: &str| -> String {
-        let wrong = within.iter().filter(|it| it.name == name && it.arg(0) != value);
-        let unset = blocks.iter().filter(|block| block.children(name).next().is_none());
-        let line = format!("{name} {value}");
-        wrong.map(|it| remove(it) + &add(it, &line)).chain(unset.map(|block| add(block, &line))).collect()
-    };
+pub(crate) fn describe(http: &Directive, all_ports: &[Port]) -> String {
+    let ports: Vec<_> = all_ports.iter().filter(|port| !port.is_behind_us).collect();
+    let reach = Reach::new(http, ports.iter().copied());
 
     let mut out = String::new();
     let mut section = |why: &str, lines: String| {
@@ -44,19 +29,19 @@ pub(crate) fn describe(http: &Directive, ports: &[Port]) -> String {
     }
     let mut sources: Vec<_> = ports.iter().map(|port| source(port.legacy)).collect();
     sources.dedup();
-    let has_own = |server: &&Directive| is_all && server.children("set_real_ip_from").next().is_some();
-    let trusting = blocks.iter().copied().chain(servers.iter().copied().filter(has_own));
+    let has_own = |server: &&Directive| reach.is_all && server.children("set_real_ip_from").next().is_some();
+    let trusting = reach.blocks.iter().copied().chain(reach.servers.iter().copied().filter(has_own));
     let trust = trusting
         .flat_map(|block| sources.iter().map(|source| add(block, &format!("set_real_ip_from {source}"))));
     section(
         "Use that address. Otherwise every client is Phasegate: loopback allow-lists open, and rate limits merge:",
-        trust.collect::<String>() + &setting("real_ip_header", "proxy_protocol"),
+        trust.collect::<String>() + &reach.setting("real_ip_header", "proxy_protocol"),
     );
-    let moved: Vec<_> = ports.iter().filter(|port| hosts::address(port.legacy).1 != port.number).collect();
-    if !moved.is_empty() {
-        let name =
-            if ports.iter().all(|port| port.is_usual()) { "port_in_redirect" } else { "absolute_redirect" };
-        section("Keep the new port out of the redirects that NGINX makes:", setting(name, "off"));
+    let why = "Keep the new port out of the redirects that NGINX makes:";
+    if all_ports.iter().any(|port| port.redirects_relatively) {
+        section(why, Reach::new(http, all_ports.iter()).setting("absolute_redirect", "off"));
+    } else if ports.iter().any(|port| port.is_moved()) {
+        section(why, reach.setting("port_in_redirect", "off"));
     }
     let names_address = |it: &&Directive| {
         it.args.iter().any(|arg| arg.contains("server_port") || arg.contains("server_addr"))
@@ -67,6 +52,38 @@ pub(crate) fn describe(http: &Directive, ports: &[Port]) -> String {
         users.map(|it| format!("    {}  ! {it};\n", it.place)).collect(),
     );
     out
+}
+
+/// The servers on some ports, and the blocks in which a setting reaches just those.
+struct Reach<'a> {
+    servers: Vec<&'a Directive>,
+    blocks: Vec<&'a Directive>,
+    is_all: bool,
+}
+
+impl<'a> Reach<'a> {
+    fn new(http: &'a Directive, ports: impl Iterator<Item = &'a Port<'a>>) -> Self {
+        let mut servers: Vec<&Directive> = Vec::new();
+        for (server, _) in ports.flat_map(|port| &port.servers) {
+            if !servers.iter().any(|known| std::ptr::eq(*known, *server)) {
+                servers.push(server);
+            }
+        }
+        // A setting in `http` would also change the servers that stay on other ports.
+        let is_all = http.name == "http" && servers.len() == http.children("server").count();
+        Self { blocks: if is_all { vec![http] } else { servers.clone() }, servers, is_all }
+    }
+
+    /// The changes after which `name` has `value` throughout.
+    fn setting(&self, name: &str, value: &str) -> String {
+        let within = self.blocks.iter().flat_map(|block| block.descendants());
+        let wrong = within.filter(|it| it.name == name && it.arg(0) != value);
+        let lacks = |block: &&&Directive| block.children(name).next().is_none();
+        let is_needed = self.servers.iter().any(|server| lacks(&server));
+        let unset = self.blocks.iter().filter(|block| is_needed && lacks(block));
+        let line = format!("{name} {value}");
+        wrong.map(|it| remove(it) + &add(it, &line)).chain(unset.map(|block| add(block, &line))).collect()
+    }
 }
 
 fn listens(port: &Port) -> String {

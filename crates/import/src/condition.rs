@@ -83,6 +83,25 @@ impl Condition {
         self.factors().iter().any(|a| other.factors().iter().any(|b| is_apart(a, b) || is_apart(b, a)))
     }
 
+    /// The same question about the path and query that the client sent, whatever a rewrite has made of them.
+    pub(crate) fn before_rewrites(&self) -> Self {
+        const PATH: &str = "http.request.uri.path";
+        match self {
+            Self::Path(_) | Self::Prefix(_) | Self::Regex(..) => {
+                Self::Other(self.to_string().replacen(PATH, &format!("original.{PATH}"), 1))
+            }
+            Self::Other(text) => match text.split(' ').next() {
+                Some(PATH) => Self::Other(format!("original.{text}")),
+                Some("http.request.uri.query") => Self::Other(format!("raw.{text}")),
+                _ => self.clone(),
+            },
+            Self::Not(inner) => !inner.before_rewrites(),
+            Self::All(parts) => Self::all(parts.iter().map(Self::before_rewrites)),
+            Self::Any(parts) => Self::any(parts.iter().map(Self::before_rewrites)),
+            Self::Constant(_) | Self::Tls => self.clone(),
+        }
+    }
+
     /// Asks the proxy's own compiler, which also refuses what can never match.
     pub(crate) fn compile(&self) -> Result<When, String> {
         let source = Spanned::new(self.to_string(), 0..0);

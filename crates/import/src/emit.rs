@@ -5,7 +5,7 @@ use crate::{
     table::{Action, Served},
     toml::{self, quote},
     upstream::Upstream,
-    zone::{MARK, Zone},
+    zone::Zone,
 };
 
 /// The upstreams that zones use so far, by their names in the config.
@@ -14,16 +14,17 @@ pub(crate) type Upstreams = Vec<(String, Upstream)>;
 /// The zone as TOML. It fails if a rule is over a limit of the rules language.
 pub(crate) fn zone(zone: &Zone, upstreams: &mut Upstreams) -> Result<String, String> {
     let out = format!("\n[zones.{}]\nhosts = {}\n", zone.name, toml::list(&zone.hosts));
-    if zone.table.served().next().is_none() {
+    let Some(body_limit) = zone.table.served().map(|(_, served)| served.body_limit).max() else {
         return Ok(out + "mode = \"legacy\"\n");
-    }
-    let mut writer = Writer { zone, out };
+    };
+    let mut writer = Writer { zone, out: out + &format!("max_body_size = {}\n", toml::size(body_limit)) };
     writer.legacy_when()?;
     writer.rewrites()?;
     writer.gates()?;
     writer.answers()?;
     writer.routes(upstreams)?;
-    writer.headers()?;
+    writer.requests()?;
+    writer.responses()?;
     Ok(writer.out)
 }
 
@@ -61,7 +62,6 @@ impl Writer<'_> {
             if rewrite.drops_query {
                 keys += "preserve_query = false\n";
             }
-            keys += &format!("headers = {{ {MARK} = \"{at}\" }}\n");
             self.rule("rewrites.rules", &[at], table.select(&[at], &others), &keys)?;
         }
         Ok(())
@@ -76,7 +76,7 @@ impl Writer<'_> {
         let legacy: Vec<_> =
             (0..table.entries.len()).filter(|&at| table.entries[at].outcome.is_err()).collect();
         for (keys, holders) in blocks {
-            let (served, spared) = (self.after_rewrites(&holders, |_| true), table.select(&holders, &legacy));
+            let (served, spared) = (self.after_rewrites(&holders, |_| true), self.select(&holders, &legacy));
             self.rule("firewall.rules", &holders, served.and(spared), &keys)?;
         }
         let limits = self.collect(|served| {
@@ -134,7 +134,7 @@ impl Writer<'_> {
         self.rules("routes.rules", routes, is_proxied)
     }
 
-    fn headers(&mut self) -> Result<(), String> {
+    fn requests(&mut self) -> Result<(), String> {
         let requests = self.collect(|served| {
             let Some(proxy) = served.proxy() else { return Vec::new() };
             let removed =
@@ -144,16 +144,7 @@ impl Writer<'_> {
                 set.map(|(name, value)| format!("{} = {}", quote(name), quote(value))).collect();
             vec![format!("remove = {}\nset = {{ {} }}\n", toml::list(removed), set.join(", "))]
         });
-        self.rules("headers.request", requests, is_proxied)?;
-
-        let start = self.out.len();
-        self.responses()?;
-        let mark = format!("[\"{}\"]", MARK.to_ascii_lowercase());
-        let is_needed = [&mark, &mark.replace('"', "\\\"")].iter().any(|it| self.out[start..].contains(*it));
-        if !is_needed && self.zone.table.served().any(|(_, served)| served.rewrite.is_some()) {
-            self.rule("headers.request", &[], Condition::ALWAYS, &format!("remove = [\"{MARK}\"]\n"))?;
-        }
-        Ok(())
+        self.rules("headers.request", requests, is_proxied)
     }
 
     fn responses(&mut self) -> Result<(), String> {
@@ -224,25 +215,16 @@ impl Writer<'_> {
 
     /// The condition for the entries `wanted`, among those whose requests get as far as the rule.
     fn after_rewrites(&self, wanted: &[usize], gets_here: impl Fn(&Served) -> bool) -> Condition {
+        let here = self.zone.table.served().filter(|(_, served)| gets_here(served)).map(|(at, _)| at);
+        let (wanted, unwanted): (Vec<_>, Vec<_>) = here.partition(|at| wanted.contains(at));
+        if unwanted.is_empty() { Condition::ALWAYS } else { self.select(&wanted, &unwanted) }
+    }
+
+    /// NGINX chooses a location by the request as it came, so a rule that runs after the rewrites must too.
+    fn select(&self, wanted: &[usize], unwanted: &[usize]) -> Condition {
         let table = &self.zone.table;
-        let pick = |is_wanted: bool, is_rewritten: bool| -> Vec<usize> {
-            let here = table.served().filter(|(_, it)| gets_here(it) && it.rewrite.is_some() == is_rewritten);
-            here.map(|(at, _)| at).filter(|at| wanted.contains(at) == is_wanted).collect()
-        };
-        let marked = |entries: Vec<usize>| {
-            let marks: Vec<_> = entries.iter().map(|at| format!("\"{at}\"")).collect();
-            let text = format!(
-                "http.request.headers[\"{}\"][0] in {{{}}}",
-                MARK.to_ascii_lowercase(),
-                marks.join(" ")
-            );
-            if marks.is_empty() { Condition::NEVER } else { Condition::Other(text) }
-        };
-        let by_path = table.select(&pick(true, false), &pick(false, false)).and(!marked(pick(false, true)));
-        if by_path == Condition::ALWAYS || (pick(false, false).is_empty() && pick(false, true).is_empty()) {
-            return Condition::ALWAYS;
-        }
-        Condition::any([marked(pick(true, true)), by_path])
+        let when = table.select(wanted, unwanted);
+        if table.served().any(|(_, served)| served.rewrite.is_some()) { when.before_rewrites() } else { when }
     }
 
     fn rule(&mut self, list: &str, holders: &[usize], when: Condition, keys: &str) -> Result<(), String> {

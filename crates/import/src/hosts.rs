@@ -13,6 +13,8 @@ pub(crate) struct Port<'a> {
     /// Whether NGINX already listens on the legacy address.
     pub(crate) is_behind_us: bool,
     pub(crate) approximates_limits: bool,
+    /// Whether the report has NGINX set `absolute_redirect off`, which the config must then match.
+    pub(crate) redirects_relatively: bool,
     pub(crate) folder: &'a std::path::Path,
     /// With the `listen` lines that put each here; a server without any is on port 80.
     pub(crate) servers: Vec<(&'a Directive, Vec<&'a Directive>)>,
@@ -64,6 +66,7 @@ impl<'a> Port<'a> {
             legacy,
             is_behind_us,
             approximates_limits,
+            redirects_relatively: false,
             folder,
             servers,
             names,
@@ -110,6 +113,11 @@ impl<'a> Port<'a> {
 
     pub(crate) fn open_name(&self) -> Option<&'a Directive> {
         self.open_name
+    }
+
+    /// Whether NGINX listens on another port than clients connect to, once it is behind us.
+    pub(crate) fn is_moved(&self) -> bool {
+        address(self.legacy).1 != self.number
     }
 
     pub(crate) fn is_usual(&self) -> bool {

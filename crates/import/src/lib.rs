@@ -132,7 +132,10 @@ pub fn import(path: &Path, options: &Options) -> Result<Imported, Error> {
     let ports = addresses.iter().enumerate().map(|(at, (listen, legacy))| {
         Port::find(&http, at > 0, (listen, legacy), &reader.folder, options.approximate_limits)
     });
-    let ports = ports.collect::<Result<Vec<_>, _>>()?;
+    let mut ports = ports.collect::<Result<Vec<_>, _>>()?;
+    // NGINX can name its own port in a redirect or none, and off the usual ports both are wrong.
+    let is_relative = ports.iter().any(Port::is_moved) && !ports.iter().all(Port::is_usual);
+    ports.iter_mut().for_each(|port| port.redirects_relatively = is_relative);
     let mut config = listeners::write(&http, &ports, addresses.iter().map(|(listen, _)| *listen))?;
 
     let (mut zones, mut upstreams, mut written) = (zone::zones(&http, &ports), Vec::new(), String::new());

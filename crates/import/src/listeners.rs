@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::{
     Error,
+    answer::{STATUS_HEADER, is_status_line},
     hosts::Port,
     syntax::Directive,
     toml::{self, quote},
@@ -64,6 +65,9 @@ pub(crate) fn write<'a>(
     }
     out +=
         &format!("\n[legacy]\naddress = {}\nclient_address = \"proxy_protocol\"\n", quote(ports[0].legacy));
+    if all.iter().any(|line| is_status_line(line)) {
+        out += &format!("upstream_status_header = \"{STATUS_HEADER}\"\n");
+    }
     if let Some(port) = ports.get(1) {
         if port.legacy.starts_with("unix:") {
             return Err(Error::Invalid("--legacy-tls needs a host and a port".into()));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
+    answer::is_status_line,
     changes,
     hosts::Port,
     syntax::Directive,
@@ -67,6 +68,10 @@ fn cautions(http: &Directive, ports: &[Port], zones: &[Zone], traffic: Option<&T
         );
     }
     let taken = || ports.iter().flat_map(|port| &port.servers).flat_map(|(_, listens)| listens);
+    let reports_status = http.descendants().into_iter().any(is_status_line);
+    let hides_status = |block: &Directive| {
+        block.children("add_header").next().is_some() && !block.block.iter().any(is_status_line)
+    };
     for line in http.descendants() {
         let why = match line.name.as_str() {
             "listen" if !taken().any(|taken| std::ptr::eq(*taken, line)) => {
@@ -78,6 +83,9 @@ fn cautions(http: &Directive, ports: &[Port], zones: &[Zone], traffic: Option<&T
             "include" => "cannot be read, so all that it could affect stays on NGINX",
             "real_ip_header" if !ports[0].is_behind_us => {
                 "NGINX now relies on server.trusted_proxies, which reads X-Forwarded-For or PROXY only"
+            }
+            "server" | "location" | "if" if reports_status && hides_status(line) => {
+                "it has its own add_header, so repeat the X-Upstream-Status line here for shadow mode"
             }
             _ => continue,
         };

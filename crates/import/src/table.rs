@@ -32,6 +32,8 @@ pub(crate) struct Served {
     pub(crate) rewrite: Option<Rewrite>,
     pub(crate) added: Vec<AddedHeader>,
     pub(crate) limits: Vec<Limit>,
+    /// The largest request body, in bytes.
+    pub(crate) body_limit: u64,
     /// Those of its requests that go to NGINX after all.
     pub(crate) exceptions: Vec<(Condition, Reason)>,
 }

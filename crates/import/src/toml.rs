@@ -17,6 +17,15 @@ pub(crate) fn list<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
     format!("[{}]", items.into_iter().map(|item| quote(item)).collect::<Vec<_>>().join(", "))
 }
 
+/// A number of bytes, in the largest unit that holds it exactly.
+pub(crate) fn size(bytes: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift) {
+        Some((shift, unit)) => format!("\"{}{unit}\"", bytes >> shift),
+        None => bytes.to_string(),
+    }
+}
+
 /// A bare key like `label` that is not among `taken`.
 pub(crate) fn fresh_name<'a>(label: &str, taken: impl Iterator<Item = &'a String> + Clone) -> String {
     let label = label.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' });

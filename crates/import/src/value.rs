@@ -56,7 +56,8 @@ pub(crate) fn header(scope: &Scope, directive: &Directive, more: &[(&str, &str)]
 
 /// What NGINX makes of a `Location` that starts with a slash.
 pub(crate) fn absolute(scope: &Scope, url: &str) -> String {
-    if !url.starts_with('/') || scope.set_to("absolute_redirect", "off").is_some() {
+    let is_relative = scope.port.redirects_relatively || scope.set_to("absolute_redirect", "off").is_some();
+    if !url.starts_with('/') || is_relative {
         return url.into();
     }
     let has_port = !scope.port.is_usual() && scope.set_to("port_in_redirect", "off").is_none();

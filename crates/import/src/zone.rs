@@ -94,9 +94,6 @@ impl Zone {
     }
 }
 
-/// The header by which later rules know which location a request with a rewritten path is from.
-pub(crate) const MARK: &str = "Phasegate-Rewrite";
-
 /// Requests that the two proxies read or pass on differently, whatever the config.
 pub(crate) const UNUSUAL: [(&str, &str); 4] = [
     (
@@ -108,7 +105,7 @@ pub(crate) const UNUSUAL: [(&str, &str); 4] = [
         "unusual methods, a missing host, and queries that are empty or have unescaped specials",
     ),
     (
-        r#"(any(http.request.headers.names[*] matches r"[^a-z0-9-]|^(x-forwarded-(for|host|proto)|forwarded|x-real-ip|x-request-id|x-client-cert-sha256|via|max-forwards|te|proxy-connection|http2-settings|phasegate-rewrite)$") or len(http.request.headers["connection"]) ge 0 and not all(http.request.headers["connection"][*] matches r"(?i)^((close|keep-alive|upgrade)[, ]*)+$") or len(http.request.headers["user-agent"]) gt 1 or len(http.request.headers["referer"]) gt 1)"#,
+        r#"(any(http.request.headers.names[*] matches r"[^a-z0-9-]|^(x-forwarded-(for|host|proto)|forwarded|x-real-ip|x-request-id|x-client-cert-sha256|via|max-forwards|te|proxy-connection|http2-settings)$") or len(http.request.headers["connection"]) ge 0 and not all(http.request.headers["connection"][*] matches r"(?i)^((close|keep-alive|upgrade)[, ]*)+$") or len(http.request.headers["user-agent"]) gt 1 or len(http.request.headers["referer"]) gt 1)"#,
         "requests that bring forwarding or hop-by-hop headers, or header names with an underscore",
     ),
     (

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::rig::{binary, import};
 
 /// Imports the first of `files`.
-fn run(files: &[(&str, &str)], flags: &[&str]) -> Ran {
+pub(crate) fn run(files: &[(&str, &str)], flags: &[&str]) -> Ran {
     let folder = TempDir::new().unwrap();
     for (name, text) in files {
         fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
@@ -113,4 +113,34 @@ fn a_config_that_was_already_changed_needs_no_more_changes() {
     );
     let report = run(&[("nginx.conf", &text)], &[]).stderr;
     assert!(report.starts_with("Translated 1 of 1") && !report.contains("Change NGINX"), "{report}");
+}
+
+#[test]
+fn the_server_of_the_migration_guide_is_translated_with_its_added_lines() {
+    let page = include_str!("../../../../docs/migration.md").replace("127.0.0.1:8080", "127.0.0.1:8081");
+    let block = |kind: &str| page.split(&format!("```{kind}\n")).nth(1).unwrap().split("```").next().unwrap();
+    let added: Vec<_> = block("diff").lines().filter_map(|line| line.strip_prefix('+')).collect();
+    let server = block("nginx").replace("listen 127.0.0.1:8081;", &added.join("\n"));
+    let ran = run(&[("nginx.conf", &format!("http {{ {server} }}"))], &[]);
+    assert!(ran.stderr.starts_with("Translated 1 of 1") && !ran.stderr.contains("Change NGINX"), "{ran:?}");
+    assert!(ran.stdout.contains("upstream_status_header = \"X-Upstream-Status\""), "{ran:?}");
+    assert_eq!(ran.stdout.matches("X-Upstream-Status").count(), 1);
+    assert_eq!(Site::new(binary(), &ran.stdout).cli("check", &["--strict"]).code, 0);
+
+    let hiding = run(&[("site", &server.replace("deny all;", "add_header A 1; deny all;"))], &[]);
+    let advice = "repeat the X-Upstream-Status line";
+    assert!(hiding.stderr.contains(advice) && !ran.stderr.contains(advice), "{hiding:?}");
+    assert!(!run(&[("site", APP)], &[]).stdout.contains("upstream_status_header"));
+}
+
+#[test]
+fn a_server_already_behind_an_unusual_port_is_told_to_redirect_relatively() {
+    for (line, is_advised) in [("port_in_redirect off;", true), ("absolute_redirect off;", false)] {
+        let folder = TempDir::new().unwrap();
+        let text = format!("http {{ server {{ listen 127.0.0.1:8081 proxy_protocol; {line} {APP} }} }}");
+        fs::write(folder.path().join("site"), text).unwrap();
+        let ran = import(folder.path(), &["site", "--listen", ":8000", "--legacy", "127.0.0.1:8081"]);
+        assert_eq!(ran.stderr.contains("+ absolute_redirect off;"), is_advised, "{ran:?}");
+        assert!(ran.stdout.contains(r#"to = "/" }"#), "{ran:?}");
+    }
 }

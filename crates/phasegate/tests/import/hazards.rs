@@ -1,7 +1,5 @@
 //! What goes wrong behind a proxy without the lines that the report names, and not with them.
 
-use phasegate_testbed::Origin;
-
 use crate::{
     requests::{Request, echo},
     rig::{Migrated, Site},
@@ -97,17 +95,23 @@ fn the_default_limit_on_bodies_holds() {
 }
 
 #[test]
-fn the_mark_of_a_rewrite_reaches_the_upstream_only_if_response_rules_need_it() {
-    for (own_header, mark) in [("", "none"), ("add_header X-Api 1;", "some")] {
-        let origin = Origin::new().answering(|request| {
-            let mark = request.header("phasegate-rewrite").map_or("none", |_| "some");
-            format!("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n{mark}")
-        });
-        let url = origin.url();
-        let site = Site::new(&format!(
-            "server {{ listen 80; location / {{ proxy_pass {url}; }} location /api/ {{ {own_header} proxy_pass {url}/; }} }}"
-        ));
-        let answer = Request::get("http://a.example/api/a").send(&site, site.migrated().front);
-        assert_eq!((answer.header("server"), answer.text().as_str()), (None, mark));
+fn off_the_usual_ports_both_proxies_redirect_relatively() {
+    let origin = echo("one");
+    let site = Site::new(&format!(
+        "server {{ listen 8000; location /app/ {{ proxy_pass {}; }} location /old {{ return 301 /new; }} }}",
+        origin.url()
+    ));
+    let migrated = site.migrated();
+    for (path, location) in [("/app", "/app/"), ("/old", "/new"), ("/app/to-self", "/app/next?a=1")] {
+        // A request that brings `Via` goes to NGINX.
+        for (headers, is_by_nginx) in [("", false), ("Via: 1.1 cache\r\n", true)] {
+            let request =
+                Request { headers: headers.into(), ..Request::get(&format!("http://a.example{path}")) };
+            let answer = request.send(&site, migrated.front);
+            assert_eq!(
+                (answer.header("location"), answer.header("server").is_some()),
+                (Some(location), is_by_nginx)
+            );
+        }
     }
 }

@@ -135,7 +135,7 @@ pub(crate) fn echo(name: &'static str) -> Origin {
             "accel" => (200, "X-Accel-Redirect: /static/a.css\r\n".into()),
             _ => (200, String::new()),
         };
-        let headers = header_lines(request, &["connection", "phasegate-rewrite"]).join(" | ");
+        let headers = header_lines(request, &["connection"]).join(" | ");
         let body = format!("This is the origin called {name}.\n");
         format!(
             "HTTP/1.1 {status} Fine\r\nServer: origin\r\nDate: Thu, 01 Jan 2015 00:00:00 GMT\r\nX-Powered-By: echo\r\n\
@@ -173,5 +173,5 @@ const HEADERS: &[&str] = &[
     "If-None-Match: *",
     "Range: bytes=0-3",
     "Origin: https://other.example",
-    "Phasegate-Rewrite: 1",
+    "X-Original-URI: /",
 ];
