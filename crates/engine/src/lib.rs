@@ -4,13 +4,13 @@
 //! with a request and calls [`Run::advance`], which returns whenever it [`Need`]s something done.
 //!
 //! ```
-//! use phasegate_engine::{Modules, Need, Run, config::{Source, ZoneCompiler}};
+//! use phasegate_engine::{Modules, Need, Run, config::{Source, ZoneCompiler, no_files}};
 //!
 //! let registry = Modules::new().into_registry().unwrap();
 //! let source = Source::new("shop.toml", "hosts = ['shop.example']\nupstream = 'app'");
 //! let mut compiler = ZoneCompiler::new(registry);
 //! compiler.set_upstreams(vec!["app".into()]);
-//! let zone = compiler.compile("shop", source.parse().unwrap().root()).unwrap();
+//! let zone = compiler.compile("shop", source.parse().unwrap().root(), &mut no_files).unwrap();
 //!
 //! let mut run = Run::default();
 //! run.exchange.request.target.push('/');

@@ -3,10 +3,13 @@
 //! The host performs an effect within a deadline and a size cap, and the phase resumes with the result. A
 //! request may ask for 256 effects in all; one more is answered with 500.
 
+mod verify;
+
 use alloc::vec::Vec;
 use core::{fmt, time::Duration};
 
 use phasegate_head::Headers;
+pub use verify::Verify;
 
 use crate::{
     Bytes, Cx, HeaderName, HeaderValue, HeadersRef, Phase,
@@ -211,7 +214,7 @@ impl Counted {
 }
 
 macro_rules! effects {
-    ($($effect:ident -> $reply:ident;)*) => {$(
+    ($($effect:ident -> $variant:ident($reply:ty);)*) => {$(
         #[diagnostic::do_not_recommend]
         impl Effect for $effect {
             type Reply = $reply;
@@ -224,7 +227,7 @@ macro_rules! effects {
             #[inline]
             fn from_reply(reply: Reply) -> Result<$reply, Failed> {
                 match reply {
-                    Reply::$reply(reply) => Ok(reply),
+                    Reply::$variant(reply) => Ok(reply),
                     Reply::Failed(failed) => Err(failed),
                     _ => Err(Failed::Refused),
                 }
@@ -240,6 +243,7 @@ macro_rules! effects {
 }
 
 effects! {
-    Fetch -> Fetched;
-    Count -> Counted;
+    Fetch -> Fetched(Fetched);
+    Count -> Counted(Counted);
+    Verify -> Verified(bool);
 }

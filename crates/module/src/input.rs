@@ -165,6 +165,10 @@ impl<'r> Facts<'r> {
         Self(exchange)
     }
 
+    pub(crate) fn exchange(self) -> &'r Exchange {
+        self.0
+    }
+
     /// See [`Method`].
     #[inline]
     pub fn method(self) -> &'r str {

@@ -94,8 +94,11 @@ pub mod prelude {
 
     pub use crate::{
         Bytes, Cx, Fail, Filter, HeaderName, HeaderValue, Module, ModuleValue, Phase, Publish, Text, Value,
-        config::{ByteSize, ConfigError, Setup, Spanned, StatusCode, TimeSpan, UpstreamName, Url},
-        effect::{Count, Counted, Failed, Fetch, Fetched, Resume},
+        config::{
+            ByteSize, ConfigError, DataFile, RuleMarks, Setup, Spanned, StatusCode, TimeSpan, UpstreamName,
+            Url,
+        },
+        effect::{Count, Counted, Failed, Fetch, Fetched, Resume, Verify},
         input::*,
         output::*,
         stage,

@@ -1,7 +1,7 @@
 use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
 
 use phasegate_module::{
-    config::{ConfigError, Setup, Spanned},
+    config::{ConfigError, RuleMarks, Setup, Spanned},
     input::Facts,
     stage::{Stage, StageId},
 };
@@ -23,6 +23,7 @@ pub struct RuleSet {
     /// The same as in `shared`, one pointer nearer: with many zones, each step is a cache miss.
     conditions: Arc<[Condition]>,
     is_indexed: bool,
+    marks: RuleMarks,
     shared: Arc<Compiled>,
 }
 
@@ -33,17 +34,21 @@ struct Compiled {
 
 impl RuleSet {
     /// Checks each rule's `when` for use in stage `S`. A rule without one always matches.
-    pub fn compile<'a, S: Stage>(
-        sources: impl IntoIterator<Item = Option<&'a Spanned<String>>>,
+    pub fn compile<'a, S: Stage, R: 'a>(
+        rules: impl IntoIterator<Item = &'a Spanned<R>>,
+        when: impl Fn(&'a R) -> Option<&'a Spanned<String>>,
         setup: &mut Setup,
     ) -> Result<Self, ConfigError> {
-        let sources: Vec<_> = sources.into_iter().collect();
+        let placed =
+            |rule: &'a Spanned<R>| (when(rule), when(rule).map_or_else(|| rule.span(), Spanned::span));
+        let (sources, spans): (Vec<_>, Vec<_>) = rules.into_iter().map(placed).unzip();
         if sources.len() > limits::RULES {
             let (count, limit) = (sources.len(), limits::RULES);
             return Err(ConfigError::new(format!("{count} rules are over the limit of {limit}")));
         }
         let shared = setup.shared(key(&sources, S::ID)?, |setup| Compiled::new(&sources, S::ID, setup))?;
-        Ok(Self { conditions: shared.conditions.clone(), is_indexed: shared.index.is_some(), shared })
+        let (conditions, marks) = (shared.conditions.clone(), setup.marks(spans));
+        Ok(Self { conditions, is_indexed: shared.index.is_some(), marks, shared })
     }
 
     /// The first rule that matches.
@@ -63,7 +68,7 @@ impl RuleSet {
     pub fn matches_from<'a>(&'a self, start: usize, facts: Facts<'a>) -> Matches<'a> {
         let index = if self.is_indexed { self.shared.index.as_ref() } else { None };
         let candidates = index.map(|index| index.candidates(start, facts));
-        Matches { conditions: &self.conditions, facts, next: start, candidates }
+        Matches { conditions: &self.conditions, marks: self.marks, facts, next: start, candidates }
     }
 
     /// Whether the condition of `rule` names `http.response.code`.
@@ -108,6 +113,7 @@ fn key(sources: &[Option<&Spanned<String>>], stage: StageId) -> Result<Vec<u8>, 
 /// The positions of the rules that match a request, from [`RuleSet::matches`].
 pub struct Matches<'a> {
     conditions: &'a [Condition],
+    marks: RuleMarks,
     facts: Facts<'a>,
     next: usize,
     /// Without an index, every rule from `next` on is a candidate.
@@ -127,6 +133,7 @@ impl Iterator for Matches<'_> {
             let condition = self.conditions.get(rule)?;
             self.next = rule + 1;
             if condition.holds(&Scope::new(self.facts)) {
+                self.marks.matched(rule, self.facts);
                 return Some(rule);
             }
         }

@@ -18,7 +18,7 @@ impl When {
         source: Option<&Spanned<String>>,
         setup: &mut Setup,
     ) -> Result<Self, ConfigError> {
-        source.map(|source| RuleSet::compile::<S>([Some(source)], setup)).transpose().map(Self)
+        source.map(|source| RuleSet::compile::<S, _>([source], |_| Some(source), setup)).transpose().map(Self)
     }
 
     /// Whether the condition holds for this request.

@@ -149,7 +149,11 @@ fn each_limit_has_its_refusal() {
     assert!(message(&format!("concat({eight}, lower({eight}), http.host)")).contains("at most 16"));
     assert!(message(r#"http.host matches "((a{999}){999}){999}""#).contains("smaller repeat counts"));
     assert!(message(&format!("http.host matches {:?}", "(".repeat(99) + &")".repeat(99))).contains("nested"));
-    let many = RuleSet::compile::<stage::Error>(vec![None; 100_001], &mut Setup::new(&mut Zones::default()));
+    let many = RuleSet::compile::<stage::Error, _>(
+        vec![&spanned(""); 100_001],
+        |_| None,
+        &mut Setup::new(&mut Zones::default()),
+    );
     assert!(many.err().unwrap().to_string().contains("limit of 100000"));
 }
 

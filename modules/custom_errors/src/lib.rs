@@ -46,8 +46,8 @@ impl Module for CustomErrors {
     type Phases = (MatchRule, ServePage);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
-        let conditions = RuleSet::compile::<stage::Error>(conditions, setup)?;
+        let conditions =
+            RuleSet::compile::<stage::Error, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup).map(Arc::new));
         Ok(Self { conditions, rules: rules.collect::<Result<_, _>>()? })
     }

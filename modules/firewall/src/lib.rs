@@ -25,7 +25,7 @@ pub struct Firewall {
 pub struct Config {
     /// Tried in order, until one blocks or allows.
     #[serde(default)]
-    rules: Vec<RuleConfig>,
+    rules: Vec<Spanned<RuleConfig>>,
 }
 
 #[derive(Deserialize)]
@@ -63,8 +63,8 @@ impl Module for Firewall {
     type Phases = (Screen,);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
-        let conditions = RuleSet::compile::<stage::Protect>(conditions, setup)?;
+        let conditions =
+            RuleSet::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
         Ok(Self { conditions, rules })
     }

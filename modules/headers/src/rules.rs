@@ -43,7 +43,7 @@ impl Rules {
         rules: &[Spanned<RuleConfig>],
         setup: &mut Setup,
     ) -> Result<Self, ConfigError> {
-        let conditions = RuleSet::compile::<S>(rules.iter().map(|rule| rule.when.as_ref()), setup)?;
+        let conditions = RuleSet::compile::<S, _>(rules, |rule| rule.when.as_ref(), setup)?;
         let edits = rules.iter().map(|rule| rule.edits::<S>(setup).map_err(|error| error.at(rule)));
         Ok(Self { conditions, edits: edits.collect::<Result<_, _>>()? })
     }

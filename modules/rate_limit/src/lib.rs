@@ -43,16 +43,17 @@ impl Module for RateLimit {
         if let Some(extra) = config.rules.get(MAX_RULES) {
             return Err(extra.error(format!("a zone may have {MAX_RULES} rate limits")));
         }
-        let (mut conditions, mut rules) = (Vec::new(), Vec::<Rule>::new());
+        let (mut kept, mut rules) = (Vec::new(), Vec::<Rule>::new());
         for written in &config.rules {
             let rule = Rule::compile(written, setup)?;
             // A twin has the same counter, and would count each request a second time.
             if rules.iter().all(|earlier| earlier.identity != rule.identity) {
-                conditions.push(written.when.as_ref());
+                kept.push(written);
                 rules.push(rule);
             }
         }
-        Ok(Self { conditions: RuleSet::compile::<stage::Protect>(conditions, setup)?, rules: rules.into() })
+        let conditions = RuleSet::compile::<stage::Protect, _>(kept, |rule| rule.when.as_ref(), setup)?;
+        Ok(Self { conditions, rules: rules.into() })
     }
 }
 

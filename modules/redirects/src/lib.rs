@@ -30,7 +30,7 @@ pub struct Redirects {
 pub struct Config {
     /// The first that matches answers.
     #[serde(default)]
-    rules: Vec<RuleConfig>,
+    rules: Vec<Spanned<RuleConfig>>,
 }
 
 #[derive(Deserialize)]
@@ -58,8 +58,8 @@ impl Module for Redirects {
     type Phases = (Redirect,);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
-        let conditions = RuleSet::compile::<stage::Answer>(conditions, setup)?;
+        let conditions =
+            RuleSet::compile::<stage::Answer, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
         Ok(Self { conditions, rules })
     }

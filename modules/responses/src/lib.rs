@@ -25,7 +25,7 @@ pub struct Responses {
 pub struct Config {
     /// The first that matches answers.
     #[serde(default)]
-    rules: Vec<RuleConfig>,
+    rules: Vec<Spanned<RuleConfig>>,
 }
 
 #[derive(Deserialize)]
@@ -52,8 +52,8 @@ impl Module for Responses {
     type Phases = (Answer,);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
-        let conditions = RuleSet::compile::<stage::Answer>(conditions, setup)?;
+        let conditions =
+            RuleSet::compile::<stage::Answer, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
         Ok(Self { conditions, rules })
     }

@@ -46,8 +46,8 @@ impl Module for Rewrites {
     type Phases = (Rewrite,);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
-        let conditions = RuleSet::compile::<stage::Rewrite>(conditions, setup)?;
+        let conditions =
+            RuleSet::compile::<stage::Rewrite, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
         Ok(Self { conditions, rules })
     }

@@ -29,7 +29,7 @@ pub struct Routes {
 pub struct Config {
     /// The first that matches decides. If none does, the zone's `upstream` serves.
     #[serde(default)]
-    rules: Vec<RuleConfig>,
+    rules: Vec<Spanned<RuleConfig>>,
 }
 
 #[derive(Deserialize)]
@@ -62,8 +62,8 @@ impl Module for Routes {
     type Phases = (Choose, MapRedirects);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let conditions = config.rules.iter().map(|rule| rule.when.as_ref());
-        let conditions = RuleSet::compile::<stage::Route>(conditions, setup)?;
+        let conditions =
+            RuleSet::compile::<stage::Route, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
         Ok(Self { conditions, rules })
     }

@@ -9,12 +9,12 @@ use foldhash::HashMap;
 use phasegate_module::{
     Text,
     config::{ConfigError, Setup, Spanned},
-    host::{Compiler, Erased},
+    host::{Compiler, Erased, RulePlaces},
 };
 use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
-use super::Node;
+use super::{Diagnostic, Node, RuleList, Source};
 use crate::{
     BodyLimit, ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
     migration::{MigrationConfig, OnUnknown},
@@ -31,6 +31,15 @@ pub struct ZoneCompiler {
     shared: HashMap<TypeId, HashMap<u128, Weak<Erased>>>,
     /// Its secret keeps a tenant from writing a key that collides with another's.
     hasher: SipHasher13,
+    tracked: Option<Vec<RuleList>>,
+}
+
+/// Gives the file that a zone names by this path, if the zone may read it.
+pub type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<Source, Diagnostic>;
+
+/// The [`ReadFile`] of a host that has no files.
+pub fn no_files(path: &str) -> Result<Source, Diagnostic> {
+    Err(Diagnostic::new(format!("cannot read {path}: there are no files here")))
 }
 
 /// The keys of `[zones.NAME]`.
@@ -53,7 +62,24 @@ impl ZoneCompiler {
     pub fn new(registry: Arc<Registry>) -> Self {
         let secret = RandomState::new();
         let hasher = SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1));
-        Self { registry, upstreams: Vec::new(), has_legacy: false, shared: HashMap::default(), hasher }
+        Self {
+            registry,
+            upstreams: Vec::new(),
+            has_legacy: false,
+            shared: HashMap::default(),
+            hasher,
+            tracked: None,
+        }
+    }
+
+    /// Makes the zones that are compiled from now on report which of their rules match.
+    pub fn track_rules(&mut self) {
+        self.tracked.get_or_insert_default();
+    }
+
+    /// The lists that those reports refer to, by position.
+    pub fn tracked_rules(&self) -> &[RuleList] {
+        self.tracked.as_deref().unwrap_or_default()
     }
 
     /// Sets the upstreams that zones may name.
@@ -72,9 +98,9 @@ impl ZoneCompiler {
     }
 
     /// Compiles the zone whose keys are in `table`.
-    pub fn compile(&mut self, name: &str, table: Node<'_>) -> Result<Zone, ConfigError> {
+    pub fn compile(&mut self, name: &str, table: Node<'_>, read: ReadFile<'_>) -> Result<Zone, ConfigError> {
         let on_unknown = table.child("on_unknown").and_then(|choice| choice.read().ok());
-        match self.compile_known(name, table) {
+        match self.compile_known(name, table, read) {
             Err(error) if error.is_unknown() && self.has_legacy && on_unknown == Some(OnUnknown::Legacy) => {
                 Ok(Zone {
                     name: name.into(),
@@ -91,7 +117,12 @@ impl ZoneCompiler {
         }
     }
 
-    fn compile_known(&mut self, name: &str, table: Node<'_>) -> Result<Zone, ConfigError> {
+    fn compile_known(
+        &mut self,
+        name: &str,
+        table: Node<'_>,
+        read: ReadFile<'_>,
+    ) -> Result<Zone, ConfigError> {
         let config: ZoneConfig = table.read()?;
         if config.hosts.is_empty() {
             return Err(config.hosts.error(r#"a zone needs at least one host; "*" takes every other host"#));
@@ -106,11 +137,11 @@ impl ZoneCompiler {
         }
         let ZoneConfig { mode, cohort, legacy_when, on_unknown, shadow, .. } = config;
         let has_legacy = self.has_legacy;
-        let mut host = ZoneSetup { zone: name, compiler: self };
+        let mut host = ZoneSetup { zone: name, module: None, compiler: self, read };
         let migration = MigrationConfig { mode, cohort, legacy_when, on_unknown, shadow };
         let migration = migration.compile(has_legacy, &mut Setup::new(&mut host))?;
         let upstream = config.upstream.map(|name| Setup::new(&mut host).upstream(&name)).transpose()?;
-        let plan = table.child("modules").map(|modules| self.plan(name, modules)).transpose()?;
+        let plan = table.child("modules").map(|modules| self.plan(name, modules, read)).transpose()?;
         let mut hosts = config.hosts.into_inner();
         hosts.shrink_to_fit();
         Ok(Zone {
@@ -125,7 +156,12 @@ impl ZoneCompiler {
     }
 
     /// Compiles a table with a key for each module that `zone` uses.
-    pub(crate) fn plan(&mut self, zone: &str, modules: Node<'_>) -> Result<Plan, ConfigError> {
+    pub(crate) fn plan(
+        &mut self,
+        zone: &str,
+        modules: Node<'_>,
+        read: ReadFile<'_>,
+    ) -> Result<Plan, ConfigError> {
         let registry = self.registry.clone();
         let (mut used, mut steps) = (Vec::new(), Vec::new());
         for (name, table) in modules.entries()? {
@@ -143,8 +179,8 @@ impl ZoneCompiler {
             used.push(module.name);
 
             let compile = AssertUnwindSafe(|| {
-                let settings =
-                    (module.compile)(table, &mut Setup::new(&mut ZoneSetup { zone, compiler: self }))?;
+                let mut host = ZoneSetup { zone, module: Some(module.name), compiler: self, read };
+                let settings = (module.compile)(table, &mut Setup::new(&mut host))?;
                 let phases = registry.phases.iter().enumerate();
                 let active = phases
                     .filter(|(_, p)| p.module == module.name && (p.info.passes_zone_filters)(&*settings));
@@ -164,7 +200,9 @@ impl ZoneCompiler {
 
 struct ZoneSetup<'a> {
     zone: &'a str,
+    module: Option<&'static str>,
     compiler: &'a mut ZoneCompiler,
+    read: ReadFile<'a>,
 }
 
 impl Compiler for ZoneSetup<'_> {
@@ -183,5 +221,15 @@ impl Compiler for ZoneSetup<'_> {
     fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>) {
         let hash = self.compiler.hasher.hash(key).as_u128();
         self.compiler.shared.entry(kind).or_default().insert(hash, Arc::downgrade(value));
+    }
+
+    fn read(&mut self, path: &str) -> Result<(String, String), String> {
+        (self.read)(path).map(Source::into_parts).map_err(|error| error.to_string())
+    }
+
+    fn track(&mut self, rules: RulePlaces<'_>) -> Option<usize> {
+        let tracked = self.compiler.tracked.as_mut()?;
+        tracked.push(RuleList { zone: self.zone.into(), module: self.module, at: rules.into() });
+        Some(tracked.len() - 1)
     }
 }

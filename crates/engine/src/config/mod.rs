@@ -3,8 +3,10 @@
 
 mod compiler;
 mod node;
+mod rules;
 mod source;
 
-pub use compiler::ZoneCompiler;
+pub use compiler::{ReadFile, ZoneCompiler, no_files};
 pub use node::{Document, Node};
+pub use rules::{RuleList, RulesAt};
 pub use source::{Diagnostic, Source};

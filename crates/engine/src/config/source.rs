@@ -47,6 +47,10 @@ impl Source {
         &self.text
     }
 
+    pub(super) fn into_parts(self) -> (String, String) {
+        (self.name, self.text)
+    }
+
     /// Parses the TOML.
     pub fn parse(&self) -> Result<Document<'_>, Diagnostic> {
         Document::parse(&self.text).map_err(|error| {

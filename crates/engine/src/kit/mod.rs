@@ -40,7 +40,7 @@ use phasegate_module::{
 
 use crate::{
     Counters, Event, Modules, Need, Plan, Run,
-    config::{Source, ZoneCompiler},
+    config::{Source, ZoneCompiler, no_files},
 };
 
 /// One zone, named `test`, with the upstreams `app` and `other`. Its requests get the ids `r1`, `r2` and so on.
@@ -67,7 +67,12 @@ impl Test {
 
     /// Like [`Self::new`], but returns the message, for testing a module's config errors.
     pub fn try_new<M: Module>(toml: &str) -> Result<Self, String> {
-        Self::compile(Modules::new().with::<M>(), toml, Some(M::NAME))
+        Self::try_with_files::<M>(toml, &[])
+    }
+
+    /// Like [`Self::try_new`], with files for the module to read, each as its path and its contents.
+    pub fn try_with_files<M: Module>(toml: &str, files: &[(&str, &[u8])]) -> Result<Self, String> {
+        Self::compile(Modules::new().with::<M>(), toml, Some(M::NAME), files)
     }
 
     /// A zone with several modules. `toml` has a table for each, such as `[firewall]`.
@@ -76,7 +81,7 @@ impl Test {
     /// If the config or the list is wrong.
     #[track_caller]
     pub fn with_modules(modules: Modules, toml: &str) -> Self {
-        expect_valid(Self::compile(modules, toml, None))
+        expect_valid(Self::compile(modules, toml, None, &[]))
     }
 
     /// Sets what the upstream answers from now on. At first that is 200 with the body `upstream`.
@@ -157,7 +162,12 @@ impl Test {
         outcome
     }
 
-    fn compile(modules: Modules, toml: &str, only: Option<&str>) -> Result<Self, String> {
+    fn compile(
+        modules: Modules,
+        toml: &str,
+        only: Option<&str>,
+        files: &[(&str, &[u8])],
+    ) -> Result<Self, String> {
         let mut compiler = ZoneCompiler::new(modules.into_registry().map_err(|error| error.to_string())?);
         compiler.set_upstreams(vec!["app".into(), "other".into()]);
         let source = Source::new("test.toml", toml);
@@ -165,8 +175,13 @@ impl Test {
         if let Some(name) = only {
             document = document.nest_under(name);
         }
-        let plan =
-            compiler.plan("test", document.root()).map_err(|error| source.diagnose(&error).to_string())?;
+        let mut read = |path: &str| match files.iter().find(|(name, _)| *name == path) {
+            Some((name, bytes)) => Source::decode(name, bytes),
+            None => no_files(path),
+        };
+        let plan = compiler
+            .plan("test", document.root(), &mut read)
+            .map_err(|error| source.diagnose(&error).to_string())?;
         Ok(Self {
             plan,
             run: Run::default(),
@@ -182,6 +197,7 @@ impl Test {
     fn perform(&mut self, module: &str, ask: Ask, outcome: &mut Outcome) {
         let reply = match ask {
             Ask::Count(count) => Reply::Counted(self.counters.count("test", module, &count, self.now)),
+            Ask::Verify(ask) => Reply::Verified(phasegate_services::verify(&ask)),
             Ask::Fetch(fetch) => {
                 let reply = self.fetch(&fetch).map_or_else(Reply::Failed, Reply::Fetched);
                 outcome.fetches.push(fetch);

@@ -177,6 +177,7 @@ impl Run {
         exchange.host.clear();
         exchange.path.clear();
         exchange.id.clear();
+        exchange.matched.get_mut().clear();
         (exchange.body, exchange.body_ended) = (Vec::new(), false);
         (self.answer, self.upstream, self.waiting) = (None, None, None);
         (self.part, self.next, self.effects) = (Part::Request, 0, 0);

@@ -60,7 +60,9 @@ fn compiler() -> ZoneCompiler {
 fn compile(compiler: &mut ZoneCompiler, toml: &str) -> Result<Zone, String> {
     let source = Source::new("shop.toml", toml);
     let document = source.parse().map_err(|error| error.to_string())?;
-    compiler.compile("shop", document.root()).map_err(|error| source.diagnose(&error).to_string())
+    compiler
+        .compile("shop", document.root(), &mut phasegate_engine::config::no_files)
+        .map_err(|error| source.diagnose(&error).to_string())
 }
 
 #[test]

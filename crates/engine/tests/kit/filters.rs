@@ -28,6 +28,13 @@ fn a_failed_zone_filter_leaves_the_phase_out_of_the_plan() {
     let mut compiler = ZoneCompiler::new(Modules::new().with::<ReadOnly>().into_registry().unwrap());
     for on in [true, false] {
         let source = Source::new("shop.toml", &format!("hosts = ['*']\nmodules.read_only.on = {on}"));
-        assert_eq!(compiler.compile("shop", source.parse().unwrap().root()).unwrap().plan.is_empty(), !on);
+        assert_eq!(
+            compiler
+                .compile("shop", source.parse().unwrap().root(), &mut phasegate_engine::config::no_files)
+                .unwrap()
+                .plan
+                .is_empty(),
+            !on
+        );
     }
 }

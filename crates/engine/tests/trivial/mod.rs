@@ -23,7 +23,10 @@ impl Worker {
     pub(crate) fn new(modules: &str) -> Self {
         let mut compiler = ZoneCompiler::new(Modules::new().with::<Trivial>().into_registry().unwrap());
         let source = Source::new("shop.toml", &format!("hosts = ['*']\nmodules = {modules}"));
-        let plan = compiler.compile("shop", source.parse().unwrap().root()).unwrap().plan;
+        let plan = compiler
+            .compile("shop", source.parse().unwrap().root(), &mut phasegate_engine::config::no_files)
+            .unwrap()
+            .plan;
         let mut run = Run::default();
         run.exchange.request.target.push_str("/cart");
         Self { run, plan, counters: Counters::new(1024, [1, 2]) }

@@ -5,12 +5,16 @@
 //! those checks, so avoid them.
 
 mod error;
+mod file;
+mod marks;
 mod setup;
 mod spanned;
 mod units;
 mod url;
 
 pub use error::{ConfigError, nearest};
+pub use file::DataFile;
+pub use marks::RuleMarks;
 pub use setup::{Setup, UpstreamName};
 pub use spanned::Spanned;
 pub use units::{ByteSize, StatusCode, TimeSpan};

@@ -1,10 +1,10 @@
 use alloc::{string::String, sync::Arc};
-use core::any::TypeId;
+use core::{any::TypeId, ops::Range};
 
-use super::{ConfigError, Spanned};
+use super::{ConfigError, DataFile, RuleMarks, Spanned};
 use crate::{
     Text,
-    host::{Compiler, Erased},
+    host::{Compiler, Erased, RulePlaces},
 };
 
 /// What the host offers a module while it compiles one zone's config.
@@ -31,6 +31,24 @@ impl<'a> Setup<'a> {
                 Err(name.error(ConfigError::unknown("upstream", name, upstreams.iter().map(|name| &**name))))
             }
         }
+    }
+
+    /// Has the host read a text file of up to 64 MiB. A reload compiles the zone again if the file has changed.
+    ///
+    /// The host decides which files a zone may read, so that no tenant reads another's.
+    pub fn read(&mut self, path: &Spanned<String>) -> Result<DataFile, ConfigError> {
+        let (name, text) = self.0.read(path).map_err(|error| path.error(error))?;
+        Ok(DataFile { name, text, named_at: Spanned::new((), path.span()) })
+    }
+
+    /// Marks for a list of rules that stand at these [spans](Spanned::span) of the zone's config.
+    pub fn marks(&mut self, rules: impl IntoIterator<Item = Range<usize>>) -> RuleMarks {
+        RuleMarks::new(self.0.track(RulePlaces::Config(&mut rules.into_iter())))
+    }
+
+    /// Marks for the lines of `file`.
+    pub fn file_marks(&mut self, file: &DataFile) -> RuleMarks {
+        RuleMarks::new(self.0.track(RulePlaces::File(&file.name)))
     }
 
     /// Builds a `T` once for all zones that ask with the same `key`, also across reloads. A thousand zones

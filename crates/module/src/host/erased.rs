@@ -1,7 +1,10 @@
 //! Phases with their types erased, so that one engine can run any list of them.
 
 use alloc::{string::String, sync::Arc, vec::Vec};
-use core::any::{Any, TypeId, type_name};
+use core::{
+    any::{Any, TypeId, type_name},
+    ops::Range,
+};
 
 use super::{Outbox, Reply, View};
 use crate::{
@@ -128,6 +131,24 @@ pub trait Compiler {
     fn upstreams(&self) -> &[Text];
     fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>>;
     fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>);
+
+    /// The name by which messages call the file, and its text.
+    fn read(&mut self, _path: &str) -> Result<(String, String), String> {
+        Err("this host reads no files".into())
+    }
+
+    /// Numbers a list of rules, if the host wants to hear which ones match.
+    fn track(&mut self, _rules: RulePlaces<'_>) -> Option<usize> {
+        None
+    }
+}
+
+/// Where the rules of one list are written.
+pub enum RulePlaces<'a> {
+    /// At these bytes of the zone's file.
+    Config(&'a mut dyn Iterator<Item = Range<usize>>),
+    /// In the file of this name. A rule's position is its line.
+    File(&'a str),
 }
 
 /// The name of `T` without any module path, also inside `<>`.

@@ -6,17 +6,18 @@ mod slots;
 
 use alloc::{boxed::Box, string::String, vec::Vec};
 use core::{
+    cell::RefCell,
     net::{IpAddr, Ipv4Addr},
     time::Duration,
 };
 
-pub use erased::{Compiler, Erased, Parts, Pending, PhaseInfo, Port, PortKind, short_name};
+pub use erased::{Compiler, Erased, Parts, Pending, PhaseInfo, Port, PortKind, RulePlaces, short_name};
 pub use phasegate_head::{Headers, RequestHead, ResponseHead};
 pub use slots::{Slot, Slots};
 
 use crate::{
     Bytes, HeaderName, HeaderValue, Text,
-    effect::{Count, Counted, Failed, Fetch, Fetched},
+    effect::{Count, Counted, Failed, Fetch, Fetched, Verify},
     input::Source,
     output::Transform,
 };
@@ -44,6 +45,8 @@ pub struct Exchange {
     /// Its status is zero until there is a response.
     pub response: ResponseHead,
     pub source: Source,
+    /// The rules that have matched, each as its list and its position. Empty unless the host tracks rules.
+    pub matched: RefCell<Vec<(usize, usize)>>,
 }
 
 impl Exchange {
@@ -78,6 +81,7 @@ impl Default for Exchange {
             body_limit: 0,
             response: ResponseHead::default(),
             source: Source::Proxy,
+            matched: RefCell::default(),
         }
     }
 }
@@ -124,11 +128,13 @@ pub enum Edit {
 pub enum Ask {
     Fetch(Fetch),
     Count(Count),
+    Verify(Verify),
 }
 
 #[derive(Clone, Debug)]
 pub enum Reply {
     Fetched(Fetched),
     Counted(Counted),
+    Verified(bool),
     Failed(Failed),
 }

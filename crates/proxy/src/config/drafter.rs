@@ -1,20 +1,17 @@
 //! Reads and compiles the zones of one load, from the main file and from `zones_dir`.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs, path::Path, sync::Arc};
 
 use phasegate_engine::{
     HostPattern,
     config::{Diagnostic, Node, Source, ZoneCompiler},
 };
+use phasegate_files::{Reach, read_source, unreadable, zone_files};
 use phasegate_module::config::ConfigError;
 
 use super::{
     ClientCa, ConfigErrors, Settings,
-    files::{Files, digest, read_source, unreadable},
+    files::{Files, digest},
     last_good::LastGood,
     zones::{Entry, Problem, Proposal, Version, Zones},
 };
@@ -107,7 +104,7 @@ impl Drafter<'_> {
     fn draft_table(&mut self, draft: &mut Draft, name: &str, table: Node<'_>, main: &Arc<Source>) {
         let version = self.running_version(name).cloned();
         draft.zones.insert(name.into(), Entry { is_in_main_file: true, version, problem: None });
-        match self.compile(name, table, main, 0) {
+        match self.compile(name, table, main, 0, Reach::Operator(&self.files.path(""))) {
             Ok(version) => {
                 draft.proposals.push(Proposal { name: name.into(), version, source: main.clone() })
             }
@@ -162,7 +159,8 @@ impl Drafter<'_> {
     }
 
     fn compile_file(&mut self, name: &str, source: &Source) -> Result<Version, Diagnostic> {
-        self.compile(name, source.parse()?.root(), source, digest(source.text()))
+        let reach = Reach::Tenant { name, zones_dir: self.settings.zones_dir.as_deref().map(|dir| &**dir) };
+        self.compile(name, source.parse()?.root(), source, digest(source.text()), reach)
             .map_err(|error| source.diagnose(&error))
     }
 
@@ -172,8 +170,9 @@ impl Drafter<'_> {
         table: Node<'_>,
         source: &Source,
         digest: u128,
+        reach: Reach<'_>,
     ) -> Result<Version, ConfigError> {
-        let zone = self.compiler.compile(name, table)?;
+        let zone = self.compiler.compile(name, table, &mut |path| reach.read(path))?;
         let client_ca =
             zone.client_certificates.as_ref().map(|config| ClientCa::load(config, self.files)).transpose()?;
         let unknown = zone
@@ -207,23 +206,6 @@ fn hosts_in_undecodable(path: &Path) -> Vec<HostPattern> {
     let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= 1 << 20);
     let bytes = if is_small_file { fs::read(path).unwrap_or_default() } else { Vec::new() };
     hosts_in(&Source::new("", String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
-}
-
-/// Zone names with their files, sorted. Hidden files and editors' backups are not zones.
-fn zone_files(dir: &Path, warnings: &mut Vec<String>) -> std::io::Result<Vec<(String, PathBuf)>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(dir)? {
-        let path = entry?.path();
-        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        match path.extension().map(|extension| extension.to_string_lossy().to_ascii_lowercase()).as_deref() {
-            _ if name.starts_with(['.', '#']) => {}
-            Some("toml") => files.push((name, path)),
-            Some(other) if other.ends_with('~') || warnings.len() >= MAX_ERRORS => {}
-            _ => warnings.push(format!("{} is not read: a zone's file ends in .toml", path.display())),
-        }
-    }
-    files.sort();
-    Ok(files)
 }
 
 /// Of one kind in one report.

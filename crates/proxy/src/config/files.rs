@@ -1,14 +1,12 @@
 use std::{
-    fs::{self, OpenOptions},
     hash::Hash,
-    io::{self, Read},
-    os::unix::fs::OpenOptionsExt,
+    io,
     path::{Path, PathBuf},
 };
 
-use phasegate_engine::config::{Diagnostic, Source};
+use phasegate_engine::config::Source;
+use phasegate_files::{read, unreadable};
 use phasegate_module::config::{ConfigError, Spanned};
-use rustix::fs::OFlags;
 use siphasher::sip128::{Hasher128, SipHasher};
 
 use super::{ConfigErrors, ConfigSource};
@@ -62,29 +60,6 @@ impl Files {
     }
 }
 
-pub(super) fn read_source(path: &Path) -> Result<Source, Diagnostic> {
-    Source::decode(&path.display().to_string(), &read(path).map_err(|error| unreadable(path, &error))?)
-}
-
-/// Refuses pipes and devices, on which a reload could wait for ever.
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let file = OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
-    let metadata: fs::Metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    if metadata.len() > MAX_FILE_SIZE {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 64 MiB"));
-    }
-    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
-    file.take(MAX_FILE_SIZE).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-pub(super) fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
-    Diagnostic::new(format!("cannot read {}: {error}", path.display()))
-}
-
 /// Tells whether contents are the same, within one process.
 pub(super) fn digest(contents: impl Hash) -> u128 {
     static KEY: std::sync::LazyLock<[u8; 16]> = std::sync::LazyLock::new(crate::worker::random);
@@ -92,5 +67,3 @@ pub(super) fn digest(contents: impl Hash) -> u128 {
     contents.hash(&mut hasher);
     hasher.finish128().into()
 }
-
-const MAX_FILE_SIZE: u64 = 64 << 20;

@@ -8,7 +8,7 @@ use std::{
 
 use phasegate_engine::config::Source;
 
-use super::files::read_source;
+use phasegate_files::read_source;
 
 /// Copies of the zone files that last loaded, so that a broken one can be held back after a crash too.
 pub(super) struct LastGood {

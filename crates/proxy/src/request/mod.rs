@@ -1,6 +1,7 @@
 //! One request, from its parsed head to its log line. Every protocol takes this path.
 
 mod download;
+mod effects;
 mod entry;
 mod fallback;
 mod fault;
@@ -20,7 +21,7 @@ use entry::Entry;
 pub(crate) use fault::Fault;
 use phasegate_engine::{Need, Plan, Run, Zone};
 use phasegate_head::Length;
-use phasegate_module::host::{Ask, Reply};
+use phasegate_module::host::Ask;
 pub(crate) use record::Record;
 pub(crate) use relay::{Relay, Timeouts};
 use tokio::time::Instant;
@@ -31,7 +32,7 @@ use crate::{
     config::{Settings, Site},
     layers,
     legacy::Reason,
-    net::{Deadline, uptime},
+    net::Deadline,
     side::{ClientSide, Ending},
     upstream::{Lease, Member},
     worker::Worker,
@@ -184,19 +185,13 @@ impl<'a> Request<'a> {
         let (mut answered, mut ending) = (None, Ending::CutShort);
         loop {
             let outcome = match self.run.advance(self.plan) {
-                Need::Effect(module, Ask::Count(count)) => {
-                    let zone = self.zone.map_or("", |zone| &zone.name);
-                    let counted = self.worker.shared.counters.count(zone, module, &count, uptime());
-                    self.run.reply(self.plan, Reply::Counted(counted));
-                    continue;
-                }
-                Need::Effect(_, Ask::Fetch(_)) if self.is_shadow => {
-                    self.run.reply(self.plan, Reply::Failed(phasegate_module::effect::Failed::Refused));
-                    continue;
-                }
-                Need::Effect(_, Ask::Fetch(fetch)) => {
-                    let fetched = Box::pin(self.worker.fetcher.fetch(fetch, self.settings)).await;
-                    self.run.reply(self.plan, fetched.map_or_else(Reply::Failed, Reply::Fetched));
+                Need::Effect(module, ask) => {
+                    let reply = match ask {
+                        Ask::Count(count) => self.count(module, &count),
+                        Ask::Fetch(fetch) => Box::pin(self.fetch(fetch)).await,
+                        Ask::Verify(verify) => Box::pin(self.verify(verify)).await,
+                    };
+                    self.run.reply(self.plan, reply);
                     continue;
                 }
                 Need::Body(limit) => {

@@ -12,11 +12,7 @@ use phasegate_head::{Length, RequestHead};
 use phasegate_http1::Limits;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{
-    Balance, Endpoint, Member, Protocol, Upstream,
-    http1::Http1Upstream,
-    http2::{Http2Connection, Http2Upstream},
-};
+use super::{Balance, Endpoint, Member, Protocol, Upstream, http1::Http1Upstream, http2::Http2Connection};
 use crate::{
     net::{Wire, about_now},
     request::Fault,
@@ -51,7 +47,7 @@ pub(crate) struct Connection {
 
 enum Kind<One, Two> {
     Http1(One),
-    Http2(Two),
+    Other(Two),
 }
 
 impl Connection {
@@ -82,7 +78,7 @@ impl Pools {
         let shared = &mut pools.get_mut(&member.pool_key)?.shared;
         shared.retain(|(connection, _)| connection.is_open());
         let (connection, _) = shared.iter().find(|(connection, _)| connection.has_room())?;
-        Some(Connection { is_reused: connection.has_served(), kind: Kind::Http2(connection.clone()) })
+        Some(Connection { is_reused: connection.has_served(), kind: Kind::Other(connection.clone()) })
     }
 
     #[inline]
@@ -135,7 +131,7 @@ impl Pools {
             .or_default()
             .shared
             .push((connection.clone(), upstream.keepalive_timeout));
-        Ok(Connection { kind: Kind::Http2(connection), is_reused: false })
+        Ok(Connection { kind: Kind::Other(connection), is_reused: false })
     }
 
     /// Closes connections that have been idle too long, or that their server has closed.
@@ -172,7 +168,7 @@ impl Upstream {
 
 /// A connection with a request on it. Dropping it closes the connection, or cancels the stream.
 pub(crate) struct Lease {
-    kind: Kind<Http1Upstream, Box<Http2Upstream>>,
+    kind: Kind<Http1Upstream, Box<dyn UpstreamSide>>,
     pool_key: u64,
     keep: usize,
     keep_for: Duration,
@@ -192,7 +188,7 @@ impl Lease {
     ) -> Result<Self, Fault> {
         let kind = match connection.kind {
             Kind::Http1(wire) => Kind::Http1(Http1Upstream::new(wire, request, length, limits)),
-            Kind::Http2(shared) => Kind::Http2(Box::new(shared.send(request, length)?)),
+            Kind::Other(shared) => Kind::Other(Box::new(shared.send(request, length)?) as _),
         };
         let _load = matches!(upstream.balance, Balance::LeastLoaded).then(|| Load::on(&member.endpoint));
         Ok(Self {
@@ -204,11 +200,16 @@ impl Lease {
         })
     }
 
+    /// A lease on a side that belongs to no pool, such as a file or a stored response.
+    pub(crate) fn unpooled(side: Box<dyn UpstreamSide>) -> Self {
+        Self { kind: Kind::Other(side), pool_key: 0, keep: 0, keep_for: Duration::ZERO, _load: None }
+    }
+
     #[inline]
     pub(crate) fn side(&mut self) -> &mut dyn UpstreamSide {
         match &mut self.kind {
             Kind::Http1(upstream) => upstream,
-            Kind::Http2(upstream) => &mut **upstream,
+            Kind::Other(upstream) => &mut **upstream,
         }
     }
 

@@ -22,7 +22,8 @@ pub struct Zones {
 impl Zones {
     pub fn rules(&mut self, sources: &[impl AsRef<str>]) -> RuleSet {
         let sources: Vec<_> = sources.iter().map(|source| spanned(source.as_ref())).collect();
-        RuleSet::compile::<stage::Error>(sources.iter().map(Some), &mut Setup::new(self)).unwrap()
+        let rules: Vec<_> = sources.into_iter().map(|when| Spanned::new(when, 0..0)).collect();
+        RuleSet::compile::<stage::Error, _>(&rules, Some, &mut Setup::new(self)).unwrap()
     }
 
     pub fn when(&mut self, source: &str) -> Result<When, ConfigError> {

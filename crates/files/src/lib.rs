@@ -1,0 +1,64 @@
+//! Reads config files, and the files that zones name, the same way in every host.
+//!
+//! [`read_source`] gives a file's text, [`zone_files`] lists a `zones_dir`, and a [`Reach`] says which files one
+//! zone may read.
+
+#![forbid(unsafe_code)]
+
+mod reach;
+
+use std::{
+    fs::{self, OpenOptions},
+    io::{self, Read},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use phasegate_engine::config::{Diagnostic, Source};
+pub use reach::Reach;
+use rustix::fs::OFlags;
+
+/// Reads a text file, as people really save it.
+pub fn read_source(path: &Path) -> Result<Source, Diagnostic> {
+    Source::decode(&path.display().to_string(), &read(path).map_err(|error| unreadable(path, &error))?)
+}
+
+/// Reads a file of up to 64 MiB. Refuses pipes and devices, on which a reload could wait for ever.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let file = OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
+    let metadata: fs::Metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > MAX_FILE_SIZE {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 64 MiB"));
+    }
+    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+    file.take(MAX_FILE_SIZE).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The message for a file that could not be read.
+pub fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
+    Diagnostic::new(format!("cannot read {}: {error}", path.display()))
+}
+
+/// Zone names with their files, sorted. Hidden files and editors' backups are not zones.
+pub fn zone_files(dir: &Path, warnings: &mut Vec<String>) -> io::Result<Vec<(String, PathBuf)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        match path.extension().map(|extension| extension.to_string_lossy().to_ascii_lowercase()).as_deref() {
+            _ if name.starts_with(['.', '#']) => {}
+            Some("toml") => files.push((name, path)),
+            Some(other) if other.ends_with('~') || warnings.len() >= MAX_WARNINGS => {}
+            _ => warnings.push(format!("{} is not read: a zone's file ends in .toml", path.display())),
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+const MAX_FILE_SIZE: u64 = 64 << 20;
+const MAX_WARNINGS: usize = 20;
