@@ -3,6 +3,7 @@
 mod compare;
 mod docs;
 mod faults;
+mod products;
 mod reports;
 mod run;
 
