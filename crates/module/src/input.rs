@@ -169,6 +169,12 @@ impl<'r> Facts<'r> {
         self.0
     }
 
+    /// For `phasegate-rules`, which reads it only for a phase that has the [`Body`] input.
+    #[doc(hidden)]
+    pub fn body(self) -> BodyPrefix<'r> {
+        BodyPrefix::of(self.0)
+    }
+
     /// See [`Method`].
     #[inline]
     pub fn method(self) -> &'r str {

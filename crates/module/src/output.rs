@@ -85,6 +85,11 @@ impl Respond {
 #[derive(Clone, Debug)]
 pub struct SetPath(pub String);
 
+/// Like [`SetPath`], but takes the path as it stands in a URL, so that `%2F` and `;parameters` reach the upstream.
+/// If origins would resolve it to different places, the upstream gets its normal form.
+#[derive(Clone, Debug)]
+pub struct SetRawPath(pub String);
+
 /// Changes the query, in `normalize` or `rewrite`. It takes the form that [`Query`](crate::input::Query)
 /// gives; whatever cannot stand in a URL is escaped, and an empty one is removed.
 #[derive(Clone, Debug)]
@@ -193,6 +198,7 @@ outputs! {
     Respond in [Normalize Rewrite Protect Answer Route Forward Error], Parts::RESPONSE,
         |respond| Action::Respond { status: respond.status, headers: respond.headers, body: respond.body };
     SetPath in [Normalize Rewrite], Parts::TARGET, |path| Action::SetPath(path.0);
+    SetRawPath in [Normalize Rewrite], Parts::TARGET, |path| Action::SetRawPath(path.0);
     SetQuery in [Normalize Rewrite], Parts::TARGET, |query| Action::SetQuery(query.0);
     UseUpstream in [Route], Parts::NONE, |route| Action::UseUpstream(route.0.into());
     Fallback in [Normalize Rewrite Protect Answer Route Forward], Parts::NONE, |_fallback| Action::Fallback;

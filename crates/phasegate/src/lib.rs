@@ -30,9 +30,12 @@ use tower::{BoxError, Layer, Service};
 
 /// The stock modules.
 pub mod modules {
+    pub use phasegate_bulk_redirects::BulkRedirects;
     pub use phasegate_custom_errors::CustomErrors;
     pub use phasegate_firewall::Firewall;
     pub use phasegate_headers::Headers;
+    pub use phasegate_maintenance::Maintenance;
+    pub use phasegate_normalization::Normalization;
     pub use phasegate_rate_limit::RateLimit;
     pub use phasegate_redirects::Redirects;
     pub use phasegate_responses::Responses;
@@ -63,10 +66,13 @@ impl Phasegate {
     /// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.
     pub fn stock_modules(self) -> Self {
         use modules::{CustomErrors, Firewall, Headers, RateLimit, Redirects, Responses, Rewrites, Routes};
-        self.module::<Rewrites>()
+        self.module::<modules::Normalization>()
+            .module::<Rewrites>()
             .module::<Firewall>()
             .module::<RateLimit>()
+            .module::<modules::Maintenance>()
             .module::<Redirects>()
+            .module::<modules::BulkRedirects>()
             .module::<Responses>()
             .module::<Routes>()
             .module::<Headers>()

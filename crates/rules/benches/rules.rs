@@ -8,7 +8,11 @@ use std::{hint::black_box, net::Ipv4Addr};
 
 use common::{Request, Zones, get};
 use criterion::{Criterion, criterion_group, criterion_main};
-use phasegate_rules::RuleSet;
+use phasegate_module::{
+    config::{Setup, Spanned},
+    stage,
+};
+use phasegate_rules::{BodyRules, RuleSet};
 
 fn browser() -> Request {
     get("/products/walking-boots?colour=brown&size=42")
@@ -54,6 +58,25 @@ fn lists(criterion: &mut Criterion) {
     }
 }
 
+fn bodies(criterion: &mut Criterion) {
+    let mut request = browser();
+    request.0.body = "name=walking+boots&colour=brown&".repeat(32).into();
+    (request.0.body_limit, request.0.body_ended) = (1024, true);
+    for count in [10, 1000] {
+        let rule = |n| {
+            Spanned::new(common::spanned(&format!(r#"http.request.body.raw contains "{n}-probe""#)), 0..0)
+        };
+        let (rules, mut zones): (Vec<_>, _) = ((0..count).map(rule).collect(), Zones::default());
+        let rules =
+            BodyRules::compile::<stage::Protect, _>(&rules, Some, &mut Setup::new(&mut zones)).unwrap();
+        let facts = request.facts();
+        assert_eq!(rules.with_body(0, facts, facts.body()).next(), None);
+        criterion.bench_function(&format!("{count} rules on a body of 1 KiB"), |bencher| {
+            bencher.iter(|| rules.with_body(0, black_box(facts), facts.body()).next());
+        });
+    }
+}
+
 fn networks(criterion: &mut Criterion) {
     let mut random = fastrand::Rng::with_seed(1);
     for count in [10, 1_000_000] {
@@ -71,5 +94,5 @@ fn networks(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, lists, networks);
+criterion_group!(benches, lists, bodies, networks);
 criterion_main!(benches);

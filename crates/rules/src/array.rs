@@ -18,6 +18,7 @@ pub(crate) enum Map {
     ResponseHeaders,
     Arguments,
     Cookies,
+    Form,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,11 +95,26 @@ impl Map {
             Self::RequestHeaders => facts.request_headers().iter().any(test),
             Self::ResponseHeaders => facts.response_headers().iter().any(test),
             Self::Arguments => pairs(facts.query().as_bytes(), b'&').any(test),
+            Self::Form => is_form(facts) && pairs(facts.body().bytes, b'&').any(test),
             Self::Cookies => {
                 facts.request_headers().all("cookie").flat_map(|line| pairs(line, b';')).any(test)
             }
         }
     }
+}
+
+/// Some origins read a body without a type as a form, and they differ in which of two types they believe.
+fn is_form(facts: Facts<'_>) -> bool {
+    const FORM: &[u8] = b"application/x-www-form-urlencoded";
+    let mut types =
+        facts.request_headers().all("content-type").flat_map(|line| line.split(|&byte| byte == b','));
+    let names_form = |value: &[u8]| {
+        value
+            .trim_ascii()
+            .get(..FORM.len())
+            .map_or(value.is_empty(), |start| start.eq_ignore_ascii_case(FORM))
+    };
+    types.next().is_none_or(names_form) || types.any(names_form)
 }
 
 /// A name without `=` has the empty value.

@@ -13,6 +13,7 @@ pub(crate) enum Condition {
     Constant(bool),
     Secure,
     HasCertificate,
+    Truncated,
     Text(Text, Pattern),
     Number(Number, NumberSet),
     Address(Arc<AddressSet>),
@@ -20,6 +21,8 @@ pub(crate) enum Condition {
     Join(Logic, Box<[Condition]>),
     /// `any(...)`, whose `[*]` stands for each element of the array. `all(x)` is `not any(not x)`.
     Any(Box<(Array, Condition)>),
+    /// A comparison that reads the request body.
+    OfBody(Box<Condition>),
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +48,8 @@ impl Condition {
             Self::Constant(value) => *value,
             Self::Secure => facts.secure(),
             Self::HasCertificate => facts.client_certificate().is_some(),
+            Self::Truncated => !facts.body().is_complete,
+            Self::OfBody(inner) => inner.holds(scope),
             Self::Text(..) => self.holds(scope),
             Self::Number(number, set) => number.any(scope, |value| set.contains(value)),
             Self::Address(set) => set.contains(facts.client_ip()),
@@ -53,6 +58,39 @@ impl Condition {
             Self::Join(Logic::Xor, parts) => parts.iter().fold(false, |odd, part| odd ^ part.holds(scope)),
             Self::Join(Logic::Or, parts) => parts.iter().any(|part| part.holds(scope)),
             Self::Any(any) => any.0.any_scope(facts, &mut |scope| any.1.holds(scope)),
+        }
+    }
+
+    /// Whether it holds, unless that depends on the body.
+    pub(crate) fn before_body(&self, scope: &Scope<'_>) -> Option<bool> {
+        match self {
+            Self::OfBody(_) => None,
+            Self::Not(inner) => inner.before_body(scope).map(|holds| !holds),
+            Self::Join(Logic::Xor, parts) => {
+                parts.iter().try_fold(false, |odd, part| Some(odd ^ part.before_body(scope)?))
+            }
+            Self::Join(logic, parts) => {
+                let decisive = matches!(logic, Logic::Or);
+                let mut verdict = Some(!decisive);
+                for part in parts {
+                    match part.before_body(scope) {
+                        Some(holds) if holds == decisive => return Some(decisive),
+                        Some(_) => {}
+                        None => verdict = None,
+                    }
+                }
+                verdict
+            }
+            _ => Some(self.holds(scope)),
+        }
+    }
+
+    pub(crate) fn reads_body(&self) -> bool {
+        match self {
+            Self::OfBody(_) => true,
+            Self::Not(inner) => inner.reads_body(),
+            Self::Join(_, parts) => parts.iter().any(Self::reads_body),
+            _ => false,
         }
     }
 
@@ -66,7 +104,7 @@ impl Condition {
     /// Calls `visitor` with each comparison, and the array that `[*]` stands for there.
     pub(crate) fn visit(&self, array: Option<&Array>, visitor: &mut dyn FnMut(&Self, Option<&Array>)) {
         match self {
-            Self::Not(inner) => inner.visit(array, visitor),
+            Self::Not(inner) | Self::OfBody(inner) => inner.visit(array, visitor),
             Self::Join(_, parts) => parts.iter().for_each(|part| part.visit(array, visitor)),
             Self::Any(any) => any.1.visit(Some(&any.0), visitor),
             leaf => visitor(leaf, array),

@@ -25,6 +25,7 @@ pub(crate) enum Field {
     Cookie,
     ForwardedFor,
     Fingerprint,
+    Body,
 }
 
 impl Field {
@@ -70,6 +71,7 @@ impl Field {
             Self::Referer => each_line(facts, "referer", test),
             Self::Cookie => one_list(facts, "cookie", "; ", test),
             Self::ForwardedFor => one_list(facts, "x-forwarded-for", ", ", test),
+            Self::Body => test(facts.body().bytes),
             Self::Fingerprint => Case::Lower.lend(facts.client_certificate().unwrap_or("").as_bytes(), test),
         }
     }

@@ -42,7 +42,8 @@
 //! ```
 //!
 //! The parts: [`When`] is one condition and [`RuleSet`] an ordered list of them. A [`Selector`] yields a
-//! value, and a [`Template`] writes values into text.
+//! value, and a [`Template`] writes values into text. [`BodyRules`] may read the request body too. [`Page`] and
+//! [`Addresses`] read keys that several modules have.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -50,18 +51,24 @@
 extern crate alloc;
 
 mod array;
+mod body_rules;
 mod condition;
 mod field;
 mod index;
 mod limits;
+mod lists;
 mod matcher;
 mod operand;
+mod page;
 mod parse;
 mod rule_set;
 mod selector;
 mod template;
 mod when;
 
+pub use body_rules::{BodyRules, Verdict};
+pub use lists::{Addresses, Lists, ListsConfig};
+pub use page::Page;
 pub use rule_set::{Matches, RuleSet};
 pub use selector::{Selected, Selector};
 pub use template::{Escape, Template};

@@ -10,6 +10,12 @@ pub(crate) const COMPARISONS: usize = 1000;
 pub(crate) const STRING_BYTES: usize = 4096;
 /// Members of one set.
 pub(crate) const SET_MEMBERS: usize = 1_000_000;
+/// Named lists in one zone.
+pub(crate) const LISTS: usize = 64;
+/// Members of one named list.
+pub(crate) const LIST_MEMBERS: usize = 2_000_000;
+/// Bytes in the file of a page.
+pub(crate) const PAGE_BYTES: usize = 1 << 20;
 /// Values that `concat` joins, those of inner calls included. It bounds the length of the result.
 pub(crate) const CONCAT_PARTS: usize = 16;
 /// Bytes in the automaton of one regex.

@@ -10,6 +10,7 @@ use crate::{
     condition::Condition,
     index::{Candidates, Index},
     limits,
+    lists::Lists,
     operand::{Number, Scope},
     parse,
 };
@@ -21,20 +22,32 @@ use crate::{
 #[derive(Clone)]
 pub struct RuleSet {
     /// The same as in `shared`, one pointer nearer: with many zones, each step is a cache miss.
-    conditions: Arc<[Condition]>,
+    pub(crate) conditions: Arc<[Condition]>,
     is_indexed: bool,
-    marks: RuleMarks,
+    pub(crate) marks: RuleMarks,
     shared: Arc<Compiled>,
 }
 
 struct Compiled {
     conditions: Arc<[Condition]>,
     index: Option<Box<Index>>,
+    /// For use before the body is there, if rules read it.
+    head_index: Option<Box<Index>>,
 }
 
 impl RuleSet {
     /// Checks each rule's `when` for use in stage `S`. A rule without one always matches.
     pub fn compile<'a, S: Stage, R: 'a>(
+        rules: impl IntoIterator<Item = &'a Spanned<R>>,
+        when: impl Fn(&'a R) -> Option<&'a Spanned<String>>,
+        setup: &mut Setup,
+    ) -> Result<Self, ConfigError> {
+        Self::compile_for(S::ID, false, rules, when, setup)
+    }
+
+    pub(crate) fn compile_for<'a, R: 'a>(
+        stage: StageId,
+        has_body: bool,
         rules: impl IntoIterator<Item = &'a Spanned<R>>,
         when: impl Fn(&'a R) -> Option<&'a Spanned<String>>,
         setup: &mut Setup,
@@ -46,7 +59,8 @@ impl RuleSet {
             let (count, limit) = (sources.len(), limits::RULES);
             return Err(ConfigError::new(format!("{count} rules are over the limit of {limit}")));
         }
-        let shared = setup.shared(key(&sources, S::ID)?, |setup| Compiled::new(&sources, S::ID, setup))?;
+        let key = key(&sources, stage, has_body, setup)?;
+        let shared = setup.shared(key, |setup| Compiled::new(&sources, stage, has_body, setup))?;
         let (conditions, marks) = (shared.conditions.clone(), setup.marks(spans));
         Ok(Self { conditions, is_indexed: shared.index.is_some(), marks, shared })
     }
@@ -71,6 +85,15 @@ impl RuleSet {
         Matches { conditions: &self.conditions, marks: self.marks, facts, next: start, candidates }
     }
 
+    #[inline]
+    pub(crate) fn head_index(&self) -> Option<&Index> {
+        if self.is_indexed {
+            self.shared.head_index.as_deref().or(self.shared.index.as_deref())
+        } else {
+            None
+        }
+    }
+
     /// Whether the condition of `rule` names `http.response.code`.
     pub fn names_status(&self, rule: usize) -> bool {
         let mut found = false;
@@ -86,24 +109,33 @@ impl Compiled {
     fn new(
         sources: &[Option<&Spanned<String>>],
         stage: StageId,
+        has_body: bool,
         setup: &mut Setup,
     ) -> Result<Self, ConfigError> {
         let compile = |source: &Option<&Spanned<String>>| match source {
-            Some(source) => parse::condition(source, stage, setup),
+            Some(source) => parse::condition(source, stage, has_body, setup),
             None => Ok(Condition::Constant(true)),
         };
         let conditions: Arc<[Condition]> = sources.iter().map(compile).collect::<Result<_, _>>()?;
-        Ok(Self { index: Index::if_worthwhile(&conditions)?.map(Box::new), conditions })
+        let index = |has_body| Index::if_worthwhile(&conditions, has_body).map(|index| index.map(Box::new));
+        let head_index = if conditions.iter().any(Condition::reads_body) { index(false)? } else { None };
+        Ok(Self { index: index(true)?, head_index, conditions })
     }
 }
 
 /// Bytes that determine the compiled list. The separators cannot occur in UTF-8.
-fn key(sources: &[Option<&Spanned<String>>], stage: StageId) -> Result<Vec<u8>, ConfigError> {
-    let mut key = alloc::vec![u8::from(stage.has_response())];
+fn key(
+    sources: &[Option<&Spanned<String>>],
+    stage: StageId,
+    has_body: bool,
+    setup: &Setup,
+) -> Result<Vec<u8>, ConfigError> {
+    let mut key = alloc::vec![u8::from(stage.has_response()), u8::from(has_body)];
     for source in sources {
         if let Some(source) = source {
             parse::check_length(source)?;
             key.extend_from_slice(source.as_bytes());
+            Lists::extend_key(&mut key, source, setup);
         }
         key.push(if source.is_some() { 0xff } else { 0xfe });
     }

@@ -8,6 +8,7 @@ use phasegate_module::{
 };
 
 use crate::{
+    lists::Lists,
     operand::{Buffer, Operand, Scope},
     parse,
 };
@@ -36,7 +37,8 @@ impl Selector {
     /// Checks `source` for use in stage `S`. An error points at the place within it.
     pub fn compile<S: Stage>(source: &Spanned<String>, setup: &mut Setup) -> Result<Self, ConfigError> {
         parse::check_length(source)?;
-        let key = [&[u8::from(S::ID.has_response())], source.as_bytes()].concat();
+        let mut key = [&[u8::from(S::ID.has_response())], source.as_bytes()].concat();
+        Lists::extend_key(&mut key, source, setup);
         setup.shared(key, |setup| parse::value(source, S::ID, setup)).map(Self)
     }
 

@@ -6,18 +6,26 @@
 //! action = "block"
 //! ```
 //!
-//! One phase: [`Screen`], at `protect`.
+//! Two phases, both at `protect`:
+//!
+//! 1. [`Screen`] tries the rules for as long as the request's head decides them.
+//! 2. [`Inspect`] waits for the body and goes on from there. Other requests never reach it.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod body;
+
 use phasegate_module::prelude::*;
-use phasegate_rules::{Escape, RuleSet, Template};
+use phasegate_rules::{BodyRules, Escape, Template, Verdict};
+
+use crate::body::{BodyConfig, BodyPolicy};
 
 /// One zone's firewall.
 pub struct Firewall {
-    conditions: RuleSet,
+    conditions: BodyRules,
     rules: Box<[Rule]>,
+    body: BodyPolicy,
 }
 
 /// The `firewall` table.
@@ -26,6 +34,8 @@ pub struct Config {
     /// Tried in order, until one blocks or allows.
     #[serde(default)]
     rules: Vec<Spanned<RuleConfig>>,
+    /// For rules that read the request body.
+    body: Option<Spanned<BodyConfig>>,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +59,16 @@ enum Action {
     Log,
 }
 
+impl Action {
+    fn event(self) -> &'static str {
+        match self {
+            Self::Block => "blocked",
+            Self::Allow => "allowed",
+            Self::Log => "logged",
+        }
+    }
+}
+
 struct Rule {
     action: Action,
     status: u16,
@@ -60,13 +80,24 @@ impl Module for Firewall {
     const NAME: &str = "firewall";
     const ON_FAILURE: Fail = Fail::Closed;
     type Config = Config;
-    type Phases = (Screen,);
+    type Phases = (Screen, Inspect);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let conditions =
-            RuleSet::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
+            BodyRules::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
-        Ok(Self { conditions, rules })
+        if let Some(unused) = config.body.as_ref().filter(|_| !conditions.reads_body()) {
+            return Err(unused.error("this has no effect: no rule reads a field of http.request.body"));
+        }
+        let body = BodyPolicy::compile(config.body.as_deref())?;
+        let futile =
+            (0..config.rules.len()).find(|&rule| body.blocks_larger && conditions.names_truncated(rule));
+        if let Some(when) = futile.and_then(|rule| config.rules[rule].when.as_ref()) {
+            return Err(
+                when.error(r#"a truncated body is blocked by default; set body.on_larger = "inspect""#)
+            );
+        }
+        Ok(Self { conditions, rules, body })
     }
 }
 
@@ -100,40 +131,111 @@ impl Rule {
     }
 }
 
-/// Acts on each rule that matches, up to the first that blocks or allows.
+/// Carries out the rule that has matched, and gives whether it ends the search. It is no function because each
+/// phase has a `Cx` of its own type.
+macro_rules! act {
+    ($cx:ident, $zone:ident, $position:ident, $logged:ident) => {{
+        let rule = &$zone.rules[$position];
+        let (event, name) = (rule.action.event(), rule.name($position));
+        if rule.action == Action::Block {
+            $cx.emit(rule.refusal($cx.get(Fields)));
+        }
+        $cx.emit(Metric(event));
+        if rule.action == Action::Log {
+            $logged.push(name)
+        } else {
+            $cx.emit(LogField(event, name))
+        }
+        rule.action != Action::Log
+    }};
+}
+
+/// Acts on each rule that matches, up to the first that blocks, allows or needs the body.
 pub struct Screen;
 
 impl Phase for Screen {
     type Module = Firewall;
     type Stage = stage::Protect;
     type Inputs = (Fields,);
-    type Outputs = (Respond, Metric, LogField);
+    type Outputs = (Respond, Metric, LogField, Publish<Undecided>);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &Firewall, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let mut logged = Vec::new();
-        for position in zone.conditions.matches(facts) {
-            let rule = &zone.rules[position];
-            let verdict = match rule.action {
-                Action::Log => {
-                    cx.emit(Metric("logged"));
-                    logged.push(rule.name(position));
-                    continue;
-                }
-                Action::Allow => "allowed",
-                Action::Block => {
-                    cx.emit(rule.refusal(facts));
-                    "blocked"
-                }
-            };
-            cx.emit(Metric(verdict));
-            cx.emit(LogField(verdict, rule.name(position)));
-            break;
+        for (position, verdict) in zone.conditions.before_body(0, facts) {
+            if verdict == Verdict::NeedsBody {
+                return cx.emit(Publish(Undecided { position, logged }));
+            } else if act!(cx, zone, position, logged) {
+                break;
+            }
         }
-        // One field for all of them, since a line of JSON has each key once.
-        if !logged.is_empty() {
-            cx.emit(LogField("logged", logged.join(",").into()));
+        if let Some(field) = logged_field(&logged) {
+            cx.emit(field);
         }
     }
+}
+
+/// Where [`Screen`] stopped for want of the body.
+pub struct Undecided {
+    position: usize,
+    /// The names of the `log` rules that have matched so far.
+    logged: Vec<Text>,
+}
+
+impl ModuleValue for Undecided {
+    type Producer = Screen;
+}
+
+/// Goes on through the rules once the start of the body is there.
+pub struct Inspect;
+
+impl Phase for Inspect {
+    type Module = Firewall;
+    type Stage = stage::Protect;
+    type Inputs = (Value<Undecided>, Fields, Body);
+    type Outputs = (Respond, Metric, LogField);
+    const FILTERS: &[Filter<Self>] = &[
+        Filter::Zone("has rules on the body", |zone| zone.conditions.reads_body()),
+        Filter::Request("a rule depends on the body", |_, cx| cx.get(Value::<Undecided>).is_some()),
+    ];
+
+    fn body_limit(zone: &Firewall) -> usize {
+        zone.body.limit as usize
+    }
+
+    fn run(zone: &Firewall, mut cx: Cx<Self>) {
+        let Some(undecided) = cx.get(Value::<Undecided>) else { return };
+        let (facts, body, mut logged) = (cx.get(Fields), cx.get(Body), undecided.logged.clone());
+        if let Some((refusal, event)) = zone.body.refusal(body, facts.request_headers()) {
+            for (position, verdict) in zone.conditions.before_body(undecided.position, facts) {
+                let rule = &zone.rules[position];
+                // A rule that only logs, as one on trial does, must not cause a refusal.
+                if verdict == Verdict::NeedsBody && rule.action != Action::Log {
+                    cx.emit(refusal);
+                    cx.emit(Metric(event));
+                    cx.emit(LogField(event, rule.name(position)));
+                    break;
+                }
+                let matches = verdict == Verdict::Matches || zone.conditions.holds(position, facts, body);
+                if matches && act!(cx, zone, position, logged) {
+                    break;
+                }
+            }
+        } else {
+            for position in zone.conditions.with_body(undecided.position, facts, body) {
+                if act!(cx, zone, position, logged) {
+                    break;
+                }
+            }
+        }
+        if let Some(field) = logged_field(&logged) {
+            cx.emit(field);
+        }
+    }
+}
+
+/// One field for all of them, since a line of JSON has each key once.
+fn logged_field(logged: &[Text]) -> Option<LogField> {
+    (!logged.is_empty()).then(|| LogField("logged", logged.join(",").into()))
 }

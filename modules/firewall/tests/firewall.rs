@@ -90,3 +90,116 @@ fn a_raw_field_sees_the_dots_that_the_client_wrote() {
     assert_eq!(test.get("/a/../b").status, 403);
     assert_eq!(test.get("/b?back=../a").status, 200);
 }
+
+const SCRIPT: &str = r#"{ when = 'lower(http.request.body.raw) contains "<script"', action = "block" }"#;
+
+fn post(body: &str) -> Request {
+    Request::post("/").body(body)
+}
+
+#[test]
+fn rules_on_the_body_keep_their_place_in_the_order() {
+    // The padding makes the list long enough for an index.
+    for padding in [0, 100] {
+        let pad = |n| {
+            format!(
+                "{{ when = 'http.request.body.raw contains \"pad-{n};\"', action = 'block', status = 410 }},"
+            )
+        };
+        let mut test = Test::new::<Firewall>(&format!(
+            r#"rules = [
+                {{ action = "log", name = "first" }},
+                {{ when = 'ip.src in {{10.0.0.0/8}}', action = "allow" }},
+                {{ when = 'http.request.body.raw contains "signed"', action = "allow" }},
+                {{ action = "log", name = "second" }},
+                {SCRIPT}, {}
+                {{ when = 'http.request.method eq "PUT"', action = "block", status = 405 }},
+            ]"#,
+            (0..padding).map(pad).collect::<String>()
+        ));
+        let blocked = test.send(post("a <SCRIPT>"));
+        assert_eq!((blocked.status, blocked.metrics), (403, vec!["logged", "logged", "blocked"]));
+        let fields = [("firewall.blocked", "5"), ("firewall.logged", "first,second")];
+        assert_eq!(blocked.log_fields, fields.map(|(key, value)| (key.into(), value.into())));
+        assert_eq!(test.send(post("<script>").ip("10.0.0.1")).status, 200);
+        assert_eq!(test.send(post("a pad-7; b")).status, if padding > 0 { 410 } else { 200 });
+        let statuses = ["signed <script>", "<script>", "plain"]
+            .map(|it| test.send(Request::new("PUT", "/").body(it)).status);
+        assert_eq!(statuses, [200, 403, 405]);
+    }
+}
+
+#[test]
+fn the_head_decides_where_it_can() {
+    // A body over the limit gets 413 exactly if the rule had to read it.
+    for (when, on_a, on_b) in [
+        ("BODY and PATH", 413, 200),
+        ("BODY or PATH", 403, 413),
+        ("not (not BODY or not PATH)", 413, 200),
+        ("BODY xor PATH", 413, 413),
+        (r#"PATH and any(http.request.body.form["a"][*] eq "b")"#, 413, 200),
+        ("PATH and len(http.request.body.raw) gt 9", 413, 200),
+    ] {
+        let when = when.replace("BODY", r#"http.request.body.raw contains "x""#);
+        let when = when.replace("PATH", r#"http.request.uri.path eq "/a""#);
+        let mut test = Test::new::<Firewall>(&format!(
+            "body.limit = 1\nrules = [{{ when = '{when}', action = 'block' }}]"
+        ));
+        assert_eq!(
+            ["/a", "/b"].map(|path| test.send(Request::post(path).body("12")).status),
+            [on_a, on_b],
+            "{when}"
+        );
+    }
+}
+
+#[test]
+fn a_body_that_rules_cannot_read_is_blocked_unless_the_zone_says_otherwise() {
+    let gzip = |body| post(body).header("Content-Encoding", "identity").header("Content-Encoding", "GZIP");
+    let mut strict = Test::new::<Firewall>(&format!("body.limit = 8\nrules = [{SCRIPT}]"));
+    assert_eq!(["12345678", "123456789"].map(|body| strict.send(post(body)).status), [200, 413]);
+    let encoded = strict.send(gzip("a"));
+    assert_eq!((encoded.status, encoded.header("accept-encoding")), (415, Some("identity")));
+    assert_eq!(strict.send(gzip("")).status, 200);
+
+    let truncated = "{ when = 'http.request.body.truncated', action = 'log' }";
+    let policy = "body = { limit = 8, on_larger = 'inspect', on_encoded = 'inspect' }";
+    let mut lenient = Test::new::<Firewall>(&format!("{policy}\nrules = [{truncated}, {SCRIPT}]"));
+    assert_eq!(lenient.send(post("<script> and more")).metrics, ["logged", "blocked"]);
+    assert_eq!(lenient.send(post("12345678<script>")).metrics, ["logged"]);
+    assert_eq!(lenient.send(gzip("a")).status, 200);
+}
+
+#[test]
+fn a_rule_that_only_logs_refuses_no_body() {
+    let mut test =
+        Test::new::<Firewall>(&format!("body.limit = 8\nrules = [{}]", SCRIPT.replace("block", "log")));
+    let outcome = test.send(post("<script> and more"));
+    assert_eq!((outcome.status, outcome.metrics), (200, vec!["logged"]));
+}
+
+#[test]
+fn a_form_is_read_whenever_an_origin_might_read_one() {
+    let rule = r#"rules = [{ when = 'any(url_decode(http.request.body.form["role"][*]) eq "admin")', action = "block" }]"#;
+    let mut test = Test::new::<Firewall>(rule);
+    const FORM: &str = "Application/X-WWW-Form-Urlencoded; charset=utf-8";
+    for (types, status) in
+        [(&[FORM][..], 403), (&[], 403), (&["text/plain", FORM], 403), (&["text/plain"], 200)]
+    {
+        let request =
+            types.iter().fold(post("role=user&%72ole=%61dmin"), |it, kind| it.header("Content-Type", kind));
+        assert_eq!(test.send(request).status, status, "{types:?}");
+    }
+}
+
+#[test]
+fn a_body_setting_without_effect_is_refused() {
+    for (config, words) in [
+        ("body.limit = 1\nrules = [{ action = 'log' }]".into(), "no rule reads"),
+        (format!("body.limit = '17MiB'\nrules = [{SCRIPT}]"), "16MiB"),
+        ("rules = [{ when = 'http.request.body.truncated', action = 'log' }]".into(), "on_larger"),
+    ] {
+        let error = Test::try_new::<Firewall>(&config).err().unwrap();
+        assert!(error.contains(words), "{error}");
+    }
+}

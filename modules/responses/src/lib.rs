@@ -11,8 +11,12 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+extern crate alloc;
+
+use alloc::collections::BTreeMap;
+
 use phasegate_module::prelude::*;
-use phasegate_rules::{Escape, RuleSet, Template};
+use phasegate_rules::{Escape, Page, RuleSet, Template};
 
 /// One zone's fixed responses.
 pub struct Responses {
@@ -36,13 +40,19 @@ struct RuleConfig {
     status: Option<StatusCode>,
     /// Text with tokens. By default, a line that names the status.
     body: Option<Spanned<String>>,
-    /// The body's type, which also decides how tokens are escaped. Plain text by default.
+    /// A text file, in place of `body`.
+    file: Option<Spanned<String>>,
+    /// The body's type, which also decides how tokens are escaped. By default plain text, or the file's own.
     content_type: Option<Spanned<HeaderValue>>,
+    /// Values with tokens.
+    #[serde(default)]
+    headers: BTreeMap<HeaderName, Spanned<String>>,
 }
 
 struct Rule {
     status: u16,
-    body: Option<(HeaderValue, Template)>,
+    page: Option<Page>,
+    headers: Box<[(HeaderName, Template)]>,
 }
 
 impl Module for Responses {
@@ -62,19 +72,30 @@ impl Module for Responses {
 impl Rule {
     fn compile(config: &RuleConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
         let status = config.status.map_or(200, u16::from);
-        let body = match (&config.body, &config.content_type) {
-            (None, None) => None,
-            (None, Some(unused)) => return Err(unused.error(r#"this has no effect without "body""#)),
-            (Some(body), _) if matches!(status, 204 | 205 | 304) => {
-                return Err(body.error(format!("a {status} response cannot have a body")));
-            }
-            (Some(body), content_type) => {
-                let content_type = content_type.as_deref().cloned().unwrap_or(HeaderValue::TEXT);
-                let escape = Escape::for_content_type(content_type.as_bytes());
-                Some((content_type, Template::compile::<stage::Answer>(body, escape, setup)?))
-            }
-        };
-        Ok(Self { status, body })
+        let (body, file, content_type) =
+            (config.body.as_ref(), config.file.as_ref(), config.content_type.as_ref());
+        if let Some(body) = body.or(file).filter(|_| matches!(status, 204 | 205 | 304)) {
+            return Err(body.error(format!("a {status} response cannot have a body")));
+        }
+        let page = Page::compile::<stage::Answer>(body, file, content_type, HeaderValue::TEXT, setup)?;
+        let headers =
+            config.headers.iter().map(|(name, value)| Ok((name.clone(), header(name, value, setup)?)));
+        Ok(Self { status, page, headers: headers.collect::<Result<_, ConfigError>>()? })
+    }
+}
+
+fn header(name: &HeaderName, value: &Spanned<String>, setup: &mut Setup) -> Result<Template, ConfigError> {
+    value.parse::<HeaderValue>().map_err(|error| value.error(error))?;
+    let template = Template::compile::<stage::Answer>(value, Escape::Header, setup)?;
+    match name.as_str().to_ascii_lowercase().as_str() {
+        "content-type" => {
+            Err(value.error(r#"give the type in "content_type", which also decides the escaping"#))
+        }
+        "location" if template.as_constant().is_none() => {
+            Err(value
+                .error("a client could choose the site; for a target with tokens, use the redirects module"))
+        }
+        _ => Ok(template),
     }
 }
 
@@ -91,13 +112,12 @@ impl Phase for Answer {
     fn run(zone: &Responses, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let Some(position) = zone.conditions.first_match(facts) else { return };
-        let Rule { status, body } = &zone.rules[position];
-        cx.emit(match body {
-            Some((content_type, body)) => {
-                Respond::new(*status).body(content_type.clone(), body.render(facts))
-            }
-            None => Respond::new(*status),
-        });
+        let Rule { status, page, headers } = &zone.rules[position];
+        let response =
+            page.as_ref().map_or_else(|| Respond::new(*status), |page| page.respond(*status, facts));
+        cx.emit(headers.iter().fold(response, |response, (name, value)| {
+            response.header(name.clone(), HeaderValue::escape(value.render(facts)))
+        }));
         cx.emit(Metric("answered"));
     }
 }

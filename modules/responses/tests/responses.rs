@@ -33,3 +33,30 @@ fn a_setting_without_effect_is_refused() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_file_is_served_with_its_type_and_the_rules_headers() {
+    let rule =
+        "rules = [{ file = 'gone.HTML', status = 410, headers = { X-Path = '{{path}}', Vary = 'a' } }]";
+    let files = [("gone.HTML", "\u{feff}{{status}} {{path}} {{ own }}\r\n".as_bytes())];
+    let page = Test::try_with_files::<Responses>(rule, &files).unwrap().get("/%3C%0d");
+    assert_eq!((page.status, &*page.body), (410, "410 /&lt;%0D {{ own }}\n"));
+    let headers = ["content-type", "x-path", "vary"].map(|name| page.header(name).unwrap());
+    assert_eq!(headers, ["text/html; charset=utf-8", "/%3C%0D", "a"]);
+}
+
+#[test]
+fn a_wrong_file_or_header_is_refused() {
+    for (rule, words) in [
+        ("file = 'a.txt'", "cannot read a.txt"),
+        ("file = 'a.bin'", "tells no type"),
+        ("file = 'a.txt', body = 'a'", "not both"),
+        ("headers.Content-Type = 'a/b'", "content_type"),
+        ("headers.Content-Length = '1'", "cannot be edited"),
+        ("headers.a = \"b\\r\\nc: d\"", "control character"),
+        ("headers.Location = '{{raw_path}}'", "could choose the site"),
+    ] {
+        let error = Test::try_new::<Responses>(&format!("rules = [{{ {rule} }}]")).err().unwrap();
+        assert!(error.contains(words), "{error}");
+    }
+}

@@ -7,16 +7,25 @@
 //! redirects = [{ from = "http://api.internal/", to = "/" }]
 //! ```
 //!
-//! Two phases:
+//! Three phases:
 //!
-//! 1. [`Choose`], at `route`, takes the first rule that matches.
+//! 1. [`Choose`], at `route`, takes the first rule that matches, and the client's place in its split.
 //! 2. [`MapRedirects`], at `response`, turns the upstream's links to itself into ones that a client can follow.
+//! 3. [`SetCookie`], at `response`, gives a new client of a sticky split its cookie.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod split;
+mod sticky;
+
 use phasegate_module::prelude::*;
 use phasegate_rules::{Escape, RuleSet, Template};
+
+use crate::{
+    split::{ShareConfig, Split},
+    sticky::{Sticky, StickyConfig},
+};
 
 /// One zone's routes.
 pub struct Routes {
@@ -36,7 +45,11 @@ pub struct Config {
 struct RuleConfig {
     /// By default the rule applies to every request.
     when: Option<Spanned<String>>,
-    upstream: Spanned<String>,
+    upstream: Option<Spanned<String>>,
+    /// Upstreams with weights, in place of `upstream`.
+    split: Option<Spanned<Vec<ShareConfig>>>,
+    /// What keeps a client on one upstream of the split. By default, nothing does.
+    sticky: Option<Spanned<StickyConfig>>,
     /// For the URLs in the upstream's `Location` and `Refresh`. The first that fits applies.
     #[serde(default)]
     redirects: Vec<MappingConfig>,
@@ -51,15 +64,20 @@ struct MappingConfig {
 }
 
 struct Rule {
-    upstream: UpstreamName,
+    to: Destination,
     redirects: Option<RedirectMap>,
+}
+
+enum Destination {
+    One(UpstreamName),
+    Split(Split, Box<Sticky>),
 }
 
 impl Module for Routes {
     const NAME: &str = "routes";
     const ON_FAILURE: Fail = Fail::Closed;
     type Config = Config;
-    type Phases = (Choose, MapRedirects);
+    type Phases = (Choose, MapRedirects, SetCookie);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let conditions =
@@ -70,8 +88,17 @@ impl Module for Routes {
 }
 
 impl Rule {
-    fn compile(config: &RuleConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let upstream = setup.upstream(&config.upstream)?;
+    fn compile(config: &Spanned<RuleConfig>, setup: &mut Setup) -> Result<Self, ConfigError> {
+        let to = match (&config.upstream, &config.split, &config.sticky) {
+            (Some(_), Some(split), _) => return Err(split.error(r#"give "upstream" or "split", not both"#)),
+            (None, None, _) => return Err(config.error(r#"a route needs "upstream" or "split""#)),
+            (_, None, Some(unused)) => return Err(unused.error(r#"this has no effect without "split""#)),
+            (Some(upstream), None, None) => Destination::One(setup.upstream(upstream)?),
+            (None, Some(split), sticky) => {
+                let sticky = sticky.as_ref().map(|sticky| Sticky::compile(sticky, setup)).transpose()?;
+                Destination::Split(Split::compile(split, setup)?, Box::new(sticky.unwrap_or_default()))
+            }
+        };
         let mappings = config.redirects.iter().map(|MappingConfig { from, to }| {
             if from.is_empty() {
                 return Err(from.error(r#"write how the upstream's URLs start, such as "http://app/""#));
@@ -79,7 +106,11 @@ impl Rule {
             Ok((from.as_str().into(), Template::compile::<stage::Response>(to, Escape::Url, setup)?))
         });
         let mappings: Arc<[_]> = mappings.collect::<Result<_, _>>()?;
-        Ok(Self { upstream, redirects: (!mappings.is_empty()).then_some(RedirectMap(mappings)) })
+        Ok(Self { to, redirects: (!mappings.is_empty()).then_some(RedirectMap(mappings)) })
+    }
+
+    fn sets_cookie(&self) -> bool {
+        matches!(&self.to, Destination::Split(_, sticky) if sticky.sets_cookie())
     }
 }
 
@@ -109,13 +140,22 @@ impl Phase for Choose {
     type Module = Routes;
     type Stage = stage::Route;
     type Inputs = (Fields,);
-    type Outputs = (UseUpstream, Publish<RedirectMap>);
+    type Outputs = (UseUpstream, Publish<RedirectMap>, Publish<NewCookie>);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &Routes, mut cx: Cx<Self>) {
         let Some(position) = zone.conditions.first_match(cx.get(Fields)) else { return };
         let rule = &zone.rules[position];
-        cx.emit(UseUpstream(rule.upstream.clone()));
+        match &rule.to {
+            Destination::One(upstream) => cx.emit(UseUpstream(upstream.clone())),
+            Destination::Split(split, sticky) => {
+                let (client, cookie) = sticky.identify(cx.get(Fields));
+                cx.emit(UseUpstream(split.choose(client).clone()));
+                if let Some(cookie) = cookie {
+                    cx.emit(Publish(NewCookie(cookie)));
+                }
+            }
+        }
         if let Some(redirects) = &rule.redirects {
             cx.emit(Publish(redirects.clone()));
         }
@@ -149,5 +189,31 @@ impl Phase for MapRedirects {
     }
 }
 
+/// The `Set-Cookie` for a client that a sticky split has not met before.
+pub struct NewCookie(HeaderValue);
+
+impl ModuleValue for NewCookie {
+    type Producer = Choose;
+}
+
+/// Adds the [`NewCookie`] to the response.
+pub struct SetCookie;
+
+impl Phase for SetCookie {
+    type Module = Routes;
+    type Stage = stage::Response;
+    type Inputs = (Value<NewCookie>,);
+    type Outputs = (ResponseHeader,);
+    const FILTERS: &[Filter<Self>] =
+        &[Filter::Zone("sets cookies", |zone| zone.rules.iter().any(Rule::sets_cookie))];
+
+    fn run(_: &Routes, mut cx: Cx<Self>) {
+        if let Some(NewCookie(cookie)) = cx.get(Value::<NewCookie>) {
+            cx.emit(ResponseHeader::add(SET_COOKIE, cookie.clone()));
+        }
+    }
+}
+
+const SET_COOKIE: HeaderName = HeaderName::from_static("Set-Cookie");
 const LOCATION: HeaderName = HeaderName::from_static("Location");
 const REFRESH: HeaderName = HeaderName::from_static("Refresh");

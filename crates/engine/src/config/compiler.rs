@@ -11,6 +11,7 @@ use phasegate_module::{
     config::{ConfigError, Setup, Spanned},
     host::{Compiler, Erased, RulePlaces},
 };
+use phasegate_rules::{Lists, ListsConfig};
 use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
@@ -54,6 +55,7 @@ struct ZoneConfig {
     legacy_when: Option<Spanned<String>>,
     on_unknown: Option<Spanned<OnUnknown>>,
     shadow: Option<ShadowConfig>,
+    lists: Option<ListsConfig>,
     modules: Option<IgnoredAny>,
 }
 
@@ -137,11 +139,13 @@ impl ZoneCompiler {
         }
         let ZoneConfig { mode, cohort, legacy_when, on_unknown, shadow, .. } = config;
         let has_legacy = self.has_legacy;
-        let mut host = ZoneSetup { zone: name, module: None, compiler: self, read };
+        let lists = config.lists.map(|lists| self.lists(name, &lists, read)).transpose()?;
+        let lists = lists.as_ref();
+        let mut host = ZoneSetup { zone: name, module: None, lists, compiler: self, read };
         let migration = MigrationConfig { mode, cohort, legacy_when, on_unknown, shadow };
         let migration = migration.compile(has_legacy, &mut Setup::new(&mut host))?;
         let upstream = config.upstream.map(|name| Setup::new(&mut host).upstream(&name)).transpose()?;
-        let plan = table.child("modules").map(|modules| self.plan(name, modules, read)).transpose()?;
+        let plan = table.child("modules").map(|modules| self.plan(name, modules, lists, read)).transpose()?;
         let mut hosts = config.hosts.into_inner();
         hosts.shrink_to_fit();
         Ok(Zone {
@@ -155,11 +159,23 @@ impl ZoneCompiler {
         })
     }
 
+    pub(crate) fn lists(
+        &mut self,
+        zone: &str,
+        config: &ListsConfig,
+        read: ReadFile<'_>,
+    ) -> Result<Lists, ConfigError> {
+        let hasher = self.hasher;
+        let mut host = ZoneSetup { zone, module: None, lists: None, compiler: self, read };
+        Lists::compile(config, &|bytes| hasher.hash(bytes).as_u128(), &mut Setup::new(&mut host))
+    }
+
     /// Compiles a table with a key for each module that `zone` uses.
     pub(crate) fn plan(
         &mut self,
         zone: &str,
         modules: Node<'_>,
+        lists: Option<&Lists>,
         read: ReadFile<'_>,
     ) -> Result<Plan, ConfigError> {
         let registry = self.registry.clone();
@@ -179,7 +195,7 @@ impl ZoneCompiler {
             used.push(module.name);
 
             let compile = AssertUnwindSafe(|| {
-                let mut host = ZoneSetup { zone, module: Some(module.name), compiler: self, read };
+                let mut host = ZoneSetup { zone, module: Some(module.name), lists, compiler: self, read };
                 let settings = (module.compile)(table, &mut Setup::new(&mut host))?;
                 let phases = registry.phases.iter().enumerate();
                 let active = phases
@@ -201,6 +217,7 @@ impl ZoneCompiler {
 struct ZoneSetup<'a> {
     zone: &'a str,
     module: Option<&'static str>,
+    lists: Option<&'a Lists>,
     compiler: &'a mut ZoneCompiler,
     read: ReadFile<'a>,
 }
@@ -225,6 +242,10 @@ impl Compiler for ZoneSetup<'_> {
 
     fn read(&mut self, path: &str) -> Result<(String, String), String> {
         (self.read)(path).map(Source::into_parts).map_err(|error| error.to_string())
+    }
+
+    fn lists(&self) -> Option<&Erased> {
+        self.lists.map(|lists| lists as &Erased)
     }
 
     fn track(&mut self, rules: RulePlaces<'_>) -> Option<usize> {

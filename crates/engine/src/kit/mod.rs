@@ -180,7 +180,7 @@ impl Test {
             None => no_files(path),
         };
         let plan = compiler
-            .plan("test", document.root(), &mut read)
+            .plan("test", document.root(), None, &mut read)
             .map_err(|error| source.diagnose(&error).to_string())?;
         Ok(Self {
             plan,

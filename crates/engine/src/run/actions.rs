@@ -36,6 +36,7 @@ impl Run {
             }
             Action::Respond { status, .. } => return Err(format!("responded with the status {status}")),
             Action::SetPath(new) => self.set_path(&new)?,
+            Action::SetRawPath(new) => self.set_raw_path(&new)?,
             Action::SetQuery(new) => self.set_query(&new),
             Action::UseUpstream(name) => self.upstream = Some(name),
             Action::Fallback if self.can_fall_back => _ = self.fallback.get_or_insert(FallbackCause::Module),
@@ -82,6 +83,23 @@ impl Run {
             return Err("set a path with a NUL in it".into());
         }
         self.forward_normal_path();
+        Ok(())
+    }
+
+    fn set_raw_path(&mut self, new: &str) -> Result<(), String> {
+        let mut raw = String::from("/");
+        for byte in new.strip_prefix('/').unwrap_or(new).bytes() {
+            if byte.is_ascii_graphic() && !b"?#".contains(&byte) {
+                raw.push(byte.into());
+            } else {
+                path::push_escape(byte, &mut raw);
+            }
+        }
+        if path::normalize(&raw, &mut self.exchange.path) != Reading::Clear {
+            return self.set_path(&raw);
+        }
+        let written = self.exchange.request.raw_path().len();
+        self.exchange.target_mut().replace_range(..written, &raw);
         Ok(())
     }
 

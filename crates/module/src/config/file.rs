@@ -20,7 +20,7 @@ impl DataFile {
     /// Each line that is neither blank nor a `#` comment, trimmed, with its number from 1.
     pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
         (1..)
-            .zip(self.text.lines().map(str::trim))
+            .zip(self.text.split(super::rows::LINE_ENDS).map(str::trim))
             .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
     }
 

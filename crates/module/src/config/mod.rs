@@ -7,6 +7,7 @@
 mod error;
 mod file;
 mod marks;
+mod rows;
 mod setup;
 mod spanned;
 mod units;
@@ -15,6 +16,7 @@ mod url;
 pub use error::{ConfigError, nearest};
 pub use file::DataFile;
 pub use marks::RuleMarks;
+pub use rows::Row;
 pub use setup::{Setup, UpstreamName};
 pub use spanned::Spanned;
 pub use units::{ByteSize, StatusCode, TimeSpan};

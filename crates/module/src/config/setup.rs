@@ -41,6 +41,12 @@ impl<'a> Setup<'a> {
         Ok(DataFile { name, text, named_at: Spanned::new((), path.span()) })
     }
 
+    /// The zone's named lists, for `phasegate-rules`.
+    #[doc(hidden)]
+    pub fn lists(&self) -> Option<&Erased> {
+        self.0.lists()
+    }
+
     /// Marks for a list of rules that stand at these [spans](Spanned::span) of the zone's config.
     pub fn marks(&mut self, rules: impl IntoIterator<Item = Range<usize>>) -> RuleMarks {
         RuleMarks::new(self.0.track(RulePlaces::Config(&mut rules.into_iter())))

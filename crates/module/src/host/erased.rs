@@ -137,6 +137,11 @@ pub trait Compiler {
         Err("this host reads no files".into())
     }
 
+    /// The zone's `phasegate_rules::Lists`, if it has any.
+    fn lists(&self) -> Option<&Erased> {
+        None
+    }
+
     /// Numbers a list of rules, if the host wants to hear which ones match.
     fn track(&mut self, _rules: RulePlaces<'_>) -> Option<usize> {
         None

@@ -107,6 +107,7 @@ pub struct Outbox {
 pub enum Action {
     Respond { status: u16, headers: Vec<(HeaderName, HeaderValue)>, body: Option<(HeaderValue, Bytes)> },
     SetPath(String),
+    SetRawPath(String),
     SetQuery(String),
     UseUpstream(Text),
     Fallback,

@@ -2,10 +2,12 @@
 
 mod addresses;
 mod bodies;
+mod body_rules;
 mod connections;
 mod headers;
 mod io;
 mod large;
+mod lists;
 mod paths;
 mod peer;
 mod retries;

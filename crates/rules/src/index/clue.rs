@@ -48,10 +48,14 @@ impl Subject {
 }
 
 /// How many comparisons in a list have each clue.
-pub(super) struct Popularity(BTreeMap<Clue, usize>);
+pub(super) struct Popularity {
+    counts: BTreeMap<Clue, usize>,
+    /// Whether the body is there to be searched.
+    has_body: bool,
+}
 
 impl Popularity {
-    pub(super) fn of(conditions: &[Condition]) -> Self {
+    pub(super) fn of(conditions: &[Condition], has_body: bool) -> Self {
         let mut counts = BTreeMap::new();
         for condition in conditions {
             condition.visit(None, &mut |comparison, array| {
@@ -60,7 +64,7 @@ impl Popularity {
                 }
             });
         }
-        Self(counts)
+        Self { counts, has_body }
     }
 
     /// Clues of which one turns up whenever `condition` holds, if there are such.
@@ -74,13 +78,17 @@ impl Popularity {
                 }
             }
             Condition::Any(any) => self.best_clues(&any.1, Some(&any.0)),
+            Condition::OfBody(inner) if self.has_body => self.best_clues(inner, array),
             comparison => clues(comparison, array),
         }
     }
 
     /// A clue that many rules share, such as a host, narrows little. Neither does a short one.
     fn cost(&self, clues: &[Clue]) -> usize {
-        clues.iter().map(|clue| self.0.get(clue).unwrap_or(&1) * 16 + 64 / (clue.literal.len() + 1)).sum()
+        clues
+            .iter()
+            .map(|clue| self.counts.get(clue).unwrap_or(&1) * 16 + 64 / (clue.literal.len() + 1))
+            .sum()
     }
 }
 

@@ -39,15 +39,18 @@ struct Search {
 type Numbers = SmallVec<[u32; 16]>;
 
 impl Index {
-    /// An index, unless trying each rule is as quick.
-    pub(crate) fn if_worthwhile(conditions: &[Condition]) -> Result<Option<Self>, ConfigError> {
+    /// An index, unless trying each rule is as quick. Without `has_body`, it takes no clue from the body.
+    pub(crate) fn if_worthwhile(
+        conditions: &[Condition],
+        has_body: bool,
+    ) -> Result<Option<Self>, ConfigError> {
         let mut comparisons = 0;
         conditions.iter().for_each(|condition| condition.visit(None, &mut |_, _| comparisons += 1));
-        if comparisons > PLAIN_COMPARISONS { Self::new(conditions).map(Some) } else { Ok(None) }
+        if comparisons > PLAIN_COMPARISONS { Self::new(conditions, has_body).map(Some) } else { Ok(None) }
     }
 
-    fn new(conditions: &[Condition]) -> Result<Self, ConfigError> {
-        let popularity = Popularity::of(conditions);
+    fn new(conditions: &[Condition], has_body: bool) -> Result<Self, ConfigError> {
+        let popularity = Popularity::of(conditions, has_body);
         let (mut by_clue, mut always) = (BTreeMap::<Clue, Vec<u32>>::new(), Vec::new());
         for (rule, condition) in (0..).zip(conditions) {
             match popularity.best_clues(condition, None) {

@@ -1,10 +1,12 @@
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{sync::Arc, vec::Vec};
 
 /// The members of `in {"a" "b"}`, in one run of bytes. They are ordered by length first, which settles most
 /// steps of a search without reading them.
 pub(crate) struct StringSet {
-    bytes: Box<[u8]>,
-    members: Box<[(u32, u32)]>,
+    bytes: Arc<[u8]>,
+    members: Arc<[(u32, u32)]>,
+    /// The named list that it was made from, kept so that the next zone finds it and need not parse the file.
+    _list: Option<Arc<Self>>,
 }
 
 impl StringSet {
@@ -12,13 +14,23 @@ impl StringSet {
         members.sort_unstable_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
         members.dedup();
         let mut end = 0;
-        // The limit on an expression's length keeps offsets within 32 bits.
+        // The limits on an expression's and a file's length keep offsets within 32 bits.
         let place = |member: &Vec<u8>| {
             let start = end;
             end += member.len() as u32;
             (start, end)
         };
-        Self { bytes: members.concat().into(), members: members.iter().map(place).collect() }
+        Self { bytes: members.concat().into(), members: members.iter().map(place).collect(), _list: None }
+    }
+
+    /// A set of `members`, which are these, in order, as some field spells them. It is a copy only if one differs.
+    pub(crate) fn respelled(self: &Arc<Self>, members: Vec<Vec<u8>>) -> Self {
+        let _list = Some(self.clone());
+        if self.iter().eq(members.iter().map(Vec::as_slice)) {
+            Self { bytes: self.bytes.clone(), members: self.members.clone(), _list }
+        } else {
+            Self { _list, ..Self::new(members) }
+        }
     }
 
     pub(crate) fn contains(&self, value: &[u8]) -> bool {

@@ -170,11 +170,17 @@ impl<'a> Parser<'a, '_> {
     }
 
     fn address_set(&mut self) -> Result<Arc<AddressSet>> {
+        if let Some(list) = self.address_list()? {
+            return Ok(list);
+        }
         let (ranges, written) = self.set(|parser| literal::addresses(parser.cursor.bare(ADDRESS)?))?;
         self.setup.shared(written.text, |_| Ok(AddressSet::new(&ranges)))
     }
 
     fn string_set(&mut self, shape: Shape) -> Result<Pattern> {
+        if let Some(list) = self.string_list(shape)? {
+            return Ok(Pattern::Set(list));
+        }
         let (members, written) = self.set(|parser| parser.fitted_string(Place::Whole, shape))?;
         let key = [&shape.key(), written.text.as_bytes()].concat();
         self.setup.shared(key, |_| Ok(StringSet::new(members))).map(Pattern::Set)
@@ -183,9 +189,8 @@ impl<'a> Parser<'a, '_> {
     /// Reads `{...}`, and gives its text too.
     fn set<T>(&mut self, member: impl Fn(&mut Self) -> Result<T>) -> Result<(Vec<T>, Token<'a>)> {
         let start = self.cursor.position();
-        if self.cursor.eat("$") {
-            self.cursor.word();
-            return Err(self.cursor.since(start).unknown("list", []));
+        if let Some((_, written)) = self.list()? {
+            return Err(written.error("a list holds addresses or strings; write integers in {...}"));
         }
         self.cursor.expect("{")?;
         if self.cursor.eat("}") {

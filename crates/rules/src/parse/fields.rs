@@ -16,6 +16,7 @@ pub(super) enum Meaning {
     Address,
     Secure,
     HasCertificate,
+    Truncated,
     Timestamp,
     Status,
     Constant(bool),
@@ -46,6 +47,11 @@ pub(super) const FIELDS: &[(&str, Meaning)] = &[
     ("http.request.uri.args.names", Meaning::Names(Map::Arguments)),
     ("http.request.uri.args.values", Meaning::Values(Map::Arguments)),
     ("http.request.cookies", Meaning::Map(Map::Cookies)),
+    ("http.request.body.raw", Meaning::Text(Field::Body)),
+    ("http.request.body.truncated", Meaning::Truncated),
+    ("http.request.body.form", Meaning::Map(Map::Form)),
+    ("http.request.body.form.names", Meaning::Names(Map::Form)),
+    ("http.request.body.form.values", Meaning::Values(Map::Form)),
     ("http.request.timestamp.sec", Meaning::Timestamp),
     ("ip.src", Meaning::Address),
     ("ssl", Meaning::Secure),
@@ -71,7 +77,9 @@ pub(super) fn shape_of_field(field: Field) -> Shape {
         Field::FullUri => (Form::FullUri, Letters::Mixed),
         Field::Query | Field::RawQuery => (Form::Query, Letters::Mixed),
         Field::RawPath | Field::RawUri | Field::RawFullUri => (Form::Escaped, Letters::Mixed),
-        Field::UserAgent | Field::Referer | Field::Cookie | Field::ForwardedFor => return Shape::ANY,
+        Field::UserAgent | Field::Referer | Field::Cookie | Field::ForwardedFor | Field::Body => {
+            return Shape::ANY;
+        }
     };
     Shape { form, letters }
 }
@@ -81,7 +89,9 @@ pub(super) fn shape_of_elements(array: &Array) -> Shape {
         (map, Column::Names) if map.is_headers() => {
             Shape { form: Form::Token, letters: Letters::Ignored(Case::Lower) }
         }
-        (Map::Arguments, Column::Values | Column::Named(_)) => Shape { form: Form::Escaped, ..Shape::ANY },
+        (Map::Arguments | Map::Form, Column::Values | Column::Named(_)) => {
+            Shape { form: Form::Escaped, ..Shape::ANY }
+        }
         _ => Shape::ANY,
     }
 }

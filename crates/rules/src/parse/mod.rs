@@ -6,6 +6,7 @@
 mod comparison;
 mod cursor;
 mod fields;
+mod list;
 mod literal;
 mod operand;
 mod shape;
@@ -23,6 +24,7 @@ use crate::{
     array::Array,
     condition::{Condition, Logic},
     limits,
+    matcher::AddressRange,
     operand::Operand,
 };
 
@@ -36,11 +38,23 @@ pub(crate) fn check_length(source: &Spanned<String>) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn condition(source: &Spanned<String>, stage: StageId, setup: &mut Setup) -> Result<Condition> {
+pub(crate) fn condition(
+    source: &Spanned<String>,
+    stage: StageId,
+    has_body: bool,
+    setup: &mut Setup,
+) -> Result<Condition> {
     if source.trim().is_empty() {
         return Err(source.error("the expression is empty; write one, or leave the key out"));
     }
-    Parser::new(source, stage, setup).whole_condition().map_err(|error| error.at(source))
+    Parser { has_body, ..Parser::new(source, stage, setup) }
+        .whole_condition()
+        .map_err(|error| error.at(source))
+}
+
+/// An address, a network or a range that stands outside of any expression.
+pub(crate) fn addresses(text: &str) -> Result<AddressRange> {
+    literal::addresses(cursor::Token { text, start: 0 })
 }
 
 /// A field or a call alone, or else a condition.
@@ -48,7 +62,7 @@ pub(crate) fn value(source: &Spanned<String>, stage: StageId, setup: &mut Setup)
     let mut parser = Parser::new(source, stage, setup);
     match parser.operand() {
         Ok(operand) if parser.cursor.is_at_end() => Ok(operand),
-        _ => condition(source, stage, setup).map(Operand::Bool),
+        _ => condition(source, stage, false, setup).map(Operand::Bool),
     }
 }
 
@@ -56,6 +70,9 @@ struct Parser<'a, 's> {
     cursor: Cursor<'a>,
     setup: &'a mut Setup<'s>,
     stage: StageId,
+    /// Whether the module waits for the body, and how many of its fields have been read.
+    has_body: bool,
+    body_fields: usize,
     depth: usize,
     comparisons: usize,
     /// Present within `any(...)` and `all(...)`.
@@ -71,7 +88,16 @@ struct Quantifier {
 
 impl<'a, 's> Parser<'a, 's> {
     fn new(source: &'a str, stage: StageId, setup: &'a mut Setup<'s>) -> Self {
-        Self { cursor: Cursor::new(source), setup, stage, depth: 0, comparisons: 0, quantifier: None }
+        Self {
+            cursor: Cursor::new(source),
+            setup,
+            stage,
+            has_body: false,
+            body_fields: 0,
+            depth: 0,
+            comparisons: 0,
+            quantifier: None,
+        }
     }
 
     fn whole_condition(&mut self) -> Result<Condition> {
@@ -111,7 +137,9 @@ impl<'a, 's> Parser<'a, 's> {
                 .error_here(format!("an expression may have {limit} comparisons; use \"in {{...}}\"")))
         } else {
             self.comparisons += 1;
-            self.comparison()
+            let before = self.body_fields;
+            let comparison = self.comparison()?;
+            Ok(if self.body_fields > before { Condition::OfBody(Box::new(comparison)) } else { comparison })
         }
     }
 

@@ -48,6 +48,13 @@ impl Parser<'_, '_> {
                 name.error(format!("{field:?} cannot be read in stage {stage}: there is no response yet"))
             );
         }
+        if name.text.starts_with("http.request.body.") {
+            if !self.has_body {
+                let advice = "only firewall rules see the request body";
+                return Err(name.error(format!("{:?} cannot be read here: {advice}", name.text)));
+            }
+            self.body_fields += 1;
+        }
         Ok(match meaning {
             Meaning::Text(field) => Operand::Text(Text::Field(field), shape_of_field(field)),
             Meaning::Map(map) => Operand::Array(Array { map, column: Column::Named(self.key(map)?) }),
@@ -56,6 +63,7 @@ impl Parser<'_, '_> {
             Meaning::Address => Operand::Address,
             Meaning::Secure => Operand::Bool(Condition::Secure),
             Meaning::HasCertificate => Operand::Bool(Condition::HasCertificate),
+            Meaning::Truncated => Operand::Bool(Condition::Truncated),
             Meaning::Timestamp => Operand::Number(Number::Timestamp),
             Meaning::Status => Operand::Number(Number::Status),
             Meaning::Constant(value) => Operand::Bool(Condition::Constant(value)),

@@ -117,6 +117,9 @@ fn refusal(config: &str) -> Option<String> {
     }
     let (site, identity) = (Site::new(BINARY, &local), Authority::new("docs").issue(&["shop.example"]));
     site.write("both.pem", identity.cert + &identity.key).write("zones/.keep", "");
+    site.write("blocked.txt", "192.0.2.0/24")
+        .write("redirects.csv", "/old,/new")
+        .write("sorry.html", "Sorry");
     let ran = site.cli("check", &[]);
     (ran.code != 0).then_some(ran.stderr)
 }
