@@ -122,9 +122,10 @@ fn relative_paths_start_at_the_config_file() {
 fn modules_lists_the_phases_in_running_order() {
     let listed = run(command(&Site::new(BINARY, ""), "modules")).stdout;
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
-    let expected = "rewrites::Rewrite firewall::Screen rate_limit::Limit redirects::Redirect \
+    let expected = "normalization::Normalize rewrites::Rewrite firewall::Screen firewall::Inspect \
+                    rate_limit::Limit maintenance::Close redirects::Redirect bulk_redirects::Redirect \
                     responses::Answer routes::Choose headers::EditRequest custom_errors::MatchRule \
-                    custom_errors::ServePage routes::MapRedirects headers::EditResponse";
+                    custom_errors::ServePage routes::MapRedirects routes::SetCookie headers::EditResponse";
     assert_eq!(phases.join(" "), expected);
 }
 
@@ -138,12 +139,16 @@ fn the_graph_shows_which_module_affects_which() {
     let into_firewall: Vec<_> = dot.lines().filter_map(|line| line.split_once(r#" -> "firewall""#)).collect();
     assert_eq!(
         into_firewall,
-        [(r#"  "rewrites""#, r#" [label="RequestHeader, SetPath, SetQuery" style=dashed]"#)]
+        [
+            (r#"  "firewall""#, r#" [label="Undecided" style=solid]"#),
+            (r#"  "normalization""#, r#" [label="SetQuery, SetRawPath" style=dashed]"#),
+            (r#"  "rewrites""#, r#" [label="RequestHeader, SetPath, SetQuery" style=dashed]"#)
+        ]
     );
     assert!(graph("mermaid").contains(r#"m_custom_errors -->|"MatchedRule"| m_custom_errors"#));
     let json: Value = serde_json::from_str(&graph("json")).unwrap();
     assert_eq!(
-        (&json["modules"][1]["name"], &json["modules"][1]["on_failure"]),
+        (&json["modules"][2]["name"], &json["modules"][2]["on_failure"]),
         (&"firewall".into(), &"closed".into())
     );
 }

@@ -40,8 +40,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let files = [
         ("a.txt", "", "\u{feff}# ours\r\n\r\n192.0.2.1\r\n 127.0.0.1  # here\r\n"),
         ("b.txt", "", "; a feed\r2001:db8::/32 ; one\r127.0.0.0..127.0.0.9 ; two\r"),
-        ("c.csv", "", "IP address,Why\n\"127.0.0.0/24\",\"a, b\"\n,\n"),
-        ("d.csv", "", "127.0.0.1;first\n::1;second\n"),
+        ("c.csv", "", "Why,IP address\n\"a, b\",\"127.0.0.0/24\"\n,\n"),
+        ("d.csv", "", "first;127.0.0.1\nsecond;::1\n"),
         ("e.csv", ", column = 'network'", "Why\tNetwork\nspam\t::ffff:127.0.0.1\n"),
         ("f.txt", ", column = 2", "1,127.0.0.1\n"),
     ];
@@ -63,7 +63,7 @@ fn a_mistake_names_its_place() {
         ("file = 'l.txt'", "10.0.0.1/8", address, "write 10.0.0.0/8"),
         ("file = 'l.txt'", "10.0.0.1;10.0.0.2", address, "one on each line"),
         ("file = 'l.csv'", "l0.0.0.1,typo", address, "l.csv:1: "),
-        ("file = 'l.csv'", "10.0.0.1,10.0.0.9", address, "beyond the first column"),
+        ("file = 'l.csv'", "10.0.0.1,10.0.0.9", address, "in two columns"),
         ("file = 'l.csv', column = 'adress'", "address\n::1", address, r#"did you mean "address"?"#),
         ("file = 'l.csv', kind = 'string'", "/a", path, "is this a header row?"),
         ("items = []", "", "ip.src in $mnie", r#"did you mean "mine"?"#),

@@ -50,14 +50,15 @@ pub(super) fn each_cell(
 ) -> Result<(), ConfigError> {
     let mut rows = file.rows();
     let Some(first) = rows.next().transpose()? else { return Ok(()) };
-    let (at, has_header) = locate(&first, kind, column).map_err(|error| file.error(first.line, error))?;
+    let (at, has_header) =
+        locate(file, &first, kind, column).map_err(|error| file.error(first.line, error))?;
     for row in (!has_header).then_some(Ok(first)).into_iter().chain(rows) {
         let row = row?;
         let added = match row.cell(at) {
             "" => Err(ConfigError::new(format!("column {} is empty", at + 1))),
-            _ if column.is_none() && row.cells[1..].iter().any(|cell| parse::addresses(cell).is_ok()) => Err(
-                ConfigError::new(r#"an address stands beyond the first column; choose one with "column""#),
-            ),
+            _ if column.is_none() && address_columns(&row).any(|other| other != at) => {
+                Err(ConfigError::new(r#"addresses stand in two columns; choose one with "column""#))
+            }
             cell => add(cell),
         };
         added.map_err(|error| file.error(row.line, error))?;
@@ -66,7 +67,12 @@ pub(super) fn each_cell(
 }
 
 /// The position of the column, and whether `first` is a header row.
-fn locate(first: &Row<'_>, kind: Kind, column: Option<&Column>) -> Result<(usize, bool), ConfigError> {
+fn locate(
+    file: &DataFile,
+    first: &Row<'_>,
+    kind: Kind,
+    column: Option<&Column>,
+) -> Result<(usize, bool), ConfigError> {
     // An address with a typo must not pass for a title.
     let is_title = |cell: &str| cell.starts_with(char::is_alphabetic) && !cell.contains(['.', ':']);
     match (column, kind) {
@@ -76,11 +82,22 @@ fn locate(first: &Row<'_>, kind: Kind, column: Option<&Column>) -> Result<(usize
             Ok((at.ok_or_else(unknown)?, true))
         }
         (Some(&Column::At(at)), _) => Ok((at, kind == Kind::Ip && is_title(first.cell(at)))),
-        (None, Kind::Ip) => Ok((0, is_title(first.cell(0)))),
+        (None, Kind::Ip) => {
+            let at = file.rows().take(2).flatten().find_map(|row| address_columns(&row).next()).unwrap_or(0);
+            Ok((at, is_title(first.cell(at))))
+        }
         (None, Kind::String) => Err(ConfigError::new(
             r#"is this a header row? Set "column" to its title if so, and to its number, from 1, if not"#,
         )),
     }
+}
+
+fn address_columns(row: &Row<'_>) -> impl Iterator<Item = usize> {
+    // Most other cells are told apart by their letters, which costs far less than the error of a failed parse.
+    let may_be = |cell: &str| {
+        cell.contains(['.', ':']) && cell.bytes().all(|it| it.is_ascii_hexdigit() || b".:/".contains(&it))
+    };
+    (0..row.cells.len()).filter(move |&at| may_be(row.cell(at)) && parse::addresses(row.cell(at)).is_ok())
 }
 
 impl<'de> Deserialize<'de> for Column {
