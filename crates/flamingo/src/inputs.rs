@@ -72,7 +72,7 @@ fn list(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), Fat
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let is_traffic =
             name.split('.').skip(1).any(|part| matches!(part, "har" | "log" | "jsonl" | "urls" | "txt"));
-        if name.starts_with('.') || name == folder::FILE || name == folder::TARGETS {
+        if name.starts_with('.') || name == folder::FILE || name == folder::TARGETS || name == "site" {
             continue;
         } else if path.is_dir() {
             list(&path, depth + 1, files)?;
