@@ -1,7 +1,11 @@
 //! Bulk redirects, from a CSV file to what a client gets.
 
 use phasegate_bulk_redirects::BulkRedirects;
-use phasegate_engine::kit::Test;
+use phasegate_engine::{
+    Modules, Need, Run,
+    config::{RulesAt, Source, ZoneCompiler},
+    kit::Test,
+};
 
 fn load(keys: &str, csv: &str) -> Result<Test, String> {
     Test::try_with_files::<BulkRedirects>(
@@ -120,4 +124,22 @@ fn every_row_of_a_large_file_is_found() {
     for n in 0..20_000 {
         assert_eq!(answer(&mut test, &format!("/old/{n}")), format!("301 /new/{n}"));
     }
+}
+
+#[test]
+fn a_host_that_explains_hears_the_rows_file_and_line() {
+    let mut compiler = ZoneCompiler::new(Modules::new().with::<BulkRedirects>().into_registry().unwrap());
+    compiler.track_rules();
+    let source = Source::new("z.toml", "hosts = ['*']\nmodules.bulk_redirects.rules = [{ file = 'r.csv' }]");
+    let mut read = |path: &str| Ok(Source::new(path, "from,to\n/a,/x\n\n/b,/y"));
+    let zone = compiler.compile("z", source.parse().unwrap().root(), &mut read).unwrap();
+
+    let mut run = Run::default();
+    run.exchange.request.target = "/b".into();
+    run.start(&zone.plan);
+    assert_eq!(run.advance(&zone.plan), Need::Send);
+
+    let [(list, line)] = run.exchange.matched.take()[..] else { panic!("not one match") };
+    assert!(matches!(&compiler.tracked_rules()[list].at, RulesAt::File(name) if name == "r.csv"));
+    assert_eq!(line, 4);
 }

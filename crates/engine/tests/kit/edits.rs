@@ -109,3 +109,16 @@ fn a_route_holds_for_one_request() {
     let mut test = Test::new::<Steer>("to = 'other'");
     assert_eq!(["/api", "/"].map(|path| test.get(path).forwarded.unwrap().upstream), ["other", "app"]);
 }
+
+module!(Raw { path: String } "raw" Open (Respell,));
+phase!(Respell: Raw in Normalize, () => (SetRawPath,), |zone, mut cx| cx.emit(SetRawPath(zone.path.clone())));
+
+#[test]
+fn a_raw_path_keeps_its_escapes_unless_origins_would_disagree_on_it() {
+    for (path, target) in
+        [("/a%2Fb;v=1", "/a%2Fb;v=1?q"), ("a b?#", "/a%20b%3F%23?q"), ("/a/%2e%2e/b", "/b?q")]
+    {
+        let outcome = Test::new::<Raw>(&format!("path = '{path}'")).get("/?q");
+        assert_eq!(outcome.forwarded.unwrap().target, target);
+    }
+}
