@@ -3,13 +3,15 @@
 //! The host performs an effect within a deadline and a size cap, and the phase resumes with the result. A
 //! request may ask for 256 effects in all; one more is answered with 500.
 
+mod password;
 mod verify;
 
 use alloc::vec::Vec;
 use core::{fmt, time::Duration};
 
+pub use password::{PasswordHash, PasswordScheme};
 use phasegate_head::Headers;
-pub use verify::Verify;
+pub use verify::{Algorithm, Signed, Verify, VerifyingKey};
 
 use crate::{
     Bytes, Cx, HeaderName, HeaderValue, HeadersRef, Phase,
@@ -86,15 +88,21 @@ pub struct Fetch {
     pub timeout: Duration,
     /// The largest body accepted: 1 MiB by default, at most 16 MiB.
     pub max_size: usize,
-    /// How long a 2xx result may serve equal fetches, which then also share one request. Zero by default.
+    /// Whether a body over `max_size` is left out, in place of failing the fetch. Off by default.
+    pub drops_large_body: bool,
+    /// How old a kept 2xx result may be: zero by default, at most a day. Unless it is zero, a zone's fetches
+    /// that differ only in this and in `stale_for` share one request and its result.
     pub cache_for: Duration,
+    /// How much older it may be while it is being fetched again, or if that fails: zero by default, at most a day.
+    pub stale_for: Duration,
 }
 
 impl Fetch {
     /// A `GET` of `url`, with the defaults.
     pub fn get(url: Url) -> Self {
         let (timeout, max_size) = (Duration::from_secs(2), 1 << 20);
-        Self { url, headers: Vec::new(), timeout, max_size, cache_for: Duration::ZERO }
+        let (cache_for, stale_for) = (Duration::ZERO, Duration::ZERO);
+        Self { url, headers: Vec::new(), timeout, max_size, drops_large_body: false, cache_for, stale_for }
     }
 
     /// Adds to [`Self::headers`].
@@ -120,6 +128,18 @@ impl Fetch {
     #[must_use]
     pub fn cache_for(self, cache_for: Duration) -> Self {
         Self { cache_for, ..self }
+    }
+
+    /// Sets [`Self::stale_for`].
+    #[must_use]
+    pub fn stale_for(self, stale_for: Duration) -> Self {
+        Self { stale_for, ..self }
+    }
+
+    /// Sets [`Self::drops_large_body`].
+    #[must_use]
+    pub fn drop_large_body(self) -> Self {
+        Self { drops_large_body: true, ..self }
     }
 }
 

@@ -3,7 +3,10 @@ use core::{fmt, str::FromStr};
 
 use phasegate_head::{Headers, Known, syntax};
 
-use crate::{Bytes, Text, config::deserialize_from_str};
+use crate::{
+    Bytes, Text,
+    config::{ConfigError, Spanned, deserialize_from_str},
+};
 
 /// The headers of a request or response. Names match in any letter case; values need not be UTF-8.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +39,20 @@ impl<'r> HeadersRef<'r> {
     pub fn iter(self) -> impl Iterator<Item = (&'r [u8], &'r [u8])> + Clone {
         self.0.iter().map(|header| (header.name, header.value))
     }
+
+    /// The names here that a server could take for one of `names`, as they are spelled.
+    ///
+    /// CGI and its heirs give `X-User`, `X_User` and even `X.User` one variable. A module that vouches for a
+    /// header removes all of these from what the client sent.
+    pub fn lookalikes(self, names: &[HeaderName]) -> impl Iterator<Item = HeaderName> {
+        let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
+        let is_alike = move |sent: &[u8], name: &[u8]| {
+            sent.len() == name.len() && sent.iter().map(fold).eq(name.iter().map(fold))
+        };
+        self.iter()
+            .filter(move |(sent, _)| names.iter().any(|name| is_alike(sent, name.0.as_bytes())))
+            .filter_map(|(sent, _)| str::from_utf8(sent).ok()?.parse().ok())
+    }
 }
 
 /// The name of a header that a module may edit: any but those that frame the message or the connection.
@@ -47,6 +64,18 @@ impl HeaderName {
     pub const fn from_static(name: &'static str) -> Self {
         assert!(syntax::is_token(name.as_bytes()), "not a valid header name");
         Self(Text::from_static(name))
+    }
+
+    /// Checks a name under which a module tells the upstream who the client is. It will remove the
+    /// [lookalikes](HeadersRef::lookalikes) from every request, so it cannot be one that the client must send.
+    pub fn for_identity(name: &Spanned<Self>) -> Result<Self, ConfigError> {
+        let text = name.as_str();
+        if ["authorization", "cookie", "host"].iter().any(|needed| text.eq_ignore_ascii_case(needed)) {
+            return Err(
+                name.error(format_args!("{text:?} is the client's to send; use a name such as \"X-User\""))
+            );
+        }
+        Ok(Self::clone(name))
     }
 
     /// The name as it was spelled, which is how HTTP/1 sends it.

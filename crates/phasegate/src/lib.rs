@@ -30,10 +30,14 @@ use tower::{BoxError, Layer, Service};
 
 /// The stock modules.
 pub mod modules {
+    pub use phasegate_basic_auth::BasicAuth;
     pub use phasegate_bulk_redirects::BulkRedirects;
+    pub use phasegate_cors::Cors;
     pub use phasegate_custom_errors::CustomErrors;
     pub use phasegate_firewall::Firewall;
+    pub use phasegate_forward_auth::ForwardAuth;
     pub use phasegate_headers::Headers;
+    pub use phasegate_jwt::Jwt;
     pub use phasegate_maintenance::Maintenance;
     pub use phasegate_normalization::Normalization;
     pub use phasegate_rate_limit::RateLimit;
@@ -71,6 +75,10 @@ impl Phasegate {
             .module::<Firewall>()
             .module::<RateLimit>()
             .module::<modules::Maintenance>()
+            .module::<modules::Cors>()
+            .module::<modules::BasicAuth>()
+            .module::<modules::Jwt>()
+            .module::<modules::ForwardAuth>()
             .module::<Redirects>()
             .module::<modules::BulkRedirects>()
             .module::<Responses>()

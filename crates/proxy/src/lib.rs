@@ -17,7 +17,7 @@
 //! - `config` loads the files, and `server` starts one `worker` thread for each core and the admin port.
 //! - `client` accepts a connection and speaks PROXY, TLS, HTTP/1 or HTTP/2 on it, over the sockets of `net`.
 //! - Either protocol becomes a `side`: a source and a sink of body pieces. So does an upstream connection.
-//! - `request` runs the phases, performs their effects (`fetch`), and relays between the two sides.
+//! - `request` runs the phases, performs their effects (`fetch`, `verifier`), and relays between the two sides.
 //! - `upstream` chooses a server, keeps connections to it, and tracks its health and addresses.
 //! - `legacy` stands for the proxy that we replace: its connections, cohorts and shadow comparison.
 //! - `observe` counts and logs. `layers` lets a user's tower stack stand around `request`.
@@ -30,10 +30,12 @@ mod layers;
 mod legacy;
 mod net;
 mod observe;
+mod per_zone;
 mod request;
 mod server;
 mod side;
 mod upstream;
+mod verifier;
 mod worker;
 
 pub use config::{ConfigErrors, ConfigSource, Summary, check, control_path};

@@ -19,6 +19,7 @@ use crate::{
     legacy::{CohortShares, LoopGuard, Mismatches},
     observe::{AccessLog, WorkerMetrics},
     upstream::Pools,
+    verifier::Verifier,
 };
 
 /// One thread's own state. Requests use it without locks.
@@ -27,6 +28,7 @@ pub(crate) struct Worker {
     pub(crate) shared: Arc<Shared>,
     pub(crate) pools: Pools,
     pub(crate) fetcher: Fetcher,
+    pub(crate) verifier: Verifier,
     /// Shadow mode's own requests that are under way.
     pub(crate) deep_comparisons: Cell<usize>,
     config: RefCell<Cache<Arc<ArcSwap<Config>>, Arc<Config>>>,
@@ -195,6 +197,7 @@ impl Worker {
             index,
             pools: Pools::default(),
             fetcher: Fetcher::default(),
+            verifier: Verifier::default(),
             deep_comparisons: Cell::new(0),
             config: RefCell::new(Cache::new(shared.config.clone())),
             settings: RefCell::new(Rc::new(shared.config.load().settings.clone())),
@@ -221,6 +224,7 @@ impl Worker {
         self.settings();
         self.pools.sweep();
         self.fetcher.sweep();
+        self.verifier.sweep();
         self.metrics().beat();
     }
 }

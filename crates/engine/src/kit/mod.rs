@@ -209,10 +209,12 @@ impl Test {
 
     fn fetch(&self, fetch: &Fetch) -> Result<Fetched, Failed> {
         let page = self.pages.get(&fetch.url).ok_or(Failed::Unreachable)?;
-        if page.body.len() > fetch.max_size {
-            return Err(Failed::TooLarge);
-        }
-        Ok(Fetched::new(page.head.status, page.head.headers.clone(), page.body.clone().into()))
+        let body = match page.body.len() <= fetch.max_size {
+            true => page.body.clone(),
+            false if fetch.drops_large_body => Vec::new(),
+            false => return Err(Failed::TooLarge),
+        };
+        Ok(Fetched::new(page.head.status, page.head.headers.clone(), body.into()))
     }
 
     fn forward(&mut self, outcome: &mut Outcome) {

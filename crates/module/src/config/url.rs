@@ -10,20 +10,20 @@ use crate::Text;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Url {
     text: Text,
-    authority_start: usize,
-    authority_end: usize,
+    is_secure: bool,
+    authority_length: u32,
     port: u16,
 }
 
 impl Url {
     /// Whether the scheme is `https`.
     pub fn is_secure(&self) -> bool {
-        self.authority_start == "https://".len()
+        self.is_secure
     }
 
     /// The host and, if written, the port.
     pub fn authority(&self) -> &str {
-        &self.text[self.authority_start..self.authority_end]
+        &self.after_scheme()[..self.authority_length as usize]
     }
 
     /// The host alone; an IPv6 address comes without its brackets.
@@ -38,7 +38,11 @@ impl Url {
 
     /// The path and query. It starts with `/`.
     pub fn target(&self) -> &str {
-        &self.text[self.authority_end..]
+        &self.after_scheme()[self.authority_length as usize..]
+    }
+
+    fn after_scheme(&self) -> &str {
+        &self.text["http://".len() + usize::from(self.is_secure)..]
     }
 }
 
@@ -67,8 +71,8 @@ impl FromStr for Url {
         }
         let slash = if target.starts_with('/') { "" } else { "/" };
         let text = format!("{scheme}://{}{slash}{target}", authority.to_ascii_lowercase()).into();
-        let authority_start = scheme.len() + "://".len();
-        Ok(Self { text, authority_start, authority_end: authority_start + authority.len(), port })
+        let authority_length = authority.len().try_into().map_err(|_| invalid("the host is too long"))?;
+        Ok(Self { text, is_secure: scheme == "https", authority_length, port })
     }
 }
 

@@ -1,16 +1,139 @@
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
+use core::{fmt, str::FromStr};
 
-use crate::Text;
+use crate::{
+    Bytes, Text,
+    config::{ConfigError, deserialize_from_str},
+};
 
 /// Checks a secret or a signature with the host's cryptography. The reply says whether it holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// What is malformed does not hold. The effect fails only if the host has too many slow checks waiting.
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verify {
     /// Whether `password` is the one that `hash` was made from.
     Password {
-        /// As in an htpasswd file.
+        /// As in an htpasswd file. [`PasswordHash`](super::PasswordHash) checks it when the config is read.
         hash: Text,
-        /// As the client sent it.
+        /// As the client sent it. One of over 256 bytes never holds.
         password: Vec<u8>,
     },
+    /// Whether a message was signed with a key. [`Verify::signature`] makes it.
+    Signature(Box<Signed>),
 }
+
+impl Verify {
+    /// Whether `signature` is that of `message` under `key`. It never is if the key does not
+    /// [fit](VerifyingKey::fits) the algorithm.
+    pub fn signature(algorithm: Algorithm, key: VerifyingKey, message: Bytes, signature: Bytes) -> Self {
+        Self::Signature(Box::new(Signed { algorithm, key, message, signature }))
+    }
+}
+
+/// Shows no secret, since a host may print the effects of a request.
+impl fmt::Debug for Verify {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Password { .. } => f.write_str("Password"),
+            Self::Signature(signed) => write!(f, "Signature({})", signed.algorithm.name()),
+        }
+    }
+}
+
+/// The parts of [`Verify::Signature`].
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Signed {
+    /// How it was signed.
+    pub algorithm: Algorithm,
+    /// The key to check with.
+    pub key: VerifyingKey,
+    /// What was signed.
+    pub message: Bytes,
+    /// For ECDSA, `r` and `s` side by side, as in RFC 7518 §3.4.
+    pub signature: Bytes,
+}
+
+/// A public key, or a shared secret. A point on a NIST curve is uncompressed: the byte 4, then `x` and `y`.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VerifyingKey {
+    /// For HMAC.
+    Secret(Bytes),
+    /// From 2,048 to 8,192 bits.
+    Rsa {
+        /// Big-endian, without leading zeros.
+        modulus: Bytes,
+        /// Big-endian, without leading zeros.
+        exponent: Bytes,
+    },
+    /// A point on P-256.
+    P256(Bytes),
+    /// A point on P-384.
+    P384(Bytes),
+    /// A point on P-521.
+    P521(Bytes),
+    /// The 32 bytes of RFC 8032.
+    Ed25519(Bytes),
+}
+
+impl VerifyingKey {
+    /// Whether `algorithm` is meant for this kind of key. A public key must never serve as a secret.
+    pub fn fits(&self, algorithm: Algorithm) -> bool {
+        use Algorithm::*;
+        match self {
+            Self::Secret(_) => matches!(algorithm, Hs256 | Hs384 | Hs512),
+            Self::Rsa { .. } => matches!(algorithm, Rs256 | Rs384 | Rs512 | Ps256 | Ps384 | Ps512),
+            Self::P256(_) => algorithm == Es256,
+            Self::P384(_) => algorithm == Es384,
+            Self::P521(_) => algorithm == Es512,
+            Self::Ed25519(_) => algorithm == EdDsa,
+        }
+    }
+}
+
+macro_rules! algorithms {
+    ($($variant:ident $name:literal)*) => {
+        /// A signature algorithm of RFC 7518 §3.1 or RFC 8037.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Algorithm {
+            $(#[doc = $name] $variant,)*
+        }
+
+        impl Algorithm {
+            /// Every algorithm.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The registered name, such as `RS256`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+algorithms! {
+    Hs256 "HS256" Hs384 "HS384" Hs512 "HS512"
+    Rs256 "RS256" Rs384 "RS384" Rs512 "RS512"
+    Ps256 "PS256" Ps384 "PS384" Ps512 "PS512"
+    Es256 "ES256" Es384 "ES384" Es512 "ES512"
+    EdDsa "EdDSA"
+}
+
+/// For a config, so in any letter case.
+impl FromStr for Algorithm {
+    type Err = ConfigError;
+
+    fn from_str(name: &str) -> Result<Self, ConfigError> {
+        let all = || Self::ALL.iter().copied();
+        all()
+            .find(|algorithm| algorithm.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| ConfigError::unknown("algorithm", name, all().map(Self::name)))
+    }
+}
+
+deserialize_from_str!(Algorithm);

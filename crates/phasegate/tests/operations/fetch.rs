@@ -117,7 +117,7 @@ fn a_page_that_leads_back_to_its_own_zone_ends_at_the_limit_on_fetches() {
     proxy.write("phasegate.toml", config(&origin, &own_url, "timeout = '30s'\ncache_for = '0s'"));
     assert_eq!(proxy.cli("reload", &[]).code, 0);
     assert_eq!(ask(&proxy, GET).text(), "fallback");
-    assert_eq!(proxy.metric("phasegate_upstream_requests_total"), 129.0);
+    assert_eq!(proxy.metric("phasegate_upstream_requests_total"), 513.0);
 }
 
 #[test]

@@ -203,6 +203,11 @@ impl Settings {
         };
         !self.fetch_deny.iter().any(|denied| denied.0.contains(&address))
     }
+
+    /// Something that changes when the answers of [`Self::may_fetch_from`] do.
+    pub(crate) fn fetch_policy(&self) -> impl std::hash::Hash {
+        &self.fetch_deny
+    }
 }
 
 impl ServerConfig {

@@ -63,7 +63,7 @@ pub(super) fn refuse_near_keyword(written: &Spanned<String>) -> Result<(), Confi
 }
 
 /// An address or a CIDR block.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Hash)]
 #[serde(try_from = "String")]
 pub(super) struct Network(pub(super) IpNet);
 

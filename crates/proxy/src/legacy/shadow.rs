@@ -12,7 +12,7 @@ use std::{
 use phasegate_engine::{Event, Need, Run, ShadowConfig, Zone};
 use phasegate_head::{Headers, Length, ResponseHead};
 use phasegate_module::{
-    effect::Failed,
+    effect::{Failed, Verify},
     host::{Ask, Reply},
     input::Source,
 };
@@ -85,6 +85,10 @@ impl Shadow {
             (self.run.exchange.body, self.run.exchange.body_ended) = std::mem::take(&mut answer.request_body);
             self.need = self.advance(worker);
         }
+        if let Need::Effect(_, Ask::Verify(ask)) = &self.need {
+            let ask = ask.clone();
+            return self.verify_and_finish(worker, peer, ask, answer);
+        }
         if self.need == Need::Upstream && self.run.upstream.is_none() && self.zone.upstream.is_none() {
             self.run.refuse(&self.zone.plan, 404);
             self.need = self.advance(worker);
@@ -110,6 +114,23 @@ impl Shadow {
             Need::Legacy(_) | Need::Done => Verdict::Skipped("falls_back"),
         };
         self.record(worker, verdict);
+    }
+
+    /// Checks a password or a signature, which no other system notices, and goes on from there.
+    fn verify_and_finish(mut self: Box<Self>, worker: &Worker, peer: &Peer, ask: Verify, answer: Answer) {
+        if worker.deep_comparisons.get() >= MAX_DEEP {
+            return self.record(worker, Verdict::Skipped("busy"));
+        }
+        let (Some(worker), peer) = (Worker::current(), peer.clone()) else { return };
+        worker.deep_comparisons.update(|count| count + 1);
+        tokio::task::spawn_local(async move {
+            let verified = worker.verifier.verify(&self.zone.name, ask).await;
+            worker.deep_comparisons.update(|count| count - 1);
+            let Ok(holds) = verified else { return self.record(&worker, Verdict::Skipped("busy")) };
+            self.run.reply(&self.zone.plan, Reply::Verified(holds));
+            self.need = self.advance(&worker);
+            self.finish(&worker, &peer, Some(answer));
+        });
     }
 
     /// Counts, which only we can see, and stops at anything else.

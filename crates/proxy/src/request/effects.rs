@@ -19,14 +19,15 @@ impl Request<'_> {
         if self.is_shadow {
             return Reply::Failed(Failed::Refused);
         }
-        self.worker.fetcher.fetch(fetch, self.settings).await.map_or_else(Reply::Failed, Reply::Fetched)
+        let fetched = self.worker.fetcher.fetch(self.zone_name(), &fetch, self.settings, &self.worker.pools);
+        fetched.await.map_or_else(Reply::Failed, Reply::Fetched)
     }
 
     pub(super) async fn verify(&self, ask: Verify) -> Reply {
-        if !phasegate_services::is_slow(&ask) {
-            return Reply::Verified(phasegate_services::verify(&ask));
-        }
-        let verified = tokio::task::spawn_blocking(move || phasegate_services::verify(&ask)).await;
-        verified.map_or(Reply::Failed(Failed::Refused), Reply::Verified)
+        self.worker.verifier.verify(self.zone_name(), ask).await.map_or_else(Reply::Failed, Reply::Verified)
+    }
+
+    fn zone_name(&self) -> &str {
+        self.zone.map_or("", |zone| &zone.name)
     }
 }

@@ -1,0 +1,123 @@
+//! One fetch on the wire, on a kept-alive connection if there is one.
+
+use std::{
+    fmt::Display,
+    future::poll_fn,
+    task::{Context, Waker},
+    time::Duration,
+};
+
+use phasegate_head::{Known, Length, RequestHead, ResponseHead};
+use phasegate_http1::Limits;
+use phasegate_module::{
+    config::Url,
+    effect::{Failed, Fetch, Fetched},
+};
+
+use crate::{
+    config::{Settings, system_tls},
+    net::Wire,
+    side::{Broken, Piece, Sink, Source, UpstreamSide},
+    upstream::{Address, Http1Upstream, Pools, Protocol, resolve},
+};
+
+/// With the reason, for the log.
+pub(super) type Failure = (Failed, String);
+
+pub(super) async fn get(
+    fetch: &Fetch,
+    settings: &Settings,
+    pools: &Pools,
+    pool_key: u64,
+) -> Result<Fetched, Failure> {
+    let (request, max_size) = (request_for(fetch), fetch.max_size.min(MAX_SIZE));
+    let mut idle = pools.take_idle(&mut Context::from_waker(Waker::noop()), pool_key);
+    let (mut upstream, head) = loop {
+        let is_reused = idle.is_some();
+        let wire = match idle.take() {
+            Some(wire) => wire,
+            None => Box::pin(connect(&fetch.url, settings)).await?,
+        };
+        let mut upstream = Http1Upstream::new(wire, &request, Length::Empty, Limits::default());
+        match final_head(&mut upstream).await {
+            Ok(head) => break (upstream, head),
+            // The server closed the idle connection as we took it. A GET may be sent again (RFC 9112 §9.3.1).
+            Err(Broken::Unanswered) if is_reused => {}
+            Err(broken) => return Err(unreachable(broken)),
+        }
+    };
+    let body = match body(&mut upstream, max_size).await.map_err(unreachable)? {
+        Some(body) => body,
+        None if fetch.drops_large_body => Vec::new(),
+        None => return Err((Failed::TooLarge, format!("the body is over {max_size} bytes"))),
+    };
+    if let Some(wire) = upstream.into_reusable() {
+        pools.put_idle(pool_key, wire, MAX_IDLE, IDLE_FOR);
+    }
+    Ok(Fetched::new(head.status, head.headers, body.into()))
+}
+
+fn request_for(fetch: &Fetch) -> RequestHead {
+    let mut request = RequestHead::default();
+    (request.method, request.target) = ("GET".into(), fetch.url.target().into());
+    for (name, value) in fetch.headers.iter().filter(|(name, _)| !name.is_reserved()) {
+        request.headers.append(name.as_str(), value.as_bytes());
+    }
+    if !request.headers.has(Known::Host) {
+        request.headers.set_known(Known::Host, fetch.url.authority());
+    }
+    request
+}
+
+async fn connect(url: &Url, settings: &Settings) -> Result<Wire, Failure> {
+    let tls = url.is_secure().then(system_tls).transpose().map_err(unreachable)?;
+    // The addresses are checked after resolving, since a tenant's name can point anywhere.
+    let mut addresses = resolve(url.host(), url.port()).await.map_err(unreachable)?;
+    addresses
+        .retain(|address| matches!(address, Address::Tcp(address) if settings.may_fetch_from(address.ip())));
+    let mut failure = (Failed::Refused, "its address is in server.fetch_deny".to_owned());
+    for address in addresses {
+        match address.connect(tls.as_ref().map(|tls| (tls, url.host())), Protocol::Http1).await {
+            Ok(wire) => return Ok(wire),
+            Err(error) => failure = unreachable(error),
+        }
+    }
+    Err(failure)
+}
+
+async fn final_head(upstream: &mut Http1Upstream) -> Result<ResponseHead, Broken> {
+    upstream.send_end(None)?;
+    poll_fn(|cx| upstream.poll_flush(cx)).await.map_err(|_| Broken::Unanswered)?;
+    let mut head = ResponseHead::default();
+    while head.status < 200 {
+        poll_fn(|cx| upstream.poll_head(cx, &mut head)).await?;
+    }
+    Ok(head)
+}
+
+/// `None` if it is over `max_size`.
+async fn body(upstream: &mut Http1Upstream, max_size: usize) -> Result<Option<Vec<u8>>, Broken> {
+    let mut body = Vec::new();
+    while body.len() <= max_size {
+        let mut is_end = |piece: Piece<'_>| match piece {
+            Piece::Data(data) => {
+                body.extend_from_slice(data);
+                false
+            }
+            Piece::End(_) => true,
+        };
+        if poll_fn(|cx| upstream.poll_piece(cx).map_ok(&mut is_end)).await? {
+            return Ok(Some(body));
+        }
+    }
+    Ok(None)
+}
+
+fn unreachable(error: impl Display) -> Failure {
+    (Failed::Unreachable, error.to_string())
+}
+
+const MAX_SIZE: usize = 16 << 20;
+/// For each zone, server and worker.
+const MAX_IDLE: usize = 128;
+const IDLE_FOR: Duration = Duration::from_secs(30);

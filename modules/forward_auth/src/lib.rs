@@ -1,0 +1,173 @@
+//! Asks another service whether each request may pass.
+//!
+//! ```toml
+//! [[zones.shop.modules.forward_auth.rules]]
+//! url = "http://127.0.0.1:9091/verify"
+//! upstream_headers = ["Remote-User", "Remote-Groups"]
+//! ```
+//!
+//! Three phases:
+//!
+//! 1. [`Strip`], at `normalize`, removes every rule's `upstream_headers` from what the client sent.
+//! 2. [`Ask`], at `protect`, asks the service. It publishes the [`Approval`], or passes the denial on.
+//! 3. [`TellClient`], at `response`, adds the approval's `client_headers`.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod answer;
+mod question;
+mod rule;
+
+use phasegate_module::prelude::*;
+use phasegate_rules::RuleSet;
+
+use crate::rule::{Rule, RuleConfig};
+
+/// One zone's rules for asking.
+pub struct ForwardAuth {
+    conditions: RuleSet,
+    rules: Box<[Rule]>,
+    /// Every rule's `upstream_headers`, but for `credentials`.
+    identity_headers: Vec<HeaderName>,
+    /// `Authorization` and `Cookie`, if among them. The service must see the client's before they are removed.
+    credentials: Vec<HeaderName>,
+}
+
+/// The `forward_auth` table.
+#[derive(Deserialize)]
+pub struct Config {
+    /// The first whose `when` holds decides.
+    #[serde(default)]
+    rules: Vec<Spanned<RuleConfig>>,
+}
+
+impl Module for ForwardAuth {
+    const NAME: &str = "forward_auth";
+    const ON_FAILURE: Fail = Fail::Closed;
+    type Config = Config;
+    type Phases = (Strip, Ask, TellClient);
+
+    fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+        let conditions =
+            RuleSet::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
+        let rules: Box<[Rule]> =
+            config.rules.iter().map(|rule| Rule::compile(rule)).collect::<Result<_, _>>()?;
+        let mut names: Vec<_> = rules.iter().flat_map(|rule| rule.upstream_headers.clone()).collect();
+        names.sort();
+        names.dedup();
+        let (credentials, identity_headers) = names.into_iter().partition(rule::is_credential);
+        Ok(Self { conditions, rules, identity_headers, credentials })
+    }
+}
+
+/// Keeps a client from naming itself to the upstream, on every path of the zone.
+pub struct Strip;
+
+impl Phase for Strip {
+    type Module = ForwardAuth;
+    type Stage = stage::Normalize;
+    type Inputs = (RequestHeaders,);
+    type Outputs = (RequestHeader,);
+    const FILTERS: &[Filter<Self>] =
+        &[Filter::Zone("passes headers on", |zone| !zone.identity_headers.is_empty())];
+
+    fn run(zone: &ForwardAuth, mut cx: Cx<Self>) {
+        for name in cx.get(RequestHeaders).lookalikes(&zone.identity_headers) {
+            cx.emit(RequestHeader::remove(name));
+        }
+    }
+}
+
+/// What the service said of a request that it let pass.
+#[non_exhaustive]
+pub struct Approval {
+    /// The value of the rule's `user_from`.
+    pub user: Option<Text>,
+    /// The lines of its `upstream_headers`.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    for_client: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl ModuleValue for Approval {
+    type Producer = Ask;
+}
+
+/// Asks the service, anew for each request.
+pub struct Ask;
+
+impl Phase for Ask {
+    type Module = ForwardAuth;
+    type Stage = stage::Protect;
+    type Inputs = (Fields,);
+    type Outputs = (Fetch, Publish<Approval>, RequestHeader, Respond, Metric, LogField);
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
+
+    fn run(zone: &ForwardAuth, mut cx: Cx<Self>) {
+        let facts = cx.get(Fields);
+        // This applies on return, so the question below still has them.
+        for name in &zone.credentials {
+            cx.emit(RequestHeader::remove(name.clone()));
+        }
+        if let Some(position) = zone.conditions.first_match(facts) {
+            cx.ask(question::about(facts, &zone.rules[position]), position);
+        }
+    }
+}
+
+impl Resume<Fetch> for Ask {
+    /// The rule's position.
+    type Carry = usize;
+
+    fn resume(zone: &ForwardAuth, mut cx: Cx<Self>, position: usize, fetched: Result<Fetched, Failed>) {
+        let Ok(fetched) = fetched else { return cx.emit(Respond::new(503)) };
+        cx.emit(LogField("status", fetched.status.to_string().into()));
+        match fetched.status {
+            200..300 => approve(cx, &zone.rules[position], &fetched),
+            301..=303 | 307 | 308 | 401 | 403 => {
+                cx.emit(Metric("refused"));
+                cx.emit(answer::denial(&fetched));
+            }
+            _ => {
+                cx.emit(Metric("bad_answers"));
+                cx.emit(Respond::new(502));
+            }
+        }
+    }
+}
+
+fn approve(mut cx: Cx<Ask>, rule: &Rule, fetched: &Fetched) {
+    let approval = answer::approval(fetched, rule);
+    // An earlier module may have set one of them, and two identities must not be mixed.
+    for name in cx.get(Fields).request_headers().lookalikes(&rule.upstream_headers) {
+        cx.emit(RequestHeader::remove(name));
+    }
+    for (name, value) in approval.headers.iter().cloned() {
+        cx.emit(RequestHeader::add(name, value));
+    }
+    if let Some(user) = &approval.user {
+        cx.emit(LogField("user", user.clone()));
+    }
+    cx.emit(Metric("allowed"));
+    cx.emit(Publish(approval));
+}
+
+/// Gives the client what the service meant for it, such as a renewed session cookie.
+pub struct TellClient;
+
+impl Phase for TellClient {
+    type Module = ForwardAuth;
+    type Stage = stage::Response;
+    type Inputs = (Value<Approval>,);
+    type Outputs = (ResponseHeader,);
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has client headers", |zone| {
+        zone.rules.iter().any(|rule| !rule.client_headers.is_empty())
+    })];
+
+    fn run(_: &ForwardAuth, mut cx: Cx<Self>) {
+        let Some(approval) = cx.get(Value::<Approval>) else { return };
+        for (name, value) in approval.for_client.iter().cloned() {
+            cx.emit(ResponseHeader::add(name, value));
+        }
+    }
+}

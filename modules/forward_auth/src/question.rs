@@ -1,0 +1,59 @@
+//! What the service is told of a request.
+
+use phasegate_module::prelude::*;
+
+use crate::rule::Rule;
+
+pub(crate) fn about(facts: Facts, rule: &Rule) -> Fetch {
+    let mut fetch = rule.fetch.clone();
+    for (name, value) in facts.request_headers().iter() {
+        let listed =
+            rule.request_headers.iter().find(|listed| listed.as_str().as_bytes().eq_ignore_ascii_case(name));
+        let name = listed.cloned().or_else(|| rule.sends_all.then(|| covered_by_all(name))?);
+        fetch.headers.extend(name.map(|name| (name, HeaderValue::escape(value))));
+    }
+    let values = [
+        facts.method(),
+        if facts.secure() { "https" } else { "http" },
+        &host(facts),
+        facts.target(),
+        &facts.client_ip().to_string(),
+        facts.received_target(),
+        facts.request_id(),
+    ];
+    fetch.headers.extend(ALWAYS_SENT.iter().cloned().zip(values.map(HeaderValue::escape)));
+    fetch
+}
+
+pub(crate) fn is_always_sent(name: &HeaderName) -> bool {
+    let name = name.as_str().replace('_', "-");
+    ALWAYS_SENT.iter().any(|own| own.as_str().eq_ignore_ascii_case(&name))
+}
+
+/// `*` leaves out what a service would take for our word, and what would change how it answers a `GET`.
+fn covered_by_all(name: &[u8]) -> Option<HeaderName> {
+    let name = str::from_utf8(name).ok()?;
+    let plain = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-").to_ascii_lowercase();
+    let is_left_out = ["x-forwarded-", "x-original-", "if-"].iter().any(|start| plain.starts_with(start))
+        || ["host", "expect", "range", "x-request-id"].contains(&&*plain);
+    name.parse().ok().filter(|_| !is_left_out)
+}
+
+/// The host that chose the zone, with the port that the client named: a login page needs it for the way back.
+fn host(facts: Facts) -> String {
+    let written = facts.request_headers().text("host").unwrap_or_default();
+    match written.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok()) {
+        Some(port) if port != if facts.secure() { 443 } else { 80 } => format!("{}:{port}", facts.host()),
+        _ => facts.host().into(),
+    }
+}
+
+static ALWAYS_SENT: [HeaderName; 7] = [
+    HeaderName::from_static("X-Forwarded-Method"),
+    HeaderName::from_static("X-Forwarded-Proto"),
+    HeaderName::from_static("X-Forwarded-Host"),
+    HeaderName::from_static("X-Forwarded-Uri"),
+    HeaderName::from_static("X-Forwarded-For"),
+    HeaderName::from_static("X-Original-URI"),
+    HeaderName::from_static("X-Request-Id"),
+];

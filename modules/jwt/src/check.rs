@@ -1,0 +1,123 @@
+use phasegate_module::{effect::VerifyingKey, prelude::*};
+
+use crate::{
+    Claims, Jwt, jwk,
+    keys::{self, Keys},
+    refusal::Refusal,
+    rule::Rule,
+    token::Token,
+};
+
+/// Verifies the request's token. No claim is read before the signature has held.
+pub struct Check;
+
+/// A token on its way through [`Check`].
+pub struct Attempt {
+    rule: usize,
+    token: Token,
+    /// The keys that are still to try, the next one last.
+    keys: Vec<VerifyingKey>,
+    has_refetched: bool,
+}
+
+impl Phase for Check {
+    type Module = Jwt;
+    type Stage = stage::Protect;
+    type Inputs = (Fields,);
+    type Outputs = (Fetch, Verify, Publish<Claims>, RequestHeader, Respond, Metric, LogField);
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
+
+    fn run(zone: &Jwt, cx: Cx<Self>) {
+        let facts = cx.get(Fields);
+        let Some(position) = zone.conditions.first_match(facts) else { return };
+        let rule = &zone.rules[position];
+        let token = match Token::of(facts.request_headers(), rule) {
+            Ok(token) => token,
+            Err(refusal) => return refuse(cx, rule, refusal),
+        };
+        let attempt = Attempt { rule: position, token, keys: Vec::new(), has_refetched: false };
+        match &rule.keys {
+            Keys::Fetched { usual, .. } => cx.ask(usual.clone(), attempt),
+            Keys::Fixed(keys) => {
+                let keys = keys::candidates(keys, &attempt.token);
+                try_next_key(cx, rule, Attempt { keys, ..attempt }, UNKNOWN_KEY);
+            }
+        }
+    }
+}
+
+impl Resume<Fetch> for Check {
+    type Carry = Attempt;
+
+    fn resume(zone: &Jwt, mut cx: Cx<Self>, attempt: Attempt, fetched: Result<Fetched, Failed>) {
+        let rule = &zone.rules[attempt.rule];
+        let page = fetched.ok().filter(|page| matches!(page.status, 200..300));
+        let Some(keys) =
+            page.and_then(|page| jwk::read_published(&page.body, attempt.token.key_id.as_deref()))
+        else {
+            cx.emit(Metric("keys_unavailable"));
+            cx.emit(LogField("refused", Text::from_static("jwks_url gives no key set")));
+            return cx.emit(Respond::new(503));
+        };
+        let keys = keys::candidates(&keys, &attempt.token);
+        match &rule.keys {
+            // The issuer may have begun to use a new key.
+            Keys::Fetched { recent, .. } if keys.is_empty() && !attempt.has_refetched => {
+                cx.ask(recent.clone(), Attempt { has_refetched: true, ..attempt });
+            }
+            _ => try_next_key(cx, rule, Attempt { keys, ..attempt }, UNKNOWN_KEY),
+        }
+    }
+}
+
+impl Resume<Verify> for Check {
+    type Carry = Attempt;
+
+    fn resume(zone: &Jwt, mut cx: Cx<Self>, attempt: Attempt, holds: Result<bool, Failed>) {
+        let rule = &zone.rules[attempt.rule];
+        if holds != Ok(true) {
+            return try_next_key(cx, rule, attempt, Refusal::Invalid("the signature is wrong"));
+        }
+        if let Err(refusal) = admit(&mut cx, rule, &attempt.token) {
+            refuse(cx, rule, refusal);
+        }
+    }
+}
+
+fn try_next_key(cx: Cx<Check>, rule: &Rule, mut attempt: Attempt, otherwise: Refusal) {
+    match attempt.keys.pop() {
+        Some(key) => cx.ask(attempt.token.verify_with(key), attempt),
+        None => refuse(cx, rule, otherwise),
+    }
+}
+
+fn admit(cx: &mut Cx<Check>, rule: &Rule, token: &Token) -> Result<(), Refusal> {
+    let claims = Claims::read(&token.payload()?)?;
+    if let Some(subject) = claims.subject() {
+        cx.emit(LogField("subject", subject.into()));
+    }
+    rule.policy.judge(&claims, cx.get(Fields).now())?;
+    for (name, claim) in &rule.claim_headers {
+        cx.emit(match claims.header_value(claim)? {
+            Some(value) => RequestHeader::set(name.clone(), value),
+            // An earlier module may have set it, and two identities must not be mixed.
+            None => RequestHeader::remove(name.clone()),
+        });
+    }
+    cx.emit(Metric("allowed"));
+    cx.emit(Publish(claims));
+    Ok(())
+}
+
+fn refuse(mut cx: Cx<Check>, rule: &Rule, refusal: Refusal) {
+    match refusal.reason() {
+        Some(reason) => {
+            cx.emit(Metric("refused"));
+            cx.emit(LogField("refused", Text::from_static(reason)));
+        }
+        None => cx.emit(Metric("challenged")),
+    }
+    cx.emit(refusal.answer(&rule.realm));
+}
+
+const UNKNOWN_KEY: Refusal = Refusal::Invalid("no key has the token's kid and algorithm");
