@@ -123,7 +123,7 @@ impl Resume<Fetch> for Ask {
         let Ok(fetched) = fetched else { return cx.emit(Respond::new(503)) };
         cx.emit(LogField("status", fetched.status.to_string().into()));
         match fetched.status {
-            200..300 => approve(cx, &zone.rules[position], &fetched),
+            200..=299 => approve(cx, &zone.rules[position], &fetched),
             301..=303 | 307 | 308 | 401 | 403 => {
                 cx.emit(Metric("refused"));
                 cx.emit(answer::denial(&fetched));

@@ -55,7 +55,7 @@ fn rsa(mut der: &[u8]) -> Result<VerifyingKey, &'static str> {
 /// The contents of the first element, which must have `tag`.
 fn take<'a>(der: &mut &'a [u8], tag: u8) -> Result<&'a [u8], &'static str> {
     let (length, rest) = match der.strip_prefix(&[tag]) {
-        Some([short @ ..0x80, rest @ ..] | [0x81, short, rest @ ..]) => (u16::from(*short), rest),
+        Some([short @ 0..=0x7f, rest @ ..] | [0x81, short, rest @ ..]) => (u16::from(*short), rest),
         Some([0x82, high, low, rest @ ..]) => (u16::from_be_bytes([*high, *low]), rest),
         _ => return Err(UNSUPPORTED),
     };

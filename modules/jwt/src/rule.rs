@@ -72,7 +72,9 @@ impl Rule {
             (None, Some(path), None) => config.fixed_keys(read_keys(path, setup)?)?,
             (None, None, Some(path)) => config.fixed_keys(vec![read_secret(path, setup)?])?,
             _ => {
-                return Err(config.error(r#"give this rule one of "jwks_url", "keys_file" and "secret_file""#));
+                return Err(
+                    config.error(r#"give this rule one of "jwks_url", "keys_file" and "secret_file""#)
+                );
             }
         };
         let realm = match &config.realm {

@@ -122,10 +122,13 @@ fn relative_paths_start_at_the_config_file() {
 fn modules_lists_the_phases_in_running_order() {
     let listed = run(command(&Site::new(BINARY, ""), "modules")).stdout;
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
-    let expected = "normalization::Normalize rewrites::Rewrite firewall::Screen firewall::Inspect \
-                    rate_limit::Limit maintenance::Close redirects::Redirect bulk_redirects::Redirect \
+    let expected = "normalization::Normalize basic_auth::Strip jwt::Strip forward_auth::Strip \
+                    rewrites::Rewrite firewall::Screen firewall::Inspect \
+                    rate_limit::Limit maintenance::Close cors::Preflight basic_auth::Check jwt::Check \
+                    forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
                     responses::Answer routes::Choose headers::EditRequest custom_errors::MatchRule \
-                    custom_errors::ServePage routes::MapRedirects routes::SetCookie headers::EditResponse";
+                    custom_errors::ServePage cors::Allow forward_auth::TellClient \
+                    routes::MapRedirects routes::SetCookie headers::EditResponse";
     assert_eq!(phases.join(" "), expected);
 }
 
@@ -140,6 +143,9 @@ fn the_graph_shows_which_module_affects_which() {
     assert_eq!(
         into_firewall,
         [
+            (r#"  "basic_auth""#, r#" [label="RequestHeader" style=dashed]"#),
+            (r#"  "forward_auth""#, r#" [label="RequestHeader" style=dashed]"#),
+            (r#"  "jwt""#, r#" [label="RequestHeader" style=dashed]"#),
             (r#"  "firewall""#, r#" [label="Undecided" style=solid]"#),
             (r#"  "normalization""#, r#" [label="SetQuery, SetRawPath" style=dashed]"#),
             (r#"  "rewrites""#, r#" [label="RequestHeader, SetPath, SetQuery" style=dashed]"#)
