@@ -52,21 +52,21 @@ impl Resume<Fetch> for Check {
     fn resume(zone: &Jwt, mut cx: Cx<Self>, attempt: Attempt, fetched: Result<Fetched, Failed>) {
         let rule = &zone.rules[attempt.rule];
         let page = fetched.ok().filter(|page| matches!(page.status, 200..300));
-        let Some(keys) =
-            page.and_then(|page| jwk::read_published(&page.body, attempt.token.key_id.as_deref()))
-        else {
+        let set = page.and_then(|page| jwk::read_published(&page.body, attempt.token.key_id.as_deref()));
+        let keys = set.map(|set| keys::candidates(&set, &attempt.token));
+        // The issuer may have begun to use a new key, or have mended its page.
+        if let Keys::Fetched { recent, .. } = &rule.keys
+            && keys.as_ref().is_none_or(Vec::is_empty)
+            && !attempt.has_refetched
+        {
+            return cx.ask(recent.clone(), Attempt { has_refetched: true, ..attempt });
+        }
+        let Some(keys) = keys else {
             cx.emit(Metric("keys_unavailable"));
             cx.emit(LogField("refused", Text::from_static("jwks_url gives no key set")));
             return cx.emit(Respond::new(503));
         };
-        let keys = keys::candidates(&keys, &attempt.token);
-        match &rule.keys {
-            // The issuer may have begun to use a new key.
-            Keys::Fetched { recent, .. } if keys.is_empty() && !attempt.has_refetched => {
-                cx.ask(recent.clone(), Attempt { has_refetched: true, ..attempt });
-            }
-            _ => try_next_key(cx, rule, Attempt { keys, ..attempt }, UNKNOWN_KEY),
-        }
+        try_next_key(cx, rule, Attempt { keys, ..attempt }, UNKNOWN_KEY);
     }
 }
 

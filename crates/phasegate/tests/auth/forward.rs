@@ -190,3 +190,10 @@ fn a_kept_connection_does_not_outlive_a_denial_of_its_address() {
     assert_eq!(proxy.cli("reload", &[]).code, 0);
     assert_eq!(ask(&proxy, "a").status(), 503);
 }
+
+#[test]
+fn the_probe_of_a_new_process_does_not_ask_the_service() {
+    let service = Origin::new();
+    let (proxy, _origin) = asking(&service);
+    assert!(!service.has_waiting_connection() && !proxy.log().contains("probe failed"));
+}

@@ -34,7 +34,7 @@ def describe(name: str) -> dict[str, Any]:
     return {"jwk": jwk | {"kid": name}, "pem": pem.decode()}
 
 
-def sign(order: dict[str, Any]) -> Any:
+def sign(order: dict[str, Any]) -> object:
     key = KEYS[order["key"]][0] if order["key"] in KEYS else order["key"]
     payload = json.dumps(order["claims"]).encode()
     return jwt.api_jws.encode(payload, key, order["alg"], order["header"])

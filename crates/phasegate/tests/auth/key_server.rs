@@ -122,3 +122,12 @@ fn only_one_request_waits_for_a_server_that_hangs() {
     assert_eq!(ask(&proxy, &good).status(), 200);
     assert!(!proxy.log().contains("timed out"));
 }
+
+#[test]
+fn a_page_that_is_no_key_set_is_not_kept_for_long() {
+    let server = KeyServer::new("cache_for = '1h'\nrefetch_after = '1s'");
+    server.answer(response(200, "", "Back soon"));
+    assert_eq!(server.status("p256"), 503);
+    server.answer(publishing("p256"));
+    eventually("the keys are back", || (server.status("p256") == 200).then_some(()));
+}

@@ -6,7 +6,7 @@ use phasegate_module::{
 };
 
 use super::Request;
-use crate::net::uptime;
+use crate::{client::Probe, net::uptime};
 
 impl Request<'_> {
     #[inline]
@@ -16,7 +16,8 @@ impl Request<'_> {
     }
 
     pub(super) async fn fetch(&self, fetch: Fetch) -> Reply {
-        if self.is_shadow {
+        // A service that hangs must not block an upgrade, and should not be asked about a made-up request.
+        if self.is_shadow || self.peer.probe == Some(Probe::Phases) {
             return Reply::Failed(Failed::Refused);
         }
         let fetched = self.worker.fetcher.fetch(self.zone_name(), &fetch, self.settings, &self.worker.pools);
