@@ -65,7 +65,7 @@ fn every_refusal_looks_the_same_and_only_the_log_tells_why() {
 fn a_file_reads_the_same_as_people_save_it() {
     let (one, two) = (htpasswd("-m", "one"), htpasswd("-s", "two"));
     let mut test =
-        with_file("", &format!("\u{feff}ada:{one}\r\n\r\n# left in May\r\n  zoë : {two}:a comment  "));
+        with_file("", &format!("\u{feff}ada:{one}\r\n\r\n# left in May\r  zoë : {two}:a comment  "));
     assert_eq!([log_in(&mut test, "ada", "one").status, log_in(&mut test, "zoë", "two").status], [200, 200]);
     assert_eq!(log_in(&mut with_file("", "# nobody\n"), "ada", "one").status, 401);
 }

@@ -144,9 +144,9 @@ fn the_graph_shows_which_module_affects_which() {
         into_firewall,
         [
             (r#"  "basic_auth""#, r#" [label="RequestHeader" style=dashed]"#),
+            (r#"  "firewall""#, r#" [label="Undecided" style=solid]"#),
             (r#"  "forward_auth""#, r#" [label="RequestHeader" style=dashed]"#),
             (r#"  "jwt""#, r#" [label="RequestHeader" style=dashed]"#),
-            (r#"  "firewall""#, r#" [label="Undecided" style=solid]"#),
             (r#"  "normalization""#, r#" [label="SetQuery, SetRawPath" style=dashed]"#),
             (r#"  "rewrites""#, r#" [label="RequestHeader, SetPath, SetQuery" style=dashed]"#)
         ]
