@@ -47,6 +47,7 @@
 
 extern crate alloc;
 
+mod compress;
 pub mod config;
 mod cx;
 pub mod effect;

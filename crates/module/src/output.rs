@@ -4,6 +4,7 @@
 
 use alloc::{boxed::Box, string::String, vec::Vec};
 
+pub use crate::compress::{Coding, Compress};
 use crate::{
     Bytes, HeaderName, HeaderValue, Phase, Text,
     config::UpstreamName,
@@ -206,6 +207,7 @@ outputs! {
         |edit| Action::RequestHeader(edit.0);
     ResponseHeader in [Error Response], Parts::RESPONSE_HEADERS, |edit| Action::ResponseHeader(edit.0);
     TransformBody in [Response], Parts::NONE, |transform| Action::Transform(transform.0);
+    Compress in [Response], Parts::RESPONSE_HEADERS, |compress| Action::Compress(compress);
     Metric in [Normalize Rewrite Protect Answer Route Forward Error Response Log], Parts::NONE,
         |metric| Action::Metric(metric.0);
     LogField in [Normalize Rewrite Protect Answer Route Forward Error Response Log], Parts::NONE,

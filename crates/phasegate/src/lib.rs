@@ -32,6 +32,7 @@ use tower::{BoxError, Layer, Service};
 pub mod modules {
     pub use phasegate_basic_auth::BasicAuth;
     pub use phasegate_bulk_redirects::BulkRedirects;
+    pub use phasegate_compression::Compression;
     pub use phasegate_cors::Cors;
     pub use phasegate_custom_errors::CustomErrors;
     pub use phasegate_firewall::Firewall;
@@ -85,6 +86,7 @@ impl Phasegate {
             .module::<Routes>()
             .module::<Headers>()
             .module::<CustomErrors>()
+            .module::<modules::Compression>()
     }
 
     /// Wraps the [`RequestService`] in a tower layer. The first one added is the outermost.

@@ -19,13 +19,17 @@
 //! - Either protocol becomes a `side`: a source and a sink of body pieces. So does an upstream connection.
 //! - `request` runs the phases, performs their effects (`fetch`, `verifier`), and relays between the two sides.
 //! - `upstream` chooses a server, keeps connections to it, and tracks its health and addresses.
+//! - `folder` is an upstream of static files, and `conditional` judges validators and ranges for it.
 //! - `legacy` stands for the proxy that we replace: its connections, cohorts and shadow comparison.
+//! - `trace` passes trace context on, and exports spans.
 //! - `observe` counts and logs. `layers` lets a user's tower stack stand around `request`.
 
 mod client;
+mod conditional;
 mod config;
 mod convert;
 mod fetch;
+mod folder;
 mod layers;
 mod legacy;
 mod net;
@@ -34,6 +38,7 @@ mod per_zone;
 mod request;
 mod server;
 mod side;
+mod trace;
 mod upstream;
 mod verifier;
 mod worker;

@@ -54,6 +54,7 @@ pub(crate) struct Shared {
     pub(crate) loop_guard: LoopGuard,
     pub(crate) mismatches: Mismatches,
     pub(crate) access_log: AccessLog,
+    pub(crate) spans: crate::trace::Exporter,
     pub(crate) layers: Option<RequestService>,
     pub(crate) workers: Box<[WorkerHandle]>,
 }

@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+mod compress;
 mod verify;
 
+pub use compress::Compressor;
 pub use verify::{is_slow, verify};

@@ -234,7 +234,7 @@ impl Test {
         if !self.run.transforms.is_empty() {
             let original = std::mem::take(&mut body);
             for (piece, is_last) in original.chunks(1).map(|byte| (byte, false)).chain([(&[][..], true)]) {
-                match self.run.transforms.apply(piece, is_last) {
+                match self.run.transforms.feed(piece, is_last) {
                     Ok(piece) => body.extend_from_slice(piece),
                     Err(failed) => {
                         self.run.events.push((failed.module, Event::Panicked(failed.message)));

@@ -46,6 +46,7 @@ impl Run {
             Action::Transform(transform) => {
                 self.transforms.add(module, transform, &mut self.exchange.response)
             }
+            Action::Compress(compress) => self.transforms.compress(module, compress),
             Action::Metric(name) => self.events.push((module, Event::Metric(name))),
             Action::LogField(key, value) => self.events.push((module, Event::LogField(key, value))),
         }

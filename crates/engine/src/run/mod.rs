@@ -1,6 +1,7 @@
 mod actions;
 mod admit;
 mod fallback;
+mod stopwatch;
 mod transforms;
 
 use std::{
@@ -15,6 +16,7 @@ use phasegate_module::{
     host::{Ask, Exchange, Outbox, Pending, Reply, Slots, View},
     input::Source,
 };
+pub use stopwatch::{Stopwatch, TimedPhase};
 pub use transforms::{TransformFailed, Transforms};
 
 use crate::{Plan, plan::Step};
@@ -34,6 +36,8 @@ pub struct Run {
     pub upstream: Option<Text>,
     /// What the response body must pass through.
     pub transforms: Transforms,
+    /// Set by a host that wants [`Self::timed_phases`].
+    pub stopwatch: Option<Box<Stopwatch>>,
     /// What the host should count or log, with the name of the module concerned.
     pub events: Vec<(&'static str, Event)>,
     /// Set by a host that has a legacy proxy, and so can meet [`Need::Legacy`].
@@ -115,6 +119,7 @@ impl Run {
                     self.refuse(plan, 400);
                     continue;
                 }
+                self.transforms.seal(&mut self.exchange.response);
                 return need;
             }
             let at = self.next;
@@ -129,6 +134,7 @@ impl Run {
     /// Gives the result of the last [`Need::Effect`].
     pub fn reply(&mut self, plan: &Plan, reply: Reply) {
         let Some((at, Pending(resume))) = self.waiting.take() else { return };
+        self.extend_lap();
         let phase = &plan.steps[at].phase;
         if let Reply::Failed(failed) = reply {
             self.events.push((phase.module, Event::EffectFailed(failed)));
@@ -144,6 +150,7 @@ impl Run {
                 reply,
             );
         });
+        self.extend_lap();
     }
 
     /// The exchange now holds the upstream's response.
@@ -184,6 +191,7 @@ impl Run {
         (self.outbox.pending, self.outbox.carry) = (None, None);
         (self.can_fall_back, self.is_odd, self.answered_by, self.fallback) = (false, false, None, None);
         self.transforms.clear();
+        self.stopwatch = None;
         self.events.clear();
         self.values.recycle_into(&mut self.outbox.spare);
     }
@@ -201,7 +209,9 @@ impl Run {
             }
             self.exchange.body_limit = limit;
         }
+        self.start_lap();
         (phase.run)(settings, View { exchange: &self.exchange, values: &self.values }, &mut self.outbox);
+        self.extend_lap();
         None
     }
 

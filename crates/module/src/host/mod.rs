@@ -114,6 +114,7 @@ pub enum Action {
     RequestHeader(Edit),
     ResponseHeader(Edit),
     Transform(Box<dyn Transform>),
+    Compress(crate::output::Compress),
     Metric(&'static str),
     LogField(&'static str, Text),
 }

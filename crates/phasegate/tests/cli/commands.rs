@@ -123,12 +123,12 @@ fn modules_lists_the_phases_in_running_order() {
     let listed = run(command(&Site::new(BINARY, ""), "modules")).stdout;
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
     let expected = "normalization::Normalize basic_auth::Strip jwt::Strip forward_auth::Strip \
-                    rewrites::Rewrite firewall::Screen firewall::Inspect \
+                    compression::Negotiate rewrites::Rewrite firewall::Screen firewall::Inspect \
                     rate_limit::Limit maintenance::Close cors::Preflight basic_auth::Check jwt::Check \
                     forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
                     responses::Answer routes::Choose headers::EditRequest custom_errors::MatchRule \
                     custom_errors::ServePage cors::Allow forward_auth::TellClient \
-                    routes::MapRedirects routes::SetCookie headers::EditResponse";
+                    routes::MapRedirects routes::SetCookie headers::EditResponse compression::Encode";
     assert_eq!(phases.join(" "), expected);
 }
 

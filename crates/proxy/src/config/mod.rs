@@ -3,6 +3,7 @@
 
 mod drafter;
 mod files;
+mod folder;
 mod last_good;
 mod legacy;
 mod limits;
@@ -11,6 +12,7 @@ mod loader;
 mod servers;
 mod settings;
 mod tls;
+mod tracing;
 mod upstreams;
 mod values;
 mod zones;
@@ -27,7 +29,7 @@ pub(crate) use loader::{Loaded, Loader};
 use phasegate_engine::{HostMap, Registry, Zone, config::Diagnostic};
 use phasegate_module::Text;
 use serde::{Deserialize, Serialize};
-pub(crate) use servers::Server;
+pub(crate) use servers::{Server, ServerUrl};
 pub(crate) use settings::Settings;
 pub(crate) use tls::{ClientCa, TlsServer, system_tls};
 pub(crate) use upstreams::{HealthCheck, PassiveHealth};

@@ -14,6 +14,7 @@ use super::{
     legacy::{CohortConfig, LegacyConfig, RESERVED_PREFIX},
     limits::Limits,
     listeners::{ADMIN, Listener, ListenerConfig, claim_address},
+    tracing::TracingConfig,
     upstreams::UpstreamConfig,
     values::{Bounded, Network, Timeout, TrustedProxies, refuse_blank_path, refuse_near_keyword, seconds},
 };
@@ -33,6 +34,7 @@ pub(crate) struct Settings {
     pub(crate) legacy: Option<Legacy>,
     pub(crate) cohorts: BTreeMap<String, Cohort>,
     pub(crate) access_log: Option<AccessLogSettings>,
+    pub(crate) tracing: Option<Arc<crate::trace::Tracing>>,
     pub(crate) drain_timeout: Option<Duration>,
     pub(crate) drain_grace: Duration,
     pub(crate) probe: Option<Url>,
@@ -75,6 +77,7 @@ struct MainFile {
     #[serde(default)]
     upstreams: BTreeMap<Spanned<String>, UpstreamConfig>,
     legacy: Option<LegacyConfig>,
+    tracing: Option<Spanned<TracingConfig>>,
     #[serde(default)]
     cohorts: BTreeMap<Spanned<String>, CohortConfig>,
     #[serde(rename = "zones")]
@@ -118,7 +121,8 @@ impl Settings {
         if let Some(version) = version.filter(|version| **version != 1) {
             return Err(version.error(format!("this build reads version 1 of the config, not {}", *version)));
         }
-        let MainFile { server, limits, listeners, upstreams, legacy, cohorts, .. } = root.read()?;
+        let MainFile { server, limits, listeners, upstreams, legacy, cohorts, tracing, .. } = root.read()?;
+        super::folder::refuse_mixed_keys(root)?;
         if listeners.is_empty() {
             return Err(ConfigError::new(
                 r#"there is no listener; add [[listeners]] with address = "127.0.0.1:8080""#,
@@ -177,6 +181,7 @@ impl Settings {
             legacy,
             cohorts,
             access_log: target.map(|target| AccessLogSettings { target, format: server.access_log_format }),
+            tracing: tracing.map(|it| TracingConfig::build(it, files, warn)).transpose()?,
             drain_timeout: server.drain_timeout.map(|timeout| timeout.0),
             drain_grace: server.drain_grace.map_or(Duration::from_secs(5), |grace| grace.0),
             probe: server.probe,

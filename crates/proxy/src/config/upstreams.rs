@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use phasegate_module::{
     HeaderValue, Text,
@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
     files::Files,
+    folder::FolderConfig,
     servers::{Server, ServerUrl},
     tls::UpstreamTlsConfig,
     values::{Bounded, Timeout, seconds},
@@ -41,6 +42,16 @@ pub(super) struct UpstreamConfig {
     dns_refresh: Timeout,
     passive_health: PassiveHealth,
     health_check: Option<HealthCheck>,
+    /// Static files, in place of servers. The keys below go with it, and none above.
+    folder: Option<Spanned<String>>,
+    /// The files that stand for a folder; the first that exists. `index.html`, unless given.
+    index: Option<Spanned<Vec<Spanned<String>>>>,
+    /// What a path that matches no file gets, with 200.
+    fallback_page: Option<Spanned<String>>,
+    /// Whether `FILE.br`, `FILE.zst` and `FILE.gz` are sent for `FILE`.
+    precompressed: bool,
+    /// Media types by extension, beside the built-in ones.
+    types: BTreeMap<Spanned<String>, Spanned<HeaderValue>>,
 }
 
 impl Default for UpstreamConfig {
@@ -61,6 +72,11 @@ impl Default for UpstreamConfig {
             dns_refresh: seconds(10),
             passive_health: PassiveHealth::default(),
             health_check: None,
+            folder: None,
+            index: None,
+            fallback_page: None,
+            precompressed: false,
+            types: BTreeMap::new(),
         }
     }
 }
@@ -98,6 +114,13 @@ impl UpstreamConfig {
         files: &Files,
         warn: &mut dyn FnMut(ConfigError),
     ) -> Result<Upstream, ConfigError> {
+        if let Some(folder) = self.folder.take() {
+            let Self { index, fallback_page, precompressed, types, .. } = self;
+            let folder =
+                FolderConfig { folder, index, fallback_page, precompressed, types }.build(files, warn)?;
+            let without_servers = Self::default().assemble(name, stats, Vec::new(), None)?;
+            return Ok(Upstream { folder: Some(folder.into()), ..without_servers });
+        }
         let mut servers = self.servers.iter().flat_map(|servers| servers.iter());
         let tls = match (servers.any(|server| server.url.is_secure()), self.tls.take()) {
             (false, Some(unused)) => {
@@ -116,13 +139,13 @@ impl UpstreamConfig {
     }
 
     pub(super) fn build_with(
-        self,
+        mut self,
         name: &str,
         stats: Arc<UpstreamStats>,
         files: &Files,
         tls: Option<TlsClient>,
     ) -> Result<Upstream, ConfigError> {
-        let listed = self.servers.ok_or_else(|| ConfigError::missing_field("servers"))?;
+        let listed = self.servers.take().ok_or_else(|| ConfigError::missing_field("servers"))?;
         if !(1..=MAX_SERVERS).contains(&listed.len()) {
             return Err(listed.error(format!("an upstream needs from 1 to {MAX_SERVERS} servers")));
         }
@@ -137,7 +160,16 @@ impl UpstreamConfig {
             }
             servers.push(server);
         }
+        self.assemble(name, stats, servers, tls)
+    }
 
+    fn assemble(
+        self,
+        name: &str,
+        stats: Arc<UpstreamStats>,
+        servers: Vec<Server>,
+        tls: Option<TlsClient>,
+    ) -> Result<Upstream, ConfigError> {
         let balance = match (self.balance, self.hash_by) {
             (BalanceKind::Rendezvous, key) => {
                 Balance::Rendezvous(key.map_or(HashKey::Ip, Spanned::into_inner))
@@ -149,6 +181,7 @@ impl UpstreamConfig {
         Ok(Upstream {
             name: name.into(),
             servers,
+            folder: None,
             protocol: self.protocol,
             tls,
             balance,

@@ -22,6 +22,7 @@ pub(crate) struct AccessEntry<'a> {
     pub(crate) server: Option<&'a Member>,
     pub(crate) fault: Option<&'a Fault>,
     pub(crate) fell_back: Option<Reason>,
+    pub(crate) trace_id: Option<u128>,
     /// When it ended, since the Unix epoch.
     pub(crate) time: Duration,
     pub(crate) duration: Duration,
@@ -86,6 +87,9 @@ impl Serialize for AccessEntry<'_> {
         let mut line = serializer.serialize_map(None)?;
         line.serialize_entry("time", &format_args!("{:.3}", self.timestamp()))?;
         line.serialize_entry("request_id", &exchange.id)?;
+        if let Some(id) = self.trace_id {
+            line.serialize_entry("trace_id", &format_args!("{id:032x}"))?;
+        }
         line.serialize_entry("client_ip", &exchange.client_ip)?;
         line.serialize_entry("zone", &self.zone)?;
         line.serialize_entry("scheme", if exchange.secure { "https" } else { "http" })?;

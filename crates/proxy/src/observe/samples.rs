@@ -40,6 +40,7 @@ families! {
     ModuleEvents "counter" "phasegate_module_events_total" "What modules count."
     ModuleFailures "counter" "phasegate_module_failures_total" "Panics, impossible outputs and failed effects."
     LogLinesDropped "counter" "phasegate_log_lines_dropped_total" "Lines that could not be written in time."
+    Spans "counter" "phasegate_spans_total" "Spans of sampled requests, by what became of them."
     Reloads "counter" "phasegate_reloads_total" "Reloads, by result."
     Zones "gauge" "phasegate_zones" "Zones, by the state of their config."
     Generation "gauge" "phasegate_generation" "1 after a fresh start, and one more with each restart."

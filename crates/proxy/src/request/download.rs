@@ -1,4 +1,7 @@
-use std::task::{Context, Poll};
+use std::{
+    pin::pin,
+    task::{Context, Poll},
+};
 
 use bytes::Bytes;
 use phasegate_engine::{TransformFailed, Transforms};
@@ -36,49 +39,74 @@ impl Download {
         sink: &mut dyn Sink,
         transforms: &mut Transforms,
     ) -> Result<bool, Stopped> {
-        let mut moved = false;
+        let (mut moved, mut transformed) = (false, 0);
         while !self.is_done {
             let has_more = !self.has_ended && sink.backlog() < BACKLOG;
             if has_more && let Poll::Ready(piece) = source.poll_piece(cx) {
-                self.pass(piece.map_err(Stopped::Source)?, sink, transforms)?;
+                match piece {
+                    Ok(piece) => transformed += self.pass(piece, sink, transforms)?,
+                    Err(broken) => return self.flush(sink, transforms).and(Err(Stopped::Source(broken))),
+                }
+                if transformed >= TURN {
+                    // Unlike a plain wake-up, this lets the worker look at its sockets first.
+                    _ = pin!(tokio::task::yield_now()).poll(cx);
+                    _ = sink.poll_flush(cx).map_err(Stopped::Sink)?;
+                    return Ok(true);
+                }
                 moved = true;
                 continue;
             }
             let before = sink.backlog();
             match sink.poll_flush(cx).map_err(Stopped::Sink)? {
                 Poll::Ready(()) if !has_more => (self.is_done, moved) = (self.has_ended, true),
+                // The source has paused and the sink is idle. Any earlier, a flush would only cost ratio.
+                Poll::Ready(()) if transforms.holds_back() => self.flush(sink, transforms)?,
                 _ => return Ok(moved || sink.backlog() < before),
             }
         }
         Ok(moved)
     }
 
+    /// Returns how many bytes went through a transform.
     #[inline]
     fn pass(
         &mut self,
         piece: Piece<'_>,
         sink: &mut dyn Sink,
         transforms: &mut Transforms,
-    ) -> Result<(), Stopped> {
+    ) -> Result<usize, Stopped> {
         let (mut data, end) = match piece {
             Piece::Data(data) => (data, None),
             Piece::End(trailers) => (&[][..], Some(trailers)),
         };
+        let mut transformed = 0;
         if !transforms.is_empty() {
-            data = transforms.apply(data, end.is_some()).map_err(Stopped::Transform)?;
+            transformed = data.len();
+            data = transforms.feed(data, end.is_some()).map_err(Stopped::Transform)?;
         }
-        // A sink refuses only a body that contradicts its length, which is the source's doing.
-        if !data.is_empty() {
-            self.sent += data.len() as u64;
-            sink.send_data(data).map_err(Stopped::Source)?;
-        }
+        self.send(data, sink)?;
         if let Some(trailers) = end {
             self.has_ended = true;
             sink.send_end(trailers).map_err(Stopped::Source)?;
         }
-        Ok(())
+        Ok(transformed)
+    }
+
+    #[cold]
+    fn flush(&mut self, sink: &mut dyn Sink, transforms: &mut Transforms) -> Result<(), Stopped> {
+        self.send(transforms.flush().map_err(Stopped::Transform)?, sink)
+    }
+
+    /// A sink refuses only a body that contradicts its length, which is the source's doing.
+    #[inline]
+    fn send(&mut self, data: &[u8], sink: &mut dyn Sink) -> Result<(), Stopped> {
+        self.sent += data.len() as u64;
+        if data.is_empty() { Ok(()) } else { sink.send_data(data).map_err(Stopped::Source) }
     }
 }
+
+/// After transforming this much, a response lets the worker's other requests have a turn.
+const TURN: usize = 64 * 1024;
 
 /// A body that is already in memory.
 pub(super) struct Whole {

@@ -28,7 +28,7 @@ impl Request<'_> {
             _ if site.is_none() && handed_over.is_some() => Ok(()),
             _ => self.check_client(site),
         };
-        match (checked, handed_over, site) {
+        let entry = match (checked, handed_over, site) {
             (Ok(()), Some(_), _) if is_odd => Entry::Legacy(Reason::OddRequest, None),
             (Ok(()), Some(Reason::Shadow), Some(Site::Serving { zone, .. })) => {
                 let mut copy = self.worker.take_run();
@@ -39,19 +39,22 @@ impl Request<'_> {
                 std::mem::swap(self.run, &mut copy);
                 if copy.falls_back() {
                     self.worker.recycle_run(copy);
-                    return Entry::Legacy(Reason::LegacyWhen, None);
+                    Entry::Legacy(Reason::LegacyWhen, None)
+                } else {
+                    let shadow = Shadow::begin(self.worker, zone.clone(), copy, self.relay.upload.length);
+                    Entry::Legacy(Reason::Shadow, Some(shadow))
                 }
-                Entry::Legacy(
-                    Reason::Shadow,
-                    Some(Shadow::begin(self.worker, zone.clone(), copy, self.relay.upload.length)),
-                )
             }
             (Ok(()), Some(reason), _) => Entry::Legacy(reason, None),
             (checked, ..) => {
                 self.prepare(checked);
                 Entry::Phases
             }
+        };
+        if let Some(tracing) = &self.settings.tracing {
+            self.begin_trace(tracing, &entry);
         }
+        entry
     }
 
     /// Why the zone's modules do not decide this request at all. Nothing that the client writes has a say here

@@ -15,6 +15,9 @@ use crate::{
 impl Request<'_> {
     /// Leaves the response's head in the exchange, and returns the connection that has its body.
     pub(super) async fn forward(&mut self, upstream: &Upstream) -> Result<(Lease, Length), Fault> {
+        if let Some(trace) = self.trace.take() {
+            return Box::pin(self.forward_traced(upstream, trace)).await;
+        }
         self.relay.client.keep_framing(false);
         self.settle_length().await?;
         self.relay.timeouts = Timeouts {
@@ -23,6 +26,9 @@ impl Request<'_> {
             ..self.relay.timeouts
         };
         upstream.count_request(self.worker.index);
+        if let Some(folder) = &upstream.folder {
+            return Box::pin(self.read_folder(folder)).await;
+        }
 
         let (mut tried, mut reuse) = (Vec::new(), Reuse::Allowed);
         loop {

@@ -5,11 +5,13 @@ mod effects;
 mod entry;
 mod fallback;
 mod fault;
+mod folder;
 mod forward;
 pub(crate) mod forwarding;
 mod record;
 mod relay;
 mod respond;
+mod trace;
 mod upload;
 
 use std::{
@@ -113,6 +115,10 @@ pub(crate) async fn serve_directly(
 
     (record.zone, record.server) = (site.as_ref().map(Site::name), request.server.as_deref());
     (record.fault, record.fell_back) = (request.fault.take(), request.fell_back);
+    if let Some(trace) = request.trace.take() {
+        request.end_trace(&trace, &record);
+        record.trace = Some(trace);
+    }
     record.finish(worker, request.run, &request.relay);
     ending
 }
@@ -147,6 +153,7 @@ struct Request<'a> {
     /// The first thing that went wrong.
     fault: Option<Fault>,
     fell_back: Option<Reason>,
+    trace: Option<Box<crate::trace::Trace>>,
     /// It is only run to be compared, so no system but the upstream may notice it.
     is_shadow: bool,
     /// See [`Arrival::is_first`].
@@ -175,6 +182,7 @@ impl<'a> Request<'a> {
             server: None,
             fault: None,
             fell_back: None,
+            trace: None,
             is_shadow: false,
             is_first: false,
         }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use phasegate_engine::{Event, Run};
 use tokio::time::Instant;
 
@@ -7,6 +9,7 @@ use crate::{
     config::Settings,
     legacy::Reason,
     observe::{AccessEntry, LogFormat, log},
+    trace::Trace,
     upstream::Member,
     worker::Worker,
 };
@@ -17,7 +20,8 @@ pub(crate) struct Record<'a> {
     pub(crate) server: Option<&'a Member>,
     pub(crate) fault: Option<Fault>,
     pub(crate) fell_back: Option<Reason>,
-    started: Instant,
+    pub(super) trace: Option<Box<Trace>>,
+    pub(super) started: Instant,
     is_probe: bool,
     /// `None` if there is no access log.
     logged: Option<LogFormat>,
@@ -40,6 +44,7 @@ impl Record<'_> {
             server: None,
             fault: None,
             fell_back: None,
+            trace: None,
             started,
             is_probe: peer.probe.is_some(),
             logged,
@@ -83,19 +88,27 @@ impl Record<'_> {
             log::info(format_args!("request {id} for {host:?} went to the legacy proxy: {reason}"));
         }
         if let Some(format) = self.logged {
-            let (zone, server, fault) = (self.zone, self.server, self.fault.as_ref());
-            let entry = AccessEntry {
-                run,
-                zone,
-                server,
-                fault,
-                fell_back,
-                time: unix_time(),
-                duration,
-                received,
-                sent,
-            };
-            worker.shared.access_log.write(worker.index, format, &entry);
+            worker.shared.access_log.write(worker.index, format, &self.entry(run, relay, duration));
+        }
+    }
+
+    pub(super) fn entry<'e>(
+        &'e self,
+        run: &'e Run,
+        relay: &Relay<'_>,
+        duration: Duration,
+    ) -> AccessEntry<'e> {
+        AccessEntry {
+            run,
+            zone: self.zone,
+            server: self.server,
+            fault: self.fault.as_ref(),
+            fell_back: self.fell_back,
+            trace_id: self.trace.as_deref().map(Trace::id),
+            time: unix_time(),
+            duration,
+            received: relay.upload.received,
+            sent: relay.sent(),
         }
     }
 }

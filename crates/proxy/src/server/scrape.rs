@@ -71,6 +71,7 @@ impl Server {
         }
         samples.add(Family::LogLinesDropped, &[("log", "access")], shared.access_log.dropped());
         samples.add(Family::LogLinesDropped, &[("log", "error")], log::dropped());
+        shared.spans.collect(&mut samples);
         let cpu = std::time::Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
         samples.add_part(Family::CpuSeconds, "", &[], cpu.as_secs_f64());
         samples

@@ -24,8 +24,10 @@ impl Workers {
         let fixed = config.settings.fixed.clone();
         let (senders, inboxes): (Vec<_>, Vec<_>) =
             (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
+        let config = Arc::new(ArcSwap::new(config));
         let shared = Arc::new(Shared {
-            config: Arc::new(ArcSwap::new(config)),
+            spans: crate::trace::Exporter::new(config.clone(), fixed.workers),
+            config,
             counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),
             cohort_shares: ArcSwap::from_pointee(CohortShares::read(&fixed.state_dir)?),
             loop_guard: LoopGuard::default(),
@@ -98,5 +100,6 @@ impl Drop for Workers {
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
         self.shared.access_log.flush();
+        self.shared.spans.finish();
     }
 }

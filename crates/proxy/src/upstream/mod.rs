@@ -37,6 +37,8 @@ use crate::{
 pub(crate) struct Upstream {
     pub(crate) name: Text,
     pub(crate) servers: Vec<Server>,
+    /// Set if it is static files, and has no servers.
+    pub(crate) folder: Option<Arc<crate::folder::Folder>>,
     pub(crate) protocol: Protocol,
     /// Set if any server is `https`.
     pub(crate) tls: Option<TlsClient>,

@@ -1,7 +1,7 @@
 //! Holds README.md and docs/ to the product.
 //!
 //! - A `toml` block with `[[listeners]]` is a whole config. Any other is merged into a base that has a listener,
-//!   `[upstreams.app]` and `[zones.shop]`. The certificates and `zones_dir` that it names are made for it.
+//!   `[upstreams.app]` and `[zones.shop]`. The certificates and folders that it names are made for it.
 //! - A `toml` block that starts with a comment such as `# Cargo.toml` is that file, and its page's own test runs it.
 //! - Each line of a `rule` block is a valid `when`.
 
@@ -107,9 +107,10 @@ fn refusal(config: &str) -> Option<String> {
     for piece in config.split_inclusive(['"', '\'']) {
         let (text, quote) = piece.split_at(piece.trim_end_matches(['"', '\'']).len());
         let is_zones_dir = local.trim_end_matches(['"', '\'', '=', ' ']).ends_with("zones_dir");
+        let is_folder = local.trim_end_matches(['"', '\'', '=', ' ']).ends_with("folder");
         let is_pem = [".pem", ".key"].iter().any(|end| text.ends_with(end));
         local += match () {
-            () if is_zones_dir => "zones",
+            () if is_zones_dir || is_folder => "zones",
             () if is_pem => "both.pem",
             () => text,
         };

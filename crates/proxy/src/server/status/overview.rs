@@ -133,7 +133,9 @@ impl Server {
                     if member.endpoint.is_available() { ServerHealth::Up } else { ServerHealth::Down };
                 add(health, member.endpoint.label.clone());
             }
-            if members.list.is_empty() {
+            if let Some(folder) = &upstream.folder {
+                add(ServerHealth::Up, folder.root.display().to_string());
+            } else if members.list.is_empty() {
                 add(ServerHealth::NoAddress, String::new());
             }
         }

@@ -1,0 +1,98 @@
+use std::{collections::BTreeMap, io, path::Path};
+
+use phasegate_engine::config::Node;
+use phasegate_files::unreadable;
+use phasegate_module::{
+    HeaderValue,
+    config::{ConfigError, Spanned},
+};
+use rustix::fs::{Access, access};
+
+use super::{files::Files, values::refuse_blank_path};
+use crate::folder::Folder;
+
+/// The keys of an `[upstreams.NAME]` that has a `folder`.
+pub(super) struct FolderConfig {
+    pub(super) folder: Spanned<String>,
+    pub(super) index: Option<Spanned<Vec<Spanned<String>>>>,
+    pub(super) fallback_page: Option<Spanned<String>>,
+    pub(super) precompressed: bool,
+    pub(super) types: BTreeMap<Spanned<String>, Spanned<HeaderValue>>,
+}
+
+impl FolderConfig {
+    pub(super) fn build(
+        self,
+        files: &Files,
+        warn: &mut dyn FnMut(ConfigError),
+    ) -> Result<Folder, ConfigError> {
+        refuse_blank_path(&self.folder)?;
+        let root = files.path(&*self.folder);
+        can_enter(&root).map_err(|error| self.folder.error(unreadable(&root, &error)))?;
+
+        let index = match &self.index {
+            None => vec!["index.html".into()],
+            Some(names) if names.len() > MAX_INDEX => {
+                return Err(names.error(format!("list at most {MAX_INDEX} names")));
+            }
+            Some(names) => match names.iter().find(|name| !is_segment(name)) {
+                Some(name) => return Err(name.error(r#"write a file's name, such as "index.html""#)),
+                None => names.iter().map(|name| name.to_string()).collect(),
+            },
+        };
+        let fallback_page = self.fallback_page.map(|written| {
+            let page = written.trim_start_matches("./").trim_start_matches('/');
+            if !page.split('/').all(is_segment) {
+                return Err(written.error(r#"write a file's path within the folder, such as "index.html""#));
+            }
+            if !root.join(page).is_file() {
+                warn(written.error("the folder has no such file, so paths that match nothing get 404"));
+            }
+            Ok(page.to_owned())
+        });
+
+        let mut types = BTreeMap::new();
+        for (written, media_type) in self.types {
+            let extension = written.trim_start_matches('.').to_ascii_lowercase();
+            if extension.contains(['.', '/', '*', ' ']) {
+                return Err(written.error(r#"write what follows a name's last dot, such as "gpx""#));
+            }
+            if !media_type.as_bytes().contains(&b'/') {
+                return Err(media_type.error(r#"write a media type, such as "text/plain""#));
+            }
+            if types.insert(extension, media_type.into_inner()).is_some() {
+                return Err(written.error("this extension is listed twice"));
+            }
+        }
+        let fallback_page = fallback_page.transpose()?;
+        Ok(Folder { root, index, fallback_page, precompressed: self.precompressed, types })
+    }
+}
+
+/// Refuses the keys for servers in an upstream that is a folder, and the other way round.
+pub(super) fn refuse_mixed_keys(root: Node<'_>) -> Result<(), ConfigError> {
+    let Some(upstreams) = root.child("upstreams") else { return Ok(()) };
+    for (_, table) in upstreams.entries()? {
+        let is_folder = table.child("folder").is_some();
+        let is_for_folder = |key: &str| KEYS.iter().any(|known| known.eq_ignore_ascii_case(key));
+        if let Some((key, _)) = table.entries()?.find(|(key, _)| is_for_folder(key) != is_folder) {
+            let side = if is_folder { "with" } else { "without" };
+            return Err(key.error(format!(r#"{:?} has no use in an upstream {side} a "folder""#, *key)));
+        }
+    }
+    Ok(())
+}
+
+fn can_enter(root: &Path) -> io::Result<()> {
+    if !root.metadata()?.is_dir() {
+        return Err(io::Error::other("it is not a folder"));
+    }
+    Ok(access(root, Access::EXEC_OK)?)
+}
+
+fn is_segment(name: &str) -> bool {
+    !matches!(name.trim(), "" | "." | "..") && !name.contains(['/', '\0'])
+}
+
+const KEYS: [&str; 5] = ["folder", "index", "fallback_page", "precompressed", "types"];
+const MAX_INDEX: usize = 8;

@@ -1,0 +1,111 @@
+use std::{
+    fs::File,
+    io::{self, IoSliceMut},
+    mem,
+    ops::Range,
+    os::unix::fs::FileExt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use phasegate_head::{Headers, Length, ResponseHead};
+use rustix::io::{ReadWriteFlags, preadv2};
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use crate::side::{Broken, Piece, Sink, Source, UpstreamSide};
+
+/// The body of a folder's response: part of a file, or a line of text. It holds one buffer.
+#[derive(Default)]
+pub(crate) struct Body {
+    file: Option<Arc<File>>,
+    /// What is left to give, of the file or else of the buffer.
+    rest: Range<u64>,
+    buffer: Vec<u8>,
+    /// A read that waits for the disk, and has the buffer.
+    reading: Option<JoinHandle<(Vec<u8>, io::Result<usize>)>>,
+}
+
+impl Body {
+    pub(super) fn of_file(file: File, range: Range<u64>) -> Self {
+        Self { file: Some(file.into()), rest: range, ..Self::default() }
+    }
+
+    pub(super) fn of_text(text: String) -> Self {
+        Self { rest: 0..text.len() as u64, buffer: text.into(), ..Self::default() }
+    }
+
+    pub(crate) fn length(&self) -> Length {
+        if self.rest.is_empty() { Length::Empty } else { Length::Exact(self.rest.end - self.rest.start) }
+    }
+
+    /// Fills the start of the buffer.
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let Some(file) = &self.file else { return Poll::Ready(Ok(self.buffer.len())) };
+        let offset = self.rest.start;
+        let reading = match &mut self.reading {
+            Some(reading) => reading,
+            None => {
+                self.buffer.resize((self.rest.end - offset).min(PIECE) as usize, 0);
+                // It fails if the bytes are not in memory, or if the file system cannot tell. Linux 5.9 and 5.10
+                // may also give zero for that.
+                let buffers = &mut [IoSliceMut::new(&mut self.buffer)];
+                if let Ok(read @ 1..) = preadv2(file, buffers, offset, ReadWriteFlags::NOWAIT) {
+                    return Poll::Ready(Ok(read));
+                }
+                let (file, mut buffer) = (file.clone(), mem::take(&mut self.buffer));
+                self.reading.insert(spawn_blocking(move || {
+                    let read = file.read_at(&mut buffer, offset);
+                    (buffer, read)
+                }))
+            }
+        };
+        let done = ready!(Pin::new(reading).poll(cx));
+        self.reading = None;
+        let (buffer, read) = done?;
+        self.buffer = buffer;
+        Poll::Ready(read)
+    }
+}
+
+impl Source for Body {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        if self.rest.is_empty() {
+            return Poll::Ready(Ok(Piece::End(None)));
+        }
+        Poll::Ready(match ready!(self.poll_read(cx))? {
+            0 => Err(Broken::Invalid("the file shrank while it was being sent")),
+            read => {
+                self.rest.start += read as u64;
+                Ok(Piece::Data(&self.buffer[..read]))
+            }
+        })
+    }
+}
+
+/// A folder takes no request body. It is full and closed from the start, so that the client is not asked for one.
+impl Sink for Body {
+    fn send_data(&mut self, _: &[u8]) -> Result<(), Broken> {
+        Err(Broken::Closed)
+    }
+
+    fn send_end(&mut self, _: Option<&Headers>) -> Result<(), Broken> {
+        Err(Broken::Closed)
+    }
+
+    fn backlog(&self) -> usize {
+        usize::MAX
+    }
+
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        Poll::Ready(Err(Broken::Closed))
+    }
+}
+
+impl UpstreamSide for Body {
+    fn poll_head(&mut self, _: &mut Context<'_>, _: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
+        Poll::Ready(Err(Broken::Invalid("has given its only head")))
+    }
+}
+
+const PIECE: u64 = 64 * 1024;

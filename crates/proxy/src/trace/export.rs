@@ -1,0 +1,245 @@
+//! Workers append spans to queues of their own, and one thread posts those to the collector. If it cannot keep up,
+//! spans are dropped and counted; a worker never waits.
+
+use std::{
+    future::poll_fn,
+    mem,
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use arc_swap::ArcSwap;
+use phasegate_head::{Known, Length, ResponseHead, syntax};
+use phasegate_http1::Limits;
+use tokio::{
+    runtime::LocalOptions,
+    sync::Notify,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Tracing, otlp};
+use crate::{
+    config::Config,
+    observe::{Family, Samples, log},
+    request::Fault,
+    side::{Broken, Piece, Sink, Source, UpstreamSide},
+    upstream::{Http1Upstream, Protocol, resolve},
+};
+
+pub(crate) struct Exporter {
+    shared: Arc<Shared>,
+    /// Started by the first span.
+    thread: OnceLock<Option<JoinHandle<()>>>,
+}
+
+struct Shared {
+    config: Arc<ArcSwap<Config>>,
+    queues: Box<[Queue]>,
+    has_a_batch: Notify,
+    stopping: CancellationToken,
+    exported: AtomicU64,
+    dropped: AtomicU64,
+    failed: AtomicU64,
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Queue(Mutex<Batch>);
+
+#[derive(Default)]
+struct Batch {
+    spans: Vec<u8>,
+    count: u64,
+}
+
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, Batch> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Exporter {
+    pub(crate) fn new(config: Arc<ArcSwap<Config>>, workers: usize) -> Self {
+        let shared = Shared {
+            config,
+            queues: (0..workers).map(|_| Queue::default()).collect(),
+            has_a_batch: Notify::new(),
+            stopping: CancellationToken::new(),
+            exported: 0.into(),
+            dropped: 0.into(),
+            failed: 0.into(),
+        };
+        Self { shared: shared.into(), thread: OnceLock::new() }
+    }
+
+    /// Queues the spans that `write` appends and counts: all of them, or none.
+    pub(crate) fn add(&self, worker: usize, tracing: &Arc<Tracing>, write: impl FnOnce(&mut Vec<u8>) -> u64) {
+        self.thread.get_or_init(|| self.start(tracing.clone()));
+        let mut queue = self.shared.queues[worker].lock();
+        let before = queue.spans.len();
+        let count = write(&mut queue.spans);
+        if queue.spans.len() > QUEUE_SIZE {
+            queue.spans.truncate(before);
+            self.shared.dropped.fetch_add(count, Relaxed);
+            return;
+        }
+        queue.count += count;
+        if before < BATCH_SIZE && queue.spans.len() >= BATCH_SIZE {
+            self.shared.has_a_batch.notify_one();
+        }
+    }
+
+    /// Sends what is queued, waiting briefly for the collector. Nothing is sent after this.
+    pub(crate) fn finish(&self) {
+        self.shared.stopping.cancel();
+        let Some(Some(thread)) = self.thread.get() else { return };
+        let give_up = Instant::now() + LAST_WAIT;
+        while !thread.is_finished() {
+            if Instant::now() > give_up {
+                return log::warn(format_args!("the collector did not take the last spans in time"));
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    pub(crate) fn collect(&self, samples: &mut Samples) {
+        let Shared { config, exported, dropped, failed, .. } = &*self.shared;
+        if self.thread.get().is_some() || config.load().settings.tracing.is_some() {
+            for (result, count) in [("exported", exported), ("dropped", dropped), ("failed", failed)] {
+                samples.add(Family::Spans, &[("result", result)], count.load(Relaxed));
+            }
+        }
+    }
+
+    fn start(&self, tracing: Arc<Tracing>) -> Option<JoinHandle<()>> {
+        let shared = self.shared.clone();
+        let complain = |error| log::error(format_args!("cannot start exporting spans: {error}"));
+        let run = move || match tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build_local(LocalOptions::default())
+        {
+            Ok(runtime) => runtime.block_on(shared.run(tracing)),
+            Err(error) => complain(error),
+        };
+        thread::Builder::new().name("spans".into()).spawn(run).map_err(complain).ok()
+    }
+}
+
+impl Shared {
+    async fn run(&self, mut tracing: Arc<Tracing>) {
+        let mut is_last = false;
+        while !is_last {
+            _ = self.stopping.run_until_cancelled(timeout(INTERVAL, self.has_a_batch.notified())).await;
+            is_last = self.stopping.is_cancelled();
+            let mut batch = Batch::default();
+            for (at, queue) in self.queues.iter().enumerate() {
+                let mut taken = mem::take(&mut *queue.lock());
+                batch.spans.append(&mut taken.spans);
+                batch.count += taken.count;
+                if batch.spans.len() >= BATCH_SIZE || (at + 1 == self.queues.len() && batch.count > 0) {
+                    self.export(mem::take(&mut batch), &mut tracing).await;
+                }
+            }
+        }
+    }
+
+    /// `tracing` follows reloads. If one turns tracing off, what is left still goes to the last collector.
+    async fn export(&self, batch: Batch, tracing: &mut Arc<Tracing>) {
+        let mut pauses = RETRY_AFTER.into_iter();
+        let why = loop {
+            if let Some(current) = &self.config.load().settings.tracing {
+                tracing.clone_from(current);
+            }
+            let answer = timeout(TIMEOUT, post(tracing, &batch.spans)).await;
+            let (why, asked) = match answer.unwrap_or(Err(Fault::UpstreamTimeout)) {
+                Ok((ResponseHead { status: 200..300, .. }, body)) => {
+                    let rejected = otlp::rejected_spans(&body).unwrap_or(0).min(batch.count);
+                    self.exported.fetch_add(batch.count - rejected, Relaxed);
+                    return self.give_up(rejected, tracing, "it rejected them");
+                }
+                // The statuses after which OTLP allows another try.
+                Ok((head @ ResponseHead { status: 429 | 502..=504, .. }, _)) => (
+                    format!("status {}", head.status),
+                    head.headers.get("retry-after").and_then(syntax::decimal),
+                ),
+                Ok((head, _)) => break format!("status {}", head.status),
+                Err(fault) => (fault.to_string(), None),
+            };
+            let Some(pause) = pauses.next().filter(|_| !self.stopping.is_cancelled()) else { break why };
+            let pause = Duration::from_secs(asked.unwrap_or(0).clamp(pause, MAX_RETRY_AFTER));
+            self.stopping.run_until_cancelled(sleep(pause)).await;
+        };
+        self.give_up(batch.count, tracing, &why);
+    }
+
+    fn give_up(&self, count: u64, tracing: &Tracing, why: &str) {
+        if count > 0 {
+            self.failed.fetch_add(count, Relaxed);
+            log::warn(format_args!("cannot export {count} spans to {}: {why}", tracing.endpoint.authority()));
+        }
+    }
+}
+
+/// Returns the response's head, and the start of its body.
+async fn post(tracing: &Tracing, spans: &[u8]) -> Result<(ResponseHead, Vec<u8>), Fault> {
+    // A hardened systemd unit hides the first.
+    let places = ["/proc/sys/kernel/hostname", "/etc/hostname"];
+    let host = places.iter().find_map(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
+    let resource = [
+        ("service.name", &*tracing.service_name),
+        ("service.version", env!("CARGO_PKG_VERSION")),
+        ("host.name", host.trim()),
+    ];
+    let (body, mut request) = (otlp::export_request(&resource, spans), tracing.request.clone());
+    request.headers.set_known(Known::ContentLength, body.len().to_string());
+
+    let (url, mut wire) = (&tracing.endpoint, Err(Fault::NoAddress));
+    for address in resolve(url.host(), url.port()).await.map_err(Fault::Connect)? {
+        let connecting = address.connect(tracing.tls.as_ref().map(|tls| (tls, url.host())), Protocol::Http1);
+        let connected = timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| Fault::ConnectTimeout);
+        wire = connected.and_then(|wire| wire.map_err(Fault::Connect));
+        if wire.is_ok() {
+            break;
+        }
+    }
+    let collector = Http1Upstream::new(wire?, &request, Length::Exact(body.len() as u64), Limits::default());
+    exchange(collector, &body).await.map_err(Fault::Upstream)
+}
+
+async fn exchange(mut collector: Http1Upstream, body: &[u8]) -> Result<(ResponseHead, Vec<u8>), Broken> {
+    collector.send_data(body)?;
+    collector.send_end(None)?;
+    // One that refuses early may stop reading. Its answer says why.
+    _ = poll_fn(|cx| collector.poll_flush(cx)).await;
+    let (mut head, mut answer, mut has_more) = (ResponseHead::default(), Vec::new(), true);
+    while head.status < 200 {
+        poll_fn(|cx| collector.poll_head(cx, &mut head)).await?;
+    }
+    while has_more && answer.len() < ANSWER_READ {
+        let mut keep = |piece: Result<Piece<'_>, _>| {
+            let Ok(Piece::Data(data)) = piece else { return false };
+            answer.extend_from_slice(data);
+            true
+        };
+        has_more = poll_fn(|cx| collector.poll_piece(cx).map(&mut keep)).await;
+    }
+    Ok((head, answer))
+}
+
+/// For each worker.
+const QUEUE_SIZE: usize = 4 << 20;
+/// This much is sent without waiting for the interval.
+const BATCH_SIZE: usize = 512 << 10;
+const INTERVAL: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// In seconds, before each further try.
+const RETRY_AFTER: [u64; 2] = [1, 3];
+const MAX_RETRY_AFTER: u64 = 30;
+const LAST_WAIT: Duration = Duration::from_secs(3);
+const ANSWER_READ: usize = 64;

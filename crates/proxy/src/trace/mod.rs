@@ -1,0 +1,96 @@
+//! Distributed tracing.
+//!
+//! `context` reads and writes the W3C headers. `spans` describes a request that has ended, in the encoding of
+//! `otlp`, and `export` sends that to the collector from a thread of its own.
+
+mod context;
+mod export;
+mod otlp;
+mod spans;
+
+use std::{net::IpAddr, time::Duration};
+
+use context::{Parent, RANDOM, SAMPLED};
+pub(crate) use export::Exporter;
+use ipnet::IpNet;
+use phasegate_head::{Headers, RequestHead};
+use phasegate_module::{Text, config::Url};
+
+use crate::{upstream::TlsClient, worker::random};
+
+/// The `[tracing]` table, ready for requests.
+pub(crate) struct Tracing {
+    pub(crate) endpoint: Url,
+    pub(crate) tls: Option<TlsClient>,
+    /// The head of every export, without its length.
+    pub(crate) request: RequestHead,
+    pub(crate) service_name: String,
+    pub(crate) sample_rate: f64,
+    /// Clients whose sampling decision stands.
+    pub(crate) trusted: Vec<IpNet>,
+}
+
+/// One request's part in a trace. Its times are on the clock of [`uptime`](crate::net::uptime).
+pub(crate) struct Trace {
+    id: u128,
+    parent: Option<u64>,
+    /// The `tracestate`, made valid.
+    state: String,
+    flags: u8,
+    server_span: u64,
+    upstream_span: u64,
+    /// Gives the phases' span ids.
+    ids: fastrand::Rng,
+    pub(crate) call: Option<Call>,
+}
+
+/// The wait for an upstream's head, over all attempts.
+pub(crate) struct Call {
+    pub(crate) upstream: Text,
+    pub(crate) is_folder: bool,
+    pub(crate) start: Duration,
+    pub(crate) end: Duration,
+    /// The status, or else the kind of fault and its message.
+    pub(crate) outcome: Result<u16, (&'static str, String)>,
+}
+
+impl Trace {
+    /// Continues the trace that `headers` name, or begins one.
+    pub(crate) fn begin(tracing: &Tracing, headers: &Headers, client: IpAddr) -> Self {
+        let parent = Parent::read(headers);
+        // Not by the trace id, which a client could choose so as to be sampled.
+        let mut ids = fastrand::Rng::with_seed(u64::from_le_bytes(random()));
+        let is_sampled = match parent.filter(|_| tracing.trusted.iter().any(|it| it.contains(&client))) {
+            Some(parent) => parent.flags & SAMPLED != 0,
+            None => ids.f64() < tracing.sample_rate,
+        };
+        Self {
+            id: parent.map_or_else(|| u128::from_le_bytes(random()).max(1), |parent| parent.trace),
+            parent: parent.map(|parent| parent.span),
+            state: parent.and_then(|_| context::read_state(headers)).unwrap_or_default(),
+            flags: parent.map_or(0, |parent| parent.flags & RANDOM) | if is_sampled { SAMPLED } else { 0 },
+            server_span: ids.u64(1..),
+            upstream_span: ids.u64(1..),
+            ids,
+            call: None,
+        }
+    }
+
+    pub(crate) fn id(&self) -> u128 {
+        self.id
+    }
+
+    pub(crate) fn is_sampled(&self) -> bool {
+        self.flags & SAMPLED != 0
+    }
+
+    /// Makes our span for the upstream the parent of the upstream's own.
+    pub(crate) fn propagate(&self, headers: &mut Headers) {
+        let parent = Parent { trace: self.id, span: self.upstream_span, flags: self.flags };
+        headers.set("traceparent", parent.to_string());
+        headers.remove("tracestate");
+        if !self.state.is_empty() {
+            headers.append("tracestate", &self.state);
+        }
+    }
+}
