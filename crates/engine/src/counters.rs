@@ -117,7 +117,7 @@ fn make_room(windows: &mut HashMap<u64, Window>, keep: usize, now: u64) {
     }
 }
 
-fn millis(time: Duration) -> u64 {
+pub(crate) fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 

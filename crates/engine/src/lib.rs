@@ -21,7 +21,8 @@
 //! ```
 //!
 //! The parts: [`Modules`] become a [`Registry`], whose [`Graph`] shows who affects whom. [`config`] turns TOML
-//! into a [`Zone`] with a [`Plan`], and a [`HostMap`] finds it. [`Counters`] keep what `Count` effects count.
+//! into a [`Zone`] with a [`Plan`], and a [`HostMap`] finds it. [`Counters`] keep what `Count` effects count,
+//! and [`SharedCounters`] those that a fleet adds up.
 
 #![forbid(unsafe_code)]
 
@@ -34,6 +35,7 @@ mod migration;
 mod plan;
 mod registry;
 mod run;
+mod shared_counters;
 
 pub use counters::Counters;
 pub use graph::Graph;
@@ -42,3 +44,4 @@ pub use migration::{Migration, Mode, ShadowConfig, Share};
 pub use plan::{BodyLimit, ClientCertificates, Plan, Zone};
 pub use registry::{Modules, Registry, RegistryError};
 pub use run::{Event, FallbackCause, Need, Run, Stopwatch, TimedPhase, TransformFailed, Transforms};
+pub use shared_counters::{SharedCounters, Sharing, Tally};

@@ -8,7 +8,7 @@
 mod reach;
 
 use std::{
-    fs::{self, OpenOptions},
+    fs::{self, File, OpenOptions},
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
@@ -25,7 +25,10 @@ pub fn read_source(path: &Path) -> Result<Source, Diagnostic> {
 
 /// Reads a file of up to 64 MiB. Refuses pipes and devices, on which a reload could wait for ever.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let file = OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
+    read_opened(OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?)
+}
+
+fn read_opened(file: File) -> io::Result<Vec<u8>> {
     let metadata: fs::Metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -43,7 +46,7 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
     Diagnostic::new(format!("cannot read {}: {error}", path.display()))
 }
 
-/// Zone names with their files, sorted. Hidden files and editors' backups are not zones.
+/// Zone names with their files, sorted. Hidden files, editors' backups and folders of data are not zones.
 pub fn zone_files(dir: &Path, warnings: &mut Vec<String>) -> io::Result<Vec<(String, PathBuf)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
@@ -53,6 +56,7 @@ pub fn zone_files(dir: &Path, warnings: &mut Vec<String>) -> io::Result<Vec<(Str
             _ if name.starts_with(['.', '#']) => {}
             Some("toml") => files.push((name, path)),
             Some(other) if other.ends_with('~') || warnings.len() >= MAX_WARNINGS => {}
+            _ if path.is_dir() => {}
             _ => warnings.push(format!("{} is not read: a zone's file ends in .toml", path.display())),
         }
     }

@@ -1,8 +1,14 @@
-use std::path::{Component, Path};
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io,
+    path::{Component, Path, PathBuf},
+};
 
 use phasegate_engine::config::{Diagnostic, Source};
+use rustix::fs::{Mode, OFlags, open, openat};
 
-use crate::{read_source, unreadable};
+use crate::{read_opened, read_source, unreadable};
 
 /// The files that one zone's modules may read.
 ///
@@ -30,20 +36,56 @@ impl Reach<'_> {
                 return Err(Diagnostic::new("this zone's files are in server.zones_dir, which is not set"));
             }
         };
-        let refusal = || {
+        let Some(folder) = folder_of(written).filter(|&folder| folder == name || folder == SHARED) else {
             let dir = dir.display();
-            Diagnostic::new(format!(
+            return Err(Diagnostic::new(format!(
                 "{written:?} is out of this zone's reach; it reads {name}/… and shared/… in {dir}"
-            ))
+            )));
         };
-        let mut parts = Path::new(written).components().filter(|part| *part != Component::CurDir);
-        let folder =
-            parts.next().map(Component::as_os_str).filter(|&first| first == name || first == "shared");
-        let folder =
-            folder.filter(|_| parts.all(|part| matches!(part, Component::Normal(_)))).ok_or_else(refusal)?;
         // A tenant who uploads files may upload a link.
-        let path = dir.join(written);
+        let (path, folder) = (dir.join(written), dir.join(folder));
         let real = |place: &Path| place.canonicalize().map_err(|error| unreadable(&path, &error));
-        if real(&path)?.starts_with(real(&dir.join(folder))?) { read_source(&path) } else { Err(refusal()) }
+        let (real_path, real_folder) = (real(&path)?, real(&folder)?);
+        let Ok(inside) = real_path.strip_prefix(&real_folder) else {
+            let folder = folder.display();
+            return Err(Diagnostic::new(format!(
+                "{written:?} is out of this zone's reach; a link leads out of {folder}"
+            )));
+        };
+        let bytes = open_without_links(&real_folder, inside).and_then(read_opened);
+        Source::decode(&path.display().to_string(), &bytes.map_err(|error| unreadable(&path, &error))?)
+    }
+
+    /// One spelling of `written`, if [`Self::read`] gives every zone of this kind the same for it.
+    pub fn common_path(self, written: &str) -> Option<PathBuf> {
+        let is_common =
+            matches!(self, Self::Operator(_)) || folder_of(written).is_some_and(|folder| folder == SHARED);
+        is_common.then(|| parts(written).collect())
     }
 }
+
+/// The first part of a path that only leads downwards.
+fn folder_of(written: &str) -> Option<&OsStr> {
+    let leads_down = parts(written).all(|part| matches!(part, Component::Normal(_)));
+    parts(written).next().filter(|_| leads_down).map(Component::as_os_str)
+}
+
+fn parts(written: &str) -> impl Iterator<Item = Component<'_>> {
+    Path::new(written).components().filter(|part| *part != Component::CurDir)
+}
+
+/// The links in `inside` have been resolved, so one that is met now was put there since the check.
+fn open_without_links(folder: &Path, inside: &Path) -> io::Result<File> {
+    let flags = OFlags::CLOEXEC | OFlags::NOFOLLOW;
+    let mut parent = open(folder, flags | OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
+    for part in inside.parent().into_iter().flatten() {
+        parent = openat(&parent, part, flags | OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
+    }
+    let name = inside.file_name().unwrap_or(".".as_ref());
+    Ok(openat(&parent, name, flags | OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?.into())
+}
+
+const SHARED: &str = "shared";
+
+#[cfg(test)]
+mod tests;

@@ -172,6 +172,8 @@ impl Fetched {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Count {
     window: Duration,
+    /// Zero unless it is shared.
+    limit: u64,
     /// Most keys fit here, so that counting does not allocate. The rest continues in `overflow`.
     inline: [u8; 47],
     inline_length: u8,
@@ -181,7 +183,7 @@ pub struct Count {
 impl Count {
     /// A count with an empty key.
     pub fn per(window: Duration) -> Self {
-        Self { window, inline: [0; _], inline_length: 0, overflow: Vec::new() }
+        Self { window, limit: 0, inline: [0; _], inline_length: 0, overflow: Vec::new() }
     }
 
     /// Adds a part to the key. Parts stay apart: `"a", "bc"` and `"ab", "c"` are two counters.
@@ -203,6 +205,22 @@ impl Count {
             }
         }
         self
+    }
+
+    /// Makes it a counter of the whole fleet, if the host is part of one, for a module that refuses what is over
+    /// `limit`. Such a counter stops at `limit + 1`. It also says that during a burst which could overshoot the
+    /// limit before the other instances are heard from, with a short [`Counted::resets_in`].
+    #[must_use]
+    #[inline]
+    pub fn shared_up_to(mut self, limit: u64) -> Self {
+        self.limit = limit;
+        self
+    }
+
+    /// What [`Self::shared_up_to`] was given, if that was above zero.
+    #[inline]
+    pub fn shared_limit(&self) -> Option<u64> {
+        (self.limit > 0).then_some(self.limit)
     }
 
     /// The window's length.

@@ -22,12 +22,15 @@
 //! - `folder` is an upstream of static files, and `conditional` judges validators and ranges for it.
 //! - `legacy` stands for the proxy that we replace: its connections, cohorts and shadow comparison.
 //! - `trace` passes trace context on, and exports spans.
+//! - In a fleet, `etcd` brings zones and `shared_limits` adds up counts in Redis, both over `dial`.
 //! - `observe` counts and logs. `layers` lets a user's tower stack stand around `request`.
 
 mod client;
 mod conditional;
 mod config;
 mod convert;
+mod dial;
+mod etcd;
 mod fetch;
 mod folder;
 mod layers;
@@ -37,6 +40,7 @@ mod observe;
 mod per_zone;
 mod request;
 mod server;
+mod shared_limits;
 mod side;
 mod trace;
 mod upstream;

@@ -18,6 +18,7 @@ use crate::{
     layers::RequestService,
     legacy::{CohortShares, LoopGuard, Mismatches},
     observe::{AccessLog, WorkerMetrics},
+    shared_limits::SharedLimits,
     upstream::Pools,
     verifier::Verifier,
 };
@@ -50,6 +51,7 @@ pub(crate) type LocalSettings = Rc<Arc<Settings>>;
 pub(crate) struct Shared {
     pub(crate) config: Arc<ArcSwap<Config>>,
     pub(crate) counters: Counters,
+    pub(crate) shared_limits: SharedLimits,
     pub(crate) cohort_shares: ArcSwap<CohortShares>,
     pub(crate) loop_guard: LoopGuard,
     pub(crate) mismatches: Mismatches,

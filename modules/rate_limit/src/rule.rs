@@ -12,6 +12,7 @@ pub(crate) struct Rule {
     pub(crate) requests: u64,
     pub(crate) status: u16,
     per: Duration,
+    is_shared: bool,
     /// Absent for the client's address.
     by: Option<Box<[Selector]>>,
 }
@@ -28,6 +29,8 @@ pub(crate) struct RuleConfig {
     by: Option<Spanned<By>>,
     /// 429 by default.
     status: Option<StatusCode>,
+    /// Whether the limit is the whole fleet's, where there is one. On by default.
+    shared: Option<bool>,
 }
 
 impl Rule {
@@ -49,6 +52,7 @@ impl Rule {
             requests,
             status: config.status.map_or(429, u16::from),
             per,
+            is_shared: config.shared != Some(false),
             by: by.as_ref().map(selectors).transpose()?,
         })
     }
@@ -56,6 +60,7 @@ impl Rule {
     /// The counter that this request belongs to.
     pub(crate) fn count(&self, facts: Facts) -> Count {
         let count = Count::per(self.per).key(self.identity.to_le_bytes());
+        let count = if self.is_shared { count.shared_up_to(self.requests) } else { count };
         let Some(by) = &self.by else { return key_address(count, facts.client_ip()) };
         by.iter().fold(count, |count, selector| {
             selector.select(facts, |value| match value {
@@ -87,6 +92,7 @@ fn identity(config: &RuleConfig, by: Option<&[Spanned<String>]>) -> u64 {
         Some(by) => parts.extend(by.iter().map(|source| source.to_string())),
         None => parts.push("ip.src".into()),
     }
+    parts.extend((config.shared == Some(false)).then(|| "not shared".into()));
     let bytes = parts.iter().flat_map(|part| part.bytes().chain([0xff]));
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
@@ -140,7 +146,14 @@ mod tests {
     #[test]
     fn a_rules_identity_is_the_same_in_every_build() {
         let per = Spanned::new(TimeSpan(Duration::from_secs(60)), 0..0);
-        let config = RuleConfig { when: None, requests: Spanned::new(6, 0..0), per, by: None, status: None };
+        let config = RuleConfig {
+            when: None,
+            requests: Spanned::new(6, 0..0),
+            per,
+            by: None,
+            status: None,
+            shared: None,
+        };
         assert_eq!(identity(&config, None), 0xeb9a_0df1_95ed_ddb4);
     }
 }

@@ -102,6 +102,17 @@ fn describe(status: &Status) -> String {
     for (name, why) in holding["unknown_config"].as_object().into_iter().flatten() {
         _ = writeln!(text, "  the zone {name:?} falls back: {}", why.as_str().unwrap_or(""));
     }
+    for (service, state) in [("etcd", &holding["etcd"]), ("Redis", &holding["redis"])] {
+        let Some(endpoint) = state["endpoint"].as_str() else { continue };
+        _ = match state["error"].as_str() {
+            _ if state["connected"] == true => writeln!(text, "  {service}: connected to {endpoint}"),
+            Some(error) => writeln!(text, "  {service}: cannot use {endpoint}: {}", error.escape_debug()),
+            None => writeln!(text, "  {service}: connecting"),
+        };
+    }
+    for ignored in holding["etcd"]["ignored_keys"].as_array().into_iter().flatten() {
+        _ = writeln!(text, "  {}", ignored.as_str().unwrap_or(""));
+    }
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
     for older in &status.draining {
         let (generation, pid, seconds) = (older.generation, older.pid, now.saturating_sub(older.since));

@@ -1,6 +1,11 @@
-//! Reads and compiles the zones of one load, from the main file and from `zones_dir`.
+//! Reads and compiles the zones of one load, from the main file, `zones_dir` and the mirror of etcd.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fs,
+    path::Path,
+    sync::Arc,
+};
 
 use phasegate_engine::{
     HostPattern,
@@ -11,10 +16,13 @@ use phasegate_module::config::ConfigError;
 
 use super::{
     ClientCa, ConfigErrors, Settings,
-    files::{Files, digest},
+    data_files::{DataFile, DataFiles, Fingerprint, Read, refuse_too_many},
+    files::Files,
     last_good::LastGood,
+    mirror::Mirror,
     zones::{Entry, Problem, Proposal, Version, Zones},
 };
+use crate::etcd::MAX_VALUE_SIZE;
 
 /// Makes a [`Draft`]. It changes nothing that serves, and writes no file.
 pub(super) struct Drafter<'a> {
@@ -25,6 +33,11 @@ pub(super) struct Drafter<'a> {
     /// What serves now, unless this is the first load.
     pub(super) running: Option<(&'a Settings, &'a Zones)>,
     pub(super) uses_last_good: bool,
+    /// `None` if the config has no etcd.
+    pub(super) mirror: Option<&'a Mirror>,
+    pub(super) data: DataFiles,
+    /// The last good data files that have been read, by their names.
+    pub(super) kept_data: BTreeMap<String, Arc<DataFile>>,
 }
 
 /// The zones as they stand, and the new versions that are proposed for them.
@@ -60,7 +73,32 @@ impl Drafter<'_> {
                 .map_err(|error| main.diagnose(&dir.error(unreadable(dir, &error))))?;
             files.iter().for_each(|(name, path)| self.draft_file(&mut draft, name, path));
         }
+        for name in self.mirror.map(Mirror::names).unwrap_or_default() {
+            self.draft_key(&mut draft, name);
+        }
         Ok(draft)
+    }
+
+    /// `zones` with those of etcd that have `changed` read again. Zones that wait for a host which one of them had
+    /// get another try, and are added to `changed`.
+    pub(super) fn draft_changes(&mut self, changed: &mut BTreeSet<String>, mut zones: Zones) -> Draft {
+        let before: Vec<_> = zones
+            .extract_if(.., |name, entry| entry.is_from_etcd && changed.contains(&**name))
+            .filter_map(|(_, entry)| entry.version)
+            .collect();
+        let held: HashSet<_> = before.iter().flat_map(Version::hosts).collect();
+        let waits = |problem: &Arc<Problem>| problem.hosts.iter().any(|host| held.contains(host));
+        let waiting =
+            zones.extract_if(.., |_, entry| entry.is_from_etcd && entry.problem.as_ref().is_some_and(waits));
+        changed.extend(waiting.map(|(name, _)| name.to_string()));
+
+        let mut draft = Draft { zones, proposals: Vec::new(), fatal: Vec::new(), must_recompile: false };
+        for name in self.mirror.map(Mirror::names).unwrap_or_default() {
+            if changed.contains(name) {
+                self.draft_key(&mut draft, name);
+            }
+        }
+        draft
     }
 
     /// `zones` with the one that is named read again.
@@ -76,8 +114,8 @@ impl Drafter<'_> {
         let file = spellings.filter(|_| is_plain_name).find(|path| path.symlink_metadata().is_ok());
         match (file, known.as_ref().map(|entry| entry.is_in_main_file)) {
             (Some(path), None | Some(false)) => self.draft_file(&mut draft, name, &path),
-            // Its file is gone, and so is the zone.
-            (None, Some(false)) => {}
+            // Its file is gone, and so is the zone, unless etcd has it.
+            (None, Some(false)) => self.draft_key(&mut draft, name),
             (_, Some(true) | None) => {
                 let main = Arc::new(self.files.read_main()?);
                 let document = main.parse()?;
@@ -89,7 +127,7 @@ impl Drafter<'_> {
                     .flatten();
                 match tables.find(|(key, _)| **key == name) {
                     Some((_, table)) => self.draft_table(&mut draft, name, table, &main),
-                    None if known.is_some() => {}
+                    None if known.is_some() => self.draft_key(&mut draft, name),
                     None => {
                         let error =
                             ConfigError::unknown("zone", name, draft.zones.keys().map(|name| &**name));
@@ -103,11 +141,14 @@ impl Drafter<'_> {
 
     fn draft_table(&mut self, draft: &mut Draft, name: &str, table: Node<'_>, main: &Arc<Source>) {
         let version = self.running_version(name).cloned();
-        draft.zones.insert(name.into(), Entry { is_in_main_file: true, version, problem: None });
-        match self.compile(name, table, main, 0, Reach::Operator(&self.files.path(""))) {
-            Ok(version) => {
-                draft.proposals.push(Proposal { name: name.into(), version, source: main.clone() })
-            }
+        draft.zones.insert(name.into(), Entry { is_in_main_file: true, version, ..Entry::default() });
+        match self.compile(name, table, main, Reach::Operator(&self.files.path("")), Read::new()) {
+            Ok((version, _)) => draft.proposals.push(Proposal {
+                name: name.into(),
+                version,
+                source: main.clone(),
+                data: Read::new(),
+            }),
             Err(_) if draft.fatal.len() >= MAX_ERRORS => {}
             Err(error) => draft.fatal.push(main.diagnose(&error)),
         }
@@ -120,17 +161,49 @@ impl Drafter<'_> {
                 path.display()
             )));
         }
-        let source = read_source(path);
-        let text_digest = source.as_ref().ok().map(|source| digest(source.text()));
-        let running = self.running_version(name).cloned();
+        let source = read_source(path).map_err(|error| Problem { error, hosts: hosts_in_undecodable(path) });
+        self.draft_text(draft, name, source, false);
+    }
+
+    /// The zone that etcd has under `name`, unless the files have one.
+    fn draft_key(&mut self, draft: &mut Draft, name: &str) {
+        let value = self.mirror.and_then(|mirror| mirror.value(name));
+        let (Some(value), Some(etcd)) = (value, &self.settings.etcd) else { return };
+        if draft.zones.contains_key(name) {
+            return;
+        }
+        let key = format!("etcd:{}{name}", etcd.prefix);
+        let source = match value.len() {
+            0..=MAX_VALUE_SIZE => Source::decode(&key, value),
+            _ => Err(Diagnostic::new(format!("{key}: the value is over the limit of 1 MiB"))),
+        };
+        self.draft_text(
+            draft,
+            name,
+            source.map_err(|error| Problem { error, hosts: hosts_in_bytes(value) }),
+            true,
+        );
+    }
+
+    fn draft_text(
+        &mut self,
+        draft: &mut Draft,
+        name: &str,
+        source: Result<Source, Problem>,
+        is_from_etcd: bool,
+    ) {
+        let digest = source.as_ref().ok().map(|source| Fingerprint::of(&[name, source.text()]));
+        let (running, reach) = (self.running_version(name).cloned(), tenant(name, self.settings));
         // An authority's file may have changed although the zone's has not.
-        let is_unchanged =
-            running.as_ref().is_some_and(|it| Some(it.digest) == text_digest && it.client_ca.is_none());
-        let mut entry = Entry { is_in_main_file: false, version: running, problem: None };
+        let is_unchanged = running.as_ref().is_some_and(|it| {
+            Some(it.digest) == digest && it.client_ca.is_none() && self.data.are_unchanged(reach, &it.data)
+        });
+        let mut entry = Entry { is_from_etcd, version: running, ..Entry::default() };
         if !is_unchanged || draft.must_recompile {
-            let unread = |error| Problem { error, hosts: hosts_in_undecodable(path) };
-            let proposal = source.map_err(unread).and_then(|source| match self.compile_file(name, &source) {
-                Ok(version) => Ok(Proposal { name: name.into(), version, source: source.into() }),
+            let proposal = source.and_then(|source| match self.compile_text(name, &source, Read::new()) {
+                Ok((version, data)) => {
+                    Ok(Proposal { name: name.into(), version, source: source.into(), data })
+                }
                 Err(error) => Err(Problem { error, hosts: hosts_in(&source) }),
             });
             if self.running.is_none() && self.uses_last_good {
@@ -149,30 +222,49 @@ impl Drafter<'_> {
 
     /// The version that served before this process started. `current` saves compiling the same text twice.
     fn last_good(&mut self, name: &str, current: Option<&Version>) -> Option<Version> {
-        let kept = LastGood::under(&self.settings.fixed.state_dir).read(name)?;
-        let same = current.filter(|current| current.digest == digest(kept.text()));
-        same.cloned().or_else(|| self.compile_file(name, &kept).ok())
+        let store = LastGood::under(&self.settings.fixed.state_dir);
+        let kept = store.read(name)?;
+        let digest = Fingerprint::of(&[name, kept.text()]);
+        current.filter(|current| current.digest == digest).cloned().or_else(|| {
+            let data = store.read_data(&digest, &mut self.kept_data);
+            Some(self.compile_text(name, &kept, data).ok()?.0)
+        })
     }
 
     fn running_version(&self, name: &str) -> Option<&Version> {
         self.running?.1.get(name)?.version.as_ref()
     }
 
-    fn compile_file(&mut self, name: &str, source: &Source) -> Result<Version, Diagnostic> {
-        let reach = Reach::Tenant { name, zones_dir: self.settings.zones_dir.as_deref().map(|dir| &**dir) };
-        self.compile(name, source.parse()?.root(), source, digest(source.text()), reach)
-            .map_err(|error| source.diagnose(&error))
+    fn compile_text(
+        &mut self,
+        name: &str,
+        source: &Source,
+        data: Read,
+    ) -> Result<(Version, Read), Diagnostic> {
+        let (version, data) = self
+            .compile(name, source.parse()?.root(), source, tenant(name, self.settings), data)
+            .map_err(|error| source.diagnose(&error))?;
+        Ok((Version { digest: Fingerprint::of(&[name, source.text()]), ..version }, data))
     }
 
+    /// Files that are in `data` stand in for those on disk. It is given back with the others that were read.
     fn compile(
         &mut self,
         name: &str,
         table: Node<'_>,
         source: &Source,
-        digest: u128,
         reach: Reach<'_>,
-    ) -> Result<Version, ConfigError> {
-        let zone = self.compiler.compile(name, table, &mut |path| reach.read(path))?;
+        mut data: Read,
+    ) -> Result<(Version, Read), ConfigError> {
+        let zone = self.compiler.compile(name, table, &mut |path| {
+            if !data.contains_key(path) {
+                data.insert(path.into(), self.data.read(reach, path)?);
+            }
+            if matches!(reach, Reach::Tenant { .. }) {
+                refuse_too_many(&data)?;
+            }
+            Ok(data[path].source.clone())
+        })?;
         let client_ca =
             zone.client_certificates.as_ref().map(|config| ClientCa::load(config, self.files)).transpose()?;
         let unknown = zone
@@ -180,8 +272,19 @@ impl Drafter<'_> {
             .as_ref()
             .and_then(|it| it.unknown.as_ref())
             .map(|error| source.diagnose(error).into());
-        Ok(Version { unknown, zone: Arc::new(zone), client_ca: client_ca.map(Arc::new), digest })
+        let version = Version {
+            unknown,
+            zone: Arc::new(zone),
+            client_ca: client_ca.map(Arc::new),
+            digest: Fingerprint::default(),
+            data: data.iter().map(|(path, file)| (path.clone(), file.fingerprint)).collect(),
+        };
+        Ok((version, data))
     }
+}
+
+fn tenant<'a>(name: &'a str, settings: &'a Settings) -> Reach<'a> {
+    Reach::Tenant { name, zones_dir: settings.zones_dir.as_deref().map(|dir| &**dir) }
 }
 
 /// Whether the version that a zone would keep needs an upstream or a legacy proxy that the main file has dropped.
@@ -204,8 +307,11 @@ fn hosts_in(source: &Source) -> Vec<HostPattern> {
 /// One Latin-1 byte in a comment must not hand a zone's hosts to another zone.
 fn hosts_in_undecodable(path: &Path) -> Vec<HostPattern> {
     let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= 1 << 20);
-    let bytes = if is_small_file { fs::read(path).unwrap_or_default() } else { Vec::new() };
-    hosts_in(&Source::new("", String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
+    hosts_in_bytes(&if is_small_file { fs::read(path).unwrap_or_default() } else { Vec::new() })
+}
+
+fn hosts_in_bytes(bytes: &[u8]) -> Vec<HostPattern> {
+    hosts_in(&Source::new("", String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}')))
 }
 
 /// Of one kind in one report.

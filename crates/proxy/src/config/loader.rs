@@ -1,4 +1,8 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use phasegate_engine::{
@@ -9,13 +13,15 @@ use phasegate_module::Text;
 
 use super::{
     Config, ConfigErrors, ConfigSource, Settings, Summary,
+    data_files::DataFiles,
     drafter::{Draft, Drafter, MAX_ERRORS, lacks_upstream},
     files::Files,
     last_good::LastGood,
     legacy::RESERVED_PREFIX,
+    mirror::Mirror,
     zones::{self, Proposal, Zones},
 };
-use crate::{observe::log, upstream::UpstreamStats};
+use crate::{etcd::Changes, observe::log, upstream::UpstreamStats};
 
 /// Loads the config, at the start and on each reload. A load changes nothing until it is [committed](Self::commit).
 pub(crate) struct Loader {
@@ -25,6 +31,11 @@ pub(crate) struct Loader {
     /// By upstream name. They are kept when an upstream goes, so that no counter ever falls.
     stats: HashMap<Text, Arc<UpstreamStats>>,
     current: Option<(Arc<Settings>, Zones)>,
+    mirror: Mirror,
+    /// See [`Loaded::ignored_keys`].
+    ignored_keys: Vec<String>,
+    /// A last good copy could not be replaced, so it may need data that no zone reads any more.
+    has_stale_copy: bool,
 }
 
 /// A config that is ready to serve.
@@ -33,15 +44,26 @@ pub(crate) struct Loaded {
     pub(crate) summary: Summary,
     /// The zones whose file is wrong, with what is wrong and whether an older version serves.
     pub(crate) broken: BTreeMap<String, (String, bool)>,
+    /// A sentence on each key in etcd that is no zone, for up to 100.
+    pub(crate) ignored_keys: Vec<String>,
     zones: Zones,
     applied: Vec<Proposal>,
-    only: Option<String>,
+    only: Option<BTreeSet<String>>,
 }
 
 impl Loader {
     pub(crate) fn new(registry: Arc<Registry>, source: ConfigSource) -> Self {
         let (files, compiler) = (Files::of(source), ZoneCompiler::new(registry));
-        Self { files, compiler, uses_last_good: true, stats: HashMap::default(), current: None }
+        Self {
+            files,
+            compiler,
+            uses_last_good: true,
+            stats: HashMap::default(),
+            current: None,
+            mirror: Mirror::default(),
+            ignored_keys: Vec::new(),
+            has_stale_copy: false,
+        }
     }
 
     pub(super) fn for_check(registry: Arc<Registry>, source: ConfigSource) -> Self {
@@ -51,13 +73,57 @@ impl Loader {
     /// Reads everything, or only the zone that is named.
     pub(crate) fn load(&mut self, only: Option<&str>) -> Result<Loaded, ConfigErrors> {
         let mut warnings = Vec::new();
-        let (settings, mut draft) = match (only, self.current.clone()) {
+        let (settings, draft) = match (only, self.current.clone()) {
             (Some(name), Some((settings, zones))) => {
                 let draft = self.drafter(&settings).draft_one(name, zones)?;
                 (settings, draft)
             }
             _ => self.draft_all(&mut warnings)?,
         };
+        self.settle(settings, draft, warnings, only.map(|name| [name.into()].into()))
+    }
+
+    /// Takes in news from etcd, and reads the zones that they change. `None` if they change nothing.
+    pub(crate) fn load_changes(&mut self, changes: Changes) -> Result<Option<Loaded>, ConfigErrors> {
+        let mut changed = self.mirror.receive(changes);
+        let Some((settings, zones)) = &self.current else { return Ok(None) };
+        if changed.is_empty() && self.keys_ignored_among(zones, settings) == self.ignored_keys {
+            return Ok(None);
+        }
+        let (settings, zones) = (settings.clone(), zones.clone());
+        let draft = self.drafter(&settings).draft_changes(&mut changed, zones);
+        let names: Vec<_> = changed.iter().map(|name| format!("the zone {name:?}")).collect();
+        let mut loaded = self.settle(settings, draft, Vec::new(), Some(changed))?;
+        // Each write would otherwise log the warnings of all other zones again.
+        loaded.summary.warnings.retain(|warning| match loaded.ignored_keys.contains(warning) {
+            true => !self.ignored_keys.contains(warning),
+            false => names.iter().any(|name| warning.contains(name)),
+        });
+        Ok(Some(loaded))
+    }
+
+    /// Takes in news from etcd for the next load.
+    pub(crate) fn receive(&mut self, changes: Changes) {
+        self.mirror.receive(changes);
+    }
+
+    /// Whether a listing has come from etcd, in this process or an earlier one.
+    pub(crate) fn knows_etcd(&self) -> bool {
+        self.mirror.is_filled()
+    }
+
+    /// What the copy of etcd's zones on disk says now.
+    pub(crate) fn etcd_copy(&self) -> Option<Changes> {
+        Mirror::on_disk(&self.current.as_ref()?.0.fixed.state_dir).ok()
+    }
+
+    fn settle(
+        &mut self,
+        settings: Arc<Settings>,
+        mut draft: Draft,
+        mut warnings: Vec<String>,
+        only: Option<BTreeSet<String>>,
+    ) -> Result<Loaded, ConfigErrors> {
         let hosts = zones::settle(&mut draft.zones, &mut draft.proposals);
         let mut broken = BTreeMap::new();
         for (name, entry) in &draft.zones {
@@ -84,10 +150,12 @@ impl Loader {
         }
         let mut warn = |warning| warnings.extend((warnings.len() < MAX_ERRORS).then_some(warning));
         let (cohorts_named, unknown) = zones::survey(&draft.zones, &settings, &mut warn);
-        if draft.zones.is_empty() && settings.legacy.is_none() {
+        if draft.zones.is_empty() && settings.legacy.is_none() && settings.etcd.is_none() {
             warnings.push("there is no zone, so every request gets 404".into());
         }
-        let zone_errors = self.describe(&broken, only);
+        let ignored_keys = self.keys_ignored_among(&draft.zones, &settings);
+        warnings.extend(ignored_keys.iter().cloned());
+        let zone_errors = self.describe(&broken, only.as_ref());
         let summary =
             Summary { zones: draft.zones.len(), compiled: draft.proposals.len(), zone_errors, warnings };
         let config = Arc::new(Config {
@@ -103,37 +171,55 @@ impl Loader {
             broken,
             zones: draft.zones,
             applied: draft.proposals,
-            only: only.map(Into::into),
+            ignored_keys,
+            only,
         })
     }
 
-    /// Makes `loaded` the base of the next load, and keeps the text of its good zone files on disk.
+    /// Makes `loaded` the base of the next load, and keeps its good zones and the mirror of etcd on disk.
     pub(crate) fn commit(&mut self, loaded: Loaded) {
         let settings = loaded.config.settings.clone();
-        if settings.zones_dir.is_some() {
-            let store = LastGood::under(&settings.fixed.state_dir);
-            let from_file = |name: &str| loaded.zones.get(name).is_some_and(|entry| !entry.is_in_main_file);
-            let is_new = |it: &&Proposal| {
-                from_file(&it.name) && store.read(&it.name).is_none_or(|kept| kept.text() != it.source.text())
-            };
-            let written =
-                loaded.applied.iter().filter(is_new).try_for_each(|it| store.write(&it.name, &it.source));
-            let pruned = match &loaded.only {
-                Some(name) if !from_file(name) => store.forget(name),
-                Some(_) => Ok(()),
-                None => {
-                    store.keep_only(loaded.zones.keys().map(|name| &**name).filter(|name| from_file(name)))
-                }
-            };
-            if let Err(error) = written.and(pruned) {
+        let (state_dir, has_etcd) = (&settings.fixed.state_dir, settings.etcd.is_some());
+        if settings.zones_dir.is_some() || has_etcd || self.mirror.is_filled() {
+            let store = LastGood::under(state_dir);
+            if let Err(error) = self.keep_last_good(&store, &loaded) {
                 log::warn(format_args!(
                     "cannot keep the last good zones in {}: {error}; set server.state_dir",
                     store.dir().display()
                 ));
             }
         }
-        self.current = Some((settings, loaded.zones));
+        if let Err(error) =
+            if has_etcd { self.mirror.save(state_dir) } else { self.mirror.discard(state_dir) }
+        {
+            let dir = state_dir.display();
+            log::warn(format_args!(
+                "cannot update the copy of etcd's zones in {dir}: {error}; set server.state_dir"
+            ));
+        }
+        (self.current, self.ignored_keys) = (Some((settings, loaded.zones)), loaded.ignored_keys);
         self.compiler.sweep();
+    }
+
+    fn keep_last_good(&mut self, store: &LastGood, loaded: &Loaded) -> io::Result<()> {
+        let is_tenant = |name: &str| loaded.zones.get(name).is_some_and(|entry| !entry.is_in_main_file);
+        // One zone's failure does not cost the others their copies.
+        let writes = loaded.applied.iter().filter(|it| is_tenant(&it.name)).map(|it| store.write(it));
+        let written = writes.filter(Result::is_err).last().unwrap_or(Ok(()));
+        self.has_stale_copy |= written.is_err();
+        match &loaded.only {
+            Some(names) => {
+                names.iter().filter(|name| !is_tenant(name)).try_for_each(|name| store.forget(name))?
+            }
+            None => {
+                store.keep_only(loaded.zones.keys().map(|name| &**name).filter(|name| is_tenant(name)))?
+            }
+        }
+        if !self.has_stale_copy {
+            let tenants = loaded.zones.values().filter(|entry| !entry.is_in_main_file);
+            store.keep_data_of(tenants.filter_map(|entry| entry.version.as_ref()))?;
+        }
+        written
     }
 
     /// Every upstream name that this process has had, with its counters.
@@ -159,6 +245,9 @@ impl Loader {
                 format!("a reload cannot change {}; that needs `phasegate restart`", changed.join(" or "));
             return Err(Diagnostic::new(message).into());
         }
+        if settings.etcd.is_some() {
+            self.mirror.open(&settings.fixed.state_dir, warnings);
+        }
         let draft = self.drafter(&settings).draft_all(&main, document.root(), warnings)?;
         Ok((Arc::new(settings), draft))
     }
@@ -175,12 +264,24 @@ impl Loader {
             settings,
             running: self.current.as_ref().map(|(settings, zones)| (&**settings, zones)),
             uses_last_good: self.uses_last_good,
+            mirror: settings.etcd.as_ref().map(|_| &self.mirror),
+            data: DataFiles::default(),
+            kept_data: BTreeMap::new(),
         }
     }
 
-    fn describe(&self, broken: &BTreeMap<String, (String, bool)>, only: Option<&str>) -> Vec<String> {
+    fn keys_ignored_among(&self, zones: &Zones, settings: &Settings) -> Vec<String> {
+        let is_local = |name: &str| zones.get(name).is_some_and(|entry| !entry.is_from_etcd);
+        if settings.etcd.is_some() { self.mirror.ignored(is_local) } else { Vec::new() }
+    }
+
+    fn describe(
+        &self,
+        broken: &BTreeMap<String, (String, bool)>,
+        only: Option<&BTreeSet<String>>,
+    ) -> Vec<String> {
         let concerned: Vec<_> =
-            broken.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).collect();
+            broken.iter().filter(|(name, _)| only.is_none_or(|only| only.contains(*name))).collect();
         let described = concerned.iter().take(MAX_ERRORS).map(|(name, (error, has_past))| match has_past {
             _ if !self.uses_last_good => error.clone(),
             true => format!("{error}\nthe zone {name:?} keeps its last good config"),
@@ -192,3 +293,6 @@ impl Loader {
         described.chain(rest.map(|rest| format!("and {rest} more zone files are wrong"))).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

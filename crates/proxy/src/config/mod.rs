@@ -1,14 +1,17 @@
 //! From files to a [`Config`], which is swapped in whole. Everything is checked here, so that requests have
 //! nothing left to check.
 
+mod data_files;
 mod drafter;
 mod files;
+mod fleet;
 mod folder;
 mod last_good;
 mod legacy;
 mod limits;
 mod listeners;
 mod loader;
+mod mirror;
 mod servers;
 mod settings;
 mod tls;
@@ -24,6 +27,7 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use fleet::{EtcdSettings, RedisSettings};
 pub(crate) use listeners::{PLAIN_LISTENER, Protocols};
 pub(crate) use loader::{Loaded, Loader};
 use phasegate_engine::{HostMap, Registry, Zone, config::Diagnostic};
@@ -97,7 +101,7 @@ pub struct Summary {
     pub zones: usize,
     /// How many of them were compiled, because they were new or had changed.
     pub compiled: usize,
-    /// What is wrong with files in `zones_dir`, each with what that means for its zone.
+    /// What is wrong with zones in `zones_dir` or from etcd, each with what that means for its zone.
     pub zone_errors: Vec<String>,
     /// What is valid but probably not meant.
     pub warnings: Vec<String>,

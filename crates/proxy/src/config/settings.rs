@@ -11,6 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     files::Files,
+    fleet::{EtcdConfig, EtcdSettings, RedisConfig, RedisSettings},
     legacy::{CohortConfig, LegacyConfig, RESERVED_PREFIX},
     limits::Limits,
     listeners::{ADMIN, Listener, ListenerConfig, claim_address},
@@ -38,6 +39,8 @@ pub(crate) struct Settings {
     pub(crate) drain_timeout: Option<Duration>,
     pub(crate) drain_grace: Duration,
     pub(crate) probe: Option<Url>,
+    pub(crate) etcd: Option<Arc<EtcdSettings>>,
+    pub(crate) redis: Option<Arc<RedisSettings>>,
     pub(super) zones_dir: Option<Spanned<PathBuf>>,
     listeners: Vec<Listener>,
     fetch_deny: Vec<Network>,
@@ -80,6 +83,8 @@ struct MainFile {
     tracing: Option<Spanned<TracingConfig>>,
     #[serde(default)]
     cohorts: BTreeMap<Spanned<String>, CohortConfig>,
+    etcd: Option<EtcdConfig>,
+    redis: Option<RedisConfig>,
     #[serde(rename = "zones")]
     _zones: Option<IgnoredAny>,
 }
@@ -121,7 +126,8 @@ impl Settings {
         if let Some(version) = version.filter(|version| **version != 1) {
             return Err(version.error(format!("this build reads version 1 of the config, not {}", *version)));
         }
-        let MainFile { server, limits, listeners, upstreams, legacy, cohorts, tracing, .. } = root.read()?;
+        let MainFile { server, limits, listeners, upstreams, legacy, cohorts, tracing, etcd, redis, .. } =
+            root.read()?;
         super::folder::refuse_mixed_keys(root)?;
         if listeners.is_empty() {
             return Err(ConfigError::new(
@@ -185,6 +191,8 @@ impl Settings {
             drain_timeout: server.drain_timeout.map(|timeout| timeout.0),
             drain_grace: server.drain_grace.map_or(Duration::from_secs(5), |grace| grace.0),
             probe: server.probe,
+            etcd: etcd.map(|etcd| etcd.build(files)).transpose()?,
+            redis: redis.map(|redis| redis.build(files)).transpose()?,
             zones_dir: server.zones_dir.map(|dir| Spanned::new(files.path(&*dir), dir.span())),
             listeners,
             fetch_deny: server.fetch_deny.unwrap_or_else(metadata_services),

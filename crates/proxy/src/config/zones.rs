@@ -14,7 +14,10 @@ use phasegate_engine::{
 };
 use phasegate_module::{Text, config::ConfigError};
 
-use super::{ClientCa, Settings, Site};
+use super::{
+    ClientCa, Settings, Site,
+    data_files::{Fingerprint, Read},
+};
 
 pub(super) type Zones = BTreeMap<Text, Entry>;
 
@@ -22,6 +25,7 @@ pub(super) type Zones = BTreeMap<Text, Entry>;
 #[derive(Clone, Default)]
 pub(super) struct Entry {
     pub(super) is_in_main_file: bool,
+    pub(super) is_from_etcd: bool,
     /// What serves, if anything does.
     pub(super) version: Option<Version>,
     /// Set if that is not what its file now says.
@@ -32,8 +36,10 @@ pub(super) struct Entry {
 pub(super) struct Version {
     pub(super) zone: Arc<Zone>,
     pub(super) client_ca: Option<Arc<ClientCa>>,
-    /// Of the text that it was compiled from.
-    pub(super) digest: u128,
+    /// Of its name and the text that it was compiled from.
+    pub(super) digest: Fingerprint,
+    /// The files that its modules read, by the paths that it wrote.
+    pub(super) data: Arc<[(String, Fingerprint)]>,
     /// What it holds that this build does not know, shown in its place.
     pub(super) unknown: Option<Arc<Diagnostic>>,
 }
@@ -49,10 +55,12 @@ pub(super) struct Proposal {
     pub(super) name: Text,
     pub(super) version: Version,
     pub(super) source: Arc<Source>,
+    /// For the last good copy.
+    pub(super) data: Read,
 }
 
 impl Version {
-    fn hosts(&self) -> impl Iterator<Item = &HostPattern> {
+    pub(super) fn hosts(&self) -> impl Iterator<Item = &HostPattern> {
         self.zone.hosts.iter().map(|host| &**host)
     }
 

@@ -23,7 +23,6 @@ use super::{
 };
 use crate::{
     client::Peer,
-    net::uptime,
     observe::{Family, log},
     request,
     side::{Broken, ClientSide, Left, Piece, Sink},
@@ -138,7 +137,8 @@ impl Shadow {
         loop {
             let need = self.run.advance(&self.zone.plan);
             let Need::Effect(module, Ask::Count(count)) = &need else { return need };
-            let counted = worker.shared.counters.count(&self.zone.name, module, count, uptime());
+            let counted =
+                worker.shared.count(&worker.shared.config.load().settings, &self.zone.name, module, count);
             self.run.reply(&self.zone.plan, Reply::Counted(counted));
         }
     }

@@ -11,8 +11,10 @@ use crate::{client::Probe, net::uptime};
 impl Request<'_> {
     #[inline]
     pub(super) fn count(&self, module: &str, count: &Count) -> Reply {
-        let zone = self.zone.map_or("", |zone| &zone.name);
-        Reply::Counted(self.worker.shared.counters.count(zone, module, count, uptime()))
+        Reply::Counted(match self.zone {
+            Some(zone) => self.worker.shared.count(self.settings, &zone.name, module, count),
+            None => self.worker.shared.counters.count("", module, count, uptime()),
+        })
     }
 
     pub(super) async fn fetch(&self, fetch: Fetch) -> Reply {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use phasegate_restart::{Application, Report};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -27,6 +28,8 @@ struct State {
     broken_zones: BTreeMap<String, bool>,
     mismatches: MismatchLog,
     history: History,
+    /// In base64.
+    shared_counters: String,
 }
 
 impl Application for Server {
@@ -45,9 +48,11 @@ impl Application for Server {
             });
             _ = is_locked.await;
         }
+        self.set_following(true).await;
     }
 
     async fn pause(&self) {
+        self.set_following(false).await;
         self.admin.pause();
         self.workers.listen(Vec::new()).await;
     }
@@ -57,6 +62,8 @@ impl Application for Server {
             inherited_samples: self.inherited_samples.borrow().clone(),
             mismatches: self.workers.shared.mismatches.snapshot(),
             history: self.history.borrow().clone(),
+            shared_counters: BASE64_STANDARD
+                .encode(self.workers.shared.shared_limits.counters.export(uptime())),
             ..State::default()
         };
         state
@@ -74,8 +81,10 @@ impl Application for Server {
 
     async fn import_state(&self, state: Vec<u8>) -> Result<(), String> {
         let end = state.iter().position(|&byte| byte == b'\n').ok_or("it is cut short")?;
-        let (State { health, inherited_samples, broken_zones, mismatches, history }, counters) =
-            (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
+        let (
+            State { health, inherited_samples, broken_zones, mismatches, history, shared_counters },
+            counters,
+        ) = (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
         // A zone that was held back before must not block an upgrade, but an upgrade must not make one worse off.
         for (name, (error, has_past)) in self.broken_zones.borrow().iter() {
             if broken_zones.get(name).is_none_or(|&had_past| had_past && !has_past) {
@@ -83,6 +92,11 @@ impl Application for Server {
             }
         }
         self.workers.shared.counters.import(counters);
+        self.workers
+            .shared
+            .shared_limits
+            .counters
+            .import(&BASE64_STANDARD.decode(shared_counters).unwrap_or_default());
         self.inherited_samples.replace(inherited_samples);
         self.workers.shared.mismatches.replace(mismatches);
         self.history.replace(history);
@@ -120,6 +134,7 @@ impl Application for Server {
 
     fn report(&self) -> Report {
         let broken = self.broken_zones.borrow();
+        let (etcd, redis) = self.fleet_status();
         let holding = json!({
             "connections": self.workers.sum(WorkerMetrics::open_connections),
             "upgraded_connections": self.workers.sum(WorkerMetrics::open_tunnels),
@@ -127,6 +142,8 @@ impl Application for Server {
             "broken_zones": broken.len(),
             "unknown_config": self.workers.shared.config.load().unknown.iter().take(100).collect::<BTreeMap<_, _>>(),
             "broken_zone_names": broken.keys().take(100).collect::<Vec<_>>(),
+            "etcd": etcd,
+            "redis": redis,
         });
         Report::new(holding, json!(self.additive_samples()))
     }

@@ -3,6 +3,7 @@
 
 mod admin;
 mod commands;
+mod fleet;
 mod lifecycle;
 mod probe;
 mod reload;
@@ -103,6 +104,7 @@ struct Server {
     /// The counters of generations that have ended.
     inherited_samples: RefCell<Samples>,
     history: RefCell<History>,
+    fleet: fleet::Fleet,
 }
 
 async fn serve(
@@ -114,7 +116,7 @@ async fn serve(
     // A large config takes a while to load, and by default these would end the process meanwhile.
     let _caught = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
     let mut loader = Loader::new(registry, source.clone());
-    let loaded = loader.load(None)?;
+    let loaded = fleet::first_load(&mut loader).await?;
     let settings = loaded.config.settings.clone();
     let mut startup = Startup::new(restart_options(&source, &settings), &settings.fixed.sockets).await?;
     let (mut sockets, mut admin_sockets, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
@@ -146,6 +148,7 @@ async fn serve(
         upstream_stats: loader.upstream_stats().into(),
         loader: Arc::new(loader.into()),
         uncommitted: RefCell::default(),
+        fleet: fleet::Fleet::new(server.clone()),
         watchers: RefCell::default(),
         zones: Cell::default(),
         broken_zones: RefCell::default(),
@@ -155,6 +158,7 @@ async fn serve(
     });
     server.take_note(&loaded);
     server.uncommitted.replace(Some(loaded));
+    server.join_fleet();
     drop(settings);
     on_ready(&addresses);
     for (name, address) in addresses {

@@ -15,7 +15,9 @@ use crate::{
 impl Server {
     /// Swaps in the config that is now on disk. After an error nothing has changed.
     pub(super) async fn reload_config(&self, zone: Option<String>) -> Result<Summary, String> {
+        let _loading = self.fleet.loading.lock().await;
         let outcome = self.try_reload(zone).await;
+        self.join_fleet();
         let result = match &outcome {
             Ok(summary) => {
                 let zones = if summary.zones == 1 { "zone" } else { "zones" };
@@ -62,6 +64,7 @@ impl Server {
     pub(super) fn take_note(&self, loaded: &Loaded) {
         loaded.summary.warnings.iter().for_each(|warning| log::report("warning", warning));
         loaded.summary.zone_errors.iter().for_each(|error| log::report("error", error));
+        self.fleet.take_note(loaded);
         self.zones.set(loaded.summary.zones);
         self.broken_zones.replace(loaded.broken.clone());
     }
@@ -77,6 +80,7 @@ impl Server {
                 let wait = SWEEP_COUNTERS_EVERY - crate::net::uptime().as_secs() % SWEEP_COUNTERS_EVERY;
                 tokio::time::sleep(std::time::Duration::from_secs(wait)).await;
                 shared.counters.sweep(crate::net::uptime());
+                shared.shared_limits.counters.sweep(crate::net::uptime());
             }
         });
         self.watchers.replace(tasks);

@@ -41,6 +41,7 @@ impl Server {
         samples.add(Family::Generation, &[], self.generation);
         samples.add(Family::DrainingGenerations, &[], draining);
         samples.add(Family::BuildInfo, &[("version", env!("CARGO_PKG_VERSION"))], 1);
+        self.add_fleet_gauges(&mut samples);
         add_process_gauges(&mut samples);
         samples
     }
@@ -72,6 +73,7 @@ impl Server {
         samples.add(Family::LogLinesDropped, &[("log", "access")], shared.access_log.dropped());
         samples.add(Family::LogLinesDropped, &[("log", "error")], log::dropped());
         shared.spans.collect(&mut samples);
+        self.add_fleet_counters(&mut samples);
         let cpu = std::time::Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
         samples.add_part(Family::CpuSeconds, "", &[], cpu.as_secs_f64());
         samples

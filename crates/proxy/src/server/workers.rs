@@ -10,6 +10,7 @@ use crate::{
     layers::Layers,
     legacy::{CohortShares, LoopGuard, Mismatches},
     observe::{AccessLog, WorkerMetrics},
+    shared_limits::SharedLimits,
     worker::{Command, Shared, Worker, WorkerHandle, random},
 };
 
@@ -29,6 +30,7 @@ impl Workers {
             spans: crate::trace::Exporter::new(config.clone(), fixed.workers),
             config,
             counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),
+            shared_limits: SharedLimits::new(fixed.max_counters),
             cohort_shares: ArcSwap::from_pointee(CohortShares::read(&fixed.state_dir)?),
             loop_guard: LoopGuard::default(),
             mismatches: Mismatches::default(),

@@ -1,0 +1,72 @@
+//! The files that modules read while their zone is compiled.
+
+use std::{collections::BTreeMap, fmt::Write, path::PathBuf, sync::Arc};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use foldhash::HashMap;
+use phasegate_engine::config::{Diagnostic, Source};
+use phasegate_files::Reach;
+
+/// Reads data files for one load. A file that many zones name is read once, so they also agree on its text.
+#[derive(Default)]
+pub(super) struct DataFiles {
+    /// By whether a tenant asks, since the operator may follow links that a tenant may not.
+    common: HashMap<(bool, PathBuf), Result<Arc<DataFile>, Diagnostic>>,
+}
+
+pub(super) struct DataFile {
+    pub(super) source: Source,
+    pub(super) fingerprint: Fingerprint,
+}
+
+/// The files that one zone has read, by the paths that it wrote.
+pub(super) type Read = BTreeMap<String, Arc<DataFile>>;
+
+/// A SHA-256. It is the same in every process, and no tenant can match another's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Fingerprint(pub(super) [u8; 32]);
+
+impl DataFiles {
+    pub(super) fn read(&mut self, reach: Reach<'_>, written: &str) -> Result<Arc<DataFile>, Diagnostic> {
+        let read = || reach.read(written).map(DataFile::new);
+        let Some(path) = reach.common_path(written) else { return read() };
+        self.common.entry((matches!(reach, Reach::Tenant { .. }), path)).or_insert_with(read).clone()
+    }
+
+    /// Whether each of `files` can still be read, and says what it said.
+    pub(super) fn are_unchanged(&mut self, reach: Reach<'_>, files: &[(String, Fingerprint)]) -> bool {
+        files.iter().all(|(written, was)| self.read(reach, written).is_ok_and(|now| now.fingerprint == *was))
+    }
+}
+
+impl DataFile {
+    pub(super) fn new(source: Source) -> Arc<Self> {
+        Arc::new(Self { fingerprint: Fingerprint::of(&[source.text()]), source })
+    }
+}
+
+/// A load holds a zone's files in memory, and the last good copy holds them on disk.
+pub(super) fn refuse_too_many(read: &Read) -> Result<(), Diagnostic> {
+    if read.len() > 1000 || read.values().map(|file| file.source.text().len()).sum::<usize>() > 256 << 20 {
+        return Err(Diagnostic::new("a tenant's zone may read 1,000 files, of 256 MiB together"));
+    }
+    Ok(())
+}
+
+impl Fingerprint {
+    pub(super) fn of(parts: &[&str]) -> Self {
+        let mut context = Context::new(&SHA256);
+        for (position, part) in parts.iter().enumerate() {
+            context.update(if position == 0 { b"" } else { b"\0" });
+            context.update(part.as_bytes());
+        }
+        Self(context.finish().as_ref().try_into().expect("a SHA-256 has 32 bytes"))
+    }
+
+    pub(super) fn hex(&self) -> String {
+        self.0.iter().fold(String::new(), |mut text, byte| {
+            _ = write!(text, "{byte:02x}");
+            text
+        })
+    }
+}

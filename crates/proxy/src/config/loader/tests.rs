@@ -1,0 +1,163 @@
+//! Zones that read data files.
+
+use std::fs;
+
+use phasegate_engine::Modules;
+use phasegate_files::Reach;
+use phasegate_module::prelude::*;
+use tempfile::TempDir;
+
+use super::{
+    super::data_files::{DataFiles, Fingerprint},
+    ConfigSource, Loader,
+};
+use crate::etcd::{Change, Changes};
+
+/// Reads one file, and refuses it if it says "broken".
+struct List;
+
+#[derive(Deserialize)]
+struct ListConfig {
+    file: Spanned<String>,
+}
+
+impl Module for List {
+    const NAME: &str = "list";
+    const ON_FAILURE: Fail = Fail::Closed;
+    type Config = ListConfig;
+    type Phases = (Idle,);
+
+    fn compile(config: ListConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
+        if setup.read(&config.file)?.text() == "broken" {
+            Err(config.file.error("bad list"))
+        } else {
+            Ok(Self)
+        }
+    }
+}
+
+struct Idle;
+
+impl Phase for Idle {
+    type Module = List;
+    type Stage = stage::Protect;
+    type Inputs = ();
+    type Outputs = (Respond,);
+
+    fn run(_: &List, _: Cx<Self>) {}
+}
+
+/// The zone `a` reads a list of its own, and `b` and `c` a shared one. Nothing connects to its etcd.
+struct Site(TempDir);
+
+impl Site {
+    fn new() -> Self {
+        let site = Self(TempDir::new().unwrap());
+        let main = "[server]\nzones_dir = 'zones'\nstate_dir = 'state'\n[[listeners]]\naddress = '127.0.0.1:0'\n\
+                    [etcd]\nendpoints = ['http://etcd.invalid']";
+        site.write("main.toml", main).write("zones/a/list", "a1").write("zones/shared/list", "s1");
+        for (name, folder) in [("a", "a"), ("b", "shared"), ("c", "shared")] {
+            site.write(&format!("zones/{name}.toml"), &zone(name, &format!("{folder}/list")));
+        }
+        site
+    }
+
+    fn write(&self, name: &str, text: &str) -> &Self {
+        fs::create_dir_all(self.0.path().join(name).parent().unwrap()).unwrap();
+        fs::write(self.0.path().join(name), text).unwrap();
+        self
+    }
+
+    fn start(&self) -> Loader {
+        let registry = Modules::new().with::<List>().into_registry().unwrap();
+        Loader::new(registry, ConfigSource::File(self.0.path().join("main.toml")))
+    }
+
+    fn copies(&self) -> usize {
+        fs::read_dir(self.0.path().join("state/last-good/data")).unwrap().count()
+    }
+}
+
+fn zone(host: &str, file: &str) -> String {
+    format!("hosts = ['{host}']\nmodules.list.file = '{file}'")
+}
+
+/// Returns how many zones were compiled, and which are held back.
+fn reload(loader: &mut Loader) -> (usize, String) {
+    let loaded = loader.load(None).unwrap();
+    assert_eq!(loaded.summary.warnings, [""; 0]);
+    assert!(loaded.broken.values().all(|(_, has_past)| *has_past), "{:?}", loaded.broken);
+    let outcome = (loaded.summary.compiled, loaded.broken.keys().cloned().collect());
+    loader.commit(loaded);
+    outcome
+}
+
+#[track_caller]
+fn assert_serves(loader: &Loader, zone: &str, list: &str) {
+    let version = loader.current.as_ref().unwrap().1[zone].version.as_ref().unwrap();
+    assert_eq!(version.data[0].1, Fingerprint::of(&[list]));
+}
+
+#[test]
+fn a_reload_compiles_just_the_zones_whose_data_changed() {
+    let site = Site::new();
+    let mut loader = site.start();
+    assert_eq!([reload(&mut loader).0, reload(&mut loader).0], [3, 0]);
+    site.write("zones/a/list", "a2");
+    assert_eq!(reload(&mut loader).0, 1);
+    site.write("zones/shared/list", "s2");
+    assert_eq!(reload(&mut loader).0, 2);
+    assert_serves(&loader, "a", "a2");
+    assert_serves(&loader, "c", "s2");
+    assert_eq!(site.copies(), 2 + 3, "two files, and a list of them for each zone");
+}
+
+#[test]
+fn a_broken_or_missing_list_is_held_back_also_after_a_crash() {
+    let site = Site::new();
+    let mut loader = site.start();
+    reload(&mut loader);
+    site.write("zones/a/list", "a2");
+    reload(&mut loader);
+    site.write("zones/a/list", "broken");
+    fs::remove_file(site.0.path().join("zones/shared/list")).unwrap();
+    for _ in 0..3 {
+        assert_eq!(reload(&mut loader), (0, "abc".into()));
+        assert_serves(&loader, "a", "a2");
+        assert_serves(&loader, "b", "s1");
+        loader = site.start();
+    }
+    site.write("zones/a/list", "a3");
+    assert_eq!(reload(&mut loader), (1, "bc".into()));
+}
+
+#[test]
+fn a_zone_from_etcd_has_a_tenants_reach_and_its_data_is_kept_too() {
+    let site = Site::new();
+    let mut loader = site.start();
+    reload(&mut loader);
+    site.write("zones/d/list", "d1");
+    for (file, error) in [("d/list", None), ("a/list", Some("out of this zone's reach"))] {
+        let list = vec![Change { key: "d".into(), value: Some(zone("d", file).into()), revision: 2 }];
+        let loaded = loader.load_changes(Changes { is_whole: true, list }).unwrap().unwrap();
+        let errors = &loaded.summary.zone_errors;
+        assert!(error.map_or(errors.is_empty(), |error| errors[0].contains(error)), "{errors:?}");
+        loader.commit(loaded);
+    }
+    site.write("zones/d/list", "broken");
+    let mut loader = site.start();
+    assert_eq!(reload(&mut loader), (3, "d".into()));
+    assert_serves(&loader, "d", "d1");
+}
+
+#[test]
+fn one_load_reads_a_shared_file_once() {
+    let (site, mut data) = (Site::new(), DataFiles::default());
+    let dir = site.0.path().join("zones");
+    data.read(Reach::Tenant { name: "b", zones_dir: Some(&dir) }, "shared/list").unwrap();
+    data.read(Reach::Tenant { name: "a", zones_dir: Some(&dir) }, "a/list").unwrap();
+    fs::remove_file(dir.join("shared/list")).unwrap();
+    let other = Reach::Tenant { name: "c", zones_dir: Some(&dir) };
+    assert_eq!(data.read(other, "./shared/list").unwrap().source.text(), "s1");
+    assert!(data.read(other, "a/list").is_err());
+}

@@ -1,0 +1,159 @@
+use std::{error::Error, io, sync::Arc};
+
+use bytes::Bytes;
+use http::{Request, StatusCode, header};
+use http_body_util::{BodyExt, Full};
+use hyper::{body::Incoming, client::conn::http1::SendRequest};
+use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use super::messages::Authenticated;
+use crate::{
+    config::EtcdSettings,
+    dial::{Peer, within},
+};
+
+/// Calls one member of etcd through its JSON gateway.
+pub(super) struct Gateway {
+    settings: Arc<EtcdSettings>,
+    peer: Peer,
+    token: Option<String>,
+    idle: Option<Connection>,
+}
+
+/// Dropping it closes the socket.
+struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    _driver: JoinSet<hyper::Result<()>>,
+}
+
+/// The body of a response, in which each line is a message.
+pub(super) struct Lines {
+    body: Incoming,
+    buffer: Vec<u8>,
+    /// So much of `buffer` is known to hold no line's end.
+    searched: usize,
+    connection: Connection,
+}
+
+impl Gateway {
+    pub(super) async fn open(settings: Arc<EtcdSettings>, peer: Peer) -> io::Result<Self> {
+        let mut gateway = Self { settings, peer, token: None, idle: None };
+        gateway.log_in().await?;
+        Ok(gateway)
+    }
+
+    /// An answer over the limit on size fails with [`io::ErrorKind::FileTooLarge`].
+    pub(super) async fn call<T: DeserializeOwned>(&mut self, path: &str, body: &Value) -> io::Result<T> {
+        match self.call_once(path, body).await {
+            // Tokens expire.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && self.token.is_some() => {
+                self.log_in().await?;
+                self.call_once(path, body).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Sends a request, and leaves its connection to the answer.
+    pub(super) async fn stream(&mut self, path: &str, body: &Value) -> io::Result<Lines> {
+        let mut request = Request::post(path)
+            .header(header::HOST, self.peer.to_string())
+            .header(header::CONTENT_TYPE, "application/json")
+            // A member that is cut off from its cluster then ends a watch, which would otherwise just fall silent.
+            .header("grpc-metadata-hasleader", "true");
+        if let Some(token) = &self.token {
+            request = request.header(header::AUTHORIZATION, token);
+        }
+        let request = request.body(Full::from(body.to_string())).map_err(io::Error::other)?;
+        within(self.settings.timeout, async {
+            let mut connection = self.connection().await?;
+            let (head, body) =
+                connection.sender.send_request(request).await.map_err(with_cause)?.into_parts();
+            let mut lines = Lines { body, buffer: Vec::new(), searched: 0, connection };
+            if head.status == StatusCode::OK {
+                return Ok(lines);
+            }
+            while lines.read_more().await.unwrap_or(false) {}
+            Err(refusal(head.status, &lines.buffer))
+        })
+        .await
+    }
+
+    async fn log_in(&mut self) -> io::Result<()> {
+        let Some((name, password)) = &self.settings.login else { return Ok(()) };
+        let login = json!({ "name": name, "password": password });
+        self.token = None;
+        self.token = Some(self.call_once::<Authenticated>("/v3/auth/authenticate", &login).await?.token);
+        Ok(())
+    }
+
+    async fn call_once<T: DeserializeOwned>(&mut self, path: &str, body: &Value) -> io::Result<T> {
+        let mut lines = self.stream(path, body).await?;
+        while within(self.settings.timeout, lines.read_more()).await? {}
+        self.idle = Some(lines.connection);
+        parse(&lines.buffer)
+    }
+
+    async fn connection(&mut self) -> io::Result<Connection> {
+        if let Some(mut idle) = self.idle.take()
+            && idle.sender.ready().await.is_ok()
+        {
+            return Ok(idle);
+        }
+        let stream = TokioIo::new(self.peer.dial().await?);
+        let (sender, driver) = hyper::client::conn::http1::handshake(stream).await.map_err(with_cause)?;
+        Ok(Connection { sender, _driver: JoinSet::from_iter([driver]) })
+    }
+}
+
+impl Lines {
+    /// The next message. Cancelling it loses nothing.
+    pub(super) async fn next<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        loop {
+            if let Some(length) = self.buffer[self.searched..].iter().position(|&byte| byte == b'\n') {
+                let rest = self.buffer.split_off(std::mem::take(&mut self.searched) + length + 1);
+                return parse(&std::mem::replace(&mut self.buffer, rest));
+            }
+            self.searched = self.buffer.len();
+            if !self.read_more().await? {
+                return Err(io::Error::other("it ended the watch"));
+            }
+        }
+    }
+
+    /// False at the body's end.
+    async fn read_more(&mut self) -> io::Result<bool> {
+        let Some(frame) = self.body.frame().await.transpose().map_err(with_cause)? else { return Ok(false) };
+        self.buffer.extend_from_slice(&frame.into_data().unwrap_or_default());
+        if self.buffer.len() > MAX_MESSAGE_SIZE {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "an answer is over the limit of 32 MiB"));
+        }
+        Ok(true)
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> io::Result<T> {
+    serde_json::from_slice(json)
+        .map_err(|error| io::Error::other(format!("its answer is not etcd's: {error}")))
+}
+
+fn refusal(status: StatusCode, body: &[u8]) -> io::Error {
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    let text = String::from_utf8_lossy(&body[..body.len().min(200)]);
+    let why = json["message"].as_str().unwrap_or(text.trim());
+    let kind = match status {
+        StatusCode::UNAUTHORIZED => io::ErrorKind::PermissionDenied,
+        _ => io::ErrorKind::Other,
+    };
+    io::Error::new(kind, format!("{why} (status {})", status.as_u16()))
+}
+
+/// hyper's own text leaves out the cause, such as a refused certificate.
+fn with_cause(error: hyper::Error) -> io::Error {
+    io::Error::other(error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")))
+}
+
+const MAX_MESSAGE_SIZE: usize = 32 << 20;

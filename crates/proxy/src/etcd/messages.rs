@@ -1,0 +1,78 @@
+//! The answers of etcd's JSON gateway. It leaves out zeros and empty values, and writes 64-bit numbers as strings.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::Value;
+
+#[derive(Deserialize)]
+pub(super) struct Page {
+    /// Required, so that another server's `{}` is not taken for an empty listing.
+    pub(super) header: Header,
+    #[serde(default)]
+    pub(super) kvs: Vec<KeyValue>,
+    #[serde(default)]
+    pub(super) more: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Header {
+    #[serde(deserialize_with = "number")]
+    pub(super) revision: u64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct KeyValue {
+    #[serde(deserialize_with = "bytes")]
+    pub(super) key: Vec<u8>,
+    #[serde(deserialize_with = "bytes")]
+    pub(super) value: Vec<u8>,
+    #[serde(deserialize_with = "number")]
+    pub(super) mod_revision: u64,
+}
+
+/// One line of a watch.
+#[derive(Deserialize)]
+pub(super) struct WatchLine {
+    pub(super) result: Option<Watched>,
+    #[serde(default)]
+    pub(super) error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Watched {
+    pub(super) canceled: bool,
+    pub(super) cancel_reason: String,
+    #[serde(deserialize_with = "number")]
+    pub(super) compact_revision: u64,
+    pub(super) events: Vec<Event>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Event {
+    #[serde(default, rename = "type")]
+    pub(super) kind: EventKind,
+    pub(super) kv: KeyValue,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "UPPERCASE")]
+pub(super) enum EventKind {
+    #[default]
+    Put,
+    Delete,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Authenticated {
+    pub(super) token: String,
+}
+
+fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+}
+
+fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)
+}
