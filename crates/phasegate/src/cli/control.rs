@@ -97,7 +97,7 @@ fn describe(status: &Status) -> String {
     let mut text = format!("generation {generation}, pid {pid}: {state}, {}\n", connections(holding));
     _ = writeln!(text, "  binary: {}\n  zones: {}", status.binary.display(), holding["zones"]);
     for name in holding["broken_zone_names"].as_array().into_iter().flatten() {
-        _ = writeln!(text, "  the file of the zone {name} is wrong; `phasegate check` says why");
+        _ = writeln!(text, "  the config of the zone {name} is wrong; `phasegate check` says why");
     }
     for (name, why) in holding["unknown_config"].as_object().into_iter().flatten() {
         _ = writeln!(text, "  the zone {name:?} falls back: {}", why.as_str().unwrap_or(""));

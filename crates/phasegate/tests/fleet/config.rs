@@ -25,6 +25,7 @@ fn each_mistake_is_named_with_its_line() {
         (redis("password_file = 'empty'"), "the file is empty"),
         (redis("secret_file = 'binary'"), "is not text"),
         (redis("sync_interval = '0s'"), "cannot be zero"),
+        (redis("sync_interval = '2s'"), "at most"),
         (redis("burst = 0"), "from 1 to"),
     ] {
         let site = site(&Origin::new(), &table);

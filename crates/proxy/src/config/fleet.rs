@@ -56,7 +56,7 @@ pub(super) struct RedisConfig {
     tls: Option<UpstreamTlsConfig>,
     password_file: Option<Spanned<String>>,
     secret_file: Option<Spanned<String>>,
-    sync_interval: Option<Timeout>,
+    sync_interval: Option<Spanned<Timeout>>,
     timeout: Option<Timeout>,
     burst: Option<Bounded<1, 1_000_000>>,
 }
@@ -116,7 +116,12 @@ impl RedisConfig {
             burst: self.burst.map_or(32, Bounded::get).into(),
             patience: self.timeout.map_or(Duration::from_millis(250), |timeout| timeout.0),
         };
-        let sync_interval = self.sync_interval.map_or(Duration::from_millis(50), |interval| interval.0);
+        let sync_interval = match &self.sync_interval {
+            Some(interval) if interval.0 > Duration::from_secs(1) => {
+                return Err(interval.error(r#"it is at most "1s""#));
+            }
+            interval => interval.as_ref().map_or(Duration::from_millis(50), |interval| interval.0),
+        };
         let id =
             digest((&peer, login.db(), login.username(), login.password(), &prefix, sync_interval, sharing));
         Ok(Arc::new(RedisSettings { id, peer, login, prefix, sync_interval, sharing }))

@@ -117,6 +117,11 @@ impl Loader {
         Mirror::on_disk(&self.current.as_ref()?.0.fixed.state_dir).ok()
     }
 
+    /// Whether the predecessor has had a newer value for this zone from etcd since it was loaded here.
+    pub(crate) fn is_behind_on(&self, zone: &str, settings: &Settings) -> bool {
+        self.mirror.is_behind_disk(&settings.fixed.state_dir, zone)
+    }
+
     fn settle(
         &mut self,
         settings: Arc<Settings>,

@@ -59,6 +59,13 @@ impl Mirror {
         Ok(Changes { is_whole: true, list: list.collect::<io::Result<_>>()? })
     }
 
+    /// Whether another process has changed this zone's copy on disk since it was read.
+    pub(super) fn is_behind_disk(&self, state_dir: &Path, name: &str) -> bool {
+        let on_disk = || read(&path(state_dir, name)).ok();
+        !self.unsaved.contains(name)
+            && self.value(name).is_some_and(|value| on_disk().as_deref() != Some(value))
+    }
+
     pub(super) fn is_filled(&self) -> bool {
         self.is_filled
     }
@@ -124,7 +131,7 @@ impl Mirror {
             DirBuilder::new().recursive(true).mode(0o700).create(dir(state_dir))?;
         }
         while let Some(name) = self.unsaved.first() {
-            let path = dir(state_dir).join(format!("{name}.toml"));
+            let path = path(state_dir, name);
             self.value(name).map_or_else(|| remove(&path), |bytes| replace(&path, bytes))?;
             self.unsaved.pop_first();
         }
@@ -142,6 +149,10 @@ impl Mirror {
 
 fn dir(state_dir: &Path) -> PathBuf {
     state_dir.join("etcd-zones")
+}
+
+fn path(state_dir: &Path, name: &str) -> PathBuf {
+    dir(state_dir).join(format!("{name}.toml"))
 }
 
 /// The name becomes a file's, a folder's in `zones_dir`, and a word in logs.

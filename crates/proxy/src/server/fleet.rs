@@ -117,6 +117,11 @@ impl Server {
         self.join_fleet();
     }
 
+    /// Whether what is wrong with a zone is old news. A tenant who writes during a restart must not fail it.
+    pub(super) fn has_moved_on(&self, zone: &str) -> bool {
+        self.loader.try_lock().is_ok_and(|loader| loader.is_behind_on(zone, &self.settings()))
+    }
+
     async fn apply_from_etcd(&self, changes: Changes) {
         let _loading = self.fleet.loading.lock().await;
         let outcome = async {

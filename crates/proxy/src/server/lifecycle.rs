@@ -87,7 +87,9 @@ impl Application for Server {
         ) = (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
         // A zone that was held back before must not block an upgrade, but an upgrade must not make one worse off.
         for (name, (error, has_past)) in self.broken_zones.borrow().iter() {
-            if broken_zones.get(name).is_none_or(|&had_past| had_past && !has_past) {
+            if broken_zones.get(name).is_none_or(|&had_past| had_past && !has_past)
+                && !self.has_moved_on(name)
+            {
                 return Err(format!("the zone {name:?} would no longer load: {error}"));
             }
         }

@@ -134,7 +134,7 @@ async fn sync_until_reloaded(shared: &Shared, redis: &RedisSettings, name: u128)
             synced_at = Instant::now();
         }
         if !has_more {
-            _ = timeout(redis.sync_interval.min(HEARTBEAT), limits.hurry.notified()).await;
+            _ = timeout(redis.sync_interval, limits.hurry.notified()).await;
         }
     }
     Ok(())

@@ -161,3 +161,21 @@ fn one_load_reads_a_shared_file_once() {
     assert_eq!(data.read(other, "./shared/list").unwrap().source.text(), "s1");
     assert!(data.read(other, "a/list").is_err());
 }
+
+#[test]
+fn a_successor_can_tell_that_a_zone_has_changed_since_it_loaded() {
+    let (site, value) =
+        (Site::new(), |text: &str| Change { key: "d".into(), value: Some(text.into()), revision: 2 });
+    let mut old = site.start();
+    reload(&mut old);
+    let mut write = |text: &str| {
+        let loaded = old.load_changes(Changes { is_whole: false, list: vec![value(text)] }).unwrap().unwrap();
+        old.commit(loaded);
+    };
+    write("wrong");
+    let mut new = site.start();
+    let settings = new.load(None).unwrap().config.settings.clone();
+    assert!(!new.is_behind_on("d", &settings) && !new.is_behind_on("a", &settings));
+    write(&zone("d", "shared/list"));
+    assert!(new.is_behind_on("d", &settings));
+}
