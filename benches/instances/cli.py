@@ -57,8 +57,8 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="benches/fleet",
         description="Run three instances under load around etcd and Redis, and print a Markdown table.",
-        epilog="Exit codes: 0 every zone served within 1 s, the limit held within 10%, and no request failed; "
-        "1 one of these did not hold; 2 the benchmark could not run.",
+        epilog="Exit codes: 0 every zone served within 1 s, the limit held within 10%, and no request "
+        "failed; 1 one of these did not hold; 2 the benchmark could not run.",
     )
     add = parser.add_argument
     add("--binary", type=Path, metavar="PATH", help="measure this binary instead of building one")

@@ -1,7 +1,7 @@
 //! One instance's side of the counters that a fleet shares through a store, such as Redis.
 //!
 //! A count is answered at once, from the store's last total and what has passed here since. The host carries
-//! [`Tally`]s to the store and its totals back. Between two totals only an [allowance](allowance) may pass, which
+//! [`Tally`]s to the store and its totals back. Between two totals only an allowance may pass, which
 //! is what bounds the fleet's overshoot however fast requests come.
 
 use std::{
@@ -79,6 +79,9 @@ struct Window {
     /// On their way to the store.
     sent: u64,
     unsent: u64,
+    /// When the store last answered, and how many it confirmed then.
+    heard_at: u64,
+    confirmed: u64,
     /// When the allowance ran out.
     blocked_at: Option<u64>,
     is_queued: [bool; 2],
@@ -116,10 +119,18 @@ impl SharedCounters {
         if window.total() >= limit {
             return Counted::new(over, left);
         }
-        let allowance = allowance(limit, window.known, instances, sharing.burst);
+        // The other instances are probably as busy as this one has just been, and their counts are not in yet.
+        let is_fresh = now.saturating_sub(window.heard_at) < millis(sharing.patience);
+        let unheard = if is_fresh { window.confirmed.saturating_mul(instances.saturating_sub(1)) } else { 0 };
+        let allowance = allowance(limit, window.known.saturating_add(unheard), instances, sharing.burst);
         if window.sent + window.unsent >= allowance
             && now.saturating_sub(*window.blocked_at.get_or_insert(now)) < millis(sharing.patience)
         {
+            let has_news = window.unsent > 0;
+            drop(guard);
+            if has_news {
+                hurry();
+            }
             return Counted::new(over, left.min(sharing.patience));
         }
         window.unsent += 1;
@@ -179,6 +190,7 @@ impl SharedCounters {
         match answer {
             Some(answer) => {
                 (window.known, window.blocked_at) = (answer.count, None);
+                (window.heard_at, window.confirmed) = (millis(now), tally.add);
                 window.ends_at = millis(now.saturating_add(answer.resets_in));
             }
             None => window.known = window.known.saturating_add(tally.add),
@@ -193,6 +205,11 @@ impl SharedCounters {
     /// Sets what [`Self::instances`] gives.
     pub fn set_instances(&self, instances: u64) {
         self.instances.store(instances, Relaxed);
+    }
+
+    /// Forgets every count.
+    pub fn clear(&self) {
+        (0..SHARDS).for_each(|index| *self.shard(index as u128) = Shard::default());
     }
 
     /// Frees the counters whose window has ended.
@@ -258,12 +275,12 @@ impl Window {
 ///
 /// Once the store's total reaches the limit, no instance adds more than this, so `most` bounds the overshoot.
 /// Sharing out what remains makes it far smaller while all instances are busy, because then their news is fresh.
-fn allowance(limit: u64, known: u64, instances: u64, burst: u64) -> u64 {
+fn allowance(limit: u64, used: u64, instances: u64, burst: u64) -> u64 {
     if instances <= 1 {
         return limit;
     }
     let most = (limit / 10 / instances).max(burst);
-    limit.saturating_sub(known).div_ceil(instances).max(SMALLEST_SHARE).min(most)
+    limit.saturating_sub(used).div_ceil(instances).max(SMALLEST_SHARE).min(most)
 }
 
 /// Instances of different builds must agree on this.

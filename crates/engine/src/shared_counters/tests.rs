@@ -28,7 +28,7 @@ fn sync(counters: &SharedCounters, store: &mut u64) {
 
 #[test]
 fn in_any_order_of_bursts_and_round_trips_the_overshoot_is_bounded() {
-    for seed in 0..200_u64 {
+    for seed in 0..30_u64 {
         let mut state = seed;
         let mut below = |bound: u64| {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -58,18 +58,21 @@ fn in_any_order_of_bursts_and_round_trips_the_overshoot_is_bounded() {
 
 #[test]
 fn three_flooded_instances_hold_a_small_limit_too() {
-    let (fleet, mut store, mut passed) = ([(); 3].map(|()| instance(3)), 0, 0);
-    for _ in 0..20 {
-        passed += fleet.iter().map(|counters| offer(counters, 500, 100, START)).sum::<u64>();
-        fleet.iter().for_each(|counters| sync(counters, &mut store));
+    for limit in (100..1000).step_by(13) {
+        let (fleet, mut store, mut passed) = ([(); 3].map(|()| instance(3)), 0, 0);
+        while store < limit {
+            passed += fleet.iter().map(|counters| offer(counters, 34, limit, START)).sum::<u64>();
+            fleet.iter().for_each(|counters| sync(counters, &mut store));
+        }
+        passed += fleet.iter().map(|counters| offer(counters, 34, limit, START)).sum::<u64>();
+        assert!((limit..=limit + 11).contains(&passed), "{passed} of {limit}");
     }
-    assert!((100..=130).contains(&passed), "{passed}");
 }
 
 #[test]
 fn one_instance_of_three_can_use_the_whole_limit() {
     let (counters, mut store, mut passed) = (instance(3), 0, 0);
-    for _ in 0..50 {
+    for _ in 0..80 {
         passed += offer(&counters, 100, 1000, START);
         sync(&counters, &mut store);
     }

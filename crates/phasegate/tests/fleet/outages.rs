@@ -56,6 +56,21 @@ fn a_silent_network_is_noticed_and_what_was_compacted_meanwhile_is_caught_up() {
 }
 
 #[test]
+fn a_dead_watch_is_replaced_and_misses_no_delete_at_the_very_revision_of_a_compaction() {
+    let (etcd, origin) = (Etcd::start(), Origin::saying("ok"));
+    etcd.put("a", zone("a", "a1"));
+    let relay = Relay::to(etcd.server.port);
+    let proxy = site(&origin, &format!("[etcd]\nendpoints = ['{}']\ntimeout = '30s'", relay.url)).start();
+    wait_for_metric(&proxy, "phasegate_etcd_up", 1);
+
+    relay.cut_watches();
+    etcd.delete("a");
+    etcd.ctl(&format!("compact --physical {}", etcd.revision()));
+    wait_for_marks(&proxy, ["a"], ["404"]);
+    assert!(!proxy.log().contains("cannot follow"), "the session was kept");
+}
+
+#[test]
 fn a_cluster_restored_to_a_lower_revision_is_followed() {
     let (proxy, mut etcd, _origin) = serving();
     etcd.ctl("snapshot save backup");

@@ -2,54 +2,76 @@ use std::{
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
 };
 
-/// Stands between a proxy and a server, as a network that can fall silent. It closes nothing by itself.
+/// Stands between a proxy and etcd, as a network that can fall silent. It closes nothing by itself.
 pub(crate) struct Relay {
     pub(crate) url: String,
-    /// Odd while it is cut. A connection carries bytes only in the era in which it was made.
-    era: Arc<AtomicU64>,
+    is_cut: Arc<AtomicBool>,
+    links: Arc<Mutex<Vec<Arc<Link>>>>,
+}
+
+#[derive(Default)]
+struct Link {
+    is_watch: AtomicBool,
+    /// For good.
+    is_silent: AtomicBool,
 }
 
 impl Relay {
     pub(crate) fn to(port: u16) -> Self {
-        let (listener, era) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicU64::new(0)));
-        let relay = Self { url: format!("http://{}", listener.local_addr().unwrap()), era: era.clone() };
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let relay = Self { url, is_cut: Arc::default(), links: Arc::default() };
+        let (is_cut, links) = (relay.is_cut.clone(), relay.links.clone());
         thread::spawn(move || {
             for client in listener.incoming().map_while(Result::ok) {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { continue };
-                let born = era.load(SeqCst) & !1;
+                let link = Arc::new(Link::default());
+                links.lock().unwrap().push(link.clone());
+                link.is_silent.fetch_or(is_cut.load(SeqCst), SeqCst);
                 for (from, to) in [(&client, &server), (&server, &client)] {
-                    let (from, to, era) = (from.try_clone().unwrap(), to.try_clone().unwrap(), era.clone());
-                    thread::spawn(move || carry(from, to, || era.load(SeqCst) == born));
+                    let (from, to, link) = (from.try_clone().unwrap(), to.try_clone().unwrap(), link.clone());
+                    thread::spawn(move || link.carry(from, to));
                 }
             }
         });
         relay
     }
 
+    /// Silences every connection, and new ones until [`Self::mend`].
     pub(crate) fn cut(&self) {
-        self.era.fetch_or(1, SeqCst);
+        self.is_cut.store(true, SeqCst);
+        self.links.lock().unwrap().iter().for_each(|link| link.is_silent.store(true, SeqCst));
     }
 
-    /// New connections work again.
     pub(crate) fn mend(&self) {
-        self.era.fetch_add(1, SeqCst);
+        self.is_cut.store(false, SeqCst);
+    }
+
+    /// Silences the watches that are open now, and nothing else.
+    pub(crate) fn cut_watches(&self) {
+        let links = self.links.lock().unwrap();
+        let watches = links.iter().filter(|link| link.is_watch.load(SeqCst));
+        assert!(watches.inspect(|link| link.is_silent.store(true, SeqCst)).count() > 0);
     }
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream, is_open: impl Fn() -> bool) {
-    let mut buffer = [0; 16 << 10];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if is_open() {
-            _ = to.write_all(&buffer[..length]);
+impl Link {
+    fn carry(&self, mut from: TcpStream, mut to: TcpStream) {
+        let mut buffer = [0; 16 << 10];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            self.is_watch.fetch_or(buffer.starts_with(b"POST /v3/watch"), SeqCst);
+            if !self.is_silent.load(SeqCst) {
+                _ = to.write_all(&buffer[..length]);
+            }
         }
-    }
-    if is_open() {
-        _ = to.shutdown(Shutdown::Both);
+        if !self.is_silent.load(SeqCst) {
+            _ = to.shutdown(Shutdown::Both);
+        }
     }
 }

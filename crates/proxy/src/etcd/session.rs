@@ -154,6 +154,6 @@ const RANGE: &str = "/v3/kv/range";
 const NEVER_WRITTEN: u64 = 1;
 const PAGE_SIZE: u32 = 500;
 const PROBE_AFTER: Duration = Duration::from_secs(2);
-const RENEW_AFTER: Duration = Duration::from_secs(30);
+const RENEW_AFTER: Duration = Duration::from_secs(15);
 const GATHER_WITHIN: Duration = Duration::from_millis(2);
 const GATHER_AT_MOST: Duration = Duration::from_millis(50);

@@ -138,6 +138,8 @@ async fn serve(
         Err(why) if startup.generation() == 1 => log::warn(format_args!("{}", RunError::Probe(why))),
         outcome => outcome.map_err(RunError::Probe)?,
     }
+    // The probe's request must not use up a limit of the whole fleet.
+    workers.shared.shared_limits.counters.clear();
 
     let server = Rc::new_cyclic(|server| Server {
         workers,
