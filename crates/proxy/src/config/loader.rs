@@ -209,8 +209,10 @@ impl Loader {
     fn keep_last_good(&mut self, store: &LastGood, loaded: &Loaded) -> io::Result<()> {
         let is_tenant = |name: &str| loaded.zones.get(name).is_some_and(|entry| !entry.is_in_main_file);
         // One zone's failure does not cost the others their copies.
-        let writes = loaded.applied.iter().filter(|it| is_tenant(&it.name)).map(|it| store.write(it));
-        let written = writes.filter(Result::is_err).last().unwrap_or(Ok(()));
+        let mut written = Ok(());
+        for proposal in loaded.applied.iter().filter(|it| is_tenant(&it.name)) {
+            written = written.and(store.write(proposal));
+        }
         self.has_stale_copy |= written.is_err();
         match &loaded.only {
             Some(names) => {
