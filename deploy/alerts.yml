@@ -97,6 +97,20 @@ groups:
         annotations:
           summary: "Connections are closed for lack of room."
 
+      - alert: PhasegateCertificateMissing
+        expr: phasegate_acme_certificates{state="missing"} > 0
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "A name has no valid certificate from ACME. The log says why."
+
+      - alert: PhasegateCertificateNotRenewed
+        expr: phasegate_acme_certificates{state="due"} > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "A certificate is in the last third of its life, and renewing it fails."
+
       # Other exporters have these two metrics too.
       - alert: PhasegateDescriptorsLow
         expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) phasegate_build_info

@@ -19,6 +19,8 @@ pub struct Zone {
     pub hosts: Vec<Spanned<HostPattern>>,
     /// Where its requests go unless a module answers or routes them.
     pub upstream: Option<Text>,
+    /// Whether it takes TCP connections, and no requests.
+    pub is_tcp: bool,
     /// Its own limit on request bodies, in bytes.
     pub max_body_size: Option<u64>,
     /// Whether and how it asks clients for certificates.

@@ -22,9 +22,12 @@
 //! - `folder` is an upstream of static files, and `conditional` judges validators and ranges for it.
 //! - `legacy` stands for the proxy that we replace: its connections, cohorts and shadow comparison.
 //! - `trace` passes trace context on, and exports spans.
+//! - `tcp` screens and relays the connections of listeners that do not speak HTTP.
+//! - `acme` obtains and renews certificates, on a thread of its own.
 //! - In a fleet, `etcd` brings zones and `shared_limits` adds up counts in Redis, both over `dial`.
 //! - `observe` counts and logs. `layers` lets a user's tower stack stand around `request`.
 
+mod acme;
 mod client;
 mod conditional;
 mod config;
@@ -42,6 +45,7 @@ mod request;
 mod server;
 mod shared_limits;
 mod side;
+mod tcp;
 mod trace;
 mod upstream;
 mod verifier;

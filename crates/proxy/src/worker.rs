@@ -12,6 +12,7 @@ use slab::Slab;
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 
 use crate::{
+    acme::Keyring,
     client::{self, Accepted, ListenSocket},
     config::{Config, Settings, Site},
     fetch::Fetcher,
@@ -53,6 +54,7 @@ pub(crate) struct Shared {
     pub(crate) counters: Counters,
     pub(crate) shared_limits: SharedLimits,
     pub(crate) cohort_shares: ArcSwap<CohortShares>,
+    pub(crate) keyring: Arc<Keyring>,
     pub(crate) loop_guard: LoopGuard,
     pub(crate) mismatches: Mismatches,
     pub(crate) access_log: AccessLog,

@@ -56,6 +56,9 @@ fn json(line: &[u8]) -> Result<Recorded, Skip> {
     let field =
         |key: &str| fields.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value);
     let text = |key| field(key).and_then(Value::as_str);
+    if text("scheme") == Some("tcp") {
+        return Err(Skip::NotHttp);
+    }
     let (method, target) = text("method").zip(text("target")).ok_or(Skip::Unreadable)?;
     let mut recorded = logged(method.as_bytes(), target.as_bytes())?;
     if let Some(host) = text("host").filter(|host| !host.is_empty()) {

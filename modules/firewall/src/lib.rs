@@ -110,6 +110,9 @@ impl Rule {
             (_, Some(body)) => return Err(body.error(UNUSED)),
             (None, None) => {}
         }
+        if let Some(body) = config.body.as_ref().filter(|_| setup.is_tcp()) {
+            return Err(body.error("a blocked TCP connection is closed without an answer; leave this out"));
+        }
         let template = |body| Template::compile::<stage::Protect>(body, Escape::Plain, setup);
         Ok(Self {
             action: config.action,

@@ -65,6 +65,10 @@ impl Module for Maintenance {
         }
         let (body, file, content_type) =
             (config.body.as_ref(), config.file.as_ref(), config.content_type.as_ref());
+        if setup.is_tcp() && (body.or(file).is_some() || config.retry_after.is_some()) {
+            let advice = "leave out body, file and retry_after";
+            return Err(ConfigError::new(format!("a TCP connection is closed without an answer; {advice}")));
+        }
         Ok(Self {
             enabled: config.enabled.unwrap_or(true),
             from: config.from,

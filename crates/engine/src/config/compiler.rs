@@ -15,7 +15,7 @@ use phasegate_rules::{Lists, ListsConfig};
 use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
-use super::{Diagnostic, Node, RuleList, Source};
+use super::{Diagnostic, Node, RuleList, Source, tcp};
 use crate::{
     BodyLimit, ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
     migration::{MigrationConfig, OnUnknown},
@@ -27,6 +27,9 @@ use crate::{
 pub struct ZoneCompiler {
     registry: Arc<Registry>,
     upstreams: Vec<Text>,
+    tcp_upstreams: Vec<Text>,
+    /// Of the zone that is being compiled.
+    is_tcp: bool,
     has_legacy: bool,
     /// By the hash of the key, which may be a whole rule set's text.
     shared: HashMap<TypeId, HashMap<u128, Weak<Erased>>>,
@@ -46,7 +49,9 @@ pub fn no_files(path: &str) -> Result<Source, Diagnostic> {
 /// The keys of `[zones.NAME]`.
 #[derive(Deserialize)]
 struct ZoneConfig {
-    hosts: Spanned<Vec<Spanned<HostPattern>>>,
+    hosts: Option<Spanned<Vec<Spanned<HostPattern>>>>,
+    #[serde(default)]
+    protocol: tcp::ZoneProtocol,
     upstream: Option<Spanned<String>>,
     max_body_size: Option<BodyLimit>,
     client_certificates: Option<Box<ClientCertificates>>,
@@ -67,6 +72,8 @@ impl ZoneCompiler {
         Self {
             registry,
             upstreams: Vec::new(),
+            tcp_upstreams: Vec::new(),
+            is_tcp: false,
             has_legacy: false,
             shared: HashMap::default(),
             hasher,
@@ -89,6 +96,11 @@ impl ZoneCompiler {
         self.upstreams = names;
     }
 
+    /// Sets the upstreams that zones with `protocol = "tcp"` may name, in place of the others.
+    pub fn set_tcp_upstreams(&mut self, names: Vec<Text>) {
+        self.tcp_upstreams = names;
+    }
+
     /// Sets whether there is a legacy proxy for zones to fall back to.
     pub fn set_has_legacy(&mut self, has_legacy: bool) {
         self.has_legacy = has_legacy;
@@ -108,6 +120,7 @@ impl ZoneCompiler {
                     name: name.into(),
                     hosts: table.child("hosts").ok_or_else(|| error.clone())?.read()?,
                     upstream: None,
+                    is_tcp: false,
                     max_body_size: None,
                     // We end TLS, so the legacy proxy cannot check these for us.
                     client_certificates: table.child("client_certificates").map(Node::read).transpose()?,
@@ -126,8 +139,17 @@ impl ZoneCompiler {
         read: ReadFile<'_>,
     ) -> Result<Zone, ConfigError> {
         let config: ZoneConfig = table.read()?;
-        if config.hosts.is_empty() {
-            return Err(config.hosts.error(r#"a zone needs at least one host; "*" takes every other host"#));
+        self.is_tcp = config.protocol == tcp::ZoneProtocol::Tcp;
+        match &config.hosts {
+            _ if self.is_tcp => tcp::check_keys(table)?,
+            None => return Err(table.spot().error(r#"the key "hosts" is missing"#)),
+            Some(hosts) if hosts.is_empty() => {
+                return Err(hosts.error(r#"a zone needs at least one host; "*" takes every other host"#));
+            }
+            Some(_) => {}
+        }
+        if let Some(name) = &config.upstream {
+            tcp::check_upstream(name, self.is_tcp, [&self.upstreams, &self.tcp_upstreams])?;
         }
         if config.upstream.is_none()
             && config.modules.is_none()
@@ -146,12 +168,13 @@ impl ZoneCompiler {
         let migration = migration.compile(has_legacy, &mut Setup::new(&mut host))?;
         let upstream = config.upstream.map(|name| Setup::new(&mut host).upstream(&name)).transpose()?;
         let plan = table.child("modules").map(|modules| self.plan(name, modules, lists, read)).transpose()?;
-        let mut hosts = config.hosts.into_inner();
+        let mut hosts = config.hosts.map(Spanned::into_inner).unwrap_or_default();
         hosts.shrink_to_fit();
         Ok(Zone {
             name: name.into(),
             hosts,
             upstream: upstream.map(Text::from),
+            is_tcp: self.is_tcp,
             max_body_size: config.max_body_size.map(|size| size.0),
             client_certificates: config.client_certificates,
             migration,
@@ -168,6 +191,11 @@ impl ZoneCompiler {
         let hasher = self.hasher;
         let mut host = ZoneSetup { zone, module: None, lists: None, compiler: self, read };
         Lists::compile(config, &|bytes| hasher.hash(bytes).as_u128(), &mut Setup::new(&mut host))
+    }
+
+    /// TCP zones share only among themselves: a rule that an HTTP zone has compiled may be refused in them.
+    fn hash(&self, key: &[u8]) -> u128 {
+        self.hasher.hash(key).as_u128() ^ u128::from(self.is_tcp)
     }
 
     /// Compiles a table with a key for each module that `zone` uses.
@@ -208,6 +236,12 @@ impl ZoneCompiler {
             let panicked =
                 |panic| Err(ConfigError::new(format!("the module panicked: {}", panic_text(panic))));
             catch_unwind(compile).unwrap_or_else(panicked).map_err(|error| error.at(&name))?;
+            if self.is_tcp {
+                steps
+                    .iter()
+                    .try_for_each(|(_, step)| tcp::check_step(step))
+                    .map_err(|error| error.at(&name))?;
+            }
         }
         steps.sort_by_key(|&(at, _)| at);
         Ok(Plan::new(steps.into_iter().map(|(_, step)| step).collect()))
@@ -228,15 +262,19 @@ impl Compiler for ZoneSetup<'_> {
     }
 
     fn upstreams(&self) -> &[Text] {
-        &self.compiler.upstreams
+        if self.compiler.is_tcp { &self.compiler.tcp_upstreams } else { &self.compiler.upstreams }
+    }
+
+    fn is_tcp(&self) -> bool {
+        self.compiler.is_tcp
     }
 
     fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>> {
-        self.compiler.shared.get(&kind)?.get(&self.compiler.hasher.hash(key).as_u128())?.upgrade()
+        self.compiler.shared.get(&kind)?.get(&self.compiler.hash(key))?.upgrade()
     }
 
     fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>) {
-        let hash = self.compiler.hasher.hash(key).as_u128();
+        let hash = self.compiler.hash(key);
         self.compiler.shared.entry(kind).or_default().insert(hash, Arc::downgrade(value));
     }
 

@@ -5,6 +5,7 @@ mod compiler;
 mod node;
 mod rules;
 mod source;
+mod tcp;
 
 pub use compiler::{ReadFile, ZoneCompiler, no_files};
 pub use node::{Document, Node};

@@ -1,5 +1,6 @@
 mod actions;
 mod admit;
+mod connection;
 mod fallback;
 mod stopwatch;
 mod transforms;

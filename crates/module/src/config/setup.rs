@@ -21,6 +21,12 @@ impl<'a> Setup<'a> {
         self.0.zone()
     }
 
+    /// Whether the zone has `protocol = "tcp"`. Its `Protect` phases then run once for each connection, and of
+    /// an answer only the status is kept, for the log. Refuse any setting that needs more.
+    pub fn is_tcp(&self) -> bool {
+        self.0.is_tcp()
+    }
+
     /// Checks that the config has an upstream called `name`.
     pub fn upstream(&self, name: &Spanned<String>) -> Result<UpstreamName, ConfigError> {
         let upstreams = self.0.upstreams();

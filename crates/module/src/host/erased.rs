@@ -142,6 +142,11 @@ pub trait Compiler {
         None
     }
 
+    /// Whether the zone takes TCP connections, and no requests.
+    fn is_tcp(&self) -> bool {
+        false
+    }
+
     /// Numbers a list of rules, if the host wants to hear which ones match.
     fn track(&mut self, _rules: RulePlaces<'_>) -> Option<usize> {
         None

@@ -13,7 +13,7 @@ fn unknown_keys() {
         before("[sever]"),
         before("[server]\nworker = 2"),
         before("[limits]\nmax_conections = 2"),
-        in_listener("protocol = ['http2']"),
+        in_listener("protocolls = ['http2']"),
         in_listener("certificates = [{ cert = 'a.pem', kye = 'a.key' }]"),
         in_upstream("conect_timeout = '1s'"),
         in_upstream("health_check = { intervall = '1s' }"),

@@ -193,6 +193,54 @@ tests:
       - alertname: PhasegateZoneBroken
         eval_time: 30m
         exp_alerts: []
+  - name: PhasegateCertificateMissing fires
+    interval: 1m
+    input_series:
+      - series: phasegate_acme_certificates{job="phasegate",instance="edge",state="missing"}
+        values: 1x90
+      - series: phasegate_acme_certificates{job="phasegate",instance="edge",state="current"}
+        values: 5x90
+    alert_rule_test:
+      - alertname: PhasegateCertificateMissing
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: { job: phasegate, instance: edge, state: missing, severity: critical }
+            exp_annotations: { summary: "A name has no valid certificate from ACME. The log says why." }
+  - name: PhasegateCertificateMissing stays quiet
+    interval: 1m
+    input_series:
+      - series: phasegate_acme_certificates{job="phasegate",instance="edge",state="missing"}
+        values: 0x70 1x19
+      - series: phasegate_acme_certificates{job="phasegate",instance="edge",state="current"}
+        values: 5x90
+    alert_rule_test:
+      - alertname: PhasegateCertificateMissing
+        eval_time: 80m
+        exp_alerts: []
+  - name: PhasegateCertificateNotRenewed fires
+    interval: 1m
+    input_series:
+      - series: phasegate_acme_certificates{job="phasegate",instance="edge",state="due"}
+        values: 1x90
+      - series: phasegate_acme_certificates{job="phasegate",instance="edge",state="current"}
+        values: 5x90
+    alert_rule_test:
+      - alertname: PhasegateCertificateNotRenewed
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: { job: phasegate, instance: edge, state: due, severity: warning }
+            exp_annotations: { summary: "A certificate is in the last third of its life, and renewing it fails." }
+  - name: PhasegateCertificateNotRenewed stays quiet
+    interval: 1m
+    input_series:
+      - series: phasegate_acme_certificates{job="phasegate",instance="edge",state="due"}
+        values: 0x30 1x59
+      - series: phasegate_acme_certificates{job="phasegate",instance="edge",state="current"}
+        values: 5x90
+    alert_rule_test:
+      - alertname: PhasegateCertificateNotRenewed
+        eval_time: 80m
+        exp_alerts: []
   - name: PhasegateZoneNotCurrent fires
     interval: 1m
     input_series:

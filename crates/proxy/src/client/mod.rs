@@ -1,4 +1,4 @@
-//! A client's connection, from `accept` until it is known which HTTP it speaks.
+//! A client's connection, from `accept` until it is known what it speaks.
 
 mod accept;
 mod http1;
@@ -29,6 +29,7 @@ use crate::{
     legacy::PrivateConnections,
     net::{Deadline, Stream, Wire},
     observe::log,
+    tcp,
     worker::Worker,
 };
 
@@ -64,7 +65,7 @@ pub(crate) struct Peer {
     pub(crate) port: u16,
     /// The socket's own peer, whatever a PROXY header says.
     pub(crate) socket_address: Option<IpAddr>,
-    /// The address that the client connected to. Only looked up if there is a legacy proxy.
+    /// The address that the client connected to. Only looked up for a legacy proxy or a TCP listener.
     pub(crate) local: Option<SocketAddr>,
     pub(crate) private: PrivateConnections,
     pub(crate) tls: Option<Arc<TlsSession>>,
@@ -112,6 +113,10 @@ pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
         match speaks {
             Speaks::Http1 => http1::serve(&mut connection, &mut wire, &peer, first_head_by).await,
             Speaks::Http2 => Box::pin(http2::serve(&mut connection, wire, peer, first_head_by)).await,
+            Speaks::Tcp(listener) => {
+                let Connection { worker, deadline, .. } = &mut connection;
+                Box::pin(tcp::serve(worker, deadline, &mut wire, &peer, &listener, first_head_by)).await
+            }
         }
     });
 }
@@ -119,22 +124,24 @@ pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
 enum Speaks {
     Http1,
     Http2,
+    /// With the listener's name, boxed so that HTTP connections do not carry room for it.
+    Tcp(Box<Text>),
 }
 
 /// Gets through the PROXY header and TLS, where the listener has them.
 async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer, Speaks)> {
     let Accepted { socket, mut address, via } = accepted;
     let settings = worker.settings();
-    let mut local =
-        settings.legacy.as_ref().and_then(|_| rustix::net::getsockname(&socket).ok()?.try_into().ok());
-    let mut wire = Wire::new(match address {
-        Some(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
-        None => Stream::Unix(UnixStream::from_std(socket.into())?),
-    });
     let (listener, probe) = match via {
         Via::Listener(name) => (settings.listener(&name).ok_or(io::ErrorKind::NotFound)?, None),
         Via::Probe(probe) => (&PLAIN_LISTENER, Some(probe)),
     };
+    let needs_local = settings.legacy.is_some() || listener.tcp.is_some();
+    let mut local = needs_local.then(|| rustix::net::getsockname(&socket).ok()?.try_into().ok()).flatten();
+    let mut wire = Wire::new(match address {
+        Some(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
+        None => Stream::Unix(UnixStream::from_std(socket.into())?),
+    });
     let socket_address = address.map(|address| address.ip().to_canonical());
     if listener.proxy_protocol
         && settings.trusted_proxies.contains(socket_address)
@@ -155,6 +162,9 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         probe,
     };
 
+    if listener.tcp.is_some() {
+        return Ok((wire, peer, Speaks::Tcp(Box::new(listener.name.clone()))));
+    }
     let Some(server) = &listener.tls else {
         let speaks = sniff(&mut wire, listener.protocols).await?;
         return Ok((wire, peer, speaks));
@@ -170,7 +180,8 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         return Err(io::ErrorKind::InvalidData.into());
     }
     let handshake = Box::pin(tls::accept(&worker, server, wire)).await;
-    let (wire, session) = handshake.inspect_err(|_| worker.metrics().tls_failures.add(1))?;
+    let handshake = handshake.inspect_err(|_| worker.metrics().tls_failures.add(1))?;
+    let (wire, session) = handshake.ok_or(io::ErrorKind::ConnectionAborted)?;
     let speaks = if session.chose_http2 || !listener.protocols.http1 { Speaks::Http2 } else { Speaks::Http1 };
     peer.tls = Some(Arc::new(session));
     Ok((wire, peer, speaks))

@@ -3,6 +3,7 @@ use std::{fmt::Write, io, sync::Arc};
 use phasegate_head::host;
 use phasegate_module::Text;
 use rustls::{crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256, server::Acceptor};
+use tokio::io::AsyncWriteExt;
 use tokio_rustls::LazyConfigAcceptor;
 
 use crate::{
@@ -32,19 +33,29 @@ impl TlsSession {
 }
 
 /// Shakes hands with the certificate for the client's SNI, and asks for its own if that name's zone does.
+/// Gives `None` if the client was a certificate authority that came for a proof, and is done.
 pub(super) async fn accept(
     worker: &Worker,
     server: &TlsServer,
     wire: Wire,
-) -> io::Result<(Wire, TlsSession)> {
+) -> io::Result<Option<(Wire, TlsSession)>> {
     let hello = LazyConfigAcceptor::new(Acceptor::default(), wire).await?;
     let mut server_name = String::new();
     _ = host::normalize(hello.client_hello().server_name().unwrap_or("").as_bytes(), &mut server_name);
+    let keyring = &worker.shared.keyring;
+    if let Some(proof) = keyring.tls_proof(&server_name, &hello.client_hello()) {
+        // The authority may hang up as soon as it has seen the certificate.
+        if let Ok(mut stream) = hello.into_stream(proof).await {
+            _ = stream.shutdown().await;
+        }
+        return Ok(None);
+    }
     let client_ca: Option<Arc<ClientCa>> = match worker.find(&server_name).1 {
         Some(Site::Serving { client_ca, .. }) => client_ca,
         _ => None,
     };
-    let stream = hello.into_stream(server.config(client_ca.as_deref()).map_err(io::Error::other)?).await?;
+    let stream =
+        hello.into_stream(server.config(client_ca.as_deref(), keyring).map_err(io::Error::other)?).await?;
 
     let connection = stream.get_ref().1;
     let session = TlsSession {
@@ -53,7 +64,7 @@ pub(super) async fn accept(
         certificate: connection.peer_certificates().and_then(<[_]>::first).and_then(|leaf| sha256(leaf)),
         chose_http2: connection.alpn_protocol() == Some(b"h2"),
     };
-    Ok((Wire::new(Stream::Tls(Box::new(stream.into()))), session))
+    Ok(Some((Wire::new(Stream::Tls(Box::new(stream.into()))), session)))
 }
 
 fn sha256(bytes: &[u8]) -> Option<Text> {

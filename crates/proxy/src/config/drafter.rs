@@ -59,7 +59,7 @@ impl Drafter<'_> {
         warnings: &mut Vec<String>,
     ) -> Result<Draft, ConfigErrors> {
         let must_recompile = self.running.is_some_and(|(running, _)| {
-            running.upstreams.keys().any(|name| !self.settings.upstreams.contains_key(name))
+            running.upstreams.iter().any(|(name, old)| !self.settings.has_upstream(name, old.tcp.is_some()))
         });
         let mut draft =
             Draft { zones: Zones::new(), proposals: Vec::new(), fatal: Vec::new(), must_recompile };
@@ -291,7 +291,8 @@ fn tenant<'a>(name: &'a str, settings: &'a Settings) -> Reach<'a> {
 pub(super) fn lacks_upstream(entry: &Entry, settings: &Settings) -> bool {
     let upstream = entry.version.as_ref().and_then(|version| version.zone.upstream.as_ref());
     let migration = entry.version.as_ref().and_then(|version| version.zone.migration.as_ref());
-    upstream.is_some_and(|name| !settings.upstreams.contains_key(name))
+    let is_tcp = entry.version.as_ref().is_some_and(|version| version.zone.is_tcp);
+    upstream.is_some_and(|name| !settings.has_upstream(name, is_tcp))
         || (settings.legacy.is_none() && migration.is_some_and(|migration| migration.needs_legacy()))
 }
 

@@ -65,6 +65,9 @@ impl LegacyConfig {
                 authority => format!("http://{authority}"),
             };
             let url = ServerUrl::try_from(text).map_err(|error| error.at(written))?;
+            if let ServerUrl::Tcp(_) = url {
+                return Err(written.error("the legacy proxy gets requests; write http:// or https://"));
+            }
             let tls = url
                 .is_secure()
                 .then(|| self.tls.as_deref().unwrap_or(&UpstreamTlsConfig::default()).build(files));

@@ -17,6 +17,16 @@ pub(crate) struct Listener {
     pub(crate) protocols: Protocols,
     pub(crate) proxy_protocol: bool,
     pub(crate) tls: Option<TlsServer>,
+    /// Set if it relays bytes, and speaks no HTTP.
+    pub(crate) tcp: Option<TcpRoute>,
+}
+
+/// How a listener that relays bytes finds a connection's zone.
+pub(crate) struct TcpRoute {
+    /// It waits for a ClientHello, whose SNI is looked up among the hosts of TCP zones.
+    pub(crate) reads_sni: bool,
+    /// For the connections that no SNI leads to a zone.
+    pub(crate) zone: Option<Spanned<String>>,
 }
 
 /// For the process's connections to itself.
@@ -25,6 +35,7 @@ pub(crate) static PLAIN_LISTENER: Listener = Listener {
     protocols: Protocols { http1: true, http2: false },
     proxy_protocol: false,
     tls: None,
+    tcp: None,
 };
 
 #[derive(Clone, Copy)]
@@ -38,11 +49,26 @@ pub(super) struct ListenerConfig {
     /// The address, unless given.
     name: Option<Spanned<String>>,
     address: Spanned<String>,
+    #[serde(default)]
+    protocol: ListenerProtocol,
+    /// See [`TcpRoute::zone`].
+    zone: Option<Spanned<String>>,
     certificates: Option<Spanned<Vec<CertificateConfig>>>,
+    /// Whether it speaks TLS with the certificates that `[acme]` obtains.
+    acme: Option<Spanned<bool>>,
     /// Both, unless given.
     protocols: Option<Spanned<Vec<Protocol>>>,
     /// Trusted peers must then begin with a PROXY header, and others must not.
     proxy_protocol: Option<Spanned<bool>>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+enum ListenerProtocol {
+    #[default]
+    Http,
+    Tcp,
+    TlsPassthrough,
 }
 
 /// The name under which the admin port's socket is inherited.
@@ -66,6 +92,7 @@ impl ListenerConfig {
         }
         taken.push(phasegate_restart::Listener::new(&**name, address));
 
+        let tcp = self.tcp_route()?;
         let proxy_protocol = self.proxy_protocol.filter(|is_on| **is_on);
         if let Some(setting) = proxy_protocol.as_ref().filter(|_| trusted.is_empty()) {
             return Err(
@@ -77,11 +104,39 @@ impl ListenerConfig {
         }
         let speaks = |protocol| self.protocols.as_ref().is_none_or(|protocols| protocols.contains(&protocol));
         let protocols = Protocols { http1: speaks(Protocol::Http1), http2: speaks(Protocol::Http2) };
-        let tls = self
-            .certificates
-            .map(|certificates| TlsServer::new(&certificates, protocols, files))
-            .transpose()?;
-        Ok(Listener { name: name.as_str().into(), protocols, proxy_protocol: proxy_protocol.is_some(), tls })
+        let tls =
+            TlsServer::new(self.certificates.as_ref(), self.acme.filter(|is_on| **is_on), protocols, files)?;
+        Ok(Listener {
+            name: name.as_str().into(),
+            protocols,
+            proxy_protocol: proxy_protocol.is_some(),
+            tls,
+            tcp,
+        })
+    }
+
+    fn tcp_route(&self) -> Result<Option<TcpRoute>, ConfigError> {
+        const UNUSED: &str =
+            "this has no use here: the listener relays bytes, and speaks neither TLS nor HTTP";
+        let unused = [
+            self.certificates.as_ref().map(|it| it.error(UNUSED)),
+            self.acme.as_ref().filter(|is_on| ***is_on).map(|it| it.error(UNUSED)),
+            self.protocols.as_ref().map(|it| it.error(UNUSED)),
+        ];
+        match (self.protocol, &self.zone, unused.into_iter().flatten().next()) {
+            (ListenerProtocol::Http, None, _) => Ok(None),
+            (ListenerProtocol::Http, Some(zone), _) => {
+                Err(zone.error(r#"an HTTP listener serves every zone; naming one needs protocol = "tcp""#))
+            }
+            (_, _, Some(error)) => Err(error),
+            (ListenerProtocol::Tcp, None, _) => Err(self
+                .address
+                .error(r#"a listener with protocol = "tcp" must name its zone; add zone = "NAME""#)),
+            (protocol, zone, None) => Ok(Some(TcpRoute {
+                reads_sni: protocol == ListenerProtocol::TlsPassthrough,
+                zone: zone.clone(),
+            })),
+        }
     }
 }
 

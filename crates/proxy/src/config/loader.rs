@@ -158,6 +158,7 @@ impl Loader {
         if draft.zones.is_empty() && settings.legacy.is_none() && settings.etcd.is_none() {
             warnings.push("there is no zone, so every request gets 404".into());
         }
+        let acme_names = Arc::new(super::acme::names(&draft.zones, &settings, &mut warnings));
         let ignored_keys = self.keys_ignored_among(&draft.zones, &settings);
         warnings.extend(ignored_keys.iter().cloned());
         let zone_errors = self.describe(&broken, only.as_ref());
@@ -166,6 +167,8 @@ impl Loader {
         let config = Arc::new(Config {
             settings,
             hosts,
+            tcp_zones: super::tcp::zones(&draft.zones),
+            acme_names,
             sample_host: zones::sample_host(&draft.zones),
             cohorts_named,
             unknown,
@@ -255,7 +258,8 @@ impl Loader {
         if settings.etcd.is_some() {
             self.mirror.open(&settings.fixed.state_dir, warnings);
         }
-        let draft = self.drafter(&settings).draft_all(&main, document.root(), warnings)?;
+        let mut draft = self.drafter(&settings).draft_all(&main, document.root(), warnings)?;
+        super::tcp::check_listeners(&settings, &main, &mut draft, warnings);
         Ok((Arc::new(settings), draft))
     }
 
@@ -263,6 +267,8 @@ impl Loader {
         let mut names: Vec<_> =
             settings.upstreams.keys().filter(|name| !name.starts_with(RESERVED_PREFIX)).cloned().collect();
         names.sort();
+        let (tcp_names, names) = names.into_iter().partition(|name| settings.has_upstream(name, true));
+        self.compiler.set_tcp_upstreams(tcp_names);
         self.compiler.set_upstreams(names);
         self.compiler.set_has_legacy(settings.legacy.is_some());
         Drafter {

@@ -1,6 +1,7 @@
 //! From files to a [`Config`], which is swapped in whole. Everything is checked here, so that requests have
 //! nothing left to check.
 
+mod acme;
 mod data_files;
 mod drafter;
 mod files;
@@ -14,6 +15,7 @@ mod loader;
 mod mirror;
 mod servers;
 mod settings;
+mod tcp;
 mod tls;
 mod tracing;
 mod upstreams;
@@ -27,15 +29,16 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use acme::{AcmeNames, AcmeSettings, ChallengeKind};
 pub(crate) use fleet::{EtcdSettings, RedisSettings};
-pub(crate) use listeners::{PLAIN_LISTENER, Protocols};
+pub(crate) use listeners::{PLAIN_LISTENER, Protocols, TcpRoute};
 pub(crate) use loader::{Loaded, Loader};
 use phasegate_engine::{HostMap, Registry, Zone, config::Diagnostic};
 use phasegate_module::Text;
 use serde::{Deserialize, Serialize};
 pub(crate) use servers::{Server, ServerUrl};
 pub(crate) use settings::Settings;
-pub(crate) use tls::{ClientCa, TlsServer, system_tls};
+pub(crate) use tls::{ClientCa, PROVIDER, TlsServer, system_tls};
 pub(crate) use upstreams::{HealthCheck, PassiveHealth};
 pub(crate) use values::TrustedProxies;
 
@@ -43,6 +46,10 @@ pub(crate) use values::TrustedProxies;
 pub(crate) struct Config {
     pub(crate) settings: Arc<Settings>,
     pub(crate) hosts: HostMap<Site>,
+    /// By name, for the listeners that name their zone.
+    pub(crate) tcp_zones: BTreeMap<Text, Arc<Zone>>,
+    /// The names to hold certificates for.
+    pub(crate) acme_names: Arc<AcmeNames>,
     /// A host that some zone serves, for the probe.
     pub(crate) sample_host: String,
     /// The cohorts that zones belong to.
@@ -58,6 +65,8 @@ pub(crate) enum Site {
         zone: Arc<Zone>,
         client_ca: Option<Arc<ClientCa>>,
     },
+    /// It takes connections and no requests.
+    Tcp(Arc<Zone>),
     /// The named zone's file is wrong and never was right. Its hosts must not fall to another zone.
     Broken(Text),
 }
@@ -66,13 +75,13 @@ impl Site {
     pub(crate) fn zone(&self) -> Option<&Zone> {
         match self {
             Self::Serving { zone, .. } => Some(zone),
-            Self::Broken(_) => None,
+            Self::Tcp(_) | Self::Broken(_) => None,
         }
     }
 
     pub(crate) fn name(&self) -> &str {
         match self {
-            Self::Serving { zone, .. } => &zone.name,
+            Self::Serving { zone, .. } | Self::Tcp(zone) => &zone.name,
             Self::Broken(name) => name,
         }
     }

@@ -51,6 +51,8 @@ impl<'de> Visitor<'de> for ServerVisitor {
 #[serde(try_from = "String")]
 pub(crate) enum ServerUrl {
     Network(Url),
+    /// `tcp://HOST:PORT`, held as the `http` URL of that address.
+    Tcp(Url),
     Unix(PathBuf),
 }
 
@@ -60,6 +62,9 @@ impl TryFrom<String> for ServerUrl {
     fn try_from(text: String) -> Result<Self, ConfigError> {
         if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
             return Ok(Self::Unix(path.into()));
+        }
+        if let Some(address) = super::tcp::server_address(&text) {
+            return address.map(Self::Tcp);
         }
         let url: Url = text.parse()?;
         if url.target() != "/" {
@@ -75,7 +80,7 @@ impl ServerUrl {
     /// The address, unless it takes DNS to find.
     pub(crate) fn fixed_address(&self) -> Option<Address> {
         match self {
-            Self::Network(url) => {
+            Self::Network(url) | Self::Tcp(url) => {
                 url.host().parse::<IpAddr>().ok().map(|ip| Address::Tcp((ip, url.port()).into()))
             }
             Self::Unix(path) => Some(Address::Unix(path.clone())),
@@ -99,7 +104,7 @@ impl ServerUrl {
     }
 
     fn network(&self) -> Option<&Url> {
-        if let Self::Network(url) = self { Some(url) } else { None }
+        if let Self::Network(url) | Self::Tcp(url) = self { Some(url) } else { None }
     }
 }
 
@@ -107,6 +112,7 @@ impl fmt::Display for ServerUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Network(url) => url.fmt(f),
+            Self::Tcp(url) => write!(f, "tcp://{}", url.authority()),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }

@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
+    acme::{AcmeConfig, AcmeSettings},
     files::Files,
     fleet::{EtcdConfig, EtcdSettings, RedisConfig, RedisSettings},
     legacy::{CohortConfig, LegacyConfig, RESERVED_PREFIX},
@@ -42,7 +43,8 @@ pub(crate) struct Settings {
     pub(crate) etcd: Option<Arc<EtcdSettings>>,
     pub(crate) redis: Option<Arc<RedisSettings>>,
     pub(super) zones_dir: Option<Spanned<PathBuf>>,
-    listeners: Vec<Listener>,
+    pub(crate) acme: Option<Arc<AcmeSettings>>,
+    pub(super) listeners: Vec<Listener>,
     fetch_deny: Vec<Network>,
 }
 
@@ -77,6 +79,7 @@ struct MainFile {
     limits: Limits,
     #[serde(default)]
     listeners: Vec<ListenerConfig>,
+    acme: Option<Spanned<AcmeConfig>>,
     #[serde(default)]
     upstreams: BTreeMap<Spanned<String>, UpstreamConfig>,
     legacy: Option<LegacyConfig>,
@@ -126,8 +129,19 @@ impl Settings {
         if let Some(version) = version.filter(|version| **version != 1) {
             return Err(version.error(format!("this build reads version 1 of the config, not {}", *version)));
         }
-        let MainFile { server, limits, listeners, upstreams, legacy, cohorts, tracing, etcd, redis, .. } =
-            root.read()?;
+        let MainFile {
+            server,
+            limits,
+            listeners,
+            acme,
+            upstreams,
+            legacy,
+            cohorts,
+            tracing,
+            etcd,
+            redis,
+            ..
+        } = root.read()?;
         super::folder::refuse_mixed_keys(root)?;
         if listeners.is_empty() {
             return Err(ConfigError::new(
@@ -141,7 +155,8 @@ impl Settings {
         let listeners = listeners
             .into_iter()
             .map(|listener| listener.build(files, &server.trusted_proxies, &mut sockets));
-        let listeners = listeners.collect::<Result<_, _>>()?;
+        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        let acme = AcmeSettings::build(acme, &listeners, files)?;
         let fixed = server.fixed(files, &limits, sockets)?;
 
         let mut built = HashMap::default();
@@ -162,6 +177,7 @@ impl Settings {
             let upstream = config
                 .build(&name, stats_for(&name, fixed.workers), files, warn)
                 .map_err(|error| error.at(&name))?;
+            let upstream = Upstream { tcp: super::tcp::upstream(root, &upstream)?, ..upstream };
             built.insert(upstream.name.clone(), Arc::new(upstream));
         }
         let target = server.access_log.and_then(|written| match &*written.to_ascii_lowercase() {
@@ -194,6 +210,7 @@ impl Settings {
             etcd: etcd.map(|etcd| etcd.build(files)).transpose()?,
             redis: redis.map(|redis| redis.build(files)).transpose()?,
             zones_dir: server.zones_dir.map(|dir| Spanned::new(files.path(&*dir), dir.span())),
+            acme,
             listeners,
             fetch_deny: server.fetch_deny.unwrap_or_else(metadata_services),
         })
@@ -201,6 +218,11 @@ impl Settings {
 
     pub(crate) fn listener(&self, name: &str) -> Option<&Listener> {
         self.listeners.iter().find(|listener| *listener.name == *name)
+    }
+
+    /// Whether there is an upstream of this name and kind.
+    pub(super) fn has_upstream(&self, name: &str, is_tcp: bool) -> bool {
+        self.upstreams.get(name).is_some_and(|upstream| upstream.tcp.is_some() == is_tcp)
     }
 
     pub(super) fn has_tls(&self) -> bool {

@@ -25,10 +25,13 @@ use super::{
     Protocols,
     files::{Files, digest},
 };
+use crate::acme::Keyring;
 
 /// A listener's side of TLS.
 pub(crate) struct TlsServer {
     certificates: Arc<Certificates>,
+    /// The listener's `acme = true`, if it has that.
+    pub(super) acme: Option<Spanned<bool>>,
     protocols: Protocols,
     /// One for each way of checking clients.
     configs: Mutex<HashMap<Option<u128>, Arc<ServerConfig>>>,
@@ -41,14 +44,20 @@ pub(super) struct CertificateConfig {
 }
 
 impl TlsServer {
+    /// `None` for a listener that has no source of certificates, and so no TLS.
     pub(super) fn new(
-        list: &Spanned<Vec<CertificateConfig>>,
+        list: Option<&Spanned<Vec<CertificateConfig>>>,
+        acme: Option<Spanned<bool>>,
         protocols: Protocols,
         files: &Files,
-    ) -> Result<Self, ConfigError> {
+    ) -> Result<Option<Self>, ConfigError> {
+        if acme.is_none() && list.is_none_or(|list| list.is_empty()) {
+            let advice = "list at least one certificate, or leave the key out for plain HTTP";
+            return list.map_or(Ok(None), |empty| Err(empty.error(advice)));
+        }
         let mut by_name = HashMap::<String, Vec<Arc<CertifiedKey>>>::default();
         let mut first = None;
-        for config in list.iter() {
+        for config in list.into_iter().flat_map(|list| list.iter()) {
             let certified = Arc::new(certified_key(&config.cert, &config.key, files)?);
             let leaf = webpki::EndEntityCert::try_from(&certified.cert[0]);
             for name in leaf.iter().flat_map(|leaf| leaf.valid_dns_names()) {
@@ -56,19 +65,26 @@ impl TlsServer {
             }
             first.get_or_insert_with(|| certified.clone());
         }
-        let first = first.ok_or_else(|| {
-            list.error("list at least one certificate, or leave the key out for plain HTTP")
-        })?;
         let mut certificates = Certificates { by_name: HostMap::default(), first };
         for (name, keys) in by_name {
             name.parse::<HostPattern>()
                 .iter()
                 .for_each(|pattern| _ = certificates.by_name.insert(pattern, keys.clone()));
         }
-        Ok(Self { certificates: Arc::new(certificates), protocols, configs: Mutex::default() })
+        Ok(Some(Self { certificates: Arc::new(certificates), acme, protocols, configs: Mutex::default() }))
     }
 
-    pub(crate) fn config(&self, client_ca: Option<&ClientCa>) -> Result<Arc<ServerConfig>, rustls::Error> {
+    /// Whether it would show a certificate from ACME for `name`. A configured one wins.
+    pub(super) fn needs_acme_for(&self, name: &str) -> bool {
+        self.acme.is_some() && self.certificates.by_name.find_within(name, 1).is_none()
+    }
+
+    /// `keyring` is the process's, and so the same in every call.
+    pub(crate) fn config(
+        &self,
+        client_ca: Option<&ClientCa>,
+        keyring: &Arc<Keyring>,
+    ) -> Result<Arc<ServerConfig>, rustls::Error> {
         let mut configs = self.configs.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(config) = configs.get(&client_ca.map(|ca| ca.id)) {
             return Ok(config.clone());
@@ -78,7 +94,10 @@ impl TlsServer {
             .with_client_cert_verifier(
                 client_ca.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| ca.verifier.clone()),
             )
-            .with_cert_resolver(self.certificates.clone());
+            .with_cert_resolver(Arc::new(Resolver {
+                configured: self.certificates.clone(),
+                obtained: self.acme.is_some().then(|| keyring.clone()),
+            }));
         let offered = [
             (self.protocols.http2, "h2"),
             (self.protocols.http1, "http/1.1"),
@@ -99,23 +118,29 @@ struct Certificates {
     /// Several for one name differ in their kind of key; the first that the client can use is taken.
     by_name: HostMap<Vec<Arc<CertifiedKey>>>,
     /// For a client that names nothing that we have.
-    first: Arc<CertifiedKey>,
+    first: Option<Arc<CertifiedKey>>,
 }
 
-impl ResolvesServerCert for Certificates {
+struct Resolver {
+    configured: Arc<Certificates>,
+    obtained: Option<Arc<Keyring>>,
+}
+
+impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let named = hello.server_name().and_then(|name| self.by_name.find_within(name, 1));
+        let named = hello.server_name().and_then(|name| self.configured.by_name.find_within(name, 1));
         let mut usable = named
             .into_iter()
             .flatten()
             .filter(|it| it.key.choose_scheme(hello.signature_schemes()).is_some());
-        Some(usable.next().unwrap_or(&self.first).clone())
+        let obtained = || self.obtained.as_ref()?.key_for(hello.server_name()?);
+        usable.next().cloned().or_else(obtained).or_else(|| self.configured.first.clone())
     }
 }
 
-impl std::fmt::Debug for Certificates {
+impl std::fmt::Debug for Resolver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Certificates").finish_non_exhaustive()
+        f.debug_struct("Resolver").finish_non_exhaustive()
     }
 }
 
@@ -184,4 +209,5 @@ fn roots(
         .map_err(|error| file.error(format!("{:?} holds an unusable certificate: {error}", **file)))
 }
 
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));

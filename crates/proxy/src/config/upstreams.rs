@@ -10,6 +10,7 @@ use super::{
     files::Files,
     folder::FolderConfig,
     servers::{Server, ServerUrl},
+    tcp::UpstreamProtocol,
     tls::UpstreamTlsConfig,
     values::{Bounded, Timeout, seconds},
 };
@@ -20,7 +21,9 @@ use crate::upstream::{Balance, HashKey, Protocol, TlsClient, Upstream, UpstreamS
 #[serde(default)]
 pub(super) struct UpstreamConfig {
     servers: Option<Spanned<Vec<Spanned<Server>>>>,
-    protocol: Protocol,
+    protocol: UpstreamProtocol,
+    #[serde(rename = "proxy_protocol")]
+    _proxy_protocol: Option<serde::de::IgnoredAny>,
     tls: Option<Spanned<UpstreamTlsConfig>>,
     balance: BalanceKind,
     /// The client's address, unless given.
@@ -58,7 +61,8 @@ impl Default for UpstreamConfig {
     fn default() -> Self {
         Self {
             servers: None,
-            protocol: Protocol::Http1,
+            protocol: UpstreamProtocol::Http1,
+            _proxy_protocol: None,
             tls: None,
             balance: BalanceKind::RoundRobin,
             hash_by: None,
@@ -182,7 +186,12 @@ impl UpstreamConfig {
             name: name.into(),
             servers,
             folder: None,
-            protocol: self.protocol,
+            protocol: if self.protocol == UpstreamProtocol::Http2 {
+                Protocol::Http2
+            } else {
+                Protocol::Http1
+            },
+            tcp: None,
             tls,
             balance,
             connect_timeout: self.connect_timeout.0,

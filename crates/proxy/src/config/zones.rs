@@ -65,6 +65,9 @@ impl Version {
     }
 
     fn site(&self) -> Site {
+        if self.zone.is_tcp {
+            return Site::Tcp(self.zone.clone());
+        }
         Site::Serving { zone: self.zone.clone(), client_ca: self.client_ca.clone() }
     }
 }
@@ -134,6 +137,7 @@ fn claim(hosts: &mut HostMap<Site>, proposal: &Proposal) -> Result<(), Problem> 
 pub(super) fn sample_host(zones: &Zones) -> String {
     let versions = zones.values().filter_map(|entry| entry.version.as_ref());
     match versions
+        .filter(|version| !version.zone.is_tcp)
         .min_by_key(|version| version.zone.plan.is_empty())
         .and_then(|version| version.hosts().next())
     {

@@ -87,9 +87,14 @@ impl AccessLog {
     }
 
     pub(crate) fn write(&self, worker: usize, format: LogFormat, entry: &AccessEntry<'_>) {
+        self.write_with(worker, |buffer| entry.write(format, buffer));
+    }
+
+    /// Has `write` append one whole line.
+    pub(crate) fn write_with(&self, worker: usize, write: impl FnOnce(&mut Vec<u8>)) {
         let mut buffer = self.buffers.workers[worker].lock();
         if buffer.len() < BUFFER_SIZE {
-            entry.write(format, &mut buffer);
+            write(&mut buffer);
         } else {
             self.buffers.dropped.fetch_add(1, Relaxed);
         }

@@ -19,6 +19,7 @@ pub(crate) struct WorkerMetrics {
     pub(crate) connections: Counter,
     pub(crate) shed: Counter,
     pub(crate) tls_failures: Counter,
+    pub(crate) tcp: crate::tcp::TcpMetrics,
     pub(crate) shadow_matches: Counter,
     /// Our own, and the legacy proxy's.
     requests: [Requests; 2],
@@ -175,6 +176,7 @@ impl WorkerMetrics {
         ] {
             samples.add(family, &[], value);
         }
+        self.tcp.collect(samples);
         let events = self.labelled.lock().unwrap_or_else(PoisonError::into_inner).clone();
         for ((family, module, name), count) in events {
             match family {

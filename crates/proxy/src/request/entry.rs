@@ -99,6 +99,7 @@ impl Request<'_> {
         exchange.client_certificate = match (site, &self.peer.tls) {
             (None, _) => return Err(404),
             (Some(Site::Broken(_)), _) => return Err(503),
+            (Some(Site::Tcp(_)), _) => return Err(421),
             (Some(Site::Serving { client_ca: Some(ca), .. }), Some(tls)) => {
                 tls.certificate_for(&exchange.host, ca)?
             }

@@ -1,5 +1,6 @@
 //! One request, from its parsed head to its log line. Every protocol takes this path.
 
+mod acme_proof;
 mod download;
 mod effects;
 mod entry;
@@ -61,6 +62,11 @@ pub(crate) async fn serve(
     deadline: &mut Deadline,
     arrival: Arrival,
 ) -> Ending {
+    if let Some(proof) = worker.shared.keyring.http_proof(&run.exchange.request)
+        && arrival.body == Ok(Length::Empty)
+    {
+        return Box::pin(acme_proof::answer(worker, peer, client, run, deadline, arrival, proof)).await;
+    }
     match &worker.shared.layers {
         Some(service) if arrival.body.is_ok() => {
             Box::pin(layers::serve(service, worker, peer, client, run, deadline, arrival)).await
@@ -264,6 +270,6 @@ impl<'a> Request<'a> {
     }
 }
 
-fn unix_time() -> Duration {
+pub(crate) fn unix_time() -> Duration {
     SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

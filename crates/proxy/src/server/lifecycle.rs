@@ -35,6 +35,7 @@ struct State {
 impl Application for Server {
     async fn accept(&self) {
         let sockets = self.sockets.borrow().clone();
+        self.acme.resume();
         self.workers.listen(sockets).await;
         self.admin.accept();
         if let Some(loaded) = self.uncommitted.take() {
@@ -53,6 +54,7 @@ impl Application for Server {
 
     async fn pause(&self) {
         self.set_following(false).await;
+        self.acme.pause().await;
         self.admin.pause();
         self.workers.listen(Vec::new()).await;
     }

@@ -35,6 +35,7 @@ use tokio::{
 use workers::Workers;
 
 use crate::{
+    acme::Acme,
     client::ListenSocket,
     config::{ConfigErrors, ConfigSource, Loaded, Loader, Settings},
     layers::Layers,
@@ -90,6 +91,7 @@ struct Server {
     /// Emptied when draining starts.
     sockets: RefCell<Vec<Arc<ListenSocket>>>,
     admin: Rc<admin::Admin>,
+    acme: Acme,
     loader: Arc<Mutex<Loader>>,
     /// The first load, until this process is known to be the one that serves.
     uncommitted: RefCell<Option<Loaded>>,
@@ -141,11 +143,13 @@ async fn serve(
     // The probe's request must not use up a limit of the whole fleet.
     workers.shared.shared_limits.counters.clear();
 
+    let acme = Acme::new(workers.shared.config.clone(), workers.shared.keyring.clone());
     let server = Rc::new_cyclic(|server| Server {
         workers,
         generation: startup.generation(),
         generations: startup.generations(),
         sockets: sockets.into(),
+        acme,
         admin: Rc::new(admin::Admin::new(admin_sockets, server.clone())),
         upstream_stats: loader.upstream_stats().into(),
         loader: Arc::new(loader.into()),

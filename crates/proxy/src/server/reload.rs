@@ -65,6 +65,7 @@ impl Server {
         loaded.summary.warnings.iter().for_each(|warning| log::report("warning", warning));
         loaded.summary.zone_errors.iter().for_each(|error| log::report("error", error));
         self.fleet.take_note(loaded);
+        self.acme.follow_config();
         self.zones.set(loaded.summary.zones);
         self.broken_zones.replace(loaded.broken.clone());
     }

@@ -42,6 +42,7 @@ impl Server {
         samples.add(Family::DrainingGenerations, &[], draining);
         samples.add(Family::BuildInfo, &[("version", env!("CARGO_PKG_VERSION"))], 1);
         self.add_fleet_gauges(&mut samples);
+        self.acme.add_gauges(&mut samples);
         add_process_gauges(&mut samples);
         samples
     }
@@ -67,6 +68,7 @@ impl Server {
                 .zip(stats.totals())
                 .for_each(|(family, total)| samples.add(family, &[("upstream", name)], total));
         }
+        self.acme.add_counters(&mut samples);
         for result in ["applied", "partial", "failed"] {
             samples.add(Family::Reloads, &[("result", result)], 0);
         }

@@ -32,6 +32,7 @@ impl Workers {
             counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),
             shared_limits: SharedLimits::new(fixed.max_counters),
             cohort_shares: ArcSwap::from_pointee(CohortShares::read(&fixed.state_dir)?),
+            keyring: Arc::default(),
             loop_guard: LoopGuard::default(),
             mismatches: Mismatches::default(),
             access_log: AccessLog::start(fixed.workers)?,

@@ -114,7 +114,7 @@ fn describe_call(span: &mut Span, call: &Call, run: &Run, server: Option<&Member
     if let Some(server) = server {
         let url = &server.server.url;
         match url {
-            ServerUrl::Network(url) => {
+            ServerUrl::Network(url) | ServerUrl::Tcp(url) => {
                 span.text("server.address", url.host()).number("server.port", url.port().into())
             }
             ServerUrl::Unix(path) => span.text("server.address", &path.to_string_lossy()),

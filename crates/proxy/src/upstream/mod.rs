@@ -11,6 +11,7 @@ mod http2;
 mod members;
 mod pool;
 mod stats;
+mod tcp;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -26,6 +27,7 @@ use phasegate_module::Text;
 pub(crate) use pool::{Lease, Pools, Reuse};
 use serde::Deserialize;
 pub(crate) use stats::UpstreamStats;
+pub(crate) use tcp::{TcpLease, TcpUpstream};
 pub(crate) use watch::watch;
 
 use crate::{
@@ -40,6 +42,8 @@ pub(crate) struct Upstream {
     /// Set if it is static files, and has no servers.
     pub(crate) folder: Option<Arc<crate::folder::Folder>>,
     pub(crate) protocol: Protocol,
+    /// Set if it takes TCP connections, and no requests.
+    pub(crate) tcp: Option<TcpUpstream>,
     /// Set if any server is `https`.
     pub(crate) tls: Option<TlsClient>,
     pub(crate) balance: Balance,

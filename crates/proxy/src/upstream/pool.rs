@@ -224,10 +224,10 @@ impl Lease {
     }
 }
 
-struct Load(Arc<Endpoint>);
+pub(super) struct Load(Arc<Endpoint>);
 
 impl Load {
-    fn on(endpoint: &Arc<Endpoint>) -> Self {
+    pub(super) fn on(endpoint: &Arc<Endpoint>) -> Self {
         endpoint.add_load(1);
         Self(endpoint.clone())
     }

@@ -80,12 +80,17 @@ async fn check_member(upstream: Arc<Upstream>, member: Arc<Member>, policy: Heal
     );
     request.headers.append("User-Agent", "phasegate-health-check");
     let exchange = async {
+        if let Some(tcp) = &upstream.tcp {
+            return tcp.connect(&member, None).await.map(|_| None).map_err(Fault::Connect);
+        }
         let wire = upstream.connect(&member, upstream.protocol).await.map_err(Fault::Connect)?;
-        exchange_once(wire, (upstream.protocol, member.server.url.is_secure()), &request, None).await
+        exchange_once(wire, (upstream.protocol, member.server.url.is_secure()), &request, None)
+            .await
+            .map(Some)
     };
     let failure = match timeout(policy.timeout.0, exchange).await.unwrap_or(Err(Fault::UpstreamTimeout)) {
-        Ok((head, _)) if policy.accepts(head.status) => None,
-        Ok((head, _)) => Some(format!("status {}", head.status)),
+        Ok(Some((head, _))) if !policy.accepts(head.status) => Some(format!("status {}", head.status)),
+        Ok(_) => None,
         Err(Fault::Connect(error)) if is_exhaustion(&error) => return,
         Err(fault) => Some(fault.to_string()),
     };

@@ -48,6 +48,14 @@ impl Parser<'_, '_> {
                 name.error(format!("{field:?} cannot be read in stage {stage}: there is no response yet"))
             );
         }
+        let is_of_connection =
+            matches!(meaning, Meaning::Address | Meaning::Timestamp | Meaning::Constant(_));
+        if self.setup.is_tcp() && !is_of_connection {
+            let field = name.text;
+            return Err(
+                name.error(format!("a TCP connection has no {field:?}; its rules can read \"ip.src\""))
+            );
+        }
         if name.text.starts_with("http.request.body.") {
             if !self.has_body {
                 let advice = "only firewall rules see the request body";

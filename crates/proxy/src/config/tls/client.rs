@@ -33,6 +33,11 @@ pub(in crate::config) struct UpstreamTlsConfig {
 }
 
 impl UpstreamTlsConfig {
+    /// Trusts `ca`, or else the system's authorities.
+    pub(in crate::config) fn trusting(ca: Option<Spanned<String>>) -> Self {
+        Self { ca, ..Self::default() }
+    }
+
     pub(in crate::config) fn verifies(&self) -> bool {
         self.verify.as_deref() != Some(&false)
     }

@@ -1,0 +1,59 @@
+//! Requests to the authority: a connection for each, with a limit on time and size.
+
+use std::{pin::Pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response, Uri, header::HOST};
+use http_body_util::{BodyExt, Limited};
+use hyper_util::rt::TokioIo;
+use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
+use phasegate_module::config::Url;
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tower::BoxError;
+
+pub(super) struct Client(pub(super) Arc<ClientConfig>);
+
+impl HttpClient for Client {
+    fn request(
+        &self,
+        request: Request<BodyWrapper<Bytes>>,
+    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, Error>> + Send>> {
+        let (tls, uri) = (self.0.clone(), request.uri().clone());
+        Box::pin(async move {
+            let answer = tokio::time::timeout(TIMEOUT, exchange(tls, request)).await;
+            let answer = answer.unwrap_or_else(|_| Err(format!("no answer in {TIMEOUT:?}").into()));
+            let (parts, body) =
+                answer.map_err(|error| Error::Other(format!("{uri}: {error}").into()))?.into_parts();
+            Ok(BytesResponse { parts, body: Box::new(body) })
+        })
+    }
+}
+
+async fn exchange(
+    tls: Arc<ClientConfig>,
+    mut request: Request<BodyWrapper<Bytes>>,
+) -> Result<Response<Bytes>, BoxError> {
+    let url: Url = request.uri().to_string().parse()?;
+    if !url.is_secure() {
+        return Err("ACME is only spoken over https".into());
+    }
+    *request.uri_mut() = Uri::try_from(url.target())?;
+    request.headers_mut().insert(HOST, url.authority().try_into()?);
+
+    let stream = TcpStream::connect((url.host(), url.port())).await?;
+    stream.set_nodelay(true)?;
+    let stream =
+        TlsConnector::from(tls).connect(ServerName::try_from(url.host().to_owned())?, stream).await?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    // Once `sender` is dropped with this, the connection ends.
+    let response = async move {
+        let (parts, body) = sender.send_request(request).await?.into_parts();
+        Ok(Response::from_parts(parts, Limited::new(body, MAX_BODY).collect().await?.to_bytes()))
+    };
+    tokio::join!(response, connection).0
+}
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BODY: usize = 1 << 20;

@@ -1,0 +1,126 @@
+//! A connection of a listener that relays bytes: find its zone, run the zone's `protect` phases, connect, relay.
+//!
+//! The deciding is done by two plain functions, [`route`] and [`Run::screen_connection`].
+
+mod hello;
+mod record;
+mod relay;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use phasegate_engine::{Run, Zone};
+pub(crate) use record::TcpMetrics;
+use record::{Outcome, Record};
+use tokio::time::Instant;
+
+use crate::{
+    client::Peer,
+    config::{Config, Site, TcpRoute},
+    net::{Deadline, Wire},
+    request::{Fault, unix_time},
+    upstream::{TcpLease, Upstream},
+    worker::Worker,
+};
+
+/// Why a connection was not relayed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error(transparent)]
+    Hello(#[from] hello::NoHello),
+    #[error("no TCP zone takes it")]
+    NoZone,
+    #[error("its zone has no good config")]
+    BrokenZone,
+    #[error("a module refused it")]
+    Module(u16),
+    #[error(transparent)]
+    Upstream(#[from] Fault),
+}
+
+/// Serves a connection of the listener with this name, to its end.
+pub(crate) async fn serve(
+    worker: &Worker,
+    deadline: &mut Deadline,
+    client: &mut Wire,
+    peer: &Peer,
+    listener: &str,
+    hello_by: Instant,
+) {
+    let mut record = Record::begin(worker, peer, listener);
+    // Boxed, so that a connection that lasts for days holds neither the room for this nor the config that it saw.
+    match Box::pin(connect(worker, deadline, client, peer, hello_by, &mut record)).await {
+        Ok((mut upstream, idle_timeout)) => {
+            worker.metrics().tcp.count(Outcome::Relayed);
+            let count = |received, sent| record.add_bytes(worker, received, sent);
+            let relayed = relay::relay(client, &mut upstream.wire, deadline, idle_timeout, count).await;
+            record.finish(worker, Ok(relayed));
+        }
+        Err(refusal) => {
+            worker.metrics().tcp.count(Outcome::of(&refusal));
+            record.finish(worker, Err(refusal));
+        }
+    }
+}
+
+/// The zone for a connection whose SNI is `server_name`: in normal form, and empty if there is none.
+/// It is never one that serves HTTP, whose rules the bytes would pass by.
+pub(crate) fn route(config: &Config, listener: &TcpRoute, server_name: &str) -> Result<Arc<Zone>, Refusal> {
+    match config.hosts.find(server_name).filter(|_| listener.reads_sni) {
+        Some(Site::Tcp(zone)) => Ok(zone.clone()),
+        Some(Site::Broken(_)) => Err(Refusal::BrokenZone),
+        _ => {
+            let named = listener.zone.as_ref().and_then(|name| config.tcp_zones.get(name.as_str()));
+            named.cloned().ok_or(Refusal::NoZone)
+        }
+    }
+}
+
+async fn connect(
+    worker: &Worker,
+    deadline: &mut Deadline,
+    client: &mut Wire,
+    peer: &Peer,
+    hello_by: Instant,
+    record: &mut Record<'_>,
+) -> Result<(TcpLease, Duration), Refusal> {
+    let reads_sni = worker
+        .settings()
+        .listener(record.listener)
+        .and_then(|it| it.tcp.as_ref())
+        .is_some_and(|it| it.reads_sni);
+    if reads_sni {
+        let name = deadline.limit(hello_by, hello::server_name(client)).await;
+        record.host = name.unwrap_or(Err(hello::NoHello::Late))?;
+    }
+    let mut run = Run::default();
+    let upstream = screen(worker, &mut run, record)?;
+    let tcp = upstream.tcp.as_ref().ok_or(Refusal::NoZone)?;
+    let ends = peer.address.map(|address| {
+        let from = SocketAddr::new(address, peer.port);
+        [from, peer.local.unwrap_or((Peer::NO_ADDRESS, 0).into())]
+    });
+    let lease = tcp.lease(&upstream, worker.index, &run.exchange, ends, &mut record.server).await?;
+    Ok((lease, tcp.idle_timeout))
+}
+
+/// Finds the zone and runs its phases, under one config. Gives the upstream if they let the connection pass.
+fn screen(worker: &Worker, run: &mut Run, record: &mut Record<'_>) -> Result<Arc<Upstream>, Refusal> {
+    let config = worker.shared.config.load();
+    let listener = config.settings.listener(record.listener).and_then(|listener| listener.tcp.as_ref());
+    let zone = route(&config, listener.ok_or(Refusal::NoZone)?, &record.host)?;
+    record.zone = Some(zone.name.clone());
+
+    let exchange = &mut run.exchange;
+    (exchange.client_ip, exchange.now) = (record.client_ip, unix_time());
+    (exchange.id, exchange.host) = (record.id.clone(), record.host.clone());
+    let verdict = run.screen_connection(&zone.plan, |module, count| {
+        worker.shared.count(&config.settings, &zone.name, module, count)
+    });
+    record.note_events(worker, run.events.drain(..));
+    verdict.map_err(Refusal::Module)?;
+    zone.upstream
+        .as_ref()
+        .and_then(|name| config.settings.upstreams.get(name))
+        .cloned()
+        .ok_or(Refusal::NoZone)
+}

@@ -1,0 +1,155 @@
+//! Moves bytes both ways. Each way holds one read at most, so a slow reader slows the writer.
+//!
+//! | One side | The other side |
+//! |---|---|
+//! | Closes its sending half | Gets the rest, and then the same; it may go on sending |
+//! | Resets | Gets what could still be read, and then a reset |
+//! | Is silent, like the other, for the idle timeout | Both are closed; by a reset if bytes were waiting |
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::io::AsyncWrite;
+
+use crate::net::{Deadline, Wire, about_now};
+
+/// Why a relay ended before both sides had closed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cut {
+    #[error("the client's connection failed: {0}")]
+    Client(io::Error),
+    #[error("the upstream's connection failed: {0}")]
+    Upstream(io::Error),
+    #[error("nothing moved for idle_timeout")]
+    Idle,
+}
+
+/// `count` is told of bytes from the client and to the client, as they move.
+pub(super) async fn relay(
+    client: &mut Wire,
+    upstream: &mut Wire,
+    deadline: &mut Deadline,
+    idle_timeout: Duration,
+    mut count: impl FnMut(u64, u64),
+) -> Result<(), Cut> {
+    let (mut inbound, mut outbound, mut moved_at) = (Flow::default(), Flow::default(), about_now());
+    let outcome = poll_fn(|cx| {
+        let received = inbound.advance(cx, client, upstream, outbound.met_reset());
+        let sent = outbound.advance(cx, upstream, client, inbound.met_reset());
+        if received + sent > 0 {
+            count(received, sent);
+            moved_at = about_now();
+        }
+        let is_over = |flow: &Flow| flow.end.is_some();
+        let is_source_lost = |flow: &Flow| matches!(flow.end, Some(End::SourceFailed(_)));
+        if !(is_over(&inbound) && is_over(&outbound) || is_source_lost(&inbound) || is_source_lost(&outbound))
+        {
+            return deadline.poll(cx, moved_at + idle_timeout).map(|()| Err(Cut::Idle));
+        }
+        Poll::Ready(match (inbound.end.take(), outbound.end.take()) {
+            (Some(End::SourceFailed(error)), _) => Err(Cut::Client(error)),
+            (_, Some(End::SourceFailed(error))) | (Some(End::SinkFailed(error)), _) => {
+                Err(Cut::Upstream(error))
+            }
+            (_, Some(End::SinkFailed(error))) => Err(Cut::Client(error)),
+            _ => Ok(()),
+        })
+    })
+    .await;
+
+    // A peer must not take a stream that was cut for a whole one.
+    let was_cut_short = match &outcome {
+        Ok(()) => false,
+        Err(Cut::Idle) => !(client.input().is_empty() && upstream.input().is_empty()),
+        Err(Cut::Client(error) | Cut::Upstream(error)) => !follows_close(error),
+    };
+    if was_cut_short {
+        client.stream().reset_on_close();
+        upstream.stream().reset_on_close();
+    }
+    outcome
+}
+
+/// One direction.
+#[derive(Default)]
+struct Flow {
+    has_read_all: bool,
+    end: Option<End>,
+}
+
+enum End {
+    Closed,
+    SourceFailed(io::Error),
+    /// What the sink sent before it failed may still be read, so the other direction goes on.
+    SinkFailed(io::Error),
+}
+
+impl Flow {
+    /// Moves what can be moved now, and returns how much that was. The kernel reports a reset once: if writing
+    /// has met it, reading finds a plain end, which `source_was_reset` keeps from being passed on as such.
+    fn advance(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut Wire,
+        sink: &mut Wire,
+        source_was_reset: bool,
+    ) -> u64 {
+        let mut moved = 0;
+        if self.end.is_none()
+            && let Poll::Ready(end) = self.poll(cx, source, sink, source_was_reset, &mut moved)
+        {
+            self.end = Some(end.unwrap_or_else(End::SinkFailed));
+        }
+        moved
+    }
+
+    /// An error is the sink's.
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut Wire,
+        sink: &mut Wire,
+        source_was_reset: bool,
+        moved: &mut u64,
+    ) -> Poll<io::Result<End>> {
+        while !self.has_read_all {
+            while !source.input().is_empty() {
+                match ready!(Pin::new(&mut *sink).poll_write(cx, source.input()))? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    written => *moved += source.consume(written).len() as u64,
+                }
+            }
+            source.release();
+            ready!(Pin::new(&mut *sink).poll_flush(cx))?;
+            if *moved >= TURN {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            match ready!(source.poll_fill(cx)) {
+                Ok(length) => self.has_read_all = length == 0,
+                Err(error) => return Poll::Ready(Ok(End::SourceFailed(error))),
+            }
+        }
+        if !source_was_reset {
+            ready!(Pin::new(sink).poll_shutdown(cx))?;
+        }
+        Poll::Ready(Ok(End::Closed))
+    }
+
+    fn met_reset(&self) -> bool {
+        matches!(&self.end, Some(End::SinkFailed(error)) if !follows_close(error))
+    }
+}
+
+/// Whether the peer had closed in good order, and only wants no more. What it sent is then whole.
+fn follows_close(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::NotConnected)
+}
+
+/// Bytes after which the other direction and the worker's other connections get their turn.
+const TURN: u64 = 256 * 1024;
