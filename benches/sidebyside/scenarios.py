@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from . import checks, servers, zones
+from . import cache, checks, servers, zones
 from .process import Server
 from .traffic import TARGETS, Request
 
@@ -82,4 +82,15 @@ def fallback(binary: Path) -> Scenario:
     )
 
 
-SCENARIOS = {"plain": plain, "products": products, "fallback": fallback}
+def cache_hits(binary: Path) -> Scenario:
+    phasegate = partial(servers.phasegate, binary=binary, zone_files={"cache": cache.ZONE})
+    return Scenario(
+        name="cache",
+        summary=f"Every request is a hit, on one of {len(cache.REQUESTS)} objects.",
+        requests=cache.REQUESTS,
+        phasegate=Proxy("Phasegate", phasegate, cache.hits),
+        baseline=Proxy("NGINX with proxy_cache", cache.nginx, cache.hits),
+    )
+
+
+SCENARIOS = {"plain": plain, "products": products, "fallback": fallback, "cache": cache_hits}

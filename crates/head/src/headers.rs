@@ -56,6 +56,15 @@ impl Headers {
         self.received = head.len();
     }
 
+    /// Becomes a copy of `other` in the memory that it has.
+    #[inline]
+    pub fn copy_from(&mut self, other: &Self) {
+        self.bytes.clone_from(&other.bytes);
+        self.lines.clone_from(&other.lines);
+        self.saved.clone_from(&other.saved);
+        (self.received, self.seen) = (other.received, other.seen);
+    }
+
     /// Marks one line of the received head.
     #[inline]
     pub fn index(&mut self, name: Range<usize>, value: Range<usize>) {

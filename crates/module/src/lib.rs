@@ -47,6 +47,7 @@
 
 extern crate alloc;
 
+pub mod cache;
 mod compress;
 pub mod config;
 mod cx;

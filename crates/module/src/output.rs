@@ -4,6 +4,7 @@
 
 use alloc::{boxed::Box, string::String, vec::Vec};
 
+pub use crate::cache::UseCache;
 pub use crate::compress::{Coding, Compress};
 use crate::{
     Bytes, HeaderName, HeaderValue, Phase, Text,
@@ -202,6 +203,7 @@ outputs! {
     SetRawPath in [Normalize Rewrite], Parts::TARGET, |path| Action::SetRawPath(path.0);
     SetQuery in [Normalize Rewrite], Parts::TARGET, |query| Action::SetQuery(query.0);
     UseUpstream in [Route], Parts::NONE, |route| Action::UseUpstream(route.0.into());
+    UseCache in [Forward], Parts::NONE, |cache| Action::UseCache(cache);
     Fallback in [Normalize Rewrite Protect Answer Route Forward], Parts::NONE, |_fallback| Action::Fallback;
     RequestHeader in [Normalize Rewrite Protect Answer Route Forward], Parts::REQUEST_HEADERS,
         |edit| Action::RequestHeader(edit.0);

@@ -32,6 +32,7 @@ use tower::{BoxError, Layer, Service};
 pub mod modules {
     pub use phasegate_basic_auth::BasicAuth;
     pub use phasegate_bulk_redirects::BulkRedirects;
+    pub use phasegate_cache::Cache;
     pub use phasegate_compression::Compression;
     pub use phasegate_cors::Cors;
     pub use phasegate_custom_errors::CustomErrors;
@@ -84,6 +85,7 @@ impl Phasegate {
             .module::<modules::BulkRedirects>()
             .module::<Responses>()
             .module::<Routes>()
+            .module::<modules::Cache>()
             .module::<Headers>()
             .module::<CustomErrors>()
             .module::<modules::Compression>()

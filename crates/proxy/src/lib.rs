@@ -18,6 +18,7 @@
 //! - `client` accepts a connection and speaks PROXY, TLS, HTTP/1 or HTTP/2 on it, over the sockets of `net`.
 //! - Either protocol becomes a `side`: a source and a sink of body pieces. So does an upstream connection.
 //! - `request` runs the phases, performs their effects (`fetch`, `verifier`), and relays between the two sides.
+//! - `cache` stands between `request` and the upstream in zones that turn it on.
 //! - `upstream` chooses a server, keeps connections to it, and tracks its health and addresses.
 //! - `folder` is an upstream of static files, and `conditional` judges validators and ranges for it.
 //! - `legacy` stands for the proxy that we replace: its connections, cohorts and shadow comparison.
@@ -28,6 +29,7 @@
 //! - `observe` counts and logs. `layers` lets a user's tower stack stand around `request`.
 
 mod acme;
+mod cache;
 mod client;
 mod conditional;
 mod config;
@@ -54,4 +56,5 @@ mod worker;
 pub use config::{ConfigErrors, ConfigSource, Summary, check, control_path};
 pub use layers::{Body, ClientAddress, Layers, RequestService};
 pub use legacy::MismatchLog;
+pub use server::PurgeRequest;
 pub use server::{CohortStatus, ControlCommand, RunError, run};

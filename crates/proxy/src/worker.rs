@@ -53,6 +53,7 @@ pub(crate) struct Shared {
     pub(crate) config: Arc<ArcSwap<Config>>,
     pub(crate) counters: Counters,
     pub(crate) shared_limits: SharedLimits,
+    pub(crate) cache: crate::cache::Cache,
     pub(crate) cohort_shares: ArcSwap<CohortShares>,
     pub(crate) keyring: Arc<Keyring>,
     pub(crate) loop_guard: LoopGuard,

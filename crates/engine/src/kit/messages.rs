@@ -116,6 +116,8 @@ pub struct Outcome {
     pub body_bytes: Vec<u8>,
     /// What the upstream got, if the request went that far.
     pub forwarded: Option<Forwarded>,
+    /// The `UseCache` that it went with. The kit stores nothing.
+    pub cache: Option<phasegate_module::cache::UseCache>,
     /// Whether the request went to the legacy proxy. There is then no status, header or body.
     pub fell_back: bool,
     /// Each `Metric` emitted, in order.

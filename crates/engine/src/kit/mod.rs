@@ -220,6 +220,7 @@ impl Test {
     fn forward(&mut self, outcome: &mut Outcome) {
         outcome.forwarded =
             Some(Forwarded::new(&self.run.exchange.request, self.run.upstream.as_deref().unwrap_or("app")));
+        outcome.cache.clone_from(&self.run.exchange.cache);
         let response = &mut self.run.exchange.response;
         response.clone_from(&self.upstream.head);
         if !response.forbids_body() {

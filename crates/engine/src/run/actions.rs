@@ -39,9 +39,13 @@ impl Run {
             Action::SetRawPath(new) => self.set_raw_path(&new)?,
             Action::SetQuery(new) => self.set_query(&new),
             Action::UseUpstream(name) => self.upstream = Some(name),
+            Action::UseCache(cache) => self.exchange.cache = Some(cache),
             Action::Fallback if self.can_fall_back => _ = self.fallback.get_or_insert(FallbackCause::Module),
             Action::Fallback => return Err("asked to fall back, but the config has no [legacy] proxy".into()),
-            Action::RequestHeader(edit) => apply_edit(&mut self.exchange.request.headers, &edit)?,
+            Action::RequestHeader(edit) => {
+                self.note_credentials(plan, &edit);
+                apply_edit(&mut self.exchange.request.headers, &edit)?
+            }
             Action::ResponseHeader(edit) => apply_edit(&mut self.exchange.response.headers, &edit)?,
             Action::Transform(transform) => {
                 self.transforms.add(module, transform, &mut self.exchange.response)

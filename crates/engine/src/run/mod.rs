@@ -1,6 +1,7 @@
 mod actions;
 mod admit;
 mod connection;
+mod credentials;
 mod fallback;
 mod stopwatch;
 mod transforms;
@@ -185,6 +186,7 @@ impl Run {
         exchange.host.clear();
         exchange.path.clear();
         exchange.id.clear();
+        (exchange.cache, exchange.had_credentials) = (None, false);
         exchange.matched.get_mut().clear();
         (exchange.body, exchange.body_ended) = (Vec::new(), false);
         (self.answer, self.upstream, self.waiting) = (None, None, None);
@@ -255,6 +257,7 @@ impl Run {
             if self.effects > MAX_EFFECTS {
                 return Err(format!("asked for more than {MAX_EFFECTS} effects in one request"));
             }
+            self.note_check(plan.steps[at].phase.info.stage);
             self.waiting = Some((at, pending));
         }
         Ok(())

@@ -17,6 +17,7 @@ pub use slots::{Slot, Slots};
 
 use crate::{
     Bytes, HeaderName, HeaderValue, Text,
+    cache::UseCache,
     effect::{Count, Counted, Failed, Fetch, Fetched, Verify},
     input::Source,
     output::Transform,
@@ -42,6 +43,10 @@ pub struct Exchange {
     pub body_ended: bool,
     /// How much of `body` the running phase may see.
     pub body_limit: usize,
+    /// How a module wants the request cached.
+    pub cache: Option<UseCache>,
+    /// A module has removed `Authorization`, or a `protect` phase has checked who the client is or set a header.
+    pub had_credentials: bool,
     /// Its status is zero until there is a response.
     pub response: ResponseHead,
     pub source: Source,
@@ -79,6 +84,8 @@ impl Default for Exchange {
             body: Vec::new(),
             body_ended: false,
             body_limit: 0,
+            cache: None,
+            had_credentials: false,
             response: ResponseHead::default(),
             source: Source::Proxy,
             matched: RefCell::default(),
@@ -110,6 +117,7 @@ pub enum Action {
     SetRawPath(String),
     SetQuery(String),
     UseUpstream(Text),
+    UseCache(UseCache),
     Fallback,
     RequestHeader(Edit),
     ResponseHeader(Edit),

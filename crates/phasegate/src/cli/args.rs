@@ -81,6 +81,8 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Remove responses from the running process's cache
+    Purge(super::purge::PurgeArgs),
     /// List this binary's phases in running order
     Modules {
         /// Show which module affects which

@@ -3,6 +3,7 @@
 mod args;
 mod control;
 mod import;
+mod purge;
 mod serve;
 
 use std::{
@@ -44,6 +45,7 @@ fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result
             control::cohort(&file.path, name, reset.then_some(None).or(share.map(Some)), json)
         }
         Command::Mismatches { file, clear, json } => control::mismatches(&file.path, clear, json),
+        Command::Purge(args) => purge::run(args),
         Command::Modules { graph: format } => {
             let graph = Graph::new(&registry);
             print(match format {

@@ -126,7 +126,8 @@ fn modules_lists_the_phases_in_running_order() {
                     compression::Negotiate rewrites::Rewrite firewall::Screen firewall::Inspect \
                     rate_limit::Limit maintenance::Close cors::Preflight basic_auth::Check jwt::Check \
                     forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
-                    responses::Answer routes::Choose headers::EditRequest custom_errors::MatchRule \
+                    responses::Answer routes::Choose cache::Decide \
+                    headers::EditRequest custom_errors::MatchRule \
                     custom_errors::ServePage cors::Allow forward_auth::TellClient \
                     routes::MapRedirects routes::SetCookie headers::EditResponse compression::Encode";
     assert_eq!(phases.join(" "), expected);

@@ -232,6 +232,11 @@ impl Loader {
         written
     }
 
+    /// The zones of the last load that was committed.
+    pub(crate) fn zone_names(&self) -> Vec<Text> {
+        self.current.iter().flat_map(|(_, zones)| zones.keys().cloned()).collect()
+    }
+
     /// Every upstream name that this process has had, with its counters.
     pub(crate) fn upstream_stats(&self) -> Vec<(Text, Arc<UpstreamStats>)> {
         self.stats.iter().map(|(name, stats)| (name.clone(), stats.clone())).collect()

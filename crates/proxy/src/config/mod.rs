@@ -2,6 +2,7 @@
 //! nothing left to check.
 
 mod acme;
+mod cache;
 mod data_files;
 mod drafter;
 mod files;

@@ -11,6 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     acme::{AcmeConfig, AcmeSettings},
+    cache::CacheSettings,
     files::Files,
     fleet::{EtcdConfig, EtcdSettings, RedisConfig, RedisSettings},
     legacy::{CohortConfig, LegacyConfig, RESERVED_PREFIX},
@@ -30,6 +31,7 @@ use crate::{
 pub(crate) struct Settings {
     pub(crate) fixed: Fixed,
     pub(crate) limits: Limits,
+    pub(crate) cache: CacheSettings,
     pub(crate) max_connections: u64,
     pub(crate) trusted_proxies: TrustedProxies,
     pub(crate) upstreams: HashMap<Text, Arc<Upstream>>,
@@ -77,6 +79,8 @@ struct MainFile {
     server: ServerConfig,
     #[serde(default)]
     limits: Limits,
+    #[serde(rename = "cache")]
+    _cache: Option<IgnoredAny>,
     #[serde(default)]
     listeners: Vec<ListenerConfig>,
     acme: Option<Spanned<AcmeConfig>>,
@@ -198,6 +202,7 @@ impl Settings {
                 .max_connections
                 .map_or_else(connections_that_fit, |limit| limit.get().into()),
             limits,
+            cache: CacheSettings::build(root)?,
             trusted_proxies: server.trusted_proxies,
             upstreams: built,
             legacy,

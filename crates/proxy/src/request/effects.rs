@@ -30,7 +30,7 @@ impl Request<'_> {
         self.worker.verifier.verify(self.zone_name(), ask).await.map_or_else(Reply::Failed, Reply::Verified)
     }
 
-    fn zone_name(&self) -> &str {
+    pub(super) fn zone_name(&self) -> &str {
         self.zone.map_or("", |zone| &zone.name)
     }
 }

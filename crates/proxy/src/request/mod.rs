@@ -1,6 +1,7 @@
 //! One request, from its parsed head to its log line. Every protocol takes this path.
 
 mod acme_proof;
+mod cached;
 mod download;
 mod effects;
 mod entry;
@@ -242,6 +243,10 @@ impl<'a> Request<'a> {
         match upstream
             .and_then(|upstream| forwarding::count_hop(&mut self.run.exchange.request).map(|()| upstream))
         {
+            Ok(upstream) if self.run.exchange.cache.is_some() => match self.try_hit(upstream) {
+                None => Box::pin(self.ask_cache(upstream)).await,
+                hit => Ok(hit),
+            },
             Ok(upstream) => {
                 let answered = self.forward(upstream).await?;
                 self.run.upstream_answered(self.plan);

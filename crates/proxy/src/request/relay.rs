@@ -221,7 +221,7 @@ impl<'a> Relay<'a> {
 
     /// Ready when the client has left, or when nothing has moved for too long.
     #[inline]
-    fn poll_fault(
+    pub(super) fn poll_fault(
         &mut self,
         cx: &mut Context<'_>,
         moved: bool,

@@ -28,6 +28,8 @@ pub enum ControlCommand {
         /// `None` returns to the config's.
         share: Option<Share>,
     },
+    /// Remove responses from the cache. The answer is how many.
+    Purge(super::PurgeRequest),
     /// The answer is a [`MismatchLog`](crate::MismatchLog).
     Mismatches {
         /// Whether to start the log afresh afterwards.
@@ -56,6 +58,7 @@ impl Server {
             ControlCommand::SetShare { cohort, share } => {
                 self.set_share(cohort, share).await.map(|()| json!(self.cohorts()))
             }
+            ControlCommand::Purge(request) => Ok(json!(self.purge(request).await?)),
             ControlCommand::Mismatches { clear } => {
                 let mismatches = &self.workers.shared.mismatches;
                 Ok(json!(if clear { mismatches.take() } else { mismatches.snapshot() }))

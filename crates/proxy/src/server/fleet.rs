@@ -132,6 +132,7 @@ impl Server {
             let (zones, compiled) = (loaded.summary.zones, loaded.summary.compiled);
             let result = if loaded.summary.zone_errors.is_empty() { "applied" } else { "partial" };
             self.with_loader(move |loader| loader.commit(loaded)).await?;
+            self.fit_cache().await;
             self.own_samples.borrow_mut().add(Family::EtcdUpdates, &[("result", result)], 1);
             log::info(format_args!("applied changes from etcd: {compiled} compiled, {zones} in all"));
             Ok::<_, String>(())

@@ -2,6 +2,7 @@
 //! All of it runs on the main thread, which serves no client.
 
 mod admin;
+mod cache;
 mod commands;
 mod fleet;
 mod lifecycle;
@@ -21,6 +22,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+pub use cache::PurgeRequest;
 pub use commands::{CohortStatus, ControlCommand};
 use phasegate_engine::Registry;
 use phasegate_module::Text;

@@ -57,6 +57,7 @@ impl Server {
         }
         let summary = loaded.summary.clone();
         self.with_loader(move |loader| loader.commit(loaded)).await?;
+        self.fit_cache().await;
         Ok(summary)
     }
 
@@ -84,6 +85,7 @@ impl Server {
                 shared.shared_limits.counters.sweep(crate::net::uptime());
             }
         });
+        tasks.spawn_local(super::cache::sweep(self.workers.shared.cache.store.clone()));
         self.watchers.replace(tasks);
     }
 

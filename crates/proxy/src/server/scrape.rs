@@ -38,6 +38,7 @@ impl Server {
         ] {
             samples.add(Family::Zones, &[("state", state)], zones as u64);
         }
+        self.workers.shared.cache.collect_gauges(&mut samples);
         samples.add(Family::Generation, &[], self.generation);
         samples.add(Family::DrainingGenerations, &[], draining);
         samples.add(Family::BuildInfo, &[("version", env!("CARGO_PKG_VERSION"))], 1);
@@ -69,6 +70,7 @@ impl Server {
                 .for_each(|(family, total)| samples.add(family, &[("upstream", name)], total));
         }
         self.acme.add_counters(&mut samples);
+        shared.cache.collect(&mut samples);
         for result in ["applied", "partial", "failed"] {
             samples.add(Family::Reloads, &[("result", result)], 0);
         }

@@ -27,6 +27,7 @@ impl Workers {
             (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
         let config = Arc::new(ArcSwap::new(config));
         let shared = Arc::new(Shared {
+            cache: crate::cache::Cache::new(&config.load().settings),
             spans: crate::trace::Exporter::new(config.clone(), fixed.workers),
             config,
             counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),

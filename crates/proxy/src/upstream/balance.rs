@@ -83,6 +83,13 @@ impl HashKey {
             Self::Ip => None,
             Self::Host => Some(exchange.host.as_bytes()),
             Self::Path => Some(request.raw_path().as_bytes()),
+            // URLs that share a stored response must share the member of an upper tier.
+            Self::Url if let Some(cache) = &exchange.cache => {
+                hasher.write(exchange.host.as_bytes());
+                hasher.write(request.raw_path().as_bytes());
+                cache.policy().query.write(request.query(), |piece| hasher.write(piece.as_bytes()));
+                return hasher.finish();
+            }
             Self::Url => {
                 hasher.write(exchange.host.as_bytes());
                 Some(request.target.as_bytes())

@@ -1,0 +1,12 @@
+//! The cache on the wire, against the real binary. `PHASEGATE_BINARY` names another build of it.
+//!
+//! A response is made stale by the `Age` that it is sent with, so that no test sleeps.
+
+mod concurrency;
+mod config;
+mod privacy;
+mod purge;
+mod reuse;
+mod rig;
+mod stale;
+mod tiers;

@@ -1,0 +1,62 @@
+//! Requests that are not looked up.
+
+use phasegate_head::{Length, host};
+use phasegate_module::cache::UseCache;
+use phasegate_store::Wishes;
+
+use super::Answered;
+use crate::{
+    cache::{Served, Status, Why},
+    request::{Fault, Request},
+    upstream::Upstream,
+};
+
+impl Request<'_> {
+    #[inline]
+    pub(super) fn reason_to_bypass(&self, cache: &UseCache, wishes: &Wishes) -> Option<Why> {
+        if !matches!(&*self.run.exchange.request.method, "GET" | "HEAD") {
+            return Some(Why::Method);
+        }
+        // An upstream may read a GET's body, which is in no key.
+        let has_body = self.relay.upload.length != Length::Empty;
+        (cache.policy().bypass || wishes.is_for_origin || has_body).then_some(Why::Bypass)
+    }
+
+    pub(super) async fn bypass(
+        &mut self,
+        upstream: &Upstream,
+        cache: &UseCache,
+        why: Why,
+    ) -> Result<Answered, Fault> {
+        let answered = self.forward(upstream).await.inspect_err(|_| self.count_served(Served::Bypass))?;
+        let status = self.run.exchange.response.status;
+        let is_safe = matches!(&*self.run.exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "TRACE");
+        if !is_safe && (200..400).contains(&status) {
+            self.invalidate(cache);
+        }
+        self.report(Status::forwarded(Served::Bypass, why, Some(status)), None);
+        Ok(answered)
+    }
+
+    /// RFC 9111 §4.4.
+    fn invalidate(&self, cache: &UseCache) {
+        let exchange = &self.run.exchange;
+        let named = ["location", "content-location"].map(|name| exchange.response.headers.get(name));
+        let named = named.into_iter().flatten().filter_map(|url| target_on(&exchange.host, url));
+        for target in named.chain([&*exchange.request.target]) {
+            self.store().invalidate(self.zone_name(), &exchange.host, target, cache);
+        }
+    }
+}
+
+/// The path and query of `url`, if it is a path or is on `own_host`.
+fn target_on<'a>(own_host: &str, url: &'a [u8]) -> Option<&'a str> {
+    let url = str::from_utf8(url).ok()?.split('#').next()?;
+    let Some(rest) = ["http://", "https://", "//"].iter().find_map(|start| url.strip_prefix(start)) else {
+        return url.starts_with('/').then_some(url);
+    };
+    let ((authority, target), mut named) =
+        (rest.find('/').map_or((rest, "/"), |at| rest.split_at(at)), String::new());
+    host::normalize(authority.as_bytes(), &mut named).ok()?;
+    (named == own_host).then_some(target)
+}

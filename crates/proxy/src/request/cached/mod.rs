@@ -1,0 +1,98 @@
+//! A request's way through the cache, which stands in the upstream's place.
+//!
+//! A hit ends in this file, and never awaits. `miss` decides who fetches, `fetch` does it, and `bypass` has the
+//! requests that are not looked up.
+
+mod bypass;
+mod fetch;
+mod miss;
+
+use std::{cell::RefCell, time::Duration};
+
+use phasegate_engine::Event;
+use phasegate_head::Length;
+use phasegate_module::Text;
+use phasegate_store::{BodyReader, Entry, Key, Store, Wishes, tailor};
+
+use super::Request;
+use crate::{
+    cache::{Rest, Served, Status, StoredSide},
+    upstream::{Lease, Upstream},
+};
+
+/// Where the body is, once the head is in the exchange.
+type Answered = (Lease, Length);
+
+impl<'a> Request<'a> {
+    /// Answers from a fresh entry, if there is one.
+    #[inline(never)]
+    pub(super) fn try_hit(&mut self, upstream: &Upstream) -> Option<Answered> {
+        let exchange = &self.run.exchange;
+        let (cache, now) = (exchange.cache.as_ref()?, exchange.now);
+        let wishes = Wishes::of(exchange, cache.policy());
+        if self.reason_to_bypass(cache, &wishes).is_some() || !self.is_real() {
+            return None;
+        }
+        let entry = KEY.with_borrow_mut(|key| {
+            key.set(self.zone_name(), &upstream.name, exchange, cache);
+            self.store().find(key, &exchange.request).ok()
+        })?;
+        let is_hit = entry.freshness.is_fresh(now) && entry.freshness.satisfies(&wishes, now);
+        is_hit.then(|| self.answer_from(&entry, None, &wishes, Status::local(Served::Hit), now))
+    }
+
+    /// Makes `entry` the upstream's response.
+    fn answer_from(
+        &mut self,
+        entry: &Entry,
+        rest: Option<Rest>,
+        wishes: &Wishes,
+        status: Status,
+        now: Duration,
+    ) -> Answered {
+        let (request, response) = (&self.run.exchange.request, &mut self.run.exchange.response);
+        (response.status, response.version) = (entry.head.status, entry.head.version);
+        response.reason.clone_from(&entry.head.reason);
+        response.headers.copy_from(&entry.head.headers);
+        // A body may have ended since its head was made, but only the head's word can frame it.
+        let whole = entry.body.length().filter(|_| entry.has_length());
+        let part = wishes.needs_tailoring.then(|| tailor(request, response, whole)).flatten();
+        let length = match part.as_ref().map(|part| part.end - part.start).or(whole) {
+            _ if request.method == "HEAD" => Length::Empty,
+            Some(0) => Length::Empty,
+            Some(length) => Length::Exact(length),
+            None => Length::Unknown,
+        };
+        let reader = (length != Length::Empty)
+            .then(|| BodyReader::new(entry.body.clone(), part.unwrap_or(0..u64::MAX)));
+        self.report(status, Some((entry.freshness.age(now).as_secs(), entry.freshness.ttl(now))));
+        (StoredSide::lease(reader, rest), length)
+    }
+
+    /// Gives the phases the response in the exchange, and says in it what the cache did.
+    fn report(&mut self, status: Status, stored: Option<(u64, i64)>) {
+        status.write(&self.settings.cache.name, stored, &mut self.run.exchange.response.headers);
+        self.count_served(status.served);
+        self.run.upstream_answered(self.plan);
+    }
+
+    fn count_served(&mut self, served: Served) {
+        self.worker.shared.cache.count(self.worker.index, served);
+        if self.settings.access_log.is_some() {
+            self.run.events.push(("cache", Event::LogField("status", Text::from_static(served.label()))));
+        }
+    }
+
+    /// A shadow's request or a probe is to test the upstream, and must leave no trace.
+    fn is_real(&self) -> bool {
+        !self.is_shadow && self.peer.probe.is_none()
+    }
+
+    fn store(&self) -> &'a Store {
+        &self.worker.shared.cache.store
+    }
+}
+
+thread_local! {
+    static KEY: RefCell<Key> = RefCell::default();
+}

@@ -1,0 +1,57 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use super::{Inner, books::Books};
+
+/// Bytes that count for the store and for one zone until this is dropped.
+pub(crate) struct Reservation {
+    accounts: [Arc<AtomicU64>; 2],
+    bytes: u64,
+}
+
+impl Reservation {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.bytes += std::mem::take(&mut other.bytes);
+    }
+
+    pub(crate) fn shrink_to(&mut self, bytes: u64) {
+        let freed = self.bytes.saturating_sub(bytes);
+        self.bytes -= freed;
+        self.accounts.iter().for_each(|account| _ = account.fetch_sub(freed, Relaxed));
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.shrink_to(0);
+    }
+}
+
+impl Inner {
+    /// Makes room for `bytes` more of `zone`, at the cost of whichever zone holds the most. One zone may thus use
+    /// all that is free, but takes nothing from a zone that holds less than itself.
+    pub(super) fn reserve(&self, books: &mut Books, zone: &str, bytes: u64) -> Option<Reservation> {
+        let (own, capacity) = (books.shelf(zone).held.clone(), self.capacity.load(Relaxed));
+        if bytes > capacity {
+            return None;
+        }
+        while self.held.load(Relaxed) + bytes > capacity {
+            let has_evicted = match books.largest_size() > own.load(Relaxed) {
+                true => books.evict_from_largest(&self.index),
+                false => books.evict(zone, &self.index),
+            };
+            if !has_evicted {
+                return None;
+            }
+        }
+        let accounts = [self.held.clone(), own];
+        accounts.iter().for_each(|account| _ = account.fetch_add(bytes, Relaxed));
+        Some(Reservation { accounts, bytes })
+    }
+}

@@ -1,0 +1,140 @@
+use std::{
+    ops::Bound,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use phasegate_module::cache::UseCache;
+
+use super::{Store, Stored, books::Place};
+use crate::{
+    Key,
+    key::{split_target, url_of},
+    lock,
+};
+
+/// What to remove from a zone. A host is in normal form, and `None` is every host.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Purge {
+    /// Every variant of one target, by either scheme.
+    Url(Option<String>, String),
+    /// The targets that start so.
+    Prefix(Option<String>, String),
+    /// The responses that list this in `Cache-Tag` or `Surrogate-Key`.
+    Tag(Arc<str>),
+    /// All.
+    Everything,
+}
+
+impl Purge {
+    /// A response whose target was rewritten is also known by the path that its client wrote, with any query.
+    /// Without `cache`, which says what of a query counts, every query matches.
+    fn covers_url(&self, key: &[u8], received_path: Option<&str>, cache: Option<&UseCache>) -> bool {
+        let [_, own_host, own_target] = url_of(key);
+        match self {
+            Self::Url(Some(host), _) | Self::Prefix(Some(host), _) if host != own_host => false,
+            Self::Url(_, target) => {
+                let (path, query) = split_target(target);
+                let has_query = |cache: &UseCache| {
+                    let mut rest = own_target.strip_prefix(path);
+                    cache
+                        .policy()
+                        .query
+                        .write(query, |piece| rest = rest.and_then(|it| it.strip_prefix(piece)));
+                    rest == Some("")
+                };
+                received_path == Some(path)
+                    || (split_target(own_target).0 == path && cache.is_none_or(has_query))
+            }
+            Self::Prefix(_, start) => {
+                let covers = |path: &str| path.starts_with(start) || path == split_target(start).0;
+                own_target.starts_with(start) || received_path.is_some_and(covers)
+            }
+            Self::Tag(_) => false,
+            Self::Everything => true,
+        }
+    }
+
+    fn covers(&self, stored: &Stored) -> bool {
+        match self {
+            Self::Tag(tag) => stored.has_tag(tag),
+            _ => self.covers_url(&stored.key, stored.received_path.as_deref(), Some(&stored.cache)),
+        }
+    }
+}
+
+impl Store {
+    /// Removes what any of `purges` covers, and returns how many entries that was. Nothing that they cover and
+    /// that is being fetched now will be stored. It reads all of the zone's entries, so call it on no worker.
+    pub fn purge(&self, zone: &str, purges: &[Purge]) -> u64 {
+        let tags =
+            purges.iter().filter_map(|purge| if let Purge::Tag(tag) = purge { Some(tag) } else { None });
+        let mut books = lock(&self.0.books);
+        let Some(shelf) = books.shelves.get_mut(zone) else { return 0 };
+        shelf.flights.retain(|(key, _), flight| {
+            let mut state = lock(&flight.state);
+            state.purged_tags.extend(tags.clone().cloned());
+            // A request that comes after the purge must not get what was fetched before it.
+            state.is_joinable &= state.purged_tags.is_empty();
+            state.purged_tags.len() <= MAX_PURGED_TAGS
+                && !purges.iter().any(|purge| purge.covers_url(key, flight.received_path.as_deref(), None))
+        });
+        drop(books);
+        self.remove_where(zone, |stored| purges.iter().any(|purge| purge.covers(stored)))
+    }
+
+    /// Removes every variant of a target as it is forwarded, after an unsafe request (RFC 9111 §4.4).
+    pub fn invalidate(&self, zone: &str, host: &str, target: &str, cache: &UseCache) {
+        let mut url = Key::default();
+        url.set_url(zone, host, target, cache);
+        let (from, is_its) = ((Arc::from(&*url.0), 0), |(key, _): &Place| key.starts_with(&url.0));
+        let mut books = lock(&self.0.books);
+        let Some(shelf) = books.shelves.get_mut(zone) else { return };
+        let flights = shelf.flights.range(&from..).map(|(place, _)| place.clone()).take_while(is_its);
+        flights.collect::<Vec<_>>().iter().for_each(|place| _ = shelf.flights.remove(place));
+        let entries = shelf.by_key.range(&from..).take_while(|(place, _)| is_its(place));
+        let entries: Vec<_> = entries.map(|(_, stored)| stored.clone()).collect();
+        entries.iter().for_each(|stored| _ = books.remove(stored, &self.0.index));
+    }
+
+    /// The zones that have used the store.
+    pub fn zones(&self) -> Vec<Arc<str>> {
+        lock(&self.0.books).shelves.keys().cloned().collect()
+    }
+
+    /// Frees what has long been stale. Like [`Self::purge`], it is not for a worker.
+    pub fn sweep(&self, now: Duration) {
+        for zone in self.zones() {
+            self.remove_where(&zone, |stored| stored.freshness.is_dead(now));
+            let mut books = lock(&self.0.books);
+            let shelf = books.shelf(&zone);
+            shelf.unshared.retain(|_, until| now < *until);
+            if shelf.held.load(Relaxed) == 0 && shelf.fetches == 0 && shelf.unshared.is_empty() {
+                books.shelves.remove(&zone);
+            }
+        }
+    }
+
+    /// Goes through the entries that the zone has now, in batches, so that misses do not wait for the lock.
+    fn remove_where(&self, zone: &str, is_doomed: impl Fn(&Stored) -> bool) -> u64 {
+        let (mut after, mut end, mut removed) = (0, None, 0);
+        loop {
+            let mut books = lock(&self.0.books);
+            // What is stored from now on was fetched or confirmed after the purge began.
+            let end = *end.get_or_insert_with(|| books.next_id());
+            let rest = books.shelf(zone).by_age.range((Bound::Excluded(after), Bound::Included(end)));
+            let mut batch: Vec<_> = rest.take(BATCH).map(|(_, stored)| stored.clone()).collect();
+            drop(books);
+            let Some(last) = batch.last() else { return removed };
+            after = last.id;
+            batch.retain(|stored| is_doomed(stored));
+            let mut books = lock(&self.0.books);
+            removed += batch.iter().filter(|stored| books.remove(stored, &self.0.index)).count() as u64;
+        }
+    }
+}
+
+const BATCH: usize = 256;
+/// A fetch that has seen more purged tags than this is not stored, whatever its own are.
+const MAX_PURGED_TAGS: usize = 4096;
