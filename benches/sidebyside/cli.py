@@ -61,6 +61,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
 def build() -> Path:
     command = ["cargo", "build", "--release", "-p", "phasegate", "--message-format=json-render-diagnostics"]
+    command += ["-p", "phasegate-nginx"]
     build = subprocess.run(command, cwd=BENCHES.parent, stdout=subprocess.PIPE, text=True, check=False)
     if build.returncode != 0:
         raise CannotRun("cargo could not build phasegate")
@@ -77,7 +78,7 @@ def _parse() -> argparse.Namespace:
         epilog="Exit codes: 0 measured; 1 a proxy answered wrongly; 2 the benchmark could not run.",
     )
     add = parser.add_argument
-    add("--binary", type=Path, metavar="PATH", help="measure this binary instead of building one")
+    add("--binary", type=Path, metavar="PATH", help="measure this build, with the NGINX library beside it")
     add("--scenario", choices=SCENARIOS, help="default: all, or plain with --hold")
     add("--rounds", type=positive, metavar="N", help="default: 7")
     add("--seconds", type=positive, metavar="N", help="of each measurement; default: 3, or 60 with --hold")

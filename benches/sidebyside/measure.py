@@ -71,7 +71,7 @@ class Stage:
 
 def compare(scenario: Scenario, settings: Settings, cores: Cores) -> Table:
     rows = {name: Row(name) for name in [*(proxy.name for proxy in scenario.proxies), ORIGIN]}
-    with _stage(scenario, cores) as stage, ExitStack() as stack:
+    with staged(scenario, cores) as stage, ExitStack() as stack:
         # Alone, because copies of one program would divide its pages among them.
         for proxy in scenario.proxies:
             progress(f"{scenario.name}: answers and memory of {proxy.name}")
@@ -98,7 +98,7 @@ def compare(scenario: Scenario, settings: Settings, cores: Cores) -> Table:
 
 def hold(scenario: Scenario, seconds: int, cores: Cores) -> None:
     """Prints Phasegate's pid and keeps it under load, for a profiler."""
-    with _stage(scenario, cores) as stage, stage.start(scenario.phasegate, warm_up_seconds=0) as server:
+    with staged(scenario, cores) as stage, stage.start(scenario.phasegate, warm_up_seconds=0) as server:
         print(server.pid, flush=True)
         progress(f"{scenario.name}: loading 127.0.0.1:{server.port} for {seconds} s")
         [cost] = stage.load.run([server], seconds)
@@ -121,7 +121,7 @@ def _time_pair(load: Load, pair: list[Server], baseline: Server, seconds: int, r
 
 
 @contextmanager
-def _stage(scenario: Scenario, cores: Cores) -> Iterator[Stage]:
+def staged(scenario: Scenario, cores: Cores) -> Iterator[Stage]:
     with tempfile.TemporaryDirectory(prefix="phasegate-bench-") as name:
         folder, port = Path(name), free_port()
         command = scenario.origin(servers.Place(folder, port, port))

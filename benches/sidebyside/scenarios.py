@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from . import cache, checks, servers, zones
+from . import bridge, cache, checks, servers, zones
 from .process import Server
 from .traffic import TARGETS, Request
 
@@ -67,7 +67,14 @@ def products(binary: Path) -> Scenario:
         requests=requests,
         phasegate=Proxy("Phasegate", phasegate, checks.products),
         baseline=Proxy("NGINX with Lua", partial(servers.lua_edge, zones=every_zone), checks.products),
+        others=(products_in_nginx(bridge.library_beside(binary)),),
     )
+
+
+def products_in_nginx(library: Path) -> Proxy:
+    zone_files = {zone.name: zone.for_phasegate() for zone in [*zones.LOADED, zones.LIMITED]}
+    configure = partial(bridge.configure, library=library, zone_files=zone_files)
+    return Proxy("NGINX with Phasegate's modules", configure, checks.products)
 
 
 def fallback(binary: Path) -> Scenario:

@@ -65,6 +65,11 @@ def lua_edge(place: Place, zones: Sequence[Zone]) -> list[str]:
     return _nginx(LUA_EDGE / "nginx.conf", place)
 
 
+def nginx_with_lua(template: Path, place: Place) -> list[str]:
+    _require_lua()
+    return _nginx(template, place)
+
+
 def haproxy(place: Place) -> list[str]:
     return [program("haproxy"), "-db", "-f", fill(PEERS / "haproxy.cfg", place)]
 

@@ -26,28 +26,8 @@ pub use phasegate_engine::{Modules, kit};
 use phasegate_module::Module;
 use phasegate_proxy::Layers;
 pub use phasegate_proxy::{Body, ClientAddress, RequestService};
+pub use phasegate_stock::modules;
 use tower::{BoxError, Layer, Service};
-
-/// The stock modules.
-pub mod modules {
-    pub use phasegate_basic_auth::BasicAuth;
-    pub use phasegate_bulk_redirects::BulkRedirects;
-    pub use phasegate_cache::Cache;
-    pub use phasegate_compression::Compression;
-    pub use phasegate_cors::Cors;
-    pub use phasegate_custom_errors::CustomErrors;
-    pub use phasegate_firewall::Firewall;
-    pub use phasegate_forward_auth::ForwardAuth;
-    pub use phasegate_headers::Headers;
-    pub use phasegate_jwt::Jwt;
-    pub use phasegate_maintenance::Maintenance;
-    pub use phasegate_normalization::Normalization;
-    pub use phasegate_rate_limit::RateLimit;
-    pub use phasegate_redirects::Redirects;
-    pub use phasegate_responses::Responses;
-    pub use phasegate_rewrites::Rewrites;
-    pub use phasegate_routes::Routes;
-}
 
 /// A proxy binary: its modules and its layers.
 #[derive(Default)]
@@ -71,24 +51,7 @@ impl Phasegate {
 
     /// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.
     pub fn stock_modules(self) -> Self {
-        use modules::{CustomErrors, Firewall, Headers, RateLimit, Redirects, Responses, Rewrites, Routes};
-        self.module::<modules::Normalization>()
-            .module::<Rewrites>()
-            .module::<Firewall>()
-            .module::<RateLimit>()
-            .module::<modules::Maintenance>()
-            .module::<modules::Cors>()
-            .module::<modules::BasicAuth>()
-            .module::<modules::Jwt>()
-            .module::<modules::ForwardAuth>()
-            .module::<Redirects>()
-            .module::<modules::BulkRedirects>()
-            .module::<Responses>()
-            .module::<Routes>()
-            .module::<modules::Cache>()
-            .module::<Headers>()
-            .module::<CustomErrors>()
-            .module::<modules::Compression>()
+        Self { modules: phasegate_stock::add(self.modules), ..self }
     }
 
     /// Wraps the [`RequestService`] in a tower layer. The first one added is the outermost.

@@ -1,0 +1,84 @@
+//! Turns what modules made of a head into the fewest edits of NGINX's.
+
+use phasegate_head::Headers;
+
+use crate::nginx::{Edit, Nginx, Refused, Side};
+
+/// Unlike `clone_from`, it keeps the memory.
+pub(super) fn copy(from: &Headers, to: &mut Headers) {
+    to.clear();
+    from.iter().for_each(|header| to.append(header.name, header.value));
+}
+
+pub(super) fn apply(nginx: Nginx, side: Side, old: &Headers, new: &Headers) -> Result<(), Refused> {
+    difference(old, new, |name, edit| nginx.edit(side, name, edit))
+}
+
+fn difference<E>(
+    old: &Headers,
+    new: &Headers,
+    mut edit: impl FnMut(&[u8], Edit<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    // Edits remove lines or add them at the end, so those that stay are in step on both sides.
+    let (mut changed, mut rest) = (Vec::<&[u8]>::new(), new.iter().peekable());
+    let mut note = |name| {
+        if !changed.iter().any(|noted| noted.eq_ignore_ascii_case(name)) {
+            changed.push(name);
+        }
+    };
+    for line in old.iter() {
+        if rest.next_if(|kept| kept.name == line.name && kept.value == line.value).is_none() {
+            note(line.name);
+        }
+    }
+    rest.for_each(|line| note(line.name));
+
+    for name in changed {
+        let mut lines = new.iter().filter(|line| line.name.eq_ignore_ascii_case(name));
+        match lines.next() {
+            Some(first) => edit(first.name, Edit::Set(first.value))?,
+            None => edit(name, Edit::Remove)?,
+        }
+        lines.try_for_each(|line| edit(line.name, Edit::Add(line.value)))?;
+    }
+    Ok(())
+}
+
+/// NGINX keeps a path decoded, and escapes it again for the upstream.
+pub(super) fn unescape(path: &str, out: &mut Vec<u8>) {
+    out.clear();
+    let (mut rest, digit) = (path.as_bytes(), |byte: u8| char::from(byte).to_digit(16));
+    while let [byte, after @ ..] = rest {
+        let escaped = if let [b'%', high, low, ..] = *rest { digit(high).zip(digit(low)) } else { None };
+        out.push(escaped.map_or(*byte, |(high, low)| (high * 16 + low) as u8));
+        rest = if escaped.is_some() { &after[2..] } else { after };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_that_changed_are_written_and_those_whole() {
+        let mut old = Headers::default();
+        for (name, value) in [("A", "1"), ("B", "1"), ("a", "2"), ("C", "1"), ("D", "1"), ("b", "2")] {
+            old.append(name, value);
+        }
+        let mut new = old.clone();
+        new.remove("a");
+        new.set("c", "2");
+        new.append("D", "2");
+
+        let mut edits = Vec::new();
+        let noted = difference(&old, &new, |name, edit| {
+            edits.push(match edit {
+                Edit::Set(value) => format!("{}={}", name.escape_ascii(), value.escape_ascii()),
+                Edit::Add(value) => format!("{}+{}", name.escape_ascii(), value.escape_ascii()),
+                Edit::Remove => format!("-{}", name.escape_ascii()),
+            });
+            Ok::<_, ()>(())
+        });
+        assert_eq!((noted, edits.join(" ")), (Ok(()), "-A c=2 D=1 D+2".into()));
+    }
+}

@@ -1,0 +1,47 @@
+//! The one list of stock modules, for the `phasegate` binary and the library that runs inside NGINX.
+
+#![forbid(unsafe_code)]
+
+use phasegate_engine::Modules;
+
+/// The stock modules.
+pub mod modules {
+    pub use phasegate_basic_auth::BasicAuth;
+    pub use phasegate_bulk_redirects::BulkRedirects;
+    pub use phasegate_cache::Cache;
+    pub use phasegate_compression::Compression;
+    pub use phasegate_cors::Cors;
+    pub use phasegate_custom_errors::CustomErrors;
+    pub use phasegate_firewall::Firewall;
+    pub use phasegate_forward_auth::ForwardAuth;
+    pub use phasegate_headers::Headers;
+    pub use phasegate_jwt::Jwt;
+    pub use phasegate_maintenance::Maintenance;
+    pub use phasegate_normalization::Normalization;
+    pub use phasegate_rate_limit::RateLimit;
+    pub use phasegate_redirects::Redirects;
+    pub use phasegate_responses::Responses;
+    pub use phasegate_rewrites::Rewrites;
+    pub use phasegate_routes::Routes;
+}
+
+/// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.
+pub fn add(list: Modules) -> Modules {
+    list.with::<modules::Normalization>()
+        .with::<modules::Rewrites>()
+        .with::<modules::Firewall>()
+        .with::<modules::RateLimit>()
+        .with::<modules::Maintenance>()
+        .with::<modules::Cors>()
+        .with::<modules::BasicAuth>()
+        .with::<modules::Jwt>()
+        .with::<modules::ForwardAuth>()
+        .with::<modules::Redirects>()
+        .with::<modules::BulkRedirects>()
+        .with::<modules::Responses>()
+        .with::<modules::Routes>()
+        .with::<modules::Cache>()
+        .with::<modules::Headers>()
+        .with::<modules::CustomErrors>()
+        .with::<modules::Compression>()
+}
