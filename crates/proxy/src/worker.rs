@@ -17,7 +17,7 @@ use crate::{
     config::{Config, Settings, Site},
     fetch::Fetcher,
     layers::RequestService,
-    legacy::{CohortShares, LoopGuard, Mismatches},
+    legacy::{CohortShares, LoopGuard, Mismatches, PrivateConnections},
     observe::{AccessLog, WorkerMetrics},
     shared_limits::SharedLimits,
     upstream::Pools,
@@ -229,6 +229,7 @@ impl Worker {
         // An idle worker would otherwise keep an old config alive.
         self.settings();
         self.pools.sweep();
+        PrivateConnections::sweep();
         self.fetcher.sweep();
         self.verifier.sweep();
         self.metrics().beat();

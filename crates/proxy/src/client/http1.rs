@@ -24,11 +24,21 @@ pub(super) async fn serve(connection: &mut Connection, wire: &mut Wire, peer: &P
     let mut head_by = Some(first_head_by);
     while Box::pin(serve_one(connection, wire, peer, head_by.take())).await == Next::Request {
         if !wait_while_idle(connection, wire).await {
+            finish_sending(wire, &connection.worker, &mut connection.deadline).await;
             // For TLS's closing message. It is not worth waiting for.
             _ = poll_fn(|cx| Poll::Ready(Pin::new(&mut *wire).poll_shutdown(cx))).await;
             return;
         }
     }
+}
+
+/// The end of a response may still wait for a slow client, and closing would lose it.
+fn finish_sending(wire: &Wire, worker: &Worker, deadline: &mut Deadline) -> impl Future<Output = ()> {
+    let give_up = about_now() + worker.settings().limits.idle_timeout.0;
+    poll_fn(move |cx| match wire.stream().poll_sent(cx) {
+        Poll::Pending => deadline.poll(cx, give_up),
+        sent => sent,
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -180,6 +190,9 @@ impl Http1Client<'_> {
         }
         if ending == Ending::Whole && self.keep_alive && self.skip_body(deadline, give_up).await {
             return Next::Request;
+        }
+        if ending == Ending::Whole {
+            finish_sending(self.wire, self.worker, deadline).await;
         }
         let is_quiet = self.bodies.received_all() && self.wire.input().is_empty();
         let shut = deadline

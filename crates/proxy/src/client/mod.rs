@@ -19,10 +19,7 @@ pub(crate) use accept::{ListenSocket, accept};
 use phasegate_module::Text;
 use proxy_header::{ParseConfig, ProxyHeader};
 pub(crate) use tls::TlsSession;
-use tokio::{
-    net::{TcpStream, UnixStream},
-    time::Instant,
-};
+use tokio::{net::UnixStream, time::Instant};
 
 use crate::{
     config::{PLAIN_LISTENER, Protocols},
@@ -139,7 +136,7 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
     let needs_local = settings.legacy.is_some() || listener.tcp.is_some();
     let mut local = needs_local.then(|| rustix::net::getsockname(&socket).ok()?.try_into().ok()).flatten();
     let mut wire = Wire::new(match address {
-        Some(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
+        Some(_) => Stream::tcp(socket)?,
         None => Stream::Unix(UnixStream::from_std(socket.into())?),
     });
     let socket_address = address.map(|address| address.ip().to_canonical());

@@ -8,6 +8,7 @@ mod drafter;
 mod files;
 mod fleet;
 mod folder;
+mod io;
 mod last_good;
 mod legacy;
 mod limits;
@@ -32,6 +33,7 @@ use std::{
 
 pub(crate) use acme::{AcmeNames, AcmeSettings, ChallengeKind};
 pub(crate) use fleet::{EtcdSettings, RedisSettings};
+pub(crate) use io::Io;
 pub(crate) use listeners::{PLAIN_LISTENER, Protocols, TcpRoute};
 pub(crate) use loader::{Loaded, Loader};
 use phasegate_engine::{HostMap, Registry, Zone, config::Diagnostic};

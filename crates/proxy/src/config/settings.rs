@@ -14,6 +14,7 @@ use super::{
     cache::CacheSettings,
     files::Files,
     fleet::{EtcdConfig, EtcdSettings, RedisConfig, RedisSettings},
+    io::Io,
     legacy::{CohortConfig, LegacyConfig, RESERVED_PREFIX},
     limits::Limits,
     listeners::{ADMIN, Listener, ListenerConfig, claim_address},
@@ -54,6 +55,7 @@ pub(crate) struct Settings {
 #[derive(Clone)]
 pub(crate) struct Fixed {
     pub(crate) workers: usize,
+    pub(crate) io: Io,
     /// `None` if the config is not a file.
     pub(crate) control: Option<PathBuf>,
     pub(crate) is_control_named: bool,
@@ -101,6 +103,7 @@ struct MainFile {
 #[serde(default)]
 struct ServerConfig {
     workers: Option<Bounded<1, 1024>>,
+    io: Option<Io>,
     control: Option<Spanned<String>>,
     admin: Option<Spanned<String>>,
     access_log: Option<Spanned<String>>,
@@ -265,6 +268,7 @@ impl ServerConfig {
         let of_systemd = || std::env::var_os("STATE_DIRECTORY").map(PathBuf::from);
         Ok(Fixed {
             workers: self.workers.map_or_else(cores, |workers| workers.get() as usize),
+            io: self.io.map_or_else(Io::from_environment, Ok)?,
             control: self
                 .control
                 .as_ref()
@@ -299,6 +303,7 @@ impl Fixed {
         };
         let keys = [
             ("server.workers", self.workers != new.workers),
+            ("server.io", self.io != new.io),
             ("server.control", self.control != new.control),
             ("server.admin", part(self, true) != part(new, true)),
             ("the names or addresses of listeners", part(self, false) != part(new, false)),

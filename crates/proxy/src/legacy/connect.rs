@@ -3,7 +3,6 @@ use std::{
     hash::{Hash, Hasher},
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     task::Context,
 };
 
@@ -11,7 +10,6 @@ use phasegate_head::Version;
 use phasegate_http1::write_received;
 use phasegate_module::host::Exchange;
 use siphasher::sip::SipHasher13;
-use tokio::time::Instant;
 
 use super::{ClientAddress, Legacy};
 use crate::{
@@ -19,30 +17,6 @@ use crate::{
     net::Wire,
     upstream::{Member, Pools, Protocol, Upstream},
 };
-
-/// Connections to the legacy proxy that began with a PROXY header. Each speaks for one client, so it belongs to
-/// that client's connection and closes with it.
-#[derive(Default)]
-pub(crate) struct PrivateConnections(OnceLock<Arc<Mutex<Vec<Idle>>>>);
-
-struct Idle {
-    key: u64,
-    wire: Wire,
-    until: Instant,
-}
-
-impl PrivateConnections {
-    fn lock(&self) -> MutexGuard<'_, Vec<Idle>> {
-        self.0.get_or_init(Arc::default).lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// A request that passes through tower layers has a copy of its peer, which must share the connections.
-impl Clone for PrivateConnections {
-    fn clone(&self) -> Self {
-        Self(self.0.get_or_init(Arc::default).clone().into())
-    }
-}
 
 /// One request's way to the legacy proxy.
 pub(crate) struct Route<'a> {
@@ -114,9 +88,7 @@ impl Route<'_> {
         if !self.is_private() {
             return pools.take_idle(cx, self.key);
         }
-        let (mut idle, now) = (self.peer.private.lock(), Instant::now());
-        idle.retain_mut(|it| now < it.until && it.wire.poll_fill(cx).is_pending());
-        idle.iter().rposition(|it| it.key == self.key).map(|at| idle.remove(at).wire)
+        self.peer.private.take(cx, self.key)
     }
 
     #[inline]
@@ -125,10 +97,7 @@ impl Route<'_> {
         if !self.is_private() {
             return pools.put_idle(self.key, wire, keep, keep_for);
         }
-        let mut idle = self.peer.private.lock();
-        if idle.len() < keep.min(MAX_PRIVATE) {
-            idle.push(Idle { key: self.key, wire, until: Instant::now() + keep_for });
-        }
+        self.peer.private.put(self.key, wire, keep, keep_for);
     }
 
     pub(crate) async fn connect(&self) -> io::Result<Wire> {
@@ -172,5 +141,3 @@ fn scheme(exchange: &Exchange) -> &'static str {
 }
 
 const PROTO: &str = "X-Forwarded-Proto";
-/// Idle, for one client's connection. Only HTTP/2 has use for more than one.
-const MAX_PRIVATE: usize = 16;

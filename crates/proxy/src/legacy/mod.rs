@@ -6,18 +6,19 @@ mod compare;
 mod connect;
 mod loops;
 mod mismatches;
+mod private;
 mod sample;
 mod shadow;
 
 use std::sync::Arc;
 
 pub(crate) use cohorts::{Cohort, CohortShares, Members as CohortMembers};
-pub(crate) use connect::PrivateConnections;
 pub(crate) use loops::LoopGuard;
 pub use mismatches::MismatchLog;
 pub(crate) use mismatches::Mismatches;
 use phasegate_engine::FallbackCause;
 use phasegate_module::HeaderName;
+pub(crate) use private::PrivateConnections;
 pub(crate) use sample::BodySample;
 pub(crate) use shadow::{Answer, Shadow};
 

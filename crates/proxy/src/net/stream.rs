@@ -1,5 +1,6 @@
 use std::{
     io,
+    os::fd::OwnedFd,
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -11,10 +12,12 @@ use tokio::{
 };
 use tokio_rustls::TlsStream;
 
-use super::Wire;
+use super::{Ring, Wire, ring};
 
 /// A connection of any kind.
 pub(crate) enum Stream {
+    /// TCP, on a thread that has io_uring.
+    Ring(ring::Socket),
     Tcp(TcpStream),
     Unix(UnixStream),
     /// Over a [`Wire`], which holds what followed a PROXY header and reads more at once than rustls asks for.
@@ -22,9 +25,37 @@ pub(crate) enum Stream {
 }
 
 impl Stream {
+    /// Takes a connected, non-blocking TCP socket.
+    pub(crate) fn tcp(socket: OwnedFd) -> io::Result<Self> {
+        match Ring::current() {
+            Some(ring) => Ok(Self::Ring(ring::Socket::new(ring, socket))),
+            None => TcpStream::from_std(socket.into()).map(Self::Tcp),
+        }
+    }
+
+    /// Pending if a read would surely be, as far as that is known without a buffer.
+    #[inline]
+    pub(super) fn poll_read_ready(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self {
+            Self::Ring(socket) => socket.poll_read_ready(cx).map(Ok),
+            Self::Tcp(tcp) => tcp.poll_read_ready(cx),
+            Self::Unix(_) | Self::Tls(_) => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// Ready when closing would lose nothing that has been flushed.
+    pub(crate) fn poll_sent(&self, cx: &mut Context<'_>) -> Poll<()> {
+        match self {
+            Self::Ring(socket) => socket.poll_sent(cx).map(drop),
+            Self::Tcp(_) | Self::Unix(_) => Poll::Ready(()),
+            Self::Tls(tls) => tls.get_ref().0.stream().poll_sent(cx),
+        }
+    }
+
     /// Makes closing send a reset, which a peer cannot mistake for the end of a body.
     pub(crate) fn reset_on_close(&self) {
         match self {
+            Self::Ring(socket) => _ = socket.with_options(|it| it.set_linger(Some(Duration::ZERO))),
             Self::Tcp(tcp) => _ = socket2::SockRef::from(tcp).set_linger(Some(Duration::ZERO)),
             Self::Unix(_) => {}
             Self::Tls(tls) => tls.get_ref().0.stream().reset_on_close(),
@@ -35,6 +66,7 @@ impl Stream {
 macro_rules! each {
     ($self:ident, $stream:ident => $call:expr) => {
         match $self.get_mut() {
+            Stream::Ring($stream) => $call,
             Stream::Tcp($stream) => $call,
             Stream::Unix($stream) => $call,
             Stream::Tls($stream) => $call,

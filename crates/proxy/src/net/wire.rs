@@ -52,9 +52,7 @@ impl Wire {
     #[inline]
     pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         // Most calls find nothing, and should not borrow a buffer to learn that.
-        if let Stream::Tcp(tcp) = &self.stream {
-            ready!(tcp.poll_read_ready(cx))?;
-        }
+        ready!(self.stream.poll_read_ready(cx))?;
         self.poll_append(cx)
     }
 
@@ -82,7 +80,7 @@ impl Wire {
         self.output.rest().len()
     }
 
-    /// Ready when all output is with the kernel.
+    /// Ready when all output is on its way.
     #[inline]
     pub(crate) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.needs_flush {

@@ -2,14 +2,18 @@ use std::{io, sync::Arc, thread::JoinHandle};
 
 use arc_swap::ArcSwap;
 use phasegate_engine::Counters;
-use tokio::{runtime::LocalOptions, sync::mpsc};
+use tokio::{
+    runtime::{LocalOptions, LocalRuntime},
+    sync::mpsc,
+};
 
 use crate::{
     client::ListenSocket,
-    config::Config,
+    config::{Config, Io},
     layers::Layers,
     legacy::{CohortShares, LoopGuard, Mismatches},
-    observe::{AccessLog, WorkerMetrics},
+    net::Ring,
+    observe::{AccessLog, WorkerMetrics, log},
     shared_limits::SharedLimits,
     worker::{Command, Shared, Worker, WorkerHandle, random},
 };
@@ -47,21 +51,14 @@ impl Workers {
         for (index, inbox) in inboxes.into_iter().enumerate() {
             let (shared, (started, outcome)) = (workers.shared.clone(), std::sync::mpsc::channel());
             workers.threads.push(std::thread::Builder::new().name(format!("worker-{index}")).spawn(
-                move || {
-                    match tokio::runtime::Builder::new_current_thread()
-                        .enable_all()
-                        // One look at the sockets serves a larger batch of requests than tokio's 61 would.
-                        .event_interval(256)
-                        .build_local(LocalOptions::default())
-                    {
-                        Ok(runtime) => {
-                            drop(started);
-                            // A task, and not the future that is blocked on, so that it takes fair turns.
-                            _ = runtime.block_on(runtime.spawn_local(Worker::run(index, shared, inbox)));
-                            runtime.shutdown_background();
-                        }
-                        Err(error) => _ = started.send(error),
+                move || match runtime(index, fixed.io) {
+                    Ok(runtime) => {
+                        drop(started);
+                        // A task, and not the future that is blocked on, so that it takes fair turns.
+                        _ = runtime.block_on(runtime.spawn_local(Worker::run(index, shared, inbox)));
+                        runtime.shutdown_background();
                     }
+                    Err(error) => _ = started.send(error),
                 },
             )?);
             if let Ok(error) = outcome.recv() {
@@ -93,6 +90,26 @@ impl Workers {
     pub(super) fn sum(&self, count: impl Fn(&WorkerMetrics) -> u64) -> u64 {
         self.shared.workers.iter().map(|worker| count(&worker.metrics)).sum()
     }
+}
+
+fn runtime(index: usize, io: Io) -> io::Result<LocalRuntime> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        // One look at the sockets serves a larger batch of requests than tokio's 61 would.
+        .event_interval(256)
+        .build_local(LocalOptions::default())?;
+    if io == Io::Epoll {
+        return Ok(runtime);
+    }
+    match runtime.block_on(async { Ring::start() }) {
+        Err(error) if io == Io::Uring => {
+            let advice = "it needs Linux 6.0 and a sandbox that allows it; set server.io = \"auto\"";
+            return Err(io::Error::other(format!("cannot use io_uring: {error}; {advice}")));
+        }
+        Err(error) => log::info(format_args!("worker {index} uses epoll, as io_uring is refused: {error}")),
+        Ok(()) => {}
+    }
+    Ok(runtime)
 }
 
 impl Drop for Workers {

@@ -31,7 +31,7 @@ impl Address {
             Self::Tcp(address) => {
                 let stream = TcpStream::connect(address).await?;
                 net::tune((&stream).into())?;
-                Stream::Tcp(stream)
+                Stream::tcp(stream.into_std()?.into())?
             }
             Self::Unix(path) => Stream::Unix(UnixStream::connect(path).await?),
         });
