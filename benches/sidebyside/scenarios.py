@@ -50,6 +50,7 @@ def plain(binary: Path) -> Scenario:
         others=(
             Proxy("NGINX with Phasegate's headers", servers.nginx_with_headers, checks.with_headers),
             Proxy("HAProxy", servers.haproxy, checks.bare),
+            Proxy("H2O", servers.h2o, checks.bare),
         ),
     )
 

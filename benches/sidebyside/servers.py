@@ -74,6 +74,10 @@ def haproxy(place: Place) -> list[str]:
     return [program("haproxy"), "-db", "-f", fill(PEERS / "haproxy.cfg", place)]
 
 
+def h2o(place: Place, listen: str = "") -> list[str]:
+    return [program("h2o"), "-c", fill(PEERS / "h2o.conf", place, LISTEN=listen)]
+
+
 def _require_lua() -> None:
     if not LUA_MODULE.exists():
         raise CannotRun(f"{LUA_MODULE} is missing; run: {INSTALL}")

@@ -1,0 +1,96 @@
+"""What these commands share: their options, their exit codes, and timing a pair."""
+
+import argparse
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Protocol
+
+from sidebyside import machine, servers
+from sidebyside.cli import build, positive
+from sidebyside.errors import CannotRun, WrongAnswer
+from sidebyside.load import Cost
+from sidebyside.process import Server, free_port, serve
+
+
+class Generator(Protocol):
+    """Loads servers at once."""
+
+    def run(self, servers: Sequence[Server], seconds: int) -> list[Cost]: ...
+
+
+@dataclass(frozen=True)
+class Bench:
+    """One run's settings, and its folder."""
+
+    binary: Path
+    rounds: int
+    seconds: int
+    is_quick: bool
+    cores: machine.Cores
+    folder: Path
+
+    def place(self, origin: Server | None) -> servers.Place:
+        folder, port = Path(tempfile.mkdtemp(dir=self.folder)), free_port()
+        # Under root, the peers' workers are another user.
+        folder.chmod(0o755)
+        return servers.Place(folder, port, origin.port if origin else port)
+
+    @contextmanager
+    def start(
+        self, name: str, configure: Callable[[servers.Place], list[str]], origin: Server | None
+    ) -> Iterator[Server]:
+        """Runs a proxy in front of `origin`, or without one, the origin."""
+        place, core = self.place(origin), self.cores.proxy if origin else self.cores.load
+        with serve(name, configure(place), place.port, core, place.folder) as server:
+            yield server
+
+    def ratios(self, load: Generator, ours: Server, other: Server) -> list[float]:
+        """Our CPU time for a request as a share of the other's, in each round."""
+        if not self.is_quick:
+            load.run([ours, other], 1)
+        ratios = []
+        for number in range(self.rounds):
+            order = 1 if number % 2 else -1
+            own, theirs = load.run([ours, other][::order], self.seconds)[::order]
+            ratios.append(own.microseconds_per_request / theirs.microseconds_per_request)
+        return ratios
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{median(values):.2f} ({min(values):.2f}\N{EN DASH}{max(values):.2f})"
+
+
+def run(name: str, head: str, rows: Mapping[str, Callable[[Bench], str]]) -> int:
+    """Parses the command line, and prints the rows that it asks for under `head`."""
+    parser = argparse.ArgumentParser(
+        prog=f"benches/{name}",
+        epilog="Exit codes: 0 measured; 1 a proxy answered wrongly; 2 the benchmark could not run.",
+    )
+    add = parser.add_argument
+    add("--binary", type=Path, metavar="PATH", help="measure this binary instead of building one")
+    add("--only", choices=rows, action="append", help="default: all")
+    add("--rounds", type=positive, default=5, metavar="N", help="default: 5")
+    add("--seconds", type=positive, default=2, metavar="N", help="of each measurement; default: 2")
+    add("--quick", action="store_true", help="one short, small round, to show that everything works")
+    arguments = parser.parse_args()
+    rounds, seconds = (1, 1) if arguments.quick else (arguments.rounds, arguments.seconds)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        binary = arguments.binary.resolve() if arguments.binary else build()
+        with tempfile.TemporaryDirectory(prefix="phasegate-bench-") as folder:
+            Path(folder).chmod(0o755)
+            bench = Bench(binary, rounds, seconds, arguments.quick, machine.choose_cores(), Path(folder))
+            print(f"{machine.describe()}. Median (range) of {rounds} x {seconds} s.\n\n{head}")
+            for row in arguments.only or rows:
+                print(rows[row](bench), flush=True)
+    except (WrongAnswer, CannotRun, OSError) as error:
+        print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
+        return 1 if isinstance(error, WrongAnswer) else 2
+    return 0
