@@ -49,7 +49,7 @@ impl Buffers {
 
     #[inline]
     pub(super) fn give_back(&mut self, mut buffer: Vec<u8>) {
-        if buffer.capacity() >= Self::SIZE && self.spare.len() < MAX_SPARE {
+        if buffer.capacity() == Self::SIZE && self.spare.len() < MAX_SPARE {
             buffer.clear();
             self.spare.push(buffer);
         }

@@ -1,6 +1,7 @@
 //! What the ring knows of one socket. It outlives the socket until the kernel is done with it.
 //!
-//! A socket has at most one operation under way in each direction, so it reads one buffer ahead and no more.
+//! A socket has at most one operation under way in each direction. A receive ends with its first buffer, which is the
+//! back-pressure. Once messages have proved small it goes on receiving, and is called off when they stop being so.
 
 use std::{
     mem,
@@ -24,6 +25,7 @@ pub(super) struct Slot {
     pub(super) inbox: Vec<u8>,
     pub(super) read: usize,
     pub(super) reader: Option<Waker>,
+    pace: Pace,
 
     pub(super) output: Output,
     /// Written, and not yet with the kernel.
@@ -40,6 +42,15 @@ pub(super) enum Input {
     UnderWay(Operation),
     Ended,
     Failed(Errno),
+}
+
+/// How the last bytes came.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Unknown,
+    Trickle,
+    /// The receive that is under way must be called off.
+    Flood,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +83,7 @@ impl Slot {
             inbox: Vec::new(),
             read: 0,
             reader: None,
+            pace: Pace::Unknown,
             output: Output::Free,
             outbox: Vec::new(),
             writer: None,
@@ -81,22 +93,42 @@ impl Slot {
     /// Makes the entries for what is wanted or, once the socket is dropped, for calling off what is under way.
     #[inline]
     pub(super) fn prepare(&mut self, key: usize, mut push: impl FnMut(squeue::Entry)) {
+        let call_off =
+            |operation: Operation| opcode::AsyncCancel::new(operation.tag(key)).build().user_data(NO_TAG);
         let Some(socket) = self.socket.as_ref().filter(|_| !self.is_dropped) else {
-            for operation in self.under_way().into_iter().flatten() {
-                push(opcode::AsyncCancel::new(operation.tag(key)).build().user_data(NO_TAG));
-            }
-            return;
+            return self.under_way().into_iter().flatten().map(call_off).for_each(push);
         };
         let socket = Fd(socket.as_raw_fd());
         if let Output::Wanted(operation) = self.output {
             self.output = Output::UnderWay(operation);
-            push(operation.entry(socket, &self.outbox).user_data(operation.tag(key)));
+            push(self.entry(operation, socket).user_data(operation.tag(key)));
         }
-        if let Input::Wanted(operation) = self.input
-            && self.inbox.is_empty()
-        {
-            self.input = Input::UnderWay(operation);
-            push(operation.entry(socket, &[]).user_data(operation.tag(key)));
+        match self.input {
+            Input::Wanted(operation) if self.inbox.is_empty() => {
+                self.input = Input::UnderWay(operation);
+                push(self.entry(operation, socket).user_data(operation.tag(key)));
+            }
+            Input::UnderWay(operation) if self.pace == Pace::Flood => push(call_off(operation)),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn entry(&self, operation: Operation, socket: Fd) -> squeue::Entry {
+        let await_event = |event: PollFlags| opcode::PollAdd::new(socket, event.bits().into()).build();
+        match operation {
+            Operation::Receive if self.pace == Pace::Trickle => {
+                opcode::RecvMulti::new(socket, Buffers::GROUP).build()
+            }
+            Operation::Receive => opcode::Recv::new(socket, std::ptr::null_mut(), 0)
+                .buf_group(Buffers::GROUP)
+                .build()
+                .flags(squeue::Flags::BUFFER_SELECT),
+            Operation::Send => opcode::Send::new(socket, self.outbox.as_ptr(), self.outbox.len() as u32)
+                .flags(SendFlags::NOSIGNAL.bits() as i32)
+                .build(),
+            Operation::AwaitInput => await_event(PollFlags::IN),
+            Operation::AwaitRoom => await_event(PollFlags::OUT),
         }
     }
 
@@ -113,18 +145,37 @@ impl Slot {
             #[expect(unsafe_code)]
             // SAFETY: the result of a receive is the number of bytes in the buffer that it names.
             let filled = unsafe { buffers.take_filled(id, result.unwrap_or(0)) };
-            (self.inbox, self.read) = (filled, 0);
+            self.received(filled, buffers);
+        }
+        self.reader.iter().for_each(Waker::wake_by_ref);
+        if cqueue::more(entry.flags()) {
+            return self.pace == Pace::Flood;
+        }
+        let is_flood = self.pace == Pace::Flood;
+        if is_flood {
+            self.pace = Pace::Unknown;
         }
         self.input = match result {
             _ if done == Operation::AwaitInput => Input::Direct,
             Ok(0) => Input::Ended,
-            Ok(Buffers::SIZE) | Err(Errno::NOBUFS | Errno::AGAIN | Errno::INTR) => Input::Direct,
             // The reader queues it, when it has emptied the inbox.
-            Ok(_) => Input::Wanted(Operation::Receive),
+            Ok(_) if !is_flood => Input::Wanted(Operation::Receive),
+            Ok(_) | Err(Errno::NOBUFS | Errno::CANCELED | Errno::AGAIN | Errno::INTR) => Input::Direct,
             Err(error) => Input::Failed(error),
         };
-        self.reader.iter().for_each(Waker::wake_by_ref);
         false
+    }
+
+    #[inline]
+    fn received(&mut self, filled: Vec<u8>, buffers: &mut Buffers) {
+        if self.inbox.is_empty() {
+            (self.inbox, self.read) = (filled, 0);
+        } else {
+            self.inbox.extend_from_slice(&filled);
+            buffers.give_back(filled);
+        }
+        let is_flood = self.pace == Pace::Flood || self.inbox.len() >= Buffers::SIZE;
+        self.pace = if is_flood { Pace::Flood } else { Pace::Trickle };
     }
 
     #[inline]
@@ -162,25 +213,6 @@ impl Operation {
     fn tag(self, key: usize) -> u64 {
         key as u64 * 4 + self as u64
     }
-
-    #[inline]
-    fn entry(self, socket: Fd, outbox: &[u8]) -> squeue::Entry {
-        let await_event = |event: PollFlags| opcode::PollAdd::new(socket, event.bits().into()).build();
-        match self {
-            Self::Receive => opcode::Recv::new(socket, std::ptr::null_mut(), 0)
-                .buf_group(Buffers::GROUP)
-                .ioprio(POLL_FIRST)
-                .build()
-                .flags(squeue::Flags::BUFFER_SELECT),
-            Self::Send => opcode::Send::new(socket, outbox.as_ptr(), outbox.len() as u32)
-                .flags(SendFlags::NOSIGNAL.bits() as i32)
-                .build(),
-            Self::AwaitInput => await_event(PollFlags::IN),
-            Self::AwaitRoom => await_event(PollFlags::OUT),
-        }
-    }
 }
 
 const NO_TAG: u64 = u64::MAX;
-/// `IORING_RECVSEND_POLL_FIRST`: the socket has just been emptied, so do not try it before waiting.
-const POLL_FIRST: u16 = 1;

@@ -163,7 +163,7 @@ impl AsyncRead for Socket {
             if slot.input == Input::Direct && buffer.remaining() > 0 {
                 drop(borrowed);
                 _ = self.read_directly(cx, buffer);
-            } else {
+            } else if let Input::Wanted(_) = slot.input {
                 // At once, so that a pooled connection hears of its closing.
                 ring.enqueue(self.key);
             }
