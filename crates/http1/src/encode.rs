@@ -96,17 +96,23 @@ impl BodyEncoder {
     /// Appends `data`. Empty data writes nothing, since an empty chunk would end the body.
     #[inline]
     pub fn data(&mut self, data: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
-        match &mut self.0 {
-            _ if data.is_empty() => return Ok(()),
-            Framing::Exact(left) => *left = left.checked_sub(data.len() as u64).ok_or(Error::WrongLength)?,
-            Framing::Chunked => _ = write!(out, "{:x}\r\n", data.len()),
-            Framing::Empty | Framing::UntilClose => {}
-        }
-        out.extend_from_slice(data);
-        if self.0 == Framing::Chunked {
+        if self.count_unframed(data)? {
+            out.extend_from_slice(data);
+        } else if !data.is_empty() {
+            _ = write!(out, "{:x}\r\n", data.len());
+            out.extend_from_slice(data);
             out.extend_from_slice(b"\r\n");
         }
         Ok(())
+    }
+
+    /// Returns whether `data` goes out as it is. If so it is counted, and the caller sends it.
+    #[inline]
+    pub fn count_unframed(&mut self, data: &[u8]) -> Result<bool, Error> {
+        if let Framing::Exact(left) = &mut self.0 {
+            *left = left.checked_sub(data.len() as u64).ok_or(Error::WrongLength)?;
+        }
+        Ok(self.0 != Framing::Chunked)
     }
 
     /// Ends the body. Only chunks can carry trailers.

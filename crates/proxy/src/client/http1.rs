@@ -195,6 +195,10 @@ impl Http1Client<'_> {
             finish_sending(self.wire, self.worker, deadline).await;
         }
         let is_quiet = self.bodies.received_all() && self.wire.input().is_empty();
+        // Closing says the same, with one system call less.
+        if is_quiet && !self.wire.stream().is_tls() {
+            return Next::Close;
+        }
         let shut = deadline
             .limit(Instant::now() + LINGER_IDLE, poll_fn(|cx| Pin::new(&mut *self.wire).poll_shutdown(cx)));
         if matches!(shut.await, Some(Ok(()))) && !is_quiet {

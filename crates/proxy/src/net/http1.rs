@@ -126,8 +126,8 @@ impl Http1Bodies {
 
     #[inline]
     pub(crate) fn send_data(&mut self, wire: &mut Wire, data: &[u8]) -> Result<(), Broken> {
-        if self.sends_raw {
-            wire.output().extend_from_slice(data);
+        if self.sends_raw || self.encoder.count_unframed(data)? {
+            wire.append(data);
             return Ok(());
         }
         Ok(self.encoder.data(data, wire.output())?)

@@ -2,7 +2,7 @@ use std::{
     cell::RefCell,
     io, mem,
     pin::{Pin, pin},
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
 };
 
 use bytes::BufMut;
@@ -73,6 +73,19 @@ impl Wire {
     pub(crate) fn output(&mut self) -> &mut Vec<u8> {
         self.needs_flush = true;
         self.output.for_appending()
+    }
+
+    /// Appends to the output. A large piece with nothing before it is sent at once, and only its rest is copied.
+    #[inline]
+    pub(crate) fn append(&mut self, mut data: &[u8]) {
+        if data.len() > MIN_UNCOPIED && self.backlog() == 0 {
+            // `poll_send` meets an error or a full socket again, and has a waker.
+            let mut cx = Context::from_waker(Waker::noop());
+            if let Poll::Ready(Ok(written)) = Pin::new(&mut self.stream).poll_write(&mut cx, data) {
+                data = &data[written..];
+            }
+        }
+        self.output().extend_from_slice(data);
     }
 
     #[inline]
@@ -186,7 +199,8 @@ thread_local! {
 }
 
 const MIN_READ: usize = 4 * 1024;
-const MAX_READ: usize = 64 * 1024;
+const MAX_READ: usize = 128 * 1024;
+const MIN_UNCOPIED: usize = 16 * 1024;
 /// One whole read on top of a backlog. Pages that are never written to take no memory.
-const CAPACITY: usize = 96 * 1024;
-const POOLED: usize = 128;
+const CAPACITY: usize = 160 * 1024;
+const POOLED: usize = 64;
