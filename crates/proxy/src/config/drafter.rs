@@ -256,7 +256,7 @@ impl Drafter<'_> {
         reach: Reach<'_>,
         mut data: Read,
     ) -> Result<(Version, Read), ConfigError> {
-        let zone = self.compiler.compile(name, table, &mut |path| {
+        let mut read = |path: &str| {
             if !data.contains_key(path) {
                 data.insert(path.into(), self.data.read(reach, path)?);
             }
@@ -264,9 +264,12 @@ impl Drafter<'_> {
                 refuse_too_many(&data)?;
             }
             Ok(data[path].source.clone())
-        })?;
-        let client_ca =
-            zone.client_certificates.as_ref().map(|config| ClientCa::load(config, self.files)).transpose()?;
+        };
+        let zone = self.compiler.compile(name, table, &mut read)?;
+        let client_ca = zone.client_certificates.as_ref().map(|config| {
+            ClientCa::new(config, read(&config.ca).map_err(|error| config.ca.error(error))?.text())
+        });
+        let client_ca = client_ca.transpose()?;
         let unknown = zone
             .migration
             .as_ref()

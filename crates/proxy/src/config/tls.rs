@@ -153,8 +153,9 @@ pub(crate) struct ClientCa {
 }
 
 impl ClientCa {
-    pub(super) fn load(config: &ClientCertificates, files: &Files) -> Result<Self, ConfigError> {
-        let authorities = certificates(&config.ca, files)?;
+    /// `pem` is the text of the file that `config` names.
+    pub(super) fn new(config: &ClientCertificates, pem: &str) -> Result<Self, ConfigError> {
+        let authorities = parse_certificates(&config.ca, pem.as_bytes())?;
         let id = digest((&authorities, config.optional));
         let builder = WebPkiClientVerifier::builder_with_provider(
             roots(&config.ca, authorities)?.into(),
@@ -186,7 +187,14 @@ fn certified_key(
 }
 
 fn certificates(file: &Spanned<String>, files: &Files) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-    match CertificateDer::pem_slice_iter(&pem(file, files)?).collect::<Result<Vec<_>, _>>() {
+    parse_certificates(file, &pem(file, files)?)
+}
+
+fn parse_certificates(
+    file: &Spanned<String>,
+    pem: &[u8],
+) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         Ok(_) => Err(file.error(format!("{:?} holds no certificate in PEM form", **file))),
         Err(error) => Err(file.error(format!("{:?} is not valid PEM: {error}", **file))),
