@@ -23,6 +23,7 @@
 //! The parts: [`Modules`] become a [`Registry`], whose [`Graph`] shows who affects whom. [`config`] turns TOML
 //! into a [`Zone`] with a [`Plan`], and a [`HostMap`] finds it. [`Counters`] keep what `Count` effects count,
 //! and [`SharedCounters`] those that a fleet adds up.
+//! A [`trace`] says what each phase did, for hosts that explain.
 
 #![forbid(unsafe_code)]
 
@@ -36,6 +37,7 @@ mod plan;
 mod registry;
 mod run;
 mod shared_counters;
+pub mod trace;
 
 pub use counters::Counters;
 pub use graph::Graph;

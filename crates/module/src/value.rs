@@ -1,3 +1,4 @@
+use alloc::string::String;
 use core::{any::TypeId, convert::Infallible, marker::PhantomData};
 
 pub use key::{Value, Value::*};
@@ -17,6 +18,12 @@ use crate::{
 pub trait ModuleValue: Send + 'static {
     /// The only phase that may [`Publish`] it.
     type Producer: Phase;
+
+    /// A few words for `phasegate explain` and captures, which otherwise give only the type's name. It is
+    /// never called for an ordinary request. Leave secrets out.
+    fn show(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Output: makes a [`ModuleValue`] visible to later phases. Publishing again replaces it.
@@ -80,7 +87,7 @@ where
 #[diagnostic::do_not_recommend]
 impl<V: ModuleValue> Emit for Publish<V> {
     fn queue(self, outbox: &mut Outbox) {
-        let slot = outbox.spare.store(self.0);
+        let slot = outbox.spare.store(self.0).shown_as::<V>();
         outbox.published.push(slot);
     }
 }

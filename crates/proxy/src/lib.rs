@@ -27,6 +27,7 @@
 //! - `acme` obtains and renews certificates, on a thread of its own.
 //! - In a fleet, `etcd` brings zones and `shared_limits` adds up counts in Redis, both over `dial`.
 //! - `observe` counts and logs. `layers` lets a user's tower stack stand around `request`.
+//! - [`explain`] takes a request through the same steps without IO, and captures live ones.
 
 mod acme;
 mod cache;
@@ -36,6 +37,7 @@ mod config;
 mod convert;
 mod dial;
 mod etcd;
+pub mod explain;
 mod fetch;
 mod folder;
 mod layers;

@@ -58,6 +58,7 @@ pub(crate) struct Shared {
     pub(crate) keyring: Arc<Keyring>,
     pub(crate) loop_guard: LoopGuard,
     pub(crate) mismatches: Mismatches,
+    pub(crate) traps: crate::explain::Traps,
     pub(crate) access_log: AccessLog,
     pub(crate) spans: crate::trace::Exporter,
     pub(crate) layers: Option<RequestService>,

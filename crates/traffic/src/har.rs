@@ -92,6 +92,8 @@ struct HarEntry {
     #[serde(default)]
     request: Value,
     response: Option<HarResponse>,
+    #[serde(default, rename = "startedDateTime")]
+    started: Value,
 }
 
 #[derive(Deserialize)]
@@ -120,6 +122,7 @@ impl HarEntry {
             None => Vec::new(),
         };
         recorded.status = self.response.and_then(|response| line::status(&response.status));
+        recorded.time = line::time(&self.started);
         Ok(recorded)
     }
 }

@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 mod encoding;
+mod fields;
 mod har;
 mod line;
 mod recorded;

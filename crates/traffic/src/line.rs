@@ -1,8 +1,11 @@
 //! The formats that have one request on a line.
 
-use serde_json::{Map, Value};
+use std::time::Duration;
 
-use crate::{Recorded, Skip, Url};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{Recorded, Skip, Url, fields::Fields};
 
 pub(crate) fn parse(line: &[u8]) -> Result<Recorded, Skip> {
     if line.starts_with(b"{") {
@@ -35,6 +38,8 @@ fn combined(before: &[u8], after: &[u8]) -> Result<Recorded, Skip> {
     };
     let mut recorded = logged(method, target)?;
     recorded.status = words(rest).first().and_then(|status| parsed(status));
+    let time = before.rsplit(|&byte| byte == b'[').next().unwrap_or_default();
+    recorded.time = Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time).ok().and_then(since_epoch);
     let before = words(before);
     recorded.client_ip = before.iter().take(2).rev().find_map(|word| parsed(word));
     // Apache's `vhost_combined` puts the host first.
@@ -52,9 +57,8 @@ fn combined(before: &[u8], after: &[u8]) -> Result<Recorded, Skip> {
 
 /// Phasegate's own access log.
 fn json(line: &[u8]) -> Result<Recorded, Skip> {
-    let fields: Map<String, Value> = serde_json::from_slice(line).map_err(|_| Skip::Unreadable)?;
-    let field =
-        |key: &str| fields.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value);
+    let fields: Fields = serde_json::from_slice(line).map_err(|_| Skip::Unreadable)?;
+    let field = |key: &str| fields.get(key);
     let text = |key| field(key).and_then(Value::as_str);
     if text("scheme") == Some("tcp") {
         return Err(Skip::NotHttp);
@@ -67,6 +71,7 @@ fn json(line: &[u8]) -> Result<Recorded, Skip> {
     recorded.url.secure |= text("scheme").is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"));
     recorded.client_ip = text("client_ip").and_then(|address| address.parse().ok());
     recorded.status = field("status").and_then(status);
+    recorded.time = field("time").and_then(time);
     add_header(&mut recorded, "Referer", text("referer").unwrap_or("").as_bytes());
     add_header(&mut recorded, "User-Agent", text("user_agent").unwrap_or("").as_bytes());
     Ok(recorded)
@@ -74,6 +79,15 @@ fn json(line: &[u8]) -> Result<Recorded, Skip> {
 
 pub(crate) fn status(value: &Value) -> Option<u16> {
     value.as_u64().and_then(|status| status.try_into().ok()).or_else(|| value.as_str()?.parse().ok())
+}
+
+/// As in RFC 3339.
+pub(crate) fn time(value: &Value) -> Option<Duration> {
+    since_epoch(value.as_str()?.parse().ok()?)
+}
+
+fn since_epoch(time: Timestamp) -> Option<Duration> {
+    time.as_duration().try_into().ok()
 }
 
 fn logged(method: &[u8], target: &[u8]) -> Result<Recorded, Skip> {

@@ -1,4 +1,4 @@
-use std::{fmt, net::IpAddr};
+use std::{fmt, net::IpAddr, time::Duration};
 
 use phasegate_head::syntax;
 
@@ -20,6 +20,8 @@ pub struct Recorded {
     pub client_ip: Option<IpAddr>,
     /// The status that it got then.
     pub status: Option<u16>,
+    /// When it was recorded, since the Unix epoch.
+    pub time: Option<Duration>,
     /// Whether credentials were taken out of the headers.
     pub lost_credentials: bool,
 }

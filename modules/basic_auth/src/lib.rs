@@ -132,6 +132,10 @@ pub struct User {
 
 impl ModuleValue for User {
     type Producer = Check;
+
+    fn show(&self) -> Option<String> {
+        Some(self.name.to_string())
+    }
 }
 
 /// Lets a request pass if its password is right, and answers 401 if not.

@@ -59,6 +59,15 @@ pub struct MatchedRule(Arc<Rule>);
 
 impl ModuleValue for MatchedRule {
     type Producer = MatchRule;
+
+    fn show(&self) -> Option<String> {
+        Some(
+            self.0
+                .fetch
+                .as_ref()
+                .map_or("the rule's own page".into(), |fetch| format!("the page at {}", fetch.url)),
+        )
+    }
 }
 
 /// Decides whether a response is replaced, and by which rule.

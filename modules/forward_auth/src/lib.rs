@@ -91,6 +91,10 @@ pub struct Approval {
 
 impl ModuleValue for Approval {
     type Producer = Ask;
+
+    fn show(&self) -> Option<String> {
+        self.user.as_deref().map(String::from)
+    }
 }
 
 /// Asks the service, anew for each request.

@@ -10,6 +10,10 @@ pub struct Claims(Map<String, Json>);
 
 impl ModuleValue for Claims {
     type Producer = Check;
+
+    fn show(&self) -> Option<String> {
+        self.subject().map(|subject| format!("sub {subject}"))
+    }
 }
 
 impl Claims {

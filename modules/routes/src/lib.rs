@@ -120,6 +120,10 @@ pub struct RedirectMap(Arc<[(Box<str>, Template)]>);
 
 impl ModuleValue for RedirectMap {
     type Producer = Choose;
+
+    fn show(&self) -> Option<String> {
+        Some(self.0.iter().map(|(from, _)| &**from).collect::<Vec<_>>().join(", "))
+    }
 }
 
 impl RedirectMap {

@@ -21,6 +21,7 @@ use crate::{
     migration::{MigrationConfig, OnUnknown},
     plan::Step,
     run::panic_text,
+    trace::ZoneUse,
 };
 
 /// Compiles zones. Keep one for the life of the process: zones share matchers through it, across reloads too.
@@ -36,6 +37,7 @@ pub struct ZoneCompiler {
     /// Its secret keeps a tenant from writing a key that collides with another's.
     hasher: SipHasher13,
     tracked: Option<Vec<RuleList>>,
+    uses: HashMap<Text, ZoneUse>,
 }
 
 /// Gives the file that a zone names by this path, if the zone may read it.
@@ -78,6 +80,7 @@ impl ZoneCompiler {
             shared: HashMap::default(),
             hasher,
             tracked: None,
+            uses: HashMap::default(),
         }
     }
 
@@ -89,6 +92,11 @@ impl ZoneCompiler {
     /// The lists that those reports refer to, by position.
     pub fn tracked_rules(&self) -> &[RuleList] {
         self.tracked.as_deref().unwrap_or_default()
+    }
+
+    /// What a zone that was compiled since [`Self::track_rules`] leaves out of its plan.
+    pub fn use_of(&self, zone: &str) -> ZoneUse {
+        self.uses.get(zone).cloned().unwrap_or_else(|| ZoneUse::none(&self.registry))
     }
 
     /// Sets the upstreams that zones may name.
@@ -225,6 +233,10 @@ impl ZoneCompiler {
             let compile = AssertUnwindSafe(|| {
                 let mut host = ZoneSetup { zone, module: Some(module.name), lists, compiler: self, read };
                 let settings = (module.compile)(table, &mut Setup::new(&mut host))?;
+                if self.tracked.is_some() {
+                    let used = self.uses.entry(zone.into()).or_insert_with(|| ZoneUse::none(&registry));
+                    used.add(&registry, module.name, &*settings);
+                }
                 let phases = registry.phases.iter().enumerate();
                 let active = phases
                     .filter(|(_, p)| p.module == module.name && (p.info.passes_zone_filters)(&*settings));

@@ -5,6 +5,7 @@ mod credentials;
 mod fallback;
 mod staged;
 mod stopwatch;
+mod tracing;
 mod transforms;
 
 use std::{
@@ -22,7 +23,7 @@ use phasegate_module::{
 pub use stopwatch::{Stopwatch, TimedPhase};
 pub use transforms::{TransformFailed, Transforms};
 
-use crate::{Plan, plan::Step};
+use crate::{Plan, plan::Step, trace::Trace};
 
 /// One request's way through a plan. It borrows nothing between calls; reuse it, and it does not allocate.
 ///
@@ -49,6 +50,8 @@ pub struct Run {
     pub is_odd: bool,
     /// The module that answered before any upstream was asked.
     pub answered_by: Option<&'static str>,
+    /// Set by a host that wants to know what each phase does, before [`Self::start`].
+    pub trace: Option<Box<Trace>>,
     fallback: Option<FallbackCause>,
     part: Part,
     next: usize,
@@ -123,6 +126,9 @@ impl Run {
                     continue;
                 }
                 self.transforms.seal(&mut self.exchange.response);
+                if self.trace.is_some() {
+                    self.trace_need(plan, &need);
+                }
                 return need;
             }
             let at = self.next;
@@ -139,6 +145,9 @@ impl Run {
         let Some((at, Pending(resume))) = self.waiting.take() else { return };
         self.extend_lap();
         let phase = &plan.steps[at].phase;
+        if let Some(trace) = &mut self.trace {
+            trace.replied(&reply);
+        }
         if let Reply::Failed(failed) = reply {
             self.events.push((phase.module, Event::EffectFailed(failed)));
             if phase.on_failure == Fail::Closed {
@@ -159,6 +168,9 @@ impl Run {
     /// The exchange now holds the upstream's response.
     pub fn upstream_answered(&mut self, plan: &Plan) {
         self.exchange.source = Source::Upstream;
+        if let Some(trace) = &mut self.trace {
+            trace.upstream_answered(&self.exchange.response);
+        }
         self.enter_response(plan);
     }
 
@@ -168,6 +180,9 @@ impl Run {
         self.waiting = None;
         self.outbox.pending = None;
         if self.part != Part::Log {
+            if let Some(trace) = &mut self.trace {
+                trace.refused(status);
+            }
             self.exchange.response.reset(status);
             self.transforms.clear();
             self.respond(plan, Source::Proxy, status, None);
@@ -194,6 +209,7 @@ impl Run {
         (self.part, self.next, self.effects) = (Part::Request, 0, 0);
         (self.outbox.pending, self.outbox.carry) = (None, None);
         (self.can_fall_back, self.is_odd, self.answered_by, self.fallback) = (false, false, None, None);
+        self.trace = None;
         self.transforms.clear();
         self.stopwatch = None;
         self.events.clear();
@@ -232,6 +248,9 @@ impl Run {
             },
             Err(panic) => Event::Panicked(panic_text(panic)),
         };
+        if self.trace.is_some() {
+            self.trace_fault(plan, at, &fault);
+        }
         self.outbox.actions.clear();
         self.outbox.published.clear();
         self.outbox.pending = None;
@@ -247,6 +266,9 @@ impl Run {
 
     #[inline]
     fn empty_outbox(&mut self, plan: &Plan, at: usize) -> Result<(), String> {
+        if self.trace.is_some() {
+            self.trace_call(plan, at);
+        }
         if !self.outbox.actions.is_empty() {
             self.apply_actions(plan, plan.steps[at].phase.module)?;
         }

@@ -26,6 +26,8 @@ pub struct PhaseInfo {
     pub passes_zone_filters: fn(&Erased) -> bool,
     /// Absent if the phase has no request filter.
     pub passes_request_filters: Option<fn(&Erased, View<'_>) -> bool>,
+    /// The words of the first filter that does not hold. Without a request, only zone filters are tried.
+    pub failed_filter: fn(&Erased, Option<View<'_>>) -> Option<&'static str>,
     /// Absent if the phase does not read the body.
     pub body_limit: Option<fn(&Erased) -> usize>,
     pub run: for<'r> fn(&Erased, View<'r>, &'r mut Outbox),
@@ -64,6 +66,16 @@ impl PhaseInfo {
                     .iter()
                     .all(|filter| !matches!(filter, Filter::Request(_, passes) if !passes(zone, &probe)))
             }),
+            failed_filter: |module, view| {
+                let zone = zone::<P>(module);
+                P::FILTERS.iter().find_map(|filter| match (filter, view) {
+                    (Filter::Zone(words, passes), None) => (!passes(zone)).then_some(*words),
+                    (Filter::Request(words, passes), Some(view)) => {
+                        (!passes(zone, &Probe::new(view))).then_some(*words)
+                    }
+                    _ => None,
+                })
+            },
             body_limit: reads_body.then_some(|module| P::body_limit(zone::<P>(module))),
             run: |module, view, outbox| P::run(zone::<P>(module), Cx::new(view, outbox)),
         }

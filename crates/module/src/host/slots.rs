@@ -1,5 +1,7 @@
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, string::String, vec::Vec};
 use core::any::{Any, TypeId};
+
+use crate::ModuleValue;
 
 /// Boxes for values of any type, at most a few, found by type.
 #[derive(Default)]
@@ -9,6 +11,7 @@ pub struct Slots(Vec<Slot>);
 pub struct Slot {
     holds: TypeId,
     content: Box<dyn Content>,
+    show: fn(&dyn Any) -> Option<String>,
 }
 
 trait Content: Any + Send {
@@ -28,12 +31,17 @@ impl Slots {
         (&*slot.content as &dyn Any).downcast_ref::<Option<V>>()?.as_ref()
     }
 
+    /// The slot of the newest value of that type.
+    pub fn find(&self, kind: TypeId) -> Option<&Slot> {
+        self.0.iter().rfind(|slot| slot.holds == kind)
+    }
+
     /// Puts `value` in a slot, taking one of these if any fits.
     pub fn store<V: Send + 'static>(&mut self, value: V) -> Slot {
         let holds = TypeId::of::<V>();
         let mut slot = match self.0.iter().position(|slot| slot.holds == holds) {
             Some(at) => self.0.swap_remove(at),
-            None => Slot { holds, content: Box::new(None::<V>) },
+            None => Slot { holds, content: Box::new(None::<V>), show: |_| None },
         };
         if let Some(content) = slot.content() {
             *content = Some(value);
@@ -57,6 +65,20 @@ impl Slots {
 }
 
 impl Slot {
+    pub fn holds(&self) -> TypeId {
+        self.holds
+    }
+
+    /// See [`ModuleValue::show`].
+    pub fn show(&self) -> Option<String> {
+        (self.show)(&*self.content as &dyn Any)
+    }
+
+    #[inline]
+    pub(crate) fn shown_as<V: ModuleValue>(self) -> Self {
+        Self { show: |content| content.downcast_ref::<Option<V>>()?.as_ref()?.show(), ..self }
+    }
+
     pub(crate) fn content<V: 'static>(&mut self) -> Option<&mut Option<V>> {
         (&mut *self.content as &mut dyn Any).downcast_mut()
     }

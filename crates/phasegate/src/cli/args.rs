@@ -83,6 +83,12 @@ pub(super) enum Command {
     },
     /// Remove responses from the running process's cache
     Purge(super::purge::PurgeArgs),
+    /// Show what a config does with one request, phase by phase. Nothing is sent
+    Explain(Box<super::explain::ExplainArgs>),
+    /// Record requests from the running process, for `explain --capture`
+    Capture(super::capture::CaptureArgs),
+    /// Replay recorded traffic through two configs, and report what they treat differently. Nothing is sent
+    Diff(super::diff::DiffArgs),
     /// List this binary's phases in running order
     Modules {
         /// Show which module affects which

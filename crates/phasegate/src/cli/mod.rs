@@ -1,7 +1,10 @@
 //! The command line. Results go to stdout, everything else to stderr.
 
 mod args;
+mod capture;
 mod control;
+mod diff;
+mod explain;
 mod import;
 mod purge;
 mod serve;
@@ -46,6 +49,9 @@ fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result
         }
         Command::Mismatches { file, clear, json } => control::mismatches(&file.path, clear, json),
         Command::Purge(args) => purge::run(args),
+        Command::Explain(args) => explain::run(&args, registry),
+        Command::Capture(args) => capture::run(args),
+        Command::Diff(args) => diff::run(&args, registry),
         Command::Modules { graph: format } => {
             let graph = Graph::new(&registry);
             print(match format {

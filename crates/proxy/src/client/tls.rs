@@ -19,11 +19,27 @@ pub(crate) struct TlsSession {
     /// Whose certificates it was asked for.
     client_ca: Option<u128>,
     /// The SHA-256 of the certificate that it proved to hold.
-    certificate: Option<Text>,
+    pub(crate) certificate: Option<Text>,
     pub(super) chose_http2: bool,
 }
 
 impl TlsSession {
+    /// What [`accept`] would settle with the authority of the zone for `server_name`, unless it would fail.
+    pub(crate) fn assumed(
+        server_name: String,
+        ca: Option<&ClientCa>,
+        certificate: Option<Text>,
+    ) -> Option<Self> {
+        let certificate = certificate.filter(|_| ca.is_some());
+        let is_let_in = certificate.is_some() || ca.is_none_or(|ca| ca.is_optional);
+        is_let_in.then(|| Self {
+            server_name,
+            client_ca: ca.map(|ca| ca.id),
+            certificate,
+            chose_http2: false,
+        })
+    }
+
     /// The client's certificate, if the handshake checked it the way that the zone for `host` demands. A
     /// handshake for another name did not: the client must connect again (RFC 9110 §15.5.20).
     pub(crate) fn certificate_for(&self, host: &str, ca: &ClientCa) -> Result<Option<Text>, u16> {

@@ -7,7 +7,7 @@ use std::{
 use foldhash::HashMap;
 use phasegate_engine::{
     Registry,
-    config::{Diagnostic, ZoneCompiler},
+    config::{Diagnostic, Source, ZoneCompiler},
 };
 use phasegate_module::Text;
 
@@ -51,6 +51,13 @@ pub(crate) struct Loaded {
     only: Option<BTreeSet<String>>,
 }
 
+impl Loaded {
+    /// Each zone that this load compiled, with its text.
+    pub(crate) fn compiled(&self) -> impl Iterator<Item = (&phasegate_engine::Zone, &Arc<Source>)> {
+        self.applied.iter().map(|proposal| (&*proposal.version.zone, &proposal.source))
+    }
+}
+
 impl Loader {
     pub(crate) fn new(registry: Arc<Registry>, source: ConfigSource) -> Self {
         let (files, compiler) = (Files::of(source), ZoneCompiler::new(registry));
@@ -68,6 +75,17 @@ impl Loader {
 
     pub(super) fn for_check(registry: Arc<Registry>, source: ConfigSource) -> Self {
         Self { uses_last_good: false, ..Self::new(registry, source) }
+    }
+
+    /// Loads as `check` does, with zones that report their rules. The compiler knows where in each zone's text
+    /// those are.
+    pub(crate) fn load_tracked(
+        registry: Arc<Registry>,
+        source: ConfigSource,
+    ) -> Result<(Loaded, ZoneCompiler), ConfigErrors> {
+        let mut loader = Self::for_check(registry, source);
+        loader.compiler.track_rules();
+        Ok((loader.load(None)?, loader.compiler))
     }
 
     /// Reads everything, or only the zone that is named.

@@ -1,12 +1,16 @@
-//! Who gets a request: a zone's modules, the legacy proxy, or nobody.
+//! Who gets a request: a zone's modules, the legacy proxy, or nobody. `explain` goes through the same [`Gate`].
 
-use phasegate_engine::{Mode, Run, Zone};
+use std::time::Duration;
+
+use phasegate_engine::{Mode, Plan, Run, Share, Zone};
 use phasegate_head::{Known, Length};
 
-use super::{Request, forwarding, unix_time};
+use super::{Request, Upload, forwarding, unix_time};
 use crate::{
-    config::Site,
+    client::Peer,
+    config::{Settings, Site},
     legacy::{Cohort, Reason, Shadow},
+    worker::Worker,
 };
 
 /// What becomes of a request before any module has seen it.
@@ -17,9 +21,95 @@ pub(super) enum Entry {
 }
 
 impl Request<'_> {
-    /// `admitted` is the status for a request that cannot be served, unless it is merely odd.
+    /// `admitted` and `is_odd` are from [`admit`].
     #[inline]
     pub(super) fn enter(&mut self, site: Option<&Site>, admitted: Result<(), u16>, is_odd: bool) -> Entry {
+        let Self { worker, peer, settings, zone, plan, .. } = *self;
+        let upload = &mut self.relay.upload;
+        let mut gate = Gate { around: worker, peer, settings, zone, plan, run: self.run, upload };
+        let entry = match (gate.decide(site, admitted, is_odd), site) {
+            (None, _) => Entry::Phases,
+            (Some(Reason::Shadow), Some(Site::Serving { zone, .. })) => {
+                let mut copy = worker.take_run();
+                copy.exchange.clone_from(&gate.run.exchange);
+                copy.can_fall_back = true;
+                Gate { run: &mut copy, ..gate }.prepare(Ok(()));
+                if copy.falls_back() {
+                    worker.recycle_run(copy);
+                    Entry::Legacy(Reason::LegacyWhen, None)
+                } else {
+                    let shadow = Shadow::begin(worker, zone.clone(), copy, self.relay.upload.length);
+                    Entry::Legacy(Reason::Shadow, Some(shadow))
+                }
+            }
+            (Some(reason), _) => Entry::Legacy(reason, None),
+        };
+        if let Some(tracing) = &settings.tracing {
+            self.begin_trace(tracing, &entry);
+        }
+        entry
+    }
+}
+
+/// Gives the status for a request that cannot be served, and whether it is merely odd.
+#[inline]
+pub(crate) fn admit(run: &mut Run, body: Result<Length, u16>, has_odd_head: bool) -> (Result<(), u16>, bool) {
+    let admitted = body.and_then(|_| run.admit());
+    let is_odd = run.is_odd || (has_odd_head && admitted.is_ok());
+    (if is_odd { Err(400) } else { admitted }, is_odd)
+}
+
+/// The limit on the request's body.
+#[inline]
+pub(crate) fn body_limit(zone: Option<&Zone>, settings: &Settings) -> u64 {
+    zone.and_then(|zone| zone.max_body_size).unwrap_or(settings.limits.max_body_size.0)
+}
+
+/// What a [`Gate`] needs to know beside the request and the settings.
+pub(crate) trait Surroundings {
+    fn site(&self, host: &str) -> Option<Site>;
+
+    /// A cohort's share, if it was set at run time.
+    fn share(&self, cohort: &str) -> Option<Share>;
+
+    fn now(&self) -> Duration;
+}
+
+impl Surroundings for Worker {
+    fn site(&self, host: &str) -> Option<Site> {
+        self.find(host).1
+    }
+
+    fn share(&self, cohort: &str) -> Option<Share> {
+        self.shared.cohort_shares.load().shares.get(cohort).copied()
+    }
+
+    #[inline]
+    fn now(&self) -> Duration {
+        unix_time()
+    }
+}
+
+/// One request before its first phase.
+pub(crate) struct Gate<'a, S> {
+    pub(crate) around: &'a S,
+    pub(crate) peer: &'a Peer,
+    pub(crate) settings: &'a Settings,
+    pub(crate) zone: Option<&'a Zone>,
+    pub(crate) plan: &'a Plan,
+    pub(crate) run: &'a mut Run,
+    pub(crate) upload: &'a mut Upload,
+}
+
+impl<S: Surroundings> Gate<'_, S> {
+    /// Says why the legacy proxy gets the request, or else [prepares](Self::prepare) it.
+    #[inline]
+    pub(crate) fn decide(
+        &mut self,
+        site: Option<&Site>,
+        admitted: Result<(), u16>,
+        is_odd: bool,
+    ) -> Option<Reason> {
         self.run.can_fall_back = self.settings.legacy.is_some();
         let handed_over = if self.run.can_fall_back { self.reason_to_skip(site) } else { None };
         let checked = match admitted {
@@ -28,33 +118,14 @@ impl Request<'_> {
             _ if site.is_none() && handed_over.is_some() => Ok(()),
             _ => self.check_client(site),
         };
-        let entry = match (checked, handed_over, site) {
-            (Ok(()), Some(_), _) if is_odd => Entry::Legacy(Reason::OddRequest, None),
-            (Ok(()), Some(Reason::Shadow), Some(Site::Serving { zone, .. })) => {
-                let mut copy = self.worker.take_run();
-                copy.exchange.clone_from(&self.run.exchange);
-                copy.can_fall_back = true;
-                std::mem::swap(self.run, &mut copy);
-                self.prepare(Ok(()));
-                std::mem::swap(self.run, &mut copy);
-                if copy.falls_back() {
-                    self.worker.recycle_run(copy);
-                    Entry::Legacy(Reason::LegacyWhen, None)
-                } else {
-                    let shadow = Shadow::begin(self.worker, zone.clone(), copy, self.relay.upload.length);
-                    Entry::Legacy(Reason::Shadow, Some(shadow))
-                }
-            }
-            (Ok(()), Some(reason), _) => Entry::Legacy(reason, None),
-            (checked, ..) => {
+        match (checked, handed_over) {
+            (Ok(()), Some(_)) if is_odd => Some(Reason::OddRequest),
+            (Ok(()), Some(reason)) => Some(reason),
+            (checked, _) => {
                 self.prepare(checked);
-                Entry::Phases
+                None
             }
-        };
-        if let Some(tracing) = &self.settings.tracing {
-            self.begin_trace(tracing, &entry);
         }
-        entry
     }
 
     /// Why the zone's modules do not decide this request at all. Nothing that the client writes has a say here
@@ -82,13 +153,13 @@ impl Request<'_> {
             return false;
         }
         let name = tls.server_name.trim_end_matches('.').to_ascii_lowercase();
-        name != self.run.exchange.host && self.reason_to_skip(self.worker.find(&name).1.as_ref()).is_none()
+        name != self.run.exchange.host && self.reason_to_skip(self.around.site(&name).as_ref()).is_none()
     }
 
     fn is_in_cohort(&self, name: &str, zone: &Zone) -> bool {
         let undescribed = Cohort::default();
         let cohort = self.settings.cohorts.get(name).unwrap_or(&undescribed);
-        let share = self.worker.shared.cohort_shares.load().shares.get(name).copied().unwrap_or(cohort.share);
+        let share = self.around.share(name).unwrap_or(cohort.share);
         cohort.takes(name, share, &zone.name, self.run.exchange.client_ip)
     }
 
@@ -112,26 +183,26 @@ impl Request<'_> {
     /// Readies the run for its first phase. `legacy_when` sees the head as it came; modules see it as the
     /// upstream will.
     #[inline]
-    fn prepare(&mut self, checked: Result<(), u16>) {
-        let (run, length): (&mut Run, _) = (self.run, self.relay.upload.length);
+    pub(crate) fn prepare(&mut self, checked: Result<(), u16>) {
+        let (run, length): (&mut Run, _) = (self.run, self.upload.length);
         if checked.is_err() {
             run.exchange.client_certificate = None;
         }
         if let Some(zone) = self.zone.filter(|zone| !zone.plan.is_empty() || zone.migration.is_some()) {
-            run.exchange.now = unix_time();
+            run.exchange.now = self.around.now();
             run.apply_legacy_when(zone);
         }
         let request = &mut run.exchange.request;
         request.headers.remove_connection_options();
         forwarding::vet_upgrade(request, length);
-        self.relay.upload.expect_continue(forwarding::take_expectation(request));
+        self.upload.expect_continue(forwarding::take_expectation(request));
         forwarding::annotate(self.peer, &self.settings.trusted_proxies, &mut run.exchange);
         if let Some(fingerprint) = &run.exchange.client_certificate {
             run.exchange.request.headers.set_known(Known::XClientCertSha256, fingerprint);
         }
         run.start(self.plan);
         let is_too_large =
-            matches!(length, Length::Exact(length) if length > self.relay.upload.limit) && !run.falls_back();
+            matches!(length, Length::Exact(length) if length > self.upload.limit) && !run.falls_back();
         if let Some(status) = checked.err().or(is_too_large.then_some(413)) {
             run.refuse(self.plan, status);
         }

@@ -5,11 +5,16 @@ use std::net::{IpAddr, SocketAddr};
 use phasegate_head::{Headers, Known, Length, RequestHead, Version, syntax};
 use phasegate_module::host::Exchange;
 
-use crate::{client::Peer, config::TrustedProxies, worker::Worker};
+use crate::{client::Peer, config::TrustedProxies};
 
 /// Settles who the client is, and gives the request its id. The head is left as it is.
 #[inline]
-pub(super) fn identify(worker: &Worker, peer: &Peer, trusted: &TrustedProxies, exchange: &mut Exchange) {
+pub(crate) fn identify(
+    write_new_id: impl FnOnce(&mut String),
+    peer: &Peer,
+    trusted: &TrustedProxies,
+    exchange: &mut Exchange,
+) {
     exchange.client_ip = peer.address.unwrap_or(Peer::NO_ADDRESS);
     exchange.secure = peer.tls.is_some();
     if trusted.contains(peer.address) {
@@ -22,7 +27,7 @@ pub(super) fn identify(worker: &Worker, peer: &Peer, trusted: &TrustedProxies, e
         exchange.id.push_str(id.and_then(|id| str::from_utf8(id).ok()).unwrap_or(""));
     }
     if exchange.id.is_empty() {
-        worker.write_request_id(&mut exchange.id);
+        write_new_id(&mut exchange.id);
     }
 }
 
@@ -117,7 +122,7 @@ pub(crate) fn take_expectation(request: &mut RequestHead) -> bool {
 }
 
 /// Counts this hop against `Max-Forwards`, or gives our own status if it is the last (RFC 9110 §7.6.2).
-pub(super) fn count_hop(request: &mut RequestHead) -> Result<(), u16> {
+pub(crate) fn count_hop(request: &mut RequestHead) -> Result<(), u16> {
     match (request.headers.first(Known::MaxForwards).and_then(syntax::decimal), &*request.method) {
         (Some(0), "OPTIONS") => return Err(204),
         (Some(0), "TRACE") => return Err(501),

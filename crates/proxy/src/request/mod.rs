@@ -4,7 +4,7 @@ mod acme_proof;
 mod cached;
 mod download;
 mod effects;
-mod entry;
+pub(crate) mod entry;
 mod fallback;
 mod fault;
 mod folder;
@@ -34,7 +34,7 @@ pub(crate) use upload::Upload;
 use crate::{
     client::{Peer, Probe},
     config::{Settings, Site},
-    layers,
+    explain, layers,
     legacy::Reason,
     net::Deadline,
     side::{ClientSide, Ending},
@@ -85,19 +85,18 @@ pub(crate) async fn serve_directly(
     deadline: &mut Deadline,
     arrival: Arrival,
 ) -> Ending {
-    let mut admitted = arrival.body.and_then(|_| run.admit());
-    let is_odd = run.is_odd || (arrival.is_odd && admitted.is_ok());
+    let (admitted, is_odd) = entry::admit(run, arrival.body, arrival.is_odd);
     let (settings, site) = worker.find(&run.exchange.host);
     let site = site.filter(|_| admitted.is_ok() || is_odd);
-    if is_odd {
-        admitted = Err(400);
-    }
     let zone = site.as_ref().and_then(Site::zone);
     let no_phases = Plan::default();
     let plan = zone.filter(|_| admitted.is_ok()).map_or(&no_phases, |zone| &zone.plan);
 
     let mut record = Record::begin(worker, peer, &settings, run, arrival.started);
-    let limit = zone.and_then(|zone| zone.max_body_size).unwrap_or(settings.limits.max_body_size.0);
+    if worker.shared.traps.is_armed() {
+        worker.shared.traps.watch(peer, run, arrival.body);
+    }
+    let limit = entry::body_limit(zone, &settings);
     let upload =
         Upload::new(arrival.body.ok().filter(|_| admitted.is_ok() || is_odd).unwrap_or(Length::Empty), limit);
     let relay = Relay::new(
@@ -120,6 +119,9 @@ pub(crate) async fn serve_directly(
         Err((reason, shadow)) => request.fall_back(reason, shadow).await,
     };
 
+    if request.run.trace.is_some() {
+        explain::hand_in(worker, request.run, site.as_ref(), request.fell_back, request.fault.as_ref());
+    }
     (record.zone, record.server) = (site.as_ref().map(Site::name), request.server.as_deref());
     (record.fault, record.fell_back) = (request.fault.take(), request.fell_back);
     if let Some(trace) = request.trace.take() {

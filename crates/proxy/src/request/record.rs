@@ -37,7 +37,12 @@ impl Record<'_> {
         run: &mut Run,
         started: Instant,
     ) -> Self {
-        forwarding::identify(worker, peer, &settings.trusted_proxies, &mut run.exchange);
+        forwarding::identify(
+            |id| worker.write_request_id(id),
+            peer,
+            &settings.trusted_proxies,
+            &mut run.exchange,
+        );
         let logged = settings.access_log.as_ref().map(|log| log.format);
         Self {
             zone: None,

@@ -52,14 +52,23 @@ impl Relay<'_> {
         Ending::CutShort
     }
 
-    /// Sends the head, made to agree with a body that came with `length`.
     fn send_head(&mut self, worker: &Worker, run: &mut Run, length: Length) -> Result<(), Fault> {
+        let (length, response) = (Self::frame(run, length), &mut run.exchange.response);
+        if !response.headers.has(Known::Date) && response.status != 101 {
+            worker.with_date(|date| response.headers.set_known(Known::Date, date));
+        }
+        self.client.send_head(response, length).map_err(Fault::of_client)
+    }
+
+    /// Makes the head agree with a body that came with `length`, and returns the length that it leaves with.
+    #[inline]
+    pub(crate) fn frame(run: &mut Run, length: Length) -> Length {
         let (request, response) = (&run.exchange.request, &mut run.exchange.response);
         // HTTP/2 allows trailers after a body of known length; in HTTP/1 only chunks can carry them.
         let may_lose_trailers = response.version == Version::Http2
             && request.version == Version::Http11
             && (request.headers.lists(Known::Te, "trailers") || response.headers.get("trailer").is_some());
-        let length = match length {
+        match length {
             _ if response.status == 101 => Length::Unknown,
             _ if request.method == "HEAD" || response.forbids_body() => {
                 (run.answer, run.transforms) = Default::default();
@@ -76,10 +85,6 @@ impl Relay<'_> {
                 response.headers.remove_known(Known::ContentLength);
                 Length::Unknown
             }
-        };
-        if !response.headers.has(Known::Date) && response.status != 101 {
-            worker.with_date(|date| response.headers.set_known(Known::Date, date));
         }
-        self.client.send_head(response, length).map_err(Fault::of_client)
     }
 }

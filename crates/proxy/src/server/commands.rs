@@ -36,6 +36,8 @@ pub enum ControlCommand {
         #[serde(default)]
         clear: bool,
     },
+    /// One step of `phasegate capture`.
+    Capture(crate::explain::CaptureCommand),
 }
 
 /// The share of one cohort.
@@ -54,6 +56,7 @@ impl Server {
     pub(super) async fn obey(&self, command: ControlCommand) -> Result<Value, String> {
         match command {
             ControlCommand::Reload { zone } => Ok(json!(self.reload_config(zone).await?)),
+            ControlCommand::Capture(step) => crate::explain::obey(&self.workers.shared, step).await,
             ControlCommand::Cohorts => Ok(json!(self.cohorts())),
             ControlCommand::SetShare { cohort, share } => {
                 self.set_share(cohort, share).await.map(|()| json!(self.cohorts()))

@@ -40,6 +40,7 @@ impl Workers {
             keyring: Arc::default(),
             loop_guard: LoopGuard::default(),
             mismatches: Mismatches::default(),
+            traps: Default::default(),
             access_log: AccessLog::start(fixed.workers)?,
             layers: layers.build(),
             workers: senders

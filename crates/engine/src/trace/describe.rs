@@ -1,0 +1,103 @@
+//! Every output, effect and result, in words. A new kind needs one line here.
+
+use std::fmt::{self, Arguments};
+
+use phasegate_module::{
+    HeaderName, HeaderValue,
+    effect::Verify,
+    host::{Action, Ask, Edit, Reply},
+};
+
+/// The part of a request's treatment that an output or effect bears on.
+#[derive(Clone, Debug)]
+pub enum Aspect {
+    /// The response's status and body.
+    Answer,
+    /// The path or the query.
+    Target,
+    /// The choice of upstream.
+    Upstream,
+    /// Whether the legacy proxy gets the request.
+    Fallback,
+    /// This header of the request.
+    RequestHeader(HeaderName),
+    /// This header of the response.
+    ResponseHeader(HeaderName),
+    /// Nothing that a client or a server would notice by itself.
+    Bookkeeping,
+    /// Something that shows in no head, so that two runs can only be compared by its words.
+    Other,
+}
+
+/// The words are formatted only if they are wanted.
+pub(crate) type Say<'a> = &'a mut dyn FnMut(Aspect, Arguments<'_>);
+
+/// A header is written as `header NAME: VALUE` at the end of the words, which is where captures redact it.
+#[rustfmt::skip]
+pub(crate) fn action(action: &Action, say: Say<'_>) {
+    use Aspect::{Answer, Bookkeeping, Fallback, Other, Target, Upstream};
+    match action {
+        Action::Respond { status, headers, .. } => {
+            say(Answer, format_args!("answers {status}"));
+            for (name, value) in headers {
+                say(Aspect::ResponseHeader(name.clone()), format_args!("with the header {}", Line(name, value)));
+            }
+        }
+        Action::SetPath(path) => say(Target, format_args!("sets the path to {path}")),
+        Action::SetRawPath(path) => say(Target, format_args!("sets the raw path to {path}")),
+        Action::SetQuery(query) if query.is_empty() => say(Target, format_args!("removes the query")),
+        Action::SetQuery(query) => say(Target, format_args!("sets the query to {query}")),
+        Action::UseUpstream(name) => say(Upstream, format_args!("chooses the upstream {name}")),
+        Action::Fallback => say(Fallback, format_args!("asks for the legacy proxy")),
+        Action::RequestHeader(change) => edit(change, "request", Aspect::RequestHeader, say),
+        Action::ResponseHeader(change) => edit(change, "response", Aspect::ResponseHeader, say),
+        Action::Transform(_) => say(Other, format_args!("transforms the response body")),
+        Action::Compress(it) => match it.choice() {
+            Some((coding, level)) => say(Other, format_args!("compresses with {} at level {level}", coding.token())),
+            None => say(Aspect::ResponseHeader(HeaderName::from_static("Vary")), format_args!("varies by Accept-Encoding")),
+        },
+        Action::UseCache(it) if it.policy().bypass => say(Other, format_args!("bypasses the cache")),
+        Action::UseCache(it) => say(Other, format_args!("uses the cache, with the policy {:08x}", it.identity().0 >> 32)),
+        Action::Metric(name) => say(Bookkeeping, format_args!("counts the event {name}")),
+        Action::LogField(key, value) => say(Bookkeeping, format_args!("logs {key} = {value}")),
+    }
+}
+
+/// It must not give away what is verified.
+#[rustfmt::skip]
+pub(crate) fn ask(ask: &Ask, say: Say<'_>) {
+    use Aspect::{Bookkeeping, Other};
+    match ask {
+        Ask::Count(count) => say(Bookkeeping, format_args!("asks for a count per {:?}", count.window())),
+        Ask::Fetch(fetch) => say(Other, format_args!("asks for {}", fetch.url)),
+        Ask::Verify(Verify::Password { .. }) => say(Bookkeeping, format_args!("asks whether the password is right")),
+        Ask::Verify(_) => say(Bookkeeping, format_args!("asks whether the signature holds")),
+    }
+}
+
+pub(crate) fn reply(reply: &Reply) -> String {
+    match reply {
+        Reply::Fetched(page) => format!("gets {} with {} bytes", page.status, page.body.len()),
+        Reply::Counted(it) => format!("gets {}, with {:?} of the window left", it.count, it.resets_in),
+        Reply::Verified(holds) => format!("gets {}", if *holds { "yes" } else { "no" }),
+        Reply::Failed(failed) => format!("gets a failure: {failed}"),
+    }
+}
+
+fn edit(edit: &Edit, side: &str, aspect: fn(HeaderName) -> Aspect, say: Say<'_>) {
+    let (Edit::Set(name, _) | Edit::Add(name, _) | Edit::Remove(name)) = edit;
+    let aspect = aspect(name.clone());
+    match edit {
+        Edit::Set(_, value) => say(aspect, format_args!("sets the {side} header {}", Line(name, value))),
+        Edit::Add(_, value) => say(aspect, format_args!("adds the {side} header {}", Line(name, value))),
+        Edit::Remove(_) => say(aspect, format_args!("removes the {side} header {}", name.as_str())),
+    }
+}
+
+struct Line<'a>(&'a HeaderName, &'a HeaderValue);
+
+impl fmt::Display for Line<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0.as_str(), String::from_utf8_lossy(self.1.as_bytes()))
+    }
+}

@@ -1,0 +1,190 @@
+use std::process::Command;
+
+use phasegate_testbed::{Ran, Site};
+use serde_json::{Value, json};
+
+use crate::{NOWHERE, assert_has, base, binary, run};
+
+/// `old` and `new` go in `[zones.shop]`, from line 11 on.
+fn diff(old: &str, new: &str, traffic: &str, args: &[&str]) -> Ran {
+    diff_whole(&(base(NOWHERE) + old), &(base(NOWHERE) + new), traffic, args)
+}
+
+fn diff_whole(old: &str, new: &str, traffic: &str, args: &[&str]) -> Ran {
+    let site = Site::new(binary(), "");
+    site.write("old.toml", old).write("new.toml", new).write("log", traffic);
+    let mut command = Command::new(binary());
+    run(command
+        .args(["diff", "old.toml", "new.toml", "--traffic", "log"])
+        .args(args)
+        .current_dir(site.path("")))
+}
+
+#[track_caller]
+fn causes(ran: Ran) -> Vec<String> {
+    let report: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
+    let causes = report["causes"].as_array().unwrap();
+    assert_eq!(ran.code, i32::from(!causes.is_empty()));
+    causes.iter().map(|it| format!("{} {}", it["requests"], it["cause"].as_str().unwrap())).collect()
+}
+
+fn line(time: &str, target: &str, status: u16) -> String {
+    format!("192.0.2.1 - - [01/Jan/2026:{time} +0000] \"GET {target} HTTP/1.1\" {status} 5 \"-\" \"curl\"\n")
+}
+
+#[test]
+fn each_kind_of_difference_is_found_with_its_rule() {
+    let block = "modules.firewall.rules = [{ action = 'block' }]";
+    let api = "\n[upstreams.api]\nservers = ['http://127.0.0.1:3001']";
+    let route = format!("modules.routes.rules = [{{ upstream = 'api' }}]{api}");
+    let two_rules = "modules.headers.response = [\n{ set = { x-a = '1' } },\n{ set = { x-b = '1' } },\n]";
+    let page = |body: &str| format!("modules.responses.rules = [{{ body = '{body}' }}]");
+    let legacy = "mode = 'legacy'\n[legacy]\naddress = '127.0.0.1:8081'";
+    for (old, new, cause) in [
+        ("", block, "would now be blocked by new.toml:11 (firewall)"),
+        (block, "", "would no longer be blocked by old.toml:11 (firewall)"),
+        (
+            block,
+            &block.replace(" }", ", status = 451 }"),
+            "would get 451, not 403, by new.toml:11 (firewall)",
+        ),
+        (
+            "",
+            "modules.redirects.rules = [{ to = '/b' }]",
+            "would now be redirected by new.toml:11 (redirects)",
+        ),
+        (api, &route, "would go to the upstream api, not app, by new.toml:11 (routes)"),
+        (
+            "modules.rewrites.rules = [{ prefix = '/', path = '/v1/' }]",
+            "",
+            "would be forwarded with another path or query, without old.toml:11 (rewrites)",
+        ),
+        (
+            "",
+            "modules.headers.request = [{ remove = ['User-Agent'] }]",
+            "would no longer have the request header user-agent, by new.toml:11 (headers)",
+        ),
+        (
+            "modules.headers.response = [{ set = { x-b = '1' } }]",
+            two_rules,
+            "would now have the response header x-a, by new.toml:12 (headers)",
+        ),
+        (&page("one"), &page("three"), "would get another body, by new.toml:11 (responses)"),
+        ("", legacy, "would now go to the legacy proxy: the zone's mode is \"legacy\""),
+        (legacy, &legacy.replace("8081", "8082"), "would go to another legacy proxy"),
+    ] {
+        assert_eq!(causes(diff(old, new, &line("00:00:00", "/a", 200), &["--json"])), [format!("1 {cause}")]);
+    }
+    for (from, to, cause) in [
+        ("zones.shop", "zones.store", "would be in the zone store, not shop"),
+        ("3000", "3001", "would go to other servers of the upstream app"),
+        ("shop.example", "store.example", "would now be refused: no zone has this host"),
+    ] {
+        let ran = diff_whole(&base(NOWHERE), &base(NOWHERE).replace(from, to), "/a", &["--json"]);
+        assert_eq!(causes(ran), [format!("1 {cause}")]);
+    }
+}
+
+#[test]
+fn ids_moved_rules_and_the_order_of_headers_are_no_difference() {
+    let rules = ["{ set = { x-id = '{{request_id}}' } }", "{ set = { x-b = '1' } }"];
+    let config =
+        |first: usize| format!("modules.headers.response = [{}, {}]", rules[first], rules[1 - first]);
+    let ran = diff(&config(0), &format!("\n\n{}", config(1)), "/a\nPOST /b", &[]);
+    assert_eq!((ran.code, &*ran.stdout), (0, "2 requests replayed: none would be treated differently\n"));
+}
+
+#[test]
+fn rate_limits_run_on_the_clock_of_the_log() {
+    let limit = "modules.rate_limit.rules = [{ requests = 2, per = '1m' }]";
+    let times =
+        ["10:00:00", "10:00:30", "10:00:29", "10:00:59", "10:01:00", "10:01:01", "08:00:00", "08:02:00"];
+    let combined = times.map(|time| line(time, "/", 200)).concat();
+    let json = times.map(|time| {
+        format!("{}\n", json!({ "time": format!("2026-01-01T{time}.000Z"), "method": "GET", "target": "/" }))
+    });
+    let entries = times.map(|time| {
+        json!({ "startedDateTime": format!("2026-01-01T{time}+01:00"), "request": { "method": "GET", "url": "http://shop.example/" } })
+    });
+    for traffic in [combined, json.concat(), json!({ "log": { "entries": entries } }).to_string()] {
+        assert_eq!(
+            causes(diff("", limit, &traffic, &["--json"])),
+            ["2 would now be blocked by new.toml:11 (rate_limit)"]
+        );
+    }
+}
+
+#[test]
+fn the_status_in_the_log_is_the_upstreams_unless_the_old_config_made_it() {
+    let old = "modules.firewall.rules = [{ when = 'http.request.uri.path eq \"/admin\"', action = 'block' }]";
+    let new = "modules.custom_errors.rules = [{ body = 'sorry', status = 500 }]";
+    let log = [line("00:00:00", "/", 200), line("00:00:00", "/gone", 404), line("00:00:00", "/admin", 403)]
+        .concat();
+    assert_has(
+        &diff(old, new, &log, &[]).stdout,
+        &["1 request, 33.3%, would get 500, not 404, by new.toml:11", "403 by old.toml:11 -> 200 from app"],
+    );
+}
+
+#[test]
+fn unreadable_lines_and_idle_rules_are_reported() {
+    let new = "modules.firewall.rules = [\n{ when = 'http.user_agent eq \"curl\"', action = 'log' },\n\
+               { when = 'ip.src in {10.0.0.0/8}', action = 'block' },\n]";
+    let ran = diff("", new, &format!("not a log line\n{}{{cut\n", line("00:00:00", "/", 200)), &[]);
+    assert_has(
+        &ran.stdout,
+        &["1 rule of the new config never matched\n  new.toml:13  firewall  ip.src in {10.0.0.0/8}\n"],
+    );
+    assert_has(&ran.stdout, &["2 lines skipped: unreadable (first at log:1)", "1 request replayed"]);
+    assert_eq!(ran.code, 0);
+}
+
+#[test]
+fn causes_and_samples_are_bounded_and_keep_no_credential() {
+    let rule = |at| format!("{{ when = 'http.request.uri.path eq \"/{at}\"', action = 'block' }},\n");
+    let new = format!("modules.firewall.rules = [\n{}]", (0..250).map(rule).collect::<String>());
+    let log: String = (0..1250).map(|at| format!("/{}?n={at}&token=hush\n", at % 250)).collect();
+    let ran = diff("", &new, &log, &["--json"]);
+    let report: Value = serde_json::from_str(&ran.stdout).unwrap();
+    let causes = report["causes"].as_array().unwrap();
+    assert_eq!(
+        (causes.len(), &causes[200]["requests"], &report["different"]),
+        (201, &json!(250), &json!(1250))
+    );
+    assert!(
+        causes.iter().all(|it| it["samples"].as_array().unwrap().len() == 3) && !ran.stdout.contains("hush")
+    );
+}
+
+#[test]
+fn lines_without_a_host_get_the_one_that_is_given() {
+    let blog = "[zones.blog]\nhosts = ['blog.example']\nupstream = 'app'\n";
+    let new = format!("{blog}modules.firewall.rules = [{{ when = 'ssl', action = 'block' }}]");
+    let code = |args: &[&str]| diff(blog, &new, "/", args).code;
+    assert_eq!([code(&["--host", "blog.example"]), code(&["--host", "https://blog.example"])], [0, 1]);
+    assert_has(&diff(blog, &new, "/", &[]).stderr, &["--host"]);
+}
+
+#[test]
+fn no_verdict_is_exit_code_2() {
+    for (new, traffic, why) in [
+        ("upstrem = 1", "/", "new.toml:11"),
+        ("", "", "no request to replay"),
+        ("", "one two three", "1 line skipped: unreadable"),
+        ("", "http://other.example/", "no request is for a host that a zone has"),
+        ("", r#"{"log": {"entries": [{"#, "not a valid HAR file"),
+    ] {
+        let ran = diff("", new, traffic, &[]);
+        assert!(ran.code == 2 && ran.stderr.contains(why), "{ran:?}");
+    }
+}
+
+#[test]
+fn trace_ids_are_no_difference_but_tracing_is() {
+    let tracing = "[tracing]\nendpoint = 'http://127.0.0.1:4318'";
+    assert_eq!(diff(tracing, tracing, "/", &[]).code, 0);
+    assert_eq!(
+        causes(diff("", tracing, "/", &["--json"])),
+        ["1 would now have the request header traceparent"]
+    );
+}
