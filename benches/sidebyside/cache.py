@@ -15,13 +15,13 @@ ZONE = f"{zones.bare_zone(Request().host)}\n[modules.cache]\n"
 def nginx(place: servers.Place) -> list[str]:
     folder = tempfile.mkdtemp(prefix="phasegate-bench-", dir="/dev/shm")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return servers._nginx(servers.PEERS / "nginx-cache.conf", place, CACHE=folder)
+    return servers.nginx_from(servers.PEERS / "nginx-cache.conf", place, CACHE=folder)
 
 
 def hits(server: Server) -> None:
     """The origin marks each of its answers, so one that comes twice was stored. This fills the cache."""
     for request in REQUESTS:
-        first, second = checks._ask(server, request, 200), checks._ask(server, request, 200)
+        first, second = checks.ask(server, request, 200), checks.ask(server, request, 200)
         first.expect_match("the origin's mark", first.headers.get("x-fetch", ""), r"\w{32}")
         second.expect("the origin's mark", second.headers["x-fetch"], first.headers["x-fetch"])
         second.expect("the body", second.body, BODY)

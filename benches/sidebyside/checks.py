@@ -39,10 +39,10 @@ class Answer:
 
 def bare(server: Server) -> None:
     """The body arrives whole, and the origin sees the client's Host."""
-    answer = _ask(server, Request(), 200)
+    answer = ask(server, Request(), 200)
     answer.expect("the body", answer.body, BODY)
     answer.expect(zones.REMOVED_FROM_RESPONSE, answer.headers[zones.REMOVED_FROM_RESPONSE], "origin")
-    echo = _ask(server, Request("/echo"), 200)
+    echo = ask(server, Request("/echo"), 200)
     echo.expect("host at the origin", echo.echoed().get("host"), Request().host)
 
 
@@ -58,7 +58,7 @@ def unchanged(server: Server) -> None:
     # No space after a value: NGINX overwrites it while parsing, so its mirror cannot show it.
     untidy = {"x-MiXed": "  padded", "Connection": "keep-alive, X-Hop", "X-Hop": "1"}
     for request in (Request("/mirror"), Request("/a/..//%6dirror?q=%2f", headers=untidy)):
-        answer = _ask(server, request, 200)
+        answer = ask(server, request, 200)
         for got, sent in zip_longest(answer.body.split(b"\n"), request.encode().split(b"\n")):
             answer.expect("a line of the head at the origin", got, sent)
 
@@ -66,7 +66,7 @@ def unchanged(server: Server) -> None:
 def products(server: Server) -> None:
     """Every zone is served with its own settings, and in a sample of zones every rule acts."""
     for zone in zones.LOADED:
-        answer = _ask(server, Request(host=zone.host), 200)
+        answer = ask(server, Request(host=zone.host), 200)
         answer.expect("the body", answer.body, BODY)
         _response_headers(answer, zone)
     for zone in (zones.LOADED[0], zones.LOADED[len(zones.LOADED) // 2], zones.LOADED[-1]):
@@ -78,7 +78,7 @@ def products(server: Server) -> None:
 
 
 def _forwarding(server: Server, host: str) -> None:
-    answer = _ask(server, Request("/echo", host), 200)
+    answer = ask(server, Request("/echo", host), 200)
     seen = answer.echoed()
     for name, pattern in {
         "host": re.escape(host),
@@ -93,7 +93,7 @@ def _forwarding(server: Server, host: str) -> None:
 
 def _request_headers(server: Server, zone: Zone) -> None:
     forged = dict.fromkeys([zones.REMOVED_FROM_REQUEST, *zone.request_headers], "forged")
-    answer = _ask(server, Request("/echo", zone.host, headers=forged), 200)
+    answer = ask(server, Request("/echo", zone.host, headers=forged), 200)
     for name in forged:
         answer.expect(f"{name} at the origin", answer.echoed().get(name), zone.request_headers.get(name, ""))
 
@@ -106,16 +106,16 @@ def _response_headers(answer: Answer, zone: Zone) -> None:
 
 def _firewall_and_redirects(server: Server, zone: Zone) -> None:
     for block in zone.firewall():
-        _response_headers(_ask(server, replace(block.example, host=zone.host), block.status), zone)
+        _response_headers(ask(server, replace(block.example, host=zone.host), block.status), zone)
     for redirect in zone.redirects():
-        answer = _ask(server, replace(redirect.example, host=zone.host), redirect.status)
+        answer = ask(server, replace(redirect.example, host=zone.host), redirect.status)
         answer.expect("location", answer.headers["location"], redirect.to)
         _response_headers(answer, zone)
 
 
 def _custom_error(server: Server, zone: Zone) -> None:
     path = "/broken/this&that"
-    answer = _ask(server, Request(path, zone.host), 500)
+    answer = ask(server, Request(path, zone.host), 500)
     around_id = zone.error_page.replace("{{path}}", html.escape(path)).split("{{request_id}}")
     pattern = r"[\w-]+".join(map(re.escape, around_id))
     answer.expect_match("the error page", answer.body.decode(errors="replace"), pattern)
@@ -125,14 +125,14 @@ def _custom_error(server: Server, zone: Zone) -> None:
 def _rate_limit(server: Server, zone: Zone) -> None:
     request = Request(host=zone.host)
     for _ in range(zone.limit):
-        _ask(server, request, 200)
-    answer = _ask(server, request, 429)
+        ask(server, request, 200)
+    answer = ask(server, request, 429)
     within_window = "|".join(str(seconds + 1) for seconds in range(zones.WINDOW_SECONDS))
     answer.expect_match("retry-after", answer.headers.get("retry-after", ""), within_window)
-    _ask(server, replace(request, source="127.0.0.2"), 200)
+    ask(server, replace(request, source="127.0.0.2"), 200)
 
 
-def _ask(server: Server, request: Request, status: int) -> Answer:
+def ask(server: Server, request: Request, status: int) -> Answer:
     asked = f"{server.name}: {request.method} {request.host}{request.target} from {request.source}"
     if request.headers:
         asked += f" with {request.headers}"

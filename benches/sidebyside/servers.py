@@ -39,7 +39,7 @@ def phasegate_falling_back(place: Place, binary: Path) -> list[str]:
 
 
 def origin(place: Place) -> list[str]:
-    return _nginx(PEERS / "origin.conf", place, BODY=BODY.decode(), MODULES="", EXTRA="")
+    return nginx_from(PEERS / "origin.conf", place, BODY=BODY.decode(), MODULES="", EXTRA="")
 
 
 def origin_with_mirror(place: Place) -> list[str]:
@@ -47,27 +47,27 @@ def origin_with_mirror(place: Place) -> list[str]:
     _require_lua()
     modules = f"load_module {LUA_MODULE.with_name('ndk_http_module.so')}; load_module {LUA_MODULE};"
     mirror = "location = /mirror { content_by_lua_block { ngx.print(ngx.req.raw_header()) } }"
-    return _nginx(PEERS / "origin.conf", place, BODY=BODY.decode(), MODULES=modules, EXTRA=mirror)
+    return nginx_from(PEERS / "origin.conf", place, BODY=BODY.decode(), MODULES=modules, EXTRA=mirror)
 
 
 def nginx(place: Place) -> list[str]:
-    return _nginx(PEERS / "nginx.conf", place, EXTRA="")
+    return nginx_from(PEERS / "nginx.conf", place, EXTRA="")
 
 
 def nginx_with_headers(place: Place) -> list[str]:
-    return _nginx(PEERS / "nginx.conf", place, EXTRA="include forwarding.conf;")
+    return nginx_from(PEERS / "nginx.conf", place, EXTRA="include forwarding.conf;")
 
 
 def lua_edge(place: Place, zones: Sequence[Zone]) -> list[str]:
     _require_lua()
     shutil.copytree(LUA_EDGE, place.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     (place.folder / "zones.jsonl").write_text("".join(f"{json.dumps(zone.for_lua())}\n" for zone in zones))
-    return _nginx(LUA_EDGE / "nginx.conf", place)
+    return nginx_from(LUA_EDGE / "nginx.conf", place)
 
 
 def nginx_with_lua(template: Path, place: Place) -> list[str]:
     _require_lua()
-    return _nginx(template, place)
+    return nginx_from(template, place)
 
 
 def haproxy(place: Place) -> list[str]:
@@ -83,7 +83,7 @@ def _require_lua() -> None:
         raise CannotRun(f"{LUA_MODULE} is missing; run: {INSTALL}")
 
 
-def _nginx(template: Path, place: Place, **values: str) -> list[str]:
+def nginx_from(template: Path, place: Place, **values: str) -> list[str]:
     for include in ("forwarding.conf", "temp-paths.conf"):
         shutil.copyfile(LUA_EDGE / include, place.folder / include)
     return [

@@ -78,7 +78,9 @@ def _check(work: Work, server: Server) -> None:
 def _make_certificate(folder: Path) -> None:
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem"
     names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
-    subprocess.run([program("openssl"), *options.split(), *names], cwd=folder, capture_output=True, check=True)
+    subprocess.run(
+        [program("openssl"), *options.split(), *names], cwd=folder, capture_output=True, check=True
+    )
 
 
 def _copy_certificate(place: Place) -> None:
@@ -89,7 +91,7 @@ def _copy_certificate(place: Place) -> None:
 def _origin(place: Place) -> list[str]:
     (place.folder / "large").write_bytes(LARGE)
     large = "location = /large { root .; sendfile on; }"
-    return servers._nginx(PEERS / "origin.conf", place, BODY=BODY.decode(), MODULES="", EXTRA=large)
+    return servers.nginx_from(PEERS / "origin.conf", place, BODY=BODY.decode(), MODULES="", EXTRA=large)
 
 
 def _phasegate(binary: Path, is_secure: bool, place: Place) -> list[str]:
@@ -100,7 +102,7 @@ def _phasegate(binary: Path, is_secure: bool, place: Place) -> list[str]:
 
 def _nginx(is_secure: bool, place: Place) -> list[str]:
     _copy_certificate(place)
-    return servers._nginx(PEERS / "protocols/nginx.conf", place, LISTEN="ssl http2" if is_secure else "")
+    return servers.nginx_from(PEERS / "protocols/nginx.conf", place, LISTEN="ssl http2" if is_secure else "")
 
 
 def _haproxy(is_secure: bool, place: Place) -> list[str]:
