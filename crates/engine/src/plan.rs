@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
+use phasegate_head::Headers;
 use phasegate_module::{
-    Text,
+    HeaderName, Text,
     config::{ByteSize, Spanned},
     host::Erased,
     stage::StageId,
@@ -52,6 +53,19 @@ pub struct Plan {
     pub(crate) response_at: usize,
     /// The first step that runs after the response is sent.
     pub(crate) log_at: usize,
+    guarded_headers: Option<Arc<GuardedHeaders>>,
+}
+
+/// The request headers that a zone's modules set or check, and that must not come again after the body.
+pub struct GuardedHeaders(Box<[HeaderName]>);
+
+impl GuardedHeaders {
+    /// `trailers` without them, in any spelling.
+    pub fn remove_from(&self, trailers: &Headers) -> Headers {
+        let mut rest = trailers.clone();
+        rest.retain(|line| !self.0.iter().any(|name| name.looks_like(line.name)));
+        rest
+    }
 }
 
 pub(crate) struct Step {
@@ -60,14 +74,21 @@ pub(crate) struct Step {
 }
 
 impl Plan {
-    pub(crate) fn new(steps: Vec<Step>) -> Self {
+    pub(crate) fn new(steps: Vec<Step>, guarded: Vec<HeaderName>) -> Self {
         let first_at = |stage| steps.partition_point(|step| step.phase.info.stage < stage);
         Self {
             answer_at: first_at(StageId::Answer),
             response_at: first_at(StageId::Error),
             log_at: first_at(StageId::Log),
             steps: steps.into(),
+            guarded_headers: (!guarded.is_empty()).then(|| Arc::new(GuardedHeaders(guarded.into()))),
         }
+    }
+
+    /// What a request's trailers may not have, if anything.
+    #[inline]
+    pub fn guarded_headers(&self) -> Option<&Arc<GuardedHeaders>> {
+        self.guarded_headers.as_ref()
     }
 
     /// Whether no phase runs.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use phasegate_module::{
-    Fail, Module,
+    Fail, HeaderName, Module,
     config::{ConfigError, Setup},
     host::{Erased, PhaseInfo, Port, PortKind},
     lists::PhaseList,
@@ -33,6 +33,7 @@ impl Modules {
             name: M::NAME,
             on_failure: M::ON_FAILURE,
             compile: |node, setup| Ok(Arc::new(M::compile(M::Config::deserialize(node)?, setup)?)),
+            guarded_headers: |settings| settings.downcast_ref().map(M::guarded_headers).unwrap_or_default(),
         });
         self
     }
@@ -98,6 +99,7 @@ pub(crate) struct ModuleEntry {
     pub(crate) name: &'static str,
     pub(crate) on_failure: Fail,
     pub(crate) compile: fn(Node<'_>, &mut Setup<'_>) -> Result<Arc<Erased>, ConfigError>,
+    pub(crate) guarded_headers: fn(&Erased) -> Vec<HeaderName>,
 }
 
 pub(crate) struct PhaseEntry {

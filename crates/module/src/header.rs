@@ -45,12 +45,8 @@ impl<'r> HeadersRef<'r> {
     /// CGI and its heirs give `X-User`, `X_User` and even `X.User` one variable. A module that vouches for a
     /// header removes all of these from what the client sent.
     pub fn lookalikes(self, names: &[HeaderName]) -> impl Iterator<Item = HeaderName> {
-        let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
-        let is_alike = move |sent: &[u8], name: &[u8]| {
-            sent.len() == name.len() && sent.iter().map(fold).eq(name.iter().map(fold))
-        };
         self.iter()
-            .filter(move |(sent, _)| names.iter().any(|name| is_alike(sent, name.0.as_bytes())))
+            .filter(move |(sent, _)| names.iter().any(|name| name.looks_like(sent)))
             .filter_map(|(sent, _)| str::from_utf8(sent).ok()?.parse().ok())
     }
 }
@@ -82,6 +78,13 @@ impl HeaderName {
     #[inline]
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn looks_like(&self, sent: &[u8]) -> bool {
+        let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
+        sent.len() == self.0.len() && sent.iter().map(fold).eq(self.0.as_bytes().iter().map(fold))
     }
 
     #[doc(hidden)]

@@ -1,6 +1,9 @@
+use alloc::vec::Vec;
+
 use serde::de::DeserializeOwned;
 
 use crate::{
+    HeaderName,
     config::{ConfigError, Setup},
     lists::PhaseList,
 };
@@ -30,6 +33,13 @@ pub trait Module: Sized + Send + Sync + 'static {
 
     /// Checks the config and prepares it, so that requests have nothing left to parse.
     fn compile(config: Self::Config, setup: &mut Setup) -> Result<Self, ConfigError>;
+
+    /// The request headers that an upstream believes because this module sets or checks them. No phase sees
+    /// trailers, so the host drops these, and their [lookalikes](crate::HeadersRef::lookalikes), from a request's.
+    /// It asks once, after [`Self::compile`].
+    fn guarded_headers(&self) -> Vec<HeaderName> {
+        Vec::new()
+    }
 }
 
 /// What happens to a request when the host cannot perform a module's effect.

@@ -82,6 +82,10 @@ impl Module for BasicAuth {
         user_headers.dedup();
         Ok(Self { conditions, rules, user_headers: user_headers.into() })
     }
+
+    fn guarded_headers(&self) -> Vec<HeaderName> {
+        [&self.user_headers[..], &[HeaderName::from_static("Authorization")]].concat()
+    }
 }
 
 impl Rule {

@@ -59,6 +59,10 @@ impl Module for ForwardAuth {
         let (credentials, identity_headers) = names.into_iter().partition(rule::is_credential);
         Ok(Self { conditions, rules, identity_headers, credentials })
     }
+
+    fn guarded_headers(&self) -> Vec<HeaderName> {
+        [&self.identity_headers[..], &[HeaderName::from_static("Authorization")]].concat()
+    }
 }
 
 /// Keeps a client from naming itself to the upstream, on every path of the zone.

@@ -67,6 +67,10 @@ impl Module for Jwt {
         names.dedup();
         Ok(Self { conditions, rules, claim_headers: names.into() })
     }
+
+    fn guarded_headers(&self) -> Vec<HeaderName> {
+        [&self.claim_headers[..], &[HeaderName::from_static("Authorization")]].concat()
+    }
 }
 
 /// Keeps a client from naming itself to the upstream, on every path of the zone.

@@ -215,7 +215,7 @@ impl ZoneCompiler {
         read: ReadFile<'_>,
     ) -> Result<Plan, ConfigError> {
         let registry = self.registry.clone();
-        let (mut used, mut steps) = (Vec::new(), Vec::new());
+        let (mut used, mut steps, mut guarded) = (Vec::new(), Vec::new(), Vec::new());
         for (name, table) in modules.entries()? {
             let unknown =
                 || ConfigError::unknown("module", &name, registry.modules.iter().map(|m| m.name)).at(&name);
@@ -233,6 +233,7 @@ impl ZoneCompiler {
             let compile = AssertUnwindSafe(|| {
                 let mut host = ZoneSetup { zone, module: Some(module.name), lists, compiler: self, read };
                 let settings = (module.compile)(table, &mut Setup::new(&mut host))?;
+                guarded.extend((module.guarded_headers)(&*settings));
                 if self.tracked.is_some() {
                     let used = self.uses.entry(zone.into()).or_insert_with(|| ZoneUse::none(&registry));
                     used.add(&registry, module.name, &*settings);
@@ -256,7 +257,7 @@ impl ZoneCompiler {
             }
         }
         steps.sort_by_key(|&(at, _)| at);
-        Ok(Plan::new(steps.into_iter().map(|(_, step)| step).collect()))
+        Ok(Plan::new(steps.into_iter().map(|(_, step)| step).collect(), guarded))
     }
 }
 

@@ -79,6 +79,25 @@ fn unannounced_trailers_pass_both_ways_but_cannot_forge_our_headers() {
 }
 
 #[test]
+fn trailers_cannot_name_a_user_or_bring_other_credentials() {
+    for (module, keys) in [
+        ("basic_auth", "users = {}\nuser_header = 'X-User'"),
+        ("jwt", "jwks_url = 'http://127.0.0.1:1'\nclaim_headers.X-User = 'sub'"),
+        ("forward_auth", "url = 'http://127.0.0.1:1'\nupstream_headers = ['X-User']"),
+    ] {
+        // The rule covers no request here, so nothing is fetched.
+        let when = r#"when = 'http.request.uri.path eq "/closed"'"#;
+        each_pair(&format!("[[zones.shop.modules.{module}.rules]]\n{when}\n{keys}"), |mut rig| {
+            let forged = "x-user: root\nx_user: root\nx.user: root\nauthorization: Bearer forged";
+            for (sent, passed) in [(format!("{forged}\nsum: 1"), "sum: 1\r\n"), (forged.into(), "")] {
+                rig.client.begin("POST /").data("a").end(&sent);
+                assert_eq!(complete(&mut rig.client, &mut rig.upstream).trailers, passed, "{module}");
+            }
+        });
+    }
+}
+
+#[test]
 fn announced_trailers_after_a_length_reach_http1_in_chunks() {
     let mut rig = Rig::new(Http2, Http1, "");
     rig.client.begin("POST /\ncontent-length: 1\ntrailer: sum").data("a").end("sum: 1");

@@ -20,6 +20,9 @@ impl Request<'_> {
         }
         self.relay.client.keep_framing(false);
         self.settle_length().await?;
+        if self.relay.upload.length != Length::Empty {
+            self.relay.upload.guarded = self.plan.guarded_headers().cloned();
+        }
         self.relay.timeouts = Timeouts {
             header: upstream.header_timeout,
             upstream: upstream.idle_timeout,

@@ -1,5 +1,9 @@
-use std::task::{Context, Poll, ready};
+use std::{
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
 
+use phasegate_engine::GuardedHeaders;
 use phasegate_head::{Length, ResponseHead};
 
 use super::{Fault, relay::BACKLOG};
@@ -14,6 +18,8 @@ pub(crate) struct Upload {
     /// Bytes read from the client.
     pub(super) received: u64,
     pub(super) limit: u64,
+    /// What the trailers lose.
+    pub(super) guarded: Option<Arc<GuardedHeaders>>,
     /// The client waits for `100 Continue`.
     owes_continue: bool,
     has_ended: bool,
@@ -40,6 +46,7 @@ impl Upload {
             length,
             received: 0,
             limit,
+            guarded: None,
             owes_continue: false,
             has_ended,
             keep: 0,
@@ -160,7 +167,12 @@ impl Upload {
             }
             Piece::End(trailers) => {
                 (self.has_ended, self.state) = (true, State::Flushing);
-                upstream.send_end(trailers)
+                match (trailers, &self.guarded) {
+                    (Some(trailers), Some(guarded)) => {
+                        upstream.send_end(Some(&guarded.remove_from(trailers)))
+                    }
+                    _ => upstream.send_end(trailers),
+                }
             }
         };
         sent.map(Poll::Ready).map_err(Fault::of_client)
