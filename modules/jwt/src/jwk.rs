@@ -4,6 +4,7 @@ use alloc::borrow::Cow;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use phasegate_module::{effect::VerifyingKey, prelude::*};
+use serde_json::Value as Json;
 
 use crate::{
     keys::{self, Key},
@@ -34,16 +35,36 @@ struct Jwk<'a> {
 
 /// A fetched set is read for each request, so its strings are borrowed where JSON allows.
 #[derive(Default, Deserialize)]
-struct Member<'a>(#[serde(borrow)] Cow<'a, str>);
+#[serde(from = "Option<Written<'a>>", bound(deserialize = "'de: 'a"))]
+struct Member<'a>(Cow<'a, str>);
+
+#[derive(Deserialize)]
+struct Written<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Some issuers write `null` for the members that a key's type does not have.
+impl<'a> From<Option<Written<'a>>> for Member<'a> {
+    fn from(written: Option<Written<'a>>) -> Self {
+        written.map_or_else(Self::default, |written| Self(written.0))
+    }
+}
 
 /// The keys in a fetched set that can have `id`, or `None` if `page` is no set.
 ///
 /// Keys that we cannot use are passed over (RFC 7517 §5), and so are secrets, which are none once published.
 pub(crate) fn read_published(page: &[u8], id: Option<&str>) -> Option<Vec<Key>> {
-    let set: Set = serde_json::from_slice(page.strip_prefix("\u{feff}".as_bytes()).unwrap_or(page)).ok()?;
+    let page = page.strip_prefix("\u{feff}".as_bytes()).unwrap_or(page);
+    let tree: Json;
+    let list = match serde_json::from_slice::<Set>(page) {
+        Ok(set) => set.keys?,
+        // The slow way, so that one malformed key does not take the others with it.
+        Err(_) => {
+            tree = serde_json::from_slice(page).ok()?;
+            tree.get("keys")?.as_array()?.iter().filter_map(|key| Jwk::deserialize(key).ok()).collect()
+        }
+    };
     let is_wanted =
         |jwk: &Jwk| jwk.is_for_signatures() && jwk.kty.0 != "oct" && keys::ids_agree(jwk.id(), id);
-    Some(set.keys?.into_iter().filter(is_wanted).filter_map(|jwk| jwk.key().ok()).collect())
+    Some(list.into_iter().filter(is_wanted).filter_map(|jwk| jwk.key().ok()).collect())
 }
 
 /// The signing keys in a file that has a set, or one key.

@@ -253,3 +253,17 @@ fn mistakes_are_found_when_the_zone_loads() {
         assert_has(&refusal::<Jwt>(config, file), message);
     }
 }
+
+#[test]
+fn null_members_and_malformed_neighbours_do_not_spoil_a_key() {
+    let (mut key, token) = (jwk("p256"), token("ES256", "p256", json!({}), claims()));
+    for member in ["n", "e", "k", "alg", "use", "key_ops"] {
+        key[member] = Value::Null;
+    }
+    assert_eq!(verdict(&mut with_file("keys_file = 'file'", &key.to_string()), &token), "passed");
+    assert_eq!(verdict(&mut with_published(json!([key])), &token), "passed");
+    for odd in [json!({ "kty": "RSA", "e": 65537 }), json!({ "kid": 7 }), json!("text"), Value::Null] {
+        assert_eq!(verdict(&mut with_published(json!([odd, key])), &token), "passed", "{odd}");
+        assert_eq!(send(&mut with_published(json!([odd])), &token).forwarded.map(|_| ()), None, "{odd}");
+    }
+}
