@@ -56,6 +56,13 @@ impl Fetcher {
                 }
                 Err(_) => Err((Failed::Refused, format!("{MAX_IN_FLIGHT} fetches are under way already"))),
             };
+            // Old results hide such an answer until they run out. It is kept for a second, which bounds the log.
+            if let Ok(Fetched { status: status @ 300.., .. }) = &result
+                && !fetch.cache_for.is_zero()
+            {
+                let server = fetch.url.authority();
+                log::warn(format_args!("zone {zone:?}: cannot fetch from {server}: it answered {status}"));
+            }
             result.map_err(|(failed, why)| {
                 // The query may hold a secret.
                 log::warn(format_args!("zone {zone:?}: cannot fetch from {}: {why}", fetch.url.authority()));

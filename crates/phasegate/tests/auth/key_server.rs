@@ -86,6 +86,7 @@ fn old_keys_serve_while_the_server_fails() {
             (server.fetches() >= fetches).then_some(())
         });
     }
+    server.proxy.wait_for_log("it answered 500");
     assert_eq!(server.status("other"), 503);
     assert!(server.fetches() <= 1 + began.elapsed().as_secs());
 }
