@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use phasegate_testbed::{Authority, Identity, Message, Origin, Proxy};
+use phasegate_testbed::{Authority, Identity, Message, Origin, Proxy, Site};
 use rustls::{
     ClientConfig, HandshakeKind, RootCertStore, ServerConfig, SupportedProtocolVersion,
     crypto::aws_lc_rs::default_provider,
@@ -74,6 +74,48 @@ fn a_session_from_before_certificates_were_required_cannot_skip_them() {
 }
 
 #[test]
+fn a_tenants_client_ca_is_a_data_file() {
+    let (origin, ca) = (echo(), Authority::new("ca"));
+    let (old, new) = (Authority::new("old"), Authority::new("new"));
+    let zone =
+        |path: &str| format!("hosts = ['{CLOSED}']\nupstream = 'app'\nclient_certificates.ca = '{path}'");
+    let site = tls_site(&origin, &ca, "");
+    let main = std::fs::read_to_string(site.path("phasegate.toml")).unwrap();
+    site.write("phasegate.toml", main.replacen("[server]", "[server]\nzones_dir = 'zones'", 1));
+    site.write("zones/closed.toml", zone("closed/ca.pem")).write("zones/closed/ca.pem", old.pem());
+    let mut proxy = site.start();
+    let clients = [&old, &new].map(|issuer| client(&ca, Some(&issuer.issue(&["member"])), &TLS13));
+    let served = |proxy: &Proxy| {
+        clients
+            .each_ref()
+            .map(|client| get(proxy, client, CLOSED, CLOSED).is_ok_and(|it| it.0.status() == 200))
+    };
+    assert_eq!(served(&proxy), [true, false]);
+
+    let saved_on_windows = format!("\u{feff}{}", new.pem().replace('\n', "\r\n"));
+    assert_eq!(proxy.write("zones/closed/ca.pem", saved_on_windows).cli("reload", &[]).code, 0);
+    assert_eq!(served(&proxy), [false, true]);
+
+    proxy.write("zones/other/ca.pem", old.pem());
+    let elsewhere = proxy.path("zones/other/ca.pem");
+    std::os::unix::fs::symlink(&elsewhere, proxy.path("zones/closed/link.pem")).unwrap();
+    for path in ["other/ca.pem", "closed/../other/ca.pem", elsewhere.to_str().unwrap(), "closed/link.pem"] {
+        let ran = proxy.write("zones/closed.toml", zone(path)).cli("reload", &[]);
+        assert!(ran.code == 1 && ran.stderr.contains("is out of this zone's reach"), "{ran:?}");
+        assert_eq!(served(&proxy), [false, true], "{path}");
+    }
+
+    // The last good config has its own copy.
+    proxy.write("zones/closed/ca.pem", "damaged").write("zones/closed.toml", zone("closed/ca.pem"));
+    proxy.crash_and_start_again();
+    assert_eq!(served(&proxy), [false, true]);
+
+    proxy.write("zones/shared/ca.pem", old.pem()).write("zones/closed.toml", zone("shared/ca.pem"));
+    assert_eq!(proxy.cli("reload", &[]).code, 0);
+    assert_eq!(served(&proxy), [true, false]);
+}
+
+#[test]
 fn upstreams_are_verified_by_default_and_may_ask_for_our_certificate() {
     let ca = Authority::new("ca");
     let (own, (chain, key)) = (ca.issue(&["proxy"]), der(&ca.issue(&["127.0.0.1"])));
@@ -112,13 +154,17 @@ fn upstreams_are_verified_by_default_and_may_ask_for_our_certificate() {
 }
 
 fn start(origin: &Origin, ca: &Authority, zones: &str) -> Proxy {
+    tls_site(origin, ca, zones).start()
+}
+
+fn tls_site(origin: &Origin, ca: &Authority, zones: &str) -> Site {
     let listener = "[[listeners]]\nname = 'https'\naddress = '127.0.0.1:0'\n\
                     certificates = [{ cert = 'a.pem', key = 'a.key' }, { cert = 'b.pem', key = 'b.key' }]\n";
     let site = site(&(config(&origin.url(), Http1, "") + listener + zones));
     let (a, b) = (ca.issue(&["shop.example", "127.0.0.1"]), ca.issue(&["*.wild.example"]));
     site.write("a.pem", a.cert).write("a.key", a.key).write("b.pem", b.cert).write("b.key", b.key);
     site.write("ca.pem", ca.pem());
-    site.start()
+    site
 }
 
 fn closed_zone(optional: bool) -> String {
