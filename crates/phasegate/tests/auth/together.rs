@@ -69,6 +69,22 @@ fn a_client_never_names_itself_in_any_spelling_on_any_path() {
 }
 
 #[test]
+fn a_page_can_read_the_maintenance_answer_if_preflights_are_excepted() {
+    let (proxy, _origin) = start(
+        "[[zones.shop.modules.cors.rules]]\norigins = ['https://app.example']\n\
+         [zones.shop.modules.maintenance]\nwhen = 'http.request.method ne \"OPTIONS\"'",
+    );
+    let headers = "Origin: https://app.example\r\nAccess-Control-Request-Method: GET";
+    for (start, status) in [("OPTIONS /", 204), ("GET /", 503)] {
+        let answer = proxy.connect().send(request(start, headers)).response();
+        assert_eq!(
+            (answer.status(), answer.header("access-control-allow-origin")),
+            (status, Some("https://app.example"))
+        );
+    }
+}
+
+#[test]
 fn preflights_need_no_login_and_pages_can_read_errors() {
     let service = Origin::new().answering(|_| "nonsense\r\n\r\n");
     let (proxy, _origin) = start(&rules(&service, &service));
