@@ -111,6 +111,22 @@ groups:
         annotations:
           summary: "A certificate is in the last third of its life, and renewing it fails."
 
+      # Requests are served without either, so nothing else shows the outage. The mean also catches a connection
+      # that keeps breaking.
+      - alert: PhasegateEtcdUnreachable
+        expr: avg_over_time(phasegate_etcd_up[2m]) < 0.75
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "etcd cannot be followed, so changes to zones do not arrive."
+
+      - alert: PhasegateRedisUnreachable
+        expr: avg_over_time(phasegate_redis_up[2m]) < 0.75
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Redis cannot be used, so each instance lets a whole rate limit pass."
+
       # Other exporters have these two metrics too.
       - alert: PhasegateDescriptorsLow
         expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) phasegate_build_info

@@ -373,3 +373,51 @@ tests:
       - alertname: PhasegateGenerationsPileUp
         eval_time: 30m
         exp_alerts: []
+  - name: PhasegateEtcdUnreachable fires
+    interval: 1m
+    input_series:
+      - series: phasegate_etcd_up{job="phasegate",instance="edge"}
+        values: 1x20 0x70
+      - series: phasegate_etcd_up{job="phasegate",instance="flapping"}
+        values: 1x20 0 1 0 1 0 1 0 1 0 1 0
+    alert_rule_test:
+      - alertname: PhasegateEtcdUnreachable
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: phasegate, instance: edge, severity: warning }
+            exp_annotations: { summary: "etcd cannot be followed, so changes to zones do not arrive." }
+          - exp_labels: { job: phasegate, instance: flapping, severity: warning }
+            exp_annotations: { summary: "etcd cannot be followed, so changes to zones do not arrive." }
+  - name: PhasegateEtcdUnreachable stays quiet
+    interval: 1m
+    input_series:
+      - series: phasegate_etcd_up{job="phasegate",instance="edge"}
+        values: 1x27 0 0 1x60
+    alert_rule_test:
+      - alertname: PhasegateEtcdUnreachable
+        eval_time: 30m
+        exp_alerts: []
+  - name: PhasegateRedisUnreachable fires
+    interval: 1m
+    input_series:
+      - series: phasegate_redis_up{job="phasegate",instance="edge"}
+        values: 1x20 0x70
+      - series: phasegate_redis_up{job="phasegate",instance="flapping"}
+        values: 1x20 0 1 0 1 0 1 0 1 0 1 0
+    alert_rule_test:
+      - alertname: PhasegateRedisUnreachable
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: phasegate, instance: edge, severity: warning }
+            exp_annotations: { summary: "Redis cannot be used, so each instance lets a whole rate limit pass." }
+          - exp_labels: { job: phasegate, instance: flapping, severity: warning }
+            exp_annotations: { summary: "Redis cannot be used, so each instance lets a whole rate limit pass." }
+  - name: PhasegateRedisUnreachable stays quiet
+    interval: 1m
+    input_series:
+      - series: phasegate_redis_up{job="phasegate",instance="edge"}
+        values: 1x27 0 0 1x60
+    alert_rule_test:
+      - alertname: PhasegateRedisUnreachable
+        eval_time: 30m
+        exp_alerts: []
