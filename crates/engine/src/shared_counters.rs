@@ -127,6 +127,9 @@ impl SharedCounters {
             && now.saturating_sub(*window.blocked_at.get_or_insert(now)) < millis(sharing.patience)
         {
             let has_news = window.unsent > 0;
+            if has_news && !std::mem::replace(&mut window.is_queued[0], true) {
+                shard.queues[0].push_back((key, zone.clone()));
+            }
             drop(guard);
             if has_news {
                 hurry();
@@ -279,8 +282,9 @@ fn allowance(limit: u64, used: u64, instances: u64, burst: u64) -> u64 {
     if instances <= 1 {
         return limit;
     }
-    let most = (limit / 10 / instances).max(burst);
-    limit.saturating_sub(used).div_ceil(instances).max(SMALLEST_SHARE).min(most)
+    let tolerated = limit / 10 / instances;
+    let (least, most) = (tolerated.clamp(1, SMALLEST_SHARE), tolerated.max(burst));
+    limit.saturating_sub(used).div_ceil(instances).max(least).min(most)
 }
 
 /// Instances of different builds must agree on this.
@@ -297,7 +301,7 @@ fn key(zone: &str, module: &str, count: &Count, secret: &[u8; 16]) -> u128 {
 
 const SHARDS: usize = 64;
 const TALLIES_PER_SHARD: usize = 16;
-/// A few requests that come together should pass a small limit that has room for them.
+/// A few requests that come together should pass near the end of a limit, if they cannot overshoot it by a tenth.
 const SMALLEST_SHARE: u64 = 4;
 
 #[cfg(test)]

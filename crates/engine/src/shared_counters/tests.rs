@@ -28,13 +28,13 @@ fn sync(counters: &SharedCounters, store: &mut u64) {
 
 #[test]
 fn in_any_order_of_bursts_and_round_trips_the_overshoot_is_bounded() {
-    for seed in 0..30_u64 {
+    for seed in 0..60_u64 {
         let mut state = seed;
         let mut below = |bound: u64| {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
             (state >> 33) % bound
         };
-        let (limit, size) = (1 + below(3000), 2 + below(4));
+        let (limit, size) = (1 + below(if seed % 2 == 0 { 3000 } else { 40 }), 2 + below(4));
         let fleet: Vec<_> = (0..size).map(|_| (instance(size), Mutex::new(Vec::new()))).collect();
         let (mut store, mut passed) = (0, 0);
         for _ in 0..2000 {
@@ -51,21 +51,22 @@ fn in_any_order_of_bursts_and_round_trips_the_overshoot_is_bounded() {
                 _ => answers.drain(..).for_each(|(tally, total)| counters.settle(&tally, Some(total), START)),
             }
         }
-        let bound = limit + (limit / 10).max(size * SHARING.burst);
+        let bound = limit + (limit / 10).max(size * SHARING.burst).min(size * limit.div_ceil(size));
         assert!((limit..=bound).contains(&passed), "seed {seed}: {passed} of {limit}");
     }
 }
 
 #[test]
 fn three_flooded_instances_hold_a_small_limit_too() {
-    for limit in (100..1000).step_by(13) {
+    for limit in (1..100).chain((100..1000).step_by(13)) {
         let (fleet, mut store, mut passed) = ([(); 3].map(|()| instance(3)), 0, 0);
         while store < limit {
             passed += fleet.iter().map(|counters| offer(counters, 34, limit, START)).sum::<u64>();
             fleet.iter().for_each(|counters| sync(counters, &mut store));
         }
         passed += fleet.iter().map(|counters| offer(counters, 34, limit, START)).sum::<u64>();
-        assert!((limit..=limit + 11).contains(&passed), "{passed} of {limit}");
+        assert!((limit..=limit + (limit / 10).clamp(4, 11)).contains(&passed), "{passed} of {limit}");
+        assert!(limit != 6 || passed == 8, "{passed} of 6");
     }
 }
 
@@ -134,6 +135,18 @@ fn a_flood_of_keys_stays_bounded_and_neither_frees_nor_delays_a_busy_one() {
     assert!((0..SHARDS as u128).all(|index| sizes(index) <= 100));
     let (tallies, has_more) = counters.take_tallies(&SHARING, START);
     assert!(has_more && tallies.iter().any(|tally| &*tally.zone == "shop" && tally.add == 30));
+}
+
+#[test]
+fn a_counter_that_waits_on_a_single_request_goes_before_a_flood_of_keys() {
+    let counters = SharedCounters::new(100_000);
+    counters.set_instances(3);
+    for key in 0..10_000_u32 {
+        let count = Count::per(WINDOW).key(key.to_le_bytes()).shared_up_to(5);
+        counters.count((&"other".into(), "limit"), &count, &SHARING, START, || ());
+    }
+    assert_eq!(offer(&counters, 2, 3, START), 1);
+    assert!(counters.take_tallies(&SHARING, START).0.iter().any(|tally| &*tally.zone == "shop"));
 }
 
 #[test]

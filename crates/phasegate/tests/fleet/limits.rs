@@ -30,7 +30,10 @@ fn instances_count_together_and_zones_apart_under_keys_that_expire_and_hide_the_
     let [one, two] = instances(&origin, &(redis.table() + &zones.concat()));
     assert_eq!(passes(&one, "a", 3), 3);
     redis.wait_for_total("a", 3);
-    assert_eq!(passes(&two, "a", 3), 3);
+    // So near the limit, each request has to be confirmed before the next may pass.
+    for _ in 0..3 {
+        eventually("the last request is confirmed", || (passes(&two, "a", 1) == 1).then_some(()));
+    }
     let key = redis.wait_for_total("a", 6);
     let refusal = eventually("the fleet's total is back", || {
         let response = two.connect().get("a", "/");
