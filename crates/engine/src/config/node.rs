@@ -161,6 +161,17 @@ impl<'de> Deserializer<'de> for Node<'de> {
     integers!(deserialize_u8 u8 deserialize_u16 u16 deserialize_u32 u32 deserialize_u64 u64);
     integers!(deserialize_i8 i8 deserialize_i16 i16 deserialize_i32 i32 deserialize_i64 i64);
 
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
+        self.deserialize_f64(visitor)
+    }
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
+        match self.value {
+            Value::Toml(DeValue::Float(_) | DeValue::Integer(_)) => self.deserialize_any(visitor),
+            _ => Err(self.mismatch("a number without quotes")),
+        }
+    }
+
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match self.value {
             Value::Toml(DeValue::Boolean(_)) => self.deserialize_any(visitor),
@@ -253,7 +264,7 @@ impl<'de> Deserializer<'de> for Node<'de> {
         visitor.visit_unit()
     }
 
-    serde::forward_to_deserialize_any!(i128 u128 f32 f64 char str bytes byte_buf tuple identifier);
+    serde::forward_to_deserialize_any!(i128 u128 char str bytes byte_buf tuple identifier);
 }
 
 fn spelled_as(valid: &[&'static str], text: &str) -> Option<&'static str> {

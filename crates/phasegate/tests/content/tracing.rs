@@ -321,6 +321,7 @@ fn check_names_mistakes() {
     for (endpoint, keys, message) in [
         ("localhost:4318", "", "must start with http://"),
         ("http://localhost:4318", "sample_rate = 10", "from 0 to 1"),
+        ("http://localhost:4318", "sample_rate = '5%'", "expected a number without quotes"),
         ("http://localhost:4318", "sample_rate = nan", "from 0 to 1"),
         ("http://localhost:4318", "service_name = ' '", "from 1 to 255"),
         ("http://localhost:4318", "headers = { Content-Type = 'a/b' }", "describes the body"),
@@ -331,5 +332,13 @@ fn check_names_mistakes() {
     ] {
         let said = refusal(&traced("http://127.0.0.1:1", endpoint, keys));
         assert!(said.contains(message), "{said}");
+    }
+}
+
+#[test]
+fn check_warns_of_the_port_for_grpc() {
+    for (endpoint, is_warned) in [("http://localhost:4317", true), ("http://localhost:4318", false)] {
+        let ran = traced("http://127.0.0.1:1", endpoint, "").cli("check", &[]);
+        assert_eq!((ran.code, ran.stderr.contains("OTLP over gRPC")), (0, is_warned), "{ran:?}");
     }
 }

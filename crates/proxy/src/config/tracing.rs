@@ -14,7 +14,7 @@ use crate::trace::Tracing;
 #[derive(Deserialize)]
 pub(super) struct TracingConfig {
     /// The collector's OTLP/HTTP address. Without a path, the standard one is added.
-    endpoint: Url,
+    endpoint: Spanned<Url>,
     /// From 0 to 1. Every request by default.
     sample_rate: Option<Spanned<f64>>,
     service_name: Option<Spanned<String>>,
@@ -47,6 +47,12 @@ impl TracingConfig {
         {
             return Err(name.error("a service's name has from 1 to 255 bytes"));
         }
+        if self.endpoint.port() == 4317 {
+            warn(
+                self.endpoint
+                    .error("4317 is the usual port of OTLP over gRPC; spans go over HTTP, usually to 4318"),
+            );
+        }
         let tls = match (self.endpoint.is_secure(), &self.tls) {
             (false, Some(unused)) => {
                 return Err(unused.error("tls has no use here: the endpoint is not https://"));
@@ -75,7 +81,7 @@ impl TracingConfig {
             request.headers.set(name.as_str(), value.as_bytes());
         }
         Ok(Tracing {
-            endpoint: self.endpoint,
+            endpoint: self.endpoint.into_inner(),
             tls,
             request,
             service_name: self.service_name.map_or_else(|| "phasegate".into(), Spanned::into_inner),
