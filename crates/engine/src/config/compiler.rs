@@ -148,6 +148,9 @@ impl ZoneCompiler {
     ) -> Result<Zone, ConfigError> {
         let config: ZoneConfig = table.read()?;
         self.is_tcp = config.protocol == tcp::ZoneProtocol::Tcp;
+        if let Some(name) = &config.upstream {
+            tcp::check_upstream(name, self.is_tcp, [&self.upstreams, &self.tcp_upstreams])?;
+        }
         match &config.hosts {
             _ if self.is_tcp => tcp::check_keys(table)?,
             None => return Err(table.spot().error(r#"the key "hosts" is missing"#)),
@@ -155,9 +158,6 @@ impl ZoneCompiler {
                 return Err(hosts.error(r#"a zone needs at least one host; "*" takes every other host"#));
             }
             Some(_) => {}
-        }
-        if let Some(name) = &config.upstream {
-            tcp::check_upstream(name, self.is_tcp, [&self.upstreams, &self.tcp_upstreams])?;
         }
         if config.upstream.is_none()
             && config.modules.is_none()

@@ -102,6 +102,15 @@ fn describe(status: &Status) -> String {
     for (name, why) in holding["unknown_config"].as_object().into_iter().flatten() {
         _ = writeln!(text, "  the zone {name:?} falls back: {}", why.as_str().unwrap_or(""));
     }
+    let acme = &holding["acme"];
+    if let Some(names) = acme["names"].as_u64() {
+        _ = writeln!(text, "  ACME: valid certificates for {} of {}", acme["valid"], count(names, "name"));
+    }
+    for (state, problem) in [("missing", "has no valid certificate"), ("due", "is due for renewal")] {
+        for name in acme[state].as_array().into_iter().flatten() {
+            _ = writeln!(text, "  {name} {problem}; the log has each attempt");
+        }
+    }
     for (service, state) in [("etcd", &holding["etcd"]), ("Redis", &holding["redis"])] {
         let Some(endpoint) = state["endpoint"].as_str() else { continue };
         _ = match state["error"].as_str() {

@@ -114,6 +114,9 @@ fn names_that_fail_wait_and_hold_up_no_other() {
     assert!(why.contains("Failed to connect") && why.contains("trying again at"), "{why}");
     eventually("all five have failed", || (proxy.metric(FAILED) == 5.0).then_some(()));
     assert_eq!(certificates(&proxy, "missing"), 5.0);
+    let status = proxy.cli("status", &[]).stdout;
+    assert!(status.contains("ACME: valid certificates for 1 of 6 names"), "{status}");
+    assert!(status.contains("\"a.example\" has no valid certificate") && !status.contains(SHOP), "{status}");
 
     // The wait outlasts a crash: only the new name is ordered.
     let kept = |name: &str| proxy.path(&format!("phasegate.state/acme/names/{name}.json")).exists();
@@ -146,6 +149,15 @@ fn an_authority_that_hangs_delays_no_request_and_no_restart() {
     held.rest().unwrap();
     silent.accept();
     assert_eq!(certificates(&proxy, "missing"), 3.0);
+}
+
+#[test]
+fn an_authority_that_is_not_trusted_is_reported_with_the_key_to_set() {
+    let pebble = Pebble::start();
+    let site = pebble.site(&pebble.config(&[SHOP]));
+    site.write("api-ca.pem", Authority::new("another").pem());
+    let why = site.start().wait_for_log("no new certificate");
+    assert!(why.contains("set ca in [acme]"), "{why}");
 }
 
 #[test]

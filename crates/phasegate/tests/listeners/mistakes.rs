@@ -61,6 +61,9 @@ fn listeners_zones_and_upstreams_must_be_of_one_kind() {
         (TCP.replace("zone = 'db'", "zone = 'db'\nacme = true"), "speaks neither TLS nor HTTP"),
         (TCP.replace("upstream = 'db'", "upstream = 'app'"), "the upstream \"app\" speaks HTTP"),
         (TCP.replace("upstream = 'app'", "upstream = 'db'"), "the upstream \"db\" takes TCP connections"),
+        (TCP.replace("protocol = \"tcp\"", ""), "only a zone with protocol = \"tcp\" can use it"),
+        (TCP.replace("tcp://", ""), "with tcp:// for a TCP zone"),
+        (TCP.replace("tcp://", "redis://"), "with tcp:// for a TCP zone"),
         (TCP.replace("tcp://127.0.0.1:1", "tcp://127.0.0.1"), "write a host and a port"),
         (TCP.replace("'tcp://127.0.0.1:1'", "'tcp://127.0.0.1:1', 'http://127.0.0.1:2'"), "every server"),
         (TCP.replace("[upstreams.db]", "proxy_protocol = 'v1'\n[upstreams.db]"), "gets a PROXY header"),
@@ -75,6 +78,13 @@ fn listeners_zones_and_upstreams_must_be_of_one_kind() {
 }
 
 #[test]
+fn explain_says_why_a_tcp_zones_host_gets_no_answer() {
+    let config = format!("{TCP}hosts = ['db.example']\n[[listeners]]\naddress = '127.0.0.1:1'");
+    let ran = site(&config).cli("explain", &["http://db.example/"]);
+    assert!(ran.stdout.contains("421") && ran.stdout.contains("belongs to a TCP zone"), "{ran:?}");
+}
+
+#[test]
 fn acme_settings_that_cannot_work_are_refused() {
     assert_refused(&[
         (ACME.replace("accept_terms = true", "accept_terms = false"), "terms of service"),
@@ -86,6 +96,7 @@ fn acme_settings_that_cannot_work_are_refused() {
         (format!("{ACME}names = ['192.0.2.1']"), "only a full DNS name"),
         (format!("{ACME}contact = ['ops']"), "not one email address"),
         (format!("{ACME}challenges = ['dns-01']"), "dns-01"),
+        (format!("{ACME}retry_after = '1500ms'"), "whole seconds"),
         (format!("{ACME}external_account = {{ key_id = 'a', key_file = 'ca.pem' }}"), "the key in base64"),
     ]);
 }

@@ -1,6 +1,6 @@
 //! Requests to the authority: a connection for each, with a limit on time and size.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{io, pin::Pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, Uri, header::HOST};
@@ -44,8 +44,8 @@ async fn exchange(
 
     let stream = TcpStream::connect((url.host(), url.port())).await?;
     stream.set_nodelay(true)?;
-    let stream =
-        TlsConnector::from(tls).connect(ServerName::try_from(url.host().to_owned())?, stream).await?;
+    let name = ServerName::try_from(url.host().to_owned())?;
+    let stream = TlsConnector::from(tls).connect(name, stream).await.map_err(with_advice)?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     // Once `sender` is dropped with this, the connection ends.
     let response = async move {
@@ -53,6 +53,15 @@ async fn exchange(
         Ok(Response::from_parts(parts, Limited::new(body, MAX_BODY).collect().await?.to_bytes()))
     };
     tokio::join!(response, connection).0
+}
+
+fn with_advice(error: io::Error) -> BoxError {
+    match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            format!("{error}; for an authority with a root of its own, set ca in [acme]").into()
+        }
+        _ => error.into(),
+    }
 }
 
 const TIMEOUT: Duration = Duration::from_secs(30);

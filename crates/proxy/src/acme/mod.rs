@@ -20,6 +20,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 pub(crate) use keyring::Keyring;
+use serde_json::{Value, json};
 use store::Store;
 use tokio::{
     runtime::LocalOptions,
@@ -121,6 +122,25 @@ impl Acme {
         }
     }
 
+    /// What `status` shows; null without `[acme]`.
+    pub(crate) fn status(&self) -> Value {
+        let (config, now) = (self.config.load(), unix_time().as_secs());
+        let (mut missing, mut due) = (Vec::new(), Vec::new());
+        for name in config.acme_names.keys() {
+            match self.keyring.certificate(name) {
+                Some(held) if now < held.renew_at => {}
+                Some(held) if now < held.expires_at => due.push(&**name),
+                _ => missing.push(&**name),
+            }
+        }
+        let names = config.acme_names.len();
+        let valid = names - missing.len();
+        missing.truncate(NAMES_IN_STATUS);
+        due.truncate(NAMES_IN_STATUS);
+        let status = json!({ "names": names, "valid": valid, "missing": missing, "due": due });
+        if config.settings.acme.is_some() { status } else { Value::Null }
+    }
+
     fn spawn(&self) -> io::Result<Thread> {
         let ((changes, changed), (stopping, stopped)) = (mpsc::channel(1), oneshot::channel());
         let (config, keyring, store) = (self.config.clone(), self.keyring.clone(), self.store.clone());
@@ -161,3 +181,5 @@ enum Failure {
     #[error("the ACME client panicked")]
     Panicked,
 }
+
+const NAMES_IN_STATUS: usize = 100;

@@ -63,7 +63,7 @@ pub(super) struct AcmeConfig {
     /// TLS-ALPN-01, and then HTTP-01 if a listener speaks plain HTTP, unless given.
     challenges: Option<Spanned<Vec<ChallengeKind>>>,
     /// 2 minutes keeps a name that always fails to five validations in its first hour, which Let's Encrypt allows.
-    retry_after: Option<Timeout>,
+    retry_after: Option<Spanned<Timeout>>,
 }
 
 #[derive(Deserialize)]
@@ -106,6 +106,9 @@ impl AcmeConfig {
                 .accept_terms
                 .error("an account needs the authority's terms of service accepted"));
         }
+        if let Some(wait) = self.retry_after.as_ref().filter(|wait| wait.0.subsec_nanos() > 0) {
+            return Err(wait.error(r#"write whole seconds, such as "90s" or "2m""#));
+        }
         let challenges = match &self.challenges {
             Some(none) if none.is_empty() => {
                 return Err(none.error(r#"list "tls-alpn-01", "http-01" or both"#));
@@ -120,7 +123,7 @@ impl AcmeConfig {
             tls: UpstreamTlsConfig::trusting(self.ca.clone()).build(files)?.http1,
             external_account: self.external_account.as_ref().map(|it| it.build(files)).transpose()?,
             challenges,
-            retry_after: self.retry_after.unwrap_or(seconds(120)).0,
+            retry_after: self.retry_after.as_deref().unwrap_or(&seconds(120)).0,
             names: self.names.as_ref().map(listed_names).transpose()?,
         })
     }

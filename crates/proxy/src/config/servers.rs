@@ -66,6 +66,13 @@ impl TryFrom<String> for ServerUrl {
         if let Some(address) = super::tcp::server_address(&text) {
             return address.map(Self::Tcp);
         }
+        let scheme = text.trim().split_once("://").map_or("", |(scheme, _)| scheme);
+        if !["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) {
+            return Err(ConfigError::new(format!(
+                "{text:?} is not a valid URL: it must start with http:// or https://, \
+                 with tcp:// for a TCP zone, or with unix: and a path"
+            )));
+        }
         let url: Url = text.parse()?;
         if url.target() != "/" {
             return Err(ConfigError::new(format!(

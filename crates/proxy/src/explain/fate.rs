@@ -67,6 +67,7 @@ impl<'a> Fate<'a> {
             (400, None) => "the request is malformed",
             (400, _) => "the request is malformed, or servers could read its path in different ways",
             (403, _) => "the zone demands a client certificate",
+            (421, Some(Site::Tcp(_))) => "the host belongs to a TCP zone, which takes no requests",
             (421, _) => "the TLS handshake was for another zone",
             (413, _) => "the body is over max_body_size",
             (204 | 501, _) if self.trace.has_passed => "Max-Forwards is 0",

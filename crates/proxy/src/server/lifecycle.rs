@@ -148,6 +148,7 @@ impl Application for Server {
             "broken_zone_names": broken.keys().take(100).collect::<Vec<_>>(),
             "etcd": etcd,
             "redis": redis,
+            "acme": self.acme.status(),
         });
         Report::new(holding, json!(self.additive_samples()))
     }
