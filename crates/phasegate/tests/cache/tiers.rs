@@ -56,3 +56,23 @@ fn a_parent_knows_of_credentials_that_the_edge_has_removed() {
     assert_eq!(ask(&other, "/", "").response().text(), "2");
     assert_eq!(ask(&other, "/", "Authorization: bob\r\n").response().text(), "3");
 }
+
+#[test]
+fn an_edge_stores_nothing_that_its_parent_has_checked_the_client_for() {
+    let service = Origin::new()
+        .answering(|asked| reply(if asked.header("x-key").is_some() { 200 } else { 403 }, "", ""));
+    let auth = format!(
+        "[[zones.shop.modules.forward_auth.rules]]\nurl = '{}'\nrequest_headers = ['x-key']\ntimeout = '30s'",
+        service.url()
+    );
+    let parent = Rig::new(&auth, |request, number| {
+        reply(200, if request.target() == "/" { FRESH } else { "Cache-Control: s-maxage=600\r\n" }, number)
+    });
+    let zone = one_zone(&format!("http://{}", parent.proxy.address("http")), "");
+    let edge = site(&format!("{zone}[zones.shop.modules.cache]")).start();
+    for (target, bodies) in [("/", ["1", "2"]), ("/logo", ["3", "3"])] {
+        let users = ["X-Key: ann\r\n", "X-Key: bob\r\n"];
+        assert_eq!(users.map(|who| ask(&edge, target, who).response().text()), bodies);
+        assert_eq!(ask(&edge, target, "").response().status(), 403, "{target}");
+    }
+}

@@ -1,9 +1,9 @@
 use std::{ops::RangeInclusive, time::Duration};
 
-use phasegate_head::{Headers, Known, ResponseHead};
+use phasegate_head::{Headers, Known, ResponseHead, syntax};
 use phasegate_module::cache::CachePolicy;
 
-use super::{Wishes, date, directives, items, seconds};
+use super::{Wishes, date, directives, is_named, items, seconds};
 
 /// When a response may be used (RFC 9111 §4.2). Every `now` is a time since the Unix epoch.
 #[derive(Clone, Copy, Debug)]
@@ -146,9 +146,17 @@ pub fn judge(
 
 /// No policy overrides these.
 fn is_private(headers: &Headers, said: &Said) -> bool {
+    const MARKS: [&str; 4] = ["set-cookie", "set-cookie2", "authentication-info", Wishes::CREDENTIALS_HEADER];
     said.private
-        || ["set-cookie", "set-cookie2", "authentication-info"].iter().any(|name| headers.get(name).is_some())
-        || headers.all("vary").flat_map(items).any(|name| name == b"*")
+        || MARKS.iter().any(|name| headers.get(name).is_some())
+        // No request has a header `Cookie Accept`, so all would seem to agree in it.
+        || headers.all("vary").flat_map(items).any(|name| name == b"*" || !syntax::is_token(name))
+}
+
+/// Whether `private` or `no-store` is among the words of a line, whatever separates or quotes them.
+fn says_private(cache_control: &[u8]) -> bool {
+    let mut words = cache_control.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_".contains(byte));
+    words.any(|word| is_named(word, "private") || is_named(word, "no-store"))
 }
 
 fn is_endless(content_type: &[u8]) -> bool {
@@ -174,14 +182,13 @@ struct Said {
 
 impl Said {
     fn by(headers: &Headers) -> Self {
-        let mut said = Self::default();
+        let mut said = Self { private: headers.all("cache-control").any(says_private), ..Self::default() };
         for (name, argument) in headers.all("cache-control").flat_map(directives) {
             // A time that is invalid is zero, and of two the shorter counts (RFC 9111 §4.2.1).
             let time = argument.and_then(seconds).unwrap_or_default();
             let shorten =
                 |known: &mut Option<Duration>| *known = Some(known.map_or(time, |known| known.min(time)));
             match &*name {
-                b"private" | b"no-store" => said.private = true,
                 b"public" => said.public = true,
                 b"no-cache" => said.no_cache = true,
                 b"must-revalidate" | b"proxy-revalidate" => said.must_revalidate = true,

@@ -32,6 +32,8 @@ pub struct Wishes {
 impl Wishes {
     /// Tells an upper tier of credentials that it can no longer see. From anyone else it only makes their own
     /// request more private.
+    ///
+    /// In a response, it tells a lower tier that this one has checked the client, which a hit there would skip.
     pub const CREDENTIALS_HEADER: &str = "Phasegate-Credentials";
 
     /// Reads the request in `exchange`.
