@@ -165,3 +165,19 @@ fn trailers_reach_the_client_and_keep_the_response_out() {
     });
     assert_eq!([0; 2].map(|_| rig.get("/", "").trailers), ["x-n: 1\r\n", "x-n: 2\r\n"]);
 }
+
+#[test]
+fn a_folders_redirect_gives_no_client_the_query_of_another() {
+    let rest = format!("{FORCED}\nkey = {{ query = 'ignored' }}\n[upstreams.site]\nfolder = 'public'");
+    let site = site(&config(
+        &Origin::new(),
+        &format!("{rest}\n[[zones.shop.modules.routes.rules]]\nupstream = 'site'"),
+    ));
+    std::fs::create_dir_all(site.path("public/docs")).unwrap();
+    site.write("public/docs/index.html", "");
+    let proxy = site.start();
+    for query in ["?token=ann", "", "?token=bob"] {
+        let got = ask(&proxy, &format!("/docs{query}"), "").response();
+        assert_eq!(got.header("location"), Some(&*format!("/docs/{query}")));
+    }
+}

@@ -308,4 +308,7 @@ fn check_names_mistakes() {
     }
     let ran = folder("fallback_page = 'app.html'", "").cli("check", &[]);
     assert!(ran.code == 0 && ran.stderr.contains("no such file"), "{ran:?}");
+    assert!(!ran.stderr.contains("holds the config file"), "{ran:?}");
+    let ran = folder("[upstreams.b]\nfolder = 'public/..'", "").cli("check", &[]);
+    assert!(ran.code == 0 && ran.stderr.contains("holds the config file"), "{ran:?}");
 }

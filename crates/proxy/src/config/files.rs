@@ -45,6 +45,13 @@ impl Files {
         }
     }
 
+    pub(super) fn main_file(&self) -> Option<&Path> {
+        match &self.main {
+            ConfigSource::File(main) => Some(main),
+            ConfigSource::Text { .. } => None,
+        }
+    }
+
     /// The main file's path with another extension.
     pub(super) fn sibling(&self, extension: &str) -> PathBuf {
         match &self.main {

@@ -29,6 +29,14 @@ impl FolderConfig {
         refuse_blank_path(&self.folder)?;
         let root = files.path(&*self.folder);
         can_enter(&root).map_err(|error| self.folder.error(unreadable(&root, &error)))?;
+        if let (Ok(root), Some(Ok(main))) = (root.canonicalize(), files.main_file().map(Path::canonicalize))
+            && main.starts_with(root)
+        {
+            warn(
+                self.folder
+                    .error("this folder holds the config file, so clients may get it and any keys beside it"),
+            );
+        }
 
         let index = match &self.index {
             None => vec!["index.html".into()],
