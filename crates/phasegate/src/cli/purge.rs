@@ -3,7 +3,7 @@ use phasegate_proxy::{ControlCommand, PurgeRequest, control_path};
 use phasegate_restart::Client;
 use serde_json::json;
 
-use super::{Failure, args::ConfigFile, count, print};
+use super::{Failure, args::ConfigFile, complain, count, print};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["urls", "prefix", "tag", "all"])))]
@@ -28,6 +28,9 @@ pub(super) struct PurgeArgs {
 }
 
 pub(super) fn run(args: PurgeArgs) -> Result<u8, Failure> {
+    if let Some(url) = args.urls.iter().chain(&args.prefix).find(|url| url.contains('*')) {
+        complain("warning", format!("the * in {url:?} is no wildcard; --prefix takes how the URLs start"));
+    }
     let mut request = PurgeRequest::default();
     (request.zone, request.all) = (args.zone, args.all);
     (request.urls, request.prefixes, request.tags) = (args.urls, args.prefix, args.tag);

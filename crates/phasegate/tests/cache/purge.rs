@@ -104,3 +104,27 @@ fn the_commands_in_the_docs_print_what_they_show() {
     let run = |line: &str| format!("{start}{line}\n{}", purge(&rig.proxy, &line.replace('\'', "")));
     assert_eq!(shown.lines().filter_map(|line| line.strip_prefix(start)).map(run).collect::<String>(), shown);
 }
+
+#[test]
+fn a_purge_covers_every_spelling_of_a_path() {
+    let rig = Rig::counting("", FRESH);
+    let targets =
+        ["/i/%C3%A9", "/i/%c3%a9", "//i/%C3%A9", "/%69/%C3%A9;v=1", "/i/%c3%a9?a=1", "/.x", "/other"];
+    let missed = || {
+        let is_miss = |target: &&str| status(&rig.get(target, "")) != "phasegate; hit";
+        targets.into_iter().filter(is_miss).collect::<Vec<_>>()
+    };
+    assert_eq!(missed(), targets);
+    for (line, gone) in [
+        ("http://a/i/é", &targets[..4]),
+        ("http://a/i/%c3%a9", &targets[..4]),
+        ("--prefix http://a/i/", &targets[..5]),
+        ("--prefix http://a/i/é?a", &targets[4..5]),
+        ("--prefix http://a/.", &targets[5..6]),
+    ] {
+        purge(&rig.proxy, line);
+        assert_eq!(missed(), gone, "{line}");
+    }
+    let ran = rig.proxy.cli("purge", &["http://a/i/*"]);
+    assert!(ran.stdout.starts_with("purged 0") && ran.stderr.contains("no wildcard"), "{ran:?}");
+}

@@ -4,6 +4,7 @@ use std::{
     time::Duration,
 };
 
+use phasegate_head::path;
 use phasegate_module::cache::UseCache;
 
 use super::{Store, Stored, books::Place};
@@ -27,41 +28,84 @@ pub enum Purge {
     Everything,
 }
 
-impl Purge {
+/// A purge, with its path in normal form. That covers every spelling that an upstream may take for the path.
+struct Sieve<'a> {
+    purge: &'a Purge,
+    /// `None` for a prefix that says nothing of the normal form, since it ends in a `;parameter`.
+    path: Option<String>,
+}
+
+/// The URL of an entry or a fetch.
+struct Url<'a> {
+    host: &'a str,
+    target: &'a str,
+    /// In normal form, as is the next.
+    path: String,
+    received_path: Option<String>,
+}
+
+impl<'a> Url<'a> {
+    fn new(key: &'a [u8], received_path: Option<&str>) -> Self {
+        let [_, host, target] = url_of(key);
+        Self { host, target, path: normal(split_target(target).0), received_path: received_path.map(normal) }
+    }
+}
+
+impl<'a> Sieve<'a> {
+    fn new(purge: &'a Purge) -> Self {
+        let path = match purge {
+            // The mark keeps the last segment open, so that `/.` is the start of a name and not the root.
+            Purge::Prefix(_, start) if !start.contains('?') => {
+                normal(&format!("{start}?")).strip_suffix('?').map(Into::into)
+            }
+            Purge::Url(_, target) | Purge::Prefix(_, target) => Some(normal(split_target(target).0)),
+            Purge::Tag(_) | Purge::Everything => None,
+        };
+        Self { purge, path }
+    }
+
     /// A response whose target was rewritten is also known by the path that its client wrote, with any query.
     /// Without `cache`, which says what of a query counts, every query matches.
-    fn covers_url(&self, key: &[u8], received_path: Option<&str>, cache: Option<&UseCache>) -> bool {
-        let [_, own_host, own_target] = url_of(key);
-        match self {
-            Self::Url(Some(host), _) | Self::Prefix(Some(host), _) if host != own_host => false,
-            Self::Url(_, target) => {
-                let (path, query) = split_target(target);
+    fn covers_url(&self, url: &Url<'_>, cache: Option<&UseCache>) -> bool {
+        let (path, received_path) = (self.path.as_deref(), url.received_path.as_deref());
+        let own_query = &url.target[split_target(url.target).0.len()..];
+        match self.purge {
+            Purge::Url(Some(host), _) | Purge::Prefix(Some(host), _) if host != url.host => false,
+            Purge::Url(_, target) => {
                 let has_query = |cache: &UseCache| {
-                    let mut rest = own_target.strip_prefix(path);
+                    let (query, mut rest) = (split_target(target).1, Some(own_query));
                     cache
                         .policy()
                         .query
                         .write(query, |piece| rest = rest.and_then(|it| it.strip_prefix(piece)));
                     rest == Some("")
                 };
-                received_path == Some(path)
-                    || (split_target(own_target).0 == path && cache.is_none_or(has_query))
+                received_path == path || (Some(&*url.path) == path && cache.is_none_or(has_query))
             }
-            Self::Prefix(_, start) => {
-                let covers = |path: &str| path.starts_with(start) || path == split_target(start).0;
-                own_target.starts_with(start) || received_path.is_some_and(covers)
+            Purge::Prefix(_, start) if let Some(at) = start.find('?') => {
+                received_path == path || (Some(&*url.path) == path && own_query.starts_with(&start[at..]))
             }
-            Self::Tag(_) => false,
-            Self::Everything => true,
+            Purge::Prefix(_, start) => {
+                let covers = |own: &str| path.is_some_and(|path| own.starts_with(path));
+                url.target.starts_with(start) || covers(&url.path) || received_path.is_some_and(covers)
+            }
+            Purge::Tag(_) => false,
+            Purge::Everything => true,
         }
     }
 
-    fn covers(&self, stored: &Stored) -> bool {
-        match self {
-            Self::Tag(tag) => stored.has_tag(tag),
-            _ => self.covers_url(&stored.key, stored.received_path.as_deref(), Some(&stored.cache)),
+    fn covers(&self, stored: &Stored, url: &Url<'_>) -> bool {
+        match self.purge {
+            Purge::Tag(tag) => stored.has_tag(tag),
+            _ => self.covers_url(url, Some(&stored.cache)),
         }
     }
+}
+
+fn normal(written: &str) -> String {
+    let mut normal = String::new();
+    path::normalize(written, &mut normal);
+    normal
 }
 
 impl Store {
@@ -70,6 +114,7 @@ impl Store {
     pub fn purge(&self, zone: &str, purges: &[Purge]) -> u64 {
         let tags =
             purges.iter().filter_map(|purge| if let Purge::Tag(tag) = purge { Some(tag) } else { None });
+        let sieves: Vec<_> = purges.iter().map(Sieve::new).collect();
         let mut books = lock(&self.0.books);
         let Some(shelf) = books.shelves.get_mut(zone) else { return 0 };
         shelf.flights.retain(|(key, _), flight| {
@@ -77,11 +122,14 @@ impl Store {
             state.purged_tags.extend(tags.clone().cloned());
             // A request that comes after the purge must not get what was fetched before it.
             state.is_joinable &= state.purged_tags.is_empty();
-            state.purged_tags.len() <= MAX_PURGED_TAGS
-                && !purges.iter().any(|purge| purge.covers_url(key, flight.received_path.as_deref(), None))
+            let url = Url::new(key, flight.received_path.as_deref());
+            state.purged_tags.len() <= MAX_PURGED_TAGS && !sieves.iter().any(|it| it.covers_url(&url, None))
         });
         drop(books);
-        self.remove_where(zone, |stored| purges.iter().any(|purge| purge.covers(stored)))
+        self.remove_where(zone, |stored| {
+            let url = Url::new(&stored.key, stored.received_path.as_deref());
+            sieves.iter().any(|sieve| sieve.covers(stored, &url))
+        })
     }
 
     /// Removes every variant of a target as it is forwarded, after an unsafe request (RFC 9111 §4.4).
