@@ -65,11 +65,14 @@ impl Run {
         body: Option<(HeaderValue, Bytes)>,
     ) {
         let response = &mut self.exchange.response;
+        // In a 416 it tells the size of what was asked for, by which a client sees that its download is complete.
+        let keeps_range = response.status == 416 && status == 416;
         response.status = status;
         response.reason.clear();
-        response
-            .headers
-            .retain(|header| !DESCRIBE_BODY.iter().any(|name| header.name.eq_ignore_ascii_case(name)));
+        response.headers.retain(|header| {
+            let is = |name: &[u8]| header.name.eq_ignore_ascii_case(name);
+            !DESCRIBE_BODY.into_iter().any(is) || (keeps_range && is(b"content-range"))
+        });
         let default_body = || (HeaderValue::TEXT, format!("{status} {}\n", reason_phrase(status)).into());
         let (content_type, mut body) = body.unwrap_or_else(default_body);
         if response.forbids_body() {

@@ -228,3 +228,10 @@ fn a_folders_file_is_stored_once_and_compressed_for_each_client() {
     assert_eq!(ask(&proxy, "/a.txt", &condition).response().status(), 304);
     assert_eq!(results(&proxy, "miss"), 1.0);
 }
+
+#[test]
+fn an_error_page_for_a_range_past_the_end_still_tells_the_size() {
+    let rig = Rig::counting("[[zones.shop.modules.custom_errors.rules]]\nbody = 'sorry'", FRESH);
+    let got = rig.get("/", "Range: bytes=1-\r\n");
+    assert_eq!((got.status(), &*got.text(), got.header("content-range")), (416, "sorry", Some("bytes */1")));
+}
