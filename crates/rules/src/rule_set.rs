@@ -71,6 +71,19 @@ impl RuleSet {
         self.matches(facts).next()
     }
 
+    /// The first value that `fit` gives for a rule whose condition holds. Only that rule counts as having matched.
+    #[inline]
+    pub fn first_fit<T>(&self, facts: Facts<'_>, mut fit: impl FnMut(usize) -> Option<T>) -> Option<T> {
+        let mut matches = self.matches(facts);
+        loop {
+            let rule = matches.next_unmarked()?;
+            if let Some(value) = fit(rule) {
+                self.marks.matched(rule, facts);
+                return Some(value);
+            }
+        }
+    }
+
     /// Every rule that matches, in order. Rules are evaluated only as far as the iterator is advanced.
     #[inline]
     pub fn matches<'a>(&'a self, facts: Facts<'a>) -> Matches<'a> {
@@ -157,6 +170,13 @@ impl Iterator for Matches<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<usize> {
+        self.next_unmarked().inspect(|&rule| self.marks.matched(rule, self.facts))
+    }
+}
+
+impl Matches<'_> {
+    #[inline]
+    fn next_unmarked(&mut self) -> Option<usize> {
         loop {
             let rule = match &mut self.candidates {
                 Some(candidates) => candidates.next()?,
@@ -165,7 +185,6 @@ impl Iterator for Matches<'_> {
             let condition = self.conditions.get(rule)?;
             self.next = rule + 1;
             if condition.holds(&Scope::new(self.facts)) {
-                self.marks.matched(rule, self.facts);
                 return Some(rule);
             }
         }

@@ -20,6 +20,7 @@ extern crate alloc;
 
 mod rule;
 
+use phasegate_head::path::{Reading, normalize};
 use phasegate_module::prelude::*;
 use phasegate_rules::RuleSet;
 
@@ -65,13 +66,16 @@ impl Phase for Rewrite {
 
     fn run(zone: &Rewrites, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
-        let mut rules = zone.conditions.matches(facts).map(|position| &zone.rules[position]);
-        let matched = rules.find_map(|rule| Some((rule, rule.apply(facts.path(), facts.query())?)));
+        let matched = zone.conditions.first_fit(facts, |position| {
+            let rule = &zone.rules[position];
+            Some((rule, rule.apply(facts.path(), facts.query())?))
+        });
         let Some((rule, target)) = matched else { return };
 
         if let Some(path) = target.path {
-            // With the prefix `/files`, `/files..` would climb out of wherever the rule leads.
-            if path.split('/').any(|segment| segment == "..") {
+            // With the prefix `/files`, `/files..` would climb out of wherever the rule leads. The host
+            // decodes the new path, so two groups that join to `.%2e` would too.
+            if normalize(&path, &mut String::new()) != Reading::Clear {
                 return cx.emit(Respond::new(400));
             }
             cx.emit(SetPath(path));

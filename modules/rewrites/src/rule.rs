@@ -1,5 +1,6 @@
 use alloc::collections::BTreeMap;
 
+use phasegate_head::path::{Reading, normalize};
 use phasegate_module::{path::push_escape, prelude::*};
 use regex_automata::{meta::Regex, util::syntax};
 
@@ -62,7 +63,18 @@ impl Rule {
                 return Err(path.error("a path starts with / or with a group such as $1"));
             } else if path.contains('?') {
                 return Err(path.error(r#"the path ends before the ?; put the rest in "query""#));
+            } else if normalize(path, &mut String::new()) != Reading::Clear {
+                return Err(path.error("every request would get 400; write the path without .. and %00"));
             }
+        }
+        if let Some(text) = config.path.iter().chain(&config.query).find(|text| text.contains("{{")) {
+            return Err(text.error("a rewrite takes no tokens, only the groups of its regex, such as $1"));
+        }
+        let has_token = |value: &HeaderValue| value.as_bytes().windows(2).any(|pair| pair == b"{{");
+        if config.headers.values().any(has_token) {
+            return Err(
+                config.error(r#"a rewrite's "headers" take no tokens; those of the headers module do"#)
+            );
         }
         let text = |text: &Option<Spanned<String>>| text.as_ref().map(|text| text.as_str().into());
         let (path, query) = (text(&config.path), text(&config.query));

@@ -34,6 +34,11 @@ fn only_the_first_rule_that_fits_applies() {
 #[test]
 fn a_client_cannot_climb_out_of_the_new_prefix() {
     assert_eq!(zone("{ prefix = '/files', path = '/public/' }").get("/files../secret").status, 400);
+    let mut joined = zone("{ regex = '^/t/(.*)-(.*)', path = '/public/$1$2' }");
+    for target in ["/t/.-./secret", "/t/.%-2e/secret", "/t/..%-2fsecret", "/t/..%-3b/secret", "/t/a%-00"] {
+        assert_eq!(joined.get(target).status, 400, "{target}");
+    }
+    assert_eq!(zone("{ regex = '^/t/(.*)-', path = '/public/$1;v=1/a' }").get("/t/..-").status, 400);
 }
 
 #[test]
@@ -45,6 +50,10 @@ fn a_mistaken_rule_is_refused() {
         ("regex = '(a)', path = '/$2'", "no group 2"),
         ("regex = '(', path = '/'", "invalid regex"),
         ("path = '/a?b'", "put the rest in"),
+        ("path = '/a/../b'", "without .."),
+        ("path = '/{{host}}/'", "no tokens"),
+        ("query = 'from={{path}}'", "no tokens"),
+        ("path = '/', headers = { x-was = '{{path}}' }", "no tokens"),
         ("path = 'a'", "starts with /"),
     ] {
         let error = Test::try_new::<Rewrites>(&format!("rules = [{{ {rule} }}]")).err().unwrap();

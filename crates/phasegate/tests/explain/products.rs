@@ -3,9 +3,10 @@
 use std::{collections::BTreeSet, path::Path, process::Command};
 
 use phasegate_engine::config::Source;
+use phasegate_testbed::Site;
 use serde_json::Value;
 
-use crate::{binary, run, workspace};
+use crate::{NOWHERE, base, binary, run, workspace};
 
 #[test]
 fn every_request_of_every_suite_is_explained() {
@@ -39,6 +40,18 @@ fn every_request_of_every_suite_is_explained() {
             .is_none_or(|zones| zones.values().any(|it| it["modules"].is_object() && it["hosts"].is_array()));
         assert!(!has_run.is_empty() || !names_a_module, "no module ran in {}", folder.display());
     }
+}
+
+#[test]
+fn a_rewrite_that_does_not_fit_the_path_has_not_matched() {
+    let rules = "[[zones.shop.modules.rewrites.rules]]\nprefix = '/a'\npath = '/'\n\
+                 [[zones.shop.modules.rewrites.rules]]\nregex = '^/b'\npath = '/'";
+    let site = Site::new(binary(), &(base(NOWHERE) + rules));
+    let matches = |path: &str| {
+        let told = site.cli("explain", &[&format!("http://shop.example{path}")]).stdout;
+        [11, 14].map(|line| told.contains(&format!(".toml:{line}")))
+    };
+    assert_eq!(["/a", "/b", "/c"].map(matches), [[true, false], [false, true], [false, false]]);
 }
 
 fn toml(path: &Path) -> Value {
