@@ -86,8 +86,8 @@ impl Phase for MatchRule {
     fn run(zone: &CustomErrors, mut cx: Cx<Self>) {
         // Only a rule that names the status can replace a success, so none does so by accident.
         let is_error = cx.get(Status) >= 400;
-        let applies = |&position: &usize| is_error || zone.conditions.names_status(position);
-        let Some(position) = zone.conditions.matches(cx.get(Fields)).find(applies) else { return };
+        let applies = |position| (is_error || zone.conditions.names_status(position)).then_some(position);
+        let Some(position) = zone.conditions.first_fit(cx.get(Fields), applies) else { return };
 
         // A gRPC client reads its outcome from headers and trailers, and has no use for a page.
         if is_grpc(cx.get(RequestHeaders)) || is_grpc(cx.get(ResponseHeaders)) {
