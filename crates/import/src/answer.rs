@@ -1,25 +1,23 @@
 //! What a block does with a request that it has taken.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
-
 use crate::{
+    cache, compression,
     condition::Condition,
-    limits,
+    files, limits,
     locations::{self, Kind},
+    logins::{self, Login},
     proxy,
     scope::Scope,
     syntax::Directive,
     table::{Action, AddedHeader, Reason, Rewrite, Served, Table},
-    value,
+    value, variables,
 };
 
 /// Adds the requests that get past the script: the access check, then the upstream.
 pub(crate) fn add_content(table: &mut Table, scope: &Scope, when: &Condition, rewrite: Option<Rewrite>) {
     let location = scope.own();
-    let gates = denied(scope).and_then(|denied| Ok((denied, limits::translate(scope)?)));
-    let (denied, limits) = match gates {
+    let gates = scope.check().and_then(|()| Ok((Access::new(scope)?, limits::translate(scope)?)));
+    let (Access { denied, exempt, logins }, limits) = match gates {
         Ok(gates) => gates,
         Err(reason) => return table.push(when.clone(), location, Err(reason)),
     };
@@ -32,33 +30,60 @@ pub(crate) fn add_content(table: &mut Table, scope: &Scope, when: &Condition, re
         table.push(when.and(others), location, Err(Reason::new(except, "NGINX decides on other methods")));
     }
     table.push(when.and(denied), location, built_in(scope, 403, Action::Deny));
-    let outcome = match location.children("proxy_pass").next() {
-        Some(pass) => proxy::translate(scope, pass, rewrite).map(|served| Served { limits, ..served }),
-        None => Err(Reason::new(location, "it serves files")),
+    let content = |asked: &[Login]| {
+        let mut served = match location.children("proxy_pass").next() {
+            Some(pass) => proxy::translate(scope, pass, rewrite.clone(), &logins),
+            None if rewrite.is_some() => Err(Reason::new(location, "it serves files after a rewrite")),
+            None => files::translate(scope),
+        }?;
+        served.notes.extend(asked.iter().flat_map(|login| login.notes.clone()));
+        Ok(Served { limits: limits.clone(), logins: asked.into(), ..served })
     };
-    table.push(when.clone(), location, outcome);
+    if exempt != Condition::NEVER {
+        table.push(when.and(exempt), location, content(&[]));
+    }
+    table.push(when.clone(), location, content(&logins));
 }
 
-/// `allow` and `deny`: the first that has the client's address decides.
-fn denied(scope: &Scope) -> Result<Condition, Reason> {
-    let (rules, mut denied) = (scope.list(&["allow", "deny"]), Condition::NEVER);
-    for run in rules.chunk_by(|a, b| a.name == b.name).rev() {
-        let networks = run.iter().filter(|rule| !rule.has("all")).map(|rule| {
-            let network = rule.arg(0).parse().or_else(|_| rule.arg(0).parse::<IpAddr>().map(IpNet::from));
-            let network = network.map_err(|_| Reason::new(rule, "this is not an IP address"))?;
-            Ok(network.trunc().to_string())
-        });
-        let networks = networks.collect::<Result<Vec<_>, _>>()?;
-        let listed = match networks.len() == run.len() {
-            true => Condition::Other(format!("ip.src in {{{}}}", networks.join(" "))),
-            false => Condition::ALWAYS,
-        };
-        denied = if run[0].name == "deny" { Condition::any([listed, denied]) } else { (!listed).and(denied) };
-        if rules.chunk_by(|a, b| a.name == b.name).nth(32).is_some() {
-            return Err(Reason::new(run[0], "allow and deny alternate over 32 times"));
+/// Who gets in.
+struct Access {
+    denied: Condition,
+    /// Those who need no login.
+    exempt: Condition,
+    logins: Vec<Login>,
+}
+
+impl Access {
+    fn new(scope: &Scope) -> Result<Self, Reason> {
+        let (rules, logins) = (scope.list(&["allow", "deny"]), logins::translate(scope)?);
+        match (scope.set_to("satisfy", "any"), &logins[..]) {
+            (None, _) | (_, []) => Ok(Self { denied: decided(&rules, "deny")?, exempt: Condition::NEVER, logins }),
+            (_, [only]) if only.module != "forward_auth" && only.identity.is_empty() => {
+                Ok(Self { denied: Condition::NEVER, exempt: decided(&rules, "allow")?, logins })
+            }
+            (Some(line), _) => {
+                Err(Reason::new(line, "only addresses with a password or a token that sets no header are translated"))
+            }
         }
     }
-    Ok(denied)
+}
+
+/// The clients whose first rule among `allow` and `deny` is a `verdict`.
+pub(crate) fn decided(rules: &[&Directive], verdict: &str) -> Result<Condition, Reason> {
+    let mut decided = Condition::NEVER;
+    if let Some(run) = rules.chunk_by(|a, b| a.name == b.name).nth(32) {
+        return Err(Reason::new(run[0], "allow and deny alternate over 32 times"));
+    }
+    for run in rules.chunk_by(|a, b| a.name == b.name).rev() {
+        let networks = run.iter().filter(|rule| !rule.has("all")).map(|rule| {
+            let network = variables::network(rule.arg(0)).map(|network| network.to_string());
+            network.ok_or_else(|| Reason::new(rule, "this is not an IP address"))
+        });
+        let networks = networks.collect::<Result<Vec<_>, _>>()?;
+        let listed = if networks.len() == run.len() { Condition::Addresses(networks) } else { Condition::ALWAYS };
+        decided = if run[0].name == verdict { Condition::any([listed, decided]) } else { (!listed).and(decided) };
+    }
+    Ok(decided)
 }
 
 pub(crate) fn returned(scope: &Scope, step: &Directive) -> Result<Served, Reason> {
@@ -73,9 +98,8 @@ pub(crate) fn returned(scope: &Scope, step: &Directive) -> Result<Served, Reason
         }
         400.. if text.is_empty() => built_in(scope, status, Action::Respond { status, body: None }),
         _ => {
-            let mut exceptions = Vec::from_iter(compression(scope, status != 204)?);
             let conditional = r#"any(starts_with(http.request.headers.names[*], "if-"))"#;
-            exceptions.push((Condition::other(conditional), Reason::new(step, "conditional requests")));
+            let mut exceptions = vec![(Condition::other(conditional), Reason::new(step, "conditional requests"))];
             let body = match status {
                 204 => None,
                 _ => Some((
@@ -112,16 +136,17 @@ fn content_type(
 
 pub(crate) fn type_of(scope: &Scope, path: &str) -> Option<String> {
     let (_, extension) = path.rsplit('/').next()?.rsplit_once('.').filter(|(stem, _)| !stem.is_empty())?;
-    let (extension, tables) = (extension.to_ascii_lowercase(), scope.list(&["types"]));
+    types(scope).filter(|(known, _)| known.eq_ignore_ascii_case(extension)).last().map(|(_, name)| name.into())
+}
+
+/// Each extension, in lower case, with its type. Of two for one extension, the last counts.
+pub(crate) fn types<'a>(scope: &Scope<'a>) -> impl Iterator<Item = (String, &'a str)> {
+    let tables = scope.list(&["types"]);
     let built_in = [("html", "text/html"), ("gif", "image/gif"), ("jpg", "image/jpeg")];
-    if tables.is_empty() {
-        return built_in.iter().find(|(known, _)| *known == extension).map(|(_, name)| String::from(*name));
-    }
-    tables
-        .iter()
-        .flat_map(|table| &table.block)
-        .rfind(|line| line.has(&extension))
-        .map(|line| line.name.clone())
+    let built_in = built_in.into_iter().take(if tables.is_empty() { 3 } else { 0 });
+    let lines = tables.into_iter().flat_map(|table| &table.block);
+    let listed = lines.flat_map(|line| line.args.iter().map(|it| (it.as_str(), line.name.as_str())));
+    built_in.chain(listed).map(|(extension, name)| (extension.to_ascii_lowercase(), name))
 }
 
 pub(crate) fn redirect(scope: &Scope, step: &Directive, url: &str, status: u16) -> Result<Served, Reason> {
@@ -181,18 +206,61 @@ pub(crate) fn finish(scope: &Scope, action: Action) -> Result<Served, Reason> {
     if limit < NO_BODY_LIMIT {
         exceptions.push((Condition::Other(is_over), reason));
     }
-    Ok(Served {
+    let mut served = Served {
         action,
         rewrite: None,
         added: added_headers(scope)?,
         limits: Vec::new(),
+        logins: Vec::new(),
+        cache: None,
+        compression: None,
+        expires: None,
+        notes: Vec::new(),
         body_limit: limit,
         exceptions,
-    })
+    };
+    for line in scope.list(&["add_header"]) {
+        served.notes.extend(why_left_out(scope, line).map(|why| Reason::new(line, why)));
+    }
+    add_expires(scope, &mut served)?;
+    compression::add(scope, &mut served)?;
+    Ok(served)
+}
+
+fn add_expires(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
+    let Some(line) = scope.get("expires").filter(|line| line.arg(0) != "off") else { return Ok(()) };
+    let dated = |control, date| format!("set = {{ Cache-Control = \"{control}\", Expires = \"{date} GMT\" }}\n");
+    served.expires = Some(match line.words()[..] {
+        ["max"] => dated("max-age=315360000", "Thu, 31 Dec 2037 23:55:55"),
+        ["epoch"] => dated("no-cache", "Thu, 01 Jan 1970 00:00:01"),
+        _ => {
+            let time = value::seconds(line.arg(0).trim_start_matches(['+', '-'])).filter(|_| line.args.len() == 1);
+            let time = time.ok_or_else(|| Reason::new(line, "only a fixed time is translated"))?;
+            let is_past = time > 0 && line.arg(0).starts_with('-');
+            let control = if is_past { "no-cache".into() } else { format!("max-age={time}") };
+            served.notes.push(Reason::new(line, "Cache-Control is sent, and no Expires, which it overrides"));
+            format!("remove = [\"expires\"]\nset = {{ Cache-Control = \"{control}\" }}\n")
+        }
+    });
+    Ok(())
+}
+
+/// For an `add_header` that we do without.
+fn why_left_out(scope: &Scope, line: &Directive) -> Option<&'static str> {
+    let is_empty = || scope.own().children("return").next().is_some_and(|step| step.arg(0) == "204");
+    match line.arg(1) {
+        "$upstream_cache_status" if cache::switch(scope).is_some() => Some("it is not sent; read Cache-Status"),
+        "0" if line.arg(0).eq_ignore_ascii_case("content-length") && is_empty() => Some("a 204 is sent without it"),
+        _ => None,
+    }
 }
 
 pub(crate) fn added_headers(scope: &Scope) -> Result<Vec<AddedHeader>, Reason> {
-    let lines = scope.list(&["add_header"]).into_iter().filter(|line| !is_status_line(line)).map(|line| {
+    // Without a cache, its status is empty, and NGINX sends no empty header.
+    let is_sent = |line: &&Directive| {
+        !is_status_line(line) && line.arg(1) != "$upstream_cache_status" && why_left_out(scope, line).is_none()
+    };
+    let lines = scope.list(&["add_header"]).into_iter().filter(is_sent).map(|line| {
         if ["etag", "last-modified"].iter().any(|name| line.arg(0).eq_ignore_ascii_case(name)) {
             return Err(Reason::new(line, "NGINX treats this header specially"));
         }
@@ -209,17 +277,6 @@ pub(crate) fn is_status_line(line: &Directive) -> bool {
     line.name == "add_header"
         && line.arg(0).eq_ignore_ascii_case(STATUS_HEADER)
         && (line.arg(1), line.arg(2)) == ("$upstream_status", "always")
-}
-
-/// The exception for clients that NGINX would compress for.
-pub(crate) fn compression(scope: &Scope, has_body: bool) -> Result<Option<(Condition, Reason)>, Reason> {
-    let Some(gzip) = scope.set_to("gzip", "on").filter(|_| has_body) else { return Ok(None) };
-    if let Some(vary) = scope.set_to("gzip_vary", "on") {
-        return Err(Reason::new(vary, "with gzip on, it changes answers to all clients"));
-    }
-    let accepts =
-        Condition::other(r#"any(lower(http.request.headers["accept-encoding"][*])[*] contains "gzip")"#);
-    Ok(Some((accepts, Reason::new(gzip, "clients that accept gzip, which is every browser"))))
 }
 
 /// The exception for paths that NGINX escapes in its own way when it rewrites them.

@@ -18,6 +18,8 @@ pub(crate) enum Condition {
     Prefix(String),
     /// A regex over the path, and what each path that it matches starts with.
     Regex(String, String),
+    /// The client is in one of these networks.
+    Addresses(Vec<String>),
     Other(String),
     Not(Box<Self>),
     All(Vec<Self>),
@@ -63,6 +65,11 @@ impl Condition {
         if let Self::All(parts) = self { parts } else { std::slice::from_ref(self) }
     }
 
+    /// What was last joined to it with `and`.
+    pub(crate) fn last_factor(&self) -> &Self {
+        self.factors().last().unwrap_or(self)
+    }
+
     /// What is left of this for a request that is known to meet `known`.
     pub(crate) fn given(&self, known: &Self) -> Self {
         let rest = self.factors().iter().filter(|part| !known.factors().contains(part));
@@ -98,7 +105,7 @@ impl Condition {
             Self::Not(inner) => !inner.before_rewrites(),
             Self::All(parts) => Self::all(parts.iter().map(Self::before_rewrites)),
             Self::Any(parts) => Self::any(parts.iter().map(Self::before_rewrites)),
-            Self::Constant(_) | Self::Tls => self.clone(),
+            Self::Constant(_) | Self::Tls | Self::Addresses(_) => self.clone(),
         }
     }
 
@@ -139,6 +146,7 @@ impl fmt::Display for Condition {
             Self::Path(path) => write!(f, "http.request.uri.path eq {}", string(path)),
             Self::Prefix(start) => write!(f, "starts_with(http.request.uri.path, {})", string(start)),
             Self::Regex(regex, _) => write!(f, "http.request.uri.path matches {}", raw_string(regex)),
+            Self::Addresses(networks) => write!(f, "ip.src in {{{}}}", networks.join(" ")),
             Self::Other(text) => f.write_str(text),
             Self::Not(inner) => write!(f, "not {}", grouped(inner)),
             Self::All(parts) => f.write_str(&joined(parts, " and ")),

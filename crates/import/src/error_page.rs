@@ -1,10 +1,11 @@
-//! `error_page` for an upstream that fails. For other statuses, the request goes to NGINX beforehand.
+//! `error_page` for an upstream that fails or a missing file. For other statuses, the request goes to NGINX beforehand.
 
 use std::fs;
 
 use crate::{
     answer,
     locations::{self, Kind},
+    logins,
     scope::Scope,
     syntax::Directive,
     table::Reason,
@@ -23,13 +24,21 @@ pub(crate) fn translate(scope: &Scope) -> Result<Vec<Page>, Reason> {
     if let Some(intercept) = scope.set_to("proxy_intercept_errors", "on").filter(|_| !lines.is_empty()) {
         return Err(Reason::new(intercept, "NGINX makes the pages for the upstream's errors"));
     }
-    let pages = [502, 504].into_iter().filter_map(|failure| {
-        let line = lines.iter().find(|line| line.has(&failure.to_string()))?;
-        let why =
-            "only a readable file or a text in an exact location, with the same add_header, is translated";
-        Some(page(scope, line, failure).ok_or_else(|| Reason::new(line, why)))
-    });
-    pages.collect()
+    [502, 504].into_iter().filter_map(|failure| for_status(scope, failure)).collect()
+}
+
+/// The page for a file that is missing.
+pub(crate) fn for_files(scope: &Scope) -> Result<Option<Page>, Reason> {
+    match scope.list(&["error_page"]).iter().find(|line| ["301", "403", "412", "416"].iter().any(|it| line.has(it))) {
+        Some(line) => Err(Reason::new(line, "of the pages for files, only that for 404 is translated")),
+        None => for_status(scope, 404).transpose(),
+    }
+}
+
+fn for_status(scope: &Scope, failure: u16) -> Option<Result<Page, Reason>> {
+    let line = scope.list(&["error_page"]).into_iter().find(|line| line.has(&failure.to_string()))?;
+    let why = "only a readable file or a text in an exact location, with the same add_header, is translated";
+    Some(page(scope, line, failure).ok_or_else(|| Reason::new(line, why)))
 }
 
 fn page(from: &Scope, line: &Directive, failure: u16) -> Option<Page> {
@@ -44,6 +53,7 @@ fn page(from: &Scope, line: &Directive, failure: u16) -> Option<Page> {
         && !has_script
         && !statuses.iter().any(|status| status.starts_with('='))
         && scope.list(&["allow", "deny", "limit_req"]).is_empty()
+        && logins::SWITCHES.iter().all(|name| scope.get(name).map(|it| &it.place) == from.get(name).map(|it| &it.place))
         && answer::added_headers(&scope).ok()? == answer::added_headers(from).ok()?;
     let body = match location.children("return").next() {
         Some(step) => (step.arg(0) == "200" && !step.arg(1).contains('$')).then(|| step.arg(1).to_owned())?,

@@ -1,6 +1,6 @@
 //! Which server takes a request: by the address that it came to, then by its host.
 
-use std::collections::HashMap;
+use std::{cell::RefCell, collections::HashMap, path::PathBuf};
 
 use crate::{Error, syntax::Directive};
 
@@ -16,6 +16,10 @@ pub(crate) struct Port<'a> {
     /// Whether the report has NGINX set `absolute_redirect off`, which the config must then match.
     pub(crate) redirects_relatively: bool,
     pub(crate) folder: &'a std::path::Path,
+    /// The roots that have been searched, each with a link that leads out of it.
+    pub(crate) folders: RefCell<HashMap<String, Option<PathBuf>>>,
+    /// Whether `otel_trace` has become `[tracing]`.
+    pub(crate) is_traced: bool,
     /// With the `listen` lines that put each here; a server without any is on port 80.
     pub(crate) servers: Vec<(&'a Directive, Vec<&'a Directive>)>,
     /// Exact and `*.` names in the order written, with their positions in `servers`.
@@ -68,6 +72,8 @@ impl<'a> Port<'a> {
             approximates_limits,
             redirects_relatively: false,
             folder,
+            folders: RefCell::default(),
+            is_traced: crate::services::tracing(http).is_some(),
             servers,
             names,
             holders,
@@ -126,7 +132,7 @@ impl<'a> Port<'a> {
 }
 
 /// `_` is by custom a name that no client sends, and zones refuse it.
-fn is_host(name: &str) -> bool {
+pub(crate) fn is_host(name: &str) -> bool {
     let (name, mut normal) = (name.strip_prefix("*.").unwrap_or(name), String::new());
     phasegate_head::host::normalize(name.as_bytes(), &mut normal).is_ok()
         && normal == name

@@ -13,31 +13,40 @@
 //! ```
 //!
 //! The parts, in order: `syntax` reads the files, `hosts` and `zone` find each host's servers, and `locations`
-//! unrolls a server into a `table`, whose entries `script`, `answer` and `proxy` fill in. `emit` writes the table
-//! as rules, and `report` says what is left.
+//! unrolls a server into a `table`, whose entries `script`, `answer` and `proxy` fill in, with `files`, `logins`,
+//! `cache`, `compression` and `variables`. `emit` writes the table as rules. `streams` and `services` translate
+//! what is outside of zones, and `report` says what is left.
 
 #![forbid(unsafe_code)]
 
 mod answer;
+mod cache;
 mod changes;
+mod compression;
 mod condition;
 mod emit;
 mod error_page;
+mod files;
 mod hosts;
 mod limits;
 mod listeners;
 mod locations;
+mod logins;
 mod pcre;
 mod proxy;
+mod reentry;
 mod report;
 mod scope;
 mod script;
+mod services;
+mod streams;
 mod syntax;
 mod table;
 mod toml;
 mod traffic;
 mod upstream;
 mod value;
+mod variables;
 mod zone;
 
 use std::{
@@ -67,6 +76,8 @@ pub struct Options {
     pub access_log: Option<PathBuf>,
     /// Whether `limit_req` becomes the nearest fixed window, rather than stay on NGINX.
     pub approximate_limits: bool,
+    /// Whether the servers of the `stream` block move to Phasegate, with their ports.
+    pub streams: bool,
 }
 
 impl Options {
@@ -78,6 +89,7 @@ impl Options {
             tls: None,
             access_log: None,
             approximate_limits: false,
+            streams: false,
         }
     }
 }
@@ -128,7 +140,13 @@ pub fn import(path: &Path, options: &Options) -> Result<Imported, Error> {
         addresses.push((listen, listeners::legacy_address(legacy)?));
     }
     let mut reader = Reader::new(path);
-    let http = http_block(reader.read(path)?)?;
+    let mut file = reader.read(path)?;
+    let stream = file.block.iter().position(|it| it.name == "stream").map(|at| file.block.remove(at));
+    let has_http = file.descendants().iter().any(|it| it.name == "server" || it.name == "location");
+    if let Some(stream) = stream.as_ref().filter(|_| !has_http) {
+        return streams_alone(stream, options);
+    }
+    let http = http_block(file)?;
     let ports = addresses.iter().enumerate().map(|(at, (listen, legacy))| {
         Port::find(&http, at > 0, (listen, legacy), &reader.folder, options.approximate_limits)
     });
@@ -148,11 +166,26 @@ pub fn import(path: &Path, options: &Options) -> Result<Imported, Error> {
             emit::zone(zone, &mut upstreams).map_err(Error::Invalid)
         })?;
     }
-    config
-        .extend(upstreams.iter().map(|(name, upstream)| format!("\n[upstreams.{name}]\n{}", upstream.keys)));
+    let streams = stream.map(|it| streams::translate(&it, options.streams, &zones, &mut upstreams));
+    let streams = streams.unwrap_or_default();
+    let acme = ports.get(1).map(|port| services::acme(&http, port)).transpose()?.flatten();
+    let (tables, notes): (String, Vec<_>) = acme.into_iter().chain(services::tracing(&http)).unzip();
+    config += &(tables + &cache::table(&zones) + &emit::upstreams(&upstreams) + &written + &streams.config);
     let traffic =
         options.access_log.as_ref().map(|log| Traffic::read(log, &zones, ports.len() > 1)).transpose()?;
-    Ok(Imported { config: config + &written, report: report::write(&http, &ports, &zones, traffic.as_ref()) })
+    let report = report::write(&http, &ports, &zones, &notes, traffic.as_ref()) + &report::streams(&streams);
+    Ok(Imported { config, report })
+}
+
+/// For a config without HTTP servers, which needs no way to NGINX.
+fn streams_alone(stream: &Directive, options: &Options) -> Result<Imported, Error> {
+    let mut upstreams = Vec::new();
+    let streams = streams::translate(stream, options.streams, &[], &mut upstreams);
+    let report = report::streams(&streams);
+    if streams.moved.is_empty() {
+        return Err(Error::at(&stream.place, format!("no server is translated\n{}", report.trim_end())));
+    }
+    Ok(Imported { config: format!("version = 1\n{}{}", emit::upstreams(&upstreams), streams.config), report })
 }
 
 /// The `http` block, or what stands for it in a fragment.

@@ -6,6 +6,7 @@ use crate::{
     Error,
     answer::{STATUS_HEADER, is_status_line},
     hosts::Port,
+    services,
     syntax::Directive,
     toml::{self, quote},
 };
@@ -60,7 +61,15 @@ pub(crate) fn write<'a>(
             out += "proxy_protocol = true\n";
         }
         if port.is_tls {
-            out += &format!("certificates = [\n{}]\n", certificates(http, port)?);
+            let (has_acme, files) = (services::acme(http, port)?.is_some(), certificates(http, port)?);
+            if has_acme {
+                out += "acme = true\n";
+            } else if files.is_empty() {
+                return Err(Error::at(&http.place, "no server has an ssl_certificate"));
+            }
+            if !files.is_empty() {
+                out += &format!("certificates = [\n{files}]\n");
+            }
         }
     }
     out +=
@@ -88,7 +97,9 @@ fn certificates(http: &Directive, port: &Port) -> Result<String, Error> {
         };
         for (cert, key) in files("ssl_certificate").zip(files("ssl_certificate_key")) {
             let line = format!("  {{ cert = {cert}, key = {key} }},\n");
-            if line.contains('$') {
+            if line.contains("$acme_certificate") && server.children("acme_certificate").next().is_some() {
+                continue;
+            } else if line.contains('$') {
                 return Err(Error::at(
                     &server.place,
                     "this server's certificate depends on a variable; leave out --listen-tls",
@@ -98,9 +109,5 @@ fn certificates(http: &Directive, port: &Port) -> Result<String, Error> {
             }
         }
     }
-    if lines.is_empty() {
-        Err(Error::at(&http.place, "no server has an ssl_certificate"))
-    } else {
-        Ok(lines.concat())
-    }
+    Ok(lines.concat())
 }

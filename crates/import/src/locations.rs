@@ -45,12 +45,8 @@ pub(crate) fn add_server(table: &mut Table, scope: &Scope, when: &Condition) {
     if script::run(table, scope, when) {
         search(table, scope, when);
         settle(table, scope, when);
+        answer::add_content(table, scope, when, None);
     }
-    table.push(
-        when.clone(),
-        server,
-        Err(Reason::new(server, "paths without a location are served from files")),
-    );
 }
 
 /// The matches that end the search: exact ones and regexes, those within the longest prefix first.

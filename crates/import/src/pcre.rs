@@ -1,6 +1,9 @@
 //! The part of PCRE that means the same in a rule.
 
-use regex_syntax::hir::{Class, Hir, HirKind, Look};
+use regex_syntax::hir::{
+    Class, Hir, HirKind, Look,
+    literal::{ExtractKind, Extractor},
+};
 
 use crate::condition::Condition;
 
@@ -64,6 +67,18 @@ impl Regex {
             follows_slash: parts[..at].last().and_then(literal).is_some_and(|text| text.ends_with(b"/")),
             precedes_slash: parts.get(at + 1).is_some_and(opens_with_slash),
             is_word: is_filled && !may_hold(inner, b'/') && !may_hold(inner, b'.'),
+        })
+    }
+
+    /// Whether, in any letter case, it might match a folder's path and `name` but not the folder's alone.
+    pub(crate) fn may_end_in(&self, name: &str) -> bool {
+        let (path, looks) = (format!("/{name}").to_ascii_lowercase(), self.hir.properties());
+        let endings = Extractor::new().kind(ExtractKind::Suffix).extract(&self.hir);
+        let Some(endings) = endings.literals().filter(|_| !looks.look_set().contains_word()) else { return true };
+        let shortest = if looks.look_set_suffix().contains(Look::End) { path.len() } else { 2 };
+        (shortest..=path.len()).map(|length| &path.as_bytes()[..length]).any(|start| {
+            let mut endings = endings.iter().map(|ending| ending.as_bytes().to_ascii_lowercase());
+            endings.any(|ending| start.ends_with(&ending) || ending.ends_with(start))
         })
     }
 

@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    answer,
+    answer, cache,
     condition::Condition,
     error_page::{self, Page},
     locations::{self, Kind},
+    logins::Login,
     scope::Scope,
     syntax::Directive,
     table::{Action, Reason, Rewrite, Served},
     upstream::Upstream,
     value,
+    variables::{self, Split},
 };
 
 pub(crate) struct Proxy {
-    pub(crate) upstream: Upstream,
+    pub(crate) upstreams: Split,
     /// By name in lower case: the name as written and its value, or nothing if it is removed.
     pub(crate) request_headers: BTreeMap<String, Option<(String, String)>>,
     pub(crate) hidden: Vec<String>,
@@ -23,16 +25,29 @@ pub(crate) struct Proxy {
     pub(crate) pages: Vec<Page>,
 }
 
-pub(crate) fn translate(scope: &Scope, pass: &Directive, rewrite: Option<Rewrite>) -> Result<Served, Reason> {
-    let Some(rest) = pass.arg(0).strip_prefix("http://").filter(|rest| !rest.contains('$')) else {
-        return Err(Reason::new(pass, "only http:// without variables is translated"));
+pub(crate) fn translate(
+    scope: &Scope,
+    pass: &Directive,
+    rewrite: Option<Rewrite>,
+    logins: &[Login],
+) -> Result<Served, Reason> {
+    let Some(rest) = pass.arg(0).strip_prefix("http://") else {
+        return Err(Reason::new(pass, "only http:// is translated"));
     };
+    if let Some(line) = scope.own().children("try_files").next() {
+        return Err(Reason::new(line, "it looks for a file before the upstream"));
+    }
     let (target, uri) = split(rest);
+    let (upstreams, note) = if rest.contains('$') {
+        variables::split(scope, pass, rest).map(|(split, note)| (split, Some(note)))?
+    } else {
+        (Split { shares: vec![(Upstream::new(scope, pass, target)?, 1)], by: None }, None)
+    };
     check_internal_redirects(scope)?;
     let host =
         if target.starts_with("unix:") { "localhost" } else { target.strip_suffix(":80").unwrap_or(target) };
     let prefix = locations::parse(scope.own());
-    let mut exceptions = Vec::from_iter(answer::compression(scope, true)?);
+    let mut exceptions = Vec::new();
     let rewrite = match rewrite {
         Some(rewrite) => {
             exceptions.push(answer::unless_simple_path(pass));
@@ -42,14 +57,21 @@ pub(crate) fn translate(scope: &Scope, pass: &Directive, rewrite: Option<Rewrite
     };
     exceptions.push(upgrades(scope, pass));
     let proxy = Proxy {
-        upstream: Upstream::new(scope, pass, target)?,
-        request_headers: request_headers(scope, host)?,
+        upstreams,
+        request_headers: request_headers(scope, host, logins)?,
         hidden: hidden_headers(scope)?,
         redirects: redirects(scope)?,
         pages: error_page::translate(scope)?,
     };
+    if note.is_some() && proxy.request_headers.values().flatten().any(|(_, value)| value.contains(host)) {
+        return Err(Reason::new(pass, "a split needs a Host that is the same for all of its upstreams"));
+    } else if !logins.is_empty() && proxy.hidden.iter().any(|name| name == "www-authenticate") {
+        return Err(Reason::new(pass, "hiding WWW-Authenticate would hide our own challenge too"));
+    }
     let mut served = answer::finish(scope, Action::Proxy(Box::new(proxy)))?;
     served.exceptions.extend(exceptions);
+    served.notes.extend(note);
+    cache::add(scope, &mut served)?;
     Ok(Served { rewrite, ..served })
 }
 
@@ -73,7 +95,7 @@ fn check_internal_redirects(scope: &Scope) -> Result<(), Reason> {
     let has_other_use = |path: &str| {
         let users = all.iter().copied().chain(&scope.http().block);
         let mut users =
-            users.filter(|it| matches!(it.name.as_str(), "error_page" | "auth_request" | "mirror"));
+            users.filter(|it| matches!(it.name.as_str(), "error_page" | "auth_request" | "auth_jwt_key_request" | "mirror"));
         users.any(|user| user.has(path))
     };
     let mut internal =
@@ -131,7 +153,7 @@ fn upgrades(scope: &Scope, pass: &Directive) -> (Condition, Reason) {
     )
 }
 
-fn request_headers(scope: &Scope, host: &str) -> Result<BTreeMap<String, Option<(String, String)>>, Reason> {
+fn request_headers(scope: &Scope, host: &str, logins: &[Login]) -> Result<BTreeMap<String, Option<(String, String)>>, Reason> {
     let ours = ["via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-request-id"];
     let mut headers: BTreeMap<_, _> = ours.map(|name| (name.to_owned(), None)).into();
     headers.insert("host".into(), Some(("Host".to_owned(), host.to_owned())));
@@ -147,7 +169,7 @@ fn request_headers(scope: &Scope, host: &str) -> Result<BTreeMap<String, Option<
             ("connection", _) | ("upgrade", "$http_upgrade" | "") => {}
             // We already put the client's `Host` in both.
             ("host" | "x-forwarded-host", "$http_host") => _ = headers.remove(&name),
-            _ if is_own_value => {}
+            _ if is_own_value || logins.iter().any(|login| login.identity.contains(&name)) => {}
             _ => {
                 // Requests that bring an `X-Forwarded-For` go to NGINX.
                 let more = [("proxy_host", host), ("proxy_add_x_forwarded_for", "{{ip}}")];

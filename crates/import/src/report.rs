@@ -6,13 +6,14 @@ use crate::{
     answer::is_status_line,
     changes,
     hosts::Port,
+    streams::Streams,
     syntax::Directive,
-    table::Reason,
+    table::{Action, Reason},
     traffic::Traffic,
     zone::{UNUSUAL, Zone},
 };
 
-pub(crate) fn write(http: &Directive, ports: &[Port], zones: &[Zone], traffic: Option<&Traffic>) -> String {
+pub(crate) fn write(http: &Directive, ports: &[Port], zones: &[Zone], notes: &[Reason], traffic: Option<&Traffic>) -> String {
     let entries = || zones.iter().flat_map(|zone| &zone.table.entries);
     let proxied = entries().filter(|it| it.outcome.as_ref().is_ok_and(|served| served.proxy().is_some()));
     let proxied: BTreeSet<_> = proxied.map(|entry| &entry.place).collect();
@@ -21,6 +22,11 @@ pub(crate) fn write(http: &Directive, ports: &[Port], zones: &[Zone], traffic: O
     let passes: BTreeSet<_> = passes.map(|location| &location.place).collect();
     let mut out =
         format!("Translated {} of {} locations that have a proxy_pass.\n", proxied.len(), passes.len());
+    let files = entries().filter(|it| it.outcome.as_ref().is_ok_and(|it| matches!(it.action, Action::Files(_))));
+    let files: BTreeSet<_> = files.map(|entry| &entry.place).collect();
+    if !files.is_empty() {
+        out += &format!("Blocks that serve files, translated: {}.\n", files.len());
+    }
     let share = |count: u64| {
         traffic.map_or(String::new(), |it| format!("{:5.1}%  ", 100.0 * count as f64 / it.requests as f64))
     };
@@ -50,12 +56,29 @@ pub(crate) fn write(http: &Directive, ports: &[Port], zones: &[Zone], traffic: O
     section("Stays on NGINX:", list(entries().filter_map(|entry| entry.outcome.as_ref().err()).collect()));
     let exceptions = entries().flat_map(|entry| &entry.outcome).flat_map(|served| &served.exceptions);
     section("Translated, but for these requests:", list(exceptions.map(|(_, reason)| reason).collect()));
+    let switches = zones.iter().filter(|zone| zone.table.served().next().is_some()).flat_map(|zone| &zone.table.switches);
+    let own = entries().flat_map(|entry| &entry.outcome).flat_map(|served| &served.notes);
+    let notes: BTreeSet<_> = own.chain(switches.map(|(_, note)| note)).chain(notes).collect();
+    section("Translated, with a difference:", lines(notes));
     let unusual = traffic.map_or(String::new(), |traffic| format!(" ({})", share(traffic.unusual).trim()));
     section(
         &format!("Goes to NGINX in every zone{unusual}:"),
         UNUSUAL.map(|(_, what)| format!("  {what}\n")).concat(),
     );
     out
+}
+
+pub(crate) fn streams(streams: &Streams) -> String {
+    let sections = [
+        ("Stream servers that move. Remove each from NGINX, to free its port, before you start Phasegate:", &streams.moved),
+        ("Stream servers that stay on NGINX:", &streams.staying),
+    ];
+    let sections = sections.iter().filter(|(_, reasons)| !reasons.is_empty());
+    sections.map(|(title, reasons)| format!("\n{title}\n{}", lines(*reasons))).collect()
+}
+
+fn lines<'a>(reasons: impl IntoIterator<Item = &'a Reason>) -> String {
+    reasons.into_iter().map(|it| format!("  {}  {}\n", it.place, it.text)).collect()
 }
 
 fn cautions(http: &Directive, ports: &[Port], zones: &[Zone], traffic: Option<&Traffic>) -> Vec<String> {

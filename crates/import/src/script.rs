@@ -7,7 +7,7 @@ use crate::{
     scope::Scope,
     syntax::Directive,
     table::{Action, Reason, Rewrite, Served, Table},
-    value,
+    value, variables,
 };
 
 /// Adds the requests that the block's script ends, and says whether others go on.
@@ -16,7 +16,8 @@ pub(crate) fn run(table: &mut Table, scope: &Scope, when: &Condition) -> bool {
     for step in &block.block {
         let (when, outcome) = match step.name.as_str() {
             "return" => (when.clone(), answer::returned(scope, step)),
-            "if" => match test(step) {
+            "if" if add_idiom(table, scope, when, step) => continue,
+            "if" => match test(scope, step) {
                 Some(holds) => (when.and(holds), branch(scope, step)),
                 None => (when.clone(), Err(Reason::new(step, "the condition has no exact translation"))),
             },
@@ -36,26 +37,53 @@ pub(crate) fn run(table: &mut Table, scope: &Scope, when: &Condition) -> bool {
     true
 }
 
-fn is_built_in(variable: &str) -> bool {
+pub(crate) fn is_built_in(variable: &str) -> bool {
     let name = variable.to_ascii_lowercase();
     ["$args", "$limit_rate", "$http_", "$proxy_"].iter().any(|start| name.starts_with(start))
 }
 
-fn branch(scope: &Scope, branch: &Directive) -> Result<Served, Reason> {
-    match &branch.block[..] {
-        [only] if only.name == "return" => answer::returned(scope, only),
-        _ => Err(Reason::new(branch, "only an `if` that holds a lone `return` is translated")),
+/// A map of redirects, or a file that switches maintenance on. It says whether `branch` is one of these.
+fn add_idiom(table: &mut Table, scope: &Scope, when: &Condition, branch: &Directive) -> bool {
+    match words(branch).as_deref() {
+        Some([variable] | [variable, "!=", ""]) => variables::add_redirects(table, scope, when, branch, variable),
+        Some(["-f", file]) => {
+            let root = scope.list(&["root", "alias"]).pop().map_or("$", |line| line.arg(0));
+            let file = file.replace("$document_root", root);
+            let is_off = file.starts_with('/') && !file.contains('$') && std::fs::exists(&file).is_ok_and(|it| !it);
+            let is_switch = is_off && matches!(&branch.block[..], [only] if only.name == "return" && only.words() == ["503"]);
+            let why = "the file will close only what NGINX serves; to close the rest, give the zone's maintenance \
+                table its page, set `enabled`, and reload";
+            table.switches.extend(is_switch.then(|| (when.clone(), Reason::new(branch, why))));
+            is_switch
+        }
+        _ => false,
     }
 }
 
-fn test(branch: &Directive) -> Option<Condition> {
+fn branch(scope: &Scope, branch: &Directive) -> Result<Served, Reason> {
+    let steps: Vec<_> = branch.block.iter().filter(|it| it.name != "add_header").collect();
+    match steps[..] {
+        [only] if only.name == "return" && branch.block.len() == 1 => answer::returned(scope, only),
+        [only] if only.name == "return" => answer::returned(&scope.enter(branch), only),
+        _ => Err(Reason::new(branch, "only an `if` that holds a `return` and headers is translated")),
+    }
+}
+
+/// The condition, without its parentheses.
+fn words(branch: &Directive) -> Option<Vec<&str>> {
     let mut words = branch.words();
     let last = words.len().checked_sub(1)?;
     words[0] = words[0].strip_prefix('(')?;
     words[last] = words[last].strip_suffix(')')?;
     let words = words.iter().enumerate().filter(|(at, word)| !word.is_empty() || (*at != 0 && *at != last));
-    let [variable, operator, value] = words.map(|(_, word)| *word).collect::<Vec<_>>()[..] else {
-        return None;
+    Some(words.map(|(_, word)| *word).collect())
+}
+
+fn test(scope: &Scope, branch: &Directive) -> Option<Condition> {
+    let (variable, operator, value) = match words(branch)?[..] {
+        [variable] => return variables::geo(scope.http(), variable, |it| !matches!(it, "" | "0")),
+        [variable, operator, value] => (variable, operator, value),
+        _ => return None,
     };
 
     // Rules ignore the case of hosts and methods, and NGINX does not.
@@ -69,6 +97,9 @@ fn test(branch: &Directive) -> Option<Condition> {
         "$args" | "$query_string" => "http.request.uri.query",
         "$http_user_agent" => "http.user_agent",
         "$http_referer" => "http.referer",
+        _ if matches!(operator, "=" | "!=") && !value.contains('$') => {
+            return variables::geo(scope.http(), variable, |it| (it == value) == (operator == "="));
+        }
         _ => return None,
     };
     let holds = match (field, operator.trim_start_matches('!'), value) {

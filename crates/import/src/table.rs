@@ -1,8 +1,12 @@
 //! A server's behaviour as an ordered list: the first entry whose condition holds takes the request.
 
 use crate::{
+    cache::Cache,
+    compression::Compression,
     condition::Condition,
+    files::Files,
     limits::Limit,
+    logins::Login,
     proxy::Proxy,
     syntax::{Directive, Place},
 };
@@ -10,6 +14,8 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Table {
     pub(crate) entries: Vec<Entry>,
+    /// The requests that NGINX answers with 503 once a file exists, and what the report says of that.
+    pub(crate) switches: Vec<(Condition, Reason)>,
 }
 
 pub(crate) struct Entry {
@@ -32,6 +38,13 @@ pub(crate) struct Served {
     pub(crate) rewrite: Option<Rewrite>,
     pub(crate) added: Vec<AddedHeader>,
     pub(crate) limits: Vec<Limit>,
+    pub(crate) logins: Vec<Login>,
+    pub(crate) cache: Option<Cache>,
+    pub(crate) compression: Option<Compression>,
+    /// The keys of the header rule for `expires`.
+    pub(crate) expires: Option<String>,
+    /// How its answers differ from NGINX's.
+    pub(crate) notes: Vec<Reason>,
     /// The largest request body, in bytes.
     pub(crate) body_limit: u64,
     /// Those of its requests that go to NGINX after all.
@@ -40,6 +53,9 @@ pub(crate) struct Served {
 
 pub(crate) enum Action {
     Proxy(Box<Proxy>),
+    Files(Box<Files>),
+    /// The rows of a map, each with its redirect.
+    Redirects(Vec<(Condition, Action)>),
     Redirect {
         to: String,
         status: u16,

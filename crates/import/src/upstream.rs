@@ -15,11 +15,7 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     pub(crate) fn new(scope: &Scope, pass: &Directive, target: &str) -> Result<Self, Reason> {
-        let group = scope.http().children("upstream").find(|group| group.arg(0).eq_ignore_ascii_case(target));
-        let mut keys = match group {
-            Some(group) => group_keys(group)?,
-            None => format!("servers = [{}]\n", url(pass, target)?),
-        };
+        let mut keys = servers(scope.http(), pass, target, "http")?;
         let timeouts = [
             ("connect_timeout", "proxy_connect_timeout"),
             ("header_timeout", "proxy_read_timeout"),
@@ -44,14 +40,22 @@ impl Upstream {
     }
 }
 
-fn group_keys(group: &Directive) -> Result<String, Reason> {
+/// The keys for `target`, which is an address or an `upstream` of the block `outer`.
+pub(crate) fn servers(outer: &Directive, pass: &Directive, target: &str, scheme: &str) -> Result<String, Reason> {
+    match outer.children("upstream").find(|group| group.arg(0).eq_ignore_ascii_case(target)) {
+        Some(group) => group_keys(group, scheme),
+        None => Ok(format!("servers = [{}]\n", url(pass, target, scheme)?)),
+    }
+}
+
+fn group_keys(group: &Directive, scheme: &str) -> Result<String, Reason> {
     let (mut servers, mut balance) = (Vec::<(String, u32)>::new(), "");
     for line in &group.block {
         let inexact = || Reason::new(line, "it has no exact translation");
         match line.name.as_str() {
             "server" if line.has("down") => {}
             "server" => {
-                let (url, mut weight) = (url(line, line.arg(0))?, 1);
+                let (url, mut weight) = (url(line, line.arg(0), scheme)?, 1);
                 for parameter in line.args.iter().skip(1) {
                     match parameter.split_once('=').ok_or_else(inexact)? {
                         ("weight", number) => weight = number.parse().map_err(|_| inexact())?,
@@ -82,11 +86,14 @@ fn group_keys(group: &Directive) -> Result<String, Reason> {
     Ok(format!("servers = [{}]\n{balance}", servers.collect::<Vec<_>>().join(", ")))
 }
 
-fn url(line: &Directive, address: &str) -> Result<String, Reason> {
+fn url(line: &Directive, address: &str, scheme: &str) -> Result<String, Reason> {
     let url = format!("http://{}", address.strip_suffix(":80").unwrap_or(address));
     match url.parse::<Url>() {
         _ if address.starts_with("unix:/") => Ok(quote(address)),
-        Ok(parsed) if parsed.target() == "/" && !address.starts_with("unix:") => Ok(quote(&url)),
+        Ok(parsed) if parsed.target() == "/" && !address.starts_with("unix:") && scheme == "http" => Ok(quote(&url)),
+        Ok(_) if scheme == "tcp" && address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) => {
+            Ok(quote(&format!("tcp://{address}")))
+        }
         _ => Err(Reason::new(line, "this address is not understood")),
     }
 }

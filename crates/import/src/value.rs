@@ -83,6 +83,15 @@ pub(crate) fn milliseconds(text: &str) -> Option<u64> {
     scaled(text, &units).filter(|time| (1..=366 * 86_400_000).contains(time))
 }
 
+/// Also zero, and units in a row, as in `1h30m`.
+pub(crate) fn seconds(text: &str) -> Option<u64> {
+    const DAY: u64 = 86_400;
+    let units = [("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", DAY), ("w", 7 * DAY), ("M", 30 * DAY), ("y", 365 * DAY)];
+    let mut parts = text.split_inclusive(|c: char| !c.is_ascii_digit());
+    let total = parts.try_fold(0_u64, |total, part| total.checked_add(scaled(part, &units)?));
+    total.filter(|total| !text.is_empty() && *total <= 100 * 365 * DAY)
+}
+
 fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
     units.iter().find_map(|(unit, factor)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(*factor))
 }

@@ -1,6 +1,7 @@
 //! The hosts that NGINX treats alike, and the requests of theirs that go to it.
 
 use crate::{
+    compression,
     condition::Condition,
     hosts::Port,
     locations,
@@ -45,6 +46,10 @@ fn table(http: &Directive, ports: &[Port], chosen: &[Option<usize>]) -> Table {
                     && !plain.descendants().into_iter().chain(&http.block).any(names_port)
             }));
     let mut table = Table::default();
+    if let Some(issuer) = http.children("acme_issuer").next() {
+        let challenges = Condition::Prefix("/.well-known/acme-challenge/".into());
+        table.push(challenges, issuer, Err(Reason::new(issuer, "NGINX answers its own challenges")));
+    }
     for (at, port) in ports.iter().enumerate().take(if is_shared { 1 } else { 2 }) {
         let when = match port.is_tls {
             _ if is_shared => Condition::ALWAYS,
@@ -65,6 +70,7 @@ fn table(http: &Directive, ports: &[Port], chosen: &[Option<usize>]) -> Table {
             (None, None) => table.push(when, http, Err(Reason::new(http, "no server listens without ssl"))),
         }
     }
+    compression::unify(&mut table);
     table
 }
 

@@ -32,6 +32,9 @@ pub(super) struct ImportArgs {
     /// Translate limit_req into the nearest fixed window, rather than leave it to NGINX
     #[arg(long)]
     approximate_limits: bool,
+    /// Move the servers of the stream block to Phasegate, with their ports
+    #[arg(long)]
+    streams: bool,
 }
 
 pub(super) fn run(args: ImportArgs) -> Result<u8, Failure> {
@@ -39,6 +42,7 @@ pub(super) fn run(args: ImportArgs) -> Result<u8, Failure> {
     options.tls = args.listen_tls.zip(args.legacy_tls);
     options.access_log = args.access_log;
     options.approximate_limits = args.approximate_limits;
+    options.streams = args.streams;
     let imported = phasegate_import::import(&args.nginx_conf, &options).map_err(|error| match error {
         Error::Unreadable { .. } | Error::Address(_) => Failure::unable(error),
         _ => Failure::wrong(error),

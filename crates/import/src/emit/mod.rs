@@ -1,10 +1,13 @@
 //! A zone's table as rules of the stock modules.
 
+mod products;
+
 use crate::{
     condition::Condition,
     table::{Action, Served},
     toml::{self, quote},
     upstream::Upstream,
+    variables::Split,
     zone::Zone,
 };
 
@@ -17,19 +20,41 @@ pub(crate) fn zone(zone: &Zone, upstreams: &mut Upstreams) -> Result<String, Str
     let Some(body_limit) = zone.table.served().map(|(_, served)| served.body_limit).max() else {
         return Ok(out + "mode = \"legacy\"\n");
     };
-    let mut writer = Writer { zone, out: out + &format!("max_body_size = {}\n", toml::size(body_limit)) };
+    let mut writer = Writer { zone, lists: Vec::new(), out: out + &format!("max_body_size = {}\n", toml::size(body_limit)) };
     writer.legacy_when()?;
     writer.rewrites()?;
     writer.gates()?;
+    writer.maintenance()?;
+    writer.logins()?;
     writer.answers()?;
     writer.routes(upstreams)?;
+    writer.cache()?;
     writer.requests()?;
     writer.responses()?;
+    writer.folders()?;
+    writer.compression()?;
+    writer.lists();
     Ok(writer.out)
+}
+
+/// The quoted name that `upstream` has in the config, from now on if it had none.
+pub(crate) fn name_of(upstream: &Upstream, upstreams: &mut Upstreams) -> String {
+    let at = upstreams.iter().position(|(_, known)| known == upstream).unwrap_or_else(|| {
+        let name = toml::fresh_name(&upstream.label, upstreams.iter().map(|(name, _)| name));
+        upstreams.push((name, upstream.clone()));
+        upstreams.len() - 1
+    });
+    quote(&upstreams[at].0)
+}
+
+pub(crate) fn upstreams(upstreams: &Upstreams) -> String {
+    upstreams.iter().map(|(name, upstream)| format!("\n[upstreams.{name}]\n{}", upstream.keys)).collect()
 }
 
 struct Writer<'a> {
     zone: &'a Zone,
+    /// The long sets of addresses so far.
+    lists: Vec<Vec<String>>,
     out: String,
 }
 
@@ -38,9 +63,9 @@ type Rules = Vec<(String, Vec<usize>)>;
 
 impl Writer<'_> {
     fn legacy_when(&mut self) -> Result<(), String> {
-        let clauses: Vec<_> = self.zone.legacy_clauses().iter().map(Condition::to_string).collect();
-        let text = clauses.join("\n  or ");
-        Condition::other(&text).compile()?;
+        let clauses = self.zone.legacy_clauses();
+        Condition::other(clauses.iter().map(Condition::to_string).collect::<Vec<_>>().join(" or ")).compile()?;
+        let text = clauses.iter().map(|clause| self.text(clause)).collect::<Vec<_>>().join("\n  or ");
         let fits_quotes = !text.contains("'''") && !text.contains(|c: char| c.is_control() && c != '\n');
         let text = if fits_quotes { format!("'''\n  {text}\n'''") } else { quote(&text) };
         self.out += &format!("legacy_when = {text}\n");
@@ -71,13 +96,8 @@ impl Writer<'_> {
         let blocks: Rules = self.collect(|it| {
             Vec::from_iter(matches!(it.action, Action::Deny).then(|| "action = \"block\"\n".into()))
         });
-        // An odd path meets the firewall even on its way to NGINX, so a block must spare NGINX's locations too.
-        let table = &self.zone.table;
-        let legacy: Vec<_> =
-            (0..table.entries.len()).filter(|&at| table.entries[at].outcome.is_err()).collect();
         for (keys, holders) in blocks {
-            let (served, spared) = (self.after_rewrites(&holders, |_| true), self.select(&holders, &legacy));
-            self.rule("firewall.rules", &holders, served.and(spared), &keys)?;
+            self.rule("firewall.rules", &holders, self.guarded(&holders), &keys)?;
         }
         let limits = self.collect(|served| {
             let limits = served.limits.iter().map(|limit| {
@@ -92,14 +112,32 @@ impl Writer<'_> {
         self.rules("rate_limit.rules", limits, |_| true)
     }
 
+    /// An odd path meets `protect` even on its way to NGINX, so a refusal must spare NGINX's locations too.
+    fn guarded(&self, holders: &[usize]) -> Condition {
+        let table = &self.zone.table;
+        let legacy: Vec<_> =
+            (0..table.entries.len()).filter(|&at| table.entries[at].outcome.is_err()).collect();
+        self.after_rewrites(holders, |_| true).and(self.select(holders, &legacy))
+    }
+
     fn answers(&mut self) -> Result<(), String> {
         let passes_firewall = |served: &Served| !matches!(served.action, Action::Deny);
-        let redirects = self.collect(|served| match &served.action {
+        let keys = |action: &Action| match action {
             Action::Redirect { to, status, preserve_query } => {
-                vec![format!("to = {}\nstatus = {status}\npreserve_query = {preserve_query}\n", quote(to))]
+                Some(format!("to = {}\nstatus = {status}\npreserve_query = {preserve_query}\n", quote(to)))
             }
-            _ => Vec::new(),
-        });
+            _ => None,
+        };
+        for (at, served) in self.zone.table.served() {
+            let Action::Redirects(rows) = &served.action else { continue };
+            // A row's own source says more than the set of them all, which need not be repeated for each.
+            let whole = &self.zone.table.entries[at].when;
+            let rest = self.after_rewrites(&[at], passes_firewall).given(whole.last_factor());
+            for (source, action) in rows {
+                self.rule("redirects.rules", &[], source.and(rest.clone()), &keys(action).unwrap_or_default())?;
+            }
+        }
+        let redirects = self.collect(|served| Vec::from_iter(keys(&served.action)));
         self.rules("redirects.rules", redirects, passes_firewall)?;
         let responses = self.collect(|served| match &served.action {
             Action::Respond { status, body: None } => vec![format!("status = {status}\n")],
@@ -117,21 +155,20 @@ impl Writer<'_> {
 
     fn routes(&mut self, upstreams: &mut Upstreams) -> Result<(), String> {
         let routes = self.collect(|served| {
-            let Some(proxy) = served.proxy() else { return Vec::new() };
-            let known = upstreams.iter().position(|(_, upstream)| *upstream == proxy.upstream);
-            let at = known.unwrap_or_else(|| {
-                let name = toml::fresh_name(&proxy.upstream.label, upstreams.iter().map(|(name, _)| name));
-                upstreams.push((name, proxy.upstream.clone()));
-                upstreams.len() - 1
-            });
-            let mappings = proxy
-                .redirects
-                .iter()
-                .map(|(from, to)| format!("{{ from = {}, to = {} }}", quote(from), quote(to)));
-            let mappings = mappings.collect::<Vec<_>>().join(", ");
-            vec![format!("upstream = {}\nredirects = [{mappings}]\n", quote(&upstreams[at].0))]
+            let mapping = |from: &str, to: &str| format!("{{ from = {}, to = {} }}", quote(from), quote(to));
+            let (choice, mappings) = match &served.action {
+                Action::Files(files) => {
+                    let mappings = Vec::from_iter((files.site != "/").then(|| mapping("/", &files.site)));
+                    (format!("upstream = {}\n", name_of(&files.upstream, upstreams)), mappings)
+                }
+                Action::Proxy(proxy) => {
+                    (choice(&proxy.upstreams, upstreams), proxy.redirects.iter().map(|(from, to)| mapping(from, to)).collect())
+                }
+                _ => return Vec::new(),
+            };
+            vec![format!("{choice}redirects = [{}]\n", mappings.join(", "))]
         });
-        self.rules("routes.rules", routes, is_proxied)
+        self.rules("routes.rules", routes, is_routed)
     }
 
     fn requests(&mut self) -> Result<(), String> {
@@ -155,8 +192,12 @@ impl Writer<'_> {
         // Our own answers have only these headers to lose.
         let is_harmless = !hidden
             .iter()
-            .any(|(keys, _)| keys.contains("\"location\"") || keys.contains("\"content-type\""));
-        self.rules("headers.response", hidden, |served| !is_harmless || is_proxied(served))?;
+            .any(|(keys, _)| ["\"location\"", "\"content-type\""].iter().any(|name| keys.contains(name)));
+        self.rules("headers.response", hidden, |served| !is_harmless || is_routed(served))?;
+        for (keys, holders) in self.groups(|served| served.expires.clone()) {
+            let when = Condition::other(ADD_HEADER_STATUSES).and(self.after_rewrites(&holders, |_| true));
+            self.rule("headers.response", &holders, when, &keys)?;
+        }
 
         let added = self.groups(|served| Some(served.added.clone()));
         for (headers, holders) in &added {
@@ -234,13 +275,32 @@ impl Writer<'_> {
         let comment =
             if matches!(places.len(), 1..=4) { format!(" # {}", places.join(", ")) } else { String::new() };
         self.out += &format!("\n[[zones.{}.modules.{list}]]{comment}\n", self.zone.name);
-        if when != Condition::ALWAYS {
+        self.keys(&when, keys)
+    }
+
+    fn keys(&mut self, when: &Condition, keys: &str) -> Result<(), String> {
+        if *when != Condition::ALWAYS {
             when.compile()?;
-            self.out += &format!("when = {}\n", quote(&when.to_string()));
+            let text = self.text(when);
+            self.out += &format!("when = {}\n", quote(&text));
         }
         self.out += keys;
         Ok(())
     }
+}
+
+/// The keys of a route that name its upstreams.
+fn choice(split: &Split, upstreams: &mut Upstreams) -> String {
+    if let [(only, _)] = &split.shares[..] {
+        return format!("upstream = {}\n", name_of(only, upstreams));
+    }
+    let shares = split.shares.iter().map(|(it, weight)| format!("{{ upstream = {}, weight = {weight} }}", name_of(it, upstreams)));
+    let sticky = split.by.as_ref().map_or(String::new(), |by| format!("sticky = {{ by = {} }}\n", quote(by)));
+    format!("split = [{}]\n{sticky}", shares.collect::<Vec<_>>().join(", "))
+}
+
+fn is_routed(served: &Served) -> bool {
+    matches!(served.action, Action::Proxy(_) | Action::Files(_))
 }
 
 fn is_proxied(served: &Served) -> bool {
