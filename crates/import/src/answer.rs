@@ -57,13 +57,16 @@ impl Access {
     fn new(scope: &Scope) -> Result<Self, Reason> {
         let (rules, logins) = (scope.list(&["allow", "deny"]), logins::translate(scope)?);
         match (scope.set_to("satisfy", "any"), &logins[..]) {
-            (None, _) | (_, []) => Ok(Self { denied: decided(&rules, "deny")?, exempt: Condition::NEVER, logins }),
+            (None, _) | (_, []) => {
+                Ok(Self { denied: decided(&rules, "deny")?, exempt: Condition::NEVER, logins })
+            }
             (_, [only]) if only.module != "forward_auth" && only.identity.is_empty() => {
                 Ok(Self { denied: Condition::NEVER, exempt: decided(&rules, "allow")?, logins })
             }
-            (Some(line), _) => {
-                Err(Reason::new(line, "only addresses with a password or a token that sets no header are translated"))
-            }
+            (Some(line), _) => Err(Reason::new(
+                line,
+                "only addresses with a password or a token that sets no header are translated",
+            )),
         }
     }
 }
@@ -80,8 +83,10 @@ pub(crate) fn decided(rules: &[&Directive], verdict: &str) -> Result<Condition, 
             network.ok_or_else(|| Reason::new(rule, "this is not an IP address"))
         });
         let networks = networks.collect::<Result<Vec<_>, _>>()?;
-        let listed = if networks.len() == run.len() { Condition::Addresses(networks) } else { Condition::ALWAYS };
-        decided = if run[0].name == verdict { Condition::any([listed, decided]) } else { (!listed).and(decided) };
+        let listed =
+            if networks.len() == run.len() { Condition::Addresses(networks) } else { Condition::ALWAYS };
+        decided =
+            if run[0].name == verdict { Condition::any([listed, decided]) } else { (!listed).and(decided) };
     }
     Ok(decided)
 }
@@ -99,7 +104,8 @@ pub(crate) fn returned(scope: &Scope, step: &Directive) -> Result<Served, Reason
         400.. if text.is_empty() => built_in(scope, status, Action::Respond { status, body: None }),
         _ => {
             let conditional = r#"any(starts_with(http.request.headers.names[*], "if-"))"#;
-            let mut exceptions = vec![(Condition::other(conditional), Reason::new(step, "conditional requests"))];
+            let mut exceptions =
+                vec![(Condition::other(conditional), Reason::new(step, "conditional requests"))];
             let body = match status {
                 204 => None,
                 _ => Some((
@@ -136,7 +142,10 @@ fn content_type(
 
 pub(crate) fn type_of(scope: &Scope, path: &str) -> Option<String> {
     let (_, extension) = path.rsplit('/').next()?.rsplit_once('.').filter(|(stem, _)| !stem.is_empty())?;
-    types(scope).filter(|(known, _)| known.eq_ignore_ascii_case(extension)).last().map(|(_, name)| name.into())
+    types(scope)
+        .filter(|(known, _)| known.eq_ignore_ascii_case(extension))
+        .last()
+        .map(|(_, name)| name.into())
 }
 
 /// Each extension, in lower case, with its type. Of two for one extension, the last counts.
@@ -229,12 +238,14 @@ pub(crate) fn finish(scope: &Scope, action: Action) -> Result<Served, Reason> {
 
 fn add_expires(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
     let Some(line) = scope.get("expires").filter(|line| line.arg(0) != "off") else { return Ok(()) };
-    let dated = |control, date| format!("set = {{ Cache-Control = \"{control}\", Expires = \"{date} GMT\" }}\n");
+    let dated =
+        |control, date| format!("set = {{ Cache-Control = \"{control}\", Expires = \"{date} GMT\" }}\n");
     served.expires = Some(match line.words()[..] {
         ["max"] => dated("max-age=315360000", "Thu, 31 Dec 2037 23:55:55"),
         ["epoch"] => dated("no-cache", "Thu, 01 Jan 1970 00:00:01"),
         _ => {
-            let time = value::seconds(line.arg(0).trim_start_matches(['+', '-'])).filter(|_| line.args.len() == 1);
+            let time =
+                value::seconds(line.arg(0).trim_start_matches(['+', '-'])).filter(|_| line.args.len() == 1);
             let time = time.ok_or_else(|| Reason::new(line, "only a fixed time is translated"))?;
             let is_past = time > 0 && line.arg(0).starts_with('-');
             let control = if is_past { "no-cache".into() } else { format!("max-age={time}") };
@@ -249,8 +260,12 @@ fn add_expires(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
 fn why_left_out(scope: &Scope, line: &Directive) -> Option<&'static str> {
     let is_empty = || scope.own().children("return").next().is_some_and(|step| step.arg(0) == "204");
     match line.arg(1) {
-        "$upstream_cache_status" if cache::switch(scope).is_some() => Some("it is not sent; read Cache-Status"),
-        "0" if line.arg(0).eq_ignore_ascii_case("content-length") && is_empty() => Some("a 204 is sent without it"),
+        "$upstream_cache_status" if cache::switch(scope).is_some() => {
+            Some("it is not sent; read Cache-Status")
+        }
+        "0" if line.arg(0).eq_ignore_ascii_case("content-length") && is_empty() => {
+            Some("a 204 is sent without it")
+        }
         _ => None,
     }
 }
@@ -258,7 +273,9 @@ fn why_left_out(scope: &Scope, line: &Directive) -> Option<&'static str> {
 pub(crate) fn added_headers(scope: &Scope) -> Result<Vec<AddedHeader>, Reason> {
     // Without a cache, its status is empty, and NGINX sends no empty header.
     let is_sent = |line: &&Directive| {
-        !is_status_line(line) && line.arg(1) != "$upstream_cache_status" && why_left_out(scope, line).is_none()
+        !is_status_line(line)
+            && line.arg(1) != "$upstream_cache_status"
+            && why_left_out(scope, line).is_none()
     };
     let lines = scope.list(&["add_header"]).into_iter().filter(is_sent).map(|line| {
         if ["etag", "last-modified"].iter().any(|name| line.arg(0).eq_ignore_ascii_case(name)) {

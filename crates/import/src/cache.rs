@@ -25,11 +25,14 @@ pub(crate) fn switch<'a>(scope: &Scope<'a>) -> Option<&'a Directive> {
 pub(crate) fn add(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
     let Some(line) = switch(scope) else { return Ok(()) };
     let name = format!("keys_zone={}:", line.arg(0));
-    let path = scope.http().children("proxy_cache_path").find(|it| it.args.iter().any(|arg| arg.starts_with(&name)));
+    let path =
+        scope.http().children("proxy_cache_path").find(|it| it.args.iter().any(|arg| arg.starts_with(&name)));
     let path = path.ok_or_else(|| Reason::new(line, "no proxy_cache_path has this name"))?;
     let setting = |key| path.args.iter().find_map(|arg| arg.strip_prefix(key));
     let has_other_methods = |it: &&Directive| it.args.iter().any(|name| name != "GET" && name != "HEAD");
-    if let Some(line) = scope.get("proxy_cache_purge").or(scope.get("proxy_cache_methods").filter(has_other_methods)) {
+    if let Some(line) =
+        scope.get("proxy_cache_purge").or(scope.get("proxy_cache_methods").filter(has_other_methods))
+    {
         return Err(Reason::new(line, "it has no exact translation"));
     }
 
@@ -46,7 +49,8 @@ pub(crate) fn add(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
         lifetimes.push(("any", 0));
     }
     if !lifetimes.is_empty() {
-        let pairs: Vec<_> = lifetimes.iter().map(|(status, time)| format!("{status} = \"{time}s\"")).collect();
+        let pairs: Vec<_> =
+            lifetimes.iter().map(|(status, time)| format!("{status} = \"{time}s\"")).collect();
         keys += &format!("{lifetime} = {{ {} }}\n", pairs.join(", "));
     }
     if let Some(stale) = scope.get("proxy_cache_use_stale").filter(|it| !it.has("off")) {
@@ -54,10 +58,16 @@ pub(crate) fn add(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
         if stale.has("updating") {
             keys += &format!("stale_while_revalidate = \"{window}s\"\n");
         }
-        if stale.args.iter().any(|cause| matches!(&**cause, "error" | "timeout") || cause.starts_with("http_5")) {
+        if stale
+            .args
+            .iter()
+            .any(|cause| matches!(&**cause, "error" | "timeout") || cause.starts_with("http_5"))
+        {
             keys += &format!("stale_if_error = \"{window}s\"\n");
         }
-        let why = format!("for {window} s after its lifetime; refreshed in the background; any 500, 502, 503 or 504 is an error, and no 4xx");
+        let why = format!(
+            "for {window} s after its lifetime; refreshed in the background; any 500, 502, 503 or 504 is an error, and no 4xx"
+        );
         served.notes.push(Reason::new(stale, &why));
     }
     if let Some(wait) = scope.get("proxy_cache_lock_timeout").and_then(|it| value::milliseconds(it.arg(0))) {
@@ -71,7 +81,9 @@ pub(crate) fn add(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
             let why = "only $cookie_, $arg_ and $http_ variables are translated";
             bypass.push(is_present(word).ok_or_else(|| Reason::new(line, why))?);
         }
-        served.notes.push(Reason::new(line, "with any value, even 0, the request is neither looked up nor stored"));
+        served
+            .notes
+            .push(Reason::new(line, "with any value, even 0, the request is neither looked up nor stored"));
     }
     let size = setting("max_size=").and_then(value::bytes).unwrap_or(256 << 20);
     served.cache = Some(Cache { keys, bypass: Condition::any(bypass), store: (name, size) });
@@ -105,7 +117,8 @@ fn key(scope: &Scope, served: &mut Served) -> Result<String, Reason> {
     let edited = scope.list(&["proxy_set_header"]);
     let is_edited = |name: &str| edited.iter().any(|it| it.arg(0).eq_ignore_ascii_case(name));
     for piece in line.arg(0).split('$').skip(1) {
-        let name = piece.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
+        let name =
+            piece.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
         let name = name.unwrap_or("");
         match (name, name.split_once('_').filter(|(_, rest)| !rest.is_empty())) {
             ("request_uri" | "args" | "query_string", _) => has_query = true,
@@ -117,7 +130,9 @@ fn key(scope: &Scope, served: &mut Served) -> Result<String, Reason> {
             (_, Some(("cookie", cookie))) if !is_edited("cookie") => {
                 let is_exact = format!(r#"len(http.request.cookies["{cookie}"]) eq 1"#);
                 let is_odd = is_present(name).unwrap_or(Condition::ALWAYS).and(!Condition::Other(is_exact));
-                served.exceptions.push((is_odd, Reason::new(line, "cookies that are repeated or in another letter case")));
+                served
+                    .exceptions
+                    .push((is_odd, Reason::new(line, "cookies that are repeated or in another letter case")));
                 cookies.push(cookie.to_owned());
             }
             _ => return Err(Reason::new(line, &format!("${name} cannot be in our key"))),
@@ -143,13 +158,16 @@ fn is_present(variable: &str) -> Option<Condition> {
 /// The `[cache]` table. NGINX's sizes are for a disk, and ours is memory.
 pub(crate) fn table(zones: &[Zone]) -> String {
     let served = zones.iter().flat_map(|zone| zone.table.served());
-    let stores: std::collections::BTreeSet<_> = served.filter_map(|(_, it)| Some(&it.cache.as_ref()?.store)).collect();
+    let stores: std::collections::BTreeSet<_> =
+        served.filter_map(|(_, it)| Some(&it.cache.as_ref()?.store)).collect();
     let size = stores.iter().map(|(_, size)| *size).reduce(u64::saturating_add);
-    size.map_or(String::new(), |size| format!("\n[cache]\nsize = {}\n", toml::size(size.clamp(16 << 20, 1 << 30))))
+    size.map_or(String::new(), |size| {
+        format!("\n[cache]\nsize = {}\n", toml::size(size.clamp(16 << 20, 1 << 30)))
+    })
 }
 
 const NEVER_STORED: &str = "206 304 400 401 406 407 408 411 412 413 415 416 417 421 425 426 428 429 431";
 
 const DIFFERENCES: &str = "X-Accel-Expires is not read, so a page that only it keeps out of the cache is stored; the \
     cache is memory, of at most 1GiB, for bodies of up to 8MiB; answers get Age and Cache-Status; the first request \
-    stores, and concurrent misses wait; private, Set-Cookie and answers to credentials are never shared";
+    stores, concurrent misses wait, and stale pages are revalidated; private, Set-Cookie and answers to credentials are never shared";

@@ -34,7 +34,9 @@ pub(crate) fn add(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
         smallest = smallest.min(number("min_length", 20)?);
         for line in scope.list(&[&format!("{name}_types")]) {
             // NGINX has no wildcard but `*`, and compares no parameters, so other entries match nothing.
-            types.extend(line.args.iter().filter(|it| *it == "*" || is_type(it)).map(|it| it.to_ascii_lowercase()));
+            types.extend(
+                line.args.iter().filter(|it| *it == "*" || is_type(it)).map(|it| it.to_ascii_lowercase()),
+            );
         }
         names.push(name.to_owned());
         switch = Some(line);
@@ -52,7 +54,7 @@ pub(crate) fn add(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
             served.exceptions.push((when, Reason::new(line, "these user agents")));
         }
     }
-    let mut when = Condition::other(r#"http.response.code in {200 403 404} and http.request.method ne "HEAD""#);
+    let mut when = Condition::other("http.response.code in {200 403 404}");
     if scope.set_to("gzip_http_version", "1.0").is_none() {
         when = when.and(Condition::other(r#"http.request.version ne "HTTP/1.0""#));
     }
@@ -88,7 +90,11 @@ pub(crate) fn unify(table: &mut Table) {
         return;
     };
     for entry in &mut table.entries {
-        if entry.outcome.as_ref().is_ok_and(|it| it.compression.as_ref().is_some_and(|own| !is_like(own, usual))) {
+        if entry
+            .outcome
+            .as_ref()
+            .is_ok_and(|it| it.compression.as_ref().is_some_and(|own| !is_like(own, usual)))
+        {
             let text = "its compression settings differ from the rest of the server's".into();
             entry.outcome = Err(Reason { place: entry.place.clone(), text });
         }

@@ -29,7 +29,11 @@ pub(crate) fn translate(scope: &Scope) -> Result<Vec<Page>, Reason> {
 
 /// The page for a file that is missing.
 pub(crate) fn for_files(scope: &Scope) -> Result<Option<Page>, Reason> {
-    match scope.list(&["error_page"]).iter().find(|line| ["301", "403", "412", "416"].iter().any(|it| line.has(it))) {
+    match scope
+        .list(&["error_page"])
+        .iter()
+        .find(|line| ["301", "403", "412", "416"].iter().any(|it| line.has(it)))
+    {
         Some(line) => Err(Reason::new(line, "of the pages for files, only that for 404 is translated")),
         None => for_status(scope, 404).transpose(),
     }
@@ -53,7 +57,9 @@ fn page(from: &Scope, line: &Directive, failure: u16) -> Option<Page> {
         && !has_script
         && !statuses.iter().any(|status| status.starts_with('='))
         && scope.list(&["allow", "deny", "limit_req"]).is_empty()
-        && logins::SWITCHES.iter().all(|name| scope.get(name).map(|it| &it.place) == from.get(name).map(|it| &it.place))
+        && logins::SWITCHES
+            .iter()
+            .all(|name| scope.get(name).map(|it| &it.place) == from.get(name).map(|it| &it.place))
         && answer::added_headers(&scope).ok()? == answer::added_headers(from).ok()?;
     let body = match location.children("return").next() {
         Some(step) => (step.arg(0) == "200" && !step.arg(1).contains('$')).then(|| step.arg(1).to_owned())?,

@@ -44,11 +44,14 @@ pub(crate) fn translate(scope: &Scope) -> Result<Served, Reason> {
     if let Some((line, page)) = fallback {
         let start = rewrite.as_ref().and_then(|it| it.prefix.as_deref()).unwrap_or("/");
         let name = page.strip_prefix(start).filter(|_| reentry::stays(scope, page));
-        let name = name.ok_or_else(|| Reason::new(line, "another location or rule may take its last page"))?;
+        let name =
+            name.ok_or_else(|| Reason::new(line, "another location or rule may take its last page"))?;
         keys += &format!("fallback_page = {}\n", quote(name));
     }
     let mut notes = vec![Reason::new(root, DIFFERENCES)];
-    if let Some(line) = ["gzip_static", "brotli_static", "zstd_static"].iter().find_map(|it| scope.set_to(it, "on")) {
+    if let Some(line) =
+        ["gzip_static", "brotli_static", "zstd_static"].iter().find_map(|it| scope.set_to(it, "on"))
+    {
         keys += "precompressed = true\n";
         notes.push(Reason::new(line, PRECOMPRESSED));
     }
@@ -56,7 +59,10 @@ pub(crate) fn translate(scope: &Scope) -> Result<Served, Reason> {
     keys += &types(scope, root, names, &mut exceptions)?;
 
     let files = Files {
-        upstream: Upstream { label: folder.trim_end_matches('/').rsplit('/').next().unwrap_or("").into(), keys },
+        upstream: Upstream {
+            label: folder.trim_end_matches('/').rsplit('/').next().unwrap_or("").into(),
+            keys,
+        },
         site: value::absolute(scope, "/"),
         not_found: error_page::for_files(scope)?,
     };
@@ -97,7 +103,10 @@ fn place<'a>(
         && value::is_plain_path(path)
         && path.ends_with('/') == folder.ends_with('/');
     if !is_plain {
-        return Err(Reason::new(root, "only a prefix location's own alias that ends as it does is translated"));
+        return Err(Reason::new(
+            root,
+            "only a prefix location's own alias that ends as it does is translated",
+        ));
     }
     let prefix = format!("{}/", path.trim_end_matches('/'));
     if prefix != path {

@@ -34,7 +34,9 @@ pub(crate) fn translate(scope: &Scope) -> Result<Vec<Login>, Reason> {
     let lines = SWITCHES.iter().filter_map(|name| scope.get(name)).filter(|line| line.arg(0) != "off");
     let logins = lines.map(|line| {
         let refusals: &[_] = if line.name == "auth_request" { &["401", "403", "500"] } else { &["401"] };
-        if let Some(page) = scope.list(&["error_page"]).iter().find(|it| refusals.iter().any(|code| it.has(code))) {
+        if let Some(page) =
+            scope.list(&["error_page"]).iter().find(|it| refusals.iter().any(|code| it.has(code)))
+        {
             return Err(Reason::new(page, "NGINX makes the page for a refused login"));
         } else if line.arg(0).contains(|c: char| c == '$' || c.is_control()) {
             return Err(Reason::new(line, "only plain text is translated here"));
@@ -94,21 +96,25 @@ fn basic(scope: &Scope, line: &Directive) -> Result<Login, Reason> {
     if users.is_empty() {
         return Err(Reason::new(file, "it has no users"));
     }
-    let mut keys = format!("realm = {}\nusers_file = {}\n", quote(line.arg(0)), quote(&path.to_string_lossy()));
+    let mut keys =
+        format!("realm = {}\nusers_file = {}\n", quote(line.arg(0)), quote(&path.to_string_lossy()));
     let mut headers = passed(scope, |it| it.arg(1) == "$remote_user");
     headers.truncate(1);
     keys.extend(headers.iter().map(|header| format!("user_header = {}\n", quote(header.arg(0)))));
-    let why = "a removed user or an old password works until Phasegate is reloaded; the challenge names a charset";
+    let why =
+        "a removed user or an old password works until Phasegate is reloaded; the challenge names a charset";
     Ok(Login { module: "basic_auth", keys, identity: names(&headers), notes: vec![Reason::new(file, why)] })
 }
 
 fn jwt(scope: &Scope, line: &Directive) -> Result<Login, Reason> {
-    let mut keys = match (&scope.list(&["auth_jwt_key_file"])[..], &scope.list(&["auth_jwt_key_request"])[..]) {
+    let mut keys = match (&scope.list(&["auth_jwt_key_file"])[..], &scope.list(&["auth_jwt_key_request"])[..])
+    {
         ([file], []) => format!("keys_file = {}\n", quote(&read(scope, file)?.0.to_string_lossy())),
         ([], [request]) => format!("jwks_url = {}\n", quote(&service(scope, request, &[])?)),
         _ => return Err(Reason::new(line, "only one key file or key request is translated")),
     };
-    let is_name = |name: &&str| !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+    let is_name =
+        |name: &&str| !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
     match line.arg(1).strip_prefix("token=$cookie_").filter(is_name) {
         Some(cookie) => keys += &format!("cookie = {}\n", quote(cookie)),
         None if line.args.len() == 1 => {}
@@ -124,7 +130,8 @@ fn jwt(scope: &Scope, line: &Directive) -> Result<Login, Reason> {
     );
     let claim = |it: &Directive| it.arg(1).strip_prefix("$jwt_claim_").filter(is_name).map(quote);
     let headers = passed(scope, |it| claim(it).is_some());
-    let pairs: Vec<_> = headers.iter().filter_map(|it| Some(format!("{} = {}", quote(it.arg(0)), claim(it)?))).collect();
+    let pairs: Vec<_> =
+        headers.iter().filter_map(|it| Some(format!("{} = {}", quote(it.arg(0)), claim(it)?))).collect();
     keys += &format!("claim_headers = {{ {} }}\n", pairs.join(", "));
     let why = "the challenge has other words; weak keys are refused; a withdrawn key works until Phasegate is \
         reloaded, or if fetched, for 5 minutes, and an hour more while its server fails";
@@ -155,7 +162,8 @@ fn forward(scope: &Scope, line: &Directive) -> Result<Login, Reason> {
 /// The URL that a subrequest for the path of `line` goes to. We can send it no headers but `sent`.
 fn service(from: &Scope, line: &Directive, sent: &[(&str, &str)]) -> Result<String, Reason> {
     let path = line.arg(0);
-    let inexact = || Reason::new(line, "only a location of this very path that just passes requests on is translated");
+    let inexact =
+        || Reason::new(line, "only a location of this very path that just passes requests on is translated");
     let named = |kind| from.server().children("location").find(|it| locations::parse(it) == (kind, path));
     let has_regex =
         from.server().children("location").any(|it| matches!(locations::parse(it).0, Kind::Regex { .. }));
@@ -174,7 +182,10 @@ fn service(from: &Scope, line: &Directive, sent: &[(&str, &str)]) -> Result<Stri
     for header in scope.list(&["proxy_set_header"]) {
         let (name, value) = (header.arg(0).to_ascii_lowercase(), header.arg(1));
         if !matches!(&*name, "connection" | "content-length") && !sent.contains(&(&name, value)) {
-            return Err(Reason::new(header, "the service may decide by this header, which we cannot send it"));
+            return Err(Reason::new(
+                header,
+                "the service may decide by this header, which we cannot send it",
+            ));
         }
     }
     let rest = pass.arg(0).split_once("://").map_or("", |(_, rest)| rest);

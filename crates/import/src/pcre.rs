@@ -74,7 +74,9 @@ impl Regex {
     pub(crate) fn may_end_in(&self, name: &str) -> bool {
         let (path, looks) = (format!("/{name}").to_ascii_lowercase(), self.hir.properties());
         let endings = Extractor::new().kind(ExtractKind::Suffix).extract(&self.hir);
-        let Some(endings) = endings.literals().filter(|_| !looks.look_set().contains_word()) else { return true };
+        let Some(endings) = endings.literals().filter(|_| !looks.look_set().contains_word()) else {
+            return true;
+        };
         let shortest = if looks.look_set_suffix().contains(Look::End) { path.len() } else { 2 };
         (shortest..=path.len()).map(|length| &path.as_bytes()[..length]).any(|start| {
             let mut endings = endings.iter().map(|ending| ending.as_bytes().to_ascii_lowercase());

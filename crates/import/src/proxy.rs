@@ -94,8 +94,9 @@ fn check_internal_redirects(scope: &Scope) -> Result<(), Reason> {
     let all = scope.server().descendants();
     let has_other_use = |path: &str| {
         let users = all.iter().copied().chain(&scope.http().block);
-        let mut users =
-            users.filter(|it| matches!(it.name.as_str(), "error_page" | "auth_request" | "auth_jwt_key_request" | "mirror"));
+        let mut users = users.filter(|it| {
+            matches!(it.name.as_str(), "error_page" | "auth_request" | "auth_jwt_key_request" | "mirror")
+        });
         users.any(|user| user.has(path))
     };
     let mut internal =
@@ -153,7 +154,11 @@ fn upgrades(scope: &Scope, pass: &Directive) -> (Condition, Reason) {
     )
 }
 
-fn request_headers(scope: &Scope, host: &str, logins: &[Login]) -> Result<BTreeMap<String, Option<(String, String)>>, Reason> {
+fn request_headers(
+    scope: &Scope,
+    host: &str,
+    logins: &[Login],
+) -> Result<BTreeMap<String, Option<(String, String)>>, Reason> {
     let ours = ["via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-request-id"];
     let mut headers: BTreeMap<_, _> = ours.map(|name| (name.to_owned(), None)).into();
     headers.insert("host".into(), Some(("Host".to_owned(), host.to_owned())));

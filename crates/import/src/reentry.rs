@@ -29,7 +29,9 @@ pub(crate) fn of_index(scope: &Scope, name: &str) -> Vec<(Condition, Reason)> {
             Kind::Prefix { .. } if !last.is_empty() && name.starts_with(last) => {
                 Condition::Path(folder.into()).if_valid()?
             }
-            Kind::Regex { .. } if Regex::new(pattern, false).is_none_or(|it| it.may_end_in(name)) => any_folder(),
+            Kind::Regex { .. } if Regex::new(pattern, false).is_none_or(|it| it.may_end_in(name)) => {
+                any_folder()
+            }
             _ => return None,
         };
         Some((when, Reason::new(rival, &why)))

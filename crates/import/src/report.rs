@@ -13,7 +13,13 @@ use crate::{
     zone::{UNUSUAL, Zone},
 };
 
-pub(crate) fn write(http: &Directive, ports: &[Port], zones: &[Zone], notes: &[Reason], traffic: Option<&Traffic>) -> String {
+pub(crate) fn write(
+    http: &Directive,
+    ports: &[Port],
+    zones: &[Zone],
+    notes: &[Reason],
+    traffic: Option<&Traffic>,
+) -> String {
     let entries = || zones.iter().flat_map(|zone| &zone.table.entries);
     let proxied = entries().filter(|it| it.outcome.as_ref().is_ok_and(|served| served.proxy().is_some()));
     let proxied: BTreeSet<_> = proxied.map(|entry| &entry.place).collect();
@@ -22,7 +28,8 @@ pub(crate) fn write(http: &Directive, ports: &[Port], zones: &[Zone], notes: &[R
     let passes: BTreeSet<_> = passes.map(|location| &location.place).collect();
     let mut out =
         format!("Translated {} of {} locations that have a proxy_pass.\n", proxied.len(), passes.len());
-    let files = entries().filter(|it| it.outcome.as_ref().is_ok_and(|it| matches!(it.action, Action::Files(_))));
+    let files =
+        entries().filter(|it| it.outcome.as_ref().is_ok_and(|it| matches!(it.action, Action::Files(_))));
     let files: BTreeSet<_> = files.map(|entry| &entry.place).collect();
     if !files.is_empty() {
         out += &format!("Blocks that serve files, translated: {}.\n", files.len());
@@ -56,7 +63,10 @@ pub(crate) fn write(http: &Directive, ports: &[Port], zones: &[Zone], notes: &[R
     section("Stays on NGINX:", list(entries().filter_map(|entry| entry.outcome.as_ref().err()).collect()));
     let exceptions = entries().flat_map(|entry| &entry.outcome).flat_map(|served| &served.exceptions);
     section("Translated, but for these requests:", list(exceptions.map(|(_, reason)| reason).collect()));
-    let switches = zones.iter().filter(|zone| zone.table.served().next().is_some()).flat_map(|zone| &zone.table.switches);
+    let switches = zones
+        .iter()
+        .filter(|zone| zone.table.served().next().is_some())
+        .flat_map(|zone| &zone.table.switches);
     let own = entries().flat_map(|entry| &entry.outcome).flat_map(|served| &served.notes);
     let notes: BTreeSet<_> = own.chain(switches.map(|(_, note)| note)).chain(notes).collect();
     section("Translated, with a difference:", lines(notes));
@@ -70,7 +80,10 @@ pub(crate) fn write(http: &Directive, ports: &[Port], zones: &[Zone], notes: &[R
 
 pub(crate) fn streams(streams: &Streams) -> String {
     let sections = [
-        ("Stream servers that move. Remove each from NGINX, to free its port, before you start Phasegate:", &streams.moved),
+        (
+            "Stream servers that move. Remove each from NGINX, to free its port, before you start Phasegate:",
+            &streams.moved,
+        ),
         ("Stream servers that stay on NGINX:", &streams.staying),
     ];
     let sections = sections.iter().filter(|(_, reasons)| !reasons.is_empty());

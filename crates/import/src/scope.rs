@@ -73,7 +73,9 @@ fn why_unknown(name: &str) -> &'static str {
         _ if name.contains("lua") => "it runs Lua",
         _ if name.ends_with("_pass") => "only HTTP upstreams are translated",
         _ if name.contains("real_ip") => "the client's address comes from another proxy",
-        _ if name.starts_with("modsecurity") => "its rules have no exact translation; write firewall rules on the body",
+        _ if name.starts_with("modsecurity") => {
+            "its rules have no exact translation; write firewall rules on the body"
+        }
         "autoindex" => "a folder is never listed",
         "internal" => "only NGINX itself can enter this location",
         _ => "it has no exact translation",

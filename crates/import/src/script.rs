@@ -45,12 +45,16 @@ pub(crate) fn is_built_in(variable: &str) -> bool {
 /// A map of redirects, or a file that switches maintenance on. It says whether `branch` is one of these.
 fn add_idiom(table: &mut Table, scope: &Scope, when: &Condition, branch: &Directive) -> bool {
     match words(branch).as_deref() {
-        Some([variable] | [variable, "!=", ""]) => variables::add_redirects(table, scope, when, branch, variable),
+        Some([variable] | [variable, "!=", ""]) => {
+            variables::add_redirects(table, scope, when, branch, variable)
+        }
         Some(["-f", file]) => {
             let root = scope.list(&["root", "alias"]).pop().map_or("$", |line| line.arg(0));
             let file = file.replace("$document_root", root);
-            let is_off = file.starts_with('/') && !file.contains('$') && std::fs::exists(&file).is_ok_and(|it| !it);
-            let is_switch = is_off && matches!(&branch.block[..], [only] if only.name == "return" && only.words() == ["503"]);
+            let is_off =
+                file.starts_with('/') && !file.contains('$') && std::fs::exists(&file).is_ok_and(|it| !it);
+            let is_switch = is_off
+                && matches!(&branch.block[..], [only] if only.name == "return" && only.words() == ["503"]);
             let why = "the file will close only what NGINX serves; to close the rest, give the zone's maintenance \
                 table its page, set `enabled`, and reload";
             table.switches.extend(is_switch.then(|| (when.clone(), Reason::new(branch, why))));

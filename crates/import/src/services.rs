@@ -23,13 +23,17 @@ pub(crate) fn tracing(http: &Directive) -> Option<(String, Reason)> {
         "spans go to {url} by OTLP/HTTP, not gRPC, so check the port and any headers; they have our names and \
          attributes; traceparent is always read and passed on"
     );
-    Some((format!("\n[tracing]\nendpoint = {}\nservice_name = {}\n", quote(&url), quote(name)), Reason::new(switch, &why)))
+    Some((
+        format!("\n[tracing]\nendpoint = {}\nservice_name = {}\n", quote(&url), quote(name)),
+        Reason::new(switch, &why),
+    ))
 }
 
 /// The `[acme]` table and how it differs, if a server of the TLS port has an `acme_certificate`.
 pub(crate) fn acme(http: &Directive, port: &Port) -> Result<Option<(String, Reason)>, Error> {
     let (mut first, mut names) = (None::<&Directive>, Vec::new());
-    let refuse = |line: &Directive, why: &str| Error::at(&line.place, format!("{why}; or leave out --listen-tls"));
+    let refuse =
+        |line: &Directive, why: &str| Error::at(&line.place, format!("{why}; or leave out --listen-tls"));
     for (server, _) in &port.servers {
         let Some(line) = server.children("acme_certificate").next() else { continue };
         if first.get_or_insert(line).arg(0) != line.arg(0) {
@@ -41,7 +45,10 @@ pub(crate) fn acme(http: &Directive, port: &Port) -> Result<Option<(String, Reas
             let name = name.to_ascii_lowercase();
             let is_address = name.parse::<std::net::IpAddr>().is_ok();
             if !hosts::is_host(&name) || !name.contains('.') || name.contains(['*', '_']) || is_address {
-                return Err(refuse(line, &format!("Phasegate cannot order a certificate for {name:?}, so list other names")));
+                return Err(refuse(
+                    line,
+                    &format!("Phasegate cannot order a certificate for {name:?}, so list other names"),
+                ));
             } else if !names.contains(&name) {
                 names.push(name);
             }
@@ -53,11 +60,15 @@ pub(crate) fn acme(http: &Directive, port: &Port) -> Result<Option<(String, Reas
     let get = |name| issuer.children(name).next();
     let directory = get("uri").ok_or_else(|| refuse(issuer, "give the issuer a uri"))?;
     if get("accept_terms_of_service").is_none() {
-        return Err(refuse(issuer, "only you can accept the authority's terms: add accept_terms_of_service if you do"));
+        return Err(refuse(
+            issuer,
+            "only you can accept the authority's terms: add accept_terms_of_service if you do",
+        ));
     } else if let Some(key) = get("external_account_key") {
         return Err(refuse(key, "import without this line, and write acme.external_account yourself"));
     }
-    let contact: Vec<_> = issuer.children("contact").map(|it| it.arg(0).trim_start_matches("mailto:").to_owned()).collect();
+    let contact: Vec<_> =
+        issuer.children("contact").map(|it| it.arg(0).trim_start_matches("mailto:").to_owned()).collect();
     let mut table = format!(
         "\n[acme]\ndirectory = {}\naccept_terms = true # as in {}\ncontact = {}\nnames = {}\n",
         quote(directory.arg(0)),

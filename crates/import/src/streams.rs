@@ -34,21 +34,31 @@ struct Relay {
     targets: Vec<(Upstream, Vec<String>)>,
 }
 
-pub(crate) fn translate(stream: &Directive, is_wanted: bool, zones: &[Zone], upstreams: &mut Upstreams) -> Streams {
+pub(crate) fn translate(
+    stream: &Directive,
+    is_wanted: bool,
+    zones: &[Zone],
+    upstreams: &mut Upstreams,
+) -> Streams {
     let (mut out, mut has_passthrough) = (Streams::default(), false);
     let mut names: Vec<_> = zones.iter().map(|zone| zone.name.clone()).collect();
     for server in stream.children("server") {
         let relay = relay(stream, server, zones).and_then(|relay| match relay.is_by_name {
-            _ if !is_wanted => Err(Reason::new(server, "--streams would move this stream server to Phasegate")),
-            true if has_passthrough => Err(Reason::new(server, "a second server by SNI would share the first's hosts")),
+            _ if !is_wanted => {
+                Err(Reason::new(server, "--streams would move this stream server to Phasegate"))
+            }
+            true if has_passthrough => {
+                Err(Reason::new(server, "a second server by SNI would share the first's hosts"))
+            }
             _ => Ok(relay),
         });
         match relay {
             Ok(relay) => {
                 has_passthrough |= relay.is_by_name;
                 out.config += &relay.write(&mut names, upstreams);
-                let mut why = format!("{DIFFERENCES}{}", if relay.is_by_name { BY_NAME } else { "" });
-                why.insert_str(0, &format!("on {}, ", relay.addresses.join(" and ")));
+                let (addresses, more) =
+                    (relay.addresses.join(" and "), if relay.is_by_name { BY_NAME } else { "" });
+                let why = format!("on {addresses}; a half-closed connection stays open{more}");
                 out.moved.push(Reason::new(server, &why));
             }
             Err(reason) => out.staying.push(reason),
@@ -65,7 +75,9 @@ fn relay(stream: &Directive, server: &Directive, zones: &[Zone]) -> Result<Relay
     let get = |name| server.children(name).chain(stream.children(name)).next();
     let is_on = |name| get(name).is_some_and(|line| line.arg(0).eq_ignore_ascii_case("on"));
     let mut settings = String::from("protocol = \"tcp\"\n");
-    for (key, name, usual) in [("connect", "proxy_connect_timeout", 60_000), ("idle", "proxy_timeout", 600_000)] {
+    for (key, name, usual) in
+        [("connect", "proxy_connect_timeout", 60_000), ("idle", "proxy_timeout", 600_000)]
+    {
         let time = get(name).map_or(Ok(usual), |line| {
             value::milliseconds(line.arg(0)).ok_or_else(|| Reason::new(line, "this time is not understood"))
         })?;
@@ -78,12 +90,14 @@ fn relay(stream: &Directive, server: &Directive, zones: &[Zone]) -> Result<Relay
         let keys = upstream::servers(stream, line, target, "tcp")? + &settings;
         Ok(Upstream { label: target.into(), keys })
     };
-    let pass = server.children("proxy_pass").next().ok_or_else(|| Reason::new(server, "it has no proxy_pass"))?;
+    let pass =
+        server.children("proxy_pass").next().ok_or_else(|| Reason::new(server, "it has no proxy_pass"))?;
     let is_by_name = pass.arg(0).contains('$');
     let targets = if is_by_name {
         let map = variables::definition(stream, "map", pass.arg(0));
         let map = map.filter(|map| map.arg(0) == "$ssl_preread_server_name" && is_on("ssl_preread"));
-        let map = map.ok_or_else(|| Reason::new(pass, "of variables, only a map of the SNI is translated"))?;
+        let map =
+            map.ok_or_else(|| Reason::new(pass, "of variables, only a map of the SNI is translated"))?;
         let targets = by_name(map, zones)?.into_iter();
         targets.map(|((_, target), hosts)| Ok((upstream(map, target)?, hosts))).collect::<Result<_, _>>()?
     } else {
@@ -113,7 +127,9 @@ fn by_name<'a>(map: &'a Directive, zones: &[Zone]) -> Result<BTreeMap<(bool, &'a
         if !hosts.iter().all(is_plain) || row.arg(0).is_empty() || row.arg(0).contains('$') {
             return Err(Reason::new(row, "only plain names and addresses are translated"));
         }
-        let covers = |wide: &str, host: &str| wide == host || wide.strip_prefix("*.").is_some_and(|it| host.ends_with(it));
+        let covers = |wide: &str, host: &str| {
+            wide == host || wide.strip_prefix("*.").is_some_and(|it| host.ends_with(it))
+        };
         let mut served = zones.iter().flat_map(|zone| &zone.hosts);
         if served.any(|other| hosts.iter().any(|host| covers(host, other) || covers(other, host))) {
             return Err(Reason::new(row, "a host cannot have both an HTTP zone and a TCP zone"));
@@ -129,8 +145,12 @@ fn addresses(server: &Directive) -> Result<Vec<String>, Reason> {
     let mut found = Vec::new();
     for line in &lines {
         let ((host, port), is_v6) = (hosts::address(line.arg(0)), line.arg(0).starts_with("[::]"));
-        let twin = |it: &&Directive| hosts::address(it.arg(0)) == (String::new(), port) && it.arg(0).starts_with("[::]") != is_v6;
-        let is_tuning = |word: &String| word == "reuseport" || word.starts_with("backlog=") || word.starts_with("so_keepalive=");
+        let twin = |it: &&Directive| {
+            hosts::address(it.arg(0)) == (String::new(), port) && it.arg(0).starts_with("[::]") != is_v6
+        };
+        let is_tuning = |word: &String| {
+            word == "reuseport" || word.starts_with("backlog=") || word.starts_with("so_keepalive=")
+        };
         let address = match host.as_str() {
             "" if lines.iter().any(twin) => Some(format!(":{port}")),
             "" if !is_v6 => Some(format!("0.0.0.0:{port}")),
@@ -159,7 +179,9 @@ impl Relay {
             }
             if self.denied != Condition::NEVER {
                 let when = quote(&self.denied.to_string());
-                zones += &format!("\n[[zones.{name}.modules.firewall.rules]]\nwhen = {when}\naction = \"block\"\n");
+                zones += &format!(
+                    "\n[[zones.{name}.modules.firewall.rules]]\nwhen = {when}\naction = \"block\"\n"
+                );
             }
             names.push(name);
         }
@@ -177,5 +199,5 @@ const KNOWN: &str = "server upstream map listen proxy_pass allow deny proxy_prot
     proxy_connect_timeout access_log error_log log_format tcp_nodelay proxy_buffer_size proxy_socket_keepalive \
     proxy_half_close preread_buffer_size preread_timeout resolver resolver_timeout map_hash_bucket_size map_hash_max_size";
 
-const DIFFERENCES: &str = "a half-closed connection stays open";
-const BY_NAME: &str = "; what is not TLS is closed, and not sent to the default; HTTP requests for its hosts get 421";
+const BY_NAME: &str =
+    "; what is not TLS is closed, and not sent to the default; HTTP requests for its hosts get 421";

@@ -41,7 +41,12 @@ impl Upstream {
 }
 
 /// The keys for `target`, which is an address or an `upstream` of the block `outer`.
-pub(crate) fn servers(outer: &Directive, pass: &Directive, target: &str, scheme: &str) -> Result<String, Reason> {
+pub(crate) fn servers(
+    outer: &Directive,
+    pass: &Directive,
+    target: &str,
+    scheme: &str,
+) -> Result<String, Reason> {
     match outer.children("upstream").find(|group| group.arg(0).eq_ignore_ascii_case(target)) {
         Some(group) => group_keys(group, scheme),
         None => Ok(format!("servers = [{}]\n", url(pass, target, scheme)?)),
@@ -90,8 +95,13 @@ fn url(line: &Directive, address: &str, scheme: &str) -> Result<String, Reason> 
     let url = format!("http://{}", address.strip_suffix(":80").unwrap_or(address));
     match url.parse::<Url>() {
         _ if address.starts_with("unix:/") => Ok(quote(address)),
-        Ok(parsed) if parsed.target() == "/" && !address.starts_with("unix:") && scheme == "http" => Ok(quote(&url)),
-        Ok(_) if scheme == "tcp" && address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) => {
+        Ok(parsed) if parsed.target() == "/" && !address.starts_with("unix:") && scheme == "http" => {
+            Ok(quote(&url))
+        }
+        Ok(_)
+            if scheme == "tcp"
+                && address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) =>
+        {
             Ok(quote(&format!("tcp://{address}")))
         }
         _ => Err(Reason::new(line, "this address is not understood")),

@@ -86,7 +86,16 @@ pub(crate) fn milliseconds(text: &str) -> Option<u64> {
 /// Also zero, and units in a row, as in `1h30m`.
 pub(crate) fn seconds(text: &str) -> Option<u64> {
     const DAY: u64 = 86_400;
-    let units = [("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", DAY), ("w", 7 * DAY), ("M", 30 * DAY), ("y", 365 * DAY)];
+    let units = [
+        ("", 1),
+        ("s", 1),
+        ("m", 60),
+        ("h", 3600),
+        ("d", DAY),
+        ("w", 7 * DAY),
+        ("M", 30 * DAY),
+        ("y", 365 * DAY),
+    ];
     let mut parts = text.split_inclusive(|c: char| !c.is_ascii_digit());
     let total = parts.try_fold(0_u64, |total, part| total.checked_add(scaled(part, &units)?));
     total.filter(|total| !text.is_empty() && *total <= 100 * 365 * DAY)

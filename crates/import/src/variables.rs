@@ -29,7 +29,8 @@ pub(crate) fn network(text: &str) -> Option<IpNet> {
 
 /// The clients for which a `geo` variable has a value that `holds`. The narrowest network decides.
 pub(crate) fn geo(http: &Directive, variable: &str, holds: impl Fn(&str) -> bool) -> Option<Condition> {
-    let block = definition(http, "geo", variable).filter(|it| it.args.len() == 1 || it.arg(0) == "$remote_addr")?;
+    let block =
+        definition(http, "geo", variable).filter(|it| it.args.len() == 1 || it.arg(0) == "$remote_addr")?;
     let (mut default, mut rows) = (holds(""), Vec::new());
     for row in &block.block {
         match row.name.as_str() {
@@ -37,9 +38,9 @@ pub(crate) fn geo(http: &Directive, variable: &str, holds: impl Fn(&str) -> bool
             name => rows.push((network(name)?, holds(row.arg(0)))),
         }
     }
-    rows.sort_by_key(|(network, _)| network.prefix_len());
-    // Of rows with one length, only those for the same network overlap, and then the last counts.
+    // In this order a network follows those around it. Of two rows for one network, the last counts.
     let rows: std::collections::BTreeMap<_, _> = rows.into_iter().collect();
+    // Each layer holds the exceptions to the one before.
     let mut layers: Vec<Vec<String>> = Vec::new();
     let mut around: Vec<(IpNet, bool)> = Vec::new();
     for (network, value) in rows {
@@ -50,13 +51,22 @@ pub(crate) fn geo(http: &Directive, variable: &str, holds: impl Fn(&str) -> bool
             around.push((network, value));
         }
     }
-    let differs = layers.into_iter().rfold(Condition::NEVER, |inner, layer| Condition::Addresses(layer).and(!inner));
+    let differs =
+        layers.into_iter().rfold(Condition::NEVER, |inner, layer| Condition::Addresses(layer).and(!inner));
     (if default { !differs } else { differs }).if_valid()
 }
 
 /// `if ($new) { return 301 $new; }` with a `map` of paths. It says whether `branch` is that.
-pub(crate) fn add_redirects(table: &mut Table, scope: &Scope, when: &Condition, branch: &Directive, variable: &str) -> bool {
-    let (Some(map), [step]) = (definition(scope.http(), "map", variable), &branch.block[..]) else { return false };
+pub(crate) fn add_redirects(
+    table: &mut Table,
+    scope: &Scope,
+    when: &Condition,
+    branch: &Directive,
+    variable: &str,
+) -> bool {
+    let (Some(map), [step]) = (definition(scope.http(), "map", variable), &branch.block[..]) else {
+        return false;
+    };
     let field = match map.arg(0) {
         "$uri" => "original.http.request.uri.path",
         "$request_uri" => "raw.http.request.uri",
@@ -64,8 +74,13 @@ pub(crate) fn add_redirects(table: &mut Table, scope: &Scope, when: &Condition, 
     };
     let Ok(status @ (301 | 302 | 303 | 307 | 308)) = step.arg(0).parse() else { return false };
     let is_unset = |row: &Directive| matches!(row.arg(0), "" | "0");
-    let is_understood = |row: &Directive| row.name.starts_with(['/', '~']) || (row.name == "default" && is_unset(row));
-    if step.name != "return" || step.arg(1) != variable || map.block.len() > MAX_ROWS || !map.block.iter().all(is_understood) {
+    let is_understood =
+        |row: &Directive| row.name.starts_with(['/', '~']) || (row.name == "default" && is_unset(row));
+    if step.name != "return"
+        || step.arg(1) != variable
+        || map.block.len() > MAX_ROWS
+        || !map.block.iter().all(is_understood)
+    {
         return false;
     }
     let (mut rows, mut sources, mut others, mut first) = (Vec::new(), Vec::new(), Vec::new(), None);
@@ -73,8 +88,10 @@ pub(crate) fn add_redirects(table: &mut Table, scope: &Scope, when: &Condition, 
         // A map ignores the letter case of its plain keys.
         let source = string(&row.name.to_ascii_lowercase());
         let matches = match row.name.strip_prefix('~') {
-            Some(pattern) => Regex::new(pattern.strip_prefix('*').unwrap_or(pattern), pattern.starts_with('*'))
-                .map(|regex| format!("{field} matches {}", raw_string(&regex.text))),
+            Some(pattern) => {
+                Regex::new(pattern.strip_prefix('*').unwrap_or(pattern), pattern.starts_with('*'))
+                    .map(|regex| format!("{field} matches {}", raw_string(&regex.text)))
+            }
             None => Some(format!("lower({field}) eq {source}")),
         };
         let Some(matches) = matches.and_then(|it| Condition::Other(it).if_valid()) else { return false };
@@ -89,7 +106,11 @@ pub(crate) fn add_redirects(table: &mut Table, scope: &Scope, when: &Condition, 
     }
     if let Some(served) = first {
         let is_listed = Condition::Other(format!("lower({field}) in {{{}}}", sources.join(" ")));
-        table.push(when.and(is_listed), scope.own(), Ok(Served { action: Action::Redirects(rows), ..served }));
+        table.push(
+            when.and(is_listed),
+            scope.own(),
+            Ok(Served { action: Action::Redirects(rows), ..served }),
+        );
     }
     let reason = Reason::new(map, "its rows with a regex, or with a target that has no exact translation");
     table.push(when.and(Condition::any(others)), scope.own(), Err(reason));
@@ -106,21 +127,31 @@ pub(crate) struct Split {
 
 pub(crate) fn split(scope: &Scope, pass: &Directive, variable: &str) -> Result<(Split, Reason), Reason> {
     let block = definition(scope.http(), "split_clients", variable);
-    let block = block.ok_or_else(|| Reason::new(pass, "of variables, only that of a split_clients is translated"))?;
-    let inexact = || Reason::new(block, "only upstream blocks, split by address, cookie or request id, are translated");
+    let block =
+        block.ok_or_else(|| Reason::new(pass, "of variables, only that of a split_clients is translated"))?;
+    let inexact =
+        || Reason::new(block, "only upstream blocks, split by address, cookie or request id, are translated");
     let sources = block.arg(0).split('$').skip(1).map(|piece| {
-        piece.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or("")
+        piece
+            .trim_start_matches('{')
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .next()
+            .unwrap_or("")
     });
     let by = match sources.collect::<Vec<_>>()[..] {
         ["request_id"] => None,
         ["remote_addr" | "binary_remote_addr"] => Some("ip.src".into()),
-        [name] => Some(format!("http.request.cookies[{}]", string(name.strip_prefix("cookie_").ok_or_else(inexact)?))),
+        [name] => Some(format!(
+            "http.request.cookies[{}]",
+            string(name.strip_prefix("cookie_").ok_or_else(inexact)?)
+        )),
         _ => return Err(inexact()),
     };
     let (mut shares, mut left) = (Vec::<(Upstream, u32)>::new(), 10_000_u32);
     for row in &block.block {
         let percent = row.name.strip_suffix('%').and_then(|it| it.parse::<f64>().ok());
-        let weight = if row.name == "*" { left } else { (percent.ok_or_else(inexact)? * 100.0).round() as u32 };
+        let weight =
+            if row.name == "*" { left } else { (percent.ok_or_else(inexact)? * 100.0).round() as u32 };
         left = left.checked_sub(weight).ok_or_else(inexact)?;
         scope.http().children("upstream").find(|it| it.arg(0) == row.arg(0)).ok_or_else(inexact)?;
         let upstream = Upstream::new(scope, pass, row.arg(0))?;

@@ -20,7 +20,11 @@ pub(crate) fn zone(zone: &Zone, upstreams: &mut Upstreams) -> Result<String, Str
     let Some(body_limit) = zone.table.served().map(|(_, served)| served.body_limit).max() else {
         return Ok(out + "mode = \"legacy\"\n");
     };
-    let mut writer = Writer { zone, lists: Vec::new(), out: out + &format!("max_body_size = {}\n", toml::size(body_limit)) };
+    let mut writer = Writer {
+        zone,
+        lists: Vec::new(),
+        out: out + &format!("max_body_size = {}\n", toml::size(body_limit)),
+    };
     writer.legacy_when()?;
     writer.rewrites()?;
     writer.gates()?;
@@ -64,7 +68,8 @@ type Rules = Vec<(String, Vec<usize>)>;
 impl Writer<'_> {
     fn legacy_when(&mut self) -> Result<(), String> {
         let clauses = self.zone.legacy_clauses();
-        Condition::other(clauses.iter().map(Condition::to_string).collect::<Vec<_>>().join(" or ")).compile()?;
+        Condition::other(clauses.iter().map(Condition::to_string).collect::<Vec<_>>().join(" or "))
+            .compile()?;
         let text = clauses.iter().map(|clause| self.text(clause)).collect::<Vec<_>>().join("\n  or ");
         let fits_quotes = !text.contains("'''") && !text.contains(|c: char| c.is_control() && c != '\n');
         let text = if fits_quotes { format!("'''\n  {text}\n'''") } else { quote(&text) };
@@ -134,7 +139,12 @@ impl Writer<'_> {
             let whole = &self.zone.table.entries[at].when;
             let rest = self.after_rewrites(&[at], passes_firewall).given(whole.last_factor());
             for (source, action) in rows {
-                self.rule("redirects.rules", &[], source.and(rest.clone()), &keys(action).unwrap_or_default())?;
+                self.rule(
+                    "redirects.rules",
+                    &[],
+                    source.and(rest.clone()),
+                    &keys(action).unwrap_or_default(),
+                )?;
             }
         }
         let redirects = self.collect(|served| Vec::from_iter(keys(&served.action)));
@@ -161,9 +171,10 @@ impl Writer<'_> {
                     let mappings = Vec::from_iter((files.site != "/").then(|| mapping("/", &files.site)));
                     (format!("upstream = {}\n", name_of(&files.upstream, upstreams)), mappings)
                 }
-                Action::Proxy(proxy) => {
-                    (choice(&proxy.upstreams, upstreams), proxy.redirects.iter().map(|(from, to)| mapping(from, to)).collect())
-                }
+                Action::Proxy(proxy) => (
+                    choice(&proxy.upstreams, upstreams),
+                    proxy.redirects.iter().map(|(from, to)| mapping(from, to)).collect(),
+                ),
                 _ => return Vec::new(),
             };
             vec![format!("{choice}redirects = [{}]\n", mappings.join(", "))]
@@ -294,7 +305,10 @@ fn choice(split: &Split, upstreams: &mut Upstreams) -> String {
     if let [(only, _)] = &split.shares[..] {
         return format!("upstream = {}\n", name_of(only, upstreams));
     }
-    let shares = split.shares.iter().map(|(it, weight)| format!("{{ upstream = {}, weight = {weight} }}", name_of(it, upstreams)));
+    let shares = split
+        .shares
+        .iter()
+        .map(|(it, weight)| format!("{{ upstream = {}, weight = {weight} }}", name_of(it, upstreams)));
     let sticky = split.by.as_ref().map_or(String::new(), |by| format!("sticky = {{ by = {} }}\n", quote(by)));
     format!("split = [{}]\n{sticky}", shares.collect::<Vec<_>>().join(", "))
 }

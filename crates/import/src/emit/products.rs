@@ -2,6 +2,7 @@
 
 use super::{Writer, is_routed};
 use crate::{
+    cache::Cache,
     condition::Condition,
     table::Action,
     toml::{self, quote},
@@ -9,7 +10,8 @@ use crate::{
 
 impl Writer<'_> {
     pub(super) fn logins(&mut self) -> Result<(), String> {
-        let rules = self.collect(|it| it.logins.iter().map(|login| (login.module, login.keys.clone())).collect());
+        let rules =
+            self.collect(|it| it.logins.iter().map(|login| (login.module, login.keys.clone())).collect());
         rules.iter().try_for_each(|((module, keys), holders)| {
             self.rule(&format!("{module}.rules"), holders, self.guarded(holders), keys)
         })
@@ -21,7 +23,7 @@ impl Writer<'_> {
             let when = self.after_rewrites(holders, is_routed).and(!cache.bypass.clone());
             self.rule("cache.rules", holders, when, &cache.keys)?;
         }
-        let covers_all = |(cache, holders): &(crate::cache::Cache, Vec<usize>)| {
+        let covers_all = |(cache, holders): &(Cache, Vec<usize>)| {
             cache.bypass == Condition::NEVER && self.after_rewrites(holders, is_routed) == Condition::ALWAYS
         };
         if caches.iter().all(covers_all) {
@@ -53,9 +55,11 @@ impl Writer<'_> {
             let when = status(206).and(self.after_rewrites(&holders, |_| true));
             self.rule("headers.response", &holders, when, "remove = [\"accept-ranges\"]\n")?;
         }
-        let pages = self.groups(|it| if let Action::Files(files) = &it.action { files.not_found.clone() } else { None });
+        let pages = self
+            .groups(|it| if let Action::Files(files) = &it.action { files.not_found.clone() } else { None });
         for (page, holders) in pages {
-            let keys = format!("content_type = {}\nbody = {}\n", quote(&page.content_type), quote(&page.body));
+            let keys =
+                format!("content_type = {}\nbody = {}\n", quote(&page.content_type), quote(&page.body));
             let when = status(page.failure).and(self.after_rewrites(&holders, |_| true));
             self.rule("custom_errors.rules", &holders, when, &keys)?;
         }
@@ -64,7 +68,11 @@ impl Writer<'_> {
 
     pub(super) fn lists(&mut self) {
         for (number, items) in (1..).zip(&self.lists) {
-            self.out += &format!("\n[zones.{}.lists.addresses_{number}]\nitems = {}\n", self.zone.name, toml::list(items));
+            self.out += &format!(
+                "\n[zones.{}.lists.addresses_{number}]\nitems = {}\n",
+                self.zone.name,
+                toml::list(items)
+            );
         }
     }
 

@@ -1,9 +1,9 @@
 //! For each file in `configs`, NGINX alone and the imported config in front of NGINX give the same answers.
 //!
 //! A `# GET` comment on a location's line is an ordinary request for it. One on a line of its own only seeds
-//! generated requests. `IMPORT_SEED` and `IMPORT_REQUESTS` make a longer or another run.
+//! generated requests. In `products`, `# OURS` and `# LEGACY` also say who must serve. `IMPORT_SEED` and `IMPORT_REQUESTS` make a longer or another run.
 
-use std::{fs, path::Path};
+use std::{fs, io::Read, path::Path};
 
 use fastrand::Rng;
 use phasegate_testbed::{Message, eventually};
@@ -33,6 +33,17 @@ fn imported_configs_answer_as_nginx_does_and_serve_most_proxy_locations() {
     );
     assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));
     assert!(files.len() >= 20 && 100 * served_locations >= 70 * locations);
+}
+
+#[test]
+fn products_answer_as_nginx_does_and_are_served_by_whom_their_files_say() {
+    let mut total = Tally::default();
+    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/import/products")).unwrap() {
+        let file = entry.unwrap().path();
+        compare(&file.display().to_string(), &fs::read_to_string(&file).unwrap(), &mut total);
+    }
+    assert!(total.differences.is_empty(), "{}", total.differences.join("\n"));
+    assert!(total.served_requests * 3 > total.requests, "too few were served to tell");
 }
 
 #[test]
@@ -101,8 +112,16 @@ fn compare(file: &str, text: &str, total: &mut Tally) {
     let comments = text.lines().filter_map(|line| line.split_once("# GET "));
     let ordinary = comments.clone().filter(|(before, _)| before.contains("location"));
     let ordinary: Vec<_> = ordinary.map(|(_, url)| Request::get(url)).collect();
-    assert_eq!(ordinary.len(), text.matches("proxy_pass ").count(), "{file}: a location lacks its # GET");
-    let seeds: Vec<_> = comments.flat_map(|(_, urls)| urls.split(' ')).map(Request::get).collect();
+    let marked = |mark, is_ours| {
+        let urls =
+            text.lines().filter_map(move |line| line.strip_prefix(mark)).flat_map(|urls| urls.split(' '));
+        urls.map(move |url| (Request::get(url), Some(is_ours)))
+    };
+    let marked: Vec<_> = marked("# OURS ", true).chain(marked("# LEGACY ", false)).collect();
+    let is_complete = ordinary.len() == text.matches("proxy_pass ").count();
+    assert!(is_complete || !marked.is_empty(), "{file}: a location lacks its # GET");
+    let seeds = comments.flat_map(|(_, urls)| urls.split(' ')).map(Request::get);
+    let seeds: Vec<_> = seeds.chain(marked.iter().map(|(request, _)| request.clone())).collect();
     let is_path = |word: &&str| word.starts_with('/') && !word.contains(['$', ';', '\\']);
     let paths: Vec<_> = text.split_whitespace().filter(is_path).chain(["/"]).collect();
     let mut rng = Rng::with_seed(setting("IMPORT_SEED", 1) + text.len() as u64);
@@ -110,15 +129,23 @@ fn compare(file: &str, text: &str, total: &mut Tally) {
         .map(|_| Request::generate(&mut rng, &seeds, &paths, site.has_tls()));
 
     let (mut served, mut differences) = (0, Vec::new());
-    for (at, request) in ordinary.iter().cloned().chain(generated).enumerate() {
+    let unmarked = |request| (request, None);
+    let requests = ordinary.iter().cloned().map(unmarked).chain(marked).chain(generated.map(unmarked));
+    for (at, (request, is_ours)) in requests.enumerate() {
         let (expected, got) = (request.send(&site, alone.front), request.send(&site, migrated.front));
         // NGINX names itself in every answer, and an imported config hides the origin's name.
         let is_served = got.header("server").is_none();
+        if is_ours.is_some_and(|is_ours| is_ours != is_served) {
+            differences
+                .push(format!("{file}: the other proxy served {request:?}\n{}", migrated.imported.stderr));
+        }
         served += usize::from(is_served);
         total.served_locations += usize::from(is_served && at < ordinary.len());
         total.requests += 1;
         let is_built_in = is_served && is_built_in(&expected);
         let (expected, got) = (essence(&expected, is_built_in), essence(&got, is_built_in));
+        let report = if is_served { &*migrated.imported.stderr } else { "" };
+        let (expected, got) = (less_reported(expected, report), less_reported(got, report));
         let is_refused_alike = match (expected.0, got.0) {
             (400, 400) => request.target.contains("%00"),
             (405, 403) => request.method == "TRACE",
@@ -144,7 +171,7 @@ fn compare(file: &str, text: &str, total: &mut Tally) {
 
 /// NGINX signs its own pages.
 fn is_built_in(answer: &Message) -> bool {
-    let has_text = !answer.body.is_empty() && !answer.text().contains("<center>nginx");
+    let has_text = !answer.body.is_empty() && !unpacked(answer).contains("<center>nginx");
     answer.status() >= 300 && answer.header("content-type") == Some("text/html") && !has_text
 }
 
@@ -152,10 +179,44 @@ fn is_built_in(answer: &Message) -> bool {
 fn essence(answer: &Message, is_built_in: bool) -> (u16, Vec<String>, String) {
     let mut ignored = vec!["server", "date", "connection", "transfer-encoding"];
     if is_built_in {
-        ignored.extend(["content-type", "content-length"]);
+        ignored.extend(["content-type", "content-length", "content-encoding"]);
     }
-    if answer.status() == 502 {
+    if matches!(answer.status(), 404 | 502) {
         ignored.push("etag");
     }
-    (answer.status(), header_lines(answer, &ignored), if is_built_in { String::new() } else { answer.text() })
+    (
+        answer.status(),
+        header_lines(answer, &ignored),
+        if is_built_in { String::new() } else { unpacked(answer) },
+    )
+}
+
+/// Without the differences that `report` names.
+fn less_reported(
+    (status, mut lines, body): (u16, Vec<String>, String),
+    report: &str,
+) -> (u16, Vec<String>, String) {
+    let is_relative = lines.iter().any(|line| line == "cache-control: max-age=5400");
+    lines.retain(|line| match line.as_str() {
+        "vary: Accept-Encoding" => !report.contains("always get Vary: Accept-Encoding"),
+        "content-length: 0" => !(status == 204 && report.contains("a 204 is sent without it")),
+        _ => {
+            !(is_relative
+                && line.starts_with("expires: ")
+                && (report.is_empty() || report.contains("no Expires")))
+        }
+    });
+    if report.contains("the challenge names a charset") {
+        lines.iter_mut().for_each(|line| *line = line.replace(r#", charset="UTF-8""#, ""));
+    }
+    (status, lines, body)
+}
+
+fn unpacked(answer: &Message) -> String {
+    if answer.header("content-encoding") != Some("gzip") || answer.body.is_empty() {
+        return answer.text();
+    }
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(&answer.body[..]).read_to_string(&mut text).unwrap();
+    text
 }

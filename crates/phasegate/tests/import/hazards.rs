@@ -13,9 +13,8 @@ fn status(site: &Site, migrated: &Migrated, client: u8) -> u16 {
 
 #[test]
 fn a_loopback_allow_list_opens_without_the_real_ip_lines() {
-    let site = Site::new(
-        "server { listen 80; location / { allow 127.0.0.1; deny all; root @DIR@/www; expires 1h; } }",
-    );
+    let site =
+        Site::new("server { listen 80; location / { allow 127.0.0.1; deny all; root @DIR@/www; ssi on; } }");
     assert_eq!(status(&site, &site.migrated_without(REAL_IP, &[]), 9), 200);
 
     let migrated = site.migrated();
@@ -40,7 +39,7 @@ fn rate_limits_merge_without_the_real_ip_lines() {
 fn an_https_redirect_loops_unless_tls_is_kept_to_nginx() {
     let site = Site::new(
         "server { listen 80; return 301 https://$host$request_uri; }
-         server { listen 443 ssl; ssl_certificate site.pem; ssl_certificate_key site.key; root @DIR@/www; }",
+         server { listen 443 ssl; ssl_certificate site.pem; ssl_certificate_key site.key; root @DIR@/www; ssi on; }",
     );
     let url = "https://a.example/static/a.css";
     let looping = site.migrated_without(&["tls_address", "tls = "], &[]);
@@ -51,7 +50,7 @@ fn an_https_redirect_loops_unless_tls_is_kept_to_nginx() {
 
 #[test]
 fn redirects_name_the_hidden_port_without_port_in_redirect() {
-    let site = Site::new("server { listen 80; root @DIR@/www; }");
+    let site = Site::new("server { listen 80; root @DIR@/www; ssi on; }");
     let location = |migrated: Migrated| {
         Request::get("http://a.example/static")
             .send(&site, migrated.front)

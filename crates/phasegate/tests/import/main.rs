@@ -4,5 +4,7 @@ mod alone;
 mod command;
 mod differential;
 mod hazards;
+mod products;
 mod requests;
 mod rig;
+mod streams;

@@ -148,6 +148,9 @@ pub(crate) fn echo(name: &'static str) -> Origin {
     })
 }
 
+/// The user `ada`, with her password.
+pub(crate) const ADA: &str = "Authorization: Basic YWRhOnNlY3JldA==";
+
 const TAILS: &[&str] = &[
     "/", "a", "7", "/a/b", "a.css", ".PNG", "/a.html", "/missing", "/broken", "to-self", "/to-self",
     "/to-host", "/to-path",
@@ -159,6 +162,9 @@ const ODD: &[&str] = &[
 const QUERIES: &[&str] = &["?a=1", "?a=%20+b&c", "?", "?x=/../y?z", "?q=\"<a>\"|", "?a[]=1;b"];
 const HEADERS: &[&str] = &[
     "Cookie: s=1",
+    ADA,
+    ADA,
+    "Authorization: Basic YWRhOm5v",
     "X-Forwarded-For: 203.0.113.7",
     "X-Forwarded-Proto: https",
     "X-Real-IP: 203.0.113.7",

@@ -32,7 +32,7 @@ pub(crate) struct Front {
 
 impl Front {
     /// NGINX cannot take port 0, so each gets a loopback address on which nobody else looks for a port.
-    fn unused() -> Self {
+    pub(crate) fn unused() -> Self {
         static NEXT: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
         let ip = [127, high % 200 + 1, low, NEXT.fetch_add(1, Ordering::Relaxed)];
@@ -66,13 +66,26 @@ impl Site {
     pub(crate) fn new(http: &str) -> Self {
         let (folder, authority) = (TempDir::new().unwrap(), Authority::new("import"));
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        fs::create_dir_all(folder.path().join("www/static")).unwrap();
+        for name in ["www/static", "www/app", "linked"] {
+            fs::create_dir_all(folder.path().join(name)).unwrap();
+        }
+        std::os::unix::fs::symlink("../www/50x.html", folder.path().join("linked/out.html")).unwrap();
         let identity = authority.issue(&["site.example"]);
         for (name, contents) in [
             ("site.pem", &*identity.cert),
             ("site.key", &identity.key),
             ("www/50x.html", "<h1>Back soon</h1>\n"),
             ("www/static/a.css", "p { margin: 0 }\n"),
+            ("www/index.html", "<h1>The front page of the site</h1>\n"),
+            ("www/static/index.html", "<h1>Styles</h1>\n"),
+            ("www/static/50x.html", "<h1>Styles</h1>\n"),
+            ("www/app/index.html", "<h1>The page of the application</h1>\n"),
+            ("www/app/index.php", "<?php $password = 'secret';\n"),
+            ("www/a.png", "picture"),
+            ("www/a.json", "{}"),
+            ("www/LICENSE", "terms"),
+            ("www/.env", "hidden"),
+            ("users", "ada:$apr1$XEGRer2n$2/EqMsjr/Xae95bXZtoVT1\n"),
             ("proxy_params", PROXY_PARAMS),
         ] {
             fs::write(folder.path().join(name), contents).unwrap();
@@ -86,6 +99,35 @@ impl Site {
             format!("{modules}\nevents {{}}\nhttp {{\naccess_log off; {}\n{http}\n}}\n", temporary.concat());
         let text = text.replace("@DIR@", folder.path().to_str().unwrap());
         Self { folder, text, authority: authority.pem() }
+    }
+
+    /// `stream` is the inside of that block, and there is no other.
+    pub(crate) fn with_streams(stream: &str) -> Self {
+        let module = "/usr/lib/nginx/modules/ngx_stream_module.so";
+        assert!(Path::new(module).exists(), "apt-get install libnginx-mod-stream");
+        Self {
+            text: format!("load_module {module};\nevents {{}}\nstream {{\n{stream}\n}}\n"),
+            ..Self::new("")
+        }
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: &str) {
+        fs::write(self.folder.path().join(name), contents).unwrap();
+    }
+
+    /// For a config that names the addresses of `front` itself.
+    pub(crate) fn start_on(&self, front: Front) -> Nginx {
+        self.start("alone", &self.text, front)
+    }
+
+    /// The imported config, with nothing behind it.
+    pub(crate) fn without_nginx(&self, flags: &[&str]) -> (Proxy, Ran) {
+        self.write("nginx.conf", &self.text);
+        let legacy = Front::unused().plain.to_string();
+        let args = [&["nginx.conf", "--listen", "127.0.0.1:0", "--legacy", &legacy], flags].concat();
+        let imported = import(self.folder.path(), &args);
+        assert_eq!(imported.code, 0, "{}", imported.stderr);
+        (Proxy::start(binary(), &format!("{}{SERVER}", imported.stdout)), imported)
     }
 
     pub(crate) fn has_tls(&self) -> bool {
@@ -122,7 +164,7 @@ impl Site {
             text.split_inclusive('\n').filter(|line| !omitted.iter().any(|it| line.contains(it))).collect()
         };
         let nginx = self.start("behind", &apply(&self.text, &kept(&imported.stderr)), legacy);
-        let config = kept(&imported.stdout) + "\n[server]\nworkers = 1\nadmin = '127.0.0.1:0'\n";
+        let config = kept(&imported.stdout) + SERVER;
         let proxy = Proxy::start(binary(), &config);
         let tls = proxy.address(if self.has_tls() { "https" } else { "http" });
         Migrated { front: Front { plain: proxy.address("http"), tls }, proxy, imported, _nginx: nginx }
@@ -175,6 +217,8 @@ fn apply(text: &str, report: &str) -> String {
     }
     lines.join("\n")
 }
+
+pub(crate) const SERVER: &str = "\n[server]\nworkers = 1\nadmin = '127.0.0.1:0'\n";
 
 const PROXY_PARAMS: &str = "proxy_set_header Host $host;\nproxy_set_header X-Real-IP $remote_addr;\n\
     proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;\nproxy_set_header X-Forwarded-Proto $scheme;\n";
