@@ -42,11 +42,7 @@ pub(crate) fn of_index(scope: &Scope, name: &str) -> Vec<(Condition, Reason)> {
 /// Whether the block of `scope` is sure to serve `path` as a file.
 pub(crate) fn stays(scope: &Scope, path: &str) -> bool {
     let own = locations::parse(scope.own()).1;
-    let exchange = {
-        let mut exchange = Exchange::default();
-        exchange.path = path.into();
-        exchange
-    };
+    let exchange = Exchange { path: path.into(), ..Exchange::default() };
     let takes = |(_, kind, pattern): (_, Kind, &str)| match kind {
         Kind::Exact => pattern == path,
         Kind::Prefix { .. } => path.starts_with(pattern) && pattern.len() >= own.len(),
