@@ -194,10 +194,11 @@ fn types<'a>(
     Ok(format!("types = {{ {} }}\n", pairs.join(", ")))
 }
 
-const BY_NGINX: [(&str, &str); 3] = [
+const BY_NGINX: [(&str, &str); 4] = [
     (r#"not http.request.method in {"GET" "HEAD"}"#, "methods other than GET and HEAD"),
     (r#"http.request.uri.path contains "/.""#, "names that start with a dot"),
     (r#"any(http.request.headers["range"][*] contains ",")"#, "several ranges"),
+    (r#"http.request.method eq "HEAD" and len(http.request.headers["range"]) ge 0"#, "HEAD with a range"),
 ];
 
 const DIFFERENCES: &str = "a folder without an index counts as missing, where NGINX answers 301 or 403; a later \

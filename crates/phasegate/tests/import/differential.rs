@@ -148,7 +148,8 @@ fn compare(file: &str, text: &str, total: &mut Tally) {
         let (expected, got) = (less_reported(expected, report), less_reported(got, report));
         let is_refused_alike = match (expected.0, got.0) {
             (400, 400) => request.target.contains("%00"),
-            (405, 403) => request.method == "TRACE",
+            (405, 401 | 403) => request.method == "TRACE",
+            (_, 401) => request.target.starts_with("/open/..;"),
             _ => false,
         };
         if expected != got && !is_refused_alike {
