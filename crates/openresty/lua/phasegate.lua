@@ -50,9 +50,17 @@ function steps.FORWARD()
     return DONE
 end
 
+-- By these, NGINX would turn a module's 200 into a 304 or a 412 of its own.
+local CONDITIONS = { "If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since" }
+
 function steps.ANSWER()
     local body = text(step.data)
     ngx.status = step.number
+    if step.number == ngx.HTTP_OK then
+        for i = 1, #CONDITIONS do
+            ngx.req.clear_header(CONDITIONS[i])
+        end
+    end
     ngx.req.discard_body()
     ngx.print(body)
     return ngx.exit(ngx.HTTP_OK)

@@ -200,3 +200,42 @@ fn a_location_that_leaves_out_the_access_hook_is_reported() {
     nginx.get("/admin/old");
     nginx.wait_for_log("went upstream past its modules");
 }
+
+#[test]
+fn what_modules_cannot_see_of_a_clients_claims_stays_from_the_upstream() {
+    let (origin, claims) =
+        (echo(), "X-Real-IP: 192.0.2.1\r\nForwarded: for=192.0.2.2\r\nX-Client-Cert-SHA256: c0ffee\r\n");
+    let passed = |site: Site| {
+        let nginx = site.start();
+        let got = nginx.ask("/", claims).response().text();
+        ["192.0.2.1", "192.0.2.2", "c0ffee"].map(|claim| got.contains(claim))
+    };
+    let config = format!("{SHOP}modules.headers.request = [{{ remove = ['x-real-ip'] }}]");
+    assert_eq!(passed(Site::stock(&origin, &config)), [false; 3]);
+    let trusting = format!("[server]\ntrusted_proxies = ['127.0.0.1']\n{config}");
+    assert_eq!(passed(Site::stock(&origin, &trusting)), [false, true, false]);
+    assert_eq!(passed(Site::stock(&origin, SHOP).server("set_real_ip_from 127.0.0.1;")), [true, true, false]);
+}
+
+#[test]
+fn a_module_can_pass_the_request_id_on() {
+    let (origin, rule) =
+        (echo(), "modules.headers.request = [{ set = { X-Request-Id = '{{request_id}}' } }]");
+    let nginx = Site::stock(&origin, &format!("{SHOP}{rule}")).start();
+    for sent in ["", "X-Request-Id: made-up\r\n"] {
+        let got = nginx.ask("/", sent).response().text();
+        assert!(got.contains("X-Request-Id: ") && !got.contains("made-up"), "{got}");
+    }
+}
+
+#[test]
+fn a_modules_answer_is_not_made_conditional() {
+    let (origin, rule) = (echo(), "modules.responses.rules = [{ body = 'up', headers.etag = '\"a\"' }]");
+    let nginx = Site::stock(&origin, &format!("{SHOP}{rule}")).start();
+    for condition in
+        ["If-Match: \"b\"", "If-None-Match: \"a\"", "If-Unmodified-Since: Thu, 01 Jan 2015 00:00:00 GMT"]
+    {
+        assert_eq!(nginx.ask("/", &format!("{condition}\r\n")).response().text(), "up", "{condition}");
+    }
+    assert!(!nginx.log().contains("[error]"));
+}

@@ -8,7 +8,7 @@ use std::{
 use phasegate_head::{Headers, Known, Version};
 
 use super::{Request, edits, response::name_server};
-use crate::nginx::{Edit, Nginx, Side};
+use crate::nginx::{Edit, Nginx, Refused, Side};
 
 impl Request {
     /// `host` chose the zone. An error is the status with which to refuse the request.
@@ -33,6 +33,7 @@ impl Request {
 
         let peer = nginx.variable("remote_addr");
         self.identify(nginx, parse_address(peer));
+        self.note_claims(parse_address(peer));
         self.annotate(peer);
         self.run.exchange.now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         name_server(&mut self.run.exchange.response.headers);
@@ -44,6 +45,38 @@ impl Request {
     pub(super) fn read_headers_again(&mut self, nginx: Nginx) {
         read_headers(nginx, &mut self.run.exchange.request.headers);
         self.annotate(nginx.variable("remote_addr"));
+    }
+
+    fn note_claims(&mut self, peer: Option<IpAddr>) {
+        self.claims.clear();
+        let headers = &self.run.exchange.request.headers;
+        for name in [Known::Forwarded, Known::XRealIp, Known::XClientCertSha256] {
+            if headers.has(name)
+                && (name == Known::XClientCertSha256 || !self.config.trusted_proxies.contains(peer))
+            {
+                headers.known(name).for_each(|value| self.claims.append(name.name(), value));
+            }
+        }
+    }
+
+    /// No module saw them, so none could refuse or remove them. It waits until NGINX's realip module has had its
+    /// turn, and leaves alone what that believed, and what a module or other Lua has written since.
+    pub(super) fn drop_claims(&self, nginx: Nginx) -> Result<(), Refused> {
+        for claim in self.claims.iter() {
+            let peer = nginx.variable("realip_remote_addr");
+            let is_believed = claim.known != Some(Known::XClientCertSha256)
+                && !peer.is_empty()
+                && peer != nginx.variable("remote_addr");
+            let is_written = claim.known.is_some_and(|name| self.run.exchange.request.headers.has(name));
+            let mut is_there = false;
+            nginx.request_headers(|name, value| {
+                is_there |= name.eq_ignore_ascii_case(claim.name) && value.trim_ascii() == claim.value;
+            });
+            if is_there && !is_believed && !is_written {
+                nginx.edit(Side::Request, claim.name, Edit::Remove)?;
+            }
+        }
+        Ok(())
     }
 
     fn identify(&mut self, nginx: Nginx, peer: Option<IpAddr>) {
@@ -93,6 +126,13 @@ impl Request {
         }
         headers.set_known(Known::XRequestId, &exchange.id);
         headers.remove_known(Known::XClientCertSha256);
+        // An edit shows as a line that moved to the end. So the last must be one that NGINX has, or a module that
+        // sets `X-Request-Id` to the value above would seem to have changed nothing.
+        if let Some(host) = headers.first(Known::Host) {
+            self.given.clear();
+            self.given.set_known(Known::Host, host);
+            headers.set_known(Known::Host, self.given.first(Known::Host).unwrap_or_default());
+        }
         edits::copy(headers, &mut self.given);
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct Request {
     effect: Option<Effect>,
     /// The headers that modules were given, to tell what they changed: the request's, and then the response's.
     given: Headers,
+    /// What the client said of itself that modules were not shown, and that NGINX still has.
+    claims: Headers,
     /// The target or the status that NGINX has.
     given_target: String,
     given_status: u16,
@@ -65,6 +67,7 @@ impl Request {
             state: State::Arrived,
             effect: None,
             given: Headers::default(),
+            claims: Headers::default(),
             given_target: String::new(),
             given_status: 0,
             body_wanted: 0,
@@ -192,7 +195,9 @@ impl Request {
     /// Gives NGINX what the phases so far have made of the request.
     fn forward(&mut self, nginx: Nginx) -> Step<'_> {
         let request = &self.run.exchange.request;
-        if edits::apply(nginx, Side::Request, &self.given, &request.headers).is_err() {
+        if edits::apply(nginx, Side::Request, &self.given, &request.headers).is_err()
+            || (self.state == State::Forwarded && self.drop_claims(nginx).is_err())
+        {
             return Step::Broken;
         }
         let (mut path, mut query) = (None, None);
