@@ -71,17 +71,12 @@ impl RuleSet {
         self.matches(facts).next()
     }
 
-    /// The first value that `fit` gives for a rule whose condition holds. Only that rule counts as having matched.
+    /// What `fit` gives for the first rule that matches and that it accepts. Only that rule counts as matched
+    /// in `explain` and `diff`.
     #[inline]
     pub fn first_fit<T>(&self, facts: Facts<'_>, mut fit: impl FnMut(usize) -> Option<T>) -> Option<T> {
-        let mut matches = self.matches(facts);
-        loop {
-            let rule = matches.next_unmarked()?;
-            if let Some(value) = fit(rule) {
-                self.marks.matched(rule, facts);
-                return Some(value);
-            }
-        }
+        let mut unmarked = Matches { marks: RuleMarks::default(), ..self.matches(facts) };
+        unmarked.find_map(|rule| fit(rule).inspect(|_| self.marks.matched(rule, facts)))
     }
 
     /// Every rule that matches, in order. Rules are evaluated only as far as the iterator is advanced.

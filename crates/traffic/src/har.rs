@@ -100,6 +100,8 @@ struct HarEntry {
 struct HarResponse {
     #[serde(default)]
     status: Value,
+    #[serde(default)]
+    headers: Value,
 }
 
 impl HarEntry {
@@ -121,6 +123,9 @@ impl HarEntry {
             None if !pairs(&request["postData"]["params"])?.is_empty() => return Err(Skip::BadRequest),
             None => Vec::new(),
         };
+        let headers = self.response.as_ref().and_then(|it| pairs(&it.headers).ok()).unwrap_or_default();
+        let content_type = headers.into_iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        recorded.response_type = content_type.map(|(_, value)| value.into());
         recorded.status = self.response.and_then(|response| line::status(&response.status));
         recorded.time = line::time(&self.started);
         Ok(recorded)

@@ -20,6 +20,8 @@ pub struct Recorded {
     pub client_ip: Option<IpAddr>,
     /// The status that it got then.
     pub status: Option<u16>,
+    /// The `Content-Type` of that response, which only a HAR file has.
+    pub response_type: Option<String>,
     /// When it was recorded, since the Unix epoch.
     pub time: Option<Duration>,
     /// Whether credentials were taken out of the headers.

@@ -4,6 +4,7 @@ use std::fmt::{self, Arguments};
 
 use phasegate_module::{
     HeaderName, HeaderValue,
+    cache::CachePolicy,
     effect::Verify,
     host::{Action, Ask, Edit, Reply},
 };
@@ -57,7 +58,7 @@ pub(crate) fn action(action: &Action, say: Say<'_>) {
             None => say(Aspect::ResponseHeader(HeaderName::from_static("Vary")), format_args!("varies by Accept-Encoding")),
         },
         Action::UseCache(it) if it.policy().bypass => say(Other, format_args!("bypasses the cache")),
-        Action::UseCache(it) => say(Other, format_args!("uses the cache, with the policy {:08x}", it.identity().0 >> 32)),
+        Action::UseCache(it) => say(Other, format_args!("uses the cache{}", Policy(it.policy()))),
         Action::Metric(name) => say(Bookkeeping, format_args!("counts the event {name}")),
         Action::LogField(key, value) => say(Bookkeeping, format_args!("logs {key} = {value}")),
     }
@@ -91,6 +92,54 @@ fn edit(edit: &Edit, side: &str, aspect: fn(HeaderName) -> Aspect, say: Say<'_>)
         Edit::Set(_, value) => say(aspect, format_args!("sets the {side} header {}", Line(name, value))),
         Edit::Add(_, value) => say(aspect, format_args!("adds the {side} header {}", Line(name, value))),
         Edit::Remove(_) => say(aspect, format_args!("removes the {side} header {}", name.as_str())),
+    }
+}
+
+/// What differs from the default, by the keys of the `cache` module.
+struct Policy<'a>(&'a CachePolicy);
+
+impl fmt::Display for Policy<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (its, usual, mut gap) = (self.0, CachePolicy::default(), ", with");
+        let mut say = |words: Arguments<'_>| write!(f, "{} {words}", std::mem::replace(&mut gap, ","));
+        for (key, lifetimes) in
+            [("default_lifetime", &its.default_lifetimes), ("force_lifetime", &its.forced_lifetimes)]
+        {
+            for (statuses, time) in lifetimes {
+                match (statuses.start(), statuses.end()) {
+                    (first, last) if first == last => say(format_args!("{key} {time:?} for {first}"))?,
+                    (first, last) => say(format_args!("{key} {time:?} for {first} to {last}"))?,
+                }
+            }
+        }
+        for (key, time, default) in [
+            ("max_heuristic_lifetime", its.max_heuristic_lifetime, usual.max_heuristic_lifetime),
+            ("stale_while_revalidate", its.stale_while_revalidate, usual.stale_while_revalidate),
+            ("stale_if_error", its.stale_if_error, usual.stale_if_error),
+            ("max_wait", its.max_wait, usual.max_wait),
+        ] {
+            if time != default {
+                say(format_args!("{key} {time:?}"))?;
+            }
+        }
+        for (key, names) in [
+            ("ignore_params", &its.query.ignore),
+            ("headers", &its.key_headers),
+            ("cookies", &its.key_cookies),
+        ] {
+            if !names.is_empty() {
+                say(format_args!("key.{key} {names:?}"))?;
+            }
+        }
+        match &its.query.only {
+            Some(names) if names.is_empty() => say(format_args!("key.query ignored"))?,
+            Some(names) => say(format_args!("key.only_params {names:?}"))?,
+            None => {}
+        }
+        if its.query.sort {
+            say(format_args!("key.query sorted"))?;
+        }
+        if its.obey_clients { Ok(()) } else { say(format_args!("obey_clients false")) }
     }
 }
 

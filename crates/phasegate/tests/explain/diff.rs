@@ -188,3 +188,63 @@ fn trace_ids_are_no_difference_but_tracing_is() {
         ["1 would now have the request header traceparent"]
     );
 }
+
+#[test]
+fn changes_that_show_in_no_logged_header_are_found() {
+    let cache = |time: &str| format!("modules.cache.stale_if_error = '{time}'");
+    let removal = "modules.headers.response = [{ remove = ['X-Powered-By'] }]";
+    let header = "the response header x-powered-by if the upstream sends it";
+    for (old, new, cause) in [
+        (&*cache("1m"), &*cache("2m"), "1 would be acted on differently by the module cache".to_owned()),
+        ("", removal, format!("1 would now lose {header}, by new.toml:11 (headers)")),
+        (removal, "", format!("1 would now keep {header}, without old.toml:11 (headers)")),
+    ] {
+        assert_eq!(causes(diff(old, new, "/", &["--json"])), [cause]);
+    }
+    assert!(causes(diff(removal, removal, "/", &["--json"])).is_empty());
+
+    let folder = |keys: &str| base("").replace("servers = ['']", &format!("folder = '.'\n{keys}"));
+    let ran = diff_whole(&folder(""), &folder("fallback_page = 'log'"), "/", &[]);
+    assert_has(&ran.stdout, &["other servers of the upstream app", ", fallback_page log"]);
+}
+
+#[test]
+fn a_har_file_gives_the_type_that_compression_needs() {
+    let request = json!({ "method": "GET", "url": "http://shop.example/", "headers": [{ "name": "Accept-Encoding", "value": "gzip" }] });
+    let response = json!({ "status": 200, "headers": [{ "name": "content-type", "value": "text/html" }] });
+    let har = json!({ "log": { "entries": [{ "request": request, "response": response }] } }).to_string();
+    let found = causes(diff("modules.compression = {}", "", &har, &["--json"])).join("\n");
+    assert_has(&found, &["would no longer be acted on by the module compression"]);
+
+    // The recorded type was the old rule's.
+    let rule = "modules.headers.response = [{ set.content-type = 'text/html' }]";
+    assert_has(
+        &causes(diff(rule, "", &har, &["--json"]))[0],
+        &["no longer have the response header content-type"],
+    );
+}
+
+#[test]
+fn a_header_that_two_modules_write_is_blamed_on_the_one_that_changed() {
+    let kept = "modules.headers.response = [{ add.vary = 'Cookie' }]\n";
+    let cors = format!("{kept}modules.cors.rules = [{{ origins = ['https://a.example'] }}]");
+    let found = causes(diff(&cors, kept, "/", &["--json"]));
+    assert_eq!(found, ["1 would have another value in the response header vary, without old.toml:12 (cors)"]);
+}
+
+#[test]
+fn a_log_that_was_mostly_skipped_for_its_host_gets_no_verdict() {
+    let blog = "[zones.blog]\nhosts = ['blog.example']\nupstream = 'app'";
+    let log = ["/a", "/b", "http://shop.example/"].map(|target| line("10:00:00", target, 200)).concat();
+    let ran = diff(blog, blog, &log, &[]);
+    assert!(ran.code == 2 && ran.stderr.contains("--host"), "{ran:?}");
+}
+
+#[test]
+fn tcp_zones_are_said_to_be_left_out() {
+    let db = "[upstreams.db]\nservers = ['tcp://127.0.0.1:3001']\n\
+              [zones.db]\nprotocol = 'tcp'\nhosts = ['db.example']\nupstream = 'db'\nmodules.firewall.rules = [{ action = 'block' }]";
+    let ran = diff(db, db, "/", &[]);
+    assert_eq!(ran.stdout, "1 request replayed: none would be treated differently\n");
+    assert_has(&ran.stderr, &["TCP zones are not compared"]);
+}

@@ -61,6 +61,15 @@ fn a_login_service_is_not_asked_again() {
 }
 
 #[test]
+fn a_login_before_the_cache_replays() {
+    let service = Origin::saying("");
+    let rules =
+        format!("modules.cache = {{}}\nmodules.forward_auth.rules = [{{ url = '{}/v' }}]", service.url());
+    let (_, told) = replayed(&rules, &[("Cookie: sid=hush-good\r\n\r\n", 200)]);
+    assert_has(&told, &["> Phasegate-Credentials: ?1"]);
+}
+
+#[test]
 fn only_as_much_of_a_body_is_kept_as_a_phase_read() {
     let rule = "modules.firewall.body = { limit = '40B' }\n\
                 modules.firewall.rules = [{ when = 'http.request.body.raw contains \"spam\"', action = 'block' }]";

@@ -143,3 +143,77 @@ fn mistakes_are_refused_with_advice() {
     }
     assert_eq!(site("upstrem = 1").cli("explain", &["/"]).code, 1);
 }
+
+#[test]
+fn a_connection_finds_its_zone_and_meets_its_rules() {
+    let site = site(
+        "[[listeners]]\nname = 'pg'\naddress = '127.0.0.1:5432'\nprotocol = 'tcp'\nzone = 'db'\n\
+         [[listeners]]\naddress = '127.0.0.1:8443'\nprotocol = 'tls_passthrough'\n\
+         [upstreams.db]\nservers = ['tcp://127.0.0.1:3001']\n\
+         [zones.db]\nprotocol = 'tcp'\nhosts = ['db.example']\nupstream = 'db'\n\
+         modules.firewall.rules = [{ when = 'ip.src in {10.0.0.0/8}', action = 'block' }]\n\
+         modules.rate_limit.rules = [{ requests = 5, per = '1m' }]",
+    );
+    let relayed = "result: relayed to db (tcp://127.0.0.1:3001)\n";
+    for (args, parts) in [
+        (&["tcp://pg"][..], &[relayed, "gets 1, with"][..]),
+        (&["tcp://localhost:5432"], &[relayed]),
+        (&["tcp://DB.example:8443"], &[relayed]),
+        (&["tcp://5432", "--ip", "10.0.0.1"], &["closed by firewall (phasegate.toml:25)", "not reached"]),
+        (
+            &["tcp://pg", "--count", "6"],
+            &["closed by rate_limit (phasegate.toml:26): the log gets the status 429"],
+        ),
+        (&["tcp://shop.example:8443"], &["no zone", "result: closed: no TCP zone takes it"]),
+        (&["http://db.example/"], &["421 Misdirected Request, refused: the zone takes TCP connections"]),
+        (&["/"], &["zone shop"]),
+    ] {
+        assert_has(&text(&site, args), parts);
+    }
+    assert_eq!(explain(&site, &["tcp://pg"])["outcome"]["upstream"]["name"], "db");
+    for (args, advice) in [(&["tcp://http"][..], "\"pg\""), (&["tcp://pg", "-H", "a: 1"], "takes only --ip")]
+    {
+        let ran = site.cli("explain", args);
+        assert!(ran.code == 2 && ran.stderr.contains(advice), "{args:?}: {ran:?}");
+    }
+}
+
+#[test]
+fn a_folder_answers_as_it_does_live() {
+    let site = Site::new(binary(), &base("").replace("servers = ['']", "folder = 'public'"));
+    site.write("public/docs/index.html", "hello");
+    let proxy = site.start();
+    for (path, status) in [("/docs/", 200), ("/docs", 301), ("/missing", 404)] {
+        assert_eq!(proxy.connect().get("shop.example", path).status(), status);
+        assert_has(&text(&proxy, &[path]), &[&format!("answers {status} (read from the folder)")]);
+    }
+    assert_has(&text(&proxy, &["/docs/"]), &["< Content-Type: text/html", "< Content-Length: 5"]);
+    assert_has(&text(&proxy, &["/docs/", "-X", "PUT"]), &["result: 405"]);
+    assert_has(&text(&proxy, &["/missing", "--upstream-status", "200"]), &["answers 200 (assumed)"]);
+}
+
+#[test]
+fn the_cache_tells_its_keys_and_whether_it_would_store() {
+    let site = site("modules.cache = { default_lifetime = { 200 = '1m' }, key.query = 'sorted' }");
+    let keys = "uses the cache, with default_lifetime 60s for 200, key.query sorted";
+    for (args, verdict) in [
+        (&["/"][..], "stores it in the cache, fresh for 60s"),
+        (&["/", "--upstream-header", "Cache-Control: max-age=5"], "fresh for 5s"),
+        (&["/", "--upstream-header", "Set-Cookie: a=1"], "is never shared"),
+        (&["/", "-H", "Authorization: x"], "the request has credentials"),
+        (&["/", "-X", "POST"], "the method is not GET"),
+    ] {
+        assert_has(&text(&site, args), &[keys, verdict]);
+    }
+}
+
+#[test]
+fn a_rule_that_does_not_apply_is_no_match() {
+    let site = site(
+        "modules.rewrites.rules = [{ prefix = '/app/', path = '/' }]\nmodules.custom_errors.rules = [{ body = 'x' }]",
+    );
+    let told = text(&site, &["/other"]);
+    assert!(!told.contains("matches"), "{told}");
+    let told = text(&site, &["/app/a", "--upstream-status", "404"]);
+    assert_has(&told, &["matches phasegate.toml:11", "matches phasegate.toml:12"]);
+}

@@ -5,6 +5,7 @@
 //! describe the result in one way: as a [`Fate`], and for keeping as an [`Outcome`].
 
 mod capture;
+mod connection;
 mod effects;
 mod fate;
 mod inputs;

@@ -35,9 +35,9 @@ pub struct Offline {
     pub places: Places,
     /// For requests that bring none. See [`Self::stored_shares`].
     pub shares: BTreeMap<String, Share>,
-    config: Arc<Config>,
+    pub(super) config: Arc<Config>,
     compiler: ZoneCompiler,
-    servers: HashMap<Text, String>,
+    pub(super) servers: HashMap<Text, String>,
     counters: Option<Counters>,
     run: Run,
     last: Last,
@@ -49,6 +49,8 @@ pub struct Offline {
 pub struct Explanation {
     /// The method and the URL.
     pub request: String,
+    /// Whether it is a TCP connection, which has no messages.
+    pub is_connection: bool,
     /// The client, seen through trusted proxies.
     pub client_ip: IpAddr,
     /// `FILE:LINE` of the zone's hosts.
@@ -97,9 +99,14 @@ impl Offline {
         self.counters = Some(Counters::new(capacity.min(self.config.settings.fixed.max_counters), [0, 0]));
     }
 
-    /// A host of the only zone, if there is just one.
+    /// The zones that take connections, and no requests.
+    pub fn tcp_zones(&self) -> impl Iterator<Item = &str> {
+        self.config.tcp_zones.keys().map(|name| &**name)
+    }
+
+    /// A host of the only HTTP zone, if there is just one.
     pub fn only_host(&self) -> Option<&str> {
-        (self.summary.zones == 1).then_some(&self.config.sample_host)
+        (self.summary.zones == self.config.tcp_zones.len() + 1).then_some(&self.config.sample_host)
     }
 
     /// Whether the zone of `server_name` lets no client in without a certificate.
@@ -140,12 +147,7 @@ impl Offline {
     pub fn explain(&mut self, inputs: &Inputs, assumed: &Assumptions) -> Explanation {
         self.play_with(inputs, assumed, Box::new(Trace::full()));
         let mut trace = self.last.trace.take().unwrap_or_default();
-        let mut steps = std::mem::take(&mut trace.steps);
-        for note in steps.iter_mut().flat_map(|step| &mut step.notes) {
-            if let Some(rule) = note.rule.and_then(|rule| self.places.rule(rule)) {
-                (note.place, note.text) = (Some(rule.place()), rule.condition());
-            }
-        }
+        let steps = self.placed(std::mem::take(&mut trace.steps));
         let Last { site, legacy, failure, body, .. } = &self.last;
         let (site, failure) = (site.as_ref(), failure.as_ref());
         let outcome = |legacy| {
@@ -160,6 +162,7 @@ impl Offline {
                 "" => Octets::lines(&inputs.head.0).first().map_or(String::new(), |line| line.text().into()),
                 method => format!("{method} {scheme}://{}{}", exchange.host, exchange.received_target()),
             },
+            is_connection: false,
             client_ip: exchange.client_ip,
             zone_place: site.and_then(|site| self.places.zone(site.name())),
             steps,
@@ -172,6 +175,16 @@ impl Offline {
         };
         self.last.trace = Some(trace);
         explanation
+    }
+
+    /// Fills in the place and the text of each rule.
+    pub(super) fn placed(&self, mut steps: Vec<Step>) -> Vec<Step> {
+        for note in steps.iter_mut().flat_map(|step| &mut step.notes) {
+            if let Some(rule) = note.rule.and_then(|rule| self.places.rule(rule)) {
+                (note.place, note.text) = (Some(rule.place()), rule.condition());
+            }
+        }
+        steps
     }
 
     fn play_with(&mut self, inputs: &Inputs, assumed: &Assumptions, trace: Box<Trace>) {
@@ -188,7 +201,15 @@ impl Offline {
 /// Paths are as the config wrote them, so that a copy of it in another folder has the same upstreams.
 fn describe(upstream: &Upstream, home: &Path) -> String {
     if let Some(folder) = &upstream.folder {
-        return format!("the folder {}", folder.root.strip_prefix(home).unwrap_or(&folder.root).display());
+        let mut words =
+            format!("the folder {}", folder.root.strip_prefix(home).unwrap_or(&folder.root).display());
+        words.extend((folder.index != ["index.html"]).then(|| format!(", index {:?}", folder.index)));
+        words.extend(folder.fallback_page.iter().map(|page| format!(", fallback_page {page}")));
+        words.extend(folder.precompressed.then_some(", precompressed"));
+        words.extend(
+            folder.types.iter().map(|(end, kind)| format!(", .{end} as {}", kind.as_bytes().escape_ascii())),
+        );
+        return words;
     }
     let socket = format!("unix:{}", home.display());
     let urls = upstream.servers.iter().map(|server| server.url.to_string().replacen(&socket, "unix:", 1));

@@ -18,7 +18,8 @@ struct ZoneText {
     source: Arc<Source>,
     /// Shared by the zones of one file.
     line_ends: Arc<[usize]>,
-    first_host: usize,
+    /// A TCP zone may have none.
+    first_host: Option<usize>,
     /// Otherwise it holds something unknown, and its rules never run.
     is_compiled: bool,
 }
@@ -51,7 +52,7 @@ impl Places {
             let text = ZoneText {
                 source: source.clone(),
                 line_ends: line_ends.entry(Arc::as_ptr(source)).or_insert_with(find_ends).clone(),
-                first_host: zone.hosts.first().map_or(0, |host| host.span().start),
+                first_host: zone.hosts.first().map(|host| host.span().start),
                 is_compiled: zone.migration.as_ref().is_none_or(|migration| migration.unknown.is_none()),
             };
             (zone.name.clone(), text)
@@ -97,7 +98,7 @@ impl Places {
     /// `FILE:LINE` of a zone's hosts.
     pub(super) fn zone(&self, name: &str) -> Option<String> {
         let written = self.zones.get(name)?;
-        Some(format!("{}:{}", written.source.name(), written.line_of(written.first_host)))
+        Some(format!("{}:{}", written.source.name(), written.line_of(written.first_host?)))
     }
 }
 

@@ -76,7 +76,13 @@ impl Redactor {
             "cookie" => self.cookies(&lower, value, usize::MAX),
             "set-cookie" => self.cookies(&lower, value, 1),
             _ if lower.contains("authorization") => self.authorization(&lower, value),
+            // The cache's flag, which a replay must see as it is.
+            "phasegate-credentials" if value == b"?1" => value.into(),
             _ if is_credential(&lower) => self.secret(&lower, value, MIN_COPY),
+            "sec-websocket-key" | "surrogate-key" => value.into(),
+            // A browser's WebSocket can set no other header, so tokens travel among its protocols.
+            "sec-websocket-protocol" => self.secret(&lower, value, MIN_RUN),
+            _ if lower.ends_with("-key") || lower.ends_with("_key") => self.secret(&lower, value, MIN_RUN),
             _ => self.pairs(value),
         };
         if hidden == value { line.into() } else { [name, b": ", &hidden].concat() }
@@ -117,8 +123,41 @@ impl Redactor {
         [scheme, stand_in.as_bytes()].concat()
     }
 
+    /// What shows by its shape, under any name: a JSON Web Token, and the user and password of a URL.
+    fn shapes(&mut self, mut text: &[u8]) -> Vec<u8> {
+        let mut out = Vec::new();
+        while let Some(at) = text.windows(3).position(|it| it == b"eyJ" || it == b"://") {
+            let is_url = text[at] == b':';
+            let (done, rest) = text.split_at(if is_url { at + 3 } else { at });
+            out.extend_from_slice(done);
+            let marks: &[u8] = if is_url { b"-_.~%!$*+=:@" } else { b"-_." };
+            let length =
+                rest.iter().take_while(|it| it.is_ascii_alphanumeric() || marks.contains(it)).count();
+            let word = &rest[..length];
+            text = &rest[length..];
+            match word.iter().rposition(|&byte| byte == b'@') {
+                Some(end) => {
+                    out.extend(self.secret("the user of a URL", &word[..end], MIN_RUN));
+                    out.extend_from_slice(&word[end..]);
+                }
+                None if !is_url
+                    && word.split(|&byte| byte == b'.').filter(|it| !it.is_empty()).count() > 2 =>
+                {
+                    out.extend(self.secret("a JSON Web Token", word, MIN_COPY));
+                }
+                None => out.extend_from_slice(word),
+            }
+        }
+        [&out, text].concat()
+    }
+
     /// `name=value` anywhere, also inside of an escaped URL.
     fn pairs(&mut self, text: &[u8]) -> Vec<u8> {
+        let named = self.named_pairs(text);
+        self.shapes(&named)
+    }
+
+    fn named_pairs(&mut self, text: &[u8]) -> Vec<u8> {
         let (mut out, mut at, mut name_start) = (Vec::new(), 0, 0);
         while let Some(&byte) = text.get(at) {
             let is_escaped = text.get(at..at + 3).is_some_and(|it| it.eq_ignore_ascii_case(b"%3d"));
@@ -270,6 +309,14 @@ mod tests {
             ("Referer: /a?b=1&access_token=x;y&c", "Referer: /a?b=1&access_token=REDACTED&c"),
             ("Location: /in?to=%2F%3Fsig%3Dx%26a%3D1", "Location: /in?to=%2F%3Fsig%3DREDACTED%26a%3D1"),
             ("Accept:*/*", "Accept:*/*"),
+            ("X-Origin-Key: abc", "X-Origin-Key: REDACTED"),
+            ("Sec-WebSocket-Key: abc", "Sec-WebSocket-Key: abc"),
+            ("Sec-WebSocket-Protocol: bearer, abc", "Sec-WebSocket-Protocol: REDACTED"),
+            ("Referer: https://u:p@a.example/b@c", "Referer: https://REDACTED@a.example/b@c"),
+            (
+                "Referer: /reset/eyJh.eyJz.c2ln?t=eyJh.eyJz.c2ln&u=eyJh",
+                "Referer: /reset/REDACTED?t=REDACTED&u=eyJh",
+            ),
         ] {
             assert_eq!(hidden(Form::Header, None, line), expected);
         }
@@ -306,7 +353,7 @@ mod tests {
     fn no_text_makes_it_panic() {
         let pieces = [
             "{", "\"", "\\", ":", "token", "=", "%3D", "%2", " header ", " name=\"", "\r\n\r\n", ";", "1",
-            "}",
+            "}", "://", "eyJ",
         ];
         let mut random = fastrand::Rng::with_seed(6);
         for _ in 0..5000 {

@@ -6,6 +6,7 @@ use phasegate_engine::{Counters, Need, Plan, Run, Share, Zone, trace::Trace};
 use phasegate_head::{Known, Length, RequestHead, Version, host, syntax};
 use phasegate_http1::HeadParser;
 use phasegate_module::host::{Ask, Reply};
+use phasegate_store::{Wishes, judge};
 
 use super::{Assumptions, Effect, Failure, Inputs, Octets, effects, redacted};
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     request::{
         Fault, Relay, Upload,
         entry::{self, Gate, Surroundings},
-        forwarding,
+        folder, forwarding,
     },
 };
 
@@ -113,7 +114,7 @@ impl World<'_> {
                     continue;
                 }
                 Need::Body(wanted) => self.read_body(run, wanted, upload),
-                Need::Upstream => self.ask_upstream(run, zone, plan, upload.1).map(|its| length = its),
+                Need::Upstream => self.ask_upstream(run, zone, plan, upload).map(|its| length = its),
                 Need::Send => {
                     last.body = self.send(run, length);
                     run.finish(plan);
@@ -224,7 +225,7 @@ impl World<'_> {
         run: &mut Run,
         zone: Option<&Zone>,
         plan: &Plan,
-        limit: u64,
+        (sent, limit): (Length, u64),
     ) -> Result<Length, Failure> {
         let name = run.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()));
         let upstream = name.ok_or(404).and_then(|name| self.config.settings.upstreams.get(name).ok_or(502));
@@ -243,11 +244,25 @@ impl World<'_> {
         if self.inputs.body.0.len() as u64 > limit {
             return Err(too_large());
         }
+        let wishes = meet_cache(run);
         self.inputs.failure.clone().map_or(Ok(()), Err)?;
 
-        let (message, response) = (self.inputs.upstream.as_ref(), &mut run.exchange.response);
-        response.reset(message.map_or(200, |message| message.status));
-        message.inspect(|message| message.add_headers_to(&mut response.headers));
+        let (message, is_full) =
+            (self.inputs.upstream.as_ref(), run.trace.as_ref().is_some_and(|it| it.is_full()));
+        let mut origin = if self.inputs.is_recorded { "recorded" } else { "assumed" };
+        // `diff` leaves folders alone, since two copies of a file have different dates.
+        if let Some(folder) = upstream.folder.as_ref().filter(|_| message.is_none() && is_full) {
+            let unreadable = |error| Failure {
+                status: 502,
+                why: format!("cannot read {}: {error}", folder.root.display()),
+            };
+            folder::read_head(folder, &mut run.exchange).map_err(unreadable)?;
+            origin = "read from the folder";
+        } else {
+            run.exchange.response.reset(message.map_or(200, |message| message.status));
+            message.inspect(|message| message.add_headers_to(&mut run.exchange.response.headers));
+        }
+        let response = &mut run.exchange.response;
         response.headers.remove_connection_options();
         if let Some(body) =
             message.and_then(|message| message.body.as_ref()).filter(|_| !response.forbids_body())
@@ -255,10 +270,34 @@ impl World<'_> {
             response.headers.set_known(Known::ContentLength, body.0.len().to_string());
         }
         let length = response.headers.first(Known::ContentLength).and_then(syntax::decimal);
-        trace(run, |trace| trace.origin = if self.inputs.is_recorded { "recorded" } else { "assumed" });
+        // A recorded answer may be the cache's own, and has a Cache-Status that tells.
+        let wishes = wishes.filter(|_| is_full && !self.inputs.is_recorded);
+        let storing = wishes.and_then(|wishes| self.storing(run, &wishes, sent, length));
+        trace(run, |trace| trace.origin = origin);
         run.upstream_answered(plan);
+        storing.inspect(|words| trace(run, |trace| trace.remark(Trace::PROXY, format_args!("{words}"))));
         Ok(length
             .map_or(Length::Unknown, |bytes| if bytes == 0 { Length::Empty } else { Length::Exact(bytes) }))
+    }
+
+    /// What an empty cache does with the upstream's answer, whose body has `length`.
+    fn storing(&self, run: &Run, wishes: &Wishes, sent: Length, length: Option<u64>) -> Option<String> {
+        let (exchange, now) = (&run.exchange, self.now());
+        let policy = exchange.cache.as_ref().map(|cache| cache.policy()).filter(|policy| !policy.bypass)?;
+        let why_not = match judge(&exchange.response, wishes, policy, now, now) {
+            _ if exchange.request.method != "GET" => "the method is not GET",
+            _ if wishes.is_for_origin || sent != Length::Empty => "the request bypasses it",
+            _ if wishes.no_store => "the request says no-store",
+            _ if length.is_some_and(|length| length > self.config.settings.cache.max_object_size) => {
+                "it is over max_object_size"
+            }
+            Some(freshness) => {
+                return Some(format!("stores it in the cache, fresh for {}s", freshness.ttl(now).max(0)));
+            }
+            None if wishes.has_credentials => "it is not for all, and the request has credentials",
+            None => "it has no lifetime, or is never shared",
+        };
+        Some(format!("does not store it in the cache: {why_not}"))
     }
 
     /// Gives the body that the client gets, if it is known and the trace is a full one.
@@ -284,6 +323,16 @@ impl World<'_> {
             })
             .ok()
     }
+}
+
+/// Follows the start of `Request::ask_cache`. `None` if no module has asked for the cache.
+fn meet_cache(run: &mut Run) -> Option<Wishes> {
+    let exchange = &mut run.exchange;
+    let wishes = Wishes::of(exchange, exchange.cache.as_ref()?.policy());
+    if wishes.has_credentials && exchange.request.headers.get("authorization").is_none() {
+        exchange.request.headers.set(Wishes::CREDENTIALS_HEADER, "?1");
+    }
+    Some(wishes)
 }
 
 fn trace(run: &mut Run, change: impl FnOnce(&mut Trace)) {

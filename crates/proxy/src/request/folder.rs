@@ -25,17 +25,9 @@ impl Request<'_> {
             Poll::Ready(())
         })
         .await;
-        let (exchange, mut path) = (&mut self.run.exchange, String::new());
-        let mut body = if !matches!(&*exchange.request.method, "GET" | "HEAD") {
-            let body = plain(405, &mut exchange.response);
-            exchange.response.headers.append("Allow", "GET, HEAD");
-            body
-        } else if path::normalize(exchange.request.raw_path(), &mut path) == Reading::Invalid {
-            plain(400, &mut exchange.response)
-        } else {
-            let codings = if folder.precompressed { accepted(&exchange.request) } else { Vec::new() };
-            let found = self.find(folder, Wanted { path, codings }).await?;
-            answer(folder, found, &mut self.run.exchange)
+        let mut body = match wanted(folder, &mut self.run.exchange) {
+            Ok(wanted) => answer(folder, self.find(folder, wanted).await?, &mut self.run.exchange),
+            Err(body) => body,
         };
         if self.run.exchange.request.method == "HEAD" {
             body = Body::default();
@@ -59,6 +51,29 @@ impl Request<'_> {
                 Fault::Upstream(Broken::Io(error))
             }
         })
+    }
+}
+
+/// The head that [`Request::read_folder`] gives, for `explain`, which may wait for the disk.
+pub(crate) fn read_head(folder: &Folder, exchange: &mut Exchange) -> io::Result<()> {
+    if let Ok(wanted) = wanted(folder, exchange) {
+        answer(folder, folder.find(&wanted, Patience::Wait)?, exchange);
+    }
+    Ok(())
+}
+
+/// An error is the answer to a request that no file can serve.
+fn wanted(folder: &Folder, exchange: &mut Exchange) -> Result<Wanted, Body> {
+    let mut path = String::new();
+    if !matches!(&*exchange.request.method, "GET" | "HEAD") {
+        let body = plain(405, &mut exchange.response);
+        exchange.response.headers.append("Allow", "GET, HEAD");
+        Err(body)
+    } else if path::normalize(exchange.request.raw_path(), &mut path) == Reading::Invalid {
+        Err(plain(400, &mut exchange.response))
+    } else {
+        let codings = if folder.precompressed { accepted(&exchange.request) } else { Vec::new() };
+        Ok(Wanted { path, codings })
     }
 }
 

@@ -7,7 +7,7 @@ mod effects;
 pub(crate) mod entry;
 mod fallback;
 mod fault;
-mod folder;
+pub(crate) mod folder;
 mod forward;
 pub(crate) mod forwarding;
 mod record;

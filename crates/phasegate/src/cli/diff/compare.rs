@@ -59,12 +59,18 @@ pub(super) fn compare(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
         };
         found(format_args!("would get another body{why}"), &body);
     }
-    for (side, other, verb) in [(new, old, "now"), (old, new, "no longer")] {
-        let is_unmatched = |deed: &&Deed| {
-            let is_twin = |twin: &Deed| (twin.module, &twin.words) == (deed.module, &deed.words);
-            !deed.words.is_empty() && !other.fate.trace.deeds.iter().any(is_twin)
-        };
-        for deed in side.fate.trace.deeds.iter().filter(is_unmatched) {
+    if after.action() == Action::Forward {
+        compare_removals(old, new, found);
+    }
+    for (side, other, is_new) in [(new, old, true), (old, new, false)] {
+        for deed in side.deeds_not_in(other) {
+            let is_changed = other.deeds_not_in(side).any(|it| it.module == deed.module);
+            let how = match (is_new, is_changed) {
+                (true, true) => "be acted on differently",
+                (true, false) => "now be acted on",
+                (false, true) => continue,
+                (false, false) => "no longer be acted on",
+            };
             let words = |side: Side<'_>| {
                 let its = side
                     .fate
@@ -75,7 +81,32 @@ pub(super) fn compare(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
                 let words: Vec<_> = its.map(|it| redacted(&it.words)).collect();
                 if words.is_empty() { "nothing".into() } else { words.join(", ") }
             };
-            found(format_args!("would {verb} be acted on by {}", side.blame(deed, None)), &words);
+            found(format_args!("would {how} by {}", side.blame(deed, None)), &words);
+        }
+    }
+}
+
+/// The upstream's headers are not known, so an edit that leaves none shows only in the deeds.
+fn compare_removals(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
+    let edits = |side: Side<'_>, name: &str| {
+        let is_its = |deed: &Deed| matches!(&deed.aspect, Aspect::ResponseHeader(it) if it.as_str().eq_ignore_ascii_case(name));
+        side.fate.trace.deeds.iter().any(is_its)
+    };
+    for (side, other, change, how) in [(new, old, "lose", "by"), (old, new, "keep", "without")] {
+        for deed in &side.fate.trace.deeds {
+            let Aspect::ResponseHeader(name) = &deed.aspect else { continue };
+            let name = name.as_str();
+            if [old, new].iter().all(|it| it.headers(Part::Response).get(name).is_none())
+                && !edits(other, name)
+            {
+                let (blame, lower) = (side.blame(deed, Some(name)), name.to_ascii_lowercase());
+                found(
+                    format_args!(
+                        "would now {change} the response header {lower} if the upstream sends it, {how} {blame}"
+                    ),
+                    &|side| if edits(side, name) { "removed" } else { "kept" }.into(),
+                );
+            }
         }
     }
 }
@@ -178,6 +209,14 @@ impl<'a> Side<'a> {
         if part == Part::Request { &exchange.request.headers } else { &exchange.response.headers }
     }
 
+    /// What it did that shows in no head, and that `other` did not.
+    fn deeds_not_in(self, other: Self) -> impl Iterator<Item = &'a Deed> {
+        self.fate.trace.deeds.iter().filter(move |deed| {
+            let is_twin = |twin: &Deed| (twin.module, &twin.words) == (deed.module, &deed.words);
+            !deed.words.is_empty() && !other.fate.trace.deeds.iter().any(is_twin)
+        })
+    }
+
     /// Who answered before any upstream was asked.
     fn answerer(self) -> Option<Blame<'a>> {
         let deeds = self.fate.run.answered_by.map_or(&[][..], |_| &self.fate.trace.deeds);
@@ -217,15 +256,20 @@ impl Display for Blame<'_> {
     }
 }
 
-/// The rule that has the last word on something now, or else the one that had it before.
+/// The rule of a module that has a word on something in only one config. Otherwise the rule that has the last
+/// word now, or else the one that had it before.
 struct Why<'a>(Option<(&'static str, Blame<'a>)>);
 
 impl<'a> Why<'a> {
     fn of(old: Side<'a>, new: Side<'a>, is_its: &dyn Fn(&Aspect) -> bool, word: Option<&str>) -> Self {
-        Self([("by", new), ("without", old)].into_iter().find_map(|(how, side)| {
-            let deed = side.fate.trace.deeds.iter().rfind(|deed| is_its(&deed.aspect))?;
-            Some((how, side.blame(deed, word)))
-        }))
+        let deeds = |side: Side<'a>| side.fate.trace.deeds.iter().filter(|deed| is_its(&deed.aspect));
+        let last = |must_be_alone: bool| {
+            [("by", new, old), ("without", old, new)].into_iter().find_map(|(how, side, other)| {
+                let counts = |deed: &&Deed| !must_be_alone || deeds(other).all(|it| it.module != deed.module);
+                Some((how, side.blame(deeds(side).rfind(counts)?, word)))
+            })
+        };
+        Self(last(true).or_else(|| last(false)))
     }
 }
 

@@ -15,10 +15,10 @@ use std::{
 };
 
 use clap::Args;
-use phasegate_engine::Registry;
+use phasegate_engine::{Registry, trace::Aspect};
 use phasegate_proxy::{
     ConfigSource,
-    explain::{Action, Inputs, Message, Offline, Tls, redacted},
+    explain::{Action, Fate, Inputs, Message, Offline, Tls, redacted},
 };
 use phasegate_traffic::{Options, Recorded, Url};
 use report::Report;
@@ -52,7 +52,7 @@ pub(super) fn run(args: &DiffArgs, registry: Arc<Registry>) -> Result<u8, Failur
     let mut replay = Replay {
         host: named.or(old.only_host()).map(Into::into),
         is_secure: args.host.as_ref().is_some_and(|url| url.secure),
-        report: Report::new(&new.places),
+        report: Report::new(&new),
         inputs: Inputs::default(),
         clock: Clock::default(),
         old,
@@ -60,17 +60,25 @@ pub(super) fn run(args: &DiffArgs, registry: Arc<Registry>) -> Result<u8, Failur
     };
     args.traffic.iter().try_for_each(|path| replay.read(path))?;
 
-    let Replay { report, new, .. } = replay;
+    let Replay { report, old, new, .. } = replay;
     if report.requests == 0 {
-        let advice = if report.has_skipped(NO_HOST) { "; name their host with --host" } else { "" };
+        let advice = if report.skipped_for(NO_HOST) > 0 { "; name their host with --host" } else { "" };
         return Err(Failure::unable(
             format!("there is no request to replay{advice}\n{}", report.skipped()).trim_end(),
         ));
     } else if report.in_a_zone == 0 && report.different == 0 {
         return Err(Failure::unable("no request is for a host that a zone has, in either config"));
     }
-    if report.has_skipped(NO_HOST) {
+    // A real log has a few lines that name a host, as a scanner's do. They must not pass for all of it.
+    if report.different == 0 && report.skipped_for(NO_HOST) > report.requests {
+        return Err(Failure::unable(
+            format!("most lines name no host; give it with --host\n{}", report.skipped()).trim_end(),
+        ));
+    } else if report.skipped_for(NO_HOST) > 0 {
         complain("warning", "some lines name no host; give it with --host");
+    }
+    if old.tcp_zones().chain(new.tcp_zones()).next().is_some() {
+        complain("warning", "TCP zones are not compared; try them with `phasegate explain tcp://LISTENER`");
     }
     print(if args.json { format!("{:#}\n", report.json(&new.places)) } else { report.text(&new.places) })?;
     Ok(u8::from(report.different > 0))
@@ -143,12 +151,18 @@ impl Replay {
         let certificate = || old.demands_certificate(host).then(|| "0".repeat(64));
         inputs.tls = is_secure.then(|| Tls { server_name: host.into(), certificate: certificate() });
         let status = request.status.filter(|status| (200..600).contains(status));
-        inputs.upstream = status.map(|status| Message { status, ..Message::default() });
+        let headers =
+            Vec::from_iter(request.response_type.iter().map(|it| format!("Content-Type: {it}").into()));
+        inputs.upstream = status.map(|status| Message { status, headers, body: None });
 
         old.play(inputs);
         // The status in the log was then the old config's own, and says nothing of the upstream.
         if old.last().is_some_and(|fate| matches!(fate.action(), Action::Answer | Action::Refuse)) {
             inputs.upstream = None;
+        } else if let Some(upstream) =
+            inputs.upstream.as_mut().filter(|_| old.last().is_some_and(wrote_the_type))
+        {
+            upstream.headers.clear();
         }
         new.play(inputs);
 
@@ -160,6 +174,14 @@ impl Replay {
         };
         report.add(old, new, &describe);
     }
+}
+
+/// Whether a recorded `Content-Type` is a module's, and not the upstream's.
+fn wrote_the_type(fate: Fate<'_>) -> bool {
+    fate.trace.deeds.iter().any(|deed| match &deed.aspect {
+        Aspect::ResponseHeader(name) => name.as_str().eq_ignore_ascii_case("content-type"),
+        aspect => matches!(aspect, Aspect::Answer),
+    })
 }
 
 fn write_head(request: &Recorded, host: &str, head: &mut Vec<u8>) {

@@ -1,7 +1,7 @@
 //! Adds differences up, in memory that does not grow with the traffic.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fmt::Write,
 };
 
@@ -42,9 +42,13 @@ struct Sample {
 }
 
 impl Report {
-    pub(super) fn new(rules: &Places) -> Self {
+    pub(super) fn new(config: &Offline) -> Self {
+        // No request can reach a TCP zone's rules, so they are not reported as idle.
+        let tcp_zones: HashSet<_> = config.tcp_zones().collect();
+        let is_tcp = |list| config.places.rule((list, 0)).is_some_and(|rule| tcp_zones.contains(rule.zone));
+        let lists = config.places.list_lengths().enumerate();
         Self {
-            has_matched: rules.list_lengths().map(|length| vec![false; length]).collect(),
+            has_matched: lists.map(|(list, length)| vec![is_tcp(list); length]).collect(),
             ..Self::default()
         }
     }
@@ -53,8 +57,8 @@ impl Report {
         self.skipped.entry(reason.into()).or_insert_with(|| (0, place())).0 += 1;
     }
 
-    pub(super) fn has_skipped(&self, reason: &str) -> bool {
-        self.skipped.contains_key(reason)
+    pub(super) fn skipped_for(&self, reason: &str) -> u64 {
+        self.skipped.get(reason).map_or(0, |(lines, _)| *lines)
     }
 
     /// Counts the request that both configs have just played. `describe` gives its place and its URL.

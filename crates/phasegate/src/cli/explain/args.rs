@@ -22,7 +22,8 @@ use crate::cli::{Failure, args::ConfigFile};
 pub(in crate::cli) struct ExplainArgs {
     #[command(flatten)]
     pub(super) file: ConfigFile,
-    /// The URL. A path will do if the config has one zone
+    /// The URL. A path will do if the config has one zone. For a connection, tcp://[SERVER_NAME:]LISTENER, with
+    /// the listener's port or name
     #[arg(required_unless_present = "capture")]
     url: Option<String>,
     /// Replay the requests in this output of `phasegate capture`; "-" is standard input
@@ -89,6 +90,28 @@ enum Answer {
 }
 
 impl ExplainArgs {
+    /// What follows `tcp://`, if the URL starts so, with the connection's inputs.
+    pub(super) fn connection(&self) -> Result<Option<(&str, Inputs)>, Failure> {
+        let parts = self.url.as_deref().and_then(|url| url.split_once("://"));
+        let Some((_, place)) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("tcp")) else {
+            return Ok(None);
+        };
+        let lists = [&self.headers, &self.upstream_header, &self.fetch_header];
+        let bodies = [&self.data, &self.upstream_body, &self.fetch_body];
+        if lists.iter().any(|list| !list.is_empty())
+            || bodies.iter().any(|body| body.is_some())
+            || self.method.is_some()
+            || self.client_cert.is_some()
+            || self.save_test.is_some()
+            || self.upstream_status.is_some()
+            || self.verify.is_some()
+            || !self.fetch.is_empty()
+        {
+            return Err(Failure::unable("a connection takes only --ip, --time, --count and --json"));
+        }
+        Ok(Some((place.trim_end_matches('/'), self.amend(arrival())?)))
+    }
+
     /// The request for the URL. `only_host` is for a bare path.
     pub(super) fn inputs(&self, only_host: Option<&str>) -> Result<Inputs, Failure> {
         let written = self.url.as_deref().unwrap_or_default();
@@ -103,12 +126,10 @@ impl ExplainArgs {
             return Err(Failure::unable(format!("{written:?} has no host; write http://HOST{written}")));
         };
 
-        let mut inputs = Inputs::default();
+        let mut inputs = arrival();
         let method = self.method.as_deref().unwrap_or(if self.data.is_some() { "POST" } else { "GET" });
         let rest = format!(" HTTP/1.1\r\nHost: {host}\r\n\r\n");
         inputs.head = Octets([method.as_bytes(), b" ", &url.target, rest.as_bytes()].concat());
-        inputs.time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        (inputs.request_id, inputs.peer) = ("0".repeat(32), Some(Ipv4Addr::LOCALHOST.into()));
         inputs.tls = url.secure.then(|| Tls { server_name: host.into(), certificate: None });
         inputs.body_ended = true;
         self.amend(inputs)
@@ -181,6 +202,14 @@ impl ExplainArgs {
         fetches.sort_by_key(|(start, _)| std::cmp::Reverse(start.len()));
         Assumptions { count: self.count, verify: self.verify, fetches }
     }
+}
+
+/// Now, and from this machine.
+fn arrival() -> Inputs {
+    let mut inputs = Inputs::default();
+    inputs.time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    (inputs.request_id, inputs.peer) = ("0".repeat(32), Some(Ipv4Addr::LOCALHOST.into()));
+    inputs
 }
 
 pub(super) fn join_head<'a>(lines: impl Iterator<Item = &'a Octets>) -> Octets {

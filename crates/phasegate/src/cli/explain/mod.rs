@@ -26,6 +26,12 @@ pub(super) fn run(args: &ExplainArgs, registry: Arc<Registry>) -> Result<u8, Fai
             format_args!("{error}\na running proxy may still serve this zone's last good config"),
         );
     }
+    if let Some((place, inputs)) = args.connection()? {
+        let (told, servers) =
+            offline.explain_connection(place, &inputs, &args.assumptions()).map_err(Failure::unable)?;
+        print(if args.json { format!("{:#}\n", json!(told)) } else { render::explanation(&told, servers) })?;
+        return Ok(0);
+    }
     let requests = match &args.capture {
         None => vec![(args.inputs(offline.only_host())?, None)],
         Some(path) => {

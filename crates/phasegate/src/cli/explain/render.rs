@@ -25,11 +25,13 @@ pub(super) fn explanation(told: &Explanation, servers: &str) -> String {
     }
 
     lines.push(String::new());
-    lines.push(format!("result: {}", result(&told.outcome, &told.steps, servers)));
+    lines.push(format!("result: {}", result(&told.outcome, told, servers)));
     if let Some(shadow) = &told.shadow {
-        lines.push(format!("compared with: {}", result(shadow, &told.steps, "")));
+        lines.push(format!("compared with: {}", result(shadow, told, "")));
     }
-    lines.extend(messages(ours));
+    if !told.is_connection {
+        lines.extend(messages(ours));
+    }
     joined(&lines)
 }
 
@@ -101,18 +103,23 @@ fn note(note: &Note) -> Vec<String> {
     }
 }
 
-fn result(outcome: &Outcome, steps: &[Step], servers: &str) -> String {
+fn result(outcome: &Outcome, told: &Explanation, servers: &str) -> String {
     let status = outcome.response.as_ref().map_or("no response".into(), |response| {
         format!("{} {}", response.status, reason_phrase(response.status)).trim_end().to_owned()
     });
     let by = |module: &String| {
-        let notes = steps.iter().filter(|step| step.module == *module).flat_map(|step| &step.notes);
+        let notes = told.steps.iter().filter(|step| step.module == *module).flat_map(|step| &step.notes);
         let place = notes.filter_map(|note| note.place.as_ref()).next_back();
         place.map_or(module.clone(), |place| format!("{module} ({place})"))
     };
     let servers = if servers.is_empty() { String::new() } else { format!(" ({servers})") };
     let (upstream, reason) = (outcome.upstream.as_ref().map(|it| &*it.name), outcome.reason.as_deref());
     let mut text = match (outcome.action, &outcome.answered_by) {
+        (Action::Forward, _) if told.is_connection => {
+            format!("relayed to {}{servers}", upstream.unwrap_or(""))
+        }
+        (_, Some(module)) if told.is_connection => format!("closed by {}", by(module)),
+        _ if told.is_connection => "closed".into(),
         (Action::Legacy, _) => format!("goes to the legacy proxy{servers}"),
         (Action::Forward, _) => format!("{status}, forwarded to {}{servers}", upstream.unwrap_or("")),
         (Action::Answer, Some(module)) => format!("{status}, answered by {}", by(module)),
