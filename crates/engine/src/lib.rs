@@ -33,6 +33,7 @@ mod graph;
 mod host_map;
 pub mod kit;
 mod migration;
+pub mod networks;
 mod plan;
 mod registry;
 mod run;

@@ -2,6 +2,7 @@
 
 use std::{path::Path, rc::Rc};
 
+use phasegate_engine::networks::{FetchDeny, TrustedProxies};
 use phasegate_engine::{
     HostMap, Zone,
     config::{Diagnostic, Node, Source, ZoneCompiler},
@@ -16,7 +17,6 @@ use phasegate_module::{
 use crate::{
     Bridge,
     effects::Allowance,
-    networks::{FetchDeny, TrustedProxies},
     nginx::{self, Level},
     support,
     values::Values,

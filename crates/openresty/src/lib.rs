@@ -20,7 +20,6 @@
 mod abi;
 mod config;
 mod effects;
-mod networks;
 #[allow(unsafe_code)]
 mod nginx;
 mod request;

@@ -85,7 +85,7 @@ impl Fetcher {
     /// A kept connection skips the resolver and `fetch_deny`. So the key changes with that list, and with time.
     fn pool_key(&self, zone: &str, url: &Url, settings: &Settings) -> u64 {
         let period = uptime().as_secs() / RESOLVE_EVERY.as_secs();
-        self.pool_keys.hash_one((zone, url.is_secure(), url.authority(), settings.fetch_policy(), period))
+        self.pool_keys.hash_one((zone, url.is_secure(), url.authority(), &settings.fetch_deny, period))
     }
 }
 
@@ -108,7 +108,7 @@ mod tests {
         let text = "[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n".into();
         let source = ConfigSource::Text { name: "test".into(), text };
         let loaded = Loader::new(Modules::new().into_registry().unwrap(), source).load(None).unwrap();
-        let may_fetch = |address: &str| loaded.config.settings.may_fetch_from(address.parse().unwrap());
+        let may_fetch = |address: &str| loaded.config.settings.fetch_deny.allows(address.parse().unwrap());
         for denied in ["169.254.0.0", "169.254.255.255", "::ffff:169.254.1.1", "fe80::1", "febf::1"] {
             assert!(!may_fetch(denied), "{denied}");
         }

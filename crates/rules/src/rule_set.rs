@@ -165,13 +165,6 @@ impl Iterator for Matches<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<usize> {
-        self.next_unmarked().inspect(|&rule| self.marks.matched(rule, self.facts))
-    }
-}
-
-impl Matches<'_> {
-    #[inline]
-    fn next_unmarked(&mut self) -> Option<usize> {
         loop {
             let rule = match &mut self.candidates {
                 Some(candidates) => candidates.next()?,
@@ -180,6 +173,7 @@ impl Matches<'_> {
             let condition = self.conditions.get(rule)?;
             self.next = rule + 1;
             if condition.holds(&Scope::new(self.facts)) {
+                self.marks.matched(rule, self.facts);
                 return Some(rule);
             }
         }

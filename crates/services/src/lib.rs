@@ -1,4 +1,4 @@
-//! The codecs and cryptography that modules direct.
+//! The codecs and cryptography that modules direct, and the rules for keeping what they fetch.
 //!
 //! They need `std` and native code, which modules may not have, but they do no IO. Every host therefore offers
 //! the same ones, with the same results.
@@ -6,7 +6,9 @@
 #![forbid(unsafe_code)]
 
 mod compress;
+mod kept;
 mod verify;
 
 pub use compress::Compressor;
+pub use kept::Kept;
 pub use verify::{is_slow, verify};

@@ -80,7 +80,9 @@ impl Download {
         outcome: Outcome<'_>,
     ) -> Option<Result<Fetched, Failed>> {
         let waits_on = self.shared.as_ref().filter(|_| self.permit.is_none());
-        if let Some(result) = waits_on.and_then(|page| page.answer(&self.fetch, self.started)) {
+        if let Some(result) =
+            waits_on.and_then(|page| page.kept.answer(&self.fetch, self.started, page.is_claimed.get()))
+        {
             return Some(result);
         }
         let result = self.work(config, outcome).transpose()?.map_err(|(failed, why)| {
@@ -92,7 +94,12 @@ impl Download {
         if let Some(page) = self.shared.as_ref().filter(|_| self.permit.is_some()) {
             host.effects.pages.borrow_mut().fill(page, &result);
         }
-        Some(self.shared.as_ref().and_then(|page| page.usable(&self.fetch)).map_or(result, Ok))
+        Some(
+            self.shared
+                .as_ref()
+                .and_then(|page| page.kept.usable(&self.fetch, Instant::now()))
+                .map_or(result, Ok),
+        )
     }
 
     fn work(&mut self, config: &Config, outcome: Outcome<'_>) -> Result<Option<Fetched>, Failure> {

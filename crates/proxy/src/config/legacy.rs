@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use phasegate_engine::Share;
+use phasegate_engine::networks::Network;
 use phasegate_head::Known;
 use phasegate_module::{
     HeaderName,
@@ -15,7 +16,7 @@ use super::{
     servers::{Server, ServerUrl},
     tls::UpstreamTlsConfig,
     upstreams::UpstreamConfig,
-    values::{Network, Timeout},
+    values::Timeout,
 };
 use crate::{
     legacy::{ClientAddress, Cohort, CohortMembers, Legacy},

@@ -1,5 +1,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
+use phasegate_engine::networks::TrustedProxies;
 use phasegate_module::{
     Text,
     config::{ConfigError, Spanned},
@@ -7,7 +8,7 @@ use phasegate_module::{
 use phasegate_restart::Address;
 use serde::Deserialize;
 
-use super::{TlsServer, TrustedProxies, files::Files, tls::CertificateConfig};
+use super::{TlsServer, files::Files, tls::CertificateConfig};
 
 use crate::upstream::Protocol;
 

@@ -43,7 +43,6 @@ pub(crate) use servers::{Server, ServerUrl};
 pub(crate) use settings::Settings;
 pub(crate) use tls::{ClientCa, PROVIDER, TlsServer, system_tls};
 pub(crate) use upstreams::{HealthCheck, PassiveHealth};
-pub(crate) use values::TrustedProxies;
 
 /// All that is in force at one time.
 pub(crate) struct Config {

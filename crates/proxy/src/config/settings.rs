@@ -1,7 +1,10 @@
-use std::{collections::BTreeMap, net::IpAddr, num::NonZero, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZero, path::PathBuf, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use phasegate_engine::config::Node;
+use phasegate_engine::{
+    config::Node,
+    networks::{FetchDeny, TrustedProxies},
+};
 use phasegate_module::{
     Text,
     config::{ConfigError, Spanned, TimeSpan, Url},
@@ -20,7 +23,7 @@ use super::{
     listeners::{ADMIN, Listener, ListenerConfig, claim_address},
     tracing::TracingConfig,
     upstreams::UpstreamConfig,
-    values::{Bounded, Network, Timeout, TrustedProxies, refuse_blank_path, refuse_near_keyword, seconds},
+    values::{Bounded, Timeout, refuse_blank_path, refuse_near_keyword, seconds},
 };
 use crate::{
     legacy::{Cohort, Legacy},
@@ -48,7 +51,7 @@ pub(crate) struct Settings {
     pub(super) zones_dir: Option<Spanned<PathBuf>>,
     pub(crate) acme: Option<Arc<AcmeSettings>>,
     pub(super) listeners: Vec<Listener>,
-    fetch_deny: Vec<Network>,
+    pub(crate) fetch_deny: FetchDeny,
 }
 
 /// What only a restart can change.
@@ -111,7 +114,7 @@ struct ServerConfig {
     zones_dir: Option<Spanned<String>>,
     state_dir: Option<Spanned<String>>,
     trusted_proxies: TrustedProxies,
-    fetch_deny: Option<Vec<Network>>,
+    fetch_deny: FetchDeny,
     probe: Option<Url>,
     restart_timeout: Option<Timeout>,
     drain_timeout: Option<Timeout>,
@@ -192,13 +195,6 @@ impl Settings {
             "stdout" => Some(LogTarget::Stdout),
             _ => Some(LogTarget::File(files.path(&*written))),
         });
-        // Where clouds serve a machine its credentials: link-local addresses, and two outside of them.
-        let metadata_services = || {
-            ["169.254.0.0/16", "fe80::/10", "fd00:ec2::254/128", "100.100.100.200/32"]
-                .iter()
-                .filter_map(|block| block.parse().ok().map(Network))
-                .collect()
-        };
         Ok(Self {
             fixed,
             max_connections: limits
@@ -220,7 +216,7 @@ impl Settings {
             zones_dir: server.zones_dir.map(|dir| Spanned::new(files.path(&*dir), dir.span())),
             acme,
             listeners,
-            fetch_deny: server.fetch_deny.unwrap_or_else(metadata_services),
+            fetch_deny: server.fetch_deny,
         })
     }
 
@@ -235,21 +231,6 @@ impl Settings {
 
     pub(super) fn has_tls(&self) -> bool {
         self.listeners.iter().any(|listener| listener.tls.is_some())
-    }
-
-    /// Connecting to the unspecified address reaches loopback, so it counts as that.
-    pub(crate) fn may_fetch_from(&self, address: IpAddr) -> bool {
-        let address = match address.to_canonical() {
-            IpAddr::V4(address) if address.is_unspecified() => std::net::Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V6(address) if address.is_unspecified() => std::net::Ipv6Addr::LOCALHOST.into(),
-            address => address,
-        };
-        !self.fetch_deny.iter().any(|denied| denied.0.contains(&address))
-    }
-
-    /// Something that changes when the answers of [`Self::may_fetch_from`] do.
-    pub(crate) fn fetch_policy(&self) -> impl std::hash::Hash {
-        &self.fetch_deny
     }
 }
 

@@ -1,5 +1,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
+use phasegate_engine::networks::Network;
 use phasegate_head::{Known, RequestHead};
 use phasegate_module::{
     HeaderName, HeaderValue,
@@ -7,7 +8,7 @@ use phasegate_module::{
 };
 use serde::Deserialize;
 
-use super::{files::Files, tls::UpstreamTlsConfig, values::Network};
+use super::{files::Files, tls::UpstreamTlsConfig};
 use crate::trace::Tracing;
 
 /// The keys of `[tracing]`.

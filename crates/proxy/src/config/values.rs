@@ -1,8 +1,7 @@
 //! Config values that cannot be out of range.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
-use ipnet::IpNet;
 use phasegate_module::config::{ConfigError, Spanned, TimeSpan};
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -60,65 +59,4 @@ pub(super) fn refuse_near_keyword(written: &Spanned<String>) -> Result<(), Confi
         return Err(written.error(format!(r#"write "off", "stdout", or a path such as "./{word}""#)));
     }
     Ok(())
-}
-
-/// An address or a CIDR block.
-#[derive(Clone, Copy, Debug, Deserialize, Hash)]
-#[serde(try_from = "String")]
-pub(super) struct Network(pub(super) IpNet);
-
-impl TryFrom<String> for Network {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-        let network =
-            network.map_err(|_| format!(r#"{text:?} is not an address or a block such as "10.0.0.0/8""#))?;
-        // Addresses are compared in their IPv4 form, so a block of mapped ones must take that form too.
-        let length =
-            network.prefix_len().checked_sub(96).filter(|_| network.addr().to_canonical() != network.addr());
-        Ok(Self(
-            length
-                .and_then(|length| IpNet::new(network.addr().to_canonical(), length).ok())
-                .unwrap_or(network),
-        ))
-    }
-}
-
-/// The peers whose word on a client's address is taken.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub(crate) struct TrustedProxies(Vec<Trusted>);
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-enum Trusted {
-    Network(Network),
-    UnixSockets,
-}
-
-impl TryFrom<String> for Trusted {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        if text.eq_ignore_ascii_case("unix") {
-            Ok(Self::UnixSockets)
-        } else {
-            text.try_into().map(Self::Network)
-        }
-    }
-}
-
-impl TrustedProxies {
-    /// `None` is a peer on a Unix socket.
-    #[inline]
-    pub(crate) fn contains(&self, address: Option<IpAddr>) -> bool {
-        self.0.iter().any(|trusted| match (trusted, address) {
-            (Trusted::Network(network), Some(address)) => network.0.contains(&address),
-            (trusted, address) => matches!((trusted, address), (Trusted::UnixSockets, None)),
-        })
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }

@@ -73,8 +73,9 @@ async fn connect(url: &Url, settings: &Settings) -> Result<Wire, Failure> {
     let tls = url.is_secure().then(system_tls).transpose().map_err(unreachable)?;
     // The addresses are checked after resolving, since a tenant's name can point anywhere.
     let mut addresses = resolve(url.host(), url.port()).await.map_err(unreachable)?;
-    addresses
-        .retain(|address| matches!(address, Address::Tcp(address) if settings.may_fetch_from(address.ip())));
+    addresses.retain(
+        |address| matches!(address, Address::Tcp(address) if settings.fetch_deny.allows(address.ip())),
+    );
     let mut failure = (Failed::Refused, "its address is in server.fetch_deny".to_owned());
     for address in addresses {
         match address.connect(tls.as_ref().map(|tls| (tls, url.host())), Protocol::Http1).await {

@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use phasegate_engine::networks::TrustedProxies;
 use phasegate_head::{Headers, Known, Length, RequestHead, Version, syntax};
 use phasegate_module::host::Exchange;
 
-use crate::{client::Peer, config::TrustedProxies};
+use crate::client::Peer;
 
 /// Settles who the client is, and gives the request its id. The head is left as it is.
 #[inline]

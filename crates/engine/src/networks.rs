@@ -1,15 +1,16 @@
-//! `server.trusted_proxies` and `server.fetch_deny`, with the meaning that they have in the proxy.
+//! `server.trusted_proxies` and `server.fetch_deny`, which mean the same in every host.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
-#[derive(Default, Deserialize)]
-pub(crate) struct TrustedProxies(Vec<Peers>);
+/// The peers whose word on a client's address is taken.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct TrustedProxies(Vec<Peers>);
 
 /// `None` stands for Unix sockets.
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 struct Peers(Option<Network>);
 
@@ -22,12 +23,14 @@ impl TryFrom<String> for Peers {
 }
 
 impl TrustedProxies {
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether nobody is trusted.
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// `None` is a peer on a Unix socket.
-    pub(crate) fn contains(&self, peer: Option<IpAddr>) -> bool {
+    #[inline]
+    pub fn contains(&self, peer: Option<IpAddr>) -> bool {
         self.0.iter().any(|Peers(network)| match (network, peer) {
             (Some(Network(network)), Some(address)) => network.contains(&address),
             (network, peer) => network.is_none() && peer.is_none(),
@@ -35,8 +38,9 @@ impl TrustedProxies {
     }
 }
 
-#[derive(Deserialize)]
-pub(crate) struct FetchDeny(Vec<Network>);
+/// The addresses that modules may not fetch from.
+#[derive(Deserialize, Hash)]
+pub struct FetchDeny(Vec<Network>);
 
 impl Default for FetchDeny {
     /// Where clouds serve a machine its credentials.
@@ -48,7 +52,7 @@ impl Default for FetchDeny {
 
 impl FetchDeny {
     /// Connecting to the unspecified address reaches loopback, so it counts as that.
-    pub(crate) fn allows(&self, address: IpAddr) -> bool {
+    pub fn allows(&self, address: IpAddr) -> bool {
         let address = match address.to_canonical() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
@@ -58,9 +62,10 @@ impl FetchDeny {
     }
 }
 
-#[derive(Deserialize)]
+/// An address or a CIDR block.
+#[derive(Clone, Copy, Debug, Deserialize, Hash)]
 #[serde(try_from = "String")]
-struct Network(IpNet);
+pub struct Network(pub IpNet);
 
 impl TryFrom<String> for Network {
     type Error = String;
@@ -82,7 +87,7 @@ mod tests {
 
     /// It opens no socket.
     #[test]
-    fn the_default_deny_list_is_the_proxys() {
+    fn metadata_services_are_denied_by_default() {
         let allows = |address: &str| FetchDeny::default().allows(address.parse().unwrap());
         for denied in ["169.254.0.0", "::ffff:169.254.1.1", "febf::1", "fd00:ec2::254", "100.100.100.200"] {
             assert!(!allows(denied), "{denied}");
