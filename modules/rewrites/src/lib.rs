@@ -73,9 +73,7 @@ impl Phase for Rewrite {
         let Some((rule, target)) = matched else { return };
 
         if let Some(path) = target.path {
-            // With the prefix `/files`, `/files..` would climb out of wherever the rule leads. The host
-            // decodes the new path, so two groups that join to `.%2e` would too.
-            if normalize(&path, &mut String::new()) != Reading::Clear {
+            if climbs(facts.path(), &path) {
                 return cx.emit(Respond::new(400));
             }
             cx.emit(SetPath(path));
@@ -88,4 +86,16 @@ impl Phase for Rewrite {
         }
         cx.emit(Metric("rewritten"));
     }
+}
+
+/// With the prefix `/files`, `/files..` would climb out of wherever the rule leads. The host decodes the new path, so
+/// two groups that join to `.%2e` would too.
+fn climbs(old: &str, new: &str) -> bool {
+    let mut normal = String::new();
+    if normalize(new, &mut normal) == Reading::Clear {
+        return false;
+    }
+    // A path that is not in normal form is bound for the legacy proxy, which takes `..;` for a name.
+    normalize(old, &mut normal);
+    normal == old || new.split('/').any(|segment| segment == "..")
 }

@@ -165,7 +165,7 @@ fn a_connection_finds_its_zone_and_meets_its_rules() {
             &["closed by rate_limit (phasegate.toml:26): the log gets the status 429"],
         ),
         (&["tcp://shop.example:8443"], &["no zone", "result: closed: no TCP zone takes it"]),
-        (&["http://db.example/"], &["421 Misdirected Request, refused: the zone takes TCP connections"]),
+        (&["http://db.example/"], &["421 Misdirected Request, refused: the host belongs to a TCP zone"]),
         (&["/"], &["zone shop"]),
     ] {
         assert_has(&text(&site, args), parts);

@@ -42,8 +42,13 @@ fn every_dashboard_query_works_on_a_scraped_proxy() {
     let queries: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
     assert!(queries.len() > 20);
 
-    // A series of these appears with its first event, and the scene has none.
-    let absent = ["phasegate_module_failures_total", "phasegate_shadow_skipped_total"];
+    // These appear with their first event or with a fleet, and the scene has neither.
+    let absent = [
+        "phasegate_module_failures_total",
+        "phasegate_shadow_skipped_total",
+        "phasegate_etcd_up",
+        "phasegate_redis_up",
+    ];
     for query in queries {
         let query =
             query.replace("$job", "phasegate").replace("$instance", ".+").replace("$__rate_interval", "5m");

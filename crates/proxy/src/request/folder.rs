@@ -84,7 +84,9 @@ fn answer(folder: &Folder, found: Found, exchange: &mut Exchange) -> Body {
         let body = plain(301, &mut exchange.response);
         exchange.response.headers.append("Location", location);
         // It repeats this client's query, which a cache's key may leave out.
-        exchange.response.headers.append("Cache-Control", "private");
+        if exchange.cache.is_some() {
+            exchange.response.headers.append("Cache-Control", "private");
+        }
         return body;
     }
     match found {
