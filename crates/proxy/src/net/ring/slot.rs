@@ -2,6 +2,8 @@
 //!
 //! A socket has at most one operation under way in each direction. A receive ends with its first buffer, which is the
 //! back-pressure. Once messages have proved small it goes on receiving, and is called off when they stop being so.
+//!
+//! A send never waits in the kernel, which would give it a thread of its own once the peer has sent a FIN.
 
 use std::{
     mem,
@@ -31,6 +33,7 @@ pub(super) struct Slot {
     /// Written, and not yet with the kernel.
     pub(super) outbox: Vec<u8>,
     pub(super) writer: Option<Waker>,
+    watch: Watch,
 }
 
 /// Where bytes come from once the inbox is empty.
@@ -51,6 +54,16 @@ enum Pace {
     Trickle,
     /// The receive that is under way must be called off.
     Flood,
+}
+
+/// How room is waited for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Watch {
+    Once,
+    /// The peer's FIN ends every single wait at once, whatever it is for. A lasting wait reports only changes.
+    Lasting,
+    /// The lasting wait has found room, and must be called off.
+    Over,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,6 +100,7 @@ impl Slot {
             output: Output::Free,
             outbox: Vec::new(),
             writer: None,
+            watch: Watch::Once,
         }
     }
 
@@ -99,9 +113,13 @@ impl Slot {
             return self.under_way().into_iter().flatten().map(call_off).for_each(push);
         };
         let socket = Fd(socket.as_raw_fd());
-        if let Output::Wanted(operation) = self.output {
-            self.output = Output::UnderWay(operation);
-            push(self.entry(operation, socket).user_data(operation.tag(key)));
+        match self.output {
+            Output::Wanted(operation) => {
+                self.output = Output::UnderWay(operation);
+                push(self.entry(operation, socket).user_data(operation.tag(key)));
+            }
+            Output::UnderWay(operation) if self.watch == Watch::Over => push(call_off(operation)),
+            _ => {}
         }
         match self.input {
             Input::Wanted(operation) if self.inbox.is_empty() => {
@@ -115,7 +133,7 @@ impl Slot {
 
     #[inline]
     fn entry(&self, operation: Operation, socket: Fd) -> squeue::Entry {
-        let await_event = |event: PollFlags| opcode::PollAdd::new(socket, event.bits().into()).build();
+        let await_event = |event: PollFlags| opcode::PollAdd::new(socket, event.bits().into());
         match operation {
             Operation::Receive if self.pace == Pace::Trickle => {
                 opcode::RecvMulti::new(socket, Buffers::GROUP).build()
@@ -125,10 +143,10 @@ impl Slot {
                 .build()
                 .flags(squeue::Flags::BUFFER_SELECT),
             Operation::Send => opcode::Send::new(socket, self.outbox.as_ptr(), self.outbox.len() as u32)
-                .flags(SendFlags::NOSIGNAL.bits() as i32)
+                .flags((SendFlags::NOSIGNAL | SendFlags::DONTWAIT).bits() as i32)
                 .build(),
-            Operation::AwaitInput => await_event(PollFlags::IN),
-            Operation::AwaitRoom => await_event(PollFlags::OUT),
+            Operation::AwaitInput => await_event(PollFlags::IN).build(),
+            Operation::AwaitRoom => await_event(PollFlags::OUT).multi(self.watch == Watch::Lasting).build(),
         }
     }
 
@@ -137,9 +155,15 @@ impl Slot {
     pub(super) fn complete(&mut self, done: Operation, entry: &cqueue::Entry, buffers: &mut Buffers) -> bool {
         let result = usize::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
         if let Operation::Send | Operation::AwaitRoom = done {
-            self.output = if done == Operation::Send { self.sent(result, buffers) } else { Output::Free };
-            self.writer.take().into_iter().for_each(Waker::wake);
-            return matches!(self.output, Output::Wanted(_)) && !self.is_dropped;
+            self.output = match done {
+                Operation::Send => self.sent(result, buffers),
+                _ => self.waited(result, cqueue::more(entry.flags())),
+            };
+            if let Output::Free | Output::Failed(_) = self.output {
+                self.writer.take().into_iter().for_each(Waker::wake);
+            }
+            return (matches!(self.output, Output::Wanted(_)) || self.watch == Watch::Over)
+                && !self.is_dropped;
         }
         if let Some(id) = cqueue::buffer_select(entry.flags()) {
             #[expect(unsafe_code)]
@@ -192,12 +216,34 @@ impl Slot {
 
     #[inline]
     fn sent(&mut self, result: Result<usize, Errno>, buffers: &mut Buffers) -> Output {
+        if result == Err(Errno::AGAIN) {
+            return Output::Wanted(Operation::AwaitRoom);
+        }
         if let Some(length) = result.ok().filter(|&length| length < self.outbox.len()) {
             self.outbox.drain(..length);
             return Output::Wanted(Operation::Send);
         }
         buffers.give_back(mem::take(&mut self.outbox));
         result.map_or_else(Output::Failed, |_| Output::Free)
+    }
+
+    fn waited(&mut self, events: Result<usize, Errno>, goes_on: bool) -> Output {
+        let awaited = PollFlags::OUT | PollFlags::ERR | PollFlags::HUP;
+        let is_in_vain = events.is_ok_and(|events| events & usize::from(awaited.bits()) == 0);
+        if goes_on {
+            if !is_in_vain {
+                self.watch = Watch::Over;
+            }
+            return Output::UnderWay(Operation::AwaitRoom);
+        }
+        if is_in_vain || self.watch == Watch::Over {
+            self.watch = Watch::Lasting;
+        }
+        match (is_in_vain, self.outbox.is_empty()) {
+            (true, _) => Output::Wanted(Operation::AwaitRoom),
+            (false, true) => Output::Free,
+            (false, false) => Output::Wanted(Operation::Send),
+        }
     }
 }
 

@@ -8,7 +8,10 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::{
+    io::Errno,
+    net::{RecvFlags, SendFlags},
+};
 use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -70,13 +73,14 @@ impl Socket {
             if buffer.filled().len() < Buffers::SIZE { Operation::Receive } else { Operation::AwaitInput };
         slot.input = match result {
             Ok(length) if length == asked => Input::Direct,
-            Ok(0) => Input::Ended,
-            Ok(_) | Err(rustix::io::Errno::AGAIN) => Input::Wanted(next),
+            // A send whose result is not in yet may have met a reset. The ring reports the two in order.
+            Ok(0) if slot.output != Output::UnderWay(Operation::Send) => Input::Ended,
+            Ok(_) | Err(Errno::AGAIN) => Input::Wanted(next),
             Err(error) => Input::Failed(error),
         };
         let outcome = match slot.input {
-            _ if !buffer.filled().is_empty() => Poll::Ready(Ok(())),
-            Input::Failed(error) => Poll::Ready(Err(error.into())),
+            _ if matches!(result, Ok(1..)) => Poll::Ready(Ok(())),
+            Input::Ended | Input::Failed(_) => Poll::Ready(slot.end()),
             _ => slot.poll_input(cx).map(Ok),
         };
         if let Input::Wanted(_) = slot.input {
@@ -97,6 +101,9 @@ impl Socket {
                 Poll::Pending
             }
             result => {
+                if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset) {
+                    slot.output = Output::Failed(Errno::CONNRESET);
+                }
                 budget.made_progress();
                 Poll::Ready(result)
             }
@@ -107,6 +114,16 @@ impl Socket {
 impl Slot {
     fn open(&self) -> &OwnedFd {
         self.socket.as_ref().expect("only dropping the socket takes it")
+    }
+
+    /// How the input ended. The kernel reports a reset once: if a send has met it, receiving finds a plain end.
+    fn end(&self) -> io::Result<()> {
+        match (self.input, self.output) {
+            (Input::Failed(error), _) | (_, Output::Failed(error @ (Errno::CONNRESET | Errno::TIMEDOUT))) => {
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
     }
 
     #[inline]
@@ -147,12 +164,11 @@ impl AsyncRead for Socket {
         ready!(slot.poll_input(cx));
         if slot.inbox.is_empty() {
             return match slot.input {
-                Input::Failed(error) => Poll::Ready(Err(error.into())),
                 Input::Direct => {
                     drop(borrowed);
                     self.read_directly(cx, buffer)
                 }
-                _ => Poll::Ready(Ok(())),
+                _ => Poll::Ready(slot.end()),
             };
         }
         let length = buffer.remaining().min(slot.inbox.len() - slot.read);
@@ -220,7 +236,7 @@ impl Drop for Socket {
     fn drop(&mut self) {
         let ring = &mut *self.ring.borrow_mut();
         let slot = &mut ring.slots[self.key];
-        if slot.output == Output::Wanted(Operation::Send) {
+        if !slot.outbox.is_empty() && slot.output != Output::UnderWay(Operation::Send) {
             _ = rustix::net::send(slot.open(), &slot.outbox, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
             ring.buffers.give_back(mem::take(&mut slot.outbox));
         }

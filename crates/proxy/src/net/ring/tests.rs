@@ -1,6 +1,14 @@
-use std::{future::poll_fn, io::Read, os::unix::net::UnixStream};
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    io::Read,
+    net::{TcpListener, TcpStream},
+    os::unix::net::UnixStream,
+    pin::Pin,
+    rc::Rc,
+};
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 
 use super::{Ring, Socket};
 
@@ -106,5 +114,87 @@ fn the_error_of_a_write_is_that_of_the_next() {
         socket.write_all(b"lost").await.unwrap();
         assert!(poll_fn(|cx| socket.poll_sent(cx)).await.is_err());
         assert_eq!(socket.write_all(b"more").await.unwrap_err().kind(), std::io::ErrorKind::BrokenPipe);
+    });
+}
+
+fn tcp_pair() -> (Socket, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let theirs = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let (ours, _) = listener.accept().unwrap();
+    ours.set_nonblocking(true).unwrap();
+    (Socket::new(Ring::current().unwrap(), ours.into()), theirs)
+}
+
+/// To io_uring, a peer's FIN is an event for whoever waits, also for room. That must neither spin, nor make the
+/// kernel start a thread.
+#[test]
+fn a_writer_sleeps_while_a_half_closed_peer_does_not_read() {
+    for size in [1000, 100_000] {
+        on_a_ring(async move {
+            let (mut socket, mut theirs) = tcp_pair();
+            socket.with_options(|it| it.set_send_buffer_size(64 * 1024)).unwrap();
+            theirs.shutdown(std::net::Shutdown::Write).unwrap();
+            let (polls, piece) = (Rc::new(Cell::new(0)), vec![7; size]);
+            let mut writing = Box::pin(async move {
+                for _ in 0..4_000_000 / size {
+                    socket.write_all(&piece).await.unwrap();
+                }
+                socket.shutdown().await.unwrap();
+            });
+            let counted = polls.clone();
+            tokio::task::spawn_local(poll_fn(move |cx| {
+                counted.update(|count| count + 1);
+                writing.as_mut().poll(cx)
+            }));
+            loop {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                if polls.take() == 0 {
+                    break;
+                }
+            }
+            let thread = format!("iou-wrk-{}\n", rustix::thread::gettid().as_raw_nonzero());
+            for task in std::fs::read_dir("/proc/self/task").unwrap().flatten() {
+                assert_ne!(std::fs::read_to_string(task.path().join("comm")).unwrap_or_default(), thread);
+            }
+            let reading = tokio::task::spawn_blocking(move || theirs.read_to_end(&mut Vec::new()).unwrap());
+            assert_eq!(reading.await.unwrap(), 4_000_000);
+        });
+    }
+}
+
+#[test]
+fn a_reset_that_a_write_has_met_is_no_end_for_the_reader() {
+    for size in [10, 100_000] {
+        on_a_ring(async move {
+            let (mut socket, mut theirs) = tcp_pair();
+            // While this is unread, no receive is under way to meet the reset.
+            std::io::Write::write_all(&mut theirs, b"part").unwrap();
+            poll_fn(|cx| socket.poll_read_ready(cx)).await;
+            socket2::SockRef::from(&theirs).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+            drop(theirs);
+            while socket.write_all(&vec![0; size]).await.is_ok() {}
+
+            let mut received = Vec::new();
+            let error = socket.read_to_end(&mut received).await.unwrap_err();
+            assert_eq!((&received[..], error.kind()), (&b"part"[..], std::io::ErrorKind::ConnectionReset));
+        });
+    }
+}
+
+#[test]
+fn a_buffer_that_is_partly_filled_waits_for_more() {
+    on_a_ring(async {
+        let (mut writer, mut reader) = pair();
+        let reading = tokio::task::spawn_local(async move {
+            let mut first = vec![0; 40_000];
+            reader.read_exact(&mut first).await.unwrap();
+            // The last read got all that it asked for, so the next is a plain call, which finds nothing.
+            let mut room = [0; 8];
+            let mut buffer = ReadBuf::new(&mut room);
+            buffer.put_slice(b"some");
+            poll_fn(|cx| Pin::new(&mut reader).poll_read(cx, &mut buffer).is_pending().into()).await
+        });
+        writer.write_all(&[0; 40_000]).await.unwrap();
+        assert!(reading.await.unwrap());
     });
 }
