@@ -88,7 +88,10 @@ async fn serve_one(
     let parsed = match deadline.limit(head_by, read).await {
         Some(Some(parsed)) => parsed,
         None if !wire.input().is_empty() => Err(408),
-        _ => return Next::Close,
+        _ => {
+            finish_sending(wire, worker, deadline).await;
+            return Next::Close;
+        }
     };
     if parsed.is_err() {
         *head = RequestHead::default();

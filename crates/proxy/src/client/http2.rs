@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use h2::{Reason, RecvStream, server::SendResponse};
 use phasegate_head::{Headers, Length, ResponseHead};
-use tokio::time::Instant;
+use tokio::{io::AsyncWriteExt, time::Instant};
 
 use super::{Connection, Peer};
 use crate::{
@@ -22,9 +22,10 @@ use crate::{
 };
 
 /// Drives the connection, and gives each stream a task.
-pub(super) async fn serve(connection: &mut Connection, wire: Wire, peer: Peer, first_head_by: Instant) {
+pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Peer, first_head_by: Instant) {
     let Connection { worker, deadline, .. } = connection;
     let limits = worker.settings().limits.clone();
+    let send_queue = wire.stream().send_queue();
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(limits.http2_max_streams.get())
         .max_header_list_size(limits.http1().head_size as u32)
@@ -32,7 +33,7 @@ pub(super) async fn serve(connection: &mut Connection, wire: Wire, peer: Peer, f
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER)
-        .handshake(wire);
+        .handshake(&mut wire);
     let Some(Ok(mut http2)) = deadline.limit(first_head_by, handshake).await else { return };
 
     let streams = Rc::new(Streams {
@@ -44,7 +45,7 @@ pub(super) async fn serve(connection: &mut Connection, wire: Wire, peer: Peer, f
         driver: poll_fn(|cx| Poll::Ready(cx.waker().clone())).await,
     });
     let (mut closing_since, mut is_punished) = (None, false);
-    poll_fn(|cx| {
+    let has_ended_well = poll_fn(|cx| {
         loop {
             if streams.resets.get().1 > limits.http2_max_resets.get()
                 && !std::mem::replace(&mut is_punished, true)
@@ -58,7 +59,7 @@ pub(super) async fn serve(connection: &mut Connection, wire: Wire, peer: Peer, f
                 closing_since = Some(Instant::now());
             }
             while let Poll::Ready(accepted) = http2.poll_accept(cx) {
-                let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
+                let Some(Ok((request, respond))) = accepted else { return Poll::Ready(accepted.is_none()) };
                 tokio::task::spawn_local(serve_stream(OpenStream::new(&streams), request, respond));
             }
             if streams.open.get() > 0 {
@@ -73,13 +74,41 @@ pub(super) async fn serve(connection: &mut Connection, wire: Wire, peer: Peer, f
                 continue;
             };
             // The client may still be reading the last response, or be too busy to answer the GOAWAY's ping.
-            let patience =
-                if http2.has_streams() && !is_punished { limits.idle_timeout.0 } else { PING_PATIENCE };
-            return deadline
-                .poll(cx, idle_since.map_or(closing_since, |since| since.max(closing_since)) + patience);
+            let since = idle_since.map_or(closing_since, |since| since.max(closing_since));
+            let is_reading =
+                http2.has_streams() || since.elapsed() >= PING_PATIENCE && !send_queue.is_empty();
+            let patience = if is_reading && !is_punished { limits.idle_timeout.0 } else { PING_PATIENCE };
+            // The timer may have fired only now, so the queue is asked again.
+            std::task::ready!(deadline.poll(cx, since + patience));
+            if is_reading || is_punished || send_queue.is_empty() {
+                return Poll::Ready(false);
+            }
         }
     })
     .await;
+    drop(http2);
+    if has_ended_well && !is_punished {
+        linger(&mut wire, deadline, Instant::now() + limits.idle_timeout.0).await;
+    }
+}
+
+/// A client sends frames while it reads. If they met a closed socket, the reset would destroy the end of its
+/// responses. So this waits until it closes, or has everything and is silent.
+async fn linger(wire: &mut Wire, deadline: &mut Deadline, give_up: Instant) {
+    _ = deadline.limit(give_up, wire.shutdown()).await;
+    while Instant::now() < give_up {
+        wire.consume(wire.input().len());
+        wire.release();
+        let has_everything = wire.stream().send_queue().is_empty();
+        match deadline
+            .limit(give_up.min(Instant::now() + LINGER_IDLE), poll_fn(|cx| wire.poll_fill(cx)))
+            .await
+        {
+            Some(Ok(1..)) => {}
+            None if !has_everything => {}
+            _ => return,
+        }
+    }
 }
 
 /// What a connection's streams share with its driver.
@@ -215,3 +244,5 @@ impl Sink for Http2Client {
 const SEND_BUFFER: usize = 64 * 1024;
 const RESET_WINDOW: Duration = Duration::from_secs(10);
 const PING_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a client that has all of its responses may be silent before the socket closes.
+const LINGER_IDLE: Duration = Duration::from_secs(2);

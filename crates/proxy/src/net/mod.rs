@@ -4,6 +4,7 @@ mod deadline;
 mod http1;
 mod http2;
 mod ring;
+mod send_queue;
 mod stream;
 mod wire;
 
@@ -11,6 +12,7 @@ pub(crate) use deadline::{Deadline, about_now};
 pub(crate) use http1::Http1Bodies;
 pub(crate) use http2::{CONNECTION_WINDOW, Http2Sink, Http2Source, STREAM_WINDOW};
 pub(crate) use ring::Ring;
+pub(crate) use send_queue::SendQueue;
 pub(crate) use stream::Stream;
 pub(crate) use wire::Wire;
 

@@ -1,6 +1,6 @@
 use std::{
     io,
-    os::fd::OwnedFd,
+    os::fd::{AsRawFd, OwnedFd},
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_rustls::TlsStream;
 
-use super::{Ring, Wire, ring};
+use super::{Ring, SendQueue, Wire, ring};
 
 /// A connection of any kind.
 pub(crate) enum Stream {
@@ -53,6 +53,15 @@ impl Stream {
             Self::Ring(socket) => socket.poll_sent(cx).map(drop),
             Self::Tcp(_) | Self::Unix(_) => Poll::Ready(()),
             Self::Tls(tls) => tls.get_ref().0.stream().poll_sent(cx),
+        }
+    }
+
+    pub(crate) fn send_queue(&self) -> SendQueue {
+        match self {
+            Self::Ring(socket) => SendQueue(Some(socket.with_options(|it| it.as_raw_fd()))),
+            Self::Tcp(tcp) => SendQueue(Some(tcp.as_raw_fd())),
+            Self::Unix(_) => SendQueue(None),
+            Self::Tls(tls) => tls.get_ref().0.stream().send_queue(),
         }
     }
 

@@ -10,7 +10,7 @@ use std::{
     future::poll_fn,
     io,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -65,7 +65,7 @@ pub(super) async fn relay(
     // A peer must not take a stream that was cut for a whole one.
     let was_cut_short = match &outcome {
         Ok(()) => false,
-        Err(Cut::Idle) => !(client.input().is_empty() && upstream.input().is_empty()),
+        Err(Cut::Idle) => holds_bytes(client) || holds_bytes(upstream),
         Err(Cut::Client(error) | Cut::Upstream(error)) => !follows_close(error),
     };
     if was_cut_short {
@@ -73,6 +73,10 @@ pub(super) async fn relay(
         upstream.stream().reset_on_close();
     }
     outcome
+}
+
+fn holds_bytes(wire: &Wire) -> bool {
+    !wire.input().is_empty() || wire.stream().poll_sent(&mut Context::from_waker(Waker::noop())).is_pending()
 }
 
 /// One direction.

@@ -1,0 +1,18 @@
+use std::os::fd::RawFd;
+
+/// What a TCP socket has taken and its peer has not acknowledged. It can be asked while a library holds the
+/// stream, and means nothing once that is dropped.
+#[derive(Clone, Copy)]
+pub(crate) struct SendQueue(pub(super) Option<RawFd>);
+
+impl SendQueue {
+    #[expect(unsafe_code)]
+    pub(crate) fn is_empty(self) -> bool {
+        let mut length: libc::c_int = 0;
+        if let Some(socket) = self.0 {
+            // SAFETY: this request writes one integer, or fails, and changes nothing else.
+            unsafe { libc::ioctl(socket, libc::TIOCOUTQ, &raw mut length) };
+        }
+        length == 0
+    }
+}
