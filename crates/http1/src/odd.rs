@@ -15,8 +15,7 @@ use crate::Error;
 pub(crate) fn request(input: &[u8], head: &mut RequestHead) -> Result<Option<usize>, Error> {
     let mut lines = lines(input).skip_while(|(line, _)| line.is_empty());
     let Some((first, _)) = lines.next() else {
-        let may_be_method = input.trim_ascii_start().first().is_none_or(u8::is_ascii_uppercase);
-        return if may_be_method { Ok(None) } else { Err(REFUSED) };
+        return if may_be_method(input.trim_ascii_start()) { Ok(None) } else { Err(REFUSED) };
     };
     request_line(&input[first], head).ok_or(REFUSED)?;
     let Some((_, length)) = lines.clone().find(|(line, _)| line.is_empty()) else { return Ok(None) };
@@ -41,6 +40,11 @@ pub(crate) fn lines(input: &[u8]) -> impl Iterator<Item = (Range<usize>, usize)>
     })
 }
 
+/// The same test for a whole line as for its start, so that it does not matter where the input was split.
+fn may_be_method(start: &[u8]) -> bool {
+    start.first().is_none_or(u8::is_ascii_uppercase)
+}
+
 fn request_line(line: &[u8], head: &mut RequestHead) -> Option<()> {
     let mut words = line.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
     let (method, target, version) = (words.next()?, words.next()?, words.next()?);
@@ -52,7 +56,8 @@ fn request_line(line: &[u8], head: &mut RequestHead) -> Option<()> {
         [b'1'..=b'9'] => Version::Http11,
         _ => return None,
     };
-    head.method = str::from_utf8(method).ok().filter(|_| syntax::is_token(method))?.into();
+    head.method =
+        str::from_utf8(method).ok().filter(|_| syntax::is_token(method) && may_be_method(method))?.into();
     head.target.clear();
     for chunk in target.utf8_chunks() {
         head.target.push_str(chunk.valid());
@@ -132,6 +137,20 @@ mod tests {
             );
         }
         assert_eq!(parse(b"GET / HTTP/1.1\r\n\r\n"), Ok((false, Framing::Empty)));
+    }
+
+    #[test]
+    fn an_odd_method_has_the_same_fate_wherever_it_is_split() {
+        for (method, is_accepted) in [("PUT", true), ("put", false), ("~PUT", false)] {
+            let input = format!("{method} / HTTP/1.5\r\n\r\n");
+            for split in 0..=input.len() {
+                let mut parser = HeadParser::new(Limits::default()).allowing_odd(true);
+                let parsed = [split, input.len()].into_iter().find_map(|end| {
+                    parser.request(&input.as_bytes()[..end], &mut RequestHead::default()).transpose()
+                });
+                assert_eq!(parsed.unwrap().is_ok(), is_accepted, "{method} at {split}");
+            }
+        }
     }
 
     #[test]
