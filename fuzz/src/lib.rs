@@ -1,0 +1,59 @@
+//! What each fuzz target does with an input.
+//!
+//! A target panics if the code under it does, or breaks a rule that the target names. It returns whether the input
+//! was accepted, by which the test of the seeds knows that they still reach past the first check.
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod config;
+mod http1;
+mod nginx;
+mod normal_form;
+mod request;
+mod rules;
+mod traffic;
+mod zone;
+
+pub use cache::cache;
+pub use config::{config, files};
+pub use http1::http1;
+pub use nginx::nginx;
+pub use normal_form::normal_form;
+pub use request::request;
+pub use rules::rules;
+pub use traffic::traffic;
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    /// A seed must be accepted, unless its name starts with `refused`.
+    fn run_seeds(name: &str, target: fn(&[u8]) -> bool) {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
+        let seeds: Vec<_> = fs::read_dir(folder).unwrap().map(Result::unwrap).collect();
+        assert!(!seeds.is_empty());
+        for seed in seeds {
+            let name = seed.file_name().into_string().unwrap();
+            println!("{name}");
+            assert_eq!(target(&fs::read(seed.path()).unwrap()), !name.starts_with("refused"), "{name}");
+        }
+    }
+
+    macro_rules! seeds {
+        ($($target:ident)*) => {
+            $(#[test]
+            fn $target() {
+                run_seeds(stringify!($target), super::$target);
+            })*
+
+            #[test]
+            fn every_target_has_its_seeds_run() {
+                let targets = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz_targets")).unwrap();
+                assert_eq!(targets.count(), [$(stringify!($target)),*].len());
+            }
+        };
+    }
+
+    seeds!(cache config files http1 nginx normal_form request rules traffic);
+}
