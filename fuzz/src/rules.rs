@@ -15,7 +15,8 @@ fn expression(text: &str) -> bool {
     };
     let block = format!("[[modules.firewall.rules]]\nwhen = {}\naction = 'block'\n", quoted(text));
     if text.contains("body") {
-        let zone = zone(&format!("modules.firewall.body.limit = '1KiB'\n{block}"));
+        let zone =
+            zone(&format!("modules.firewall.body = {{ limit = '1KiB', on_larger = 'inspect' }}\n{block}"));
         return zone.map(|zone| PROBES.map(|probe| World::default().probe(&zone, probe))).is_some();
     }
     let Some(plain) = zone(&rule(text, "x-holds")) else { return false };
