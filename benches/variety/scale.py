@@ -111,9 +111,10 @@ def _firewall(binary: Path, rules: int, networks: int, place: Place) -> list[str
 
 def _idle(bench: Bench) -> str:
     """Each connection has had one request. The kernel's memory is not counted."""
-    count = 100 if bench.is_quick else 10_000
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Both proxies set two descriptors aside for each client.
+    count = min(100 if bench.is_quick else 10_000, most // 2 - 100)
     bare = {"plain": zones.bare_zone(Request().host)}
     proxies: dict[str, Callable[[Place], list[str]]] = {
         "Phasegate": partial(servers.phasegate, binary=bench.binary, zone_files=bare),

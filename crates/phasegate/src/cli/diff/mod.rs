@@ -1,6 +1,7 @@
 //! `phasegate diff`: plays recorded traffic through two configs, one request at a time.
 
 mod compare;
+mod read_ahead;
 mod report;
 
 use std::{
@@ -8,7 +9,6 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     net::Ipv4Addr,
-    ops::ControlFlow,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -21,6 +21,7 @@ use phasegate_proxy::{
     explain::{Action, Fate, Inputs, Message, Offline, Tls, redacted},
 };
 use phasegate_traffic::{Options, Recorded, Url};
+use read_ahead::read_ahead;
 use report::Report;
 
 use super::{Failure, complain, print};
@@ -113,7 +114,7 @@ impl Replay {
         let name = if is_piped { "(stdin)".into() } else { path.display().to_string() };
         let unreadable =
             |error: &dyn std::fmt::Display| Failure::unable(format!("cannot read {name}: {error}"));
-        let input: Box<dyn Read> = if is_piped {
+        let input: Box<dyn Read + Send> = if is_piped {
             Box::new(io::stdin())
         } else {
             Box::new(File::open(path).map_err(|it| unreadable(&it))?)
@@ -121,21 +122,20 @@ impl Replay {
         // Nothing is sent, so nothing can do harm.
         let mut options = Options::default();
         (options.unsafe_methods, options.credentials) = (true, true);
-        let each = |entry: phasegate_traffic::Entry| {
+        let each = |entry: &mut phasegate_traffic::Entry| {
             let place = || format!("{name}:{}", entry.position);
-            match entry.request {
+            match &mut entry.request {
                 Err(skip) => self.report.skip(&skip.to_string(), place),
                 Ok(request) if request.url.authority.is_none() && self.host.is_none() => {
                     self.report.skip(NO_HOST, place)
                 }
                 Ok(request) => self.play(request, &place),
             }
-            ControlFlow::Continue(())
         };
-        phasegate_traffic::read(input, options, each).map_err(|error| unreadable(&error))
+        read_ahead(input, options, each).map_err(|error| unreadable(&error))
     }
 
-    fn play(&mut self, mut request: Recorded, place: &dyn Fn() -> String) {
+    fn play(&mut self, request: &mut Recorded, place: &dyn Fn() -> String) {
         let Self { old, new, inputs, report, .. } = self;
         let is_secure = request.url.secure || (request.url.authority.is_none() && self.is_secure);
         let host = request.url.authority.as_deref().or(self.host.as_deref()).unwrap_or("");
