@@ -30,7 +30,7 @@ def main() -> int:
 
 
 def _zones(bench: Bench) -> str:
-    """The zones of the products scenario. The load goes to the one that both proxies have."""
+    """The zones of the products scenario. The load goes to the one that both instances have."""
     many = [zones.Zone(f"site{number:06}") for number in range(100 if bench.is_quick else 100_000)]
     files = {zone.name: zone.for_phasegate() for zone in many}
     first, began, folders = many[0], [0.0], list[Path]()
@@ -43,20 +43,19 @@ def _zones(bench: Bench) -> str:
 
     with_one = partial(servers.phasegate, binary=bench.binary, zone_files={first.name: files[first.name]})
     load = Load([Request(target, first.host) for target in TARGETS], bench.cores.load, bench.folder)
-    with bench.start("the origin", servers.origin, None) as origin:
-        with bench.start("NGINX with Lua", partial(servers.lua_edge, zones=many), origin) as lua:
-            checks.ask(lua, Request(host=many[-1].host), 200)
-            their_memory = lua.pss_bytes()
-        with bench.start("Phasegate", with_many, origin) as ours:
-            checks.ask(ours, Request(host=many[-1].host), 200)
-            load_seconds, memory = time.monotonic() - began[0], ours.pss_bytes()
-            with bench.start("Phasegate with one zone", with_one, origin) as one:
-                ratios = bench.ratios(load, ours, one)
-            reload_seconds = _reload_one(bench, ours, folders[0], first)
+    with (
+        bench.start("the origin", servers.origin, None) as origin,
+        bench.start("Phasegate", with_many, origin) as ours,
+    ):
+        checks.ask(ours, Request(host=many[-1].host), 200)
+        load_seconds, memory = time.monotonic() - began[0], ours.pss_bytes()
+        with bench.start("Phasegate with one zone", with_one, origin) as one:
+            ratios = bench.ratios(load, ours, one)
+        reload_seconds = _reload_one(bench, ours, folders[0], first)
     name = f"{len(many):,} zones"
     return (
         f"| {name}: CPU per request | {spread(ratios)} | 1 for one zone |\n"
-        f"| {name}: memory | {memory >> 20:,} MiB | {their_memory >> 20:,} MiB for NGINX with Lua |\n"
+        f"| {name}: memory | {memory >> 20:,} MiB | |\n"
         f"| {name}: from start to the first answer | {load_seconds:.1f} s | |\n"
         f"| {name}: `reload --zone` until it serves | {reload_seconds * 1000:.0f} ms | |"
     )
