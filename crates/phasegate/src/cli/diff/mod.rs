@@ -139,7 +139,7 @@ impl Replay {
         let Self { old, new, inputs, report, .. } = self;
         let is_secure = request.url.secure || (request.url.authority.is_none() && self.is_secure);
         let host = request.url.authority.as_deref().or(self.host.as_deref()).unwrap_or("");
-        write_head(&request, host, &mut inputs.head.0);
+        write_head(request, host, &mut inputs.head.0);
         (inputs.body.0, inputs.body_ended) = (std::mem::take(&mut request.body), true);
         inputs.time = self.clock.read(request.time);
         inputs.peer = request.client_ip.or(Some(Ipv4Addr::LOCALHOST.into()));
