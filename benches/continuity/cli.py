@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sidebyside import machine
 from sidebyside.cli import build, positive
-from sidebyside.errors import CannotRun, WrongAnswer
+from sidebyside.errors import CannotRun, WrongAnswer, complain, exit_on
 from sidebyside.servers import BENCHES
 
 from . import trial
@@ -26,14 +26,11 @@ INSIDE = "PHASEGATE_BENCH_INSIDE_SYSTEMD"
 
 def main() -> int:
     arguments = _parse()
-    # As exceptions, these signals stop the servers and remove their files on the way out.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on(signal.SIGTERM, signal.SIGHUP)
     try:
         return _run(arguments)
     except (WrongAnswer, CannotRun, OSError, EOFError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-        return 1 if isinstance(error, WrongAnswer) else 2
+        return complain(error)
 
 
 def _run(arguments: argparse.Namespace) -> int:

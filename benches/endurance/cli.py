@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sidebyside import machine
 from sidebyside.cli import build, positive
-from sidebyside.errors import CannotRun, WrongAnswer
+from sidebyside.errors import CannotRun, WrongAnswer, complain, exit_on
 
 from .order import MIB
 from .trial import Plan, Round, Trial
@@ -30,9 +30,7 @@ MEMORY_GROWTH, LATENCY_GROWTH = 1.15, 2
 
 def main() -> int:
     arguments = _parse()
-    # As exceptions, these signals stop the proxy and remove its files on the way out.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on(signal.SIGTERM, signal.SIGHUP)
     # It warns of each write to a TLS connection that the proxy has closed.
     logging.getLogger("asyncio").setLevel(logging.ERROR)
     # The longest stall outlasts the grace that a draining process gives idle connections.
@@ -45,8 +43,7 @@ def main() -> int:
     try:
         asyncio.run(trial.run(arguments.binary.resolve() if arguments.binary else build()))
     except (WrongAnswer, CannotRun, OSError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-        return 1 if isinstance(error, WrongAnswer) else 2
+        return complain(error)
     _report(trial)
     faults = [f"{trial.tally.wrong} answers were wrong"] if trial.tally.wrong else []
     if not arguments.quick:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sidebyside import machine
 from sidebyside.cli import build, positive
-from sidebyside.errors import CannotRun, WrongAnswer
+from sidebyside.errors import CannotRun, WrongAnswer, complain, exit_on
 
 from . import trial
 from .trial import Result
@@ -16,15 +16,12 @@ from .trial import Result
 
 def main() -> int:
     arguments = _parse()
-    # As exceptions, these signals stop the servers and remove their files on the way out.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on(signal.SIGTERM, signal.SIGHUP)
     try:
         binary = arguments.binary.resolve() if arguments.binary else build()
         result = trial.run(binary, arguments.writes, arguments.limit, arguments.seconds)
     except (WrongAnswer, CannotRun, OSError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-        return 1 if isinstance(error, WrongAnswer) else 2
+        return complain(error)
     print(f"{machine.describe()}.\n\n{_table(result)}")
     faults = result.faults()
     sys.stderr.writelines(f"error: {fault}\n" for fault in faults)

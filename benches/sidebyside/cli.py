@@ -5,12 +5,11 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
 from . import machine, measure
-from .errors import CannotRun, WrongAnswer
+from .errors import CannotRun, WrongAnswer, complain, exit_on
 from .report import Report
 from .scenarios import SCENARIOS
 from .servers import BENCHES
@@ -18,14 +17,11 @@ from .servers import BENCHES
 
 def main() -> int:
     arguments = _parse()
-    # As exceptions, these signals stop the servers and remove their files on the way out.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     try:
         _run(arguments)
     except (WrongAnswer, CannotRun, OSError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-        return 1 if isinstance(error, WrongAnswer) else 2
+        return complain(error)
     return 0
 
 

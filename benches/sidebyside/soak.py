@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import bridge, machine, measure, scenarios
 from .cli import build, positive
-from .errors import CannotRun, WrongAnswer
+from .errors import CannotRun, WrongAnswer, complain, exit_on
 
 # The Lua heap swings between collections. This is still only two bytes for each of a million requests.
 TOLERANCE = 2 * 2**20
@@ -22,14 +22,12 @@ def main() -> int:
     parser.add_argument("--library", type=Path, metavar="PATH", help="use this library and build none")
     parser.add_argument("--requests", type=positive, default=1_000_000, metavar="N", help="default: 1000000")
     arguments = parser.parse_args()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     try:
         library = arguments.library.resolve() if arguments.library else bridge.library_beside(build())
         return _soak(library, arguments.requests)
     except (WrongAnswer, CannotRun, OSError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-        return 1 if isinstance(error, WrongAnswer) else 2
+        return complain(error)
 
 
 def _soak(library: Path, requests: int) -> int:

@@ -2,7 +2,6 @@
 
 import argparse
 import signal
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from typing import Protocol
 
 from sidebyside import machine, servers
 from sidebyside.cli import build, positive
-from sidebyside.errors import CannotRun, WrongAnswer
+from sidebyside.errors import CannotRun, WrongAnswer, complain, exit_on
 from sidebyside.load import Cost
 from sidebyside.process import Server, free_port, serve
 
@@ -80,8 +79,7 @@ def run(name: str, head: str, rows: Mapping[str, Callable[[Bench], str]]) -> int
     add("--quick", action="store_true", help="one short, small round, to show that everything works")
     arguments = parser.parse_args()
     rounds, seconds = (1, 1) if arguments.quick else (arguments.rounds, arguments.seconds)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     try:
         binary = arguments.binary.resolve() if arguments.binary else build()
         with tempfile.TemporaryDirectory(prefix="phasegate-bench-") as folder:
@@ -91,6 +89,5 @@ def run(name: str, head: str, rows: Mapping[str, Callable[[Bench], str]]) -> int
             for row in arguments.only or rows:
                 print(rows[row](bench), flush=True)
     except (WrongAnswer, CannotRun, OSError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-        return 1 if isinstance(error, WrongAnswer) else 2
+        return complain(error)
     return 0
