@@ -14,7 +14,7 @@ use tokio::{io::AsyncWriteExt, time::Instant};
 use super::{Connection, Peer};
 use crate::{
     convert,
-    net::{CONNECTION_WINDOW, Deadline, Http2Sink, Http2Source, STREAM_WINDOW, Wire},
+    net::{CONNECTION_WINDOW, Corked, Deadline, Http2Sink, Http2Source, STREAM_WINDOW, Wire},
     observe::log,
     request::{self, Arrival},
     side::{Broken, ClientSide, Ending, Left, Piece, Sink, Source},
@@ -26,6 +26,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
     let Connection { worker, deadline, .. } = connection;
     let limits = worker.settings().limits.clone();
     let send_queue = wire.stream().send_queue();
+    let corked = Corked::new(&mut wire);
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(limits.http2_max_streams.get())
         .max_header_list_size(limits.http1().head_size as u32)
@@ -33,7 +34,8 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER)
-        .handshake(&mut wire);
+        .handshake(&corked);
+    let handshake = corked.sending_beside(handshake);
     let Some(Ok(mut http2)) = deadline.limit(first_head_by, handshake).await else { return };
 
     let streams = Rc::new(Streams {
@@ -62,6 +64,9 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(accepted.is_none()) };
                 tokio::task::spawn_local(serve_stream(OpenStream::new(&streams), request, respond));
             }
+            if let Poll::Ready(Err(_)) = corked.poll_send(cx) {
+                return Poll::Ready(false);
+            }
             if streams.open.get() > 0 {
                 return Poll::Pending;
             }
@@ -75,8 +80,9 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
             };
             // The client may still be reading the last response, or be too busy to answer the GOAWAY's ping.
             let since = idle_since.map_or(closing_since, |since| since.max(closing_since));
-            let is_reading =
-                http2.has_streams() || since.elapsed() >= PING_PATIENCE && !send_queue.is_empty();
+            let is_reading = http2.has_streams()
+                || corked.has_backlog()
+                || since.elapsed() >= PING_PATIENCE && !send_queue.is_empty();
             let patience = if is_reading && !is_punished { limits.idle_timeout.0 } else { PING_PATIENCE };
             // The timer may have fired only now, so the queue is asked again.
             std::task::ready!(deadline.poll(cx, since + patience));

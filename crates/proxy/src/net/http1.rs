@@ -130,7 +130,7 @@ impl Http1Bodies {
             wire.append(data);
             return Ok(());
         }
-        Ok(self.encoder.data(data, wire.output())?)
+        Ok(self.encoder.data(data, wire.output_for(data.len()))?)
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! Sockets, buffers and deadlines, and the two protocols' ways of carrying a body over them.
 
+mod buffer;
+mod corked;
 mod deadline;
 mod http1;
 mod http2;
@@ -8,6 +10,7 @@ mod send_queue;
 mod stream;
 mod wire;
 
+pub(crate) use corked::Corked;
 pub(crate) use deadline::{Deadline, about_now};
 pub(crate) use http1::Http1Bodies;
 pub(crate) use http2::{CONNECTION_WINDOW, Http2Sink, Http2Source, STREAM_WINDOW};

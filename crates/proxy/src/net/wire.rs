@@ -1,6 +1,5 @@
 use std::{
-    cell::RefCell,
-    io, mem,
+    io,
     pin::{Pin, pin},
     task::{Context, Poll, Waker, ready},
 };
@@ -8,7 +7,10 @@ use std::{
 use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use super::Stream;
+use super::{
+    Stream,
+    buffer::{Buffer, SMALL},
+};
 
 /// A connection with its unread input and unsent output. It holds a buffer only while there are bytes in it.
 pub(crate) struct Wire {
@@ -17,11 +19,19 @@ pub(crate) struct Wire {
     output: Buffer,
     /// TLS may hold bytes of its own after the output has gone.
     needs_flush: bool,
+    /// The kernel reports a reset once. If a write has met it, reading finds what looks like a plain end.
+    was_reset: bool,
 }
 
 impl Wire {
     pub(crate) fn new(stream: Stream) -> Self {
-        Self { stream, input: Buffer::default(), output: Buffer::default(), needs_flush: false }
+        Self {
+            stream,
+            input: Buffer::default(),
+            output: Buffer::default(),
+            needs_flush: false,
+            was_reset: false,
+        }
     }
 
     pub(crate) fn stream(&self) -> &Stream {
@@ -37,8 +47,7 @@ impl Wire {
     /// Consumes input and returns it. The buffer stays until [`Self::release`] or the next read.
     #[inline]
     pub(crate) fn consume(&mut self, length: usize) -> &[u8] {
-        self.input.start += length;
-        &self.input.bytes[self.input.start - length..self.input.start]
+        self.input.consume(length)
     }
 
     /// Gives the input buffer back, if all of it is consumed.
@@ -53,17 +62,28 @@ impl Wire {
     pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         // Most calls find nothing, and should not borrow a buffer to learn that.
         ready!(self.stream.poll_read_ready(cx))?;
+        self.input.release_if_empty();
+        if let (Stream::Ring(socket), []) = (&self.stream, self.input.rest())
+            && let Some(received) = socket.take_received()
+        {
+            self.input = received.into();
+            return Poll::Ready(Ok(self.input.rest().len()));
+        }
         self.poll_append(cx)
     }
 
     fn poll_append(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let bytes = self.input.for_appending();
+        let bytes = self.input.for_appending(MAX_READ);
         bytes.reserve(MIN_READ);
         let result = pin!(self.stream.read_buf(&mut bytes.limit(MAX_READ))).poll(cx);
         self.input.release_if_empty();
-        match result {
+        let result = match result {
             // Many TLS peers close without saying so. HTTP's own framing tells whether a message was whole.
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(0)),
+            result => result,
+        };
+        match result {
+            Poll::Ready(Ok(0)) if self.was_reset => Poll::Ready(Err(io::ErrorKind::ConnectionReset.into())),
             result => result,
         }
     }
@@ -71,21 +91,29 @@ impl Wire {
     /// Where to append what [`Self::poll_send`] should send.
     #[inline]
     pub(crate) fn output(&mut self) -> &mut Vec<u8> {
+        self.output_for(0)
+    }
+
+    /// Like [`Self::output`], for a piece that may be large.
+    #[inline]
+    pub(crate) fn output_for(&mut self, length: usize) -> &mut Vec<u8> {
         self.needs_flush = true;
-        self.output.for_appending()
+        self.output.for_appending(length)
     }
 
     /// Appends to the output. A large piece with nothing before it is sent at once, and only its rest is copied.
     #[inline]
     pub(crate) fn append(&mut self, mut data: &[u8]) {
-        if data.len() > MIN_UNCOPIED && self.backlog() == 0 {
+        if data.len() > SMALL && self.backlog() == 0 {
             // `poll_send` meets an error or a full socket again, and has a waker.
             let mut cx = Context::from_waker(Waker::noop());
-            if let Poll::Ready(Ok(written)) = Pin::new(&mut self.stream).poll_write(&mut cx, data) {
-                data = &data[written..];
+            match Pin::new(&mut self.stream).poll_write(&mut cx, data) {
+                Poll::Ready(Ok(written)) => data = &data[written..],
+                Poll::Ready(Err(error)) => self.note_reset(&error),
+                Poll::Pending => {}
             }
         }
-        self.output().extend_from_slice(data);
+        self.output_for(data.len()).extend_from_slice(data);
     }
 
     #[inline]
@@ -99,16 +127,25 @@ impl Wire {
         if !self.needs_flush {
             return Poll::Ready(Ok(()));
         }
+        if let Stream::Ring(socket) = &self.stream {
+            socket.send_buffer(&mut self.output);
+        }
         while self.backlog() > 0 {
-            match ready!(Pin::new(&mut self.stream).poll_write(cx, self.output.rest()))? {
+            let written = ready!(Pin::new(&mut self.stream).poll_write(cx, self.output.rest()));
+            match written.inspect_err(|error| self.note_reset(error))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => self.output.start += written,
+                written => _ = self.output.consume(written),
             }
         }
         self.output.release_if_empty();
         ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
         self.needs_flush = false;
         Poll::Ready(Ok(()))
+    }
+
+    #[cold]
+    fn note_reset(&mut self, error: &io::Error) {
+        self.was_reset |= error.kind() == io::ErrorKind::ConnectionReset;
     }
 }
 
@@ -155,52 +192,5 @@ impl AsyncWrite for Wire {
     }
 }
 
-/// A queue of bytes whose memory is borrowed from the thread's pool. The pool is a stack, so the few buffers
-/// that a busy worker needs at once stay in its cache.
-#[derive(Default)]
-struct Buffer {
-    bytes: Vec<u8>,
-    start: usize,
-}
-
-impl Buffer {
-    #[inline]
-    fn rest(&self) -> &[u8] {
-        &self.bytes[self.start..]
-    }
-
-    #[inline]
-    fn for_appending(&mut self) -> &mut Vec<u8> {
-        if self.bytes.capacity() == 0 {
-            self.bytes = POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(CAPACITY));
-        } else if self.start > 0 {
-            self.bytes.drain(..mem::take(&mut self.start));
-        }
-        &mut self.bytes
-    }
-
-    #[inline]
-    fn release_if_empty(&mut self) {
-        if self.start == self.bytes.len() && self.bytes.capacity() > 0 {
-            let mut bytes = mem::take(&mut self.bytes);
-            bytes.clear();
-            self.start = 0;
-            POOL.with_borrow_mut(|pool| {
-                if pool.len() < POOLED && bytes.capacity() == CAPACITY {
-                    pool.push(bytes);
-                }
-            });
-        }
-    }
-}
-
-thread_local! {
-    static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
-}
-
 const MIN_READ: usize = 4 * 1024;
 const MAX_READ: usize = 128 * 1024;
-const MIN_UNCOPIED: usize = 16 * 1024;
-/// One whole read on top of a backlog. Pages that are never written to take no memory.
-const CAPACITY: usize = 160 * 1024;
-const POOLED: usize = 64;

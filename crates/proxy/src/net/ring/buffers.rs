@@ -2,13 +2,14 @@ use std::{io, mem, ptr::NonNull};
 
 use io_uring::{IoUring, types::BufRingEntry};
 
+use crate::net::buffer::{SMALL, take_small};
+
 /// Buffers that the kernel picks from when bytes arrive, so that a socket that waits holds none.
 pub(super) struct Buffers {
     /// Shared with the kernel, and never freed.
     entries: NonNull<BufRingEntry>,
     tail: u16,
     lent: [Vec<u8>; COUNT as usize],
-    spare: Vec<Vec<u8>>,
 }
 
 #[repr(C, align(4096))]
@@ -17,7 +18,6 @@ struct Page([u8; 4096]);
 #[expect(unsafe_code)]
 impl Buffers {
     pub(super) const GROUP: u16 = 0;
-    pub(super) const SIZE: usize = 16 * 1024;
 
     pub(super) fn lend_to(uring: &IoUring) -> io::Result<Self> {
         const { assert!(COUNT as usize * size_of::<BufRingEntry>() <= size_of::<Page>()) };
@@ -25,7 +25,7 @@ impl Buffers {
         let address = entries.as_ptr() as u64;
         // SAFETY: the page has room for the entries, and lives for ever.
         unsafe { uring.submitter().register_buf_ring_with_flags(address, COUNT, Self::GROUP, 0) }?;
-        let mut buffers = Self { entries, tail: 0, lent: [const { Vec::new() }; _], spare: Vec::new() };
+        let mut buffers = Self { entries, tail: 0, lent: [const { Vec::new() }; _] };
         (0..COUNT).for_each(|id| _ = buffers.replace(id));
         Ok(buffers)
     }
@@ -42,27 +42,14 @@ impl Buffers {
         filled
     }
 
-    #[inline]
-    pub(super) fn take_empty(&mut self) -> Vec<u8> {
-        self.spare.pop().unwrap_or_else(|| Vec::with_capacity(Self::SIZE))
-    }
-
-    #[inline]
-    pub(super) fn give_back(&mut self, mut buffer: Vec<u8>) {
-        if buffer.capacity() == Self::SIZE && self.spare.len() < MAX_SPARE {
-            buffer.clear();
-            self.spare.push(buffer);
-        }
-    }
-
     /// Lends a new buffer under `id`, and returns the one before it.
     #[inline]
     fn replace(&mut self, id: u16) -> Vec<u8> {
-        let mut fresh = self.take_empty();
+        let mut fresh = take_small();
         // SAFETY: the index is within the page, and the kernel does not read this entry before the tail passes it.
         let entry = unsafe { self.entries.add(usize::from(self.tail % COUNT)).as_mut() };
         entry.set_addr(fresh.as_mut_ptr() as u64);
-        entry.set_len(Self::SIZE as u32);
+        entry.set_len(SMALL as u32);
         entry.set_bid(id);
         self.tail = self.tail.wrapping_add(1);
         // SAFETY: `entries` is the start of the registered ring, and `lent` keeps the buffer until it is filled.
@@ -73,4 +60,3 @@ impl Buffers {
 
 /// A socket that finds none left reads by a plain call.
 const COUNT: u16 = 64;
-const MAX_SPARE: usize = 256;

@@ -15,6 +15,7 @@ use io_uring::{cqueue, opcode, squeue, types::Fd};
 use rustix::{event::PollFlags, io::Errno, net::SendFlags};
 
 use super::Buffers;
+use crate::net::buffer::{SMALL, give_back};
 
 pub(super) struct Slot {
     /// Taken when the socket is dropped.
@@ -156,7 +157,7 @@ impl Slot {
         let result = usize::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
         if let Operation::Send | Operation::AwaitRoom = done {
             self.output = match done {
-                Operation::Send => self.sent(result, buffers),
+                Operation::Send => self.sent(result),
                 _ => self.waited(result, cqueue::more(entry.flags())),
             };
             if let Output::Free | Output::Failed(_) = self.output {
@@ -169,7 +170,7 @@ impl Slot {
             #[expect(unsafe_code)]
             // SAFETY: the result of a receive is the number of bytes in the buffer that it names.
             let filled = unsafe { buffers.take_filled(id, result.unwrap_or(0)) };
-            self.received(filled, buffers);
+            self.received(filled);
         }
         self.reader.iter().for_each(Waker::wake_by_ref);
         if cqueue::more(entry.flags()) {
@@ -191,14 +192,14 @@ impl Slot {
     }
 
     #[inline]
-    fn received(&mut self, filled: Vec<u8>, buffers: &mut Buffers) {
+    fn received(&mut self, filled: Vec<u8>) {
         if self.inbox.is_empty() {
             (self.inbox, self.read) = (filled, 0);
         } else {
             self.inbox.extend_from_slice(&filled);
-            buffers.give_back(filled);
+            give_back(filled);
         }
-        let is_flood = self.pace == Pace::Flood || self.inbox.len() >= Buffers::SIZE;
+        let is_flood = self.pace == Pace::Flood || self.inbox.len() >= SMALL;
         self.pace = if is_flood { Pace::Flood } else { Pace::Trickle };
     }
 
@@ -215,7 +216,7 @@ impl Slot {
     }
 
     #[inline]
-    fn sent(&mut self, result: Result<usize, Errno>, buffers: &mut Buffers) -> Output {
+    fn sent(&mut self, result: Result<usize, Errno>) -> Output {
         if result == Err(Errno::AGAIN) {
             return Output::Wanted(Operation::AwaitRoom);
         }
@@ -223,7 +224,7 @@ impl Slot {
             self.outbox.drain(..length);
             return Output::Wanted(Operation::Send);
         }
-        buffers.give_back(mem::take(&mut self.outbox));
+        give_back(mem::take(&mut self.outbox));
         result.map_or_else(Output::Failed, |_| Output::Free)
     }
 

@@ -19,9 +19,10 @@ use tokio::{
 };
 
 use super::{
-    Buffers, Ring,
+    Ring,
     slot::{Input, Operation, Output, Slot},
 };
+use crate::net::buffer::{Buffer, SMALL, give_back, take_small};
 
 /// A connected, non-blocking socket on a [`Ring`].
 ///
@@ -49,6 +50,35 @@ impl Socket {
         self.ring.borrow_mut().slots[self.key].poll_input(cx)
     }
 
+    /// Reads without a copy, if what has arrived is one small buffer and nothing is known to follow it.
+    #[inline]
+    pub(in crate::net) fn take_received(&self) -> Option<Vec<u8>> {
+        let ring = &mut *self.ring.borrow_mut();
+        let slot = &mut ring.slots[self.key];
+        if slot.read > 0 || !(1..SMALL).contains(&slot.inbox.len()) || slot.input == Input::Direct {
+            return None;
+        }
+        let received = mem::take(&mut slot.inbox);
+        if let Input::Wanted(_) = slot.input {
+            ring.enqueue(self.key);
+        }
+        Some(received)
+    }
+
+    /// Writes without a copy, if `output` is small and nothing is before it. Otherwise it is left as it is.
+    #[inline]
+    pub(in crate::net) fn send_buffer(&self, output: &mut Buffer) {
+        let ring = &mut *self.ring.borrow_mut();
+        let slot = &mut ring.slots[self.key];
+        if slot.output == Output::Free
+            && !output.rest().is_empty()
+            && let Some(bytes) = output.take_if_small()
+        {
+            (slot.output, slot.outbox) = (Output::Wanted(Operation::Send), bytes);
+            ring.enqueue(self.key);
+        }
+    }
+
     /// Ready when all that was written is with the kernel.
     pub(crate) fn poll_sent(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.ring.borrow_mut().slots[self.key].poll_free(cx)
@@ -69,8 +99,7 @@ impl Socket {
             buffer.advance(length);
             budget.made_progress();
         }
-        let next =
-            if buffer.filled().len() < Buffers::SIZE { Operation::Receive } else { Operation::AwaitInput };
+        let next = if buffer.filled().len() < SMALL { Operation::Receive } else { Operation::AwaitInput };
         slot.input = match result {
             Ok(length) if length == asked => Input::Direct,
             // A send whose result is not in yet may have met a reset. The ring reports the two in order.
@@ -175,7 +204,7 @@ impl AsyncRead for Socket {
         buffer.put_slice(&slot.inbox[slot.read..][..length]);
         slot.read += length;
         if slot.read == slot.inbox.len() {
-            ring.buffers.give_back(mem::take(&mut slot.inbox));
+            give_back(mem::take(&mut slot.inbox));
             if slot.input == Input::Direct && buffer.remaining() > 0 {
                 drop(borrowed);
                 _ = self.read_directly(cx, buffer);
@@ -204,13 +233,13 @@ impl AsyncWrite for Socket {
         let ring = &mut *borrowed;
         let slot = &mut ring.slots[self.key];
         let length: usize = data.iter().map(|part| part.len()).sum();
-        if slot.output != Output::Wanted(Operation::Send) || slot.outbox.len() + length > Buffers::SIZE {
+        if slot.output != Output::Wanted(Operation::Send) || slot.outbox.len() + length > SMALL {
             ready!(slot.poll_free(cx))?;
-            if length == 0 || length > Buffers::SIZE {
+            if length == 0 || length > SMALL {
                 drop(borrowed);
                 return self.write_directly(cx, data);
             }
-            (slot.output, slot.outbox) = (Output::Wanted(Operation::Send), ring.buffers.take_empty());
+            (slot.output, slot.outbox) = (Output::Wanted(Operation::Send), take_small());
         }
         data.iter().for_each(|part| slot.outbox.extend_from_slice(part));
         ring.enqueue(self.key);
@@ -238,7 +267,7 @@ impl Drop for Socket {
         let slot = &mut ring.slots[self.key];
         if !slot.outbox.is_empty() && slot.output != Output::UnderWay(Operation::Send) {
             _ = rustix::net::send(slot.open(), &slot.outbox, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
-            ring.buffers.give_back(mem::take(&mut slot.outbox));
+            give_back(mem::take(&mut slot.outbox));
         }
         (slot.is_dropped, slot.reader, slot.writer) = (true, None, None);
         // The descriptor is free at once. What is under way keeps the connection until it is called off.
