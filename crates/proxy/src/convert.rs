@@ -1,6 +1,6 @@
 //! Between our heads and the `http` crate's, which HTTP/2 and tower layers use.
 
-use bytes::Bytes;
+use bytes::BytesMut;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header, request, response, uri::Scheme,
 };
@@ -116,9 +116,14 @@ fn end_to_end(headers: &Headers) -> impl Iterator<Item = Header<'_>> {
 
 fn to_map<'a>(headers: impl Iterator<Item = Header<'a>>) -> HeaderMap {
     let mut map = HeaderMap::with_capacity(headers.size_hint().1.unwrap_or(0).min(64));
+    let mut values = BytesMut::new();
     for header in headers {
+        if values.capacity() < header.value.len() {
+            values = BytesMut::with_capacity(header.value.len().max(SHARED_BY_VALUES));
+        }
+        values.extend_from_slice(header.value);
         // Both were checked when they were parsed or made, by rules as strict as these.
-        let value = HeaderValue::from_maybe_shared(Bytes::copy_from_slice(header.value));
+        let value = HeaderValue::from_maybe_shared(values.split().freeze());
         if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(header.name), value) {
             _ = map.try_append(name, value);
         }
@@ -133,3 +138,6 @@ fn version_from(version: http::Version) -> Version {
         _ => Version::Http11,
     }
 }
+
+/// Short values share an allocation of this size. It is small, because one value in an HPACK table keeps all of it.
+const SHARED_BY_VALUES: usize = 256;

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use h2::{Reason, RecvStream, server::SendResponse};
+use phasegate_engine::Run;
 use phasegate_head::{Headers, Length, ResponseHead};
 use tokio::{io::AsyncWriteExt, time::Instant};
 
@@ -62,7 +63,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
             }
             while let Poll::Ready(accepted) = http2.poll_accept(cx) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(accepted.is_none()) };
-                tokio::task::spawn_local(serve_stream(OpenStream::new(&streams), request, respond));
+                spawn_stream(OpenStream::new(&streams), request, respond);
             }
             if let Poll::Ready(Err(_)) = corked.poll_send(cx) {
                 return Poll::Ready(false);
@@ -160,19 +161,29 @@ impl Drop for OpenStream {
     }
 }
 
-async fn serve_stream(stream: OpenStream, request: http::Request<RecvStream>, respond: SendResponse<Bytes>) {
-    let Streams { worker, peer, .. } = &*stream.0;
-    let mut run = worker.take_run();
-    let (body, source) = {
-        let (parts, body) = request.into_parts();
-        convert::request_from_parts(&parts, &mut run.exchange.request);
-        run.exchange.request.headers.checkpoint();
-        let length =
-            convert::body_length(&run.exchange.request.headers, body.is_end_stream()).map_err(|_| 400);
-        let has_too_many = run.exchange.request.headers.len() > worker.settings().limits.http1().headers;
-        (if has_too_many { Err(431) } else { length }, Http2Source::new(body))
+/// Converts the head at once, so that the library's copy is freed while it is in the cache, and the next can use its memory.
+fn spawn_stream(stream: OpenStream, request: http::Request<RecvStream>, respond: SendResponse<Bytes>) {
+    let (parts, source) = request.into_parts();
+    let mut run = stream.0.worker.take_run();
+    let head = &mut run.exchange.request;
+    convert::request_from_parts(&parts, head);
+    head.headers.checkpoint();
+    let body = match head.headers.len() > stream.0.worker.settings().limits.http1().headers {
+        true => Err(431),
+        false => convert::body_length(&head.headers, source.is_end_stream()).map_err(|_| 400),
     };
-    let mut client = Http2Client { respond, source, sink: None };
+    let client = Http2Client { respond, source: Http2Source::new(source), sink: None };
+    // Tokio copies a task's future several times as it starts and ends, and this one is large.
+    tokio::task::spawn_local(Box::pin(serve_stream(stream, client, run, body)));
+}
+
+async fn serve_stream(
+    stream: OpenStream,
+    mut client: Http2Client,
+    mut run: Box<Run>,
+    body: Result<Length, u16>,
+) {
+    let Streams { worker, peer, .. } = &*stream.0;
     if poll_fn(|cx| Poll::Ready(client.poll_left(cx))).await.is_ready() {
         worker.recycle_run(run);
         return stream.count_reset();

@@ -194,3 +194,30 @@ impl AsyncWrite for Wire {
 
 const MIN_READ: usize = 4 * 1024;
 const MAX_READ: usize = 128 * 1024;
+
+#[cfg(test)]
+mod tests {
+    use std::{future::poll_fn, net::TcpListener, time::Duration};
+
+    use tokio::{io::Interest, net::TcpStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reset_that_a_write_has_met_is_no_plain_end_to_the_reader() {
+        for length in [10, 2 * SMALL] {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let (peer, _) = listener.accept().unwrap();
+            socket2::SockRef::from(&peer).set_linger(Some(Duration::ZERO)).unwrap();
+            drop(peer);
+            stream.ready(Interest::READABLE).await.unwrap();
+
+            let mut wire = Wire::new(Stream::Tcp(stream));
+            wire.append(&vec![0; length]);
+            poll_fn(|cx| wire.poll_send(cx)).await.unwrap_err();
+            let read = poll_fn(|cx| wire.poll_fill(cx)).await;
+            assert_eq!(read.unwrap_err().kind(), io::ErrorKind::ConnectionReset, "{length}");
+        }
+    }
+}
