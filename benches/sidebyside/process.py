@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .errors import CannotRun
 
-INSTALL = "apt-get install nginx libnginx-mod-http-lua lua-cjson haproxy h2o wrk nghttp2-client"
+INSTALL = "apt-get install nginx libnginx-mod-http-lua lua-cjson haproxy h2o wrk nghttp2-client valgrind"
 EPHEMERAL_PORTS = Path("/proc/sys/net/ipv4/ip_local_port_range")
 START_SECONDS = 300
 STOP_SECONDS = 5

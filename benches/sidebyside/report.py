@@ -43,17 +43,17 @@ class Report:
 def _line(row: Row, table: Table) -> str:
     cells = [
         row.name,
-        "1" if row.name == table.baseline else _spread(row.cpu_ratio, 2),
-        _spread(row.cpu_microseconds, 1),
-        _spread(row.p50_microseconds, 0),
-        _spread(row.p99_microseconds, 0),
+        "1" if row.name == table.baseline else spread(row.cpu_ratio, 2),
+        spread(row.cpu_microseconds, 1),
+        spread(row.p50_microseconds, 0),
+        spread(row.p99_microseconds, 0),
         "" if row.pss_bytes is None else f"{row.pss_bytes / 2**20:.1f}",
     ]
     return f"| {' | '.join(cells)} |"
 
 
-def _spread(values: list[float], digits: int) -> str:
+def spread(values: list[float], digits: int) -> str:
     if not values:
         return ""
-    middle, low, high = (f"{pick:.{digits}f}" for pick in (median(values), min(values), max(values)))
+    middle, low, high = (f"{pick:,.{digits}f}" for pick in (median(values), min(values), max(values)))
     return middle if len(values) == 1 else f"{middle} ({low}\N{EN DASH}{high})"
