@@ -35,19 +35,20 @@ def _run(arguments: argparse.Namespace) -> None:
     os.sched_setaffinity(0, {cores.load})
 
     if arguments.hold:
-        measure.hold(SCENARIOS[arguments.scenario or "plain"](binary), arguments.seconds or 60, cores)
+        [name] = arguments.scenario or ["plain"]
+        measure.hold(SCENARIOS[name](binary), arguments.seconds or 60, cores)
         return
 
     quick: bool = arguments.quick
-    seconds = arguments.seconds or (1 if quick else 3)
+    seconds = arguments.seconds or (1 if quick else 2)
     settings = measure.Settings(
-        rounds=arguments.rounds or (1 if quick else 7),
+        rounds=arguments.rounds or (1 if quick else 5),
         seconds=seconds,
         warm_up_seconds=0 if quick else 2,
         latency_seconds=0.1 if quick else seconds,
         rate=arguments.rate,
     )
-    names = [arguments.scenario] if arguments.scenario else list(SCENARIOS)
+    names = dict.fromkeys(arguments.scenario or SCENARIOS)
     tables = [measure.compare(SCENARIOS[name](binary), settings, cores) for name in names]
     report = Report(machine.describe(), versions, quick, settings, tables)
     print(report.markdown())
@@ -75,9 +76,14 @@ def _parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--binary", type=Path, metavar="PATH", help="measure this build, with the NGINX library beside it")
-    add("--scenario", choices=SCENARIOS, help="default: all, or plain with --hold")
-    add("--rounds", type=positive, metavar="N", help="default: 7")
-    add("--seconds", type=positive, metavar="N", help="of each measurement; default: 3, or 60 with --hold")
+    add(
+        "--scenario",
+        choices=SCENARIOS,
+        action="append",
+        help="repeatable; default: all, or plain with --hold",
+    )
+    add("--rounds", type=positive, metavar="N", help="default: 5")
+    add("--seconds", type=positive, metavar="N", help="of each measurement; default: 2, or 60 with --hold")
     add(
         "--rate",
         type=positive,
@@ -92,6 +98,8 @@ def _parse() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.hold and (arguments.json or arguments.rounds):
         parser.error("--hold runs no rounds and writes no --json")
+    if arguments.hold and len(arguments.scenario or []) > 1:
+        parser.error("--hold takes one scenario")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f'--json: there is no folder "{arguments.json.parent}"')
     return arguments

@@ -3,11 +3,14 @@
 wrk has no fixed rate. h2load has one, but sends a single Host, and so would reach a single zone.
 """
 
+import gc
+import random
 import select
 import socket
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import cycle
 from time import perf_counter
 
 from .errors import WrongAnswer
@@ -15,23 +18,46 @@ from .process import Server
 from .traffic import BODY, CONNECTIONS, Request
 
 ANSWER_SECONDS = 10
+TURN_SECONDS = 0.05
+# These requests open each turn, and bring the server back into the processor's caches.
+UNTIMED = 5
 
 
-def sample(server: Server, requests: Sequence[Request], rate: int, seconds: float) -> list[float]:
-    """Returns each request's time in microseconds, from before its write to after its last read."""
-    heads = [request.encode() for request in requests]
-    address = ("127.0.0.1", server.port)
-    try:
-        with ExitStack() as stack:
-            connections = [stack.enter_context(socket.create_connection(address)) for _ in range(CONNECTIONS)]
-            # A connection's first request pays for accepting it.
-            _pace(connections, heads, rate, CONNECTIONS)
-            return _pace(connections, heads, rate, max(1, round(rate * seconds)))
-    except (OSError, WrongAnswer) as error:
-        raise WrongAnswer(f"{server.name} at a fixed rate: {error}") from error
+def sample(
+    servers: Sequence[Server], requests: Sequence[Request], rate: int, seconds: float
+) -> dict[Server, list[float]]:
+    """Gives each server that many seconds, in short turns, so that a bad spell of the machine hits them all.
+
+    Returns each request's time in microseconds, from before its write to after its last read.
+    """
+    encoded = [request.encode() for request in requests]
+    heads = {server: cycle(encoded) for server in servers}
+    times: dict[Server, list[float]] = {server: [] for server in servers}
+    turns = max(1, round(seconds / TURN_SECONDS))
+    with ExitStack() as stack:
+        # This process's own pauses would be charged to whoever has the turn.
+        gc.disable()
+        stack.callback(gc.enable)
+        connections: dict[Server, list[socket.socket]] = {}
+        try:
+            for server in servers:
+                address = ("127.0.0.1", server.port)
+                opened = (socket.create_connection(address) for _ in range(CONNECTIONS))
+                connections[server] = [stack.enter_context(connection) for connection in opened]
+                # A connection's first request pays for accepting it.
+                _pace(connections[server], heads[server], rate, CONNECTIONS)
+            for _ in range(turns):
+                # In a fixed order, a timer of the machine could keep meeting the same server.
+                for server in random.sample(servers, len(servers)):
+                    _pace(connections[server], heads[server], rate, UNTIMED)
+                    count = max(1, round(rate * seconds / turns))
+                    times[server] += _pace(connections[server], heads[server], rate, count)
+        except (OSError, WrongAnswer) as error:
+            raise WrongAnswer(f"{server.name} at a fixed rate: {error}") from error
+    return times
 
 
-def _pace(connections: list[socket.socket], heads: list[bytes], rate: int, total: int) -> list[float]:
+def _pace(connections: list[socket.socket], heads: Iterator[bytes], rate: int, total: int) -> list[float]:
     idle = deque(connections)
     waiting: dict[socket.socket, tuple[float, bytes]] = {}
     times: list[float] = []
@@ -46,7 +72,7 @@ def _pace(connections: list[socket.socket], heads: list[bytes], rate: int, total
         if can_send and now >= due:
             connection = idle.popleft()
             waiting[connection] = (due if due < starved_until else now, b"")
-            connection.sendall(heads[sent % len(heads)])
+            connection.sendall(next(heads))
             sent += 1
             timeout = 0.0 if due + 1 / rate <= now else due + 1 / rate - now
         else:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from . import latency, servers
@@ -88,8 +89,11 @@ def compare(scenario: Scenario, settings: Settings, cores: Cores) -> Table:
             for server in running[::order]:
                 if server is not baseline:
                     _time_pair(stage.load, [server, baseline][::order], baseline, settings.seconds, rows)
-            for server in [*running, stage.origin][::order]:
-                times = latency.sample(server, scenario.requests, settings.rate, settings.latency_seconds)
+            sample = partial(latency.sample, requests=scenario.requests, rate=settings.rate)
+            samples = sample(running, seconds=settings.latency_seconds)
+            # The origin is compared with nobody, so it gets less time.
+            samples |= sample([stage.origin], seconds=settings.latency_seconds / 4)
+            for server, times in samples.items():
                 times.sort()
                 rows[server.name].p50_microseconds.append(times[len(times) // 2])
                 rows[server.name].p99_microseconds.append(times[len(times) * 99 // 100])
