@@ -48,7 +48,8 @@ def _soak(library: Path, requests: int) -> int:
         before = server.pss_bytes()
         sent = send(requests)
         after = server.pss_bytes()
-    print(f"{sent:,} requests: NGINX's PSS went from {before / 2**20:.1f} to {after / 2**20:.1f} MiB")
+    print("| Requests through NGINX | PSS before, MiB | PSS after, MiB |\n|--:|--:|--:|")
+    print(f"| {sent:,} | {before / 2**20:.1f} | {after / 2**20:.1f} |")
     if after - before > TOLERANCE:
         print(f"error: it grew by more than {TOLERANCE // 2**20} MiB", file=sys.stderr)
         return 1

@@ -1,0 +1,137 @@
+"""Which figures each chart shows, and the limits that the page's first table puts in words."""
+
+from dataclasses import replace
+
+from .chart import Bar, Chart, Limit, Panel
+from .page import BadTable, Table, read_figure, table_with
+
+PEERS = ("NGINX", "HAProxy", "H2O")
+LUA = "NGINX with Lua"
+P50, P99, PSS = "p50, µs", "p99, µs", "PSS, MiB"
+
+
+def targets(page: str) -> list[Chart]:
+    """In the order of the page's first table."""
+    scale = table_with("Compared with", page)
+    compared = [_plain(page), _protocols(page), _products(page), _modules(page)]
+    return [*compared, _zones(scale), _rules(scale), _idle(scale)]
+
+
+def others(page: str) -> list[Chart]:
+    charts = []
+    for name, title, baseline, ours in (
+        ("cache", "Cache hits", "NGINX with proxy_cache", "Phasegate"),
+        ("fallback", "Fallback", "Phasegate proxying", "Phasegate falling back"),
+    ):
+        column = f"CPU, share of {baseline}"
+        charts.append(Chart(name, title, [_column("CPU", table_with(column, page), column, None, ours)]))
+    return charts
+
+
+def _plain(page: str) -> Chart:
+    cpu = "CPU, share of NGINX"
+    table = table_with(cpu, page)
+    least_cpu, least_p99 = (min(table.figure(peer, it).value for peer in PEERS) for it in (cpu, P99))
+    panels = [
+        _column("CPU", table, cpu, Limit(0.75 * least_cpu, "at most 0.75 of the best peer")),
+        _column("p99", table, P99, Limit(least_p99, "no worse than the best peer")),
+    ]
+    return Chart("plain", "HTTP/1.1 keep-alive, 1 KiB answers", panels)
+
+
+def _protocols(page: str) -> Chart:
+    table = table_with("Share of H2O", page)
+    panels = []
+    for work in ("HTTP/1.1 over TLS", "HTTP/2 over TLS", "A new connection for each request", "1 MiB bodies"):
+        bars = [Bar(f"Share of {peer}", table.figure(work, f"Share of {peer}"), True) for peer in PEERS]
+        panels.append(Panel(work.replace("A new", "a new"), work, bars, Limit(1, "at most 1 of each")))
+    return Chart("protocols", "Phasegate's CPU per request on other protocols", panels)
+
+
+def _products(page: str) -> Chart:
+    cpu = f"CPU, share of {LUA}"
+    table = table_with(cpu, page)
+    panels = [
+        _column("CPU", table, cpu, Limit(0.5, "under half", is_strict=True)),
+        _column("memory", table, PSS, Limit(table.figure(LUA, PSS).value / 2, "under half", is_strict=True)),
+        _column("median latency", table, P50, Limit(0.75 * table.figure(LUA, P50).value, "25% lower")),
+    ]
+    return Chart("products", "Five products in 1,000 zones", panels)
+
+
+def _modules(page: str) -> Chart:
+    column, unused = "Instructions, share of none built in", "130 built in, none used"
+    table = table_with(column, page)
+    rows = (unused, "None built in", "None built in, again as control")
+    bars = [Bar(row, table.figure(row, column), row == unused) for row in rows]
+    return Chart("modules", "Unused modules", [Panel("instructions", column, bars, Limit(1.01, "within 1%"))])
+
+
+def _zones(scale: Table) -> Chart:
+    """A panel for each row. Its unit and what it is compared with say which target holds."""
+    fixed = {
+        "s": Limit(5, "under 5 s", is_strict=True),
+        "ms": Limit(100, "at most 100 ms"),
+        "one zone": Limit(1.05, "within 5%"),
+    }
+    panels, judged = [], set()
+    for measure, bars in _measures(scale, "100,000 zones"):
+        kind = bars[0].figure.unit or bars[-1].label
+        limit = fixed.get(kind)
+        if kind == "MiB" and bars[-1].label == LUA:
+            limit = Limit(bars[-1].figure.value / 2, "under half", is_strict=True)
+        if limit:
+            judged.add(kind)
+        panels.append(Panel(measure, _title(measure), bars, limit))
+    if missing := sorted({*fixed, "MiB"} - judged):
+        raise BadTable(f"100,000 zones: no row can be held to the target for {' or '.join(missing)}")
+    return Chart("zones", "100,000 zones", panels)
+
+
+def _rules(scale: Table) -> Chart:
+    work, limit = "1,000 rules, 1,000,000 networks", Limit(2, "under twice", is_strict=True)
+    panels = [
+        Panel(measure, measure, [bars[0], replace(bars[-1], label="With 10 rules and 10 networks")], limit)
+        for measure, bars in _measures(scale, work)
+    ]
+    return Chart("rules", work, panels)
+
+
+def _idle(scale: Table) -> Chart:
+    panels = []
+    for measure, bars in _measures(scale, " idle connections"):
+        if bars[-1].label != "HAProxy":
+            raise BadTable(f"idle connections: {measure} is not compared with HAProxy")
+        panels.append(
+            Panel(measure, _title(measure), bars, Limit(bars[-1].figure.value, "at most HAProxy's"))
+        )
+    return Chart("idle", "Idle connections", panels)
+
+
+def _column(name: str, table: Table, column: str, limit: Limit | None, ours: str = "Phasegate") -> Panel:
+    """A bar for each proxy in a table of benches/run."""
+    table.figure(ours, column)
+    proxies = [cells[0] for cells in table.rows if not cells[0].startswith("The origin")]
+    bars = [Bar(it.replace("a second copy as ", ""), table.figure(it, column), it == ours) for it in proxies]
+    return Panel(name, column, bars, limit)
+
+
+def _measures(scale: Table, work: str) -> list[tuple[str, list[Bar]]]:
+    """Reads the rows of benches/scale that have the form `WORK: MEASURE | FIGURE | FIGURE for OTHER`."""
+    measures = []
+    for cells in scale.rows:
+        name, ours, compared = [*cells, "", ""][:3]
+        if measure := name.partition(f"{work}: ")[2]:
+            bars = [Bar("Phasegate", read_figure(ours, name), True)]
+            if compared:
+                bars.append(Bar(compared.partition(" for ")[2], read_figure(compared, name)))
+            if bars[0].figure.unit != bars[-1].figure.unit:
+                raise BadTable(f'{name}: "{ours}" and "{compared}" have different units')
+            measures.append((measure, bars))
+    if not measures:
+        raise BadTable(f'the table of benches/scale has no row for "{work.strip()}"')
+    return measures
+
+
+def _title(measure: str) -> str:
+    return (measure[0].upper() + measure[1:]).replace("`", "")
