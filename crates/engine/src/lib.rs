@@ -1,5 +1,7 @@
 //! Compiles zones into plans, and runs a plan's phases for one request.
 //!
+//! Internal to Phasegate: any release may change it. Users get [`kit`] and [`Modules`] from `phasegate`.
+//!
 //! The engine has no sockets, no clock and no async. A host (the proxy, or the test [`kit`]) fills a [`Run`]
 //! with a request and calls [`Run::advance`], which returns whenever it [`Need`]s something done.
 //!

@@ -123,6 +123,7 @@ pub struct QueryKey {
 
 impl QueryKey {
     /// Gives `write` the pieces of the key's form of `query`, with the `?` unless nothing is left.
+    #[doc(hidden)]
     #[inline]
     pub fn write(&self, query: Option<&str>, mut write: impl FnMut(&str)) {
         let Some(query) = query else { return };

@@ -24,6 +24,7 @@ impl Compress {
     }
 
     /// The coding and its level.
+    #[doc(hidden)]
     pub fn choice(self) -> Option<(Coding, u8)> {
         self.0
     }

@@ -18,6 +18,7 @@ use crate::{
     config::Url,
     host::{Ask, Port, PortKind, Reply},
     output::Output,
+    sealed::Sealed,
 };
 
 /// Something that the host does for a module.
@@ -25,7 +26,7 @@ use crate::{
     message = "`{Self}` is not an effect",
     note = "an output goes through `cx.emit`"
 )]
-pub trait Effect: Sized + 'static {
+pub trait Effect: Sealed + Sized + 'static {
     /// What comes back.
     type Reply;
 
@@ -218,12 +219,14 @@ impl Count {
     }
 
     /// What [`Self::shared_up_to`] was given, if that was above zero.
+    #[doc(hidden)]
     #[inline]
     pub fn shared_limit(&self) -> Option<u64> {
         (self.limit > 0).then_some(self.limit)
     }
 
     /// The window's length.
+    #[doc(hidden)]
     pub fn window(&self) -> Duration {
         self.window
     }
@@ -253,6 +256,8 @@ impl Counted {
 
 macro_rules! effects {
     ($($effect:ident -> $variant:ident($reply:ty);)*) => {$(
+        impl Sealed for $effect {}
+
         #[diagnostic::do_not_recommend]
         impl Effect for $effect {
             type Reply = $reply;

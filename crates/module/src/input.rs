@@ -7,12 +7,13 @@ use core::{net::IpAddr, time::Duration};
 use crate::{
     HeadersRef, Version,
     host::{Exchange, Parts, Port, PortKind, View},
+    sealed::Sealed,
     stage,
 };
 
 /// Something that a phase can list in its `Inputs`.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an input")]
-pub trait Input {
+pub trait Input: Sealed {
     /// What [`Cx::get`](crate::Cx::get) gives.
     type Ref<'r>;
 
@@ -36,13 +37,15 @@ pub trait ReadableIn<S>: Input {}
     message = "a filter cannot read `{Self}`",
     note = "filters run first, to decide whether the host waits for the body at all"
 )]
-pub trait Ready {}
+pub trait Ready: Sealed {}
 
 macro_rules! inputs {
     ($stages:tt $($(#[$doc:meta])* $name:ident: $type:ty = $kind:expr, |$exchange:ident| $read:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
+
+        impl Sealed for $name {}
 
         impl Input for $name {
             type Ref<'r> = $type;

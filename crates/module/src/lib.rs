@@ -41,6 +41,8 @@
 //!
 //! The parts, in the order that a request meets them: [`config`], [`Module`], [`Filter`], [`input`],
 //! [`Cx`], [`output`], [`effect`] and [`ModuleValue`].
+//!
+//! What these pages show is kept in every later release. Hidden items serve the hosts, and may change in any.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -73,6 +75,11 @@ pub use phase::{Filter, Phase, Probe};
 pub use phasegate_head::Version;
 pub use text::Text;
 pub use value::{ModuleValue, Publish, Value};
+
+mod sealed {
+    /// Only this crate defines stages, inputs, outputs and effects, so their traits can grow.
+    pub trait Sealed {}
+}
 
 /// Escaping for URLs, matching the normal form of [`input::Path`].
 pub mod path {

@@ -46,6 +46,7 @@ pub trait Module: Sized + Send + Sync + 'static {
 ///
 /// A panic is answered with 500 under either choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fail {
     /// The module resumes with the error and decides.
     Open,

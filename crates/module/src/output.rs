@@ -10,12 +10,13 @@ use crate::{
     Bytes, HeaderName, HeaderValue, Phase, Text,
     config::UpstreamName,
     host::{Action, Edit, Outbox, Parts, Port, PortKind},
+    sealed::Sealed,
     stage,
 };
 
 /// Something that phase `P` may list in its `Outputs`.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an output")]
-pub trait Output<P> {
+pub trait Output<P>: Sealed {
     #[doc(hidden)]
     fn port() -> Port;
 }
@@ -26,14 +27,14 @@ pub trait Output<P> {
     label = "not an output of this stage",
     note = "the documentation of each output lists its stages"
 )]
-pub trait EmittableIn<S> {}
+pub trait EmittableIn<S>: Sealed {}
 
 /// An output that needs no answer from the host.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be emitted",
     note = "an effect goes through `cx.ask`"
 )]
-pub trait Emit {
+pub trait Emit: Sealed {
     #[doc(hidden)]
     fn queue(self, outbox: &mut Outbox);
 }
@@ -174,6 +175,8 @@ pub struct LogField(pub &'static str, pub Text);
 
 macro_rules! outputs {
     ($($name:ident in [$($stage:ident)*], $parts:expr, |$output:ident| $action:expr;)*) => {$(
+        impl Sealed for $name {}
+
         impl<P: Phase> Output<P> for $name
         where
             $name: EmittableIn<P::Stage>,

@@ -5,14 +5,12 @@
 //! An answer from a module or from the proxy skips to [`Error`], so error pages and response headers apply
 //! to it too.
 
+use crate::sealed::Sealed;
+
 /// A place in the order. Implemented by the types of this module only.
-pub trait Stage: sealed::Sealed + 'static {
+pub trait Stage: Sealed + 'static {
     /// The place as a value.
     const ID: StageId;
-}
-
-mod sealed {
-    pub trait Sealed {}
 }
 
 /// `Self` comes no later than `S`. `V` only names the value in the compiler's message.
@@ -45,7 +43,7 @@ macro_rules! stages {
         $(
             $(#[$doc])*
             pub enum $stage {}
-            impl sealed::Sealed for $stage {}
+            impl Sealed for $stage {}
             impl Stage for $stage {
                 const ID: StageId = StageId::$stage;
             }
@@ -90,6 +88,7 @@ stages! {
 
 impl StageId {
     /// Whether a response exists at this stage.
+    #[doc(hidden)]
     pub const fn has_response(self) -> bool {
         self as u8 >= Self::Error as u8
     }

@@ -8,6 +8,7 @@ use crate::{
     host::{Outbox, Port, PortKind, View, short_name},
     input::{Input, ReadableIn, Ready},
     output::{Emit, Output},
+    sealed::Sealed,
     stage::NotAfter,
 };
 
@@ -57,6 +58,9 @@ impl<P, V> IsProducer<P, V> for P {}
 fn port<V: ModuleValue>() -> Port {
     Port { name: short_name::<V>(), kind: PortKind::Value(TypeId::of::<V>()) }
 }
+
+impl<V> Sealed for Value<V> {}
+impl<V> Sealed for Publish<V> {}
 
 impl<V: ModuleValue> Input for Value<V> {
     type Ref<'r> = Option<&'r V>;

@@ -1,4 +1,6 @@
 //! The one list of stock modules, for the `phasegate` binary and the library that runs inside NGINX.
+//!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
 
 #![forbid(unsafe_code)]
 

@@ -1,5 +1,7 @@
 //! The response cache: what RFC 9111 says of messages, and a bounded store that all workers share.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! It has no sockets and no clock. A module gives the policy, and the proxy does the fetching.
 //!
 //! ```

@@ -1,5 +1,7 @@
 //! Reads recorded traffic as a stream of requests, in memory that does not grow with the file. It sends nothing.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! ```
 //! use std::ops::ControlFlow;
 //! use phasegate_traffic::{Options, Skip, read};

@@ -1,22 +1,27 @@
 use core::ops::RangeInclusive;
 
-/// A hash that [`Verify::Password`](super::Verify::Password) can check, taken apart.
+/// A hash that [`Verify::Password`](super::Verify::Password) can check. Its parts are for the host.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct PasswordHash<'a> {
     /// How it was made.
+    #[doc(hidden)]
     pub scheme: PasswordScheme,
     /// The rounds, or for bcrypt their logarithm.
+    #[doc(hidden)]
     pub cost: u32,
     /// As written.
+    #[doc(hidden)]
     pub salt: &'a str,
     /// As written. It is the end of the hash.
+    #[doc(hidden)]
     pub digest: &'a str,
 }
 
 /// A way to hash a password, with the flag of `htpasswd` that chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum PasswordScheme {
     /// `-B`
     Bcrypt,

@@ -6,7 +6,8 @@ use crate::{
     config::{ConfigError, deserialize_from_str},
 };
 
-/// Checks a secret or a signature with the host's cryptography. The reply says whether it holds.
+/// Checks a password or a [signature](Self::signature) with the host's cryptography. The reply says whether
+/// it holds.
 ///
 /// What is malformed does not hold. The effect fails only if the host has too many slow checks waiting.
 #[derive(Clone, PartialEq, Eq)]
@@ -20,6 +21,7 @@ pub enum Verify {
         password: Vec<u8>,
     },
     /// Whether a message was signed with a key. [`Verify::signature`] makes it.
+    #[doc(hidden)]
     Signature(Box<Signed>),
 }
 
@@ -44,6 +46,7 @@ impl fmt::Debug for Verify {
 /// The parts of [`Verify::Signature`].
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Signed {
     /// How it was signed.
     pub algorithm: Algorithm,
