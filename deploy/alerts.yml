@@ -60,9 +60,9 @@ groups:
       # The series appears with the first panic, which increase() alone does not see.
       - alert: PhasegateModulePanics
         expr: |
-          increase(phasegate_module_failures_total{cause="panic"}[10m]) > 0
+          increase(phasegate_module_failures_total{reason="panic"}[10m]) > 0
           or (
-            phasegate_module_failures_total{cause="panic"}
+            phasegate_module_failures_total{reason="panic"}
             unless phasegate_module_failures_total offset 10m
             and on (job, instance) phasegate_build_info offset 10m
           )

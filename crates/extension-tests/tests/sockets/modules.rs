@@ -21,7 +21,7 @@ fn a_panic_costs_one_request_and_one_counted_log_line() {
     }
     assert_recorded(&proxy, &[500, 200, 500, 200, 200, 200]);
     assert_eq!(proxy.log().matches("panicked").count(), 3);
-    assert_eq!(proxy.metric("phasegate_module_failures_total{module=\"crash\",cause=\"panic\"}"), 3.0);
+    assert_eq!(proxy.metric("phasegate_module_failures_total{module=\"crash\",reason=\"panic\"}"), 3.0);
     assert!(proxy.child().try_wait().unwrap().is_none());
 }
 

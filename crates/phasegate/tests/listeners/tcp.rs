@@ -47,7 +47,7 @@ fn the_server_may_speak_first_and_the_connection_is_logged_and_counted() {
     assert_eq!(client.bytes(11), b"220 ready\r\n");
     client.send(b"\0\xff\r");
     assert_eq!(server.bytes(3), b"\0\xff\r");
-    let bytes = |direction| proxy.metric(&format!("phasegate_tcp_bytes_total{{direction=\"{direction}\"}}"));
+    let bytes = |direction| proxy.metric(&format!("phasegate_tcp_{direction}_bytes_total"));
     eventually("an open connection's bytes count", || {
         (["received", "sent"].map(bytes) == [3.0, 11.0]).then_some(())
     });

@@ -148,7 +148,7 @@ tests:
   - name: PhasegateModulePanics fires
     interval: 1m
     input_series:
-      - series: phasegate_module_failures_total{job="phasegate",instance="edge",module="firewall",cause="panic"}
+      - series: phasegate_module_failures_total{job="phasegate",instance="edge",module="firewall",reason="panic"}
         values: _x25 1x60
       - series: phasegate_build_info{job="phasegate",instance="edge"}
         values: 1x90
@@ -156,12 +156,12 @@ tests:
       - alertname: PhasegateModulePanics
         eval_time: 30m
         exp_alerts:
-          - exp_labels: { job: phasegate, instance: edge, module: firewall, cause: panic, severity: warning }
+          - exp_labels: { job: phasegate, instance: edge, module: firewall, reason: panic, severity: warning }
             exp_annotations: { summary: "The module firewall panicked." }
   - name: PhasegateModulePanics stays quiet
     interval: 1m
     input_series:
-      - series: phasegate_module_failures_total{job="phasegate",instance="edge",module="firewall",cause="panic"}
+      - series: phasegate_module_failures_total{job="phasegate",instance="edge",module="firewall",reason="panic"}
         values: 1x90
       - series: phasegate_build_info{job="phasegate",instance="edge"}
         values: 1x90

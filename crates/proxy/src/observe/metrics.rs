@@ -186,7 +186,7 @@ impl WorkerMetrics {
                     samples.add(family, &[("kind", name)], count);
                     samples.add(Family::Shadow, &[("result", "mismatch")], count);
                 }
-                _ => samples.add(family, &[("module", module), ("cause", name)], count),
+                _ => samples.add(family, &[("module", module), ("reason", name)], count),
             }
         }
     }

@@ -199,7 +199,7 @@ impl TcpMetrics {
         for (label, counter) in Outcome::LABELS.iter().zip(&self.by_outcome) {
             samples.add(Family::TcpConnections, &[("result", label)], counter.get());
         }
-        samples.add(Family::TcpBytes, &[("direction", "received")], self.received.get());
-        samples.add(Family::TcpBytes, &[("direction", "sent")], self.sent.get());
+        samples.add(Family::TcpReceivedBytes, &[], self.received.get());
+        samples.add(Family::TcpSentBytes, &[], self.sent.get());
     }
 }
