@@ -103,7 +103,7 @@ pub(crate) struct Common {
     #[arg(long, help_heading = "Limits", value_name = "N")]
     pub(crate) rate: Option<NonZeroU32>,
     /// For connecting, and again for a whole answer
-    #[arg(long, help_heading = "Limits", value_name = "TIME", default_value = "30s")]
+    #[arg(long, help_heading = "Limits", value_name = "DURATION", default_value = "30s")]
     pub(crate) timeout: TimeSpan,
     /// A larger body, as sent or decompressed, is compared only by its digest
     #[arg(long, help_heading = "Limits", value_name = "SIZE", default_value = "8MiB")]

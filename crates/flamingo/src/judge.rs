@@ -4,7 +4,7 @@ use std::{cell::RefCell, rc::Rc};
 
 use crate::{
     Fatal,
-    compare::{Ignore, differences},
+    compare::{Ignore, differences, digest},
     finding::{Finding, Kind, Side},
     message::text,
     play::{Case, Played, Player, Work},
@@ -82,11 +82,17 @@ impl Judge {
     ) -> Vec<Finding> {
         let connection =
             |kind| vec![Finding::new("connection", kind, Some(outcome(before)), Some(outcome(new)))];
+        let url = url_digest(before);
         match (&before.outcome, &new.outcome) {
             (Ok(before), Ok(new)) => {
                 let mut tally = self.tally.borrow_mut();
-                let mut findings =
-                    differences(before, new, after.and_then(|it| it.outcome.as_ref().ok()), &mut tally.noise);
+                let mut findings = differences(
+                    url,
+                    before,
+                    new,
+                    after.and_then(|it| it.outcome.as_ref().ok()),
+                    &mut tally.noise,
+                );
                 findings.retain(|finding| {
                     let rule = self.ignore.iter().chain(own_rules).find(|rule| rule.covers(finding));
                     // The first value of any random field is held as stuck, so that is no difference to count.
@@ -132,6 +138,7 @@ impl Judge {
         };
         let request = &sides[0].request;
         Some(Evidence {
+            url: url_digest(sides[0]),
             request: secrets
                 .show("", &format!("{} {}{}", request.method, request.authority, text(&request.target))),
             commands: self
@@ -145,6 +152,10 @@ impl Judge {
             secrets,
         })
     }
+}
+
+fn url_digest(Played { request, .. }: &Played) -> u64 {
+    digest((&request.method, &request.authority, &request.target))
 }
 
 fn failure_finding(kind: Kind, played: &Played) -> Finding {

@@ -36,6 +36,8 @@ pub(crate) struct Record {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Evidence {
+    /// The digest by which [`Noise`] knows the request.
+    pub(crate) url: u64,
     pub(crate) request: String,
     pub(crate) commands: BTreeMap<Side, String>,
     pub(crate) findings: Vec<Finding>,
@@ -94,7 +96,9 @@ impl Tally {
         for record in serde_json::Deserializer::from_reader(BufReader::new(self.spool.get_ref())).into_iter()
         {
             let mut record: Record = record.map_err(|error| spool_error(error.into()))?;
-            record.steps.iter_mut().for_each(|step| step.findings.retain(|finding| !self.is_noise(finding)));
+            for step in &mut record.steps {
+                step.findings.retain(|finding| !self.is_noise(step.url, finding));
+            }
             group(&record, &units[record.unit], &mut counts[record.unit], &mut causes);
         }
         let mut causes: Vec<Cause> = causes.into_values().collect();
@@ -102,10 +106,10 @@ impl Tally {
         Ok((causes, counts))
     }
 
-    fn is_noise(&self, finding: &Finding) -> bool {
+    fn is_noise(&self, url: u64, finding: &Finding) -> bool {
         match (finding.kind, &finding.first, &finding.second) {
             (Kind::Suspect { was_steady }, Some(legacy), Some(new)) => {
-                self.noise.explains(&finding.field, legacy, new, was_steady)
+                self.noise.explains(url, &finding.field, legacy, new, was_steady)
             }
             (Kind::Stuck, ..) => !self.noise.is_stuck(&finding.field),
             _ => false,

@@ -6,6 +6,7 @@
 mod ignore;
 mod noise;
 mod pattern;
+mod repeats;
 mod shape;
 
 use std::{
@@ -15,7 +16,9 @@ use std::{
 };
 
 pub(crate) use ignore::Ignore;
-pub(crate) use noise::Noise;
+use noise::pattern_digest;
+pub(crate) use noise::{Noise, digest};
+use repeats::Sighting;
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
 use crate::{
@@ -23,7 +26,9 @@ use crate::{
     view::{Content, Fields, View},
 };
 
+/// `url` is the digest of what was asked for.
 pub(crate) fn differences(
+    url: u64,
     before: &View,
     new: &View,
     after: Option<&View>,
@@ -41,15 +46,19 @@ pub(crate) fn differences(
     if status(legacy) != status(new) {
         return vec![Finding::new("status", Kind::Changed, legacy.lookup("status"), new.lookup("status"))];
     }
-    let mut search = Search { noise, found: Vec::new() };
+    let mut search = Search { noise, found: Vec::new(), sighting: Sighting::default() };
     search.fields(&legacy.fields, &new.fields, again.map(|it| &it.fields));
     search.body(legacy, new, again.map(|it| &it.content));
+    if again.is_some() {
+        search.noise.count(url, search.sighting);
+    }
     search.found
 }
 
 struct Search<'a> {
     noise: &'a mut Noise,
     found: Vec<Finding>,
+    sighting: Sighting,
 }
 
 impl Search<'_> {
@@ -84,6 +93,7 @@ impl Search<'_> {
         };
         let varied = legacy.zip(again).filter(|(legacy, again)| legacy != again);
         let pattern = varied.map(|(legacy, again)| self.noise.learn(field, legacy, again));
+        self.sighting.patterns.extend(pattern.as_ref().map(|pattern| pattern_digest(field, pattern)));
         let kind = match (legacy, new) {
             _ if new == legacy || new.is_some() && new == again => return,
             (Some(legacy), Some(new)) if pattern.as_ref().is_some_and(|it| it.explains(legacy, new)) => {
@@ -93,7 +103,11 @@ impl Search<'_> {
                 Kind::Stuck
             }
             (Some(_), Some(_)) if field == "upstream.requests" => Kind::Changed,
-            (Some(_), Some(_)) => Kind::Suspect { was_steady: again == legacy },
+            (Some(legacy), Some(new)) if again == Some(legacy) => {
+                self.sighting.differences.insert(digest((field, legacy, new)));
+                Kind::Suspect { was_steady: true }
+            }
+            (Some(_), Some(_)) => Kind::Suspect { was_steady: false },
             (Some(_), None) => Kind::Missing,
             (None, _) => Kind::Added,
         };

@@ -6,11 +6,17 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use super::pattern::Pattern;
+use super::{
+    pattern::Pattern,
+    repeats::{Repeats, Sighting},
+};
 use crate::view::family;
 
 #[derive(Default)]
-pub(crate) struct Noise(BTreeMap<String, Varying>);
+pub(crate) struct Noise {
+    fields: BTreeMap<String, Varying>,
+    repeats: Repeats,
+}
 
 #[derive(Default)]
 struct Varying {
@@ -47,9 +53,14 @@ impl Noise {
         pattern
     }
 
+    /// Takes in one request for which legacy was asked twice.
+    pub(super) fn count(&mut self, url: u64, sighting: Sighting) {
+        self.repeats.add(url, sighting);
+    }
+
     /// Notes new's value where legacy's was random, and returns whether it has given no other so far.
     pub(super) fn is_only_value(&mut self, field: &str, new: &str) -> bool {
-        self.0.get_mut(&family(field)).is_some_and(|varying| {
+        self.fields.get_mut(&family(field)).is_some_and(|varying| {
             varying.new_varies |= *varying.first_of_new.get_or_insert(digest(new)) != digest(new);
             varying.times_of_new += 1;
             !varying.new_varies
@@ -58,7 +69,7 @@ impl Noise {
 
     /// Whether new always gave one value where legacy gave many, as with one session id for everybody.
     pub(crate) fn is_stuck(&self, field: &str) -> bool {
-        self.0
+        self.fields
             .get(&family(field))
             .is_some_and(|it| !it.new_varies && it.samples.len().min(it.times_of_new as usize) >= MANY_VALUES)
     }
@@ -69,21 +80,32 @@ impl Noise {
     }
 
     fn update(&mut self, field: &str, change: impl FnOnce(&mut Varying)) {
-        let varying = self.0.entry(family(field)).or_default();
+        let varying = self.fields.entry(family(field)).or_default();
         varying.times += 1;
         change(varying);
-        if self.0.len() > MAX_FIELDS {
-            self.0.pop_last();
+        if self.fields.len() > MAX_FIELDS {
+            self.fields.pop_last();
         }
     }
 
     /// `was_steady` says that legacy gave `legacy` twice for this very request. What is random elsewhere is then
-    /// not random here, as with the `ETag` of a file beside that of a generated page.
-    pub(crate) fn explains(&self, field: &str, legacy: &str, new: &str, was_steady: bool) -> bool {
-        self.0.get(&family(field)).is_some_and(|varying| {
+    /// not random here, as with the `ETag` of a file beside that of a generated page. A value that is too short to
+    /// look random needs [`Repeats`] to show the same.
+    pub(crate) fn explains(&self, url: u64, field: &str, legacy: &str, new: &str, was_steady: bool) -> bool {
+        self.fields.get(&family(field)).is_some_and(|varying| {
             let is_one_of_few =
                 varying.samples.contains(&digest(legacy)) && varying.samples.contains(&digest(new));
-            let applies = |pattern: &&Pattern| !(was_steady && pattern.is_random) || is_one_of_few;
+            let is_constant = was_steady
+                && !(is_one_of_few && varying.samples.len() < MANY_VALUES)
+                && self.repeats.is_constant(url, digest((field, legacy, new)));
+            let is_from_elsewhere = |pattern: &Pattern| {
+                is_constant
+                    && !pattern.has_clock()
+                    && self.repeats.is_restless(pattern_digest(field, pattern))
+            };
+            let applies = |pattern: &&Pattern| {
+                (!(was_steady && pattern.is_random) || is_one_of_few) && !is_from_elsewhere(pattern)
+            };
             varying.patterns.values().filter(applies).any(|pattern| pattern.explains(legacy, new))
                 || !was_steady && {
                     let pair = Pattern::between(legacy, new);
@@ -94,7 +116,7 @@ impl Noise {
 
     /// Each field, how often it varied, and its most general forms.
     pub(crate) fn list(&self) -> impl Iterator<Item = (&str, u64, Vec<String>)> {
-        self.0.iter().map(|(field, varying)| {
+        self.fields.iter().map(|(field, varying)| {
             let forms = varying.patterns.values().take(2).map(Pattern::describe);
             let mut forms: Vec<_> = forms.chain(varying.remark.map(String::from)).collect();
             forms.dedup();
@@ -103,7 +125,12 @@ impl Noise {
     }
 }
 
-fn digest(value: &str) -> u64 {
+/// Names a pattern of a field for [`Repeats`].
+pub(super) fn pattern_digest(field: &str, pattern: &Pattern) -> u64 {
+    digest((family(field), &pattern.literals))
+}
+
+pub(crate) fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -54,6 +54,10 @@ impl Pattern {
         self.is_random |= other.is_random;
     }
 
+    pub(super) fn has_clock(&self) -> bool {
+        self.holes.iter().any(Shape::may_be_clock)
+    }
+
     /// Whether the two values differ only in the holes, and both fill those as legacy does.
     pub(super) fn explains(&self, legacy: &str, new: &str) -> bool {
         self.fill(legacy).zip(self.fill(new)).is_some_and(|(legacy, new)| {

@@ -65,6 +65,12 @@ impl Shape {
         }
     }
 
+    /// A date, or a number as long as a Unix time.
+    pub(super) fn may_be_clock(&self) -> bool {
+        let has = |kind| self.kinds.contains(&kind);
+        has(Kind::HttpDate) || has(Kind::IsoTime) || has(Kind::Number) && self.longest >= 10
+    }
+
     pub(super) fn name(&self) -> &'static str {
         match self.kinds.last() {
             Some(Kind::HttpDate | Kind::IsoTime) => "date",

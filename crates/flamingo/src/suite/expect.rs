@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use phasegate_head::syntax;
 use phasegate_module::config::{ConfigError, Spanned};
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,14 +16,14 @@ pub(crate) struct Expect {
     pub(super) status: Option<Spanned<u16>>,
     headers: BTreeMap<String, Text>,
     headers_contain: BTreeMap<String, Text>,
-    headers_absent: Vec<String>,
+    headers_absent: Vec<Text>,
     trailers: BTreeMap<String, Text>,
     body: Option<Text>,
     body_contains: Option<Text>,
     body_lacks: Option<Text>,
     /// Values that the body must have; it may have more.
     json: Option<Value>,
-    messages: Option<Vec<Text>>,
+    pub(super) messages: Option<Spanned<Vec<Text>>>,
     pub(super) upstream: Option<Spanned<Upstream>>,
 }
 
@@ -33,7 +34,7 @@ pub(super) struct Upstream {
     method: Option<Text>,
     target: Option<Text>,
     headers: BTreeMap<String, Text>,
-    headers_absent: Vec<String>,
+    headers_absent: Vec<Text>,
     body: Option<Text>,
 }
 
@@ -61,7 +62,7 @@ impl Expect {
         }
         list.each("header", &self.headers, Wanted::Equal)?;
         list.each("header", &self.headers_contain, Wanted::Containing)?;
-        list.absent("header", &self.headers_absent);
+        list.absent("header", &self.headers_absent)?;
         list.each("trailer", &self.trailers, Wanted::Equal)?;
         list.one("body", self.body.as_ref(), Wanted::Equal)?;
         list.one("body", self.body_contains.as_ref(), Wanted::Containing)?;
@@ -72,6 +73,10 @@ impl Expect {
             }
         }
         if let Some(messages) = &self.messages {
+            // Otherwise a refused upgrade would count as a WebSocket that gave nothing.
+            if self.status.is_none() {
+                list.add("status".into(), Wanted::Equal("101".into()));
+            }
             for (index, message) in messages.iter().enumerate() {
                 list.one(&format!("message[{index}]"), Some(message), Wanted::Equal)?;
             }
@@ -83,7 +88,7 @@ impl Expect {
             list.one("upstream.method", upstream.method.as_ref(), Wanted::Equal)?;
             list.one("upstream.target", upstream.target.as_ref(), Wanted::Equal)?;
             list.each("upstream.header", &upstream.headers, Wanted::Equal)?;
-            list.absent("upstream.header", &upstream.headers_absent);
+            list.absent("upstream.header", &upstream.headers_absent)?;
             list.one("upstream.body", upstream.body.as_ref(), Wanted::Equal)?;
         }
         Ok(list.checks)
@@ -124,10 +129,16 @@ impl List<'_, '_> {
         })
     }
 
-    fn absent(&mut self, part: &str, names: &[String]) {
-        names
-            .iter()
-            .for_each(|name| self.add(format!("{part}.{}", name.to_ascii_lowercase()), Wanted::Absent));
+    fn absent(&mut self, part: &str, names: &[Text]) -> Result<(), ConfigError> {
+        for name in names {
+            if !syntax::is_token(name.as_bytes()) || name.contains('*') {
+                return Err(
+                    name.error(format!("{:?} would always be absent; write one header's name", **name))
+                );
+            }
+            self.add(format!("{part}.{}", name.to_ascii_lowercase()), Wanted::Absent);
+        }
+        Ok(())
     }
 }
 

@@ -136,6 +136,11 @@ impl Loader<'_> {
             {
                 return Err(status.error("a status is from 100 to 599"));
             }
+            if let Some(messages) = step.expect.messages.as_ref().filter(|_| !step.is_websocket()) {
+                return Err(
+                    messages.error("only a WebSocket has messages; add `websocket = {}` to the request")
+                );
+            }
             if let Some(upstream) = step.expect.upstream.as_ref().filter(|_| !self.has_origin) {
                 return Err(upstream
                     .error("only the built-in origin knows what was sent upstream; add --origin ADDR"));

@@ -60,6 +60,10 @@ impl Step {
         single.chain(table.headers.values()).chain(table.websocket.iter().flat_map(|it| &it.send))
     }
 
+    pub(super) fn is_websocket(&self) -> bool {
+        self.request.websocket.is_some()
+    }
+
     /// Values are checked after `fill`, so that one that was captured cannot add a line to the request.
     pub(crate) fn request(&self, defaults: &Defaults, fill: &mut Fill<'_>) -> Result<Request, ConfigError> {
         let table = &self.request;

@@ -1,7 +1,10 @@
 //! A shop whose dates, ids and cookies vary, beside copies of it with one fault each.
 
 use std::{
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -80,6 +83,41 @@ fn one_session_for_everybody_is_not_noise() {
     let (legacy, new) = (shop("\0", "", 0), shop("$SESSION", "c2FtZSBmb3IgZXZlcnlvbg==", 2));
     let ran = Desk::with("urls", "/\n".repeat(20)).compare("urls", &legacy, &new);
     assert_eq!((ran.code, ran.causes()), (1, vec!["cookie.sid varies on legacy, but never on new"]));
+}
+
+/// `/live` has another count each time. Every other URL has `fixed`.
+fn counter(start: u64, fixed: u64) -> Origin {
+    let live = AtomicU64::new(start);
+    server(move |request| {
+        let count = if request.target() == "/live" { live.fetch_add(37, Relaxed) } else { fixed };
+        ok("Content-Type: application/json\r\n", format!(r#"{{"count": {count}}}"#))
+    })
+}
+
+#[test]
+fn a_count_that_varies_on_one_url_does_not_hide_a_wrong_one_on_another() {
+    for urls in ["/live\n/stock\n".repeat(8), "/stock\n".repeat(8) + &"/live\n".repeat(8)] {
+        let desk = Desk::with("urls", urls);
+        desk.compare("urls", &counter(100, 7), &counter(200, 7)).assert(0, "16 alike");
+        let ran = desk.compare("urls", &counter(100, 7), &counter(200, 8));
+        ran.assert(1, "8 alike, 8 different");
+        assert_eq!(ran.json["causes"][0]["examples"][0]["request"], "GET localhost/stock");
+    }
+}
+
+#[test]
+fn a_clock_that_stands_still_for_a_burst_of_requests_is_still_noise() {
+    let desk = Desk::with("urls", "/live\n/stock\n".repeat(8));
+    let clock = |now| counter(now, now);
+    desk.compare("urls", &clock(1_798_178_400), &clock(1_798_178_402)).assert(0, "16 alike");
+
+    let countdown = |start: u64| {
+        let asked = AtomicU64::new(0);
+        server(move |_| ok(&format!("X-Resets-In: {}\r\n", start - asked.fetch_add(1, Relaxed) / 25), ""))
+    };
+    Desk::with("urls", "/a\n".repeat(8) + &"/b\n".repeat(8))
+        .compare("urls --concurrency 1", &countdown(60), &countdown(40))
+        .assert(0, "16 alike");
 }
 
 #[test]

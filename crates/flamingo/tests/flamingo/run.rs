@@ -47,7 +47,6 @@ fn every_expectation_can_fail() {
         "body_contains = 'x'",
         "body_lacks = 'n'",
         "json = { n = '1' }",
-        "messages = ['a']",
         "upstream = { headers_absent = ['a'] }",
     ];
     let suite = expectations
@@ -55,8 +54,26 @@ fn every_expectation_can_fail() {
     let target = always("A: 1\r\n", r#"{"n":1}"#);
     let ran = Desk::with("a.toml", suite.concat())
         .flamingo(&format!("run a.toml --origin 127.0.0.1:0 --target {}", target.url()));
-    ran.assert(1, "FAIL: 11 run, 0 passed, 11 failed");
+    ran.assert(1, "FAIL: 10 run, 0 passed, 10 failed");
     ran.assert(1, "status: expected 201, got 200 from target");
+}
+
+#[test]
+fn messages_hold_only_for_a_websocket_that_gave_exactly_them() {
+    let test = |send: &str, messages: &str| {
+        let request = format!("request = {{ url = '/', websocket = {{ send = {send} }} }}");
+        Desk::with("a.toml", format!("[[tests]]\nname = 'a'\n{request}\nexpect.messages = {messages}"))
+    };
+    let refusing = always("", "");
+    test("[]", "[]")
+        .flamingo(&format!("run a.toml --target {}", refusing.url()))
+        .assert(1, "status: expected 101, got 200");
+    for (send, messages, code) in [("[]", "[]", 0), ("['a']", "[]", 1), ("['a']", "['b']", 1)] {
+        let echo = free_address();
+        test(send, messages)
+            .flamingo(&format!("run a.toml --origin {echo} --target http://{echo}"))
+            .assert(code, "1 run");
+    }
 }
 
 #[test]
@@ -78,6 +95,9 @@ fn a_mistake_in_a_suite_is_shown_in_its_place() {
         ("request = { url = '/', raw = 'a', body = 'b' }", "`raw` is the whole request"),
         ("ignore = ['etag']", "written like header.etag"),
         ("steps = [{ request = { url = '/' }, expect = { upstream = {} } }]", "add --origin"),
+        ("steps = [{ request = { url = '/' }, expect = { messages = [] } }]", "only a WebSocket has"),
+        ("steps = [{ request = { url = '/' }, expect = { headers_absent = ['x-*'] } }]", "always be absent"),
+        ("steps = [{ request = { url = '/' }, expect = { headers_absent = ['a: 1'] } }]", "always be absent"),
     ] {
         let ran = Desk::with("a.toml", format!("[[tests]]\nname = 'a'\n{line}")).flamingo("run a.toml");
         ran.assert(2, message);
