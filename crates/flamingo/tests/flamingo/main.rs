@@ -1,6 +1,7 @@
 //! Runs the real binary against servers on loopback. `FLAMINGO_BINARY` and `PHASEGATE_BINARY` choose other builds.
 
 mod compare;
+mod compatibility;
 mod docs;
 mod faults;
 mod products;
