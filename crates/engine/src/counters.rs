@@ -35,8 +35,9 @@ struct Window {
 impl Counters {
     /// Room for about `capacity` counters. `secret` should be random.
     pub fn new(capacity: usize, secret: [u64; 2]) -> Self {
-        let shards = (0..SHARDS).map(|_| Shard::default()).collect();
-        Self { secret: secret.map(AtomicU64::new), shards, shard_capacity: capacity.div_ceil(SHARDS).max(2) }
+        let count = shard_count(capacity, 256);
+        let shards = (0..count).map(|_| Shard::default()).collect();
+        Self { secret: secret.map(AtomicU64::new), shards, shard_capacity: capacity.div_ceil(count).max(2) }
     }
 
     /// Performs `count` for `module` in `zone`. `now` is on any clock that never goes back.
@@ -65,7 +66,7 @@ impl Counters {
 
     /// Frees the counters whose window has ended.
     pub fn sweep(&self, now: Duration) {
-        for shard in 0..SHARDS as u64 {
+        for shard in 0..self.shards.len() as u64 {
             let mut windows = self.shard(shard);
             windows.retain(|_, window| window.ends_at_millis > millis(now));
             let room = windows.len() * 2;
@@ -77,7 +78,7 @@ impl Counters {
     /// of the secret and then key, end and count of each window.
     pub fn export(&self, now: Duration) -> Vec<u8> {
         let mut out: Vec<u8> = self.secret.iter().flat_map(|word| word.load(Relaxed).to_le_bytes()).collect();
-        for shard in 0..SHARDS as u64 {
+        for shard in 0..self.shards.len() as u64 {
             for (&key, window) in
                 self.shard(shard).iter().filter(|(_, window)| window.ends_at_millis > millis(now))
             {
@@ -102,7 +103,7 @@ impl Counters {
     }
 
     fn shard(&self, key: u64) -> MutexGuard<'_, HashMap<u64, Window>> {
-        self.shards[key as usize % SHARDS].0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shards[key as usize & (self.shards.len() - 1)].0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -121,8 +122,11 @@ pub(crate) fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-/// Enough that workers seldom meet, and that making room in one is brief.
-const SHARDS: usize = 256;
+/// A power of two. Many shards let workers seldom meet, and keep making room in one brief. But keys fall unevenly on
+/// small ones, and the fullest would forget its counts while the whole is nearly empty.
+pub(crate) fn shard_count(capacity: usize, most: usize) -> usize {
+    (capacity / 4096).next_power_of_two().min(most)
+}
 
 #[cfg(test)]
 mod tests {
@@ -161,6 +165,15 @@ mod tests {
         (0..50_000).for_each(|key| _ = count(&counters, "shop", &key.to_string(), 1));
         assert_eq!(count(&counters, "shop", "heavy", 2).0, 6);
         assert!(counters.export(Duration::ZERO).len() <= 16 + 2048 * 24);
+    }
+
+    #[test]
+    fn nothing_is_forgotten_while_a_tenth_is_free() {
+        for capacity in [1000, 8192, 40_000] {
+            let (counters, keys) = (Counters::new(capacity, [1, 2]), capacity / 10 * 9);
+            (0..keys).for_each(|key| _ = count(&counters, "shop", &key.to_string(), 0));
+            assert_eq!(counters.export(Duration::ZERO).len(), 16 + keys * 24);
+        }
     }
 
     #[test]

@@ -21,7 +21,7 @@ use phasegate_module::{
 };
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::counters::millis;
+use crate::counters::{millis, shard_count};
 
 /// The counters behind [shared](Count::shared_up_to) `Count` effects. It is bounded in memory the way that
 /// [`Counters`](crate::Counters) is.
@@ -90,8 +90,9 @@ struct Window {
 impl SharedCounters {
     /// Room for about `capacity` counters.
     pub fn new(capacity: usize) -> Self {
-        let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
-        Self { shards, shard_capacity: capacity.div_ceil(SHARDS).max(2), instances: AtomicU64::new(0) }
+        let count = shard_count(capacity, 64);
+        let shards = (0..count).map(|_| Mutex::default()).collect();
+        Self { shards, shard_capacity: capacity.div_ceil(count).max(2), instances: AtomicU64::new(0) }
     }
 
     /// Performs `count` for `module` in `zone`. Calls `hurry` if the store should hear of it without delay.
@@ -153,8 +154,9 @@ impl SharedCounters {
     /// [settled](Self::settle).
     pub fn take_tallies(&self, sharing: &Sharing, now: Duration) -> (Vec<Tally>, bool) {
         let (mut tallies, mut has_more, now) = (Vec::new(), false, millis(now));
-        for index in 0..SHARDS {
-            let (shard, full) = (&mut *self.shard(index as u128), tallies.len() + TALLIES_PER_SHARD);
+        for index in 0..self.shards.len() {
+            let (shard, full) =
+                (&mut *self.shard(index as u128), tallies.len() + TALLIES / self.shards.len());
             for (position, queue) in shard.queues.iter_mut().enumerate() {
                 while tallies.len() < full
                     && let Some((key, zone)) = queue.pop_front()
@@ -212,12 +214,12 @@ impl SharedCounters {
 
     /// Forgets every count.
     pub fn clear(&self) {
-        (0..SHARDS).for_each(|index| *self.shard(index as u128) = Shard::default());
+        (0..self.shards.len()).for_each(|index| *self.shard(index as u128) = Shard::default());
     }
 
     /// Frees the counters whose window has ended.
     pub fn sweep(&self, now: Duration) {
-        for index in 0..SHARDS {
+        for index in 0..self.shards.len() {
             let mut shard = self.shard(index as u128);
             shard.make_room(usize::MAX, millis(now));
             let room = shard.windows.len() * 2;
@@ -230,7 +232,7 @@ impl SharedCounters {
     /// the key and then the end and the total of each.
     pub fn export(&self, now: Duration) -> Vec<u8> {
         let mut out = Vec::new();
-        for index in 0..SHARDS {
+        for index in 0..self.shards.len() {
             let shard = self.shard(index as u128);
             for (&key, window) in shard.windows.iter().filter(|(_, window)| window.ends_at > millis(now)) {
                 let words = [key as u64, (key >> 64) as u64, window.ends_at, window.total()];
@@ -250,7 +252,7 @@ impl SharedCounters {
     }
 
     fn shard(&self, key: u128) -> MutexGuard<'_, Shard> {
-        self.shards[key as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner)
+        self.shards[key as usize & (self.shards.len() - 1)].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -299,8 +301,8 @@ fn key(zone: &str, module: &str, count: &Count, secret: &[u8; 16]) -> u128 {
     hasher.finish128().as_u128()
 }
 
-const SHARDS: usize = 64;
-const TALLIES_PER_SHARD: usize = 16;
+/// In one batch, from all shards together.
+const TALLIES: usize = 1024;
 /// A few requests that come together should pass near the end of a limit, if they cannot overshoot it by a tenth.
 const SMALLEST_SHARE: u64 = 4;
 

@@ -132,7 +132,7 @@ fn a_flood_of_keys_stays_bounded_and_neither_frees_nor_delays_a_busy_one() {
         let shard = counters.shard(index);
         shard.windows.len().max(shard.queues[0].len()).max(shard.queues[1].len())
     };
-    assert!((0..SHARDS as u128).all(|index| sizes(index) <= 100));
+    assert!((0..counters.shards.len() as u128).map(sizes).sum::<usize>() <= 6400);
     let (tallies, has_more) = counters.take_tallies(&SHARING, START);
     assert!(has_more && tallies.iter().any(|tally| &*tally.zone == "shop" && tally.add == 30));
 }
