@@ -1,5 +1,7 @@
 //! HAR files, one entry at a time. Response bodies, which are most of a file, are passed over and never held.
 
+mod part;
+
 use std::{
     cell::Cell,
     fmt,
@@ -13,6 +15,7 @@ use serde::{
 };
 use serde_json::Value;
 
+use self::part::Part;
 use crate::{Error, Recorded, Skip, Url, UrlError, line};
 
 type Emit<'a> = &'a mut dyn FnMut(u64, Result<Recorded, Skip>) -> ControlFlow<()>;
@@ -90,23 +93,23 @@ impl<'de> Visitor<'de> for Walk<'_> {
 #[derive(Deserialize)]
 struct HarEntry {
     #[serde(default)]
-    request: Value,
+    request: Part,
     response: Option<HarResponse>,
     #[serde(default, rename = "startedDateTime")]
-    started: Value,
+    started: Part,
 }
 
 #[derive(Deserialize)]
 struct HarResponse {
     #[serde(default)]
-    status: Value,
+    status: Part,
     #[serde(default)]
-    headers: Value,
+    headers: Part,
 }
 
 impl HarEntry {
     fn recorded(self) -> Result<Recorded, Skip> {
-        let request = &self.request;
+        let request = &self.request.0;
         let (method, url) =
             request["method"].as_str().zip(request["url"].as_str()).ok_or(Skip::Unreadable)?;
         let url = Url::parse(url.trim().as_bytes())
@@ -123,11 +126,11 @@ impl HarEntry {
             None if !pairs(&request["postData"]["params"])?.is_empty() => return Err(Skip::BadRequest),
             None => Vec::new(),
         };
-        let headers = self.response.as_ref().and_then(|it| pairs(&it.headers).ok()).unwrap_or_default();
+        let headers = self.response.as_ref().and_then(|it| pairs(&it.headers.0).ok()).unwrap_or_default();
         let content_type = headers.into_iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
         recorded.response_type = content_type.map(|(_, value)| value.into());
-        recorded.status = self.response.and_then(|response| line::status(&response.status));
-        recorded.time = line::time(&self.started);
+        recorded.status = self.response.and_then(|response| line::status(&response.status.0));
+        recorded.time = line::time(&self.started.0);
         Ok(recorded)
     }
 }
