@@ -19,6 +19,7 @@
 
 mod certificates;
 mod connection;
+pub mod limit;
 mod origin;
 mod proxy;
 

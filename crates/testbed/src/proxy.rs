@@ -1,10 +1,10 @@
 use std::{
-    fs,
-    io::{BufRead, BufReader},
+    fmt, fs,
+    io::{self, BufRead, BufReader, Read},
     net::SocketAddr,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, Output, Stdio},
     sync::{Arc, Condvar, Mutex},
     thread,
 };
@@ -13,12 +13,14 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Connection, PATIENCE};
+use crate::{Connection, PATIENCE, program};
 
 /// A temporary folder with `phasegate.toml`, and the binary to use on it.
 pub struct Site {
     binary: PathBuf,
     dir: TempDir,
+    /// In MiB.
+    cap: Option<usize>,
 }
 
 /// What a command did.
@@ -32,12 +34,36 @@ pub struct Ran {
     pub stderr: String,
 }
 
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}
+
+impl fmt::Display for Ran {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "exit {}\n{}{}", self.code, self.stdout, self.stderr)
+    }
+}
+
 impl Site {
     /// Writes `config` to a new folder.
     pub fn new(binary: impl AsRef<Path>, config: &str) -> Self {
-        let site = Self { binary: std::path::absolute(binary).unwrap(), dir: TempDir::new().unwrap() };
+        let site =
+            Self { binary: std::path::absolute(binary).unwrap(), dir: TempDir::new().unwrap(), cap: None };
         site.write("phasegate.toml", config);
         site
+    }
+
+    /// Lets each process have so many MiB of heap and thread stacks. An allocation beyond that aborts it.
+    #[must_use]
+    pub fn capped(self, mib: usize) -> Self {
+        Self { cap: Some(mib), ..self }
     }
 
     /// The path of a file in the folder.
@@ -52,22 +78,58 @@ impl Site {
         self
     }
 
+    /// Fills a file with NULs up to `size`. They take no room on disk.
+    pub fn sparse(&self, name: &str, size: usize) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        let file = fs::File::options().create(true).append(true).open(self.path(name)).unwrap();
+        file.set_len(size as u64).unwrap();
+        self
+    }
+
+    /// The binary without arguments, to be run in the folder.
+    pub fn binary(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        if let Some(mib) = self.cap {
+            command = Command::new(program("prlimit", "apt-get install util-linux"));
+            command.args([&format!("--data={}", mib << 20), "--core=0"]).arg(&self.binary);
+            // Printing one takes memory.
+            command.env_remove("RUST_BACKTRACE");
+        }
+        command.current_dir(self.dir.path()).stdin(Stdio::null());
+        command
+    }
+
     /// `BINARY VERB -c phasegate.toml`, to be run in the folder.
     pub fn command(&self, verb: &str) -> Command {
-        let mut command = Command::new(&self.binary);
-        command.args([verb, "-c", "phasegate.toml"]).current_dir(self.dir.path()).stdin(Stdio::null());
+        let mut command = self.binary();
+        command.args([verb, "-c", "phasegate.toml"]);
         command
     }
 
     /// Runs a verb, such as `check` or `reload`, to its end.
     pub fn cli(&self, verb: &str, args: &[&str]) -> Ran {
-        let output = self.command(verb).args(args).output().expect("cannot run the binary");
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Ran {
-            code: output.status.code().unwrap_or(-1),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
+        self.command(verb).args(args).output().expect("cannot run the binary").into()
+    }
+
+    /// Runs the binary to its end, with the words of `line` as its only arguments.
+    pub fn run(&self, line: &str) -> Ran {
+        self.feed(line, io::empty()).0
+    }
+
+    /// Like [`Self::run`], with standard input. Also says whether the binary took all of it.
+    pub fn feed(&self, line: &str, mut input: impl Read + Send) -> (Ran, bool) {
+        let mut command = self.binary();
+        command
+            .args(line.split_whitespace())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = command.spawn().expect("cannot run the binary");
+        let mut stdin = child.stdin.take().unwrap();
+        thread::scope(|scope| {
+            let feeder = scope.spawn(move || io::copy(&mut input, &mut stdin).is_ok());
+            (child.wait_with_output().unwrap().into(), feeder.join().unwrap())
+        })
     }
 
     /// Starts the proxy.
