@@ -14,6 +14,10 @@ pub trait Application {
     /// Starts accepting on every socket: once at start-up, and again after a restart has failed.
     async fn accept(&self);
 
+    /// Says that the sockets which this restart has added for [`Listener::sockets`](crate::Listener::sockets) now
+    /// listen. They are only bound until the commit, so `accept` must pass over a socket that does not listen.
+    async fn sockets_added(&self) {}
+
     /// Stops accepting and keeps the sockets. Open connections are served on.
     ///
     /// A failed restart may drop this future or that of `export_state` midway; `accept` follows.

@@ -1,5 +1,7 @@
 //! Finds or binds the sockets of each listener.
 
+mod tcp;
+
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
@@ -8,7 +10,7 @@ use std::{fmt, io};
 
 use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
-use socket2::{Domain, SockRef, Type};
+use socket2::SockRef;
 
 use crate::{Error, socket_file};
 
@@ -20,12 +22,21 @@ pub struct Listener {
     pub name: String,
     /// Where it listens.
     pub address: Address,
+    /// How many TCP sockets it needs, 1 by default. Several share the address by `SO_REUSEPORT`. A successor gets
+    /// all that there are, even if it needs fewer, since closing one would reset the connections in its queue.
+    pub sockets: usize,
+    /// Whether its TCP socket speaks Multipath TCP. A restart cannot change that.
+    pub multipath: bool,
 }
 
 impl Listener {
     /// Makes a listener from its name and address.
     pub fn new(name: impl Into<String>, address: Address) -> Self {
-        Self { name: name.into(), address }
+        Self { name: name.into(), address, sockets: 1, multipath: false }
+    }
+
+    fn cannot_bind(&self) -> impl FnOnce(io::Error) -> Error {
+        |cause| Error::Bind { name: self.name.clone(), address: self.address.clone(), cause }
     }
 }
 
@@ -121,15 +132,22 @@ pub(crate) fn resolve(wanted: &[Listener], inherited: Vec<Held>) -> Result<Vec<H
     }
     for listener in wanted {
         if !held.iter().any(|socket| socket.label.name == listener.name) {
-            let Listener { name, address } = listener.clone();
-            held.push(bind(listener, wanted, &unwanted).map_err(|cause| Error::Bind {
-                name,
-                address,
-                cause,
-            })?);
+            held.extend(bind(listener, wanted, &unwanted).map_err(listener.cannot_bind())?);
         }
     }
     Ok(held)
+}
+
+/// Checks `held` against what the listeners ask for, and binds the sockets that inherited ones are short of.
+///
+/// These do not listen yet: they would get connections at once, and lose them if the restart then failed.
+pub(crate) fn reserve(wanted: &[Listener], held: &[Held]) -> Result<Vec<Held>, Error> {
+    let mut reserved = Vec::new();
+    for listener in wanted {
+        let own: Vec<_> = held.iter().filter(|socket| socket.label.name == listener.name).collect();
+        reserved.extend(tcp::reserve(listener, &own).map_err(listener.cannot_bind())?);
+    }
+    Ok(reserved)
 }
 
 fn check_distinct(wanted: &[Listener]) -> Result<(), Error> {
@@ -139,7 +157,7 @@ fn check_distinct(wanted: &[Listener]) -> Result<(), Error> {
                 return Err(Error::DuplicateName { name: first.name.clone() });
             }
             if first.address == second.address && !first.address.any_port() {
-                let Listener { name, address } = first.clone();
+                let Listener { name, address, .. } = first.clone();
                 return Err(Error::DuplicateAddress { first: name, second: second.name.clone(), address });
             }
         }
@@ -156,7 +174,7 @@ fn owner_of_systemd_socket<'a>(
         if listener.address.is_met_by(bound) {
             return Ok(listener);
         }
-        let Listener { name, address } = listener.clone();
+        let Listener { name, address, .. } = listener.clone();
         return Err(Error::AddressMismatch { name, wanted: address, found: bound.clone() });
     }
     // Without FileDescriptorName=, a socket is named after its unit.
@@ -188,41 +206,19 @@ fn only_v6(address: &Address, wanted: &[Listener]) -> Option<bool> {
     address.ip().is_unspecified().then_some(has_twin)
 }
 
-fn bind(listener: &Listener, wanted: &[Listener], unwanted: &[Held]) -> io::Result<Held> {
-    let (descriptor, bound) = match &listener.address {
+fn bind(listener: &Listener, wanted: &[Listener], unwanted: &[Held]) -> io::Result<Vec<Held>> {
+    let (descriptors, bound) = match &listener.address {
         Address::Tcp(address) => {
-            let socket = bind_tcp(*address, only_v6(&listener.address, wanted), unwanted)?;
-            let bound = Address::Tcp(socket.local_addr()?);
-            (socket.into(), bound)
+            let sockets = tcp::listen(listener, *address, only_v6(&listener.address, wanted), unwanted)?;
+            let bound = Address::Tcp(sockets[0].local_addr()?);
+            (sockets.into_iter().map(OwnedFd::from).collect(), bound)
         }
         Address::Unix(path) => {
-            (socket_file::listen(path, Mode::from_raw_mode(0o777))?.into(), listener.address.clone())
+            (vec![socket_file::listen(path, Mode::from_raw_mode(0o777))?.into()], listener.address.clone())
         }
     };
-    Ok(Held { label: Label { name: listener.name.clone(), bound, systemd_name: None }, descriptor })
-}
-
-fn bind_tcp(address: SocketAddr, only_v6: Option<bool>, unwanted: &[Held]) -> io::Result<TcpListener> {
-    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    socket.set_reuse_address(true)?;
-    if let Some(only_v6) = only_v6 {
-        socket.set_only_v6(only_v6)?;
-    }
-    // A move such as 127.0.0.1:80 to 0.0.0.0:80 overlaps a socket that the predecessor still listens on. The
-    // kernel allows that if both have SO_REUSEPORT, which is then cleared so that no stranger joins in.
-    let mut sharing: Vec<_> = unwanted
-        .iter()
-        .filter(|old| matches!(old.label.bound, Address::Tcp(bound) if bound.port() == address.port()))
-        .map(|old| SockRef::from(&old.descriptor))
-        .collect();
-    if !sharing.is_empty() {
-        sharing.push(SockRef::from(&socket));
-    }
-    let share = |on| sharing.iter().try_for_each(|socket| socket.set_reuse_port(on));
-    share(true)?;
-    let listening = socket.bind(&address.into()).and_then(|()| socket.listen(socket_file::BACKLOG));
-    share(false)?;
-    listening.map(|()| socket.into())
+    let label = Label { name: listener.name.clone(), bound, systemd_name: None };
+    Ok(descriptors.into_iter().map(|descriptor| Held { label: label.clone(), descriptor }).collect())
 }
 
 #[cfg(test)]

@@ -23,6 +23,8 @@ pub struct Startup {
     options: Options,
     origin: Origin,
     sockets: Sockets,
+    /// Bound, and to listen once this process is the current generation.
+    reserved: Vec<Held>,
     untaken: Vec<(String, Socket)>,
     generations: Generations,
     incoming: Incoming,
@@ -95,13 +97,23 @@ impl Startup {
             None => begin(&options)?,
         };
         sockets.listeners = listeners::resolve(listeners, sockets.listeners)?;
-        let copies = sockets.listeners.iter().map(|held| Ok((held.label.name.clone(), held.duplicate()?)));
+        let reserved = listeners::reserve(listeners, &sockets.listeners)?;
+        let all = sockets.listeners.iter().chain(&reserved);
+        let copies = all.map(|held| Ok((held.label.name.clone(), held.duplicate()?)));
         let untaken = copies.collect::<Result<_, _>>().map_err(Error::system("duplicate a socket"))?;
-        Ok(Self { options, origin, sockets, untaken, generations: Generations::default(), incoming })
+        Ok(Self {
+            options,
+            origin,
+            sockets,
+            reserved,
+            untaken,
+            generations: Generations::default(),
+            incoming,
+        })
     }
 
-    /// Takes the sockets of the listener called `name`: one, or several if systemd passed several.
-    /// Accept from each of them, since each has a queue of its own.
+    /// Takes the sockets of the listener called `name`. Accept from each of them, since each has a queue of its own.
+    /// Unless they are systemd's, they come in the order by which a `SO_REUSEPORT` program names them.
     pub fn take_sockets(&mut self, name: &str) -> Vec<Socket> {
         self.untaken.extract_if(.., |(owner, _)| owner == name).map(|(_, socket)| socket).collect()
     }
@@ -120,7 +132,7 @@ impl Startup {
     ///
     /// An error means that this process never became the current generation.
     pub async fn serve(self, application: &impl Application) -> Result<Exit, Error> {
-        let Self { options, mut origin, sockets, untaken, generations, mut incoming } = self;
+        let Self { options, mut origin, mut sockets, reserved, untaken, generations, mut incoming } = self;
         drop(untaken);
         let control = sockets.control.try_clone().and_then(tokio::net::UnixListener::from_std);
         let control = control.map_err(|cause| control_error(&options, cause))?;
@@ -128,6 +140,7 @@ impl Startup {
             predecessor.take_over(application, &generations).await?;
             // SO_PEERCRED names whoever listened last, and a second starter quotes that pid.
             let _ = rustix::net::listen(&control, socket_file::BACKLOG);
+            add(reserved, &mut sockets.listeners, application).await;
         } else {
             application.accept().await;
             systemd::notify(NotifyState::Ready);
@@ -135,6 +148,21 @@ impl Startup {
         let process = Process::new(application, options, origin, generations);
         process.run(sockets, control, &mut incoming).await;
         Ok(Exit { anchor: process.anchor.into_inner(), incoming })
+    }
+}
+
+/// It is too late to fail. After an error the inherited sockets take all connections.
+async fn add(reserved: Vec<Held>, listening: &mut Vec<Held>, application: &impl Application) {
+    let before = listening.len();
+    for socket in reserved {
+        if let Err(error) = rustix::net::listen(&socket.descriptor, socket_file::BACKLOG) {
+            application.log(&format!("listener {:?} cannot add a socket: {error}", socket.label.name));
+            break;
+        }
+        listening.push(socket);
+    }
+    if listening.len() > before {
+        application.sockets_added().await;
     }
 }
 

@@ -95,6 +95,35 @@ fn systemd_socket_on_another_address_is_an_error() {
 }
 
 #[test]
+fn group_does_not_join_a_stranger_that_shares_its_port() {
+    let stranger = resolve(&[Listener { sockets: 2, ..tcp("a", "127.0.0.1:0") }], Vec::new()).unwrap();
+    let ours = Listener { sockets: 2, ..Listener::new("a", stranger[1].label.bound.clone()) };
+    assert!(error(&[ours], Vec::new()).contains("Address already in use"));
+}
+
+#[test]
+fn group_moves_to_a_wider_address_and_leaves_the_old_one_whole() {
+    let old = resolve(&[Listener { sockets: 2, ..tcp("a", "127.0.0.1:0") }], Vec::new()).unwrap();
+    let wider = [Listener { sockets: 3, ..tcp("a", &format!("0.0.0.0:{}", port(&old[0]))) }];
+    let new = resolve(&wider, offered(&old)).unwrap();
+    assert_eq!((new.len(), reserve(&wider, &new).unwrap().len()), (3, 0));
+    assert!(old.iter().chain(&new).all(|held| SockRef::from(&held.descriptor).reuse_port().unwrap()));
+}
+
+#[test]
+fn sockets_added_to_an_inherited_one_get_no_connection_before_they_listen() {
+    let old = resolve(&[tcp("a", "127.0.0.1:0")], Vec::new()).unwrap();
+    let wanted = [Listener { sockets: 4, ..tcp("a", "127.0.0.1:0") }];
+    let reserved = reserve(&wanted, &resolve(&wanted, offered(&old)).unwrap()).unwrap();
+    assert_eq!(Vec::from_iter(reserved.iter().map(port)), [port(&old[0]); 3]);
+    let Socket::Tcp(socket) = old[0].duplicate().unwrap() else { panic!("not TCP") };
+    for _ in 0..20 {
+        let _client = TcpStream::connect(socket.local_addr().unwrap()).unwrap();
+        assert!(socket.accept().is_ok());
+    }
+}
+
+#[test]
 fn duplicates_are_errors() {
     assert!(error(&[tcp("a", "127.0.0.1:0"), tcp("a", "[::1]:0")], Vec::new()).contains("named \"a\""));
     assert!(error(&[tcp("a", "127.0.0.1:1"), tcp("b", "127.0.0.1:1")], Vec::new()).contains("both have"));
