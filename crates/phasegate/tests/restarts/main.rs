@@ -10,6 +10,7 @@ mod handover;
 mod load;
 mod package;
 mod reloads;
+mod reuse_port;
 mod signals;
 mod state;
 mod supervisors;

@@ -176,6 +176,20 @@ fn every_reuseport_queue_is_accepted_from_by_fewer_workers() {
 }
 
 #[test]
+fn pinning_names_the_line_that_the_sandbox_needs() {
+    with_systemd(|| {
+        let _origin = echo(install());
+        sh("systemctl start proxy.socket proxy.service");
+        sh(&format!("sed -i '/^.server.$/a pin_workers = true' {CONFIG}"));
+        assert_eq!(shell("systemctl reload proxy").code, 1);
+        wait_for_journal("add SystemCallFilter=sched_setaffinity");
+        drop_in("proxy.service", "[Service]\nSystemCallFilter=sched_setaffinity\n");
+        sh("systemctl restart proxy.service; systemctl reload proxy");
+        assert_eq!(Connection::to(HTTP).get("a", "/").status(), 200);
+    });
+}
+
+#[test]
 fn socket_that_matches_no_listener_is_a_clear_error() {
     with_systemd(|| {
         install();

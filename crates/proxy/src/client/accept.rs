@@ -1,5 +1,5 @@
-//! One worker accepts from a socket and deals its connections to whichever worker holds the fewest. That
-//! spreads load evenly from any socket, also one inherited from systemd, and wakes no worker in vain.
+//! One worker accepts from a socket and, by default, deals its connections to whichever worker holds the fewest.
+//! That spreads load evenly from any socket, also one inherited from systemd, and wakes no worker in vain.
 
 use std::{
     fs::File,
@@ -12,12 +12,15 @@ use std::{
 };
 
 use phasegate_module::Text;
-use rustix::net::{SocketFlags, acceptfrom_with};
-use tokio::io::{Interest, unix::AsyncFd};
+use rustix::net::{SocketFlags, acceptfrom_with, sockopt::socket_incoming_cpu};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    task::coop,
+};
 
 use super::{Accepted, Via};
 use crate::{
-    net::is_exhaustion,
+    net::{is_exhaustion, waiting_connections},
     observe::log,
     worker::{Command, Worker},
 };
@@ -26,6 +29,17 @@ use crate::{
 pub(crate) struct ListenSocket {
     pub(crate) listener: Text,
     pub(crate) socket: OwnedFd,
+    pub(crate) dealing: Dealing,
+}
+
+/// Which worker gets a connection.
+#[derive(Clone)]
+pub(crate) enum Dealing {
+    LeastLoaded,
+    /// The one that accepted it: the kernel has chosen among a socket for each.
+    Keep,
+    /// The one on the CPU that received it, or else the least loaded. This holds each worker's CPU.
+    ByCpu(Arc<[usize]>),
 }
 
 impl ListenSocket {
@@ -67,24 +81,35 @@ impl Acceptor {
             if self.spare.is_none() {
                 self.spare = File::open("/dev/null").ok();
             }
-            // Each pass spends from the task's budget, so a flood of connections leaves time for requests.
-            match watched.async_io(Interest::READABLE, |listener| self.accept_one(listener)).await {
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                result => result?,
+            let mut readable = watched.readable().await?;
+            // An `accept` that finds nothing has made a socket and thrown it away, so it is cheaper to ask how
+            // many wait. One that arrives after the answer makes the listener readable anew.
+            for _ in 0..waiting_connections(&listener.socket).map_or(u64::MAX, u64::from) {
+                match self.accept_one(listener) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    result => result?,
+                }
+                // A flood of connections must leave time for requests.
+                coop::consume_budget().await;
             }
+            readable.clear_ready();
         }
     }
 
+    /// Unless it fails, it has taken one connection off the queue.
     fn accept_one(&mut self, listener: &ListenSocket) -> io::Result<()> {
         let accept = || acceptfrom_with(&listener.socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC);
         match accept().map_err(io::Error::from) {
             Ok((socket, address)) => {
                 let address = address.and_then(|address| SocketAddr::try_from(address).ok());
-
-                self.deal(Accepted { socket, address, via: Via::Listener(listener.listener.clone()) });
+                let via = Via::Listener(listener.listener.clone());
+                self.deal(Accepted { socket, address, via }, &listener.dealing);
             }
             // Idle upstream connections are the cheapest thing to give up.
-            Err(error) if is_exhaustion(&error) && self.worker.pools.close_idle() => {}
+            Err(error) if is_exhaustion(&error) && self.worker.pools.close_idle() => {
+                return self.accept_one(listener);
+            }
             Err(error) if is_exhaustion(&error) && self.spare.take().is_some() => {
                 let refused = accept().map(drop);
                 self.spare = File::open("/dev/null").ok();
@@ -96,15 +121,22 @@ impl Acceptor {
         Ok(())
     }
 
-    fn deal(&mut self, accepted: Accepted) {
+    fn deal(&mut self, accepted: Accepted, dealing: &Dealing) {
         let workers = &self.worker.shared.workers;
         let held = |index: usize| workers[index].metrics.open_connections();
         if (0..workers.len()).map(held).sum::<u64>() >= self.worker.settings().max_connections {
             return self.shed(&"limits.max_connections is reached");
         }
+        let named = match dealing {
+            Dealing::LeastLoaded => None,
+            Dealing::Keep => Some(self.worker.index),
+            Dealing::ByCpu(cpus) => socket_incoming_cpu(&accepted.socket)
+                .ok()
+                .and_then(|incoming| cpus.iter().position(|&cpu| cpu == incoming as usize)),
+        };
         self.turn = self.turn.wrapping_add(1);
         let in_turn = (0..workers.len()).map(|offset| (self.turn % workers.len() + offset) % workers.len());
-        let chosen = in_turn.min_by_key(|&index| held(index)).unwrap_or(0);
+        let chosen = named.or_else(|| in_turn.min_by_key(|&index| held(index))).unwrap_or(0);
         workers[chosen].metrics.connection_opened();
         self.worker.metrics().connections.add(1);
         if chosen == self.worker.index {

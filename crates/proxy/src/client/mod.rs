@@ -15,7 +15,7 @@ use std::{
     task::{Poll, ready},
 };
 
-pub(crate) use accept::{ListenSocket, accept};
+pub(crate) use accept::{Dealing, ListenSocket, accept};
 use phasegate_module::Text;
 use proxy_header::{ParseConfig, ProxyHeader};
 pub(crate) use tls::TlsSession;

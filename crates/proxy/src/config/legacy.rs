@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     legacy::{ClientAddress, Cohort, CohortMembers, Legacy},
-    upstream::{Address, Upstream, UpstreamStats},
+    upstream::{Address, SourceAddresses, Upstream, UpstreamStats},
 };
 
 /// The keys of `[legacy]`.
@@ -37,6 +37,7 @@ pub(super) struct LegacyConfig {
     /// For the head, and between two bytes. A day unless given: the legacy proxy keeps its own timeouts.
     timeout: Option<Timeout>,
     keepalive_timeout: Option<Timeout>,
+    source_addresses: Option<Spanned<Vec<Spanned<String>>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -81,6 +82,8 @@ impl LegacyConfig {
                 files,
                 tls.transpose().map_err(|error| error.at(written))?,
             )?;
+            let sources = SourceAddresses::build(self.source_addresses.as_ref(), &upstream.servers)?;
+            let upstream = Upstream { sources, ..upstream };
             let address = upstream.servers[0].url.fixed_address();
             match listeners
                 .iter()

@@ -3,7 +3,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use phasegate_engine::networks::TrustedProxies;
 use phasegate_module::{
     Text,
-    config::{ConfigError, Spanned},
+    config::{ByteSize, ConfigError, Spanned},
 };
 use phasegate_restart::Address;
 use serde::Deserialize;
@@ -20,6 +20,14 @@ pub(crate) struct Listener {
     pub(crate) tls: Option<TlsServer>,
     /// Set if it relays bytes, and speaks no HTTP.
     pub(crate) tcp: Option<TcpRoute>,
+}
+
+/// What a listener asks of its TCP sockets.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Tuning {
+    pub(crate) reuse_port: bool,
+    pub(crate) multipath: bool,
+    pub(crate) max_unsent: Option<u32>,
 }
 
 /// How a listener that relays bytes finds a connection's zone.
@@ -61,6 +69,12 @@ pub(super) struct ListenerConfig {
     protocols: Option<Spanned<Vec<Protocol>>>,
     /// Trusted peers must then begin with a PROXY header, and others must not.
     proxy_protocol: Option<Spanned<bool>>,
+    /// A socket for each worker, among which the kernel spreads connections.
+    reuse_port: Option<Spanned<bool>>,
+    /// Whether it also takes Multipath TCP.
+    multipath: Option<Spanned<bool>>,
+    /// What the kernel may hold for a client beyond the bytes in flight. The system's setting, unless given.
+    max_unsent: Option<Spanned<ByteSize>>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, PartialEq, Eq)]
@@ -114,6 +128,30 @@ impl ListenerConfig {
             tls,
             tcp,
         })
+    }
+
+    /// Returns it with the listener's name.
+    pub(super) fn tuning(&self, steer_by_cpu: bool) -> Result<(String, Tuning), ConfigError> {
+        let [reuse_port, multipath] =
+            [&self.reuse_port, &self.multipath].map(|key| key.as_ref().filter(|is_on| ***is_on));
+        if self.address.trim().starts_with("unix:") {
+            const UNUSED: &str = "this has no use here: it tunes TCP, and the listener is a Unix socket";
+            let unused = reuse_port.or(multipath).map(|key| key.error(UNUSED));
+            unused.or(self.max_unsent.as_ref().map(|key| key.error(UNUSED))).map_or(Ok(()), Err)?;
+        }
+        if let Some(key) = multipath.filter(|_| reuse_port.is_some() || steer_by_cpu) {
+            return Err(key.error("Multipath TCP cannot be combined with reuse_port or server.steer_by_cpu"));
+        }
+        let max_unsent = self.max_unsent.as_ref().map(|size| match size.0 {
+            bytes @ 0x1000..=0x4000_0000 => Ok(bytes as u32),
+            _ => Err(size.error("expected a size from 4KiB to 1GiB")),
+        });
+        let tuning = Tuning {
+            reuse_port: reuse_port.is_some(),
+            multipath: multipath.is_some(),
+            max_unsent: max_unsent.transpose()?,
+        };
+        Ok((self.name.as_ref().unwrap_or(&self.address).to_string(), tuning))
     }
 
     fn tcp_route(&self) -> Result<Option<TcpRoute>, ConfigError> {

@@ -20,7 +20,7 @@ use super::{
     io::Io,
     legacy::{CohortConfig, LegacyConfig, RESERVED_PREFIX},
     limits::Limits,
-    listeners::{ADMIN, Listener, ListenerConfig, claim_address},
+    listeners::{ADMIN, Listener, ListenerConfig, Tuning, claim_address},
     tracing::TracingConfig,
     upstreams::UpstreamConfig,
     values::{Bounded, Timeout, refuse_blank_path, refuse_near_keyword, seconds},
@@ -59,11 +59,16 @@ pub(crate) struct Settings {
 pub(crate) struct Fixed {
     pub(crate) workers: usize,
     pub(crate) io: Io,
+    pub(crate) pin_workers: bool,
+    pub(crate) steer_by_cpu: bool,
+    pub(crate) busy_poll: Option<Duration>,
     /// `None` if the config is not a file.
     pub(crate) control: Option<PathBuf>,
     pub(crate) is_control_named: bool,
     /// Sorted by name, with the admin port's.
     pub(crate) sockets: Vec<phasegate_restart::Listener>,
+    /// By the listener's name. The admin port has none.
+    pub(crate) tuning: BTreeMap<String, Tuning>,
     pub(crate) max_counters: usize,
     pub(crate) restart_timeout: Duration,
     pub(crate) stop_timeout: Duration,
@@ -107,6 +112,12 @@ struct MainFile {
 struct ServerConfig {
     workers: Option<Bounded<1, 1024>>,
     io: Option<Io>,
+    /// Keeps each worker on one of the CPUs that the process may use.
+    pin_workers: bool,
+    /// Gives a connection to the worker on the CPU that received its packets.
+    steer_by_cpu: Option<Spanned<bool>>,
+    /// How long a worker that has woken keeps looking for work before it sleeps again.
+    busy_poll: Option<Spanned<TimeSpan>>,
     control: Option<Spanned<String>>,
     admin: Option<Spanned<String>>,
     access_log: Option<Spanned<String>>,
@@ -161,13 +172,16 @@ impl Settings {
         let paths = [&server.control, &server.access_log, &server.zones_dir, &server.state_dir];
         paths.into_iter().flatten().try_for_each(refuse_blank_path)?;
         server.access_log.iter().try_for_each(refuse_near_keyword)?;
+        let steer_by_cpu = server.steer_by_cpu()?;
+        let tuning = listeners.iter().map(|listener| listener.tuning(steer_by_cpu));
+        let tuning = tuning.collect::<Result<_, _>>()?;
         let mut sockets = Vec::new();
         let listeners = listeners
             .into_iter()
             .map(|listener| listener.build(files, &server.trusted_proxies, &mut sockets));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let acme = AcmeSettings::build(acme, &listeners, files)?;
-        let fixed = server.fixed(files, &limits, sockets)?;
+        let fixed = server.fixed(files, &limits, sockets, tuning)?;
 
         let mut built = HashMap::default();
         let legacy = legacy
@@ -240,6 +254,7 @@ impl ServerConfig {
         files: &Files,
         limits: &Limits,
         mut sockets: Vec<phasegate_restart::Listener>,
+        tuning: BTreeMap<String, Tuning>,
     ) -> Result<Fixed, ConfigError> {
         if let Some(admin) = &self.admin {
             sockets.push(phasegate_restart::Listener::new(ADMIN, claim_address(admin, files, &sockets)?));
@@ -247,9 +262,17 @@ impl ServerConfig {
         sockets.sort_by(|a, b| a.name.cmp(&b.name));
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let of_systemd = || std::env::var_os("STATE_DIRECTORY").map(PathBuf::from);
+        let workers = self.workers.map_or_else(cores, |workers| workers.get() as usize);
+        for socket in &mut sockets {
+            let Tuning { reuse_port, multipath, .. } = tuning.get(&socket.name).copied().unwrap_or_default();
+            (socket.sockets, socket.multipath) = (if reuse_port { workers } else { 1 }, multipath);
+        }
         Ok(Fixed {
-            workers: self.workers.map_or_else(cores, |workers| workers.get() as usize),
+            workers,
             io: self.io.map_or_else(Io::from_environment, Ok)?,
+            pin_workers: self.pin_workers,
+            steer_by_cpu: self.steer_by_cpu()?,
+            busy_poll: self.busy_poll()?,
             control: self
                 .control
                 .as_ref()
@@ -257,6 +280,7 @@ impl ServerConfig {
                 .or(files.is_on_disk().then(|| files.sibling("sock"))),
             is_control_named: self.control.is_some(),
             sockets,
+            tuning,
             max_counters: limits.max_counters.get() as usize,
             restart_timeout: self.restart_timeout.unwrap_or(seconds(60)).0,
             stop_timeout: self.stop_timeout.unwrap_or(seconds(30)).0,
@@ -269,6 +293,21 @@ impl ServerConfig {
                 .unwrap_or_else(|| files.sibling("state")),
         })
     }
+
+    fn steer_by_cpu(&self) -> Result<bool, ConfigError> {
+        match self.steer_by_cpu.as_ref().filter(|is_on| ***is_on) {
+            Some(key) if !self.pin_workers => Err(key.error("this needs pin_workers = true")),
+            key => Ok(key.is_some()),
+        }
+    }
+
+    fn busy_poll(&self) -> Result<Option<Duration>, ConfigError> {
+        let checked = self.busy_poll.as_ref().map(|span| match span.0.as_millis() {
+            1..=100 => Ok(span.0),
+            _ => Err(span.error("expected a duration from 1ms to 100ms; to turn it off, leave the key out")),
+        });
+        checked.transpose()
+    }
 }
 
 impl Fixed {
@@ -279,15 +318,24 @@ impl Fixed {
                 .sockets
                 .iter()
                 .filter(|socket| (socket.name == ADMIN) == is_admin)
-                .cloned()
+                .map(|socket| (socket.name.clone(), socket.address.clone()))
                 .collect::<Vec<_>>()
+        };
+        let any_listener = |differs: fn(&Tuning, &Tuning) -> bool| {
+            self.tuning.iter().any(|(name, old)| new.tuning.get(name).is_some_and(|new| differs(old, new)))
         };
         let keys = [
             ("server.workers", self.workers != new.workers),
             ("server.io", self.io != new.io),
+            ("server.pin_workers", self.pin_workers != new.pin_workers),
+            ("server.steer_by_cpu", self.steer_by_cpu != new.steer_by_cpu),
+            ("server.busy_poll", self.busy_poll != new.busy_poll),
             ("server.control", self.control != new.control),
             ("server.admin", part(self, true) != part(new, true)),
             ("the names or addresses of listeners", part(self, false) != part(new, false)),
+            ("a listener's reuse_port", any_listener(|old, new| old.reuse_port != new.reuse_port)),
+            ("a listener's multipath", any_listener(|old, new| old.multipath != new.multipath)),
+            ("a listener's max_unsent", any_listener(|old, new| old.max_unsent != new.max_unsent)),
             ("server.state_dir", self.state_dir != new.state_dir),
             ("server.restart_timeout", self.restart_timeout != new.restart_timeout),
             ("server.stop_timeout", self.stop_timeout != new.stop_timeout),

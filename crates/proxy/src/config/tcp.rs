@@ -139,6 +139,7 @@ const UPSTREAM_KEYS: &[&str] = &[
     "proxy_protocol",
     "balance",
     "hash_by",
+    "source_addresses",
     "connect_timeout",
     "idle_timeout",
     "retries",

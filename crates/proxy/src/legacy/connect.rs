@@ -101,7 +101,8 @@ impl Route<'_> {
     }
 
     pub(crate) async fn connect(&self) -> io::Result<Wire> {
-        let mut wire = self.member.endpoint.address.connect(None, Protocol::Http1).await?;
+        let sources = self.upstream.sources.as_ref();
+        let mut wire = self.member.endpoint.address.connect_from(sources, None, Protocol::Http1).await?;
         if self.is_private() {
             wire.output().extend_from_slice(self.proxy_header().as_bytes());
         }

@@ -5,6 +5,7 @@ mod corked;
 mod deadline;
 mod http1;
 mod http2;
+mod options;
 mod ring;
 mod send_queue;
 mod stream;
@@ -14,6 +15,7 @@ pub(crate) use corked::Corked;
 pub(crate) use deadline::{Deadline, about_now};
 pub(crate) use http1::Http1Bodies;
 pub(crate) use http2::{CONNECTION_WINDOW, Http2Sink, Http2Source, STREAM_WINDOW};
+pub(crate) use options::{choose_sockets_by, defer_port_choice, tune, waiting_connections};
 pub(crate) use ring::Ring;
 pub(crate) use send_queue::SendQueue;
 pub(crate) use stream::Stream;
@@ -34,12 +36,10 @@ pub(crate) fn uptime() -> Duration {
 /// Whether `error` says that this machine ran out of something, and so nothing about the peer.
 pub(crate) fn is_exhaustion(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
+        || error.get_ref().is_some_and(|cause| cause.is::<OutOfPorts>())
 }
 
-/// Sends small writes at once, and has the kernel find peers that vanished from a silent connection within two
-/// minutes. Accepted sockets inherit both from their listener.
-pub(crate) fn tune(socket: socket2::SockRef<'_>) -> io::Result<()> {
-    let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(60));
-    socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)).with_retries(6))?;
-    socket.set_tcp_nodelay(true)
-}
+/// No connection can be made from any of an upstream's source addresses.
+#[derive(Debug, thiserror::Error)]
+#[error("no address in source_addresses is usable and has a free port")]
+pub(crate) struct OutOfPorts;

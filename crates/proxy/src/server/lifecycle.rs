@@ -32,11 +32,17 @@ struct State {
     shared_counters: String,
 }
 
+impl Server {
+    async fn listen(&self) {
+        let sockets = self.sockets.borrow().tune_and_spread();
+        self.workers.listen(sockets).await;
+    }
+}
+
 impl Application for Server {
     async fn accept(&self) {
-        let sockets = self.sockets.borrow().clone();
         self.acme.resume();
-        self.workers.listen(sockets).await;
+        self.listen().await;
         self.admin.accept();
         if let Some(loaded) = self.uncommitted.take() {
             self.watch_upstreams();
@@ -50,6 +56,10 @@ impl Application for Server {
             _ = is_locked.await;
         }
         self.set_following(true).await;
+    }
+
+    async fn sockets_added(&self) {
+        self.listen().await;
     }
 
     async fn pause(&self) {

@@ -2,21 +2,25 @@
 //! All of it runs on the main thread, which serves no client.
 
 mod admin;
+mod busy_poll;
 mod cache;
 mod commands;
+mod cpus;
 mod fleet;
 mod lifecycle;
+mod machine;
 mod probe;
 mod reload;
 mod scrape;
+mod sockets;
 mod status;
+mod steering;
 mod workers;
 
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     io,
-    os::fd::OwnedFd,
     path::{Path, PathBuf},
     rc::Rc,
     sync::{Arc, Mutex},
@@ -24,10 +28,13 @@ use std::{
 
 pub use cache::PurgeRequest;
 pub use commands::{CohortStatus, ControlCommand};
+pub(crate) use cpus::unpin;
+pub(crate) use machine::machine_warnings;
 use phasegate_engine::Registry;
 use phasegate_module::Text;
-use phasegate_restart::{Generations, Options, Socket, Startup};
+use phasegate_restart::{Generations, Options, Startup};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sockets::Sockets;
 use status::History;
 use tokio::{
     runtime::LocalOptions,
@@ -38,7 +45,6 @@ use workers::Workers;
 
 use crate::{
     acme::Acme,
-    client::ListenSocket,
     config::{ConfigErrors, ConfigSource, Loaded, Loader, Settings},
     layers::Layers,
     observe::{Samples, log},
@@ -91,7 +97,7 @@ struct Server {
     generation: u64,
     generations: Generations,
     /// Emptied when draining starts.
-    sockets: RefCell<Vec<Arc<ListenSocket>>>,
+    sockets: RefCell<Sockets>,
     admin: Rc<admin::Admin>,
     acme: Acme,
     loader: Arc<Mutex<Loader>>,
@@ -122,20 +128,14 @@ async fn serve(
     let mut loader = Loader::new(registry, source.clone());
     let loaded = fleet::first_load(&mut loader).await?;
     let settings = loaded.config.settings.clone();
+    machine_warnings(&settings).iter().for_each(|warning| log::report("warning", warning));
     let mut startup = Startup::new(restart_options(&source, &settings), &settings.fixed.sockets).await?;
-    let (mut sockets, mut admin_sockets, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
-    for listener in &settings.fixed.sockets {
-        for socket in startup.take_sockets(&listener.name) {
-            let (address, socket) = prepare(socket, &listener.address)?;
-            addresses.push((listener.name.clone(), address));
-            let socket = Arc::new(ListenSocket { listener: listener.name.as_str().into(), socket });
-            if listener.name == Settings::ADMIN { &mut admin_sockets } else { &mut sockets }.push(socket);
-        }
-    }
+    let cpus = cpus::choose(&settings)?;
+    let (sockets, admin_sockets, addresses) = Sockets::take(&mut startup, &settings, cpus.as_ref())?;
 
     let access_log = reload::open_access_log(&settings).map_err(io::Error::other)?;
     reload::find_members(&settings, None).await;
-    let workers = Workers::start(loaded.config.clone(), layers)?;
+    let workers = Workers::start(loaded.config.clone(), layers, cpus.as_deref())?;
     workers.shared.access_log.switch(access_log);
     match probe::probe(&workers.shared).await {
         // After a fresh start or a crash there is no older process to leave the traffic with.
@@ -212,15 +212,4 @@ fn private_socket_path() -> PathBuf {
         .find(|dir| rustix::fs::access(*dir, rustix::fs::Access::WRITE_OK).is_ok())
         .unwrap_or(&places[0]);
     dir.join(format!("phasegate-{:016x}.sock", u64::from_le_bytes(random())))
-}
-
-/// Tunes a listening socket, and finds the port that it got.
-fn prepare(socket: Socket, configured: &phasegate_restart::Address) -> io::Result<(String, OwnedFd)> {
-    match socket {
-        Socket::Tcp(socket) => {
-            crate::net::tune((&socket).into())?;
-            Ok((socket.local_addr()?.to_string(), socket.into()))
-        }
-        Socket::Unix(socket) => Ok((format!("unix:{configured}"), socket.into())),
-    }
 }

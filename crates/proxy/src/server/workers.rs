@@ -1,4 +1,4 @@
-use std::{io, sync::Arc, thread::JoinHandle};
+use std::{io, sync::Arc, thread::JoinHandle, time::Duration};
 
 use arc_swap::ArcSwap;
 use phasegate_engine::Counters;
@@ -7,6 +7,7 @@ use tokio::{
     sync::mpsc,
 };
 
+use super::{busy_poll, cpus};
 use crate::{
     client::ListenSocket,
     config::{Config, Io},
@@ -25,7 +26,8 @@ pub(super) struct Workers {
 }
 
 impl Workers {
-    pub(super) fn start(config: Arc<Config>, layers: Layers) -> io::Result<Self> {
+    /// `cpus` has a CPU for each worker, if they are to be pinned.
+    pub(super) fn start(config: Arc<Config>, layers: Layers, cpus: Option<&[usize]>) -> io::Result<Self> {
         let fixed = config.settings.fixed.clone();
         let (senders, inboxes): (Vec<_>, Vec<_>) =
             (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
@@ -51,8 +53,9 @@ impl Workers {
         let mut workers = Self { shared, threads: Vec::new() };
         for (index, inbox) in inboxes.into_iter().enumerate() {
             let (shared, (started, outcome)) = (workers.shared.clone(), std::sync::mpsc::channel());
+            let cpu = cpus.map(|cpus| cpus[index]);
             workers.threads.push(std::thread::Builder::new().name(format!("worker-{index}")).spawn(
-                move || match runtime(index, fixed.io) {
+                move || match runtime(index, fixed.io, cpu, fixed.busy_poll) {
                     Ok(runtime) => {
                         drop(started);
                         // A task, and not the future that is blocked on, so that it takes fair turns.
@@ -69,12 +72,12 @@ impl Workers {
         Ok(workers)
     }
 
-    /// Spreads `sockets` over the workers, and returns once no other socket is accepted from.
-    pub(super) async fn listen(&self, sockets: Vec<Arc<ListenSocket>>) {
+    /// Gives each socket to the worker named beside it, and returns once no other socket is accepted from.
+    pub(super) async fn listen(&self, sockets: Vec<(usize, Arc<ListenSocket>)>) {
         let (done, mut all_done) = mpsc::channel(1);
-        let count = self.shared.workers.len();
         self.tell(|index| {
-            Command::Listen(sockets.iter().skip(index).step_by(count).cloned().collect(), done.clone())
+            let own = sockets.iter().filter(|(worker, _)| *worker == index);
+            Command::Listen(own.map(|(_, socket)| socket.clone()).collect(), done.clone())
         });
         drop(done);
         all_done.recv().await;
@@ -93,12 +96,16 @@ impl Workers {
     }
 }
 
-fn runtime(index: usize, io: Io) -> io::Result<LocalRuntime> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        // One look at the sockets serves a larger batch of requests than tokio's 61 would.
-        .event_interval(256)
-        .build_local(LocalOptions::default())?;
+fn runtime(index: usize, io: Io, cpu: Option<usize>, poll_for: Option<Duration>) -> io::Result<LocalRuntime> {
+    cpu.map_or(Ok(()), cpus::pin)?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // One look at the sockets serves a larger batch of requests than tokio's 61 would.
+    builder.enable_all().event_interval(256).on_thread_start(cpus::unpin);
+    let polling = poll_for.map(|time| busy_poll::after_each_wake(&mut builder, time));
+    let runtime = builder.build_local(LocalOptions::default())?;
+    if let Some(polling) = polling {
+        runtime.spawn_local(polling);
+    }
     if io == Io::Epoll {
         return Ok(runtime);
     }
@@ -117,9 +124,9 @@ impl Drop for Workers {
     fn drop(&mut self) {
         self.tell(|_| Command::Exit);
         // A worker that is stuck in a module must not keep the process from ending.
-        let give_up = std::time::Instant::now() + std::time::Duration::from_secs(2);
+        let give_up = std::time::Instant::now() + Duration::from_secs(2);
         while !self.threads.iter().all(JoinHandle::is_finished) && std::time::Instant::now() < give_up {
-            std::thread::sleep(std::time::Duration::from_millis(1));
+            std::thread::sleep(Duration::from_millis(1));
         }
         self.shared.access_log.flush();
         self.shared.spans.finish();

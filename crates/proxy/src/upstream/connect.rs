@@ -6,7 +6,7 @@ use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
-use super::{Protocol, http1::Http1Upstream, http2::Http2Connection};
+use super::{Protocol, SourceAddresses, http1::Http1Upstream, http2::Http2Connection};
 use crate::{
     net::{self, Stream, Wire},
     request::Fault,
@@ -27,9 +27,22 @@ impl Address {
         tls: Option<(&TlsClient, &str)>,
         protocol: Protocol,
     ) -> io::Result<Wire> {
+        self.connect_from(None, tls, protocol).await
+    }
+
+    /// Like [`Self::connect`], from one of `sources` if there are any.
+    pub(crate) async fn connect_from(
+        &self,
+        sources: Option<&SourceAddresses>,
+        tls: Option<(&TlsClient, &str)>,
+        protocol: Protocol,
+    ) -> io::Result<Wire> {
         let wire = Wire::new(match self {
             Self::Tcp(address) => {
-                let stream = TcpStream::connect(address).await?;
+                let stream = match sources {
+                    Some(sources) => sources.connect(*address).await?,
+                    None => TcpStream::connect(address).await?,
+                };
                 net::tune((&stream).into())?;
                 Stream::tcp(stream.into_std()?.into())?
             }

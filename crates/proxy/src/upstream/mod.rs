@@ -10,6 +10,7 @@ mod http1;
 mod http2;
 mod members;
 mod pool;
+mod sources;
 mod stats;
 mod tcp;
 mod watch;
@@ -26,6 +27,7 @@ use members::Members;
 use phasegate_module::Text;
 pub(crate) use pool::{Lease, Pools, Reuse};
 use serde::Deserialize;
+pub(crate) use sources::SourceAddresses;
 pub(crate) use stats::UpstreamStats;
 pub(crate) use tcp::{TcpLease, TcpUpstream};
 pub(crate) use watch::watch;
@@ -46,6 +48,7 @@ pub(crate) struct Upstream {
     pub(crate) tcp: Option<TcpUpstream>,
     /// Set if any server is `https`.
     pub(crate) tls: Option<TlsClient>,
+    pub(crate) sources: Option<SourceAddresses>,
     pub(crate) balance: Balance,
     pub(crate) connect_timeout: Duration,
     pub(crate) header_timeout: Duration,

@@ -53,7 +53,7 @@ impl TcpUpstream {
         loop {
             let member = &*server.insert(upstream.choose(worker, exchange, &tried).ok_or(Fault::NoAddress)?);
             let _load = matches!(upstream.balance, Balance::LeastLoaded).then(|| Load::on(&member.endpoint));
-            let fault = match timeout(upstream.connect_timeout, self.connect(member, ends)).await {
+            let fault = match timeout(upstream.connect_timeout, self.connect(upstream, member, ends)).await {
                 Ok(Ok(wire)) => {
                     member.endpoint.succeeded();
                     return Ok(TcpLease { wire, _load });
@@ -76,8 +76,14 @@ impl TcpUpstream {
 
     /// `ends` are the client's address and the one that it connected to. Without them, the PROXY header says
     /// that we speak for ourselves.
-    pub(super) async fn connect(&self, member: &Member, ends: Option<[SocketAddr; 2]>) -> io::Result<Wire> {
-        let mut wire = member.endpoint.address.connect(None, Protocol::Http1).await?;
+    pub(super) async fn connect(
+        &self,
+        upstream: &Upstream,
+        member: &Member,
+        ends: Option<[SocketAddr; 2]>,
+    ) -> io::Result<Wire> {
+        let mut wire =
+            member.endpoint.address.connect_from(upstream.sources.as_ref(), None, Protocol::Http1).await?;
         if let Some(version) = self.proxy_protocol {
             write_proxy_header(version, ends, wire.output())?;
             poll_fn(|cx| wire.poll_send(cx)).await?;

@@ -81,7 +81,7 @@ async fn check_member(upstream: Arc<Upstream>, member: Arc<Member>, policy: Heal
     request.headers.append("User-Agent", "phasegate-health-check");
     let exchange = async {
         if let Some(tcp) = &upstream.tcp {
-            return tcp.connect(&member, None).await.map(|_| None).map_err(Fault::Connect);
+            return tcp.connect(&upstream, &member, None).await.map(|_| None).map_err(Fault::Connect);
         }
         let wire = upstream.connect(&member, upstream.protocol).await.map_err(Fault::Connect)?;
         exchange_once(wire, (upstream.protocol, member.server.url.is_secure()), &request, None)
