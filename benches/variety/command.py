@@ -65,7 +65,7 @@ def spread(values: Sequence[float]) -> str:
     return f"{median(values):.2f} ({min(values):.2f}\N{EN DASH}{max(values):.2f})"
 
 
-def run(name: str, head: str, rows: Mapping[str, Callable[[Bench], str]]) -> int:
+def run(name: str, head: str, rows: Mapping[str, Callable[[Bench], str]], seconds: int = 2) -> int:
     """Parses the command line, and prints the rows that it asks for under `head`."""
     parser = argparse.ArgumentParser(
         prog=f"benches/{name}",
@@ -75,7 +75,7 @@ def run(name: str, head: str, rows: Mapping[str, Callable[[Bench], str]]) -> int
     add("--binary", type=Path, metavar="PATH", help="measure this binary instead of building one")
     add("--only", choices=rows, action="append", help="default: all")
     add("--rounds", type=positive, default=5, metavar="N", help="default: 5")
-    add("--seconds", type=positive, default=2, metavar="N", help="of each measurement; default: 2")
+    add("--seconds", type=positive, default=seconds, metavar="N", help=f"of each round; default: {seconds}")
     add("--quick", action="store_true", help="one short, small round, to show that everything works")
     arguments = parser.parse_args()
     rounds, seconds = (1, 1) if arguments.quick else (arguments.rounds, arguments.seconds)
