@@ -84,6 +84,10 @@ fn check(file: PathBuf, registry: Arc<Registry>, strict: bool, main_only: bool) 
         return print(format!("{name}: the main file is valid\n"));
     }
     show_problems(&summary, if strict { "error" } else { "warning" });
+    // `--strict` is for pipelines, which rarely run on the machine that will serve.
+    if !strict {
+        summary.machine_warnings.iter().for_each(|warning| complain("warning", warning));
+    }
     if !summary.zone_errors.is_empty() || (strict && !summary.warnings.is_empty()) {
         return Ok(1);
     }

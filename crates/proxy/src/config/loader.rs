@@ -180,8 +180,13 @@ impl Loader {
         let ignored_keys = self.keys_ignored_among(&draft.zones, &settings);
         warnings.extend(ignored_keys.iter().cloned());
         let zone_errors = self.describe(&broken, only.as_ref());
-        let summary =
-            Summary { zones: draft.zones.len(), compiled: draft.proposals.len(), zone_errors, warnings };
+        let summary = Summary {
+            zones: draft.zones.len(),
+            compiled: draft.proposals.len(),
+            zone_errors,
+            warnings,
+            ..Summary::default()
+        };
         let config = Arc::new(Config {
             settings,
             hosts,

@@ -116,6 +116,9 @@ pub struct Summary {
     pub zone_errors: Vec<String>,
     /// What is valid but probably not meant.
     pub warnings: Vec<String>,
+    /// The limits of this machine that would hurt. Only [`check`] looks for them.
+    #[serde(skip)]
+    pub machine_warnings: Vec<String>,
 }
 
 /// The mistakes that keep a config from loading at all.
@@ -155,7 +158,11 @@ impl std::error::Error for ConfigErrors {}
 
 /// Loads a config as [`run`](crate::run) would, but binds nothing, resolves no name and writes no file.
 pub fn check(registry: Arc<Registry>, source: ConfigSource) -> Result<Summary, ConfigErrors> {
-    Ok(Loader::for_check(registry, source).load(None)?.summary)
+    let loaded = Loader::for_check(registry, source).load(None)?;
+    Ok(Summary {
+        machine_warnings: crate::server::machine_warnings(&loaded.config.settings),
+        ..loaded.summary
+    })
 }
 
 /// The control socket of the process that runs with `file`. It reads only `server.control`, so the rest of the

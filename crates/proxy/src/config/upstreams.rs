@@ -14,7 +14,7 @@ use super::{
     tls::UpstreamTlsConfig,
     values::{Bounded, Timeout, seconds},
 };
-use crate::upstream::{Balance, HashKey, Protocol, TlsClient, Upstream, UpstreamStats};
+use crate::upstream::{Balance, HashKey, Protocol, SourceAddresses, TlsClient, Upstream, UpstreamStats};
 
 /// The keys of `[upstreams.NAME]`.
 #[derive(Deserialize)]
@@ -28,6 +28,8 @@ pub(super) struct UpstreamConfig {
     balance: BalanceKind,
     /// The client's address, unless given.
     hash_by: Option<Spanned<HashKey>>,
+    /// Our own addresses to connect from, in turn. The kernel chooses one, unless given.
+    source_addresses: Option<Spanned<Vec<Spanned<String>>>>,
     connect_timeout: Timeout,
     /// From the end of the request to the head of the response.
     header_timeout: Timeout,
@@ -66,6 +68,7 @@ impl Default for UpstreamConfig {
             tls: None,
             balance: BalanceKind::RoundRobin,
             hash_by: None,
+            source_addresses: None,
             connect_timeout: seconds(5),
             header_timeout: seconds(60),
             idle_timeout: seconds(60),
@@ -184,6 +187,7 @@ impl UpstreamConfig {
         };
         Ok(Upstream {
             name: name.into(),
+            sources: SourceAddresses::build(self.source_addresses.as_ref(), &servers)?,
             servers,
             folder: None,
             protocol: if self.protocol == UpstreamProtocol::Http2 {

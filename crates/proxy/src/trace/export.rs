@@ -126,6 +126,10 @@ impl Exporter {
             Ok(runtime) => runtime.block_on(shared.run(tracing)),
             Err(error) => complain(error),
         };
+        let run = || {
+            crate::server::unpin();
+            run()
+        };
         thread::Builder::new().name("spans".into()).spawn(run).map_err(complain).ok()
     }
 }

@@ -162,7 +162,7 @@ impl Upstream {
     pub(super) async fn connect(&self, member: &Member, protocol: Protocol) -> io::Result<Wire> {
         let url = &member.server.url;
         let tls = self.tls.as_ref().filter(|_| url.is_secure()).map(|tls| (tls, url.host()));
-        member.endpoint.address.connect(tls, protocol).await
+        member.endpoint.address.connect_from(self.sources.as_ref(), tls, protocol).await
     }
 }
 
