@@ -195,6 +195,9 @@ impl Http1Client<'_> {
             return Next::Request;
         }
         if ending == Ending::Whole {
+            if self.bodies.received_all() && self.wire.input().is_empty() {
+                self.wire.stream().send_last();
+            }
             finish_sending(self.wire, self.worker, deadline).await;
         }
         let is_quiet = self.bodies.received_all() && self.wire.input().is_empty();

@@ -56,6 +56,13 @@ impl Stream {
         }
     }
 
+    /// Says that nothing more will be written, which may save a packet.
+    pub(crate) fn send_last(&self) {
+        if let Self::Ring(socket) = self {
+            socket.send_last();
+        }
+    }
+
     pub(crate) fn send_queue(&self) -> SendQueue {
         match self {
             Self::Ring(socket) => SendQueue(Some(socket.with_options(|it| it.as_raw_fd()))),

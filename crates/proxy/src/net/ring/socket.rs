@@ -84,6 +84,26 @@ impl Socket {
         self.ring.borrow_mut().slots[self.key].poll_free(cx)
     }
 
+    /// Says that nothing more will be written. What still waits for the next batch then leaves in one packet with
+    /// the FIN. Shutting down sends it; closing would drop it if input came meanwhile.
+    pub(crate) fn send_last(&self) {
+        let ring = &mut *self.ring.borrow_mut();
+        let slot = &mut ring.slots[self.key];
+        if slot.output != Output::Wanted(Operation::Send) {
+            return;
+        }
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT | SendFlags::MORE;
+        match rustix::net::send(slot.open(), &slot.outbox, flags) {
+            Ok(length) if length == slot.outbox.len() => {
+                _ = rustix::net::shutdown(slot.open(), rustix::net::Shutdown::Write);
+                give_back(mem::take(&mut slot.outbox));
+                slot.output = Output::Free;
+            }
+            Ok(length) => drop(slot.outbox.drain(..length)),
+            Err(_) => {}
+        }
+    }
+
     #[expect(unsafe_code)]
     fn read_directly(&self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let budget = ready!(coop::poll_proceed(cx));
