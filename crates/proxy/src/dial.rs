@@ -1,4 +1,6 @@
-//! Connections to the services that a fleet shares. They carry no request, so they are plain tokio streams.
+//! Connections that the process makes for itself, to etcd, Redis and the ACME authority.
+//!
+//! They are plain tokio streams, which any thread may hold. An upstream's connection belongs to one worker's IO.
 
 use std::{
     fmt,
@@ -15,7 +17,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::upstream::TlsClient;
 
-/// A server of etcd or Redis.
+/// One such server.
 #[derive(Clone)]
 pub(crate) struct Peer {
     pub(crate) host: String,
@@ -34,7 +36,7 @@ impl Peer {
         stream.set_nodelay(true)?;
         let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
         let name = tls.server_name.clone().map_or_else(|| self.host.clone().try_into(), Ok);
-        // Redis speaks no HTTP, and etcd takes a client that offers no protocol for HTTP/1.
+        // Redis speaks no HTTP, and the others take a client that offers no protocol for HTTP/1.
         let mut config = (*tls.http1).clone();
         config.alpn_protocols.clear();
         let connector = TlsConnector::from(std::sync::Arc::new(config));

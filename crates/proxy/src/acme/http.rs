@@ -1,6 +1,6 @@
 //! Requests to the authority: a connection for each, with a limit on time and size.
 
-use std::{io, pin::Pin, sync::Arc, time::Duration};
+use std::{io, pin::Pin, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, Uri, header::HOST};
@@ -8,12 +8,11 @@ use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
 use phasegate_module::config::Url;
-use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use tower::BoxError;
 
-pub(super) struct Client(pub(super) Arc<ClientConfig>);
+use crate::{dial::Peer, upstream::TlsClient};
+
+pub(super) struct Client(pub(super) TlsClient);
 
 impl HttpClient for Client {
     fn request(
@@ -32,7 +31,7 @@ impl HttpClient for Client {
 }
 
 async fn exchange(
-    tls: Arc<ClientConfig>,
+    tls: TlsClient,
     mut request: Request<BodyWrapper<Bytes>>,
 ) -> Result<Response<Bytes>, BoxError> {
     let url: Url = request.uri().to_string().parse()?;
@@ -42,10 +41,8 @@ async fn exchange(
     *request.uri_mut() = Uri::try_from(url.target())?;
     request.headers_mut().insert(HOST, url.authority().try_into()?);
 
-    let stream = TcpStream::connect((url.host(), url.port())).await?;
-    stream.set_nodelay(true)?;
-    let name = ServerName::try_from(url.host().to_owned())?;
-    let stream = TlsConnector::from(tls).connect(name, stream).await.map_err(with_advice)?;
+    let authority = Peer { host: url.host().into(), port: url.port(), tls: Some(tls) };
+    let stream = authority.dial().await.map_err(with_advice)?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     // Once `sender` is dropped with this, the connection ends.
     let response = async move {

@@ -9,7 +9,6 @@ use phasegate_module::{
     Text,
     config::{ConfigError, Spanned, Url},
 };
-use rustls::ClientConfig;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -21,6 +20,7 @@ use super::{
     values::{Timeout, seconds},
     zones::Zones,
 };
+use crate::upstream::TlsClient;
 
 /// `[acme]`, checked.
 pub(crate) struct AcmeSettings {
@@ -28,7 +28,7 @@ pub(crate) struct AcmeSettings {
     /// As `mailto:` URLs.
     pub(crate) contact: Vec<String>,
     /// For connections to the authority.
-    pub(crate) tls: Arc<ClientConfig>,
+    pub(crate) tls: TlsClient,
     pub(crate) external_account: Option<ExternalAccountKey>,
     /// Not empty. Each failure moves on to the next.
     pub(crate) challenges: Vec<ChallengeKind>,
@@ -120,7 +120,7 @@ impl AcmeConfig {
         Ok(AcmeSettings {
             directory: self.directory.to_string(),
             contact: self.contact.iter().map(mailto).collect::<Result<_, _>>()?,
-            tls: UpstreamTlsConfig::trusting(self.ca.clone()).build(files)?.http1,
+            tls: UpstreamTlsConfig::trusting(self.ca.clone()).build(files)?,
             external_account: self.external_account.as_ref().map(|it| it.build(files)).transpose()?,
             challenges,
             retry_after: self.retry_after.as_deref().unwrap_or(&seconds(120)).0,
