@@ -1,47 +1,39 @@
-use std::{cell::RefCell, hash::Hash, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use phasegate_module::effect::{Failed, Verify};
-use siphasher::sip128::{Hasher128, SipHasher24};
+use phasegate_services::{KnownPasswords, PasswordTag};
 use tokio::{
     sync::{Mutex, Semaphore},
     time::{Instant, timeout_at},
 };
 
-use crate::{observe::log, per_zone::PerZone, worker::random};
+use crate::{observe::log, per_zone::PerZone};
 
 /// Performs one worker's `Verify` effects.
 ///
-/// A slow hash runs on another thread, one at a time, and zones take turns. A browser sends its password with
-/// every request, so a success is remembered. A failure never is: each guess costs the full time.
+/// A slow hash runs on another thread, one at a time, and zones take turns.
+#[derive(Default)]
 pub(crate) struct Verifier {
     zones: PerZone<ZoneChecks>,
     thread: Arc<Mutex<()>>,
-    key: [u8; 16],
 }
 
 struct ZoneChecks {
     room: Semaphore,
     /// Held by the zone's one check that is running, or is in line for the thread.
     turn: Mutex<()>,
-    /// A keyed hash of each hash and password that held, with the time until which that counts.
-    successes: RefCell<foldhash::HashMap<u128, Instant>>,
-}
-
-impl Default for Verifier {
-    fn default() -> Self {
-        Self { zones: PerZone::default(), thread: Arc::default(), key: random() }
-    }
+    known: KnownPasswords,
 }
 
 impl Default for ZoneChecks {
     fn default() -> Self {
-        Self { room: Semaphore::new(MAX_WAITING), turn: Mutex::default(), successes: RefCell::default() }
+        Self { room: Semaphore::new(MAX_WAITING), turn: Mutex::default(), known: KnownPasswords::default() }
     }
 }
 
 impl Verifier {
     pub(crate) async fn verify(&self, zone: &str, ask: Verify) -> Result<bool, Failed> {
-        let Some(tag) = self.tag(&ask) else { return Ok(phasegate_services::verify(&ask)) };
+        let Some(tag) = PasswordTag::of(&ask) else { return Ok(phasegate_services::verify(&ask)) };
         let checked = self.verify_slowly(&self.zones.get(zone), tag, ask).await;
         checked
             .inspect_err(|_| log::warn(format_args!("zone {zone:?}: too many passwords wait to be checked")))
@@ -49,31 +41,20 @@ impl Verifier {
 
     /// Forgets old successes.
     pub(crate) fn sweep(&self) {
-        let now = Instant::now();
-        self.zones.retain(|zone| {
-            let mut successes = zone.successes.borrow_mut();
-            successes.retain(|_, until| now < *until);
-            !successes.is_empty()
-        });
+        let now = Instant::now().into_std();
+        self.zones.retain(|zone| zone.known.sweep(now));
     }
 
-    /// What a slow check is remembered by. It covers the hash, so a changed password counts at once.
-    fn tag(&self, ask: &Verify) -> Option<u128> {
-        let Verify::Password { hash, password } = ask else { return None };
-        let mut hasher = SipHasher24::new_with_key(&self.key);
-        (hash, password).hash(&mut hasher);
-        phasegate_services::is_slow(ask).then(|| hasher.finish128().as_u128())
-    }
-
-    async fn verify_slowly(&self, zone: &ZoneChecks, tag: u128, ask: Verify) -> Result<bool, Failed> {
-        if zone.remembers(tag) {
+    async fn verify_slowly(&self, zone: &ZoneChecks, tag: PasswordTag, ask: Verify) -> Result<bool, Failed> {
+        let is_known = || zone.known.contains(tag, Instant::now().into_std());
+        if is_known() {
             return Ok(true);
         }
         let _place = zone.room.try_acquire().map_err(|_| Failed::Refused)?;
         let deadline = Instant::now() + MAX_WAIT;
         let _turn = timeout_at(deadline, zone.turn.lock()).await.map_err(|_| Failed::TimedOut)?;
         // The requests of one page come together, and the first has done the work for all.
-        if zone.remembers(tag) {
+        if is_known() {
             return Ok(true);
         }
         let thread = timeout_at(deadline, self.thread.clone().lock_owned()).await;
@@ -85,34 +66,15 @@ impl Verifier {
         });
         let holds = check.await.map_err(|_| Failed::Refused)?;
         if holds {
-            zone.remember(tag);
+            zone.known.insert(tag, Instant::now().into_std());
         }
         Ok(holds)
-    }
-}
-
-impl ZoneChecks {
-    fn remembers(&self, tag: u128) -> bool {
-        self.successes.borrow().contains_key(&tag)
-    }
-
-    fn remember(&self, tag: u128) {
-        let mut successes = self.successes.borrow_mut();
-        if successes.len() >= MAX_SUCCESSES
-            && let Some((&oldest, _)) = successes.iter().min_by_key(|(_, until)| **until)
-        {
-            successes.remove(&oldest);
-        }
-        successes.insert(tag, Instant::now() + REMEMBER_FOR);
     }
 }
 
 /// For each zone and worker: two HTTP/2 connections' worth.
 const MAX_WAITING: usize = 256;
 const MAX_WAIT: Duration = Duration::from_secs(10);
-/// For each zone and worker.
-const MAX_SUCCESSES: usize = 4096;
-const REMEMBER_FOR: Duration = Duration::from_secs(600);
 
 #[cfg(test)]
 mod tests {
@@ -162,13 +124,5 @@ mod tests {
         assert_eq!(crowd.remove(0).await, Ok(false));
         assert_eq!(poll(&mut crowd[0]), Poll::Pending);
         assert_eq!(other.await, Ok(true));
-    }
-
-    #[test]
-    fn successes_are_bounded() {
-        let zone = ZoneChecks::default();
-        (0..=MAX_SUCCESSES as u128).for_each(|tag| zone.remember(tag));
-        assert_eq!(zone.successes.borrow().len(), MAX_SUCCESSES);
-        assert!(zone.remembers(MAX_SUCCESSES as u128));
     }
 }

@@ -1,4 +1,4 @@
-//! The codecs and cryptography that modules direct, and the rules for keeping what they fetch.
+//! The codecs and cryptography that modules direct, and the rules for keeping what they fetch and verify.
 //!
 //! They need `std` and native code, which modules may not have, but they do no IO. Every host therefore offers
 //! the same ones, with the same results.
@@ -7,8 +7,10 @@
 
 mod compress;
 mod kept;
+mod passwords;
 mod verify;
 
 pub use compress::Compressor;
 pub use kept::Kept;
+pub use passwords::{KnownPasswords, PasswordTag};
 pub use verify::{is_slow, verify};
