@@ -6,7 +6,7 @@ use std::{
 
 use http::Response;
 use phasegate_engine::{Plan, Run};
-use phasegate_head::{Headers, Known, Length, ResponseHead};
+use phasegate_head::{Known, Length, ResponseHead};
 use tower::{BoxError, ServiceExt};
 
 use super::{
@@ -21,7 +21,8 @@ use crate::{
     net::Deadline,
     observe::log,
     request::{Arrival, Fault, Record, Relay, Timeouts, Upload, forwarding},
-    side::{Broken, ClientSide, Ending, Piece, Sink, Source, UpstreamSide},
+    side::{Broken, ClientSide, Ending, UpstreamSide},
+    upstream::Halves,
     worker::Worker,
 };
 
@@ -70,7 +71,7 @@ pub(crate) async fn serve(
         request.extensions_mut().insert(ClientAddress(run.exchange.client_ip));
         let (response, is_head) =
             (Box::pin(service.clone().oneshot(request)), run.exchange.request.method == "HEAD");
-        Stack { response, is_head, sink, source: None, tunnel: Some((to_inner, from_inner)) }
+        Stack { head: Call { response, is_head, tunnel: Some((to_inner, from_inner)) }, sink, source: None }
     });
 
     let answered = match &mut stack {
@@ -106,21 +107,20 @@ pub(crate) async fn serve(
 }
 
 /// The stack of layers, as an upstream.
-struct Stack {
+type Stack = Halves<Call, BodySink, BodySource>;
+
+struct Call {
     response: Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>>>>,
     is_head: bool,
-    sink: BodySink,
-    /// Set once a head with a body has come.
-    source: Option<BodySource>,
     tunnel: Option<(BodySink, Body)>,
 }
 
 impl UpstreamSide for Stack {
     fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
-        let polled = poll_guarded(|| self.response.as_mut().poll(cx));
+        let polled = poll_guarded(|| self.head.response.as_mut().poll(cx));
         let (parts, mut body) = ready!(polled).map_err(Broken::Layer)?.into_parts();
         convert::response_from_parts(&parts, head);
-        let length = match (head.status, self.tunnel.take()) {
+        let length = match (head.status, self.head.tunnel.take()) {
             (101, Some(tunnel)) if head.headers.has(Known::Upgrade) => {
                 (self.sink, body) = tunnel;
                 Length::Unknown
@@ -128,34 +128,10 @@ impl UpstreamSide for Stack {
             (..200 | 600.., _) => {
                 return Poll::Ready(Err(Broken::Layer("responded with no final status".into())));
             }
-            _ if self.is_head || head.forbids_body() => return Poll::Ready(Ok(Length::Empty)),
+            _ if self.head.is_head || head.forbids_body() => return Poll::Ready(Ok(Length::Empty)),
             _ => settle_length(&body, &mut head.headers),
         };
         self.source = Some(BodySource::new(body));
         Poll::Ready(Ok(length))
-    }
-}
-
-impl Source for Stack {
-    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
-        self.source.as_mut().map_or(Poll::Ready(Ok(Piece::End(None))), |source| source.poll_piece(cx))
-    }
-}
-
-impl Sink for Stack {
-    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
-        self.sink.send_data(data)
-    }
-
-    fn send_end(&mut self, trailers: Option<&Headers>) -> Result<(), Broken> {
-        self.sink.send_end(trailers)
-    }
-
-    fn backlog(&self) -> usize {
-        self.sink.backlog()
-    }
-
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
-        self.sink.poll_flush(cx)
     }
 }

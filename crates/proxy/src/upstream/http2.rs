@@ -12,15 +12,16 @@ use h2::{
     client::{ResponseFuture, SendRequest},
 };
 use http::uri::Scheme;
-use phasegate_head::{Headers, Length, RequestHead, ResponseHead};
+use phasegate_head::{Length, RequestHead, ResponseHead};
 use phasegate_http1::Limits;
 use tokio::time::Instant;
 
+use super::Halves;
 use crate::{
     convert,
     net::{Http2Sink, Http2Source, STREAM_WINDOW, Wire},
     request::Fault,
-    side::{Broken, Piece, Sink, Source, UpstreamSide},
+    side::{Broken, UpstreamSide},
 };
 
 /// An HTTP/2 connection to an upstream, which one worker's requests share. It closes when the last holder and
@@ -89,27 +90,21 @@ impl Http2Connection {
             self.sender.clone().send_request(head, ends).map_err(|_| Fault::Upstream(Broken::Refused))?;
         self.streams.set(self.streams.get() + 1);
         let is_head = request.method == "HEAD";
-        Ok(Http2Upstream {
-            connection: self,
-            response,
-            sink: Http2Sink::new(stream, ends),
-            source: None,
-            is_head,
-        })
+        let head = Stream { connection: self, response, is_head };
+        Ok(Halves { head, sink: Http2Sink::new(stream, ends), source: None })
     }
 }
 
 /// One request on an [`Http2Connection`]. Dropping it early cancels the stream.
-pub(super) struct Http2Upstream {
+pub(super) type Http2Upstream = Halves<Stream, Http2Sink, Http2Source>;
+
+pub(super) struct Stream {
     connection: Rc<Http2Connection>,
     response: ResponseFuture,
-    sink: Http2Sink,
-    /// Set once the head has come.
-    source: Option<Http2Source>,
     is_head: bool,
 }
 
-impl Drop for Http2Upstream {
+impl Drop for Stream {
     fn drop(&mut self) {
         self.connection.streams.set(self.connection.streams.get() - 1);
         self.connection.idle_since.set(Some(Instant::now()));
@@ -118,18 +113,19 @@ impl Drop for Http2Upstream {
 
 impl UpstreamSide for Http2Upstream {
     fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
-        if let Some(interim) = ready!(self.response.poll_informational(cx)) {
+        if let Some(interim) = ready!(self.head.response.poll_informational(cx)) {
             convert::response_from_parts(&interim.map_err(classify)?.into_parts().0, head);
             return Poll::Ready(Ok(Length::Empty));
         }
-        let (parts, body) = ready!(Pin::new(&mut self.response).poll(cx)).map_err(classify)?.into_parts();
+        let (parts, body) =
+            ready!(Pin::new(&mut self.head.response).poll(cx)).map_err(classify)?.into_parts();
         convert::response_from_parts(&parts, head);
         if !(200..600).contains(&head.status) {
             return Poll::Ready(Err(phasegate_http1::Error::Status.into()));
         }
         let has_ended = body.is_end_stream();
         self.source = Some(Http2Source::new(body));
-        if self.is_head || head.forbids_body() {
+        if self.head.is_head || head.forbids_body() {
             self.source = None;
             return Poll::Ready(convert::declared_length(&head.headers).map(|_| Length::Empty));
         }
@@ -146,30 +142,6 @@ fn classify(error: h2::Error) -> Broken {
         }
         _ if error.is_io() => Broken::Unanswered,
         _ => error.into(),
-    }
-}
-
-impl Source for Http2Upstream {
-    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
-        self.source.as_mut().map_or(Poll::Ready(Ok(Piece::End(None))), |source| source.poll_piece(cx))
-    }
-}
-
-impl Sink for Http2Upstream {
-    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
-        self.sink.send_data(data)
-    }
-
-    fn send_end(&mut self, trailers: Option<&Headers>) -> Result<(), Broken> {
-        self.sink.send_end(trailers)
-    }
-
-    fn backlog(&self) -> usize {
-        self.sink.backlog()
-    }
-
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
-        self.sink.poll_flush(cx)
     }
 }
 

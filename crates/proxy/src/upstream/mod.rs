@@ -5,6 +5,7 @@
 
 mod balance;
 mod connect;
+mod halves;
 mod health;
 mod http1;
 mod http2;
@@ -20,6 +21,7 @@ use std::{sync::Arc, time::Duration};
 use arc_swap::ArcSwap;
 pub(crate) use balance::{Balance, HashKey};
 pub(crate) use connect::{Address, TlsClient, exchange_once, resolve};
+pub(crate) use halves::Halves;
 pub(crate) use health::{Endpoint, Health};
 pub(crate) use http1::Http1Upstream;
 pub(crate) use members::Member;
