@@ -13,6 +13,7 @@ mod shadow;
 use std::sync::Arc;
 
 pub(crate) use cohorts::{Cohort, CohortShares, Members as CohortMembers};
+pub(crate) use connect::Route;
 pub(crate) use loops::LoopGuard;
 pub use mismatches::MismatchLog;
 pub(crate) use mismatches::Mismatches;

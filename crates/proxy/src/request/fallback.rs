@@ -3,26 +3,32 @@
 //! Between HTTP/1 connections both travel as the bytes that they came in; we only follow their framing, to know
 //! where the next request begins. Any other client's request is translated, with its headers as they came.
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{future::poll_fn, task::Poll};
 
 use phasegate_head::{Known, Length, ResponseHead};
 use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_received};
-use tokio::time::Instant;
 
-use super::{Fault, Request, Timeouts, forwarding};
+use super::{Fault, Request, forwarding};
 use crate::{
     client::Probe,
-    legacy::{Answer, Legacy, Reason, Shadow},
+    legacy::{Answer, BodySample, Legacy, Reason, Route, Shadow},
+    net::Wire,
     side::{Broken, Ending},
     upstream::{Http1Upstream, Member, Upstream},
 };
 
-/// A response whose head is in the exchange.
-struct Begun {
-    connection: Http1Upstream,
-    length: Length,
-    member: Arc<Member>,
+/// One request's hand-over.
+#[derive(Clone, Copy)]
+struct Handover<'a> {
+    legacy: &'a Legacy,
+    upstream: &'a Upstream,
+    /// Both messages pass as the bytes that they are.
+    is_raw: bool,
+    shadow: Option<&'a Shadow>,
 }
+
+/// For a shadow: the body of a whole response, and whether the legacy proxy says that it reached an upstream.
+type Seen = Option<(BodySample, Option<bool>)>;
 
 impl Request<'_> {
     /// No upstream has seen any of the request, and no further phase runs.
@@ -34,22 +40,9 @@ impl Request<'_> {
         self.fell_back = Some(reason);
         let upstream = legacy.upstream_for(&self.run.exchange);
         let is_raw = self.relay.hand_over(&mut self.run.exchange.body);
-        let (ending, answer) = match self.ask_legacy(legacy, upstream, is_raw, shadow.as_deref()).await {
-            Ok(Begun { mut connection, length, member }) => {
-                let reached_upstream = self.take_upstream_status(legacy, is_raw);
-                connection.sample = shadow.as_ref().map(|shadow| shadow.body_sample());
-                let _tunnel =
-                    (self.run.exchange.response.status == 101).then(|| self.worker.metrics().tunnel_opened());
-                let sent = self.relay.respond_from(self.worker, &mut connection, length, self.run).await;
-                let body = connection.sample.take().filter(|_| sent.is_ok());
-                if let Some(wire) = connection.into_reusable() {
-                    legacy
-                        .route(upstream, &member, self.peer, self.run.exchange.client_ip)
-                        .put_idle(wire, &self.worker.pools);
-                }
-                self.server = Some(member);
-                (self.relay.conclude(sent, &mut self.fault).await, body.map(|body| (*body, reached_upstream)))
-            }
+        let handover = Handover { legacy, upstream, is_raw, shadow: shadow.as_deref() };
+        let (ending, answer) = match self.ask_legacy(&handover).await {
+            Ok(relayed) => relayed,
             // Closing without an answer is an answer too: NGINX's `return 444`. Tower layers need a
             // response, and get a 502.
             Err(Fault::Upstream(Broken::Unanswered)) if self.worker.shared.layers.is_none() => {
@@ -72,26 +65,20 @@ impl Request<'_> {
         ending
     }
 
-    async fn ask_legacy(
-        &mut self,
-        legacy: &Legacy,
-        upstream: &Upstream,
-        is_raw: bool,
-        shadow: Option<&Shadow>,
-    ) -> Result<Begun, Fault> {
-        if !is_raw {
+    /// An error means that no response has been begun.
+    ///
+    /// Only a failure to connect moves on to another address. Once the legacy proxy has the request, closing is
+    /// an answer of its own, and says nothing of its health.
+    async fn ask_legacy(&mut self, handover: &Handover<'_>) -> Result<(Ending, Seen), Fault> {
+        let Handover { legacy, upstream, .. } = *handover;
+        if !handover.is_raw {
             legacy.restore_head(&mut self.run.exchange);
             self.settle_length().await?;
         }
         forwarding::vet_upgrade(&mut self.run.exchange.request, self.relay.upload.length);
-        self.relay.timeouts = Timeouts {
-            header: upstream.header_timeout,
-            upstream: upstream.idle_timeout,
-            ..self.relay.timeouts
-        };
-        upstream.count_request(self.worker.index);
+        self.turn_to(upstream);
         let worker = self.worker;
-        let _watched = match self.could_be_looping(upstream) {
+        let watched = match self.could_be_looping(upstream) {
             true => Some(
                 Box::pin(worker.shared.loop_guard.pass(&self.run.exchange.request))
                     .await
@@ -102,7 +89,7 @@ impl Request<'_> {
 
         let (mut tried, mut may_reuse) = (Vec::new(), true);
         loop {
-            let member = upstream.choose(worker.index, &self.run.exchange, &tried).ok_or(Fault::NoAddress)?;
+            let member = self.choose(upstream, &tried)?;
             let route = legacy.route(upstream, &member, self.peer, self.run.exchange.client_ip);
             let idle =
                 poll_fn(|cx| Poll::Ready(may_reuse.then(|| route.take_idle(cx, &worker.pools)).flatten()))
@@ -110,15 +97,9 @@ impl Request<'_> {
             let is_reused = idle.is_some();
             let wire = match idle {
                 Some(wire) => Ok(wire),
-                None => {
-                    let connected = self
-                        .relay
-                        .deadline
-                        .limit(Instant::now() + upstream.connect_timeout, Box::pin(route.connect()));
-                    connected.await.ok_or(Fault::ConnectTimeout).and_then(|wire| wire.map_err(Fault::Connect))
-                }
+                None => self.connect(upstream, Box::pin(route.connect())).await,
             };
-            let mut wire = match wire {
+            let wire = match wire {
                 Ok(wire) => wire,
                 Err(fault) => {
                     upstream.record_failure(&member);
@@ -128,42 +109,73 @@ impl Request<'_> {
             };
             member.endpoint.succeeded();
 
-            let (exchange, limits) = (&mut self.run.exchange, self.settings.limits.http1());
-            let mut connection = if is_raw {
-                legacy.write_head(exchange, wire.output());
-                Http1Upstream::raw(wire, &exchange.request, limits)
-            } else {
-                if !exchange.request.headers.has(Known::Host) {
-                    exchange.request.headers.set_known(Known::Host, &member.authority);
-                }
-                Http1Upstream::new(wire, &exchange.request, self.relay.upload.length, limits)
-            };
-            let for_shadow = shadow.map_or(0, Shadow::body_wanted);
-            let may_repeat = is_reused && exchange.request.is_idempotent();
-            // Pieces are kept whole and with their framing, so there must be room beyond what is wanted.
-            self.relay.upload.begin_attempt(if may_repeat || for_shadow > 0 {
-                2 * for_shadow + KEPT
-            } else {
-                0
-            });
-            match self.relay.await_head(&mut connection, exchange).await {
+            let may_repeat = is_reused && self.run.exchange.request.is_idempotent();
+            let mut connection = self.begin_request(handover, wire, &member, may_repeat);
+            let exchange = &mut self.run.exchange;
+            let relayed = match self.relay.await_head(&mut connection, exchange).await {
                 Ok(_) if exchange.response.status == 101 && !exchange.request.headers.has(Known::Upgrade) => {
-                    return Err(Fault::Upstream(Broken::Invalid(
-                        "switched to a protocol that could carry requests past the rules",
-                    )));
+                    Err(Fault::Upstream(UNSAFE_SWITCH))
                 }
-                Ok(length) => return Ok(Begun { connection, length, member }),
+                Ok(length) => {
+                    drop(watched);
+                    Ok(self.pass_response(handover, &route, connection, length).await)
+                }
                 Err(Fault::Upstream(Broken::Unanswered))
                     if may_repeat && self.relay.upload.can_repeat(&exchange.body) =>
                 {
-                    may_reuse = false
+                    may_reuse = false;
+                    continue;
                 }
-                Err(fault) => {
-                    self.server = Some(member);
-                    return Err(fault);
-                }
-            }
+                Err(fault) => Err(fault),
+            };
+            self.server = Some(member);
+            return relayed;
         }
+    }
+
+    /// Writes the head, and readies the body to follow it.
+    #[inline]
+    fn begin_request(
+        &mut self,
+        handover: &Handover<'_>,
+        mut wire: Wire,
+        member: &Member,
+        may_repeat: bool,
+    ) -> Http1Upstream {
+        let for_shadow = handover.shadow.map_or(0, Shadow::body_wanted);
+        // Pieces are kept whole and with their framing, so there must be room beyond what is wanted.
+        let keep = if may_repeat || for_shadow > 0 { 2 * for_shadow + KEPT } else { 0 };
+        self.relay.upload.begin_attempt(keep);
+
+        let (exchange, limits) = (&mut self.run.exchange, self.settings.limits.http1());
+        if handover.is_raw {
+            handover.legacy.write_head(exchange, wire.output());
+            return Http1Upstream::raw(wire, &exchange.request, limits);
+        }
+        if !exchange.request.headers.has(Known::Host) {
+            exchange.request.headers.set_known(Known::Host, &member.authority);
+        }
+        Http1Upstream::new(wire, &exchange.request, self.relay.upload.length, limits)
+    }
+
+    /// Gives the client the response whose head is in the exchange.
+    async fn pass_response(
+        &mut self,
+        handover: &Handover<'_>,
+        route: &Route<'_>,
+        mut connection: Http1Upstream,
+        length: Length,
+    ) -> (Ending, Seen) {
+        let reached_upstream = self.take_upstream_status(handover.legacy, handover.is_raw);
+        connection.sample = handover.shadow.map(Shadow::body_sample);
+        let _tunnel =
+            (self.run.exchange.response.status == 101).then(|| self.worker.metrics().tunnel_opened());
+        let sent = self.relay.respond_from(self.worker, &mut connection, length, self.run).await;
+        let body = connection.sample.take().filter(|_| sent.is_ok());
+        if let Some(wire) = connection.into_reusable() {
+            route.put_idle(wire, &self.worker.pools);
+        }
+        (self.relay.conclude(sent, &mut self.fault).await, body.map(|body| (*body, reached_upstream)))
     }
 
     /// A request that the legacy proxy sends back comes from its machine, and needs a new connection each time round.
@@ -227,3 +239,5 @@ impl Request<'_> {
 }
 
 const KEPT: usize = 128 * 1024;
+const UNSAFE_SWITCH: Broken =
+    Broken::Invalid("switched to a protocol that could carry requests past the rules");

@@ -1,6 +1,6 @@
 //! Getting a response's head from an upstream: choosing a server, and trying again when that is safe.
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{future::poll_fn, io, pin::Pin, sync::Arc, task::Poll};
 
 use phasegate_head::{Known, Length, RequestHead, Version};
 use tokio::time::Instant;
@@ -23,20 +23,14 @@ impl Request<'_> {
         if self.relay.upload.length != Length::Empty {
             self.relay.upload.guarded = self.plan.guarded_headers().cloned();
         }
-        self.relay.timeouts = Timeouts {
-            header: upstream.header_timeout,
-            upstream: upstream.idle_timeout,
-            ..self.relay.timeouts
-        };
-        upstream.count_request(self.worker.index);
+        self.turn_to(upstream);
         if let Some(folder) = &upstream.folder {
             return Box::pin(self.read_folder(folder)).await;
         }
 
         let (mut tried, mut reuse) = (Vec::new(), Reuse::Allowed);
         loop {
-            let member =
-                upstream.choose(self.worker.index, &self.run.exchange, &tried).ok_or(Fault::NoAddress)?;
+            let member = self.choose(upstream, &tried)?;
             let mut is_reused = false;
             let attempt = self.attempt(upstream, &member, reuse, &mut is_reused).await;
             let fault = match attempt {
@@ -86,11 +80,10 @@ impl Request<'_> {
         is_reused: &mut bool,
     ) -> Result<(Lease, Length), Fault> {
         self.server = Some(member.clone());
-        let request = &mut self.run.exchange.request;
-        let is_upgrade = request.headers.has(Known::Upgrade);
+        let is_upgrade = self.run.exchange.request.headers.has(Known::Upgrade);
         let protocol = if is_upgrade { Protocol::Http1 } else { upstream.protocol };
-        if request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
-            request.headers.set_known(Known::Host, &member.authority);
+        if self.run.exchange.request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
+            self.run.exchange.request.headers.set_known(Known::Host, &member.authority);
         }
 
         let pools = &self.worker.pools;
@@ -98,18 +91,11 @@ impl Request<'_> {
         let connection = match idle {
             Some(connection) => connection,
             None => {
-                let connecting = Box::pin(pools.connect(upstream, member, protocol, reuse));
-                let by = Instant::now() + upstream.connect_timeout;
-                self.relay
-                    .deadline
-                    .limit(by, connecting)
-                    .await
-                    .ok_or(Fault::ConnectTimeout)?
-                    .map_err(Fault::Connect)?
+                self.connect(upstream, Box::pin(pools.connect(upstream, member, protocol, reuse))).await?
             }
         };
         *is_reused = connection.is_reused();
-        let limits = self.settings.limits.http1();
+        let (request, limits) = (&self.run.exchange.request, self.settings.limits.http1());
         let mut lease =
             Lease::begin(connection, upstream, member, request, self.relay.upload.length, limits)?;
 
@@ -121,6 +107,32 @@ impl Request<'_> {
             return Err(Fault::Upstream(Broken::Invalid("switched protocols without being asked")));
         }
         Ok((lease, length))
+    }
+
+    /// From here on the request waits by the timeouts of `upstream`, and counts as one of its requests.
+    #[inline]
+    pub(super) fn turn_to(&mut self, upstream: &Upstream) {
+        self.relay.timeouts = Timeouts {
+            header: upstream.header_timeout,
+            upstream: upstream.idle_timeout,
+            ..self.relay.timeouts
+        };
+        upstream.count_request(self.worker.index);
+    }
+
+    #[inline]
+    pub(super) fn choose(&self, upstream: &Upstream, tried: &[Arc<Member>]) -> Result<Arc<Member>, Fault> {
+        upstream.choose(self.worker.index, &self.run.exchange, tried).ok_or(Fault::NoAddress)
+    }
+
+    /// Gives `connecting` as long as `upstream` allows. It is boxed, since few requests need its room.
+    pub(super) async fn connect<T>(
+        &mut self,
+        upstream: &Upstream,
+        connecting: Pin<Box<impl Future<Output = io::Result<T>>>>,
+    ) -> Result<T, Fault> {
+        let connected = self.relay.deadline.limit(Instant::now() + upstream.connect_timeout, connecting);
+        connected.await.ok_or(Fault::ConnectTimeout)?.map_err(Fault::Connect)
     }
 
     /// Makes the head say of the body what an HTTP/1 origin expects to hear.
