@@ -20,7 +20,6 @@ extern crate alloc;
 
 mod rule;
 
-use phasegate_head::path::{Reading, normalize};
 use phasegate_module::prelude::*;
 use phasegate_rules::RuleSet;
 
@@ -61,7 +60,7 @@ impl Phase for Rewrite {
     type Module = Rewrites;
     type Stage = stage::Rewrite;
     type Inputs = (Fields,);
-    type Outputs = (SetPath, SetQuery, RequestHeader, Respond, Metric);
+    type Outputs = (SetPath, SetQuery, RequestHeader, Metric);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &Rewrites, mut cx: Cx<Self>) {
@@ -73,9 +72,6 @@ impl Phase for Rewrite {
         let Some((rule, target)) = matched else { return };
 
         if let Some(path) = target.path {
-            if climbs(facts.path(), &path) {
-                return cx.emit(Respond::new(400));
-            }
             cx.emit(SetPath(path));
         }
         if let Some(query) = target.query {
@@ -86,16 +82,4 @@ impl Phase for Rewrite {
         }
         cx.emit(Metric("rewritten"));
     }
-}
-
-/// With the prefix `/files`, `/files..` would climb out of wherever the rule leads. The host decodes the new path, so
-/// two groups that join to `.%2e` would too.
-fn climbs(old: &str, new: &str) -> bool {
-    let mut normal = String::new();
-    if normalize(new, &mut normal) == Reading::Clear {
-        return false;
-    }
-    // A path that is not in normal form is bound for the legacy proxy, which takes `..;` for a name.
-    normalize(old, &mut normal);
-    normal == old || new.split('/').any(|segment| segment == "..")
 }

@@ -14,16 +14,35 @@ use phasegate_module::{
 use super::{Event, FallbackCause, Run};
 use crate::Plan;
 
+/// Why the rest of what a phase emitted is not carried out.
+enum Stop {
+    /// The module asked for this, which cannot be done.
+    Misbehaved(String),
+    /// The new path has a `..` or a NUL. Modules build paths from the client's, so the request is at fault.
+    BadPath,
+}
+
+impl From<String> for Stop {
+    fn from(reason: String) -> Self {
+        Self::Misbehaved(reason)
+    }
+}
+
 impl Run {
     /// An error says what the module asked for that cannot be done.
     pub(super) fn apply_actions(&mut self, plan: &Plan, module: &'static str) -> Result<(), String> {
         let mut actions = std::mem::take(&mut self.outbox.actions);
         let result = actions.drain(..).try_for_each(|action| self.apply(plan, module, action));
         self.outbox.actions = actions;
-        result
+        match result {
+            Ok(()) => {}
+            Err(Stop::BadPath) => self.refuse(plan, 400),
+            Err(Stop::Misbehaved(reason)) => return Err(reason),
+        }
+        Ok(())
     }
 
-    fn apply(&mut self, plan: &Plan, module: &'static str, action: Action) -> Result<(), String> {
+    fn apply(&mut self, plan: &Plan, module: &'static str, action: Action) -> Result<(), Stop> {
         match action {
             Action::Respond { status: status @ 200..600, headers, body } => {
                 if self.exchange.response.status == 0 {
@@ -34,14 +53,20 @@ impl Run {
                 headers.iter().try_for_each(|(name, _)| editable(name).map(|name| response.remove(name)))?;
                 headers.iter().for_each(|(name, value)| response.append(name.as_str(), value.as_bytes()));
             }
-            Action::Respond { status, .. } => return Err(format!("responded with the status {status}")),
-            Action::SetPath(new) => self.set_path(&new)?,
+            Action::Respond { status, .. } => {
+                return Err(format!("responded with the status {status}").into());
+            }
+            Action::SetPath(new) => self.set_path(new)?,
             Action::SetRawPath(new) => self.set_raw_path(&new)?,
             Action::SetQuery(new) => self.set_query(&new),
             Action::UseUpstream(name) => self.upstream = Some(name),
             Action::UseCache(cache) => self.exchange.cache = Some(cache),
             Action::Fallback if self.can_fall_back => _ = self.fallback.get_or_insert(FallbackCause::Module),
-            Action::Fallback => return Err("asked to fall back, but the config has no [legacy] proxy".into()),
+            Action::Fallback => {
+                return Err(Stop::Misbehaved(
+                    "asked to fall back, but the config has no [legacy] proxy".into(),
+                ));
+            }
             Action::RequestHeader(edit) => {
                 self.note_credentials(plan, &edit);
                 apply_edit(&mut self.exchange.request.headers, &edit)?
@@ -86,15 +111,23 @@ impl Run {
         self.enter_response(plan);
     }
 
-    fn set_path(&mut self, new: &str) -> Result<(), String> {
-        if path::normalize(&format!("/{new}"), &mut self.exchange.path) == Reading::Invalid {
-            return Err("set a path with a NUL in it".into());
+    /// With the prefix `/files`, `/files..` would climb out of wherever a rewrite leads. The new path is decoded,
+    /// so two pieces that join to `.%2e` would too.
+    fn set_path(&mut self, mut new: String) -> Result<(), Stop> {
+        if self.is_judged_as_legacy_reads() {
+            if new.split('/').any(|segment| segment == "..") {
+                return Err(Stop::BadPath);
+            }
+            new = path::read_plainly(&new.replace('%', "%25"));
+        } else if path::normalize(&format!("/{new}"), &mut new) != Reading::Clear {
+            return Err(Stop::BadPath);
         }
+        self.exchange.path.clone_from(&new);
         self.forward_normal_path();
         Ok(())
     }
 
-    fn set_raw_path(&mut self, new: &str) -> Result<(), String> {
+    fn set_raw_path(&mut self, new: &str) -> Result<(), Stop> {
         let mut raw = String::from("/");
         for byte in new.strip_prefix('/').unwrap_or(new).bytes() {
             if byte.is_ascii_graphic() && !b"?#".contains(&byte) {
@@ -103,9 +136,13 @@ impl Run {
                 path::push_escape(byte, &mut raw);
             }
         }
-        if path::normalize(&raw, &mut self.exchange.path) != Reading::Clear {
-            return self.set_path(&raw);
+        let mut meaning = String::new();
+        if self.is_judged_as_legacy_reads() {
+            meaning = path::read_plainly(&raw);
+        } else if path::normalize(&raw, &mut meaning) != Reading::Clear {
+            return Err(Stop::BadPath);
         }
+        self.exchange.path.clone_from(&meaning);
         let written = self.exchange.request.raw_path().len();
         self.exchange.target_mut().replace_range(..written, &raw);
         Ok(())

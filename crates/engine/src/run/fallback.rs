@@ -45,6 +45,12 @@ impl Run {
         }
     }
 
+    /// Phases run after `legacy_when` only to judge the path as the legacy proxy reads it. A path that they set
+    /// must be read that way too, where `..;` is a name, or it would lead them away from what is to be judged.
+    pub(super) fn is_judged_as_legacy_reads(&self) -> bool {
+        self.fallback == Some(FallbackCause::Rule)
+    }
+
     /// Whether the phases judged one path, and the legacy proxy would resolve the request's own bytes to another.
     /// An upstream is sent the normal form in that case, but a fallback changes no byte.
     pub(super) fn would_mislead_legacy(&self, cause: FallbackCause) -> bool {

@@ -55,7 +55,7 @@ fn rewritten(toml: &str) -> Outcome {
 fn a_new_path_or_query_is_escaped_for_the_upstream() {
     for (toml, target) in [
         ("path = '/new'", "/new?a=1"),
-        ("path = 'a b/../c?d#e'", "/c%3Fd%23e?a=1"),
+        ("path = './c?d#e'", "/c%3Fd%23e?a=1"),
         (r#"path = "/a b""#, "/a%20b?a=1"),
         (r#"query = "b=%26 #\r\n""#, "/old?b=%26%20%23%0D%0A"),
         ("query = ''", "/old"),
@@ -95,7 +95,6 @@ fn an_impossible_output_is_a_500() {
             r#"edit: edited "Content-Length", which frames the message or the connection"#,
         ),
         (test.get("/?status"), "edit: responded with the status 101"),
-        (rewritten(r#"path = "/\u0000""#), "rewrite: set a path with a NUL in it"),
     ] {
         assert_eq!(
             (outcome.status, outcome.forwarded.is_none(), outcome.faults),
@@ -114,11 +113,23 @@ module!(Raw { path: String } "raw" Open (Respell,));
 phase!(Respell: Raw in Normalize, () => (SetRawPath,), |zone, mut cx| cx.emit(SetRawPath(zone.path.clone())));
 
 #[test]
-fn a_raw_path_keeps_its_escapes_unless_origins_would_disagree_on_it() {
-    for (path, target) in
-        [("/a%2Fb;v=1", "/a%2Fb;v=1?q"), ("a b?#", "/a%20b%3F%23?q"), ("/a/%2e%2e/b", "/b?q")]
-    {
+fn a_raw_path_keeps_its_escapes() {
+    for (path, target) in [("/a%2Fb;v=1", "/a%2Fb;v=1?q"), ("a b?#", "/a%20b%3F%23?q")] {
         let outcome = Test::new::<Raw>(&format!("path = '{path}'")).get("/?q");
         assert_eq!(outcome.forwarded.unwrap().target, target);
+    }
+}
+
+#[test]
+fn no_module_sets_a_path_that_climbs() {
+    for path in ["/a/../b", "..", "/a/.%2e/b", "/a/..;v/b", r"/a\..\b", "/;a%2Fb", "/a%00"] {
+        let toml = format!("path = '{path}'");
+        for outcome in [rewritten(&toml), Test::new::<Raw>(&toml).get("/")] {
+            assert_eq!(
+                (outcome.status, outcome.forwarded.is_none(), outcome.faults.len()),
+                (400, true, 0),
+                "{path}"
+            );
+        }
     }
 }

@@ -55,6 +55,21 @@ fn a_path_that_only_we_read_as_matching_meets_the_firewall() {
 }
 
 #[test]
+fn a_changed_path_is_still_judged_as_the_legacy_proxy_reads_it() {
+    let (app, legacy) = (Origin::new(), Origin::saying("legacy"));
+    let rule = r#"legacy_when = 'ends_with(http.request.uri.path, "/checkout")'"#;
+    for (module, start) in [
+        ("[[zones.shop.modules.rewrites.rules]]\nprefix = '/app/'\npath = '/'", "/app"),
+        ("[zones.shop.modules.normalization]\nlowercase = true", ""),
+    ] {
+        let proxy = site(legacy.address(), &(shop(&app, rule) + module)).start();
+        let get = |path| proxy.connect().get("shop.example", &format!("{start}{path}"));
+        assert_eq!(get("/admin/..;/checkout").status(), 403, "{module}");
+        assert_eq!(get("/cart/..;/checkout").text(), "legacy", "{module}");
+    }
+}
+
+#[test]
 fn legacy_when_sees_the_headers_as_they_came() {
     let (app, legacy) = (Origin::saying("app"), Origin::saying("legacy"));
     let rule = r#"legacy_when = 'http.x_forwarded_for ne ""'"#;
