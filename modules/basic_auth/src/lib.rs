@@ -41,7 +41,7 @@ pub struct BasicAuth {
 /// The `basic_auth` table.
 #[derive(Deserialize)]
 pub struct Config {
-    /// The first whose `when` holds decides.
+    /// At least one. The first whose `when` holds decides.
     #[serde(default)]
     rules: Vec<Spanned<RuleConfig>>,
 }
@@ -73,6 +73,9 @@ impl Module for BasicAuth {
     type Phases = (Strip, Check);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+        if config.rules.is_empty() {
+            return Err(ConfigError::new(r#"this table guards nothing; give it "rules", or remove it"#));
+        }
         let conditions =
             RuleSet::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules: Box<[Rule]> =
@@ -150,7 +153,6 @@ impl Phase for Check {
     type Stage = stage::Protect;
     type Inputs = (Fields,);
     type Outputs = (Verify, Publish<User>, RequestHeader, Respond, Metric, LogField);
-    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &BasicAuth, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);

@@ -37,7 +37,7 @@ pub struct ForwardAuth {
 /// The `forward_auth` table.
 #[derive(Deserialize)]
 pub struct Config {
-    /// The first whose `when` holds decides.
+    /// At least one. The first whose `when` holds decides.
     #[serde(default)]
     rules: Vec<Spanned<RuleConfig>>,
 }
@@ -49,6 +49,9 @@ impl Module for ForwardAuth {
     type Phases = (Strip, Ask, TellClient);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+        if config.rules.is_empty() {
+            return Err(ConfigError::new(r#"this table guards nothing; give it "rules", or remove it"#));
+        }
         let conditions =
             RuleSet::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules: Box<[Rule]> =
@@ -109,7 +112,6 @@ impl Phase for Ask {
     type Stage = stage::Protect;
     type Inputs = (Fields,);
     type Outputs = (Fetch, Publish<Approval>, RequestHeader, Respond, Metric, LogField);
-    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &ForwardAuth, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);

@@ -25,7 +25,6 @@ impl Phase for Check {
     type Stage = stage::Protect;
     type Inputs = (Fields,);
     type Outputs = (Fetch, Verify, Publish<Claims>, RequestHeader, Respond, Metric, LogField);
-    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &Jwt, cx: Cx<Self>) {
         let facts = cx.get(Fields);

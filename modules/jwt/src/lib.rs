@@ -45,7 +45,7 @@ pub struct Jwt {
 /// The `jwt` table.
 #[derive(Deserialize)]
 pub struct Config {
-    /// The first whose `when` holds decides.
+    /// At least one. The first whose `when` holds decides.
     #[serde(default)]
     rules: Vec<Spanned<RuleConfig>>,
 }
@@ -57,6 +57,9 @@ impl Module for Jwt {
     type Phases = (Strip, Check);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+        if config.rules.is_empty() {
+            return Err(ConfigError::new(r#"this table guards nothing; give it "rules", or remove it"#));
+        }
         let conditions =
             RuleSet::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules: Box<[Rule]> =

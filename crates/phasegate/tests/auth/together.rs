@@ -1,6 +1,6 @@
 //! The four modules with each other, with the firewall, and in shadow mode.
 
-use phasegate_testbed::{Origin, Proxy, eventually, one_zone};
+use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone};
 use serde_json::json;
 
 use crate::rig::*;
@@ -64,6 +64,20 @@ fn a_client_never_names_itself_in_any_spelling_on_any_path() {
                 [seen(*path, ""), seen(path, "\r\nConnection: x-user"), seen("/open", "")],
                 [user, user, ""]
             );
+        }
+    }
+}
+
+#[test]
+fn a_login_without_rules_does_not_load() {
+    for module in ["basic_auth", "jwt", "forward_auth"] {
+        for keys in ["", "rules = []"] {
+            let table = format!("[zones.shop.modules.{module}]");
+            let config = format!("{}{table}\n{keys}", one_zone("http://127.0.0.1:1", ""));
+            let ran = Site::new(binary(), &config).cli("check", &[]);
+            assert_eq!(ran.code, 1, "{ran:?}");
+            assert_has(&ran.stderr, "guards nothing");
+            assert_has(&ran.stderr, &table);
         }
     }
 }
