@@ -69,6 +69,19 @@ fn a_client_never_names_itself_in_any_spelling_on_any_path() {
 }
 
 #[test]
+fn a_login_guards_a_path_of_the_upstream_by_every_way_to_it() {
+    let (keys, service) = (Origin::new(), Origin::new().answering(|_| response(401, "", "")));
+    let rewrites = "\n[zones.shop.modules.rewrites]\n\
+                    rules = [{ prefix = '/api/', path = '/' }, { prefix = '/old', path = '/' }]";
+    let (proxy, _origin) = start(&(rules(&keys, &service) + rewrites));
+    for way in ["", "/api", "/old", "/api/x/.."] {
+        for (path, status) in [("/basic", 401), ("/jwt", 401), ("/forward", 401), ("/open", 200)] {
+            assert_eq!(proxy.connect().get("a", &format!("{way}{path}")).status(), status, "{way}{path}");
+        }
+    }
+}
+
+#[test]
 fn a_login_without_rules_does_not_load() {
     for module in ["basic_auth", "jwt", "forward_auth"] {
         for keys in ["", "rules = []"] {
