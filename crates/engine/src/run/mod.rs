@@ -53,6 +53,8 @@ pub struct Run {
     /// Set by a host that wants to know what each phase does, before [`Self::start`].
     pub trace: Option<Box<Trace>>,
     fallback: Option<FallbackCause>,
+    /// The request is some user's, and came through another Phasegate, which may have a cache.
+    must_warn_edge: bool,
     part: Part,
     next: usize,
     /// The step that asked for an effect, and the way back into it.
@@ -202,7 +204,7 @@ impl Run {
         exchange.host.clear();
         exchange.path.clear();
         exchange.id.clear();
-        (exchange.cache, exchange.had_credentials) = (None, false);
+        (exchange.cache, exchange.had_credentials, self.must_warn_edge) = (None, false, false);
         exchange.matched.get_mut().clear();
         (exchange.body, exchange.body_ended) = (Vec::new(), false);
         (self.answer, self.upstream, self.waiting) = (None, None, None);
@@ -289,6 +291,9 @@ impl Run {
     fn enter_response(&mut self, plan: &Plan) {
         if self.part == Part::Request {
             (self.part, self.next) = (Part::Response, plan.response_at);
+            if self.must_warn_edge {
+                self.warn_edge();
+            }
         }
     }
 }

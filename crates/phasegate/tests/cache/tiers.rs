@@ -76,3 +76,26 @@ fn an_edge_stores_nothing_that_its_parent_has_checked_the_client_for() {
         assert_eq!(ask(&edge, target, "").response().status(), 403, "{target}");
     }
 }
+
+#[test]
+fn a_parent_without_a_cache_tells_an_edge_of_its_check_and_tells_no_client() {
+    let service = Origin::new()
+        .answering(|asked| reply(if asked.header("x-key").is_some() { 200 } else { 403 }, "", ""));
+    let origin = Origin::new().answering(|_| reply(200, FRESH, "secret"));
+    let modules = format!(
+        "modules.forward_auth.rules = [{{ url = '{}', request_headers = ['x-key'], timeout = '30s' }}]\n\
+         modules.headers.request = [{{ remove = ['via'] }}]\n\
+         [[zones.shop.modules.responses.rules]]\nwhen = 'http.request.uri.path eq \"/own\"'\n\
+         body = 'secret'\nheaders.cache-control = 'max-age=600'",
+        service.url()
+    );
+    let parent = site(&(one_zone(&origin.url(), "") + &modules)).start();
+    let zone = one_zone(&format!("http://{}", parent.address("http")), "");
+    let edge = site(&format!("{zone}[zones.shop.modules.cache]")).start();
+    for target in ["/", "/own"] {
+        assert_eq!(ask(&edge, target, "X-Key: ann\r\n").response().text(), "secret");
+        assert_eq!(ask(&edge, target, "").response().status(), 403, "{target}");
+        let direct = ask(&parent, target, "X-Key: ann\r\n").response();
+        assert_eq!((&*direct.text(), direct.header("phasegate-credentials")), ("secret", None));
+    }
+}
