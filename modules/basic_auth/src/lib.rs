@@ -8,10 +8,7 @@
 //! user_header = "X-User"
 //! ```
 //!
-//! Two phases:
-//!
-//! 1. [`Strip`], at `normalize`, removes every rule's `user_header` from what the client sent.
-//! 2. [`Check`], at `protect`, has the host verify the password, and publishes the [`User`].
+//! One phase: [`Check`], at `protect`, has the host verify the password, and publishes the [`User`].
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -35,7 +32,6 @@ use crate::users::Users;
 pub struct BasicAuth {
     conditions: RuleSet,
     rules: Box<[Rule]>,
-    user_headers: Box<[HeaderName]>,
 }
 
 /// The `basic_auth` table.
@@ -70,7 +66,7 @@ impl Module for BasicAuth {
     const NAME: &str = "basic_auth";
     const ON_FAILURE: Fail = Fail::Closed;
     type Config = Config;
-    type Phases = (Strip, Check);
+    type Phases = (Check,);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         if config.rules.is_empty() {
@@ -78,16 +74,16 @@ impl Module for BasicAuth {
         }
         let conditions =
             RuleSet::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
-        let rules: Box<[Rule]> =
-            config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
-        let mut user_headers: Vec<_> = rules.iter().filter_map(|rule| rule.user_header.clone()).collect();
-        user_headers.sort();
-        user_headers.dedup();
-        Ok(Self { conditions, rules, user_headers: user_headers.into() })
+        let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
+        Ok(Self { conditions, rules })
+    }
+
+    fn identity_headers(&self) -> Vec<HeaderName> {
+        self.rules.iter().filter_map(|rule| rule.user_header.clone()).collect()
     }
 
     fn guarded_headers(&self) -> Vec<HeaderName> {
-        [&self.user_headers[..], &[HeaderName::from_static("Authorization")]].concat()
+        [HeaderName::from_static("Authorization")].into()
     }
 }
 
@@ -109,24 +105,6 @@ impl Rule {
             users: Users::read(config.users.iter().flatten(), file.as_ref())?,
             user_header: config.user_header.as_ref().map(HeaderName::for_identity).transpose()?,
         })
-    }
-}
-
-/// Keeps a client from naming itself to the upstream, on every path of the zone.
-pub struct Strip;
-
-impl Phase for Strip {
-    type Module = BasicAuth;
-    type Stage = stage::Normalize;
-    type Inputs = (RequestHeaders,);
-    type Outputs = (RequestHeader,);
-    const FILTERS: &[Filter<Self>] =
-        &[Filter::Zone("passes the user on", |zone| !zone.user_headers.is_empty())];
-
-    fn run(zone: &BasicAuth, mut cx: Cx<Self>) {
-        for name in cx.get(RequestHeaders).lookalikes(&zone.user_headers) {
-            cx.emit(RequestHeader::remove(name));
-        }
     }
 }
 

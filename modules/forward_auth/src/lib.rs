@@ -6,11 +6,10 @@
 //! upstream_headers = ["Remote-User", "Remote-Groups"]
 //! ```
 //!
-//! Three phases:
+//! Two phases:
 //!
-//! 1. [`Strip`], at `normalize`, removes every rule's `upstream_headers` from what the client sent.
-//! 2. [`Ask`], at `protect`, asks the service. It publishes the [`Approval`], or passes the denial on.
-//! 3. [`TellClient`], at `response`, adds the approval's `client_headers`.
+//! 1. [`Ask`], at `protect`, asks the service. It publishes the [`Approval`], or passes the denial on.
+//! 2. [`TellClient`], at `response`, adds the approval's `client_headers`.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -28,9 +27,8 @@ use crate::rule::{Rule, RuleConfig};
 pub struct ForwardAuth {
     conditions: RuleSet,
     rules: Box<[Rule]>,
-    /// Every rule's `upstream_headers`, but for `credentials`.
-    identity_headers: Vec<HeaderName>,
-    /// `Authorization` and `Cookie`, if among them. The service must see the client's before they are removed.
+    /// `Authorization` and `Cookie`, if among the `upstream_headers`. The service must see the client's before
+    /// they are removed.
     credentials: Vec<HeaderName>,
 }
 
@@ -46,7 +44,7 @@ impl Module for ForwardAuth {
     const NAME: &str = "forward_auth";
     const ON_FAILURE: Fail = Fail::Closed;
     type Config = Config;
-    type Phases = (Strip, Ask, TellClient);
+    type Phases = (Ask, TellClient);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         if config.rules.is_empty() {
@@ -56,33 +54,20 @@ impl Module for ForwardAuth {
             RuleSet::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules: Box<[Rule]> =
             config.rules.iter().map(|rule| Rule::compile(rule)).collect::<Result<_, _>>()?;
-        let mut names: Vec<_> = rules.iter().flat_map(|rule| rule.upstream_headers.clone()).collect();
-        names.sort();
-        names.dedup();
-        let (credentials, identity_headers) = names.into_iter().partition(rule::is_credential);
-        Ok(Self { conditions, rules, identity_headers, credentials })
+        let passed_on = rules.iter().flat_map(|rule| &rule.upstream_headers);
+        let mut credentials: Vec<_> = passed_on.filter(|name| rule::is_credential(name)).cloned().collect();
+        credentials.sort();
+        credentials.dedup();
+        Ok(Self { conditions, rules, credentials })
+    }
+
+    fn identity_headers(&self) -> Vec<HeaderName> {
+        let passed_on = self.rules.iter().flat_map(|rule| &rule.upstream_headers);
+        passed_on.filter(|name| !rule::is_credential(name)).cloned().collect()
     }
 
     fn guarded_headers(&self) -> Vec<HeaderName> {
-        [&self.identity_headers[..], &[HeaderName::from_static("Authorization")]].concat()
-    }
-}
-
-/// Keeps a client from naming itself to the upstream, on every path of the zone.
-pub struct Strip;
-
-impl Phase for Strip {
-    type Module = ForwardAuth;
-    type Stage = stage::Normalize;
-    type Inputs = (RequestHeaders,);
-    type Outputs = (RequestHeader,);
-    const FILTERS: &[Filter<Self>] =
-        &[Filter::Zone("passes headers on", |zone| !zone.identity_headers.is_empty())];
-
-    fn run(zone: &ForwardAuth, mut cx: Cx<Self>) {
-        for name in cx.get(RequestHeaders).lookalikes(&zone.identity_headers) {
-            cx.emit(RequestHeader::remove(name));
-        }
+        [HeaderName::from_static("Authorization")].into()
     }
 }
 

@@ -6,7 +6,7 @@ use phasegate_head::{
 };
 
 use super::Run;
-use crate::Plan;
+use crate::{GuardedHeaders, Plan, trace::Trace};
 
 impl Run {
     /// Checks the target and the host, and brings the host to normal form.
@@ -38,7 +38,13 @@ impl Run {
 
     /// Prepares the request for the phases of `plan`.
     pub fn start(&mut self, plan: &Plan) {
-        if plan.is_empty() || self.falls_back() {
+        if plan.is_empty() {
+            return;
+        }
+        if let Some(guarded) = plan.identity_headers() {
+            self.remove_identity(guarded);
+        }
+        if self.falls_back() {
             return;
         }
         match path::normalize(self.exchange.request.raw_path(), &mut self.exchange.path) {
@@ -46,6 +52,18 @@ impl Run {
             Reading::Ambiguous => self.forward_normal_path(),
             Reading::Invalid => self.refuse(plan, 400),
         }
+    }
+
+    /// Keeps a client from naming itself to the upstream or to a rule, on every path of the zone.
+    fn remove_identity(&mut self, guarded: &GuardedHeaders) {
+        self.exchange.request.headers.retain(|line| {
+            let is_forged = guarded.is_identity(line.name);
+            if is_forged && let Some(trace) = &mut self.trace {
+                let name = line.name.escape_ascii();
+                trace.remark(Trace::PROXY, format_args!("removes {name}, which only a module may set"));
+            }
+            !is_forged
+        });
     }
 
     /// Puts the path that rules see in the target, in place of the one written.

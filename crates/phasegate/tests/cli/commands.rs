@@ -122,7 +122,7 @@ fn relative_paths_start_at_the_config_file() {
 fn modules_lists_the_phases_in_running_order() {
     let listed = run(command(&Site::new(BINARY, ""), "modules")).stdout;
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
-    let expected = "normalization::Normalize basic_auth::Strip jwt::Strip forward_auth::Strip \
+    let expected = "normalization::Normalize \
                     compression::Negotiate rewrites::Rewrite firewall::Screen firewall::Inspect \
                     rate_limit::Limit maintenance::Close cors::Preflight basic_auth::Check jwt::Check \
                     forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
@@ -144,10 +144,7 @@ fn the_graph_shows_which_module_affects_which() {
     assert_eq!(
         into_firewall,
         [
-            (r#"  "basic_auth""#, r#" [label="RequestHeader" style=dashed]"#),
             (r#"  "firewall""#, r#" [label="Undecided" style=solid]"#),
-            (r#"  "forward_auth""#, r#" [label="RequestHeader" style=dashed]"#),
-            (r#"  "jwt""#, r#" [label="RequestHeader" style=dashed]"#),
             (r#"  "normalization""#, r#" [label="SetQuery, SetRawPath" style=dashed]"#),
             (r#"  "rewrites""#, r#" [label="RequestHeader, SetPath, SetQuery" style=dashed]"#)
         ]
