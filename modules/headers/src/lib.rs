@@ -52,6 +52,10 @@ impl Module for Headers {
             response: Rules::compile::<stage::Response>(&config.response, setup)?,
         })
     }
+
+    fn guarded_headers(&self) -> Vec<HeaderName> {
+        self.request.decided().cloned().collect()
+    }
 }
 
 /// Applies every `request` rule that matches.

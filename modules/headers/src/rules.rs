@@ -52,6 +52,11 @@ impl Rules {
         self.edits.is_empty()
     }
 
+    /// The names that some rule sets or removes.
+    pub(crate) fn decided(&self) -> impl Iterator<Item = &HeaderName> {
+        self.edits.iter().flatten().filter(|(_, edit)| !matches!(edit, Edit::Add(_))).map(|(name, _)| name)
+    }
+
     /// Gives `apply` the edits of each rule that matches, and says whether any did.
     pub(crate) fn for_each_edit(&self, facts: Facts, mut apply: impl FnMut(HeaderName, &Edit)) -> bool {
         let mut has_matched = false;

@@ -51,6 +51,10 @@ impl Module for Rewrites {
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
         Ok(Self { conditions, rules })
     }
+
+    fn guarded_headers(&self) -> Vec<HeaderName> {
+        self.rules.iter().flat_map(|rule| rule.headers.keys()).cloned().collect()
+    }
 }
 
 /// Applies the first rule that matches.

@@ -98,6 +98,18 @@ fn trailers_cannot_name_a_user_or_bring_other_credentials() {
 }
 
 #[test]
+fn trailers_cannot_bring_back_what_a_rule_sets_or_removes() {
+    let rules = "[[zones.shop.modules.headers.request]]\nset.x-set = '1'\nadd.x-add = '1'\n\
+                 [[zones.shop.modules.headers.request]]\nremove = ['x-gone']\n\
+                 when = 'len(http.request.headers[\"x-gone\"][0]) gt 0'\n\
+                 [[zones.shop.modules.rewrites.rules]]\npath = '/new'\nheaders.x-was = 'old'";
+    each_pair(rules, |mut rig| {
+        rig.client.begin("POST /").data("a").end("x-set: 2\nx_set: 2\nx-gone: 2\nx-was: 2\nx-add: 2");
+        assert_eq!(complete(&mut rig.client, &mut rig.upstream).trailers, "x-add: 2\r\n");
+    });
+}
+
+#[test]
 fn announced_trailers_after_a_length_reach_http1_in_chunks() {
     let mut rig = Rig::new(Http2, Http1, "");
     rig.client.begin("POST /\ncontent-length: 1\ntrailer: sum").data("a").end("sum: 1");
