@@ -3,6 +3,7 @@
 mod addresses;
 mod decisions;
 mod failures;
+mod identity;
 #[path = "../http/io.rs"]
 mod io;
 mod nginx;

@@ -3,8 +3,12 @@
 //! Between HTTP/1 connections both travel as the bytes that they came in; we only follow their framing, to know
 //! where the next request begins. Any other client's request is translated, with its headers as they came.
 
-use std::{future::poll_fn, task::Poll};
+mod identity;
 
+use std::{future::poll_fn, sync::Arc, task::Poll};
+
+pub(super) use identity::TrailerWatch;
+use phasegate_engine::GuardedHeaders;
 use phasegate_head::{Known, Length, ResponseHead};
 use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_received};
 
@@ -18,13 +22,14 @@ use crate::{
 };
 
 /// One request's hand-over.
-#[derive(Clone, Copy)]
 struct Handover<'a> {
     legacy: &'a Legacy,
     upstream: &'a Upstream,
     /// Both messages pass as the bytes that they are.
     is_raw: bool,
     shadow: Option<&'a Shadow>,
+    /// The zone's identity headers, which do not pass.
+    guarded: Option<Arc<GuardedHeaders>>,
 }
 
 /// For a shadow: the body of a whole response, and whether the legacy proxy says that it reached an upstream.
@@ -40,7 +45,12 @@ impl Request<'_> {
         self.fell_back = Some(reason);
         let upstream = legacy.upstream_for(&self.run.exchange);
         let is_raw = self.relay.hand_over(&mut self.run.exchange.body);
-        let handover = Handover { legacy, upstream, is_raw, shadow: shadow.as_deref() };
+        let guarded = match self.zone {
+            Some(zone) => identity::guarded_by(zone),
+            None if reason == Reason::OddRequest => self.guarded_by_host(),
+            None => None,
+        };
+        let handover = Handover { legacy, upstream, is_raw, shadow: shadow.as_deref(), guarded };
         let (ending, answer) = match self.ask_legacy(&handover).await {
             Ok(relayed) => relayed,
             // Closing without an answer is an answer too: NGINX's `return 444`. Tower layers need a
@@ -74,6 +84,9 @@ impl Request<'_> {
         if !handover.is_raw {
             legacy.restore_head(&mut self.run.exchange);
             self.settle_length().await?;
+        }
+        if let Some(guarded) = &handover.guarded {
+            self.guard_identity(guarded, handover.is_raw)?;
         }
         forwarding::vet_upgrade(&mut self.run.exchange.request, self.relay.upload.length);
         self.turn_to(upstream);
@@ -133,6 +146,22 @@ impl Request<'_> {
         }
     }
 
+    /// An odd request is not given its host's zone, since no module may see it.
+    #[cold]
+    fn guarded_by_host(&self) -> Option<Arc<GuardedHeaders>> {
+        identity::guarded_by(self.worker.find(&self.run.exchange.host).1?.zone()?)
+    }
+
+    /// Sees to the parsed head and to the trailers. A head that passes as bytes is mended as it is written.
+    fn guard_identity(&mut self, guarded: &Arc<GuardedHeaders>, is_raw: bool) -> Result<(), Fault> {
+        self.run.exchange.request.headers.retain(|line| !guarded.is_identity(line.name));
+        if self.relay.upload.length == Length::Unknown {
+            let watch = TrailerWatch::new(guarded.clone(), is_raw, self.settings.limits.http1());
+            self.relay.upload.watch.insert(Box::new(watch)).check_data(&self.run.exchange.body)?;
+        }
+        Ok(())
+    }
+
     /// Writes the head, and readies the body to follow it.
     #[inline]
     fn begin_request(
@@ -149,7 +178,12 @@ impl Request<'_> {
 
         let (exchange, limits) = (&mut self.run.exchange, self.settings.limits.http1());
         if handover.is_raw {
-            handover.legacy.write_head(exchange, wire.output());
+            let out = wire.output();
+            let start = out.len();
+            handover.legacy.write_head(exchange, out);
+            if let Some(guarded) = &handover.guarded {
+                identity::remove_lines(guarded, out, start);
+            }
             return Http1Upstream::raw(wire, &exchange.request, limits);
         }
         if !exchange.request.headers.has(Known::Host) {

@@ -6,7 +6,7 @@ use std::{
 use phasegate_engine::GuardedHeaders;
 use phasegate_head::{Length, ResponseHead};
 
-use super::{Fault, relay::BACKLOG};
+use super::{Fault, fallback::TrailerWatch, relay::BACKLOG};
 use crate::side::{ClientSide, Piece, UpstreamSide};
 
 /// The request body on its way from the client to an upstream, through any number of attempts.
@@ -20,6 +20,8 @@ pub(crate) struct Upload {
     pub(super) limit: u64,
     /// What the trailers lose.
     pub(super) guarded: Option<Arc<GuardedHeaders>>,
+    /// What they may not have on the way to the legacy proxy.
+    pub(super) watch: Option<Box<TrailerWatch>>,
     /// The client waits for `100 Continue`.
     owes_continue: bool,
     has_ended: bool,
@@ -47,6 +49,7 @@ impl Upload {
             received: 0,
             limit,
             guarded: None,
+            watch: None,
             owes_continue: false,
             has_ended,
             keep: 0,
@@ -159,6 +162,7 @@ impl Upload {
         let Poll::Ready(piece) = client.poll_piece(cx) else { return Ok(Poll::Pending) };
         let sent = match piece.map_err(Fault::of_client)? {
             Piece::Data(data) => {
+                self.watch.as_mut().map_or(Ok(()), |watch| watch.check_data(data))?;
                 if self.can_repeat(kept) && kept.len() + data.len() <= self.keep {
                     kept.extend_from_slice(data);
                     self.replayed = kept.len();
@@ -166,6 +170,7 @@ impl Upload {
                 upstream.send_data(self.count(data)?)
             }
             Piece::End(trailers) => {
+                self.watch.as_ref().map_or(Ok(()), |watch| watch.check_end(trailers))?;
                 (self.has_ended, self.state) = (true, State::Flushing);
                 match (trailers, &self.guarded) {
                     (Some(trailers), Some(guarded)) => {
