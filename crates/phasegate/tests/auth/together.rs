@@ -96,10 +96,10 @@ fn a_login_without_rules_does_not_load() {
 }
 
 #[test]
-fn a_page_can_read_the_maintenance_answer_if_preflights_are_excepted() {
+fn a_page_can_read_the_maintenance_answer() {
     let (proxy, _origin) = start(
         "[[zones.shop.modules.cors.rules]]\norigins = ['https://app.example']\n\
-         [zones.shop.modules.maintenance]\nwhen = 'http.request.method ne \"OPTIONS\"'",
+         [zones.shop.modules.maintenance]",
     );
     let headers = "Origin: https://app.example\r\nAccess-Control-Request-Method: GET";
     for (start, status) in [("OPTIONS /", 204), ("GET /", 503)] {

@@ -124,7 +124,7 @@ fn modules_lists_the_phases_in_running_order() {
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
     let expected = "normalization::Normalize \
                     compression::Negotiate rewrites::Rewrite firewall::Screen firewall::Inspect \
-                    rate_limit::Limit maintenance::Close cors::Preflight basic_auth::Check jwt::Check \
+                    rate_limit::Limit cors::Preflight maintenance::Close basic_auth::Check jwt::Check \
                     forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
                     responses::Answer routes::Choose cache::Decide \
                     headers::EditRequest custom_errors::MatchRule \
