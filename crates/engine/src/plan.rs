@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use phasegate_head::Headers;
 use phasegate_module::{
-    HeaderName, Text,
+    HeaderName, Module, Text,
     config::{ByteSize, Spanned},
     host::Erased,
     stage::StageId,
@@ -54,17 +54,36 @@ pub struct Plan {
     /// The first step that runs after the response is sent.
     pub(crate) log_at: usize,
     guarded_headers: Option<Arc<GuardedHeaders>>,
+    has_identity_headers: bool,
 }
 
 /// The request headers that a zone's modules set or check, and that must not come again after the body.
-pub struct GuardedHeaders(Box<[HeaderName]>);
+pub struct GuardedHeaders(Box<[Guard]>);
 
 impl GuardedHeaders {
     /// `trailers` without them, in any spelling.
     pub fn remove_from(&self, trailers: &Headers) -> Headers {
         let mut rest = trailers.clone();
-        rest.retain(|line| !self.0.iter().any(|name| name.looks_like(line.name)));
+        rest.retain(|line| !self.0.iter().any(|guard| guard.name.looks_like(line.name)));
         rest
+    }
+
+    /// Whether a server could take `name` for one that says who the client is.
+    pub fn is_identity(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|guard| guard.is_identity && guard.name.looks_like(name))
+    }
+}
+
+pub(crate) struct Guard {
+    name: HeaderName,
+    is_identity: bool,
+}
+
+impl Guard {
+    pub(crate) fn all_of<M: Module>(module: &M) -> Vec<Self> {
+        let identity = module.identity_headers().into_iter().map(|name| Self { name, is_identity: true });
+        let others = module.guarded_headers().into_iter().map(|name| Self { name, is_identity: false });
+        identity.chain(others).collect()
     }
 }
 
@@ -74,13 +93,14 @@ pub(crate) struct Step {
 }
 
 impl Plan {
-    pub(crate) fn new(steps: Vec<Step>, guarded: Vec<HeaderName>) -> Self {
+    pub(crate) fn new(steps: Vec<Step>, guarded: Vec<Guard>) -> Self {
         let first_at = |stage| steps.partition_point(|step| step.phase.info.stage < stage);
         Self {
             answer_at: first_at(StageId::Answer),
             response_at: first_at(StageId::Error),
             log_at: first_at(StageId::Log),
             steps: steps.into(),
+            has_identity_headers: guarded.iter().any(|guard| guard.is_identity),
             guarded_headers: (!guarded.is_empty()).then(|| Arc::new(GuardedHeaders(guarded.into()))),
         }
     }
@@ -89,6 +109,12 @@ impl Plan {
     #[inline]
     pub fn guarded_headers(&self) -> Option<&Arc<GuardedHeaders>> {
         self.guarded_headers.as_ref()
+    }
+
+    /// The same, if any of them [says who the client is](GuardedHeaders::is_identity).
+    #[inline]
+    pub fn identity_headers(&self) -> Option<&Arc<GuardedHeaders>> {
+        self.guarded_headers.as_ref().filter(|_| self.has_identity_headers)
     }
 
     /// Whether no phase runs.

@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
 use phasegate_module::{
-    Fail, HeaderName, Module,
+    Fail, Module,
     config::{ConfigError, Setup},
     host::{Erased, PhaseInfo, Port, PortKind},
     lists::PhaseList,
 };
 use serde::Deserialize;
 
-use crate::config::Node;
+use crate::{config::Node, plan::Guard};
 
 /// The modules of one binary. Within a stage they run in the order listed, except that the producer of a module
 /// value runs before its readers.
@@ -33,7 +33,7 @@ impl Modules {
             name: M::NAME,
             on_failure: M::ON_FAILURE,
             compile: |node, setup| Ok(Arc::new(M::compile(M::Config::deserialize(node)?, setup)?)),
-            guarded_headers: |settings| settings.downcast_ref().map(M::guarded_headers).unwrap_or_default(),
+            guarded_headers: |settings| settings.downcast_ref().map(Guard::all_of::<M>).unwrap_or_default(),
         });
         self
     }
@@ -99,7 +99,7 @@ pub(crate) struct ModuleEntry {
     pub(crate) name: &'static str,
     pub(crate) on_failure: Fail,
     pub(crate) compile: fn(Node<'_>, &mut Setup<'_>) -> Result<Arc<Erased>, ConfigError>,
-    pub(crate) guarded_headers: fn(&Erased) -> Vec<HeaderName>,
+    pub(crate) guarded_headers: fn(&Erased) -> Vec<Guard>,
 }
 
 pub(crate) struct PhaseEntry {

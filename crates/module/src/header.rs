@@ -42,8 +42,8 @@ impl<'r> HeadersRef<'r> {
 
     /// The names here that a server could take for one of `names`, as they are spelled.
     ///
-    /// CGI and its heirs give `X-User`, `X_User` and even `X.User` one variable. A module that vouches for a
-    /// header removes all of these from what the client sent.
+    /// CGI and its heirs give `X-User`, `X_User` and even `X.User` one variable. The host removes all of these
+    /// for a module's [`identity_headers`](crate::Module::identity_headers).
     pub fn lookalikes(self, names: &[HeaderName]) -> impl Iterator<Item = HeaderName> {
         self.iter()
             .filter(move |(sent, _)| names.iter().any(|name| name.looks_like(sent)))
@@ -62,7 +62,7 @@ impl HeaderName {
         Self(Text::from_static(name))
     }
 
-    /// Checks a name under which a module tells the upstream who the client is. It will remove the
+    /// Checks a name under which a module tells the upstream who the client is. The host removes its
     /// [lookalikes](HeadersRef::lookalikes) from every request, so it cannot be one that the client must send.
     pub fn for_identity(name: &Spanned<Self>) -> Result<Self, ConfigError> {
         let text = name.as_str();

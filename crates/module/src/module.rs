@@ -34,9 +34,15 @@ pub trait Module: Sized + Send + Sync + 'static {
     /// Checks the config and prepares it, so that requests have nothing left to parse.
     fn compile(config: Self::Config, setup: &mut Setup) -> Result<Self, ConfigError>;
 
-    /// The request headers that an upstream believes because this module sets or checks them. No phase sees
-    /// trailers, so the host drops these, and their [lookalikes](crate::HeadersRef::lookalikes), from a request's.
-    /// It asks once, after [`Self::compile`].
+    /// The request headers in which this module tells the upstream who the client is. The host removes them, and
+    /// their [lookalikes](crate::HeadersRef::lookalikes), from every request of the zone: from its head before the
+    /// first phase, from its trailers, and on its way to the legacy proxy. It asks once, after [`Self::compile`].
+    fn identity_headers(&self) -> Vec<HeaderName> {
+        Vec::new()
+    }
+
+    /// The other request headers that this module checks, sets or removes. No phase sees trailers, so the host
+    /// drops these, and their lookalikes, from those that an upstream gets. It asks once, after [`Self::compile`].
     fn guarded_headers(&self) -> Vec<HeaderName> {
         Vec::new()
     }

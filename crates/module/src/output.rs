@@ -84,12 +84,12 @@ impl Respond {
 }
 
 /// Changes the path, in `normalize` or `rewrite`. It takes the form that [`Path`](crate::input::Path) gives,
-/// and is escaped for the upstream.
+/// and is escaped for the upstream. One with a `..` segment or a NUL, in any spelling, gives 400.
 #[derive(Clone, Debug)]
 pub struct SetPath(pub String);
 
 /// Like [`SetPath`], but takes the path as it stands in a URL, so that `%2F` and `;parameters` reach the upstream.
-/// If origins would resolve it to different places, the upstream gets its normal form.
+/// One that origins would resolve to different places gives 400.
 #[derive(Clone, Debug)]
 pub struct SetRawPath(pub String);
 

@@ -28,13 +28,14 @@ pub mod modules {
 }
 
 /// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.
+/// CORS comes before maintenance and logins, since a page can only read their answers if its preflight has passed.
 pub fn add(list: Modules) -> Modules {
     list.with::<modules::Normalization>()
         .with::<modules::Rewrites>()
         .with::<modules::Firewall>()
         .with::<modules::RateLimit>()
-        .with::<modules::Maintenance>()
         .with::<modules::Cors>()
+        .with::<modules::Maintenance>()
         .with::<modules::BasicAuth>()
         .with::<modules::Jwt>()
         .with::<modules::ForwardAuth>()
