@@ -70,24 +70,31 @@ end
 local conditions = {}
 
 -- Zones repeat each other's conditions, so equal ones share a closure through the table `compiled`.
+--
+-- Its keys must be short. LuaJIT hashes only samples of a string of 128 bytes or more, so those that differ in little
+-- but a zone's name fall into one bucket, and loading takes time quadratic in the number of zones. A compiled
+-- part therefore stands in a key by its address.
 function conditions.compile(condition, compiled)
     if condition == nil then
         return always
     end
-    local text = cjson.encode(condition)
-    if compiled[text] then
-        return compiled[text]
-    end
-
     local operator, left, right = unpack(condition)
-    if connectives[operator] then
-        compiled[text] = connectives[operator](conditions.compile(left, compiled), conditions.compile(right, compiled))
+    local build, key = connectives[operator]
+    if build then
+        left, right = conditions.compile(left, compiled), conditions.compile(right, compiled)
+        key = ("%s %p %p"):format(operator, left, right)
     elseif comparisons[operator] then
-        compiled[text] = comparisons[operator](fields.key(left), right)
+        build, left = comparisons[operator], fields.key(left)
+        key = conditions.short(cjson.encode(condition))
     else
         error(("no operator is named %q"):format(operator), 0)
     end
-    return compiled[text]
+    compiled[key] = compiled[key] or build(left, right)
+    return compiled[key]
+end
+
+function conditions.short(text)
+    return #text < 128 and text or ngx.sha1_bin(text)
 end
 
 return conditions

@@ -46,9 +46,12 @@ local products = {
 
 -- Equal rules are shared among zones, except rate limits, which hold their zone's counter key.
 local function compile_rule(product, rule, id, compiled)
-    local text = product .. (product == "rate_limit" and id or cjson.encode(rule))
-    compiled[text] = compiled[text] or products[product](rule, conditions.compile(rule.when, compiled), id)
-    return compiled[text]
+    local matches = conditions.compile(rule.when, compiled)
+    rule.when = nil
+    local rest = product == "rate_limit" and id or cjson.encode(rule)
+    local key = conditions.short(("%s %p %s"):format(product, matches, rest))
+    compiled[key] = compiled[key] or products[product](rule, matches, id)
+    return compiled[key]
 end
 
 local function add_zone(by_host, line, compiled)
