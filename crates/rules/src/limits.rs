@@ -22,6 +22,8 @@ pub(crate) const CONCAT_PARTS: usize = 16;
 pub(crate) const REGEX_BYTES: usize = 1 << 20;
 /// Nesting within one regex.
 pub(crate) const REGEX_DEPTH: u32 = 64;
+/// Regexes of one list whose automata wait for their first use.
+pub(crate) const UNPREPARED_REGEXES: usize = 8;
 /// Rules in one list.
 pub(crate) const RULES: usize = 100_000;
 /// Tokens in one template. It bounds how far a long path can swell a page.

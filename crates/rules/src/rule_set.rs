@@ -11,6 +11,7 @@ use crate::{
     index::{Candidates, Index},
     limits,
     lists::Lists,
+    matcher::Pattern,
     operand::{Number, Scope},
     parse,
 };
@@ -125,9 +126,24 @@ impl Compiled {
             None => Ok(Condition::Constant(true)),
         };
         let conditions: Arc<[Condition]> = sources.iter().map(compile).collect::<Result<_, _>>()?;
+        prepare_regexes(&conditions);
         let index = |has_body| Index::if_worthwhile(&conditions, has_body).map(|index| index.map(Box::new));
         let head_index = if conditions.iter().any(Condition::reads_body) { index(false)? } else { None };
         Ok(Self { index: index(true)?, head_index, conditions })
+    }
+}
+
+/// Leaves only the first few automata of a list to be built by a request, which bounds how long one can take.
+fn prepare_regexes(conditions: &[Condition]) {
+    let mut count = 0;
+    for condition in conditions {
+        condition.visit(None, &mut |leaf, _| {
+            let Condition::Text(_, Pattern::Regex(_, regex)) = leaf else { return };
+            count += 1;
+            if count > limits::UNPREPARED_REGEXES {
+                regex.prepare();
+            }
+        });
     }
 }
 
@@ -138,7 +154,8 @@ fn key(
     has_body: bool,
     setup: &Setup,
 ) -> Result<Vec<u8>, ConfigError> {
-    let mut key = alloc::vec![u8::from(stage.has_response()), u8::from(has_body)];
+    let mut key = Vec::with_capacity(2 + 64 * sources.len());
+    key.extend([u8::from(stage.has_response()), u8::from(has_body)]);
     for source in sources {
         if let Some(source) = source {
             parse::check_length(source)?;

@@ -121,7 +121,7 @@ fn text_clues(subject: &Subject, pattern: &Pattern) -> Option<Vec<Clue>> {
             Some(set.iter().map(|member| clue(true, member)).collect())
         }
         Pattern::Regex(_, regex) => {
-            let required = regex.required.as_ref()?;
+            let required = regex.required()?;
             Some(required.literals.iter().map(|literal| clue(required.at_start, literal)).collect())
         }
         Pattern::Set(_) | Pattern::Order(..) => None,

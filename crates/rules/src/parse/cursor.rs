@@ -31,8 +31,11 @@ impl<'a> Cursor<'a> {
     }
 
     /// Where the next token starts.
+    #[inline]
     pub(super) fn position(&mut self) -> usize {
-        self.at = self.source.len() - self.source[self.at..].trim_start().len();
+        if self.source.as_bytes().get(self.at).is_some_and(|byte| !byte.is_ascii_graphic()) {
+            self.at = self.source.len() - self.source[self.at..].trim_start().len();
+        }
         self.at
     }
 
@@ -46,7 +49,12 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads `token` if it is next. A word must be whole.
+    #[inline]
     pub(super) fn eat(&mut self, token: &str) -> bool {
+        self.source.as_bytes().get(self.position()) == token.as_bytes().first() && self.eat_whole(token)
+    }
+
+    fn eat_whole(&mut self, token: &str) -> bool {
         let Some(after) = self.rest().strip_prefix(token) else { return false };
         let is_whole = !(token.ends_with(is_word) && after.starts_with(is_word));
         if is_whole {

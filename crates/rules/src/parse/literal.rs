@@ -11,10 +11,7 @@ use super::{
     cursor::Token,
     shape::{Letters, Shape},
 };
-use crate::{
-    limits,
-    matcher::{AddressRange, Pattern, Place, Regex},
-};
+use crate::matcher::{AddressRange, Pattern, Place, Regex};
 
 impl Parser<'_, '_> {
     pub(super) fn literal(&mut self, place: Place, shape: Shape) -> Result<Pattern> {
@@ -43,9 +40,10 @@ impl Parser<'_, '_> {
     pub(super) fn regex(&mut self, shape: Shape) -> Result<Pattern> {
         let written = self.cursor.string()?.inner;
         let regex = self.setup.shared([&shape.key(), written.text.as_bytes()].concat(), |_| {
-            let hir = parse_regex(written, shape)?;
+            let ignores_case = matches!(shape.letters, Letters::Ignored(_));
+            let hir = parse_regex(written, ignores_case)?;
             check_literals(&hir, shape, written)?;
-            Regex::new(&hir).map_err(|error| written.error(error))
+            Regex::new(written.text, ignores_case, &hir).map_err(|error| written.error(error))
         });
         regex.map(Pattern::regex)
     }
@@ -71,17 +69,9 @@ fn between_stars(pattern: &[u8]) -> core::result::Result<Vec<Vec<u8>>, &'static 
     Ok(pieces)
 }
 
-fn parse_regex(written: Token<'_>, shape: Shape) -> Result<Hir> {
-    let mut parser = regex_syntax::ParserBuilder::new()
-        .unicode(false)
-        .utf8(false)
-        // A decoded %0A must not hide the rest of a value from `.*`.
-        .dot_matches_new_line(true)
-        .case_insensitive(matches!(shape.letters, Letters::Ignored(_)))
-        .nest_limit(limits::REGEX_DEPTH)
-        .build();
-    parser.parse(written.text).map_err(|error| {
-        let (why, span): (&dyn core::fmt::Display, _) = match &error {
+fn parse_regex(written: Token<'_>, ignores_case: bool) -> Result<Hir> {
+    Regex::parse(written.text, ignores_case).map_err(|error| {
+        let (why, span): (&dyn core::fmt::Display, _) = match &*error {
             regex_syntax::Error::Parse(error) => (error.kind(), error.span()),
             regex_syntax::Error::Translate(error) => (error.kind(), error.span()),
             other => return written.error(format!("invalid regex: {other}")),

@@ -118,11 +118,16 @@ impl<'a, 's> Parser<'a, 's> {
     /// `levels` has the operator that binds least first. A chain becomes one list, so its length adds no depth.
     fn joined(&mut self, levels: &[(Logic, &str, &str)]) -> Result<Condition> {
         let [(logic, word, symbol), tighter @ ..] = levels else { return self.term() };
-        let mut parts = vec![self.joined(tighter)?];
-        while self.cursor.eat(word) || self.cursor.eat(symbol) {
+        let goes_on = |parser: &mut Self| parser.cursor.eat(word) || parser.cursor.eat(symbol);
+        let first = self.joined(tighter)?;
+        if !goes_on(self) {
+            return Ok(first);
+        }
+        let mut parts = vec![first, self.joined(tighter)?];
+        while goes_on(self) {
             parts.push(self.joined(tighter)?);
         }
-        Ok(if parts.len() == 1 { parts.remove(0) } else { Condition::Join(*logic, Box::from(parts)) })
+        Ok(Condition::Join(*logic, parts.into()))
     }
 
     fn term(&mut self) -> Result<Condition> {
