@@ -116,7 +116,7 @@ impl Phase for ServePage {
     fn run(_: &CustomErrors, cx: Cx<Self>) {
         let Some(matched @ MatchedRule(rule)) = cx.get(Value::<MatchedRule>) else { return };
         match &rule.fetch {
-            Some(fetch) => cx.ask(fetch.clone(), matched.clone()),
+            Some(fetch) => cx.ask(Fetch::clone(fetch), matched.clone()),
             None => serve(cx, rule, None),
         }
     }

@@ -3,7 +3,7 @@ use phasegate_rules::{Escape, Template};
 
 /// One rule, checked and ready to serve.
 pub(crate) struct Rule {
-    pub(crate) fetch: Option<Fetch>,
+    pub(crate) fetch: Option<Box<Fetch>>,
     pub(crate) body: Option<Template>,
     pub(crate) content_type: HeaderValue,
     pub(crate) status: Option<u16>,
@@ -38,7 +38,13 @@ impl Rule {
         let escape = Escape::for_content_type(content_type.as_bytes());
         let body = config.body.as_ref().map(|body| Template::compile::<stage::Error>(body, escape, setup));
         let status = config.status.map(u16::from);
-        Ok(Self { fetch: config.fetch()?, body: body.transpose()?, content_type, status, escape })
+        Ok(Self {
+            fetch: config.fetch()?.map(Box::new),
+            body: body.transpose()?,
+            content_type,
+            status,
+            escape,
+        })
     }
 
     /// The page in `fetched`, unless that is an error itself, or is not text.

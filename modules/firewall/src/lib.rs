@@ -72,6 +72,11 @@ impl Action {
 struct Rule {
     action: Action,
     status: u16,
+    /// Apart, since most rules have neither.
+    words: Option<Box<Words>>,
+}
+
+struct Words {
     body: Option<Template>,
     name: Option<Text>,
 }
@@ -114,20 +119,21 @@ impl Rule {
             return Err(body.error("a blocked TCP connection is closed without an answer; leave this out"));
         }
         let template = |body| Template::compile::<stage::Protect>(body, Escape::Plain, setup);
+        let (body, name) = (config.body.as_ref().map(template).transpose()?, config.name.clone());
         Ok(Self {
             action: config.action,
             status: config.status.as_deref().map_or(403, |&status| status.into()),
-            body: config.body.as_ref().map(template).transpose()?,
-            name: config.name.clone(),
+            words: (body.is_some() || name.is_some()).then(|| Box::new(Words { body, name })),
         })
     }
 
     fn name(&self, position: usize) -> Text {
-        self.name.clone().unwrap_or_else(|| (position + 1).to_string().into())
+        let name = self.words.as_ref().and_then(|words| words.name.clone());
+        name.unwrap_or_else(|| (position + 1).to_string().into())
     }
 
     fn refusal(&self, facts: Facts) -> Respond {
-        match &self.body {
+        match self.words.as_ref().and_then(|words| words.body.as_ref()) {
             Some(body) => Respond::new(self.status).text(body.render(facts)),
             None => Respond::new(self.status),
         }

@@ -23,6 +23,8 @@ use crate::destination::Destination;
 pub struct Redirects {
     conditions: RuleSet,
     rules: Box<[Rule]>,
+    /// See [`Destination::Constant`].
+    constants: Box<str>,
 }
 
 /// The `redirects` table.
@@ -60,18 +62,21 @@ impl Module for Redirects {
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let conditions =
             RuleSet::compile::<stage::Answer, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
-        let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
-        Ok(Self { conditions, rules })
+        let (mut rules, mut constants) = (Vec::with_capacity(config.rules.len()), String::new());
+        for rule in &config.rules {
+            rules.push(Rule::compile(rule, &mut constants, setup)?);
+        }
+        Ok(Self { conditions, rules: rules.into(), constants: constants.as_str().into() })
     }
 }
 
 impl Rule {
-    fn compile(config: &RuleConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
+    fn compile(config: &RuleConfig, constants: &mut String, setup: &mut Setup) -> Result<Self, ConfigError> {
         let status = config.status.as_ref().map_or(Ok(302), |written| match u16::from(**written) {
             status @ (301 | 302 | 303 | 307 | 308) => Ok(status),
             other => Err(written.error(format!("{other} is not a redirect; use 301, 302, 303, 307 or 308"))),
         })?;
-        Ok(Self { to: Destination::compile(&config.to, config.preserve_query, setup)?, status })
+        Ok(Self { to: Destination::compile(&config.to, config.preserve_query, constants, setup)?, status })
     }
 }
 
@@ -89,7 +94,9 @@ impl Phase for Redirect {
         let facts = cx.get(Fields);
         let Some(position) = zone.conditions.first_match(facts) else { return };
         let rule = &zone.rules[position];
-        let Some(location) = rule.to.location(facts) else { return cx.emit(Respond::new(400)) };
+        let Some(location) = rule.to.location(&zone.constants, facts) else {
+            return cx.emit(Respond::new(400));
+        };
         cx.emit(Respond::new(rule.status).header(LOCATION, location));
         cx.emit(Metric("redirected"));
     }
