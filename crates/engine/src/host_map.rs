@@ -20,6 +20,16 @@ impl<T> Default for HostMap<T> {
 }
 
 impl<T> HostMap<T> {
+    /// An empty map with room for this many exact names.
+    pub fn with_capacity(names: usize) -> Self {
+        Self { exact: HashMap::with_capacity_and_hasher(names, Default::default()), ..Self::default() }
+    }
+
+    /// Each value, once for each of its patterns.
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.exact.values().chain(self.wildcards.values()).chain(&self.any)
+    }
+
     /// Adds `value` under `pattern`, unless that is taken: then it returns what is there.
     pub fn insert(&mut self, pattern: &HostPattern, value: T) -> Result<(), &T> {
         let entry = match pattern {

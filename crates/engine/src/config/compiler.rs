@@ -2,7 +2,7 @@ use std::{
     any::TypeId,
     hash::{BuildHasher, RandomState},
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Weak},
+    sync::Arc,
 };
 
 use foldhash::HashMap;
@@ -15,7 +15,7 @@ use phasegate_rules::{Lists, ListsConfig};
 use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
-use super::{Diagnostic, Node, RuleList, Source, tcp};
+use super::{Diagnostic, Node, RuleList, Source, UpstreamZones, shared::SharedValues, tcp};
 use crate::{
     BodyLimit, ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
     migration::{MigrationConfig, OnUnknown},
@@ -29,11 +29,12 @@ pub struct ZoneCompiler {
     registry: Arc<Registry>,
     upstreams: Vec<Text>,
     tcp_upstreams: Vec<Text>,
+    upstream_zones: Arc<UpstreamZones>,
     /// Of the zone that is being compiled.
     is_tcp: bool,
+    named_upstreams: Vec<Text>,
     has_legacy: bool,
-    /// By the hash of the key, which may be a whole rule set's text.
-    shared: HashMap<TypeId, HashMap<u128, Weak<Erased>>>,
+    shared: SharedValues,
     /// Its secret keeps a tenant from writing a key that collides with another's.
     hasher: SipHasher13,
     tracked: Option<Vec<RuleList>>,
@@ -75,12 +76,26 @@ impl ZoneCompiler {
             registry,
             upstreams: Vec::new(),
             tcp_upstreams: Vec::new(),
+            upstream_zones: Arc::default(),
             is_tcp: false,
+            named_upstreams: Vec::new(),
             has_legacy: false,
-            shared: HashMap::default(),
+            shared: SharedValues::default(),
             hasher,
             tracked: None,
             uses: HashMap::default(),
+        }
+    }
+
+    /// A compiler that accepts the same zones, for another thread that checks many and keeps none.
+    pub fn for_checking(&self) -> Self {
+        Self {
+            upstreams: self.upstreams.clone(),
+            tcp_upstreams: self.tcp_upstreams.clone(),
+            upstream_zones: self.upstream_zones.clone(),
+            has_legacy: self.has_legacy,
+            shared: SharedValues::holding_recent(),
+            ..Self::new(self.registry.clone())
         }
     }
 
@@ -109,6 +124,16 @@ impl ZoneCompiler {
         self.tcp_upstreams = names;
     }
 
+    /// Keeps upstreams to the zones that they list.
+    pub fn set_upstream_zones(&mut self, lists: Arc<UpstreamZones>) {
+        self.upstream_zones = lists;
+    }
+
+    /// The upstreams that the zone which was compiled last names, in its modules too.
+    pub fn named_upstreams(&self) -> &[Text] {
+        &self.named_upstreams
+    }
+
     /// Sets whether there is a legacy proxy for zones to fall back to.
     pub fn set_has_legacy(&mut self, has_legacy: bool) {
         self.has_legacy = has_legacy;
@@ -116,14 +141,16 @@ impl ZoneCompiler {
 
     /// Forgets shared values that no zone holds any more.
     pub fn sweep(&mut self) {
-        self.shared.values_mut().for_each(|values| values.retain(|_, value| value.strong_count() > 0));
+        self.shared.sweep();
     }
 
     /// Compiles the zone whose keys are in `table`.
     pub fn compile(&mut self, name: &str, table: Node<'_>, read: ReadFile<'_>) -> Result<Zone, ConfigError> {
         let on_unknown = table.child("on_unknown").and_then(|choice| choice.read().ok());
+        self.named_upstreams.clear();
         match self.compile_known(name, table, read) {
             Err(error) if error.is_unknown() && self.has_legacy && on_unknown == Some(OnUnknown::Legacy) => {
+                self.named_upstreams.clear();
                 Ok(Zone {
                     name: name.into(),
                     hosts: table.child("hosts").ok_or_else(|| error.clone())?.read()?,
@@ -176,8 +203,8 @@ impl ZoneCompiler {
         let migration = migration.compile(has_legacy, &mut Setup::new(&mut host))?;
         let upstream = config.upstream.map(|name| Setup::new(&mut host).upstream(&name)).transpose()?;
         let plan = table.child("modules").map(|modules| self.plan(name, modules, lists, read)).transpose()?;
-        let mut hosts = config.hosts.map(Spanned::into_inner).unwrap_or_default();
-        hosts.shrink_to_fit();
+        // A copy has no spare room, and leaves no gap behind as shrinking would.
+        let hosts = config.hosts.map(|hosts| hosts.to_vec()).unwrap_or_default();
         Ok(Zone {
             name: name.into(),
             hosts,
@@ -257,7 +284,7 @@ impl ZoneCompiler {
             }
         }
         steps.sort_by_key(|&(at, _)| at);
-        Ok(Plan::new(steps.into_iter().map(|(_, step)| step).collect(), guarded))
+        Ok(Plan::new(steps.drain(..).map(|(_, step)| step).collect(), guarded))
     }
 }
 
@@ -278,17 +305,32 @@ impl Compiler for ZoneSetup<'_> {
         if self.compiler.is_tcp { &self.compiler.tcp_upstreams } else { &self.compiler.upstreams }
     }
 
+    fn use_upstream(&mut self, name: &Text) -> Result<(), String> {
+        let (compiler, zone) = (&mut *self.compiler, self.zone);
+        if !compiler.upstream_zones.allows(name, zone) {
+            return Err(format!(
+                "the zone {zone:?} may not use the upstream {name:?}; the main file lists those that may in \
+                 upstreams.{name}.zones"
+            ));
+        }
+        if !compiler.named_upstreams.contains(name) {
+            compiler.named_upstreams.push(name.clone());
+        }
+        Ok(())
+    }
+
     fn is_tcp(&self) -> bool {
         self.compiler.is_tcp
     }
 
     fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>> {
-        self.compiler.shared.get(&kind)?.get(&self.compiler.hash(key))?.upgrade()
+        let hash = self.compiler.hash(key);
+        self.compiler.shared.find(kind, hash)
     }
 
     fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>) {
         let hash = self.compiler.hash(key);
-        self.compiler.shared.entry(kind).or_default().insert(hash, Arc::downgrade(value));
+        self.compiler.shared.keep(kind, hash, value);
     }
 
     fn read(&mut self, path: &str) -> Result<(String, String), String> {

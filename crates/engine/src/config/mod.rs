@@ -3,11 +3,16 @@
 
 mod compiler;
 mod node;
+mod plain_toml;
 mod rules;
+mod shared;
 mod source;
 mod tcp;
+mod tree;
+mod upstream_zones;
 
 pub use compiler::{ReadFile, ZoneCompiler, no_files};
 pub use node::{Document, Node};
 pub use rules::{RuleList, RulesAt};
 pub use source::{Diagnostic, Source};
+pub use upstream_zones::UpstreamZones;

@@ -11,28 +11,35 @@ use serde::{
         DeserializeSeed, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer,
     },
 };
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
+
+use super::{
+    plain_toml,
+    tree::{Entry, Item, Toml},
+};
 
 /// A parsed TOML file.
-pub struct Document<'a>(DeValue<'a>);
+pub struct Document<'a>(Toml<'a>);
 
 impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self, ConfigError> {
+        if let Some(table) = plain_toml::parse(text) {
+            return Ok(Self(table));
+        }
         match DeTable::parse(text) {
-            Ok(table) => Ok(Self(DeValue::Table(table.into_inner()))),
+            Ok(table) => Ok(Self(table.into_inner().into())),
             Err(error) => Err(Spanned::new((), error.span().unwrap_or_default()).error(error.message())),
         }
     }
 
     pub(super) fn parse_what_can_be(text: &'a str) -> Self {
-        Self(DeValue::Table(DeTable::parse_recoverable(text).0.into_inner()))
+        Self(DeTable::parse_recoverable(text).0.into_inner().into())
     }
 
     /// A document whose one key, `name`, holds this one.
     pub(crate) fn nest_under(self, name: &'a str) -> Self {
-        let mut table = DeTable::new();
-        table.insert(toml::Spanned::new(0..0, name.into()), toml::Spanned::new(0..0, self.0));
-        Self(DeValue::Table(table))
+        let item = Item { value: self.0, span: 0..0 };
+        Self(Toml::Table(vec![Entry { key: name.into(), key_span: 0..0, item }]))
     }
 
     /// The top-level table.
@@ -51,7 +58,7 @@ pub struct Node<'a> {
 
 #[derive(Clone, Copy)]
 enum Value<'a> {
-    Toml(&'a DeValue<'a>),
+    Toml(&'a Toml<'a>),
     Key(&'a str),
 }
 
@@ -68,8 +75,10 @@ impl<'a> Node<'a> {
 
     /// The keys and values of this table, in the file's order.
     pub fn entries(self) -> Result<impl Iterator<Item = (Spanned<&'a str>, Self)>, ConfigError> {
-        let Value::Toml(DeValue::Table(table)) = self.value else { return Err(self.mismatch("a table")) };
-        Ok(table.iter().map(|(key, value)| (Spanned::new(&**key.get_ref(), key.span()), Self::of(value))))
+        let Value::Toml(Toml::Table(table)) = self.value else { return Err(self.mismatch("a table")) };
+        Ok(table
+            .iter()
+            .map(|entry| (Spanned::new(&*entry.key, entry.key_span.clone()), Self::of(&entry.item))))
     }
 
     /// The node's position, to point errors at.
@@ -77,8 +86,8 @@ impl<'a> Node<'a> {
         Spanned::new((), self.start..self.end)
     }
 
-    fn of(value: &'a toml::Spanned<DeValue<'a>>) -> Self {
-        Self::at(Value::Toml(value.get_ref()), value.span())
+    fn of(item: &'a Item<'a>) -> Self {
+        Self::at(Value::Toml(&item.value), item.span.clone())
     }
 
     fn at(value: Value<'a>, span: Range<usize>) -> Self {
@@ -91,29 +100,29 @@ impl<'a> Node<'a> {
 
     fn text(self) -> Option<&'a str> {
         match self.value {
-            Value::Toml(value) => value.as_str(),
+            Value::Toml(Toml::String(text)) => Some(text),
+            Value::Toml(_) => None,
             Value::Key(key) => Some(key),
         }
     }
 
     fn mismatch(self, expected: &str) -> ConfigError {
         let found = match self.value {
-            Value::Key(_) | Value::Toml(DeValue::String(_)) => "a string",
-            Value::Toml(DeValue::Integer(_)) => "a whole number",
-            Value::Toml(DeValue::Float(_)) => "a fraction",
-            Value::Toml(DeValue::Boolean(_)) => "true or false",
-            Value::Toml(DeValue::Datetime(_)) => "a date",
-            Value::Toml(DeValue::Array(_)) => "a list",
-            Value::Toml(DeValue::Table(_)) => "a table",
+            Value::Key(_) | Value::Toml(Toml::String(_)) => "a string",
+            Value::Toml(Toml::Integer(_)) => "a whole number",
+            Value::Toml(Toml::Float(_)) => "a fraction",
+            Value::Toml(Toml::Boolean(_)) => "true or false",
+            Value::Toml(Toml::Datetime(_)) => "a date",
+            Value::Toml(Toml::Array(_)) => "a list",
+            Value::Toml(Toml::Table(_)) => "a table",
         };
         self.spot().error(format!("expected {expected}, found {found}"))
     }
 
     fn integer(self, min: i64, max: i64) -> Result<i64, ConfigError> {
-        let Value::Toml(DeValue::Integer(integer)) = self.value else {
+        let Value::Toml(Toml::Integer(number)) = self.value else {
             return Err(self.mismatch("a whole number"));
         };
-        let number = i64::from_str_radix(integer.as_str(), integer.radix()).ok();
         let out_of_range = || self.spot().error(format!("expected a number from {min} to {max}"));
         number.filter(|number| (min..=max).contains(number)).ok_or_else(out_of_range)
     }
@@ -140,21 +149,21 @@ impl<'de> Deserializer<'de> for Node<'de> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         self.place(match self.value {
             Value::Key(key) => visitor.visit_borrowed_str(key),
-            Value::Toml(DeValue::String(text)) => visitor.visit_borrowed_str(text),
-            Value::Toml(DeValue::Integer(_)) => visitor.visit_i64(self.integer(i64::MIN, i64::MAX)?),
-            Value::Toml(DeValue::Float(float)) => {
-                float.as_str().parse().map_err(Error::custom).and_then(|float| visitor.visit_f64(float))
+            Value::Toml(Toml::String(text)) => visitor.visit_borrowed_str(text),
+            Value::Toml(Toml::Integer(_)) => visitor.visit_i64(self.integer(i64::MIN, i64::MAX)?),
+            Value::Toml(Toml::Float(float)) => {
+                float.parse().map_err(Error::custom).and_then(|float| visitor.visit_f64(float))
             }
-            Value::Toml(DeValue::Boolean(boolean)) => visitor.visit_bool(*boolean),
-            Value::Toml(DeValue::Datetime(date)) => visitor.visit_string(date.to_string()),
-            Value::Toml(DeValue::Array(items)) => {
+            Value::Toml(Toml::Boolean(boolean)) => visitor.visit_bool(*boolean),
+            Value::Toml(Toml::Datetime(date)) => visitor.visit_string(date.to_string()),
+            Value::Toml(Toml::Array(items)) => {
                 let mut items = Items(items.iter().map(Self::of));
                 let read = visitor.visit_seq(&mut items);
                 read.and_then(|read| {
                     items.0.next().map_or(Ok(read), |extra| Err(extra.spot().error("one item too many")))
                 })
             }
-            Value::Toml(DeValue::Table(_)) => visitor.visit_map(self.table(None)?),
+            Value::Toml(Toml::Table(_)) => visitor.visit_map(self.table(None)?),
         })
     }
 
@@ -167,14 +176,14 @@ impl<'de> Deserializer<'de> for Node<'de> {
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match self.value {
-            Value::Toml(DeValue::Float(_) | DeValue::Integer(_)) => self.deserialize_any(visitor),
+            Value::Toml(Toml::Float(_) | Toml::Integer(_)) => self.deserialize_any(visitor),
             _ => Err(self.mismatch("a number without quotes")),
         }
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match self.value {
-            Value::Toml(DeValue::Boolean(_)) => self.deserialize_any(visitor),
+            Value::Toml(Toml::Boolean(_)) => self.deserialize_any(visitor),
             _ => Err(self.mismatch("true or false")),
         }
     }
@@ -187,8 +196,8 @@ impl<'de> Deserializer<'de> for Node<'de> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match self.value {
-            Value::Toml(DeValue::Array(_)) => self.deserialize_any(visitor),
-            Value::Toml(DeValue::Table(_)) => Err(self.mismatch("a list of tables, written [[like.this]]")),
+            Value::Toml(Toml::Array(_)) => self.deserialize_any(visitor),
+            Value::Toml(Toml::Table(_)) => Err(self.mismatch("a list of tables, written [[like.this]]")),
             _ => Err(self.mismatch("a list in [brackets]")),
         }
     }

@@ -15,7 +15,11 @@ pub struct Source {
 impl Source {
     /// Drops a byte order mark and reads CRLF as LF.
     pub fn new(name: impl Into<String>, text: &str) -> Self {
-        Self { name: name.into(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }
+        let text = text.trim_start_matches('\u{feff}');
+        Self {
+            name: name.into(),
+            text: if text.contains('\r') { text.replace("\r\n", "\n") } else { text.into() },
+        }
     }
 
     /// Reads UTF-8, or UTF-16 with a byte order mark, as some Windows tools save it.

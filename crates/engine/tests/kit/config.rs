@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use phasegate_engine::{
     Modules, Zone,
-    config::{Source, ZoneCompiler},
+    config::{Source, UpstreamZones, ZoneCompiler, no_files},
 };
 use phasegate_module::prelude::*;
 
@@ -61,7 +61,7 @@ fn compile(compiler: &mut ZoneCompiler, toml: &str) -> Result<Zone, String> {
     let source = Source::new("shop.toml", toml);
     let document = source.parse().map_err(|error| error.to_string())?;
     compiler
-        .compile("shop", document.root(), &mut phasegate_engine::config::no_files)
+        .compile("shop", document.root(), &mut no_files)
         .map_err(|error| source.diagnose(&error).to_string())
 }
 
@@ -103,4 +103,35 @@ fn a_shared_value_is_built_once_for_each_key_while_a_zone_holds_it() {
     drop(zones);
     zone("counted-a");
     assert_eq!(BUILT.load(Relaxed), 3);
+}
+
+/// Names an upstream within a shared value.
+struct Steer {
+    _shared: Arc<Text>,
+}
+
+impl Module for Steer {
+    const NAME: &str = "steer";
+    const ON_FAILURE: Fail = Fail::Open;
+    type Config = Spanned<String>;
+    type Phases = (Rest,);
+
+    fn compile(to: Spanned<String>, setup: &mut Setup) -> Result<Self, ConfigError> {
+        setup.shared(&*to, |setup| setup.upstream(&to).map(Text::from)).map(|_shared| Self { _shared })
+    }
+}
+
+phase!(Rest: Steer in Log, () => (), |_, _| {});
+
+#[test]
+fn a_shared_value_gives_no_zone_an_upstream_that_does_not_list_it() {
+    let mut compiler = ZoneCompiler::new(Modules::new().with::<Steer>().into_registry().unwrap());
+    let main = Source::new("main.toml", "upstreams.app.zones = ['shop']");
+    compiler.set_upstreams(vec!["app".into()]);
+    compiler.set_upstream_zones(UpstreamZones::read(main.parse().unwrap().root()).unwrap().into());
+    let zone = Source::new("zone.toml", "hosts = ['a']\nmodules.steer = 'app'");
+    let [shop, blog] =
+        ["shop", "blog"].map(|name| compiler.compile(name, zone.parse().unwrap().root(), &mut no_files));
+    assert!(shop.is_ok());
+    assert!(blog.err().unwrap().to_string().contains(r#""blog" may not use the upstream "app""#));
 }

@@ -8,74 +8,86 @@ use crate::{
 };
 
 /// What the host offers a module while it compiles one zone's config.
-pub struct Setup<'a>(&'a mut dyn Compiler);
+pub struct Setup<'a> {
+    host: &'a mut dyn Compiler,
+    upstreams_named: usize,
+}
 
 impl<'a> Setup<'a> {
     #[doc(hidden)]
     pub fn new(compiler: &'a mut dyn Compiler) -> Self {
-        Self(compiler)
+        Self { host: compiler, upstreams_named: 0 }
     }
 
     /// The zone's name.
     pub fn zone(&self) -> &str {
-        self.0.zone()
+        self.host.zone()
     }
 
     /// Whether the zone has `protocol = "tcp"`. Its `Protect` phases then run once for each connection, and of
     /// an answer only the status is kept, for the log. Refuse any setting that needs more.
     pub fn is_tcp(&self) -> bool {
-        self.0.is_tcp()
+        self.host.is_tcp()
     }
 
-    /// Checks that the config has an upstream called `name`.
-    pub fn upstream(&self, name: &Spanned<String>) -> Result<UpstreamName, ConfigError> {
-        let upstreams = self.0.upstreams();
-        match upstreams.iter().find(|upstream| ***upstream == ***name) {
-            Some(upstream) => Ok(UpstreamName(upstream.clone())),
-            None => {
-                // No newer build would know it either, so it is a plain mistake.
-                Err(name.error(ConfigError::unknown("upstream", name, upstreams.iter().map(|name| &**name))))
-            }
-        }
+    /// Checks that the config has an upstream called `name`, and that this zone may use it.
+    pub fn upstream(&mut self, name: &Spanned<String>) -> Result<UpstreamName, ConfigError> {
+        let upstreams = self.host.upstreams();
+        let Some(upstream) = upstreams.iter().find(|upstream| ***upstream == ***name).cloned() else {
+            // No newer build would know it either, so it is a plain mistake.
+            return Err(name.error(ConfigError::unknown(
+                "upstream",
+                name,
+                upstreams.iter().map(|name| &**name),
+            )));
+        };
+        self.upstreams_named += 1;
+        self.host.use_upstream(&upstream).map_err(|why| name.error(why))?;
+        Ok(UpstreamName(upstream))
     }
 
     /// Has the host read a text file of up to 64 MiB. A reload compiles the zone again if the file has changed.
     ///
     /// The host decides which files a zone may read, so that no tenant reads another's.
     pub fn read(&mut self, path: &Spanned<String>) -> Result<DataFile, ConfigError> {
-        let (name, text) = self.0.read(path).map_err(|error| path.error(error))?;
+        let (name, text) = self.host.read(path).map_err(|error| path.error(error))?;
         Ok(DataFile { name, text, named_at: Spanned::new((), path.span()) })
     }
 
     /// The zone's named lists, for `phasegate-rules`.
     #[doc(hidden)]
     pub fn lists(&self) -> Option<&Erased> {
-        self.0.lists()
+        self.host.lists()
     }
 
     /// Marks for a list of rules that stand at these [spans](Spanned::span) of the zone's config.
     pub fn marks(&mut self, rules: impl IntoIterator<Item = Range<usize>>) -> RuleMarks {
-        RuleMarks::new(self.0.track(RulePlaces::Config(&mut rules.into_iter())))
+        RuleMarks::new(self.host.track(RulePlaces::Config(&mut rules.into_iter())))
     }
 
     /// Marks for the lines of `file`.
     pub fn file_marks(&mut self, file: &DataFile) -> RuleMarks {
-        RuleMarks::new(self.0.track(RulePlaces::File(&file.name)))
+        RuleMarks::new(self.host.track(RulePlaces::File(&file.name)))
     }
 
     /// Builds a `T` once for all zones that ask with the same `key`, also across reloads. A thousand zones
     /// with the same regex then hold one automaton. The key must determine the value.
+    ///
+    /// A value whose `build` names an [upstream](Self::upstream) is not shared, since each zone needs its own leave.
     pub fn shared<T: Send + Sync + 'static, E>(
         &mut self,
         key: impl AsRef<[u8]>,
         build: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<Arc<T>, E> {
         let (kind, key) = (TypeId::of::<T>(), key.as_ref());
-        if let Some(Ok(found)) = self.0.find_shared(kind, key).map(Arc::downcast) {
+        if let Some(Ok(found)) = self.host.find_shared(kind, key).map(Arc::downcast) {
             return Ok(found);
         }
+        let named_before = self.upstreams_named;
         let value = Arc::new(build(self)?);
-        self.0.keep_shared(kind, key, &(value.clone() as Arc<Erased>));
+        if self.upstreams_named == named_before {
+            self.host.keep_shared(kind, key, &(value.clone() as Arc<Erased>));
+        }
         Ok(value)
     }
 }

@@ -26,11 +26,10 @@ fn zones_come_change_and_go_one_by_one() {
     etcd.delete("a");
     wait_for_marks(&proxy, ["a", "b", "c"], ["404", "b2", "c1"]);
     wait_for_metric(&proxy, "phasegate_etcd_revision", etcd.revision());
-    for folder in ["etcd-zones", "last-good"] {
-        let kept =
-            |name| fs::read_to_string(proxy.path(&format!("phasegate.state/{folder}/{name}.toml"))).ok();
-        assert_eq!([kept("a"), kept("b")], [None, Some(zone("b", "b2"))]);
-    }
+    let kept = |name| fs::read_to_string(proxy.path(&format!("phasegate.state/etcd-zones/{name}.toml"))).ok();
+    assert_eq!([kept("a"), kept("b")], [None, Some(zone("b", "b2"))]);
+    let last_good = fs::read(proxy.path("phasegate.state/last-good/zones")).unwrap();
+    assert!(String::from_utf8_lossy(&last_good).contains(&zone("b", "b2")));
     assert!(succeed(&proxy, "status").contains("etcd: connected to 127.0.0.1:"));
 }
 
@@ -130,7 +129,7 @@ fn a_listing_of_huge_values_comes_in_smaller_pages() {
 
 #[test]
 fn a_reload_keeps_etcds_zones_and_can_change_or_drop_the_table() {
-    let (proxy, etcd, origin) = serving();
+    let (mut proxy, etcd, origin) = serving();
     assert_eq!(succeed(&proxy, "reload"), "reloaded: 2 zones, 0 compiled\n");
     assert_eq!(proxy.cli("reload", &["--zone", "a"]).stdout, "reloaded: 2 zones, 0 compiled\n");
 
@@ -146,7 +145,14 @@ fn a_reload_keeps_etcds_zones_and_can_change_or_drop_the_table() {
     succeed(&proxy, "reload");
     assert_eq!(marks(&proxy, ["c"]), ["404"]);
     assert!(!proxy.path("phasegate.state/etcd-zones").exists());
-    assert!(!proxy.path("phasegate.state/last-good/c.toml").exists());
+    // A later zone of that name inherits no past.
+    proxy.write(
+        "phasegate.toml",
+        config(&origin, "").replacen("[server]", "[server]\nzones_dir = 'zones'", 1),
+    );
+    proxy.write("zones/c.toml", "hosts = ['c']\nupstream = ");
+    proxy.crash_and_start_again();
+    assert_eq!(marks(&proxy, ["c"]), ["503"]);
 }
 
 #[test]

@@ -7,14 +7,14 @@ use phasegate_testbed::{Origin, Proxy};
 use crate::support::*;
 
 /// A zone whose answers carry `mark`.
-fn zone(hosts: &str, mark: &str) -> String {
+pub(crate) fn zone(hosts: &str, mark: &str) -> String {
     format!(
         "hosts = [{hosts}]\nupstream = 'app'\n[[modules.headers.response]]\nset = {{ x-mark = '{mark}' }}\n"
     )
 }
 
 /// The zone files `a` and `b`, beside a zone in the main file that takes every other host.
-fn serving() -> (Proxy, Origin) {
+pub(crate) fn serving() -> (Proxy, Origin) {
     let origin = echo(Origin::new());
     let site = site(&origin, "zones_dir = 'zones'", "");
     site.write("zones/a.toml", zone("'a'", "a1")).write("zones/b.toml", zone("'b'", "b1"));
@@ -22,7 +22,7 @@ fn serving() -> (Proxy, Origin) {
 }
 
 /// The mark of the zone that serves each host, or else the status.
-fn marks<const N: usize>(proxy: &Proxy, hosts: [&str; N]) -> [String; N] {
+pub(crate) fn marks<const N: usize>(proxy: &Proxy, hosts: [&str; N]) -> [String; N] {
     hosts.map(|host| {
         let response = proxy.get(host, "/");
         response.header("x-mark").map_or_else(|| response.status().to_string(), Into::into)
@@ -89,10 +89,9 @@ fn last_good_text_serves_after_a_crash() {
     let (mut proxy, _origin) = serving();
     proxy.write("zones/a.toml", zone("'a'", "a2"));
     proxy.reload();
-    assert_eq!(
-        fs::read_to_string(proxy.path("phasegate.state/last-good/a.toml")).unwrap(),
-        zone("'a'", "a2")
-    );
+    // The crash came in the middle of the next write.
+    let kept = fs::read(proxy.path("phasegate.state/last-good/zones")).unwrap();
+    proxy.write("phasegate.state/last-good/zones", [&kept, &kept[28..80]].concat());
     proxy.write("zones/a.toml", b"\xff\0 not TOML");
     for _ in 0..2 {
         proxy.crash_and_start_again();

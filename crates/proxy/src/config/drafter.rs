@@ -1,28 +1,31 @@
 //! Reads and compiles the zones of one load, from the main file, `zones_dir` and the mirror of etcd.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashSet},
-    fs,
     path::Path,
     sync::Arc,
 };
 
 use phasegate_engine::{
-    HostPattern,
+    Registry,
     config::{Diagnostic, Node, Source, ZoneCompiler},
 };
-use phasegate_files::{Reach, read_source, unreadable, zone_files};
+use phasegate_files::{Reach, unreadable, zone_files};
 use phasegate_module::config::ConfigError;
 
 use super::{
     ClientCa, ConfigErrors, Settings,
     data_files::{DataFile, DataFiles, Fingerprint, Read, refuse_too_many},
     files::Files,
+    journal::Journal,
     last_good::LastGood,
     mirror::Mirror,
-    zones::{Entry, Problem, Proposal, Version, Zones},
+    packer::Packer,
+    tenants::{self, Origin, Tenant, hosts_in},
+    version::{Compiled, Form, Version},
+    zones::{Entry, Problem, Proposal, Zones},
 };
-use crate::etcd::MAX_VALUE_SIZE;
 
 /// Makes a [`Draft`]. It changes nothing that serves, and writes no file.
 pub(super) struct Drafter<'a> {
@@ -38,6 +41,23 @@ pub(super) struct Drafter<'a> {
     pub(super) data: DataFiles,
     /// The last good data files that have been read, by their names.
     pub(super) kept_data: BTreeMap<String, Arc<DataFile>>,
+    pub(super) kept_texts: OnceCell<Option<Journal>>,
+    pub(super) packing: &'a mut PackingPolicy,
+}
+
+/// When zones are packed, and with what.
+pub(super) struct PackingPolicy {
+    pub(super) registry: Arc<Registry>,
+    /// With more zones than this.
+    pub(super) beyond: usize,
+    /// Made by the first load that has so many.
+    pub(super) packer: Option<Arc<Packer>>,
+}
+
+/// A tenant's zone as it is written now.
+enum Written {
+    Packed(Arc<Version>),
+    Text(Result<Source, Problem>),
 }
 
 /// The zones as they stand, and the new versions that are proposed for them.
@@ -50,7 +70,7 @@ pub(super) struct Draft {
     must_recompile: bool,
 }
 
-impl Drafter<'_> {
+impl<'a> Drafter<'a> {
     /// Every zone. `root` is the top table of `main`.
     pub(super) fn draft_all(
         &mut self,
@@ -68,14 +88,15 @@ impl Drafter<'_> {
         for (name, table) in tables.into_iter().flatten() {
             self.draft_table(&mut draft, &name, table, main);
         }
-        if let Some(dir) = &self.settings.zones_dir {
-            let files = zone_files(dir, warnings)
-                .map_err(|error| main.diagnose(&dir.error(unreadable(dir, &error))))?;
-            files.iter().for_each(|(name, path)| self.draft_file(&mut draft, name, path));
-        }
-        for name in self.mirror.map(Mirror::names).unwrap_or_default() {
-            self.draft_key(&mut draft, name);
-        }
+        let files = match &self.settings.zones_dir {
+            Some(dir) => zone_files(dir, warnings)
+                .map_err(|error| main.diagnose(&dir.error(unreadable(dir, &error))))?,
+            None => Vec::new(),
+        };
+        let files = files.iter().map(|(name, path)| Tenant { name, origin: Origin::File(path) });
+        let keys = self.mirror.map(Mirror::names).unwrap_or_default();
+        let tenants: Vec<_> = files.chain(keys.into_iter().filter_map(|name| self.key(name))).collect();
+        self.draft_tenants(&mut draft, &tenants);
         Ok(draft)
     }
 
@@ -86,18 +107,17 @@ impl Drafter<'_> {
             .extract_if(.., |name, entry| entry.is_from_etcd && changed.contains(&**name))
             .filter_map(|(_, entry)| entry.version)
             .collect();
-        let held: HashSet<_> = before.iter().flat_map(Version::hosts).collect();
+        let held: HashSet<_> = before.iter().flat_map(|version| version.hosts()).collect();
         let waits = |problem: &Arc<Problem>| problem.hosts.iter().any(|host| held.contains(host));
         let waiting =
             zones.extract_if(.., |_, entry| entry.is_from_etcd && entry.problem.as_ref().is_some_and(waits));
         changed.extend(waiting.map(|(name, _)| name.to_string()));
 
         let mut draft = Draft { zones, proposals: Vec::new(), fatal: Vec::new(), must_recompile: false };
-        for name in self.mirror.map(Mirror::names).unwrap_or_default() {
-            if changed.contains(name) {
-                self.draft_key(&mut draft, name);
-            }
-        }
+        let names = self.mirror.map(Mirror::names).unwrap_or_default().into_iter();
+        let keys: Vec<_> =
+            names.filter(|name| changed.contains(*name)).filter_map(|name| self.key(name)).collect();
+        self.draft_tenants(&mut draft, &keys);
         draft
     }
 
@@ -144,9 +164,8 @@ impl Drafter<'_> {
         draft.zones.insert(name.into(), Entry { is_in_main_file: true, version, ..Entry::default() });
         match self.compile(name, table, main, Reach::Operator(&self.files.path("")), Read::new()) {
             Ok((version, _)) => draft.proposals.push(Proposal {
-                name: name.into(),
-                version,
-                source: main.clone(),
+                version: version.into(),
+                text: Some(main.clone()),
                 data: Read::new(),
             }),
             Err(_) if draft.fatal.len() >= MAX_ERRORS => {}
@@ -155,83 +174,122 @@ impl Drafter<'_> {
     }
 
     fn draft_file(&mut self, draft: &mut Draft, name: &str, path: &Path) {
-        if draft.zones.contains_key(name) {
-            return draft.fatal.push(Diagnostic::new(format!(
-                "{}: there is already a zone named {name:?}",
-                path.display()
-            )));
-        }
-        let source = read_source(path).map_err(|error| Problem { error, hosts: hosts_in_undecodable(path) });
-        self.draft_text(draft, name, source, false);
+        self.draft_tenants(draft, &[Tenant { name, origin: Origin::File(path) }]);
     }
 
-    /// The zone that etcd has under `name`, unless the files have one.
     fn draft_key(&mut self, draft: &mut Draft, name: &str) {
-        let value = self.mirror.and_then(|mirror| mirror.value(name));
-        let (Some(value), Some(etcd)) = (value, &self.settings.etcd) else { return };
-        if draft.zones.contains_key(name) {
-            return;
-        }
-        let key = format!("etcd:{}{name}", etcd.prefix);
-        let source = match value.len() {
-            0..=MAX_VALUE_SIZE => Source::decode(&key, value),
-            _ => Err(Diagnostic::new(format!("{key}: the value is over the limit of 1 MiB"))),
-        };
-        self.draft_text(
-            draft,
-            name,
-            source.map_err(|error| Problem { error, hosts: hosts_in_bytes(value) }),
-            true,
-        );
+        let key = self.key(name);
+        self.draft_tenants(draft, key.as_slice());
     }
 
-    fn draft_text(
-        &mut self,
-        draft: &mut Draft,
-        name: &str,
-        source: Result<Source, Problem>,
-        is_from_etcd: bool,
-    ) {
-        let digest = source.as_ref().ok().map(|source| Fingerprint::of(&[name, source.text()]));
-        let (running, reach) = (self.running_version(name).cloned(), tenant(name, self.settings));
-        // An authority's file may have changed although the zone's has not.
-        let is_unchanged = running.as_ref().is_some_and(|it| {
-            Some(it.digest) == digest && it.client_ca.is_none() && self.data.are_unchanged(reach, &it.data)
-        });
-        let mut entry = Entry { is_from_etcd, version: running, ..Entry::default() };
-        if !is_unchanged || draft.must_recompile {
-            let proposal = source.and_then(|source| match self.compile_text(name, &source, Read::new()) {
-                Ok((version, data)) => {
-                    Ok(Proposal { name: name.into(), version, source: source.into(), data })
+    /// The zone that etcd has under `name`.
+    fn key<'n>(&self, name: &'n str) -> Option<Tenant<'n>>
+    where
+        'a: 'n,
+    {
+        let (settings, value) = (self.settings, self.mirror?.value(name)?);
+        Some(Tenant { name, origin: Origin::Etcd { prefix: &settings.etcd.as_ref()?.prefix, value } })
+    }
+
+    fn draft_tenants(&mut self, draft: &mut Draft, tenants: &[Tenant<'_>]) {
+        let mut packed = self.pack(draft, tenants).into_iter();
+        // Texts are read in runs. Each between two plans, they would leave gaps that cannot be given back.
+        for run in tenants.chunks(256) {
+            let read = |tenant: &Tenant<'_>| match packed.next().flatten() {
+                Some(version) => Written::Packed(version),
+                None => Written::Text(tenant.read()),
+            };
+            for (tenant, written) in run.iter().zip(run.iter().map(read).collect::<Vec<_>>()) {
+                match (draft.zones.contains_key(tenant.name), &tenant.origin) {
+                    (false, _) => self.draft_tenant(draft, tenant, written),
+                    (true, Origin::File(path)) => draft.fatal.push(Diagnostic::new(format!(
+                        "{}: there is already a zone named {:?}",
+                        path.display(),
+                        tenant.name
+                    ))),
+                    (true, Origin::Etcd { .. }) => {}
                 }
-                Err(error) => Err(Problem { error, hosts: hosts_in(&source) }),
-            });
+            }
+        }
+    }
+
+    /// The packed version of each of `tenants` that can have one, or nothing at all in a small fleet.
+    fn pack(&mut self, draft: &Draft, tenants: &[Tenant<'_>]) -> Vec<Option<Arc<Version>>> {
+        if tenants.is_empty() || draft.zones.len() + tenants.len() <= self.packing.beyond {
+            return Vec::new();
+        }
+        let PackingPolicy { registry, packer, .. } = &mut *self.packing;
+        let packer = packer.get_or_insert_with(|| Packer::new(registry.clone(), tenants::samples(tenants)));
+        let (running, settings) = (self.running.filter(|_| !draft.must_recompile), self.settings);
+        let still_valid = |name: &str| {
+            running?.1.get(name)?.version.as_ref().filter(|version| !version.is_barred(settings))
+        };
+        tenants::pack_all(tenants, packer, self.compiler, still_valid, self.running.is_some())
+    }
+
+    fn draft_tenant(&mut self, draft: &mut Draft, zone: &Tenant<'_>, written: Written) {
+        let (name, is_from_etcd) = (zone.name, matches!(zone.origin, Origin::Etcd { .. }));
+        let digest = match &written {
+            Written::Packed(version) => Some(version.digest),
+            Written::Text(source) => {
+                source.as_ref().ok().map(|source| Fingerprint::of(&[name, source.text()]))
+            }
+        };
+        let (running, reach) = (self.running_version(name).cloned(), tenant(name, self.settings));
+        let is_barred = running.as_ref().is_some_and(|version| version.is_barred(self.settings));
+        // An authority's file may have changed although the zone's has not.
+        let is_unchanged = running.as_ref().filter(|_| !is_barred).is_some_and(|it| {
+            Some(it.digest) == digest && !it.has_client_ca() && self.data.are_unchanged(reach, it.data())
+        });
+        let mut entry = Entry { is_from_etcd, is_barred, version: running, ..Entry::default() };
+        let mut key = None;
+        if !is_unchanged || draft.must_recompile {
+            let proposal = self.propose(name, written);
             if self.running.is_none() && self.uses_last_good {
                 entry.version = self.last_good(name, proposal.as_ref().ok().map(|it| &it.version));
             }
             match proposal {
-                Ok(proposal) => draft.proposals.push(proposal),
-                Err(problem) if is_unchanged || lacks_upstream(&entry, self.settings) => {
+                Ok(proposal) => {
+                    key = Some(proposal.version.name().clone());
+                    draft.proposals.push(proposal);
+                }
+                Err(problem) if is_unchanged || entry.lacks_upstream(self.settings) => {
                     draft.fatal.push(problem.error)
                 }
                 Err(problem) => entry.problem = Some(Arc::new(problem)),
             }
         }
-        draft.zones.insert(name.into(), entry);
+        let key = key.or_else(|| Some(entry.version.as_ref()?.name().clone()));
+        draft.zones.insert(key.unwrap_or_else(|| name.into()), entry);
+    }
+
+    fn propose(&mut self, name: &str, written: Written) -> Result<Proposal, Problem> {
+        let source = match written {
+            Written::Packed(version) => return Ok(Proposal { version, text: None, data: Read::new() }),
+            Written::Text(source) => source?,
+        };
+        match self.compile_text(name, &source, Read::new()) {
+            Ok((version, data)) => Ok(Proposal { version: version.into(), text: Some(source.into()), data }),
+            Err(error) => Err(Problem { error, hosts: hosts_in(&source) }),
+        }
     }
 
     /// The version that served before this process started. `current` saves compiling the same text twice.
-    fn last_good(&mut self, name: &str, current: Option<&Version>) -> Option<Version> {
-        let store = LastGood::under(&self.settings.fixed.state_dir);
-        let kept = store.read(name)?;
-        let digest = Fingerprint::of(&[name, kept.text()]);
-        current.filter(|current| current.digest == digest).cloned().or_else(|| {
-            let data = store.read_data(&digest, &mut self.kept_data);
-            Some(self.compile_text(name, &kept, data).ok()?.0)
-        })
+    fn last_good(&mut self, name: &str, current: Option<&Arc<Version>>) -> Option<Arc<Version>> {
+        let store = || LastGood::under(&self.settings.fixed.state_dir);
+        // The commit warns of a file that cannot be read.
+        let journal = self.kept_texts.get_or_init(|| Journal::read(&store().journal_path()).ok()).as_ref()?;
+        let digest = journal.digest(name)?;
+        if let Some(same) = current.filter(|current| current.digest == digest) {
+            return Some(same.clone());
+        }
+        let store = store();
+        let kept = Source::new(format!("{}:{name}", store.journal_path().display()), &journal.text(name)?);
+        let data = store.read_data(&digest, &mut self.kept_data);
+        Some(self.compile_text(name, &kept, data).ok()?.0.into())
     }
 
-    fn running_version(&self, name: &str) -> Option<&Version> {
+    fn running_version(&self, name: &str) -> Option<&'a Arc<Version>> {
         self.running?.1.get(name)?.version.as_ref()
     }
 
@@ -275,47 +333,19 @@ impl Drafter<'_> {
             .as_ref()
             .and_then(|it| it.unknown.as_ref())
             .map(|error| source.diagnose(error).into());
-        let version = Version {
+        let compiled = Compiled {
             unknown,
             zone: Arc::new(zone),
             client_ca: client_ca.map(Arc::new),
-            digest: Fingerprint::default(),
             data: data.iter().map(|(path, file)| (path.clone(), file.fingerprint)).collect(),
         };
-        Ok((version, data))
+        let upstreams = self.compiler.named_upstreams().into();
+        Ok((Version { digest: Fingerprint::default(), upstreams, form: Form::Compiled(compiled) }, data))
     }
 }
 
 fn tenant<'a>(name: &'a str, settings: &'a Settings) -> Reach<'a> {
     Reach::Tenant { name, zones_dir: settings.zones_dir.as_deref().map(|dir| &**dir) }
-}
-
-/// Whether the version that a zone would keep needs an upstream or a legacy proxy that the main file has dropped.
-pub(super) fn lacks_upstream(entry: &Entry, settings: &Settings) -> bool {
-    let upstream = entry.version.as_ref().and_then(|version| version.zone.upstream.as_ref());
-    let migration = entry.version.as_ref().and_then(|version| version.zone.migration.as_ref());
-    let is_tcp = entry.version.as_ref().is_some_and(|version| version.zone.is_tcp);
-    upstream.is_some_and(|name| !settings.has_upstream(name, is_tcp))
-        || (settings.legacy.is_none() && migration.is_some_and(|migration| migration.needs_legacy()))
-}
-
-/// The hosts of a broken zone file, as far as they can be made out.
-fn hosts_in(source: &Source) -> Vec<HostPattern> {
-    let document = source.parse_what_can_be();
-    let Some(hosts) = document.root().child("hosts") else { return Vec::new() };
-    let written =
-        hosts.read::<Vec<String>>().or_else(|_| hosts.read().map(|host| vec![host])).unwrap_or_default();
-    written.iter().filter_map(|host| host.parse().ok()).collect()
-}
-
-/// One Latin-1 byte in a comment must not hand a zone's hosts to another zone.
-fn hosts_in_undecodable(path: &Path) -> Vec<HostPattern> {
-    let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= 1 << 20);
-    hosts_in_bytes(&if is_small_file { fs::read(path).unwrap_or_default() } else { Vec::new() })
-}
-
-fn hosts_in_bytes(bytes: &[u8]) -> Vec<HostPattern> {
-    hosts_in(&Source::new("", String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}')))
 }
 
 /// Of one kind in one report.

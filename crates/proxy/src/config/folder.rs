@@ -83,7 +83,8 @@ pub(super) fn refuse_mixed_keys(root: Node<'_>) -> Result<(), ConfigError> {
     for (_, table) in upstreams.entries()? {
         let is_folder = table.child("folder").is_some();
         let is_for_folder = |key: &str| KEYS.iter().any(|known| known.eq_ignore_ascii_case(key));
-        if let Some((key, _)) = table.entries()?.find(|(key, _)| is_for_folder(key) != is_folder) {
+        let is_misplaced = |key: &str| is_for_folder(key) != is_folder && !key.eq_ignore_ascii_case("zones");
+        if let Some((key, _)) = table.entries()?.find(|(key, _)| is_misplaced(key)) {
             let side = if is_folder { "with" } else { "without" };
             return Err(key.error(format!(r#"{:?} has no use in an upstream {side} a "folder""#, *key)));
         }

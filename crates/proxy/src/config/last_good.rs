@@ -1,25 +1,26 @@
 use std::{
-    collections::{BTreeMap, HashSet},
-    fs::{self, DirBuilder},
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fs::{self, DirBuilder, File},
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use phasegate_engine::config::Source;
 use phasegate_files::{read, read_source};
 
 use super::{
     data_files::{DataFile, Fingerprint, Read},
-    zones::{Proposal, Version},
+    journal::{Appender, Journal, Mark},
+    version::Version,
+    zones::Proposal,
 };
 
 /// Copies of the zones that last loaded, so that a broken one can be held back after a crash too.
 ///
-/// `NAME.toml` is a zone's text. In `data`, each file that it read is named by its fingerprint, so zones share the
-/// copy. The list of those files is named by the fingerprint of the zone's name and text, so no text is ever
-/// paired with the list of another.
+/// Their texts are in one [`Journal`]. In `data`, each file that a zone read is named by its fingerprint, so zones
+/// share the copy. The list of those files is named by the fingerprint of the zone's name and text, so no text is
+/// ever paired with the list of another.
 pub(super) struct LastGood {
     dir: PathBuf,
 }
@@ -33,8 +34,8 @@ impl LastGood {
         &self.dir
     }
 
-    pub(super) fn read(&self, zone: &str) -> Option<Source> {
-        read_source(&self.path(zone)).ok()
+    pub(super) fn journal_path(&self) -> PathBuf {
+        self.dir.join("zones")
     }
 
     /// The data files that were kept with the text that has this `digest`, as far as they are whole. `loaded`
@@ -56,8 +57,55 @@ impl LastGood {
         list.into_iter().filter_map(copy).collect()
     }
 
-    /// Writes what differs. A crash leaves the old version or the new one, each with its data.
-    pub(super) fn write(&self, proposal: &Proposal) -> io::Result<()> {
+    /// Keeps the versions that were `applied`. A crash leaves a zone's old version or its new one, each with its data.
+    ///
+    /// It forgets what `is_tenant` no longer, among the zones that a load has read: `only` those, or all. A later
+    /// zone of the same name must not inherit a copy. `mark` is what the last call left there.
+    pub(super) fn update(
+        &self,
+        applied: &[Proposal],
+        only: Option<&BTreeSet<String>>,
+        is_tenant: impl Fn(&str) -> bool,
+        mark: &mut Option<Mark>,
+    ) -> io::Result<()> {
+        let path = self.journal_path();
+        let mut applied = applied.iter().filter(|it| is_tenant(it.version.name())).peekable();
+        if applied.peek().is_none() && !path.exists() {
+            return Ok(());
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        // A successor may be writing too. Where the file system has no locks, go on without.
+        let lock = File::open(&self.dir)?;
+        _ = lock.lock();
+        let resumed = mark.take().filter(|_| only.is_some()).and_then(|mark| Appender::resume(&path, mark));
+        let (mut appender, journal) = match resumed {
+            Some(appender) => (appender, None),
+            None => Appender::open(&path).map(|(appender, journal)| (appender, Some(journal)))?,
+        };
+        let read: Vec<&str> = match only {
+            Some(names) => names.iter().map(String::as_str).collect(),
+            None => journal.iter().flat_map(Journal::names).collect(),
+        };
+        read.into_iter().filter(|name| !is_tenant(name)).try_for_each(|name| appender.forget(name))?;
+
+        // One zone's failure does not cost the others their copies.
+        let mut outcome = Ok(());
+        for proposal in applied {
+            let (name, digest) = (proposal.version.name(), proposal.version.digest);
+            match self.write_data(proposal) {
+                Err(error) => outcome = Err(error),
+                Ok(()) if journal.as_ref().and_then(|journal| journal.digest(name)) == Some(digest) => {}
+                Ok(()) => appender.keep(name, &digest, proposal.source().text())?,
+            }
+        }
+        if journal.is_some_and(|journal| journal.names().next().is_none()) {
+            appender.count_as_current()?;
+        }
+        *mark = Some(appender.finish()?);
+        outcome
+    }
+
+    fn write_data(&self, proposal: &Proposal) -> io::Result<()> {
         for file in proposal.data.values() {
             let (path, text) = (self.data_path(&file.fingerprint), file.source.text());
             if !path.metadata().is_ok_and(|kept| kept.len() == text.len() as u64) {
@@ -69,29 +117,16 @@ impl LastGood {
             let list = serde_json::to_vec(&list.collect::<BTreeMap<_, _>>())?;
             update(&self.list_path(&proposal.version.digest), &list)?;
         }
-        update(&self.path(&proposal.name), proposal.source.text().as_bytes())
-    }
-
-    /// Removes the copies of all other zones, so that a later zone of the same name does not inherit one.
-    pub(super) fn keep_only<'a>(&self, zones: impl Iterator<Item = &'a str>) -> io::Result<()> {
-        remove_all_but(&self.dir, &zones.map(|zone| self.path(zone)).chain([self.dir.join(DATA)]).collect())
+        Ok(())
     }
 
     /// Removes the data that none of `versions` has read.
     pub(super) fn keep_data_of<'a>(&self, versions: impl Iterator<Item = &'a Version>) -> io::Result<()> {
-        let paths = versions.filter(|version| !version.data.is_empty()).flat_map(|version| {
-            let files = version.data.iter().map(|(_, fingerprint)| self.data_path(fingerprint));
+        let paths = versions.filter(|version| !version.data().is_empty()).flat_map(|version| {
+            let files = version.data().iter().map(|(_, fingerprint)| self.data_path(fingerprint));
             files.chain([self.list_path(&version.digest)])
         });
         remove_all_but(&self.dir.join(DATA), &paths.collect())
-    }
-
-    pub(super) fn forget(&self, zone: &str) -> io::Result<()> {
-        remove(&self.path(zone))
-    }
-
-    fn path(&self, zone: &str) -> PathBuf {
-        self.dir.join(format!("{zone}.toml"))
     }
 
     fn data_path(&self, fingerprint: &Fingerprint) -> PathBuf {

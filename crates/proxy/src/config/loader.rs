@@ -1,4 +1,5 @@
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     io,
     sync::Arc,
@@ -14,8 +15,10 @@ use phasegate_module::Text;
 use super::{
     Config, ConfigErrors, ConfigSource, Settings, Summary,
     data_files::DataFiles,
-    drafter::{Draft, Drafter, MAX_ERRORS, lacks_upstream},
+    drafter::{Draft, Drafter, MAX_ERRORS, PackingPolicy},
     files::Files,
+    hosts::{MANY_ZONES, release_free_memory},
+    journal::Mark,
     last_good::LastGood,
     legacy::RESERVED_PREFIX,
     mirror::Mirror,
@@ -36,6 +39,8 @@ pub(crate) struct Loader {
     ignored_keys: Vec<String>,
     /// A last good copy could not be replaced, so it may need data that no zone reads any more.
     has_stale_copy: bool,
+    journal_mark: Option<Mark>,
+    packing: PackingPolicy,
 }
 
 /// A config that is ready to serve.
@@ -52,15 +57,15 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    /// Each zone that this load compiled, with its text.
+    /// Each zone that this load compiled and did not pack, with its text.
     pub(crate) fn compiled(&self) -> impl Iterator<Item = (&phasegate_engine::Zone, &Arc<Source>)> {
-        self.applied.iter().map(|proposal| (&*proposal.version.zone, &proposal.source))
+        self.applied.iter().filter_map(|it| Some((&*it.version.compiled()?.zone, it.text.as_ref()?)))
     }
 }
 
 impl Loader {
     pub(crate) fn new(registry: Arc<Registry>, source: ConfigSource) -> Self {
-        let (files, compiler) = (Files::of(source), ZoneCompiler::new(registry));
+        let (files, compiler) = (Files::of(source), ZoneCompiler::new(registry.clone()));
         Self {
             files,
             compiler,
@@ -70,6 +75,8 @@ impl Loader {
             mirror: Mirror::default(),
             ignored_keys: Vec::new(),
             has_stale_copy: false,
+            journal_mark: None,
+            packing: PackingPolicy { registry, beyond: MOST_UNPACKED, packer: None },
         }
     }
 
@@ -85,6 +92,7 @@ impl Loader {
     ) -> Result<(Loaded, ZoneCompiler), ConfigErrors> {
         let mut loader = Self::for_check(registry, source);
         loader.compiler.track_rules();
+        loader.packing.beyond = usize::MAX;
         Ok((loader.load(None)?, loader.compiler))
     }
 
@@ -151,14 +159,14 @@ impl Loader {
         let mut broken = BTreeMap::new();
         for (name, entry) in &draft.zones {
             match &entry.problem {
-                Some(problem) if entry.is_in_main_file || lacks_upstream(entry, &settings) => {
+                Some(problem) if entry.is_in_main_file || entry.lacks_upstream(&settings) => {
                     draft.fatal.push(problem.error.clone())
                 }
                 Some(problem) => {
                     _ = broken.insert(name.to_string(), (problem.error.to_string(), entry.version.is_some()))
                 }
-                None if entry.version.as_ref().is_some_and(|it| it.client_ca.is_some())
-                    && !settings.has_tls() =>
+                None if !settings.has_tls()
+                    && entry.version.as_ref().is_some_and(|it| it.has_client_ca()) =>
                 {
                     warnings.push(format!(
                         "the zone {name:?} asks for client certificates, but no listener has TLS"
@@ -228,29 +236,22 @@ impl Loader {
                 "cannot update the copy of etcd's zones in {dir}: {error}; set server.state_dir"
             ));
         }
+        let is_large = loaded.only.is_none() || loaded.applied.len() >= MANY_ZONES;
         (self.current, self.ignored_keys) = (Some((settings, loaded.zones)), loaded.ignored_keys);
+        drop(loaded.applied);
         self.compiler.sweep();
+        if is_large {
+            release_free_memory();
+        }
     }
 
     fn keep_last_good(&mut self, store: &LastGood, loaded: &Loaded) -> io::Result<()> {
         let is_tenant = |name: &str| loaded.zones.get(name).is_some_and(|entry| !entry.is_in_main_file);
-        // One zone's failure does not cost the others their copies.
-        let mut written = Ok(());
-        for proposal in loaded.applied.iter().filter(|it| is_tenant(&it.name)) {
-            written = written.and(store.write(proposal));
-        }
+        let written = store.update(&loaded.applied, loaded.only.as_ref(), is_tenant, &mut self.journal_mark);
         self.has_stale_copy |= written.is_err();
-        match &loaded.only {
-            Some(names) => {
-                names.iter().filter(|name| !is_tenant(name)).try_for_each(|name| store.forget(name))?
-            }
-            None => {
-                store.keep_only(loaded.zones.keys().map(|name| &**name).filter(|name| is_tenant(name)))?
-            }
-        }
         if !self.has_stale_copy {
             let tenants = loaded.zones.values().filter(|entry| !entry.is_in_main_file);
-            store.keep_data_of(tenants.filter_map(|entry| entry.version.as_ref()))?;
+            store.keep_data_of(tenants.filter_map(|entry| entry.version.as_deref()))?;
         }
         written
     }
@@ -298,6 +299,7 @@ impl Loader {
         let (tcp_names, names) = names.into_iter().partition(|name| settings.has_upstream(name, true));
         self.compiler.set_tcp_upstreams(tcp_names);
         self.compiler.set_upstreams(names);
+        self.compiler.set_upstream_zones(settings.upstream_zones.clone());
         self.compiler.set_has_legacy(settings.legacy.is_some());
         Drafter {
             files: &self.files,
@@ -308,6 +310,8 @@ impl Loader {
             mirror: settings.etcd.as_ref().map(|_| &self.mirror),
             data: DataFiles::default(),
             kept_data: BTreeMap::new(),
+            kept_texts: OnceCell::new(),
+            packing: &mut self.packing,
         }
     }
 
@@ -334,6 +338,9 @@ impl Loader {
         described.chain(rest.map(|rest| format!("and {rest} more zone files are wrong"))).collect()
     }
 }
+
+/// A fleet up to this size takes a few megabytes compiled, which is not worth any delay to a request.
+const MOST_UNPACKED: usize = 2000;
 
 #[cfg(test)]
 mod tests;

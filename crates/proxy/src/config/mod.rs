@@ -8,20 +8,25 @@ mod drafter;
 mod files;
 mod fleet;
 mod folder;
+mod hosts;
 mod io;
+mod journal;
 mod last_good;
 mod legacy;
 mod limits;
 mod listeners;
 mod loader;
 mod mirror;
+mod packer;
 mod servers;
 mod settings;
 mod tcp;
+mod tenants;
 mod tls;
 mod tracing;
 mod upstreams;
 mod values;
+mod version;
 mod zones;
 
 use std::{
@@ -33,10 +38,11 @@ use std::{
 
 pub(crate) use acme::{AcmeNames, AcmeSettings, ChallengeKind};
 pub(crate) use fleet::{EtcdSettings, RedisSettings};
+use hosts::Hosts;
 pub(crate) use io::Io;
 pub(crate) use listeners::{PLAIN_LISTENER, Protocols, TcpRoute};
 pub(crate) use loader::{Loaded, Loader};
-use phasegate_engine::{HostMap, Registry, Zone, config::Diagnostic};
+use phasegate_engine::{Registry, Zone, config::Diagnostic};
 use phasegate_module::Text;
 use serde::{Deserialize, Serialize};
 pub(crate) use servers::{Server, ServerUrl};
@@ -47,7 +53,7 @@ pub(crate) use upstreams::{HealthCheck, PassiveHealth};
 /// All that is in force at one time.
 pub(crate) struct Config {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) hosts: HostMap<Site>,
+    pub(crate) hosts: Hosts,
     /// By name, for the listeners that name their zone.
     pub(crate) tcp_zones: BTreeMap<Text, Arc<Zone>>,
     /// The names to hold certificates for.

@@ -21,6 +21,9 @@ use crate::upstream::{Balance, HashKey, Protocol, SourceAddresses, TlsClient, Up
 #[serde(default)]
 pub(super) struct UpstreamConfig {
     servers: Option<Spanned<Vec<Spanned<Server>>>>,
+    /// Read by `UpstreamZones`.
+    #[serde(rename = "zones")]
+    _zones: Option<serde::de::IgnoredAny>,
     protocol: UpstreamProtocol,
     #[serde(rename = "proxy_protocol")]
     _proxy_protocol: Option<serde::de::IgnoredAny>,
@@ -63,6 +66,7 @@ impl Default for UpstreamConfig {
     fn default() -> Self {
         Self {
             servers: None,
+            _zones: None,
             protocol: UpstreamProtocol::Http1,
             _proxy_protocol: None,
             tls: None,

@@ -8,15 +8,18 @@ use std::{
     sync::Arc,
 };
 
+use foldhash::{HashMap, HashSet};
 use phasegate_engine::{
-    HostMap, HostPattern, Zone,
+    HostMap, HostPattern,
     config::{Diagnostic, Source},
 };
 use phasegate_module::{Text, config::ConfigError};
 
 use super::{
-    ClientCa, Settings, Site,
-    data_files::{Fingerprint, Read},
+    Settings,
+    data_files::Read,
+    hosts::{Holder, Hosts},
+    version::Version,
 };
 
 pub(super) type Zones = BTreeMap<Text, Entry>;
@@ -26,22 +29,12 @@ pub(super) type Zones = BTreeMap<Text, Entry>;
 pub(super) struct Entry {
     pub(super) is_in_main_file: bool,
     pub(super) is_from_etcd: bool,
+    /// `version` names an upstream that no longer lets it, so [`settle`] replaces or drops it.
+    pub(super) is_barred: bool,
     /// What serves, if anything does.
-    pub(super) version: Option<Version>,
+    pub(super) version: Option<Arc<Version>>,
     /// Set if that is not what its file now says.
     pub(super) problem: Option<Arc<Problem>>,
-}
-
-#[derive(Clone)]
-pub(super) struct Version {
-    pub(super) zone: Arc<Zone>,
-    pub(super) client_ca: Option<Arc<ClientCa>>,
-    /// Of its name and the text that it was compiled from.
-    pub(super) digest: Fingerprint,
-    /// The files that its modules read, by the paths that it wrote.
-    pub(super) data: Arc<[(String, Fingerprint)]>,
-    /// What it holds that this build does not know, shown in its place.
-    pub(super) unknown: Option<Arc<Diagnostic>>,
 }
 
 pub(super) struct Problem {
@@ -52,95 +45,115 @@ pub(super) struct Problem {
 
 /// A zone's new version, which serves unless its hosts are taken.
 pub(super) struct Proposal {
-    pub(super) name: Text,
-    pub(super) version: Version,
-    pub(super) source: Arc<Source>,
+    pub(super) version: Arc<Version>,
+    /// `None` if the version is packed, and so has it.
+    pub(super) text: Option<Arc<Source>>,
     /// For the last good copy.
     pub(super) data: Read,
 }
 
-impl Version {
-    pub(super) fn hosts(&self) -> impl Iterator<Item = &HostPattern> {
-        self.zone.hosts.iter().map(|host| &**host)
+impl Entry {
+    /// Whether the version that it would keep needs an upstream or a legacy proxy that the main file has dropped.
+    pub(super) fn lacks_upstream(&self, settings: &Settings) -> bool {
+        !self.is_barred && self.version.as_ref().is_some_and(|version| version.lacks_upstream(settings))
     }
+}
 
-    fn site(&self) -> Site {
-        if self.zone.is_tcp {
-            return Site::Tcp(self.zone.clone());
-        }
-        Site::Serving { zone: self.zone.clone(), client_ca: self.client_ca.clone() }
+impl Proposal {
+    pub(super) fn source(&self) -> Arc<Source> {
+        let unpacked = || Some(Arc::new(self.version.packed()?.source()));
+        self.text.clone().or_else(unpacked).expect("a proposal without a text is packed")
     }
+}
+
+/// The versions that serve.
+pub(super) fn versions(zones: &Zones) -> impl Iterator<Item = &Version> {
+    zones.values().filter_map(|entry| entry.version.as_deref())
 }
 
 /// Applies to `zones` each proposal whose hosts are free, leaves those in `proposals`, and gives the others a
 /// problem. Every proposal has an entry, which holds the zone's previous version.
-pub(super) fn settle(zones: &mut Zones, proposals: &mut Vec<Proposal>) -> HostMap<Site> {
+pub(super) fn settle(zones: &mut Zones, proposals: &mut Vec<Proposal>) -> Hosts {
     loop {
-        let mut hosts = HostMap::default();
-        let proposed: BTreeMap<&str, &Proposal> =
-            proposals.iter().map(|proposal| (&*proposal.name, proposal)).collect();
-        // First the hosts that stay where they are, then those that are asked for.
-        for (name, version) in zones.iter().filter_map(|(name, entry)| Some((name, entry.version.as_ref()?)))
-        {
-            let Some(next) = proposed.get(&**name).map(|proposal| &proposal.version) else {
-                version.hosts().for_each(|host| _ = hosts.insert(host, version.site()));
-                continue;
-            };
-            let held: std::collections::HashSet<_> = version.hosts().collect();
-            next.hosts()
-                .filter(|host| held.contains(host))
-                .for_each(|host| _ = hosts.insert(host, next.site()));
-        }
+        let mut hosts = hosts_that_stay(zones, proposals);
         let before = proposals.len();
         proposals.retain(|proposal| {
             let Err(problem) = claim(&mut hosts, proposal) else { return true };
-            zones.entry(proposal.name.clone()).or_default().problem = Some(Arc::new(problem));
+            zones.entry(proposal.version.name().clone()).or_default().problem = Some(Arc::new(problem));
             false
         });
         // A zone that was turned down keeps hosts that it meant to give up, so the rest must be judged again.
         if proposals.len() < before {
             continue;
         }
-        for proposal in proposals.iter() {
-            let entry = zones.entry(proposal.name.clone()).or_default();
-            (entry.version, entry.problem) = (Some(proposal.version.clone()), None);
+        for Proposal { version, .. } in proposals.iter() {
+            let entry = zones.entry(version.name().clone()).or_default();
+            (entry.version, entry.problem, entry.is_barred) = (Some(version.clone()), None, false);
         }
-        for (name, problem) in zones.iter().filter_map(|(name, entry)| Some((name, entry.problem.as_ref()?)))
-        {
+        for (name, entry) in zones.iter_mut() {
+            let Some(problem) = &mut entry.problem else { continue };
+            if let Some(barred) = entry.version.take_if(|_| std::mem::take(&mut entry.is_barred)) {
+                let hosts = problem.hosts.iter().chain(barred.hosts()).cloned().collect();
+                let why = "its last good config names an upstream that the zone may no longer use";
+                *problem =
+                    Arc::new(Problem { error: Diagnostic::new(format!("{}\n{why}", problem.error)), hosts });
+            }
             // A host that the broken text adds gets 503, unless a wildcard of the last good version covers it.
-            let is_own = |hosts: &HostMap<Site>, host: &HostPattern| matches!(host, HostPattern::Exact(host) if hosts.find(host).is_some_and(|site| site.name() == &**name));
             for host in &problem.hosts {
-                if !is_own(&hosts, host) {
-                    _ = hosts.insert(host, Site::Broken(name.clone()));
+                let holder = if let HostPattern::Exact(host) = host { hosts.find(host) } else { None };
+                if holder.is_none_or(|holder| holder.name() != &**name) {
+                    _ = hosts.insert(host, Holder::Broken(name.clone()));
                 }
             }
         }
-        return hosts;
+        return Hosts(hosts);
     }
 }
 
-fn claim(hosts: &mut HostMap<Site>, proposal: &Proposal) -> Result<(), Problem> {
-    for host in &proposal.version.zone.hosts {
-        if let Some(holder) = hosts.holder(host).map(Site::name).filter(|holder| *holder != &*proposal.name) {
+/// The hosts that zones have, and do not propose to give up.
+fn hosts_that_stay(zones: &Zones, proposals: &[Proposal]) -> HostMap<Holder> {
+    let mut hosts = HostMap::with_capacity(zones.len());
+    let proposed: HashMap<&Text, &Arc<Version>> =
+        proposals.iter().map(|proposal| (proposal.version.name(), &proposal.version)).collect();
+    for (name, entry) in zones {
+        let Some(version) = &entry.version else { continue };
+        match proposed.get(name) {
+            Some(&next) => {
+                let held: HashSet<_> = version.hosts().collect();
+                let kept = next.hosts().filter(|host| held.contains(host));
+                kept.for_each(|host| _ = hosts.insert(host, Holder::Zone(next.clone())));
+            }
+            None if entry.is_barred => {
+                version.hosts().for_each(|host| _ = hosts.insert(host, Holder::Broken(name.clone())));
+            }
+            None => version.hosts().for_each(|host| _ = hosts.insert(host, Holder::Zone(version.clone()))),
+        }
+    }
+    hosts
+}
+
+fn claim(hosts: &mut HostMap<Holder>, proposal: &Proposal) -> Result<(), Problem> {
+    let version = &proposal.version;
+    for host in version.written_hosts() {
+        if let Some(holder) =
+            hosts.holder(host).map(Holder::name).filter(|holder| **holder != **version.name())
+        {
             let error = host.error(format!("the host \"{}\" already belongs to the zone {holder:?}", **host));
             return Err(Problem {
-                error: proposal.source.diagnose(&error),
-                hosts: proposal.version.hosts().cloned().collect(),
+                error: proposal.source().diagnose(&error),
+                hosts: version.hosts().cloned().collect(),
             });
         }
     }
-    proposal.version.hosts().for_each(|host| _ = hosts.insert(host, proposal.version.site()));
+    version.hosts().for_each(|host| _ = hosts.insert(host, Holder::Zone(version.clone())));
     Ok(())
 }
 
 /// A host of the first zone that has modules, or else of any.
 pub(super) fn sample_host(zones: &Zones) -> String {
-    let versions = zones.values().filter_map(|entry| entry.version.as_ref());
-    match versions
-        .filter(|version| !version.zone.is_tcp)
-        .min_by_key(|version| version.zone.plan.is_empty())
-        .and_then(|version| version.hosts().next())
-    {
+    let serving = || versions(zones).filter(|version| !version.is_tcp());
+    let sample = serving().find(|version| version.has_phases()).or_else(|| serving().next());
+    match sample.and_then(|version| version.hosts().next()) {
         Some(HostPattern::Exact(host)) => host.to_string(),
         Some(HostPattern::Below(domain)) => format!("probe.{domain}"),
         Some(HostPattern::Any) | None => "probe.invalid".into(),
@@ -153,15 +166,17 @@ pub(super) fn survey(
     settings: &Settings,
     warn: &mut dyn FnMut(String),
 ) -> (BTreeSet<String>, BTreeMap<String, String>) {
-    let (mut cohorts, mut unknown) = (BTreeSet::new(), BTreeMap::new());
+    let (mut cohorts, mut unknown) = (BTreeSet::<String>::new(), BTreeMap::new());
     for (name, version) in zones.iter().filter_map(|(name, entry)| Some((name, entry.version.as_ref()?))) {
-        let Some(migration) = &version.zone.migration else { continue };
-        if let Some((error, shown)) = migration.unknown.as_ref().zip(version.unknown.as_ref()) {
+        if let Some(compiled) = version.compiled()
+            && let Some(shown) = &compiled.unknown
+            && let Some(error) = compiled.zone.migration.as_ref().and_then(|it| it.unknown.as_ref())
+        {
             warn(format!("{shown}\nso the zone {name:?} falls back to the legacy proxy"));
             unknown.insert(name.to_string(), error.to_string());
         }
-        let is_new = |cohort: &&Text| cohorts.insert(cohort.to_string());
-        if let Some(cohort) = migration.cohort.as_ref().filter(is_new)
+        let is_new = |cohort: &&Text| !cohorts.contains(&***cohort) && cohorts.insert(cohort.to_string());
+        if let Some(cohort) = version.cohort().filter(is_new)
             && !settings.cohorts.is_empty()
             && !settings.cohorts.contains_key(&**cohort)
         {

@@ -42,7 +42,7 @@ pub(super) struct Last {
 
 impl Surroundings for World<'_> {
     fn site(&self, host: &str) -> Option<Site> {
-        self.config.hosts.find(host).cloned()
+        self.config.hosts.find(host)
     }
 
     fn share(&self, cohort: &str) -> Option<Share> {
@@ -155,7 +155,8 @@ impl World<'_> {
     fn peer(&self) -> (Peer, bool) {
         let session = self.inputs.tls.as_ref().map(|tls| {
             let name = normal_name(&tls.server_name);
-            let ca = match self.config.hosts.find(&name) {
+            let site = self.config.hosts.find(&name);
+            let ca = match &site {
                 Some(Site::Serving { client_ca, .. }) => client_ca.as_deref(),
                 _ => None,
             };

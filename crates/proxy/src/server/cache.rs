@@ -96,8 +96,7 @@ impl Server {
                 .ok_or_else(|| "without a whole URL, name the zone with --zone".into());
         };
         let config = self.workers.shared.config.load();
-        let owner =
-            config.hosts.find(host).ok_or_else(|| format!("no zone serves the host {host:?}"))?.name();
+        let owner = config.hosts.owner(host).ok_or_else(|| format!("no zone serves the host {host:?}"))?;
         match &request.zone {
             Some(zone) if zone != owner => {
                 Err(format!("the host {host:?} belongs to the zone {owner:?}, not {zone:?}"))

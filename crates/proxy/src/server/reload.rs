@@ -83,6 +83,8 @@ impl Server {
                 tokio::time::sleep(std::time::Duration::from_secs(wait)).await;
                 shared.counters.sweep(crate::net::uptime());
                 shared.shared_limits.counters.sweep(crate::net::uptime());
+                let config = shared.config.load_full();
+                tokio::task::spawn_blocking(move || config.hosts.rest_idle_zones(crate::net::uptime()));
             }
         });
         tasks.spawn_local(super::cache::sweep(self.workers.shared.cache.store.clone()));

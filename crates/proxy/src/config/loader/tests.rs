@@ -1,8 +1,8 @@
-//! Zones that read data files.
+//! Zones that read data files, and zones that are packed.
 
-use std::fs;
+use std::{fs, sync::Weak};
 
-use phasegate_engine::Modules;
+use phasegate_engine::{Modules, Zone};
 use phasegate_files::Reach;
 use phasegate_module::prelude::*;
 use tempfile::TempDir;
@@ -11,7 +11,10 @@ use super::{
     super::data_files::{DataFiles, Fingerprint},
     ConfigSource, Loader,
 };
-use crate::etcd::{Change, Changes};
+use crate::{
+    config::{self, Config},
+    etcd::{Change, Changes},
+};
 
 /// Reads one file, and refuses it if it says "broken".
 struct List;
@@ -95,7 +98,7 @@ fn reload(loader: &mut Loader) -> (usize, String) {
 #[track_caller]
 fn assert_serves(loader: &Loader, zone: &str, list: &str) {
     let version = loader.current.as_ref().unwrap().1[zone].version.as_ref().unwrap();
-    assert_eq!(version.data[0].1, Fingerprint::of(&[list]));
+    assert_eq!(version.data()[0].1, Fingerprint::of(&[list]));
 }
 
 #[test]
@@ -178,4 +181,54 @@ fn a_successor_can_tell_that_a_zone_has_changed_since_it_loaded() {
     assert!(!new.is_behind_on("d", &settings) && !new.is_behind_on("a", &settings));
     write(&zone("d", "shared/list"));
     assert!(new.is_behind_on("d", &settings));
+}
+
+/// Adds the zones `d` and `e`, which read no file, and packs all that can be.
+fn packing(site: &Site, upstream_keys: &str) -> Loader {
+    let main = fs::read_to_string(site.0.path().join("main.toml")).unwrap();
+    site.write(
+        "main.toml",
+        &format!("{main}\n[upstreams.app]\nservers = ['http://127.0.0.1:1']\n{upstream_keys}"),
+    );
+    site.write("zones/d.toml", "hosts = ['d', '*.d']\nupstream = 'app'");
+    site.write("zones/e.toml", "hosts = ['e']\nupstream = 'app'\ncohort = 'free'");
+    let mut loader = site.start();
+    loader.packing.beyond = 0;
+    loader
+}
+
+fn plan_of(config: &Config, host: &str) -> Weak<Zone> {
+    let Some(config::Site::Serving { zone, .. }) = config.hosts.find(host) else {
+        panic!("{host} is not served")
+    };
+    Arc::downgrade(&zone)
+}
+
+#[test]
+fn a_packed_zone_has_a_plan_only_while_it_has_requests() {
+    let site = Site::new();
+    let config = packing(&site, "").load(None).unwrap().config;
+    assert_eq!(config.cohorts_named, ["free".into()].into());
+    let [with_data, idle, busy] = ["a", "www.d", "e"].map(|host| plan_of(&config, host));
+    for (second, is_kept) in [(1000, true), (1059, true), (1060, false)] {
+        assert!(plan_of(&config, "e").ptr_eq(&busy));
+        config.hosts.rest_idle_zones(Duration::from_secs(second));
+        assert_eq!([&with_data, &busy, &idle].map(|plan| plan.strong_count() > 0), [true, true, is_kept]);
+    }
+    assert_eq!(plan_of(&config, "d").upgrade().unwrap().upstream.as_deref(), Some("app"));
+}
+
+#[test]
+fn a_packed_zone_keeps_its_plan_through_a_reload_unless_its_upstream_bars_it() {
+    let site = Site::new();
+    let mut loader = packing(&site, "zones = ['d', 'e']");
+    let first = loader.load(None).unwrap();
+    let plan = plan_of(&first.config, "d");
+    loader.commit(first);
+    let main = fs::read_to_string(site.0.path().join("main.toml")).unwrap();
+    site.write("main.toml", &main.replace("['d', 'e']", "['d']"));
+    let second = loader.load(None).unwrap();
+    assert_eq!(second.summary.compiled, 0);
+    assert!(plan_of(&second.config, "d").ptr_eq(&plan));
+    assert!(matches!(second.config.hosts.find("e"), Some(config::Site::Broken(_))));
 }

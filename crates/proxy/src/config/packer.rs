@@ -1,0 +1,199 @@
+//! Keeps a large fleet small. Every zone is compiled at load, so that its mistakes are load errors. Then only its
+//! compressed text stays, and a plan is compiled from that for as long as the zone has requests.
+
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwapOption;
+use phasegate_engine::{
+    HostPattern, Registry, Zone,
+    config::{Diagnostic, Source, ZoneCompiler, no_files},
+};
+use phasegate_module::{Text, config::Spanned};
+use rustix::time::{ClockId, clock_gettime};
+use zstd::{
+    bulk::{Compressor, Decompressor},
+    dict::{DecoderDictionary, EncoderDictionary},
+};
+
+use super::{
+    data_files::Fingerprint,
+    version::{Form, Version},
+};
+use crate::observe::log;
+
+/// What all packed zones have in common.
+pub(super) struct Packer {
+    registry: Arc<Registry>,
+    encoding: EncoderDictionary<'static>,
+    decoding: DecoderDictionary<'static>,
+    /// As many as have been needed at once, so that no worker waits for another.
+    compilers: Mutex<Vec<ZoneCompiler>>,
+}
+
+/// One thread's share of a load.
+pub(super) struct Packing<'a> {
+    packer: &'a Arc<Packer>,
+    compiler: ZoneCompiler,
+    compressor: Compressor<'a>,
+    /// Zones that were slow to compile. While they live, others that have the same costly parts are quick.
+    slow: Vec<Zone>,
+}
+
+/// A zone that is known to compile, and what a load needs to know of it.
+pub(super) struct Packed {
+    pub(super) name: Text,
+    pub(super) hosts: Box<[Spanned<HostPattern>]>,
+    pub(super) cohort: Option<Text>,
+    pub(super) has_phases: bool,
+    pub(super) needs_legacy: bool,
+    /// The name of its source, a zero byte and the text, compressed.
+    bytes: Box<[u8]>,
+    packer: Arc<Packer>,
+    awake: ArcSwapOption<Zone>,
+    /// The second of the first sweep after its last request, or [`IN_USE`].
+    idle_since: AtomicU32,
+    /// It held a worker up when it was compiled, so it is not to be compiled again.
+    stays_awake: AtomicBool,
+}
+
+impl Packer {
+    /// `samples` are texts of some zones. Others take little room as far as they resemble these.
+    pub(super) fn new(registry: Arc<Registry>, samples: impl Iterator<Item = Source>) -> Arc<Self> {
+        let mut dictionary = Vec::new();
+        for sample in samples {
+            dictionary.extend(joined(&sample).into_iter().take(SAMPLE_BYTES));
+        }
+        Arc::new(Self {
+            registry,
+            encoding: EncoderDictionary::copy(&dictionary, 1),
+            decoding: DecoderDictionary::copy(&dictionary),
+            compilers: Mutex::default(),
+        })
+    }
+
+    /// Packs the zones that `compiler` would accept.
+    pub(super) fn begin<'a>(self: &'a Arc<Self>, compiler: &ZoneCompiler) -> Option<Packing<'a>> {
+        let compressor = Compressor::with_prepared_dictionary(&self.encoding).ok()?;
+        Some(Packing { packer: self, compiler: compiler.for_checking(), compressor, slow: Vec::new() })
+    }
+
+    fn compile(&self, name: &str, source: &Source, upstreams: &[Text]) -> Result<Zone, Diagnostic> {
+        let compilers = || self.compilers.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = compilers().pop();
+        let mut compiler = spare.unwrap_or_else(|| ZoneCompiler::new(self.registry.clone()));
+        // The load has checked these against the main file.
+        compiler.set_upstreams(upstreams.into());
+        compiler.set_has_legacy(true);
+        let zone = compiler.compile(name, source.parse()?.root(), &mut no_files);
+        compilers().push(compiler);
+        zone.map_err(|error| source.diagnose(&error))
+    }
+}
+
+impl Packing<'_> {
+    /// `None` if the zone is wrong, or must stay compiled.
+    pub(super) fn pack(&mut self, name: &str, source: &Source, digest: Fingerprint) -> Option<Version> {
+        // A carriage return would not come back as it was.
+        if source.name().len() + source.text().len() >= MAX_BYTES || source.text().contains('\r') {
+            return None;
+        }
+        let began = thread_time();
+        let zone = self.compiler.compile(name, source.parse().ok()?.root(), &mut no_files).ok()?;
+        if thread_time() - began > MAX_STALL {
+            self.slow.push(zone);
+            return None;
+        }
+        let migration = zone.migration.as_deref();
+        if zone.is_tcp
+            || zone.client_certificates.is_some()
+            || migration.is_some_and(|it| it.unknown.is_some())
+        {
+            return None;
+        }
+        let packed = Packed {
+            cohort: migration.and_then(|migration| migration.cohort.clone()),
+            needs_legacy: migration.is_some_and(|migration| migration.needs_legacy()),
+            has_phases: !zone.plan.is_empty(),
+            name: zone.name,
+            hosts: zone.hosts.into(),
+            bytes: self.compressor.compress(&joined(source)).ok()?.as_slice().into(),
+            packer: self.packer.clone(),
+            awake: ArcSwapOption::empty(),
+            idle_since: IN_USE.into(),
+            stays_awake: false.into(),
+        };
+        Some(Version {
+            digest,
+            upstreams: self.compiler.named_upstreams().into(),
+            form: Form::Packed(packed),
+        })
+    }
+}
+
+impl Packed {
+    /// Its plan. `None` only if a module refuses a config that it has accepted before.
+    #[inline]
+    pub(super) fn zone(&self, upstreams: &[Text]) -> Option<Arc<Zone>> {
+        if self.idle_since.load(Relaxed) != IN_USE {
+            self.idle_since.store(IN_USE, Relaxed);
+        }
+        self.awake.load_full().or_else(|| self.wake(upstreams))
+    }
+
+    pub(super) fn source(&self) -> Source {
+        let bytes = Decompressor::with_prepared_dictionary(&self.packer.decoding)
+            .and_then(|mut decompressor| decompressor.decompress(&self.bytes, MAX_BYTES))
+            .expect("this process compressed it with the same dictionary");
+        let parts = str::from_utf8(&bytes).ok().and_then(|joined| joined.split_once('\0'));
+        let (name, text) = parts.expect("it was joined from two strings");
+        Source::new(name, text)
+    }
+
+    /// Says whether it dropped the plan. Requests that are under way keep theirs.
+    pub(super) fn rest_if_idle(&self, now: Duration) -> bool {
+        if self.awake.load().is_none() || self.stays_awake.load(Relaxed) {
+            return false;
+        }
+        let now = now.as_secs() as u32;
+        match self.idle_since.compare_exchange(IN_USE, now, Relaxed, Relaxed) {
+            Err(since) if now.saturating_sub(since) >= IDLE_SECONDS => self.awake.swap(None).is_some(),
+            _ => false,
+        }
+    }
+
+    /// Workers that meet here each compile it, which takes no longer than waiting would.
+    #[cold]
+    fn wake(&self, upstreams: &[Text]) -> Option<Arc<Zone>> {
+        let began = thread_time();
+        let zone = self.packer.compile(&self.name, &self.source(), upstreams);
+        let report =
+            |error| log::report("error", &format!("{error}\nthe zone {:?} no longer compiles", self.name));
+        let zone = Arc::new(zone.map_err(report).ok()?);
+        self.stays_awake.store(thread_time() - began > MAX_STALL, Relaxed);
+        self.awake.store(Some(zone.clone()));
+        Some(zone)
+    }
+}
+
+/// Neither a path nor a key that names a zone has a zero byte.
+fn joined(source: &Source) -> Vec<u8> {
+    [source.name().replace('\0', "").as_bytes(), b"\0", source.text().as_bytes()].concat()
+}
+
+/// Unlike the clock, it stands still while other threads have the core.
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// The longest that a zone may take to compile, and so that its first request may hold a worker up.
+const MAX_STALL: Duration = Duration::from_millis(if cfg!(debug_assertions) { 100 } else { 2 });
+const MAX_BYTES: usize = 32 << 10;
+const SAMPLE_BYTES: usize = 4 << 10;
+const IDLE_SECONDS: u32 = 60;
+const IN_USE: u32 = u32::MAX;

@@ -1,0 +1,124 @@
+use std::sync::Arc;
+
+use phasegate_engine::{HostPattern, Zone, config::Diagnostic};
+use phasegate_module::{Text, config::Spanned};
+
+use super::{ClientCa, Settings, Site, data_files::Fingerprint, packer::Packed};
+
+/// What one text of a zone compiles to.
+pub(super) struct Version {
+    /// Of its name and that text.
+    pub(super) digest: Fingerprint,
+    /// Those that it names, in its modules too.
+    pub(super) upstreams: Box<[Text]>,
+    pub(super) form: Form,
+}
+
+pub(super) enum Form {
+    Compiled(Compiled),
+    Packed(Packed),
+}
+
+pub(super) struct Compiled {
+    pub(super) zone: Arc<Zone>,
+    pub(super) client_ca: Option<Arc<ClientCa>>,
+    /// The files that its modules read, by the paths that it wrote.
+    pub(super) data: Box<[(String, Fingerprint)]>,
+    /// What it holds that this build does not know, shown in its place.
+    pub(super) unknown: Option<Arc<Diagnostic>>,
+}
+
+impl Version {
+    /// `None` if it is packed. Such a zone serves HTTP, reads no file and holds nothing unknown.
+    pub(super) fn compiled(&self) -> Option<&Compiled> {
+        match &self.form {
+            Form::Compiled(compiled) => Some(compiled),
+            Form::Packed(_) => None,
+        }
+    }
+
+    pub(super) fn packed(&self) -> Option<&Packed> {
+        match &self.form {
+            Form::Compiled(_) => None,
+            Form::Packed(packed) => Some(packed),
+        }
+    }
+
+    /// What a request for one of its hosts gets. A packed zone is compiled for that.
+    #[inline]
+    pub(super) fn site(&self) -> Site {
+        match &self.form {
+            Form::Compiled(Compiled { zone, .. }) if zone.is_tcp => Site::Tcp(zone.clone()),
+            Form::Compiled(Compiled { zone, client_ca, .. }) => {
+                Site::Serving { zone: zone.clone(), client_ca: client_ca.clone() }
+            }
+            Form::Packed(packed) => match packed.zone(&self.upstreams) {
+                Some(zone) => Site::Serving { zone, client_ca: None },
+                None => Site::Broken(packed.name.clone()),
+            },
+        }
+    }
+
+    pub(super) fn name(&self) -> &Text {
+        match &self.form {
+            Form::Compiled(compiled) => &compiled.zone.name,
+            Form::Packed(packed) => &packed.name,
+        }
+    }
+
+    pub(super) fn written_hosts(&self) -> &[Spanned<HostPattern>] {
+        match &self.form {
+            Form::Compiled(compiled) => &compiled.zone.hosts,
+            Form::Packed(packed) => &packed.hosts,
+        }
+    }
+
+    pub(super) fn hosts(&self) -> impl Iterator<Item = &HostPattern> {
+        self.written_hosts().iter().map(|host| &**host)
+    }
+
+    pub(super) fn cohort(&self) -> Option<&Text> {
+        match &self.form {
+            Form::Compiled(compiled) => compiled.zone.migration.as_ref()?.cohort.as_ref(),
+            Form::Packed(packed) => packed.cohort.as_ref(),
+        }
+    }
+
+    pub(super) fn has_phases(&self) -> bool {
+        match &self.form {
+            Form::Compiled(compiled) => !compiled.zone.plan.is_empty(),
+            Form::Packed(packed) => packed.has_phases,
+        }
+    }
+
+    pub(super) fn tcp_zone(&self) -> Option<&Arc<Zone>> {
+        self.compiled().map(|compiled| &compiled.zone).filter(|zone| zone.is_tcp)
+    }
+
+    pub(super) fn is_tcp(&self) -> bool {
+        self.tcp_zone().is_some()
+    }
+
+    pub(super) fn has_client_ca(&self) -> bool {
+        self.compiled().is_some_and(|compiled| compiled.client_ca.is_some())
+    }
+
+    pub(super) fn data(&self) -> &[(String, Fingerprint)] {
+        self.compiled().map_or(&[], |compiled| &compiled.data)
+    }
+
+    /// Whether it needs an upstream or a legacy proxy that the main file has dropped.
+    pub(super) fn lacks_upstream(&self, settings: &Settings) -> bool {
+        let needs_legacy = match &self.form {
+            Form::Compiled(compiled) => compiled.zone.migration.as_ref().is_some_and(|it| it.needs_legacy()),
+            Form::Packed(packed) => packed.needs_legacy,
+        };
+        (needs_legacy && settings.legacy.is_none())
+            || self.upstreams.iter().any(|name| !settings.has_upstream(name, self.is_tcp()))
+    }
+
+    /// Whether it names an upstream whose `zones` leave it out.
+    pub(super) fn is_barred(&self, settings: &Settings) -> bool {
+        self.upstreams.iter().any(|upstream| !settings.upstream_zones.allows(upstream, self.name()))
+    }
+}
