@@ -215,7 +215,8 @@ impl<'a> Drafter<'a> {
 
     /// The packed version of each of `tenants` that can have one, or nothing at all in a small fleet.
     fn pack(&mut self, draft: &Draft, tenants: &[Tenant<'_>]) -> Vec<Option<Arc<Version>>> {
-        if tenants.is_empty() || draft.zones.len() + tenants.len() <= self.packing.beyond {
+        let running = self.running.map_or(0, |(_, zones)| zones.len());
+        if tenants.is_empty() || running.max(draft.zones.len() + tenants.len()) <= self.packing.beyond {
             return Vec::new();
         }
         let PackingPolicy { registry, packer, .. } = &mut *self.packing;

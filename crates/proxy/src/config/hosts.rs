@@ -1,13 +1,23 @@
 use std::{sync::Arc, time::Duration};
 
-use phasegate_engine::HostMap;
+use foldhash::HashMap;
+use phasegate_engine::{HostMap, HostPattern};
 use phasegate_module::Text;
 
 use super::{Site, version::Version};
 
 /// Which zone serves which host.
-pub(crate) struct Hosts(pub(super) HostMap<Holder>);
+#[derive(Clone)]
+pub(crate) struct Hosts {
+    /// As of the last load that looked at all zones.
+    settled: Arc<HostMap<Holder>>,
+    /// The exact hosts of the zones that have changed since.
+    newer_hosts: HashMap<Text, Holder>,
+    /// Those of the zones that have wildcards too, by name.
+    newer_zones: HashMap<Text, Holder>,
+}
 
+#[derive(Clone)]
 pub(super) enum Holder {
     Zone(Arc<Version>),
     /// See [`Site::Broken`].
@@ -15,10 +25,34 @@ pub(super) enum Holder {
 }
 
 impl Hosts {
+    pub(super) fn new(settled: HostMap<Holder>) -> Self {
+        Self { settled: settled.into(), newer_hosts: HashMap::default(), newer_zones: HashMap::default() }
+    }
+
+    /// These hosts with `version` in place of its zone's last, whose hosts it must all keep. `None` if it adds one
+    /// that is taken or a wildcard, or if so much has changed that it is time to settle all again.
+    pub(super) fn with(&self, version: &Arc<Version>) -> Option<Self> {
+        let (mut next, name) = (self.clone(), version.name());
+        let is_own = |holder: &Holder| holder.name() == &**name;
+        for host in version.hosts() {
+            let settled = self.settled.holder(host);
+            match host {
+                HostPattern::Exact(host) if self.newer_hosts.get(host).or(settled).is_none_or(is_own) => {
+                    next.newer_hosts.insert(host.clone(), Holder::Zone(version.clone()))
+                }
+                HostPattern::Below(_) | HostPattern::Any if settled.is_some_and(is_own) => {
+                    next.newer_zones.insert(name.clone(), Holder::Zone(version.clone()))
+                }
+                _ => return None,
+            };
+        }
+        (next.newer_hosts.len() + next.newer_zones.len() <= MAX_NEWER).then_some(next)
+    }
+
     /// What `host`, in normal form, leads to.
     #[inline]
     pub(crate) fn find(&self, host: &str) -> Option<Site> {
-        Some(match self.0.find(host)? {
+        Some(match self.holder(host)? {
             Holder::Zone(version) => version.site(),
             Holder::Broken(name) => Site::Broken(name.clone()),
         })
@@ -26,18 +60,30 @@ impl Hosts {
 
     /// The name of the zone that has `host`.
     pub(crate) fn owner(&self, host: &str) -> Option<&str> {
-        self.0.find(host).map(Holder::name)
+        self.holder(host).map(Holder::name)
     }
 
     /// Drops the plans of packed zones that have had no request since a call a minute or more ago.
     pub(crate) fn rest_idle_zones(&self, now: Duration) {
-        let packed = self.0.values().filter_map(|holder| match holder {
+        let holders = self.settled.values().chain(self.newer_hosts.values()).chain(self.newer_zones.values());
+        let packed = holders.filter_map(|holder| match holder {
             Holder::Zone(version) => version.packed(),
             Holder::Broken(_) => None,
         });
         if packed.filter(|zone| zone.rest_if_idle(now)).count() >= MANY_ZONES {
             release_free_memory();
         }
+    }
+
+    #[inline]
+    fn holder(&self, host: &str) -> Option<&Holder> {
+        self.newer_hosts.get(host).or_else(|| {
+            let settled = self.settled.find(host)?;
+            if self.newer_zones.is_empty() {
+                return Some(settled);
+            }
+            self.newer_zones.get(settled.name()).or(Some(settled))
+        })
     }
 }
 
@@ -60,5 +106,7 @@ pub(super) fn release_free_memory() {
     }
 }
 
+/// Each change copies them.
+const MAX_NEWER: usize = 1000;
 /// Fewer leave too little behind to be worth [`release_free_memory`].
 pub(super) const MANY_ZONES: usize = 100;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use phasegate_engine::{
     Registry,
     config::{Diagnostic, Source, ZoneCompiler},
@@ -22,7 +22,7 @@ use super::{
     last_good::LastGood,
     legacy::RESERVED_PREFIX,
     mirror::Mirror,
-    zones::{self, Proposal, Zones},
+    zones::{self, Entry, Proposal, Zones},
 };
 use crate::{etcd::Changes, observe::log, upstream::UpstreamStats};
 
@@ -34,6 +34,8 @@ pub(crate) struct Loader {
     /// By upstream name. They are kept when an upstream goes, so that no counter ever falls.
     stats: HashMap<Text, Arc<UpstreamStats>>,
     current: Option<(Arc<Settings>, Zones)>,
+    /// The config that goes with `current`, and its [`Loaded::broken`].
+    outcome: Option<(Arc<Config>, Broken)>,
     mirror: Mirror,
     /// See [`Loaded::ignored_keys`].
     ignored_keys: Vec<String>,
@@ -48,13 +50,17 @@ pub(crate) struct Loaded {
     pub(crate) config: Arc<Config>,
     pub(crate) summary: Summary,
     /// The zones whose file is wrong, with what is wrong and whether an older version serves.
-    pub(crate) broken: BTreeMap<String, (String, bool)>,
+    pub(crate) broken: Broken,
     /// A sentence on each key in etcd that is no zone, for up to 100.
     pub(crate) ignored_keys: Vec<String>,
     zones: Zones,
+    /// `zones` has only the one that has changed, and the others stay as they are.
+    is_partial: bool,
     applied: Vec<Proposal>,
     only: Option<BTreeSet<String>>,
 }
+
+type Broken = BTreeMap<String, (String, bool)>;
 
 impl Loaded {
     /// Each zone that this load compiled and did not pack, with its text.
@@ -72,6 +78,7 @@ impl Loader {
             uses_last_good: true,
             stats: HashMap::default(),
             current: None,
+            outcome: None,
             mirror: Mirror::default(),
             ignored_keys: Vec::new(),
             has_stale_copy: false,
@@ -98,15 +105,59 @@ impl Loader {
 
     /// Reads everything, or only the zone that is named.
     pub(crate) fn load(&mut self, only: Option<&str>) -> Result<Loaded, ConfigErrors> {
+        if let Some(loaded) = only.and_then(|name| self.load_alone(name)) {
+            return Ok(loaded);
+        }
         let mut warnings = Vec::new();
-        let (settings, draft) = match (only, self.current.clone()) {
-            (Some(name), Some((settings, zones))) => {
+        let (settings, draft) = match only.and_then(|name| Some((name, self.current.clone()?))) {
+            Some((name, (settings, zones))) => {
                 let draft = self.drafter(&settings).draft_one(name, zones)?;
                 (settings, draft)
             }
-            _ => self.draft_all(&mut warnings)?,
+            None => self.draft_all(&mut warnings)?,
         };
         self.settle(settings, draft, warnings, only.map(|name| [name.into()].into()))
+    }
+
+    /// The usual change to one zone file of a large fleet, in a time that does not depend on the fleet's size.
+    /// `None` if the file is wrong, or if the change could matter to any other zone.
+    fn load_alone(&mut self, name: &str) -> Option<Loaded> {
+        let ((_, zones), (config, broken)) = (self.current.as_ref()?, self.outcome.clone()?);
+        let is_plain = |entry: &Entry| entry.problem.is_none() && !entry.is_from_etcd;
+        let (count, old) = (zones.len(), zones.get(name).cloned());
+        let was = match &old {
+            Some(entry) => Some(entry.version.clone().filter(|it| is_plain(entry) && it.packed().is_some())?),
+            None if count > self.packing.beyond => None,
+            None => return None,
+        };
+        let alone = old.map(|entry| (name.into(), entry)).into_iter().collect();
+        let mut draft = self.drafter(&config.settings).draft_one(name, alone).ok()?;
+        let entry = draft.zones.get_mut(name).filter(|entry| is_plain(entry) && draft.fatal.is_empty())?;
+        let version = draft.proposals.first().map(|it| &it.version).or(was.as_ref())?.clone();
+
+        let (had, has): (HashSet<_>, HashSet<_>) =
+            (was.iter().flat_map(|was| was.hosts()).collect(), version.hosts().collect());
+        let keeps_cohorts = match &was {
+            Some(was) => was.cohort() == version.cohort(),
+            None => version.cohort().is_none_or(|cohort| config.cohorts_named.contains(&**cohort)),
+        };
+        let keeps_hosts = if config.settings.acme.is_some() { had == has } else { had.is_subset(&has) };
+        if entry.is_in_main_file || version.packed().is_none() || !keeps_cohorts || !keeps_hosts {
+            return None;
+        }
+        let hosts = config.hosts.with(&version)?;
+        entry.version = Some(version.clone());
+        let (zones, compiled) = (count + usize::from(was.is_none()), draft.proposals.len());
+        Some(Loaded {
+            config: Arc::new(Config { hosts, ..Config::clone(&config) }),
+            summary: Summary { zones, compiled, ..Summary::default() },
+            broken,
+            ignored_keys: self.ignored_keys.clone(),
+            zones: draft.zones,
+            is_partial: true,
+            applied: draft.proposals,
+            only: Some([name.into()].into()),
+        })
     }
 
     /// Takes in news from etcd, and reads the zones that they change. `None` if they change nothing.
@@ -209,6 +260,7 @@ impl Loader {
             summary,
             broken,
             zones: draft.zones,
+            is_partial: false,
             applied: draft.proposals,
             ignored_keys,
             only,
@@ -237,7 +289,11 @@ impl Loader {
             ));
         }
         let is_large = loaded.only.is_none() || loaded.applied.len() >= MANY_ZONES;
-        (self.current, self.ignored_keys) = (Some((settings, loaded.zones)), loaded.ignored_keys);
+        match &mut self.current {
+            Some((_, zones)) if loaded.is_partial => zones.extend(loaded.zones),
+            current => *current = Some((settings, loaded.zones)),
+        }
+        (self.outcome, self.ignored_keys) = (Some((loaded.config, loaded.broken)), loaded.ignored_keys);
         drop(loaded.applied);
         self.compiler.sweep();
         if is_large {
@@ -249,7 +305,7 @@ impl Loader {
         let is_tenant = |name: &str| loaded.zones.get(name).is_some_and(|entry| !entry.is_in_main_file);
         let written = store.update(&loaded.applied, loaded.only.as_ref(), is_tenant, &mut self.journal_mark);
         self.has_stale_copy |= written.is_err();
-        if !self.has_stale_copy {
+        if !self.has_stale_copy && !loaded.is_partial {
             let tenants = loaded.zones.values().filter(|entry| !entry.is_in_main_file);
             store.keep_data_of(tenants.filter_map(|entry| entry.version.as_deref()))?;
         }
@@ -320,11 +376,7 @@ impl Loader {
         if settings.etcd.is_some() { self.mirror.ignored(is_local) } else { Vec::new() }
     }
 
-    fn describe(
-        &self,
-        broken: &BTreeMap<String, (String, bool)>,
-        only: Option<&BTreeSet<String>>,
-    ) -> Vec<String> {
+    fn describe(&self, broken: &Broken, only: Option<&BTreeSet<String>>) -> Vec<String> {
         let concerned: Vec<_> =
             broken.iter().filter(|(name, _)| only.is_none_or(|only| only.contains(*name))).collect();
         let described = concerned.iter().take(MAX_ERRORS).map(|(name, (error, has_past))| match has_past {

@@ -51,6 +51,7 @@ pub(crate) use tls::{ClientCa, PROVIDER, TlsServer, system_tls};
 pub(crate) use upstreams::{HealthCheck, PassiveHealth};
 
 /// All that is in force at one time.
+#[derive(Clone)]
 pub(crate) struct Config {
     pub(crate) settings: Arc<Settings>,
     pub(crate) hosts: Hosts,

@@ -106,7 +106,7 @@ pub(super) fn settle(zones: &mut Zones, proposals: &mut Vec<Proposal>) -> Hosts 
                 }
             }
         }
-        return Hosts(hosts);
+        return Hosts::new(hosts);
     }
 }
 

@@ -232,3 +232,36 @@ fn a_packed_zone_keeps_its_plan_through_a_reload_unless_its_upstream_bars_it() {
     assert!(plan_of(&second.config, "d").ptr_eq(&plan));
     assert!(matches!(second.config.hosts.find("e"), Some(config::Site::Broken(_))));
 }
+
+#[test]
+fn a_zone_is_loaded_alone_unless_that_could_matter_to_others() {
+    let site = Site::new();
+    let mut loader = packing(&site, "");
+    reload(&mut loader);
+    // The zone, its keys, whether it goes alone, and then who has the hosts d, x.d, e, f and x.f.
+    for (name, keys, is_partial, owners) in [
+        ("d", "hosts = ['d', '*.d']\nmax_body_size = '1KiB'", true, "dde--"),
+        ("f", "hosts = ['f', 'x.d']", true, "dfef-"),
+        ("d", "hosts = ['d', '*.d', 'f']", false, "dfef-"),
+        ("f", "hosts = ['f', 'x.d', '*.f']", false, "dfeff"),
+        ("f", "hosts = ['f', '*.f']", false, "ddeff"),
+        ("f", "hosts = ['f', '*.f']\nmax_body_size = '1KiB'", true, "ddeff"),
+        ("e", "hosts = ['e']\ncohort = 'paid'", false, "ddeff"),
+    ] {
+        site.write(&format!("zones/{name}.toml"), &format!("upstream = 'app'\n{keys}"));
+        let loaded = loader.load(Some(name)).unwrap();
+        let found = ["d", "x.d", "e", "f", "x.f"].map(|host| loaded.config.hosts.owner(host).unwrap_or("-"));
+        assert_eq!((loaded.is_partial, &*found.concat()), (is_partial, owners), "{keys}");
+        if keys.contains("max_body_size") {
+            for host in [name.into(), format!("y.{name}")] {
+                assert_eq!(plan_of(&loaded.config, &host).upgrade().unwrap().max_body_size, Some(1024));
+            }
+        }
+        let count = loaded.summary.zones;
+        loader.commit(loaded);
+        assert_eq!(loader.zone_names().len(), count);
+    }
+    site.write("zones/f.toml", "broken");
+    let config = site.start().load(None).unwrap().config;
+    assert_eq!(plan_of(&config, "f").upgrade().unwrap().max_body_size, Some(1024));
+}
