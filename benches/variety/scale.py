@@ -4,8 +4,6 @@ import json
 import random
 import resource
 import socket
-import subprocess
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -20,56 +18,13 @@ from sidebyside.process import Server
 from sidebyside.servers import Place
 from sidebyside.traffic import BODY, TARGETS, Request
 
-from . import command
+from . import command, many_zones
 from .command import Bench, spread
 
 
 def main() -> int:
-    rows = {"zones": _zones, "rules": _rules, "idle": _idle}
+    rows = {"zones": many_zones.measure, "rules": _rules, "idle": _idle}
     return command.run("scale", "| Measure | Phasegate | Compared with |\n|---|--:|---|", rows)
-
-
-def _zones(bench: Bench) -> str:
-    """The zones of the products scenario. The load goes to the one that both instances have."""
-    many = [zones.Zone(f"site{number:06}") for number in range(100 if bench.is_quick else 100_000)]
-    files = {zone.name: zone.for_phasegate() for zone in many}
-    first, began, folders = many[0], [0.0], list[Path]()
-
-    def with_many(place: Place) -> list[str]:
-        folders.append(place.folder)
-        run = servers.phasegate(place, bench.binary, files)
-        began[0] = time.monotonic()
-        return run
-
-    with_one = partial(servers.phasegate, binary=bench.binary, zone_files={first.name: files[first.name]})
-    load = Load([Request(target, first.host) for target in TARGETS], bench.cores.load, bench.folder)
-    with (
-        bench.start("the origin", servers.origin, None) as origin,
-        bench.start("Phasegate", with_many, origin) as ours,
-    ):
-        checks.ask(ours, Request(host=many[-1].host), 200)
-        load_seconds, memory = time.monotonic() - began[0], ours.pss_bytes()
-        with bench.start("Phasegate with one zone", with_one, origin) as one:
-            ratios = bench.ratios(load, ours, one)
-        reload_seconds = _reload_one(bench, ours, folders[0], first)
-    name = f"{len(many):,} zones"
-    return (
-        f"| {name}: CPU per request | {spread(ratios)} | 1 for one zone |\n"
-        f"| {name}: memory | {memory >> 20:,} MiB | |\n"
-        f"| {name}: from start to the first answer | {load_seconds:.1f} s | |\n"
-        f"| {name}: `reload --zone` until it serves | {reload_seconds * 1000:.0f} ms | |"
-    )
-
-
-def _reload_one(bench: Bench, server: Server, folder: Path, zone: zones.Zone) -> float:
-    (folder / "zones" / f"{zone.name}.toml").write_text(zone.for_phasegate().replace("DENY", "SAMEORIGIN"))
-    began = time.monotonic()
-    reload = [str(bench.binary), "reload", "-c", str(folder / "phasegate.toml"), "--zone", zone.name]
-    subprocess.run(reload, capture_output=True, check=False)
-    answer = checks.ask(server, Request(host=zone.host), 200)
-    seconds = time.monotonic() - began
-    answer.expect("x-frame-options after the reload", answer.headers["x-frame-options"], "SAMEORIGIN")
-    return seconds
 
 
 def _rules(bench: Bench) -> str:
