@@ -5,7 +5,7 @@ use std::{path::Path, rc::Rc};
 use phasegate_engine::networks::{FetchDeny, TrustedProxies};
 use phasegate_engine::{
     HostMap, Zone,
-    config::{Diagnostic, Node, Source, ZoneCompiler},
+    config::{Diagnostic, Node, Source, UpstreamZones, ZoneCompiler},
 };
 use phasegate_files::{Reach, read_source, unreadable, zone_files};
 use phasegate_head::host;
@@ -119,6 +119,7 @@ impl Loader {
         let entries = |key| root.child(key).map(Node::entries).transpose().map(|it| it.into_iter().flatten());
         self.compiler
             .set_upstreams(entries("upstreams")?.map(|(name, _)| (*name).to_owned().into()).collect());
+        self.compiler.set_upstream_zones(UpstreamZones::read(root)?.into());
         for (name, table) in entries("zones")? {
             self.add_zone(&name, table, Reach::Operator(folder))?;
         }

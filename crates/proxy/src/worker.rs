@@ -143,7 +143,7 @@ impl Worker {
     pub(crate) fn find(&self, host: &str) -> (LocalSettings, Option<Site>) {
         let mut cache = self.config.borrow_mut();
         let config = cache.load();
-        (self.settings_of(config), config.hosts.find(host).cloned())
+        (self.settings_of(config), config.hosts.find(host))
     }
 
     #[inline]

@@ -144,6 +144,11 @@ pub trait Compiler {
     fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>>;
     fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>);
 
+    /// Notes that the zone names this upstream, or says why it may not.
+    fn use_upstream(&mut self, _name: &Text) -> Result<(), String> {
+        Ok(())
+    }
+
     /// The name by which messages call the file, and its text.
     fn read(&mut self, _path: &str) -> Result<(String, String), String> {
         Err("this host reads no files".into())

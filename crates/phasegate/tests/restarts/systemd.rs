@@ -73,7 +73,7 @@ fn starting_the_socket_is_all_it_takes_and_nothing_runs_as_root() {
         }
 
         fs::write("/etc/phasegate/zones/a.toml", "hosts = ['a']\nupstream = 'app'\n").unwrap();
-        sh(&format!("phasegate reload -c {CONFIG}; test -f /var/lib/phasegate/last-good/a.toml"));
+        sh(&format!("phasegate reload -c {CONFIG}; grep -q hosts /var/lib/phasegate/last-good/zones"));
         let verified = shell("systemd-analyze verify --man=no proxy.socket proxy.service");
         assert!(verified.code == 0 && !verified.stderr.contains("proxy."), "{verified:?}");
         sh("systemd-analyze security --offline=true --threshold=16 /etc/systemd/system/proxy.service");

@@ -192,22 +192,23 @@ pub(super) fn names(zones: &Zones, settings: &Settings, warnings: &mut Vec<Strin
     }
     let mut warn = |warning| warnings.extend((warnings.len() < MAX_ERRORS).then_some(warning));
     let mut names = AcmeNames::new();
-    let serving = zones.values().filter_map(|entry| entry.version.as_ref()).map(|version| &version.zone);
-    for zone in serving.filter(|zone| !zone.is_tcp) {
+    for zone in super::zones::versions(zones).filter(|zone| !zone.is_tcp()) {
         let mut own = Vec::new();
         // A catch-all promises no name a certificate.
-        for host in
-            zone.hosts.iter().filter(|host| ***host != HostPattern::Any && is_needed(&host.to_string()))
+        for host in zone
+            .written_hosts()
+            .iter()
+            .filter(|host| ***host != HostPattern::Any && is_needed(&host.to_string()))
         {
             match certifiable(host) {
                 Ok(name) => own.push(name.clone()),
                 Err(why) => {
-                    warn(format!("ACME leaves out \"{}\" of the zone {:?}: {why}", **host, zone.name))
+                    warn(format!("ACME leaves out \"{}\" of the zone {:?}: {why}", **host, zone.name()))
                 }
             }
         }
         if own.len() > NAMES_FOR_A_ZONE {
-            warn(format!("ACME takes only the first {NAMES_FOR_A_ZONE} hosts of the zone {:?}", zone.name));
+            warn(format!("ACME takes only the first {NAMES_FOR_A_ZONE} hosts of the zone {:?}", zone.name()));
         }
         names.extend(own.into_iter().zip(0..NAMES_FOR_A_ZONE));
     }

@@ -89,8 +89,8 @@ fn refuse_other_keys(table: Node<'_>, keys: &[&str]) -> Result<(), ConfigError> 
 
 /// The TCP zones that serve, by name.
 pub(super) fn zones(zones: &Zones) -> BTreeMap<Text, Arc<Zone>> {
-    let serving = zones.values().filter_map(|entry| entry.version.as_ref()).map(|version| &version.zone);
-    serving.filter(|zone| zone.is_tcp).map(|zone| (zone.name.clone(), zone.clone())).collect()
+    let serving = super::zones::versions(zones).filter_map(|version| version.tcp_zone());
+    serving.map(|zone| (zone.name.clone(), zone.clone())).collect()
 }
 
 /// A listener must name a TCP zone. Where that zone is a tenant's to write, a miss is only a warning: removing or
@@ -102,13 +102,13 @@ pub(super) fn check_listeners(
     warnings: &mut Vec<String>,
 ) {
     let routes = || settings.listeners.iter().filter_map(|listener| listener.tcp.as_ref());
-    let proposed = || draft.proposals.iter().map(|proposal| &proposal.version.zone);
+    let proposed = || draft.proposals.iter().map(|proposal| &proposal.version);
     for name in routes().filter_map(|route| route.zone.as_ref()) {
         let entry = draft.zones.get(name.as_str());
-        let kept = || entry?.version.as_ref().map(|version| &version.zone);
-        let problem = match (entry, proposed().find(|zone| *zone.name == ***name).or_else(kept)) {
+        let kept = || entry?.version.as_ref();
+        let problem = match (entry, proposed().find(|zone| **zone.name() == ***name).or_else(kept)) {
             (None, _) => ConfigError::unknown("zone", name, draft.zones.keys().map(|name| &**name)).at(name),
-            (_, Some(zone)) if !zone.is_tcp => name.error(format!(
+            (_, Some(zone)) if !zone.is_tcp() => name.error(format!(
                 r#"the zone {:?} serves HTTP; a listener like this one needs a zone with protocol = "tcp""#,
                 **name
             )),
@@ -127,7 +127,8 @@ pub(super) fn check_listeners(
                 || route.zone.as_ref().is_some_and(|it| ***it == *zone.name)
         })
     };
-    let unreached = proposed().filter(|zone| zone.is_tcp && !is_reached(zone)).take(MAX_ERRORS);
+    let unreached =
+        proposed().filter_map(|it| it.tcp_zone()).filter(|zone| !is_reached(zone)).take(MAX_ERRORS);
     warnings.extend(unreached.map(|zone| format!("no listener leads to the TCP zone {:?}", zone.name)));
 }
 
@@ -135,6 +136,7 @@ pub(super) fn check_listeners(
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 const UPSTREAM_KEYS: &[&str] = &[
     "servers",
+    "zones",
     "protocol",
     "proxy_protocol",
     "balance",
