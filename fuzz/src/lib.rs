@@ -5,24 +5,39 @@
 
 #![forbid(unsafe_code)]
 
+mod answers;
 mod cache;
+mod client;
 mod config;
 mod http1;
 mod nginx;
 mod normal_form;
+mod proxy;
+mod records;
 mod request;
 mod rules;
+mod settings;
 mod traffic;
 mod zone;
 
+pub use answers::answers;
 pub use cache::cache;
+pub use client::client;
 pub use config::{config, files};
 pub use http1::http1;
 pub use nginx::nginx;
 pub use normal_form::normal_form;
+pub use records::records;
 pub use request::request;
 pub use rules::rules;
+pub use settings::settings;
 pub use traffic::traffic;
+
+/// The first line, which names a parser, and that parser's input.
+fn choose(input: &[u8]) -> (&str, &[u8]) {
+    let end = input.iter().position(|&byte| byte == b'\n');
+    end.map_or(("", input), |end| (str::from_utf8(&input[..end]).unwrap_or(""), &input[end + 1..]))
+}
 
 #[cfg(test)]
 mod tests {
@@ -55,5 +70,5 @@ mod tests {
         };
     }
 
-    seeds!(cache config files http1 nginx normal_form request rules traffic);
+    seeds!(answers cache client config files http1 nginx normal_form records request rules settings traffic);
 }

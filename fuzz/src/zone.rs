@@ -20,9 +20,10 @@ use crate::http1::{assert_sendable_request, assert_sendable_response, request_he
 
 pub(crate) const NOW: Duration = Duration::from_secs(1_700_000_000);
 
+pub(crate) static STOCK: LazyLock<Arc<Registry>> =
+    LazyLock::new(|| phasegate_stock::add(Modules::new()).into_registry().unwrap());
+
 pub(crate) fn compiler() -> ZoneCompiler {
-    static STOCK: LazyLock<Arc<Registry>> =
-        LazyLock::new(|| phasegate_stock::add(Modules::new()).into_registry().unwrap());
     let mut compiler = ZoneCompiler::new(STOCK.clone());
     compiler.set_upstreams(vec!["app".into(), "other".into()]);
     compiler.set_has_legacy(true);

@@ -40,6 +40,9 @@ mod etcd;
 pub mod explain;
 mod fetch;
 mod folder;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod layers;
 mod legacy;
 mod net;

@@ -66,6 +66,9 @@ mod child;
 mod client;
 mod control;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod generations;
 mod handover;
 mod listeners;

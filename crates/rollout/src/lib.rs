@@ -27,6 +27,9 @@
 mod actions;
 mod args;
 mod events;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod instance;
 mod metrics;
 mod plan;

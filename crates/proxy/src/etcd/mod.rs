@@ -3,6 +3,8 @@
 //! Every session begins with a whole listing, and then watches from that revision. A delete that was compacted
 //! away, a member that lags and a cluster that was restored from a backup thus need no case of their own.
 
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod gateway;
 mod messages;
 mod session;

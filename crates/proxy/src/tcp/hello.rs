@@ -34,7 +34,7 @@ pub(super) async fn server_name(client: &mut Wire) -> Result<String, NoHello> {
 }
 
 #[derive(Default)]
-struct Reader {
+pub(super) struct Reader {
     acceptor: Acceptor,
     /// How much of the input the acceptor has had.
     seen: usize,
@@ -42,7 +42,7 @@ struct Reader {
 
 impl Reader {
     /// `input` is all that the client has sent so far. Gives `None` if more is needed.
-    fn read(&mut self, input: &[u8]) -> Result<Option<String>, NoHello> {
+    pub(super) fn read(&mut self, input: &[u8]) -> Result<Option<String>, NoHello> {
         if input.first().is_some_and(|&kind| kind != HANDSHAKE_RECORD) {
             return Err(NoHello::Invalid("it does not begin like TLS".into()));
         }

@@ -2,6 +2,8 @@
 //!
 //! The deciding is done by two plain functions, [`route`] and [`Run::screen_connection`].
 
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod hello;
 mod record;
 mod relay;

@@ -5,6 +5,8 @@
 
 mod context;
 mod export;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod otlp;
 mod spans;
 

@@ -1,0 +1,21 @@
+use phasegate_head::host;
+
+use super::hello::Reader;
+
+/// A ClientHello gives the same name however it arrives, and that name is in normal form.
+pub fn hello(input: &[u8]) -> bool {
+    let at_once = |input: &[u8]| Reader::default().read(input).ok().flatten();
+    let (mut reader, step) = (Reader::default(), 1 + input.len() % 61);
+    let mut ends = (1..input.len()).step_by(step).chain([input.len()]);
+    let settled = ends.find_map(|end| Some((end, reader.read(&input[..end]).transpose()?)));
+    let Some((end, Ok(name))) = settled else {
+        assert_eq!(at_once(input), None);
+        return false;
+    };
+    // What follows the hello may be wrong, and is seen only if it arrives with it.
+    assert_eq!(at_once(&input[..end]).as_ref(), Some(&name));
+    assert!(at_once(input).is_none_or(|whole| whole == name));
+    let mut again = String::new();
+    assert!(host::normalize(name.as_bytes(), &mut again).is_ok() && again == name, "{name:?}");
+    true
+}

@@ -1,0 +1,98 @@
+use std::{cell::RefCell, fs, time::Duration};
+
+use phasegate_engine::{Counters, SharedCounters};
+use phasegate_import::{Options, import};
+use phasegate_proxy::explain::{Capture, Offline};
+use tempfile::TempDir;
+
+use crate::{
+    choose,
+    proxy::{folder_with, load_keys, play},
+};
+
+/// What an earlier process wrote down. The first line names the parser.
+pub fn records(input: &[u8]) -> bool {
+    match choose(input) {
+        ("capture", input) => str::from_utf8(input).is_ok_and(captures),
+        ("counters", input) => counters(input),
+        ("log", input) => NGINX.with(|folder| access_log(folder, input)),
+        _ => false,
+    }
+}
+
+/// A capture reads the same once it is written again, and its replay through every stock module gives valid heads.
+/// Comparing the two takes it through redaction.
+fn captures(text: &str) -> bool {
+    let all = Capture::read_all(text);
+    #[cfg(test)]
+    println!("{:?}", all.as_ref().err());
+    let Ok(all) = all else { return false };
+    for capture in &all {
+        let written = serde_json::to_string(&capture.inputs).unwrap();
+        let again = Capture::read_all(&serde_json::to_string(capture).unwrap()).unwrap();
+        assert_eq!(serde_json::to_string(&again[0].inputs).unwrap(), written);
+        let replay = PROXY.with_borrow_mut(|proxy| play(proxy, &capture.inputs));
+        capture.differences(&capture.inputs, &replay.outcome);
+    }
+    !all.is_empty()
+}
+
+/// The counters that one restart took over, local or shared, are those that it hands to the next.
+fn counters(input: &[u8]) -> bool {
+    let local = |state: &[u8]| {
+        let counters = Counters::new(1024, [0, 0]);
+        counters.import(state);
+        counters.export(Duration::ZERO)
+    };
+    let shared = |state: &[u8]| {
+        let counters = SharedCounters::new(1024);
+        counters.import(state);
+        counters.export(Duration::ZERO)
+    };
+    // Windows come in no fixed order.
+    let words = |state: &[u8]| {
+        let mut words = state.as_chunks::<8>().0.to_vec();
+        words.sort();
+        words
+    };
+    let (own, of_fleet) = (local(input), shared(input));
+    assert_eq!(words(&local(&own)), words(&own));
+    assert_eq!(words(&shared(&of_fleet)), words(&of_fleet));
+    !of_fleet.is_empty()
+}
+
+/// A log changes nothing in the config that `import` writes, and a byte order mark and CRLF nothing in its report.
+fn access_log(folder: &TempDir, log: &[u8]) -> bool {
+    let (config, path) = (folder.path().join("nginx.conf"), folder.path().join("access.log"));
+    let mut options = Options::new(":80", "127.0.0.1:8081");
+    let without = import(&config, &options).unwrap().config;
+    options.access_log = Some(path.clone());
+    let report = |log: &[u8]| {
+        fs::write(&path, log).unwrap();
+        let imported = import(&config, &options).ok()?;
+        assert_eq!(imported.config, without);
+        Some(imported.report)
+    };
+    let lines = Vec::from_iter(log.split(|&byte| byte == b'\n')).join(&b"\r\n"[..]);
+    let clean = report(log);
+    assert_eq!(report(&["\u{feff}".as_bytes(), &lines[..]].concat()), clean);
+    clean.is_some()
+}
+
+const NGINX_CONF: &[u8] = b"
+    server {
+        listen 80; server_name shop.example *.shop.example;
+        location / { proxy_pass http://127.0.0.1:3000; }
+        location /lua { content_by_lua_file a.lua; }
+    }";
+
+thread_local! {
+    static NGINX: TempDir = folder_with(&[("nginx.conf", NGINX_CONF)]);
+
+    static PROXY: RefCell<Offline> = {
+        let zone = include_str!("../seeds/config/every-module").replace("[modules", "[zones.shop.modules");
+        let upstreams = "upstreams.app.servers = ['http://127.0.0.1:3000']
+                         upstreams.other.servers = ['http://127.0.0.1:3001']";
+        load_keys(&folder_with(&[]), &format!("{upstreams}\n[zones.shop]\n{zone}")).into()
+    };
+}
