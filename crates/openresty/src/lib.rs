@@ -20,6 +20,9 @@
 mod abi;
 mod config;
 mod effects;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 #[allow(unsafe_code)]
 mod nginx;
 mod request;

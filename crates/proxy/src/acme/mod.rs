@@ -6,6 +6,8 @@
 
 mod account;
 mod certificate;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod http;
 mod keyring;
 mod order;

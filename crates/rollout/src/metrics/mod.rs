@@ -1,5 +1,7 @@
 //! Reads an instance's metrics, from itself or from Prometheus, and keeps what verdicts need of them.
 
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod reader;
 mod text;
 mod window;
