@@ -2,7 +2,7 @@
 
 use std::{io::Write, time::Duration};
 
-use phasegate_testbed::{Connection, Origin, Site, limit::*, limits};
+use phasegate_testbed::{Connection, Origin, Site, limit::*, limits, one_zone};
 
 use crate::rig::*;
 
@@ -45,6 +45,18 @@ limits! {
         put_that_is_dropped(site(&keys), legacy, n)
     };
 
+    proxy_header: around(4 * KIB), OK, "closed", |n| {
+        let config = one_zone("http://ORIGIN", "").replace("[server]", "[server]\ntrusted_proxies = ['127.0.0.1']");
+        let behind = "[[listeners]]\nname = 'behind'\naddress = '127.0.0.1:0'\nproxy_protocol = true";
+        serving(site_with(&(config + behind)), |proxy| {
+            // Version 2, with the addresses and a field that means nothing.
+            let fields = [&[127, 0, 0, 1, 127, 0, 0, 1, 0, 1, 0, 2, 4][..], &with_length(&vec![0; n - 31])].concat();
+            let header = [&b"\r\n\r\n\0\r\nQUIT\n\x21\x11"[..], &with_length(&fields)].concat();
+            let mut client = Connection::to(proxy.address("behind"));
+            _ = client.stream().write_all(&[header, get("/", "").into()].concat());
+            outcome(&mut client)
+        })
+    };
     client_hello: around(32 * KIB), "passed on", "closed", |n| {
         let origin = Origin::new();
         let keys = format!(

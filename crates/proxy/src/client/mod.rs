@@ -188,8 +188,8 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
 async fn read_proxy_header(wire: &mut Wire) -> io::Result<Option<(SocketAddr, SocketAddr)>> {
     loop {
         fill(wire).await?;
-        match ProxyHeader::parse(wire.input(), ParseConfig { include_tlvs: false, ..ParseConfig::default() })
-        {
+        let start = &wire.input()[..wire.input().len().min(MAX_PROXY_HEADER)];
+        match ProxyHeader::parse(start, ParseConfig { include_tlvs: false, ..ParseConfig::default() }) {
             Ok((header, length)) => {
                 let address =
                     header.proxied_address().map(|addresses| (addresses.source, addresses.destination));
