@@ -95,10 +95,16 @@ impl Source {
 
         let line_start = self.text[..span.start].rfind('\n').map_or(0, |at| at + 1);
         let line_end = self.text[span.start..].find('\n').map_or(self.text.len(), |at| span.start + at);
+        let line = self.text[..line_start].matches('\n').count() + 1;
+        if line_end - line_start > LONGEST_SHOWN {
+            let (title, column) =
+                (shorten(error.to_string()), self.text[line_start..span.start].chars().count() + 1);
+            return Diagnostic(format!("{title}\n --> {}:{line}:{column}", self.name));
+        }
         let marked = span.start - line_start..span.end.min(line_end) - line_start;
         let snippet = Snippet::source(&self.text[line_start..line_end])
             .path(&self.name)
-            .line_start(self.text[..line_start].matches('\n').count() + 1)
+            .line_start(line)
             .annotation(AnnotationKind::Primary.span(marked));
         let report = Level::ERROR.primary_title(shorten(error.to_string())).element(snippet);
         let rendered = Renderer::plain().render(&[report]);
@@ -150,6 +156,9 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// Drawing a line takes dozens of times its size in memory, so a longer one is only named.
+const LONGEST_SHOWN: usize = 64 << 10;
 
 #[cfg(test)]
 mod tests {

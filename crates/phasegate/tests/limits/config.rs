@@ -147,6 +147,12 @@ fn files_of_ten_times_the_limit_are_not_read() {
     }
 }
 
+#[test]
+fn an_error_in_a_very_long_line_needs_no_more_memory_than_the_file() {
+    let ran = check(format!("max_body_size = ['{}']", letters(4 * MIB)));
+    assert!(ran.code == 1 && ran.stderr.contains("phasegate.toml:13:17"), "{ran}");
+}
+
 /// Brackets and dotted keys each have a limit on depth, and multiply. A reload has a smaller stack than a start.
 #[test]
 fn the_deepest_toml_is_an_error_in_a_reload_too() {

@@ -20,6 +20,10 @@ limits! {
         let config = std::fs::read_to_string(site.path("phasegate.toml")).unwrap();
         site.write("phasegate.toml", padded(&(config + "#~"), n)).cli("check", &[])
     };
+    // Ten times would be over the limit of a file.
+    #[ignore = "needs a release build"]
+    expression: [63 * MIB, 32 * MIB], VALID, "exit 1 … over the limit",
+        |n| site(&when(&format!("ssl{}", " ".repeat(n - 3)))).capped(1024).cli("check", &[]);
     #[ignore = "needs a release build"]
     set: around(1_000_000), VALID, "exit 1 … 1000000 members",
         |n| site(&when(&format!("len(http.host) in {{{}}}", "1 ".repeat(n)))).capped(384).cli("check", &[]);
