@@ -23,6 +23,18 @@ pub fn read_source(path: &Path) -> Result<Source, Diagnostic> {
     Source::decode(&path.display().to_string(), &read(path).map_err(|error| unreadable(path, &error))?)
 }
 
+/// Reads a zone's own file. Parsing takes up to 300 bytes for each token, so by its size alone one tenant's file could
+/// take all of a machine's memory.
+pub fn read_zone_file(path: &Path) -> Result<Source, Diagnostic> {
+    let source = read_source(path)?;
+    let text = source.text();
+    if text.len() > MAX_TOKENS && toml_parser::Source::new(text).lex().nth(MAX_TOKENS).is_some() {
+        let why = "it has over 5,000,000 words, signs and line ends; move long lists to data files";
+        return Err(unreadable(path, &io::Error::other(why)));
+    }
+    Ok(source)
+}
+
 /// Reads a file of up to 64 MiB. Refuses pipes and devices, on which a reload could wait for ever.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     read_opened(OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?)
@@ -65,4 +77,6 @@ pub fn zone_files(dir: &Path, warnings: &mut Vec<String>) -> io::Result<Vec<(Str
 }
 
 const MAX_FILE_SIZE: u64 = 64 << 20;
+/// Room for 100,000 rules of five keys each.
+const MAX_TOKENS: usize = 5_000_000;
 const MAX_WARNINGS: usize = 20;

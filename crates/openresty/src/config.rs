@@ -7,7 +7,7 @@ use phasegate_engine::{
     HostMap, Zone,
     config::{Diagnostic, Node, Source, UpstreamZones, ZoneCompiler},
 };
-use phasegate_files::{Reach, read_source, unreadable, zone_files};
+use phasegate_files::{Reach, read_source, read_zone_file, unreadable, zone_files};
 use phasegate_head::host;
 use phasegate_module::{
     config::{ConfigError, Spanned},
@@ -93,7 +93,7 @@ impl Loader {
             let files = zone_files(&dir, &mut warnings)
                 .map_err(|error| main.diagnose(&written.error(unreadable(&dir, &error))))?;
             for (name, path) in files {
-                self.read_zone_file(&name, &read_source(&path)?, &dir)?;
+                self.read_zone_file(&name, &read_zone_file(&path)?, &dir)?;
             }
         }
         warnings.iter().for_each(|warning| nginx::log(None, Level::Warn, format_args!("{warning}")));

@@ -44,6 +44,9 @@ limits! {
         site.cli("check", &[])
     };
     #[ignore = "needs a release build"]
+    zone_file_tokens: [50_000_000, 4_999_900], VALID, "exit 1 … 5,000,000",
+        |n| tenant(&"\n".repeat(n)).capped(512).cli("check", &[]);
+    #[ignore = "needs a release build"]
     har_entry: [1280 * MIB, 127 * MIB], "1 request replayed", "exit 2 … 128 MiB", |n| {
         let start = r#"{"log":{"entries":[{"request":{"method":"GET","url":"http://a/"},"response":{"content":{"text":""#;
         diff(&site(""), start.as_bytes().chain(io::repeat(b'x').take(n as u64)).chain(&br#""}}}]}}"#[..]))

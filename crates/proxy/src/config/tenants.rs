@@ -15,7 +15,7 @@ use phasegate_engine::{
     HostPattern,
     config::{Diagnostic, Source, ZoneCompiler},
 };
-use phasegate_files::read_source;
+use phasegate_files::read_zone_file;
 
 use super::{data_files::Fingerprint, packer::Packer, version::Version, zones::Problem};
 use crate::etcd::MAX_VALUE_SIZE;
@@ -35,7 +35,7 @@ impl Tenant<'_> {
     pub(super) fn read(&self) -> Result<Source, Problem> {
         match self.origin {
             Origin::File(path) => {
-                read_source(path).map_err(|error| Problem { error, hosts: hosts_in_undecodable(path) })
+                read_zone_file(path).map_err(|error| Problem { error, hosts: hosts_in_undecodable(path) })
             }
             Origin::Etcd { prefix, value } => {
                 let key = format!("etcd:{prefix}{}", self.name);
