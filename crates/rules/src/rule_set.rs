@@ -34,6 +34,7 @@ struct Compiled {
     index: Option<Box<Index>>,
     /// For use before the body is there, if rules read it.
     head_index: Option<Box<Index>>,
+    regex_bytes: usize,
 }
 
 impl RuleSet {
@@ -61,7 +62,11 @@ impl RuleSet {
             return Err(ConfigError::new(format!("{count} rules are over the limit of {limit}")));
         }
         let key = key(&sources, stage, has_body, setup)?;
+        let before = setup.count_regex_bytes(0)?;
         let shared = setup.shared(key, |setup| Compiled::new(&sources, stage, has_body, setup))?;
+        // A list that was found compiled counts too, or a reload would accept what a start refuses.
+        let counted = setup.count_regex_bytes(0)? - before;
+        setup.count_regex_bytes(shared.regex_bytes - counted)?;
         let (conditions, marks) = (shared.conditions.clone(), setup.marks(spans));
         Ok(Self { conditions, is_indexed: shared.index.is_some(), marks, shared })
     }
@@ -121,6 +126,7 @@ impl Compiled {
         has_body: bool,
         setup: &mut Setup,
     ) -> Result<Self, ConfigError> {
+        let before = setup.count_regex_bytes(0)?;
         let compile = |source: &Option<&Spanned<String>>| match source {
             Some(source) => parse::condition(source, stage, has_body, setup),
             None => Ok(Condition::Constant(true)),
@@ -129,7 +135,8 @@ impl Compiled {
         prepare_regexes(&conditions);
         let index = |has_body| Index::if_worthwhile(&conditions, has_body).map(|index| index.map(Box::new));
         let head_index = if conditions.iter().any(Condition::reads_body) { index(false)? } else { None };
-        Ok(Self { index: index(true)?, head_index, conditions })
+        let regex_bytes = setup.count_regex_bytes(0)? - before;
+        Ok(Self { index: index(true)?, head_index, conditions, regex_bytes })
     }
 }
 

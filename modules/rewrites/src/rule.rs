@@ -53,7 +53,11 @@ impl Rule {
         let pattern = match (&config.prefix, &config.regex) {
             (Some(_), Some(regex)) => return Err(regex.error(r#"give "prefix" or "regex", not both"#)),
             (Some(prefix), None) => Pattern::Prefix(check_prefix(prefix)?.into()),
-            (None, Some(regex)) => Pattern::Regex(setup.shared(regex.as_bytes(), |_| compile_regex(regex))?),
+            (None, Some(regex)) => {
+                let compiled = setup.shared(regex.as_bytes(), |_| compile_regex(regex))?;
+                setup.count_regex_bytes(compiled.memory_usage()).map_err(|error| regex.error(error))?;
+                Pattern::Regex(compiled)
+            }
             (None, None) => Pattern::Any,
         };
         let groups = if let Pattern::Regex(regex) = &pattern { regex.captures_len() - 1 } else { 0 };

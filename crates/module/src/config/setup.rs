@@ -11,12 +11,13 @@ use crate::{
 pub struct Setup<'a> {
     host: &'a mut dyn Compiler,
     upstreams_named: usize,
+    regex_bytes: usize,
 }
 
 impl<'a> Setup<'a> {
     #[doc(hidden)]
     pub fn new(compiler: &'a mut dyn Compiler) -> Self {
-        Self { host: compiler, upstreams_named: 0 }
+        Self { host: compiler, upstreams_named: 0, regex_bytes: 0 }
     }
 
     /// The zone's name.
@@ -58,6 +59,19 @@ impl<'a> Setup<'a> {
     #[doc(hidden)]
     pub fn lists(&self) -> Option<&Erased> {
         self.host.lists()
+    }
+
+    /// Adds to the memory that this module's regexes take, and gives the sum. A few bytes of config can compile to
+    /// a mebibyte, so no limit on files bounds it.
+    #[doc(hidden)]
+    pub fn count_regex_bytes(&mut self, bytes: usize) -> Result<usize, ConfigError> {
+        self.regex_bytes += bytes;
+        if self.regex_bytes > 256 << 20 {
+            return Err(ConfigError::new(
+                "a module's regexes may compile to 256 MiB together; use fewer or smaller ones",
+            ));
+        }
+        Ok(self.regex_bytes)
     }
 
     /// Marks for a list of rules that stand at these [spans](Spanned::span) of the zone's config.

@@ -28,6 +28,16 @@ limits! {
     set: around(1_000_000), VALID, "exit 1 … 1000000 members",
         |n| site(&when(&format!("len(http.host) in {{{}}}", "1 ".repeat(n)))).capped(384).cli("check", &[]);
     #[ignore = "needs a release build"]
+    regexes_of_a_module: [1500, 150], VALID, "exit 1 … 256 MiB", |n| {
+        let rules = numbered("{ action = 'log', when = 'http.referer matches \"b#a{30000}\"' },", n);
+        site(&format!("modules.firewall.rules = [{rules}]")).capped(384).cli("check", &[])
+    };
+    #[ignore = "needs a release build"]
+    regexes_of_rewrites: [1500, 150], VALID, "exit 1 … 256 MiB", |n| {
+        let rules = numbered("{ path = '/', regex = 'b#a{30000}' },", n);
+        site(&format!("modules.rewrites.rules = [{rules}]")).capped(384).cli("check", &[])
+    };
+    #[ignore = "needs a release build"]
     list: around(2_000_000), VALID, "exit 1 … 2000000 members",
         |n| site("lists.a.file = 'file'").capped(384).write("file", "::\n".repeat(n)).cli("check", &[]);
     #[ignore = "needs a release build"]

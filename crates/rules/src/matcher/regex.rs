@@ -21,6 +21,7 @@ pub(crate) struct Regex {
     source: Box<str>,
     ignores_case: bool,
     shortest_match: u32,
+    memory_usage: u32,
     pub(super) opening: Opening,
     engine: OnceBox<Engine>,
     prefilter: OnceBox<Prefilter>,
@@ -69,11 +70,17 @@ impl Regex {
         } else {
             OnceBox::with_value(Box::new(Engine::new(hir)?))
         };
+        let memory_usage = match engine.get() {
+            Some(Engine::Table(table)) => table.memory_usage(),
+            Some(Engine::General(regex)) => regex.memory_usage(),
+            None => weight(hir) * BYTES_FOR_WEIGHT,
+        };
         let starts = is_anchored(hir).then(|| prefixes(hir, OPENING_BYTES)).flatten();
         Ok(Self {
             source: source.into(),
             ignores_case,
             shortest_match: properties.minimum_len().unwrap_or(0).try_into().unwrap_or(u32::MAX),
+            memory_usage: memory_usage.try_into().unwrap_or(u32::MAX),
             opening: starts.as_deref().map_or(Opening::ANY, Opening::new),
             engine,
             prefilter: OnceBox::new(),
@@ -88,6 +95,11 @@ impl Regex {
     /// What the index can look for in place of running the regex.
     pub(crate) fn required(&self) -> Option<&Required> {
         self.prefilter().required.as_ref()
+    }
+
+    /// Of its automaton; an estimate if that was put off. It does not change when the automaton is built.
+    pub(crate) fn memory_usage(&self) -> usize {
+        self.memory_usage as usize
     }
 
     pub(super) fn matches(&self, value: &[u8]) -> bool {
@@ -246,6 +258,7 @@ const OPENING_BYTES: usize = 3;
 const LITERAL_BYTES: usize = 100;
 /// A regex up to this [`weight`] stays far below [`limits::REGEX_BYTES`].
 const SURE_WEIGHT: usize = 2000;
+const BYTES_FOR_WEIGHT: usize = 128;
 /// It takes about as long as building an automaton.
 const PREFILTER_WORK: usize = 1 << 18;
 

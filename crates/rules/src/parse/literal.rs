@@ -44,8 +44,9 @@ impl Parser<'_, '_> {
             let hir = parse_regex(written, ignores_case)?;
             check_literals(&hir, shape, written)?;
             Regex::new(written.text, ignores_case, &hir).map_err(|error| written.error(error))
-        });
-        regex.map(Pattern::regex)
+        })?;
+        self.setup.count_regex_bytes(regex.memory_usage()).map_err(|error| written.error(error))?;
+        Ok(Pattern::regex(regex))
     }
 }
 
