@@ -26,7 +26,7 @@ impl Modules {
 
     /// Adds `M` at the end.
     #[must_use]
-    pub fn with<M: Module>(mut self) -> Self {
+    pub fn module<M: Module>(mut self) -> Self {
         let entry = |info| PhaseEntry { module: M::NAME, on_failure: M::ON_FAILURE, info };
         self.phases.extend(M::Phases::phases().into_iter().map(entry));
         self.modules.push(ModuleEntry {

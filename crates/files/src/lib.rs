@@ -1,5 +1,7 @@
 //! Reads config files, and the files that zones name, the same way in every host.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! [`read_source`] gives a file's text, [`zone_files`] lists a `zones_dir`, and a [`Reach`] says which files one
 //! zone may read.
 

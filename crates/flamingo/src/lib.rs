@@ -1,5 +1,7 @@
 //! Flamingo tests a proxy from outside, and shows whether two proxies behave alike.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! ```text
 //! flamingo compare access.log --legacy http://127.0.0.1:8081 --new http://127.0.0.1:8080
 //! ```

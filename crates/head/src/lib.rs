@@ -1,5 +1,7 @@
 //! The head of a request or response, in the one form that every part of Phasegate shares.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! A head is the bytes as received plus a list of offsets into them. An edit appends to the bytes and
 //! changes the list, so the original is never lost and untouched lines are written out in runs. Heads
 //! are cleared and reused: a warm one does not allocate. Parsing is left to `phasegate-http1`.

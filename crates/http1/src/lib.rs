@@ -1,6 +1,8 @@
 //! HTTP/1 framing by RFC 9112, without IO. One codec serves clients and upstreams, so the two sides of the proxy
 //! cannot disagree on where a message ends.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! `httparse` reads the lines of a head; this crate decides what they mean for framing, and refuses whatever two
 //! parsers might read differently. Every length has a limit, and input may arrive split at any point.
 //!

@@ -1,5 +1,7 @@
 //! Translates an NGINX config into one for Phasegate in front of that NGINX.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! What cannot be translated exactly is left to NGINX, by `legacy_when` or a legacy zone. `docs/import.md` says
 //! what "exactly" covers.
 //!

@@ -33,6 +33,7 @@ impl Compress {
 /// A content coding that every host can produce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Coding {
     /// RFC 1952.
     Gzip,

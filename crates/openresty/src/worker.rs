@@ -122,7 +122,7 @@ impl Worker {
         for ((family, module, label), count) in std::mem::take(&mut self.metrics) {
             let (family, key) = match family {
                 Family::Events => ("phasegate_module_events_total", "event"),
-                Family::Failures => ("phasegate_module_failures_total", "cause"),
+                Family::Failures => ("phasegate_module_failures_total", "reason"),
             };
             let label = label.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             _ = writeln!(lines, r#"{family}{{module="{module}",{key}="{label}"}} {count}"#);

@@ -47,7 +47,7 @@ impl Phasegate {
     /// Adds `M`. Within a stage, modules run in the order added, except that the producer of a module value runs
     /// before its readers.
     pub fn module<M: Module>(self) -> Self {
-        Self { modules: self.modules.with::<M>(), ..self }
+        Self { modules: self.modules.module::<M>(), ..self }
     }
 
     /// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.

@@ -1,5 +1,7 @@
 //! All of Phasegate's IO: it carries requests between sockets and the engine.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! The command line lives in the `phasegate` crate, which calls [`check`] and [`run`]:
 //!
 //! ```

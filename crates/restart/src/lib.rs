@@ -1,5 +1,7 @@
 //! Replaces a running server with a new process without refusing or dropping a connection.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! This crate owns the listening sockets, the control socket, the talk with systemd, and the signals
 //! SIGTERM, SIGINT, SIGHUP, SIGUSR1 and SIGCHLD. What is said over a connection is left to the
 //! [`Application`]. It needs Linux 5.3, and runs on one thread of a tokio runtime with IO and time.

@@ -1,5 +1,7 @@
 //! `flamingo rollout`: moves instances or traffic in stages, and takes a bad change back.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! A binary mounts [`RolloutArgs`] as a verb and passes it to [`main`]. The same binary must answer to
 //! `run INPUT... --target URL`, which is how a stage's suites are run.
 //!

@@ -20,6 +20,7 @@ pub struct BodyRules {
 
 /// What the head of a request tells about a rule that it does not rule out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     /// The rule matches, whatever the body.
     Matches,

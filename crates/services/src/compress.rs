@@ -45,6 +45,7 @@ impl Compressor {
                 encoder.set_parameter(CParameter::ChainLog(bits.min(16)))?;
                 Codec::Zstd(encoder)
             }
+            _ => return Err(io::ErrorKind::Unsupported.into()),
         };
         Ok(Self { codec, _seat: seat })
     }

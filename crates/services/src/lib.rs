@@ -1,5 +1,7 @@
 //! The codecs and cryptography that modules direct, and the rules for keeping what they fetch and verify.
 //!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
 //! They need `std` and native code, which modules may not have, but they do no IO. Every host therefore offers
 //! the same ones, with the same results.
 

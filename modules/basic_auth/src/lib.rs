@@ -36,6 +36,7 @@ pub struct BasicAuth {
 
 /// The `basic_auth` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// At least one. The first whose `when` holds decides.
     #[serde(default)]
@@ -124,6 +125,7 @@ impl ModuleValue for User {
 }
 
 /// Lets a request pass if its password is right, and answers 401 if not.
+#[doc(hidden)]
 pub struct Check;
 
 impl Phase for Check {

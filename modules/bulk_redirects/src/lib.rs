@@ -27,6 +27,7 @@ pub struct BulkRedirects {
 
 /// The `bulk_redirects` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// The first whose file has a row for the request answers.
     #[serde(default)]
@@ -99,6 +100,7 @@ impl Rule {
 }
 
 /// Answers with the most specific row of the first file that has any.
+#[doc(hidden)]
 pub struct Redirect;
 
 impl Phase for Redirect {

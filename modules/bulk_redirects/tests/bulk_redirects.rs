@@ -128,7 +128,7 @@ fn every_row_of_a_large_file_is_found() {
 
 #[test]
 fn a_host_that_explains_hears_the_rows_file_and_line() {
-    let mut compiler = ZoneCompiler::new(Modules::new().with::<BulkRedirects>().into_registry().unwrap());
+    let mut compiler = ZoneCompiler::new(Modules::new().module::<BulkRedirects>().into_registry().unwrap());
     compiler.track_rules();
     let source = Source::new("z.toml", "hosts = ['*']\nmodules.bulk_redirects.rules = [{ file = 'r.csv' }]");
     let mut read = |path: &str| Ok(Source::new(path, "from,to\n/a,/x\n\n/b,/y"));

@@ -78,6 +78,7 @@ macro_rules! with_policy_keys {
 
 with_policy_keys! {
     /// The `cache` table.
+    #[doc(hidden)]
     pub struct Config {
         /// The first that matches decides. What it does not set is as in this table.
         #[serde(default)]
@@ -119,6 +120,7 @@ impl Module for Cache {
 }
 
 /// Gives the host the policy of the first rule that matches, or else the zone's.
+#[doc(hidden)]
 pub struct Decide;
 
 impl Phase for Decide {

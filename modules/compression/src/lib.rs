@@ -29,6 +29,7 @@ pub struct Compression {
 
 /// The `compression` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// In the order that breaks a client's ties. By default zstd, brotli, gzip.
     encodings: Option<Spanned<Vec<Spanned<Coding>>>>,
@@ -94,6 +95,7 @@ impl Module for Compression {
 }
 
 /// The coding that the client likes best, with the zone's level for it.
+#[doc(hidden)]
 pub struct Accepted(Coding, u8);
 
 impl ModuleValue for Accepted {
@@ -101,6 +103,7 @@ impl ModuleValue for Accepted {
 }
 
 /// Reads `Accept-Encoding`, before a rule can remove it to get a plain body from the upstream.
+#[doc(hidden)]
 pub struct Negotiate;
 
 impl Phase for Negotiate {
@@ -121,6 +124,7 @@ impl Phase for Negotiate {
 }
 
 /// Asks for compression if the response is fit for it, and for `Vary` if another like it might be.
+#[doc(hidden)]
 pub struct Encode;
 
 impl Phase for Encode {

@@ -145,7 +145,7 @@ impl Transform for Overwrite {
 #[test]
 fn compression_comes_after_the_transforms_and_edits_of_later_modules() {
     let mut test =
-        Test::with_modules(Modules::new().with::<Compression>().with::<Late>(), "[compression]\n[late]");
+        Test::with_modules(Modules::new().module::<Compression>().module::<Late>(), "[compression]\n[late]");
     let outcome = test.upstream(page(200)).send(accepting("gzip"));
     assert_eq!(coding_and_vary(&outcome), (Some("gzip"), Some("Cookie, Accept-Encoding")));
     assert_eq!(outcome.body_bytes, answer("", page(200).body("<P>HELLO</P>".repeat(100))).body_bytes);

@@ -33,6 +33,7 @@ pub struct Cors {
 
 /// The `cors` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// The first whose `when` holds decides.
     #[serde(default)]
@@ -56,6 +57,7 @@ impl Module for Cors {
 }
 
 /// What [`Preflight`] found, so that later edits of the request do not change the rule.
+#[doc(hidden)]
 pub struct Decision {
     rule: Option<usize>,
     is_answered: bool,
@@ -66,6 +68,7 @@ impl ModuleValue for Decision {
 }
 
 /// Chooses the request's rule, and answers if the request is a preflight.
+#[doc(hidden)]
 pub struct Preflight;
 
 impl Phase for Preflight {
@@ -99,6 +102,7 @@ impl Phase for Preflight {
 }
 
 /// Replaces the upstream's CORS headers with the rule's, and adds `Origin` to `Vary`.
+#[doc(hidden)]
 pub struct Allow;
 
 impl Phase for Allow {

@@ -32,6 +32,7 @@ pub struct CustomErrors {
 
 /// The `custom_errors` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// The first that matches gives the page.
     #[serde(default)]
@@ -55,6 +56,7 @@ impl Module for CustomErrors {
 
 /// The rule whose page this response should get.
 #[derive(Clone)]
+#[doc(hidden)]
 pub struct MatchedRule(Arc<Rule>);
 
 impl ModuleValue for MatchedRule {
@@ -71,6 +73,7 @@ impl ModuleValue for MatchedRule {
 }
 
 /// Decides whether a response is replaced, and by which rule.
+#[doc(hidden)]
 pub struct MatchRule;
 
 impl Phase for MatchRule {
@@ -104,6 +107,7 @@ fn is_grpc(headers: HeadersRef) -> bool {
 }
 
 /// Answers with the page of the [`MatchedRule`].
+#[doc(hidden)]
 pub struct ServePage;
 
 impl Phase for ServePage {

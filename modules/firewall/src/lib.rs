@@ -30,6 +30,7 @@ pub struct Firewall {
 
 /// The `firewall` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// Tried in order, until one blocks or allows.
     #[serde(default)]
@@ -160,6 +161,7 @@ macro_rules! act {
 }
 
 /// Acts on each rule that matches, up to the first that blocks, allows or needs the body.
+#[doc(hidden)]
 pub struct Screen;
 
 impl Phase for Screen {
@@ -186,6 +188,7 @@ impl Phase for Screen {
 }
 
 /// Where [`Screen`] stopped for want of the body.
+#[doc(hidden)]
 pub struct Undecided {
     position: usize,
     /// The names of the `log` rules that have matched so far.
@@ -197,6 +200,7 @@ impl ModuleValue for Undecided {
 }
 
 /// Goes on through the rules once the start of the body is there.
+#[doc(hidden)]
 pub struct Inspect;
 
 impl Phase for Inspect {

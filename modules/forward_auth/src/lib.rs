@@ -34,6 +34,7 @@ pub struct ForwardAuth {
 
 /// The `forward_auth` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// At least one. The first whose `when` holds decides.
     #[serde(default)]
@@ -90,6 +91,7 @@ impl ModuleValue for Approval {
 }
 
 /// Asks the service, anew for each request.
+#[doc(hidden)]
 pub struct Ask;
 
 impl Phase for Ask {
@@ -148,6 +150,7 @@ fn approve(mut cx: Cx<Ask>, rule: &Rule, fetched: &Fetched) {
 }
 
 /// Gives the client what the service meant for it, such as a renewed session cookie.
+#[doc(hidden)]
 pub struct TellClient;
 
 impl Phase for TellClient {

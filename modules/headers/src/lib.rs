@@ -30,6 +30,7 @@ pub struct Headers {
 
 /// The `headers` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// For what the upstream gets.
     #[serde(default)]
@@ -59,6 +60,7 @@ impl Module for Headers {
 }
 
 /// Applies every `request` rule that matches.
+#[doc(hidden)]
 pub struct EditRequest;
 
 impl Phase for EditRequest {
@@ -84,6 +86,7 @@ impl Phase for EditRequest {
 }
 
 /// Applies every `response` rule that matches.
+#[doc(hidden)]
 pub struct EditResponse;
 
 impl Phase for EditResponse {

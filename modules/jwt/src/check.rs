@@ -9,9 +9,11 @@ use crate::{
 };
 
 /// Verifies the request's token. No claim is read before the signature has held.
+#[doc(hidden)]
 pub struct Check;
 
 /// A token on its way through [`Check`].
+#[doc(hidden)]
 pub struct Attempt {
     rule: usize,
     token: Token,

@@ -40,6 +40,7 @@ pub struct Jwt {
 
 /// The `jwt` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// At least one. The first whose `when` holds decides.
     #[serde(default)]

@@ -32,6 +32,7 @@ pub struct Maintenance {
 
 /// The `maintenance` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// On by default. The other keys are checked even while it is off.
     enabled: Option<bool>,
@@ -95,6 +96,7 @@ impl Maintenance {
 }
 
 /// Answers with the page.
+#[doc(hidden)]
 pub struct Close;
 
 impl Phase for Close {

@@ -34,6 +34,7 @@ pub struct Normalization {
 
 /// The `normalization` table. Every edit is off by default.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// By default every request is normalised.
     when: Option<Spanned<String>>,
@@ -104,6 +105,7 @@ impl Module for Normalization {
 }
 
 /// Rewrites or redirects a request that is spelled in another way.
+#[doc(hidden)]
 pub struct Normalize;
 
 impl Phase for Normalize {

@@ -27,6 +27,7 @@ pub struct RateLimit {
 
 /// The `rate_limit` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// A request counts against each that matches, up to the first that refuses it.
     #[serde(default)]
@@ -58,6 +59,7 @@ impl Module for RateLimit {
 }
 
 /// Counts the request against one rule after another.
+#[doc(hidden)]
 pub struct Limit;
 
 impl Phase for Limit {

@@ -29,6 +29,7 @@ pub struct Redirects {
 
 /// The `redirects` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// The first that matches answers.
     #[serde(default)]
@@ -81,6 +82,7 @@ impl Rule {
 }
 
 /// Answers with the first rule that matches.
+#[doc(hidden)]
 pub struct Redirect;
 
 impl Phase for Redirect {

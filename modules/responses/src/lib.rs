@@ -26,6 +26,7 @@ pub struct Responses {
 
 /// The `responses` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// The first that matches answers.
     #[serde(default)]
@@ -100,6 +101,7 @@ fn header(name: &HeaderName, value: &Spanned<String>, setup: &mut Setup) -> Resu
 }
 
 /// Answers with the first rule that matches.
+#[doc(hidden)]
 pub struct Answer;
 
 impl Phase for Answer {

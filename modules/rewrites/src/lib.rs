@@ -33,6 +33,7 @@ pub struct Rewrites {
 
 /// The `rewrites` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// The first that matches applies, once.
     #[serde(default)]
@@ -58,6 +59,7 @@ impl Module for Rewrites {
 }
 
 /// Applies the first rule that matches.
+#[doc(hidden)]
 pub struct Rewrite;
 
 impl Phase for Rewrite {

@@ -35,6 +35,7 @@ pub struct Routes {
 
 /// The `routes` table.
 #[derive(Deserialize)]
+#[doc(hidden)]
 pub struct Config {
     /// The first that matches decides. If none does, the zone's `upstream` serves.
     #[serde(default)]
@@ -116,6 +117,7 @@ impl Rule {
 
 /// The `redirects` of the route that was chosen.
 #[derive(Clone)]
+#[doc(hidden)]
 pub struct RedirectMap(Arc<[(Box<str>, Template)]>);
 
 impl ModuleValue for RedirectMap {
@@ -138,6 +140,7 @@ impl RedirectMap {
 }
 
 /// Picks the upstream of the first rule that matches.
+#[doc(hidden)]
 pub struct Choose;
 
 impl Phase for Choose {
@@ -167,6 +170,7 @@ impl Phase for Choose {
 }
 
 /// Applies the [`RedirectMap`] to the upstream's response.
+#[doc(hidden)]
 pub struct MapRedirects;
 
 impl Phase for MapRedirects {
@@ -194,6 +198,7 @@ impl Phase for MapRedirects {
 }
 
 /// The `Set-Cookie` for a client that a sticky split has not met before.
+#[doc(hidden)]
 pub struct NewCookie(HeaderValue);
 
 impl ModuleValue for NewCookie {
@@ -201,6 +206,7 @@ impl ModuleValue for NewCookie {
 }
 
 /// Adds the [`NewCookie`] to the response.
+#[doc(hidden)]
 pub struct SetCookie;
 
 impl Phase for SetCookie {

@@ -72,7 +72,7 @@ impl Test {
 
     /// Like [`Self::try_new`], with files for the module to read, each as its path and its contents.
     pub fn try_with_files<M: Module>(toml: &str, files: &[(&str, &[u8])]) -> Result<Self, String> {
-        Self::compile(Modules::new().with::<M>(), toml, Some(M::NAME), files)
+        Self::compile(Modules::new().module::<M>(), toml, Some(M::NAME), files)
     }
 
     /// A zone with several modules. `toml` has a table for each, such as `[firewall]`.

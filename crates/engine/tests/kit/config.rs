@@ -52,7 +52,7 @@ impl Module for Gate {
 phase!(Idle: Gate in Log, () => (), |_, _| {});
 
 fn compiler() -> ZoneCompiler {
-    let mut compiler = ZoneCompiler::new(Modules::new().with::<Gate>().into_registry().unwrap());
+    let mut compiler = ZoneCompiler::new(Modules::new().module::<Gate>().into_registry().unwrap());
     compiler.set_upstreams(vec!["app".into()]);
     compiler
 }
@@ -125,7 +125,7 @@ phase!(Rest: Steer in Log, () => (), |_, _| {});
 
 #[test]
 fn a_shared_value_gives_no_zone_an_upstream_that_does_not_list_it() {
-    let mut compiler = ZoneCompiler::new(Modules::new().with::<Steer>().into_registry().unwrap());
+    let mut compiler = ZoneCompiler::new(Modules::new().module::<Steer>().into_registry().unwrap());
     let main = Source::new("main.toml", "upstreams.app.zones = ['shop']");
     compiler.set_upstreams(vec!["app".into()]);
     compiler.set_upstream_zones(UpstreamZones::read(main.parse().unwrap().root()).unwrap().into());

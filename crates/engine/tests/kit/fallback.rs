@@ -19,7 +19,7 @@ phase!(Block: Guard in Protect, (Path,) => (Respond,), |_, mut cx| {
 phase!(Greet: Guard in Answer, () => (Respond,), |_, mut cx| cx.emit(Respond::new(204)));
 
 fn zone() -> Test {
-    Test::with_modules(Modules::new().with::<Leave>().with::<Guard>(), "[leave]\n[guard]")
+    Test::with_modules(Modules::new().module::<Leave>().module::<Guard>(), "[leave]\n[guard]")
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn a_phase_runs_only_if_every_filter_holds() {
 
 #[test]
 fn a_failed_zone_filter_leaves_the_phase_out_of_the_plan() {
-    let mut compiler = ZoneCompiler::new(Modules::new().with::<ReadOnly>().into_registry().unwrap());
+    let mut compiler = ZoneCompiler::new(Modules::new().module::<ReadOnly>().into_registry().unwrap());
     for on in [true, false] {
         let source = Source::new("shop.toml", &format!("hosts = ['*']\nmodules.read_only.on = {on}"));
         assert_eq!(

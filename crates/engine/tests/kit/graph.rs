@@ -23,7 +23,7 @@ phase!(Note: Audit in Log, (Status,) => (Metric,), |_, _| {});
 
 #[test]
 fn every_format_shows_who_affects_whom() {
-    let modules = Modules::new().with::<Audit>().with::<Wall>().with::<Bots>().with::<Tidy>();
+    let modules = Modules::new().module::<Audit>().module::<Wall>().module::<Bots>().module::<Tidy>();
     let registry = modules.into_registry().unwrap();
     let graph = Graph::new(&registry);
     insta::assert_snapshot!(

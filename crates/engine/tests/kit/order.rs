@@ -45,7 +45,7 @@ fn stages_run_in_their_fixed_order_however_they_are_listed() {
 #[test]
 fn an_early_answer_skips_to_error() {
     let outcome =
-        Test::with_modules(Modules::new().with::<Deny>().with::<Trace>(), "[trace]\n[deny]").get("/");
+        Test::with_modules(Modules::new().module::<Deny>().module::<Trace>(), "[trace]\n[deny]").get("/");
     assert_eq!((outcome.status, &*outcome.body, outcome.forwarded.is_none()), (403, "403 Forbidden\n", true));
     assert_eq!(outcome.metrics, ["normalize", "rewrite", "error", "response", "log"]);
 }
@@ -53,18 +53,18 @@ fn an_early_answer_skips_to_error() {
 #[test]
 fn within_a_stage_the_binarys_list_decides_and_not_the_config() {
     let outcome =
-        Test::with_modules(Modules::new().with::<Trace>().with::<Deny>(), "[deny]\n[trace]").get("/");
+        Test::with_modules(Modules::new().module::<Trace>().module::<Deny>(), "[deny]\n[trace]").get("/");
     assert_eq!(outcome.metrics, ["normalize", "rewrite", "protect", "error", "response", "log"]);
 }
 
 #[test]
 fn a_module_without_a_table_does_not_run() {
-    assert_eq!(Test::with_modules(Modules::new().with::<Deny>(), "").get("/").body, "upstream");
+    assert_eq!(Test::with_modules(Modules::new().module::<Deny>(), "").get("/").body, "upstream");
 }
 
 #[test]
 fn error_phases_see_every_response_and_who_made_it() {
-    let test = |toml| Test::with_modules(Modules::new().with::<Deny>().with::<Page>(), toml);
+    let test = |toml| Test::with_modules(Modules::new().module::<Deny>().module::<Page>(), toml);
     assert_eq!(test("[deny]\n[page]").get("/").body, "by Module");
     assert_eq!(test("[page]").get("/").body, "by Upstream");
     assert_eq!(test("[page]").get("/%00").body, "by Proxy");

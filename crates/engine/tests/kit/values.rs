@@ -19,7 +19,7 @@ phase!(Say: Greet in Answer, (Value<Country>,) => (Respond,), |_, mut cx| {
 });
 
 fn reader_first(toml: &str) -> Test {
-    Test::with_modules(Modules::new().with::<Greet>().with::<Geo>(), toml)
+    Test::with_modules(Modules::new().module::<Greet>().module::<Geo>(), toml)
 }
 
 fn refusal(modules: Modules) -> String {
@@ -45,7 +45,7 @@ fn a_producer_that_is_off_in_the_zone_gives_none() {
 #[test]
 fn a_value_that_nothing_publishes_is_refused() {
     assert_eq!(
-        refusal(Modules::new().with::<Greet>()),
+        refusal(Modules::new().module::<Greet>()),
         "greet::Say reads the value `Country`, which no listed module publishes; add its module to the list"
     );
 }
@@ -62,12 +62,12 @@ fn a_cycle_is_refused_with_its_members() {
         type Producer = Self;
     }
     let message = "module values form a cycle: farm::Hen needs farm::Egg needs farm::Hen";
-    assert_eq!(refusal(Modules::new().with::<Farm>()), message);
+    assert_eq!(refusal(Modules::new().module::<Farm>()), message);
 }
 
 #[test]
 fn names_must_be_plain_and_unique() {
     module!(Odd {} "Geo-IP" Open ());
-    assert_eq!(refusal(Modules::new().with::<Geo>().with::<Geo>()), r#"two modules are named "geo""#);
-    assert!(refusal(Modules::new().with::<Odd>()).starts_with(r#"the module name "Geo-IP" may only have"#));
+    assert_eq!(refusal(Modules::new().module::<Geo>().module::<Geo>()), r#"two modules are named "geo""#);
+    assert!(refusal(Modules::new().module::<Odd>()).starts_with(r#"the module name "Geo-IP" may only have"#));
 }

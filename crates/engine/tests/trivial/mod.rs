@@ -21,7 +21,7 @@ pub(crate) struct Worker {
 impl Worker {
     /// `modules` is the zone's table of that name: `{}` or `{ trivial.counts = BOOL }`.
     pub(crate) fn new(modules: &str) -> Self {
-        let mut compiler = ZoneCompiler::new(Modules::new().with::<Trivial>().into_registry().unwrap());
+        let mut compiler = ZoneCompiler::new(Modules::new().module::<Trivial>().into_registry().unwrap());
         let source = Source::new("shop.toml", &format!("hosts = ['*']\nmodules = {modules}"));
         let plan = compiler
             .compile("shop", source.parse().unwrap().root(), &mut phasegate_engine::config::no_files)

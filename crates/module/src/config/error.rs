@@ -50,16 +50,19 @@ impl ConfigError {
     }
 
     /// The bytes of the file that the error points at.
+    #[doc(hidden)]
     pub fn span(&self) -> Option<Range<usize>> {
         self.span.clone()
     }
 
     /// What [`Self::within`] was given.
+    #[doc(hidden)]
     pub fn span_within(&self) -> Option<Range<usize>> {
         self.within.clone()
     }
 
     /// Whether the config names something that this build does not know, as a newer one might.
+    #[doc(hidden)]
     pub fn is_unknown(&self) -> bool {
         self.unknown
     }
@@ -96,6 +99,7 @@ impl serde::de::Error for ConfigError {
 }
 
 /// The `valid` name that `name` most likely misspells, if any is close.
+#[doc(hidden)]
 pub fn nearest<'a>(name: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if name.is_empty() || name.len() > 128 {
         return None;

@@ -75,7 +75,7 @@ fn a_panic_in_a_phase_costs_one_request() {
         nginx.wait_for_log(&format!("module crash panicked: crashed in {stage}"));
     }
     let metrics = client.get("shop.example", "/metrics").text();
-    assert_has(&metrics, &["phasegate_module_failures_total{module=\"crash\",cause=\"panic\"} 3"]);
+    assert_has(&metrics, &["phasegate_module_failures_total{module=\"crash\",reason=\"panic\"} 3"]);
 }
 
 #[test]

@@ -92,7 +92,7 @@ impl Phase for NameUser {
 #[test]
 fn a_header_from_a_protect_phase_is_a_credential_and_one_from_a_later_phase_is_not() {
     let had_credentials = |table: &str| {
-        let modules = Modules::new().with::<SignIn>().with::<phasegate::modules::Headers>();
+        let modules = Modules::new().module::<SignIn>().module::<phasegate::modules::Headers>();
         let source = Source::new("shop.toml", &format!("hosts = ['a']\n{table}"));
         let mut compiler = ZoneCompiler::new(modules.into_registry().unwrap());
         let zone = compiler.compile("shop", source.parse().unwrap().root(), &mut no_files).unwrap();

@@ -85,7 +85,7 @@ impl Transform for Shout {
 fn post(body: &str) -> Explanation {
     let site = Site::new(binary(), &(base(NOWHERE) + "modules.words.file = 'words.txt'"));
     site.write("words.txt", "# unwanted\nham\nspam\n");
-    let registry = Modules::new().with::<Words>().into_registry().unwrap();
+    let registry = Modules::new().module::<Words>().into_registry().unwrap();
     let mut offline = Offline::load(registry, ConfigSource::File(site.path("phasegate.toml"))).unwrap();
     let mut inputs = Inputs::default();
     inputs.head =

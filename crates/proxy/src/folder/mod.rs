@@ -112,8 +112,8 @@ impl Folder {
         for &coding in &wanted.codings {
             let extension = match coding {
                 Coding::Gzip => "gz",
-                Coding::Brotli => "br",
                 Coding::Zstd => "zst",
+                other => other.token(),
             };
             match look_up(root, &format!("{name}.{extension}")) {
                 // An older one was made from an earlier version of the file.

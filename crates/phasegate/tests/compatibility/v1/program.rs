@@ -347,7 +347,7 @@ fn the_stock_modules_keep_their_types_and_names() {
                     jwt maintenance normalization rate_limit redirects responses rewrites routes";
     assert_eq!(names.join(" "), expected);
 
-    let list = Modules::new().with::<Firewall>().with::<Headers>();
+    let list = Modules::new().module::<Firewall>().module::<Headers>();
     assert_eq!(Test::with_modules(list, "firewall.rules = [{ action = 'block' }]").get("/").status, 403);
     assert_eq!(Test::new::<Redirects>("rules = [{ to = '/a', status = 301 }]").get("/").status, 301);
     assert!(Test::try_new::<Redirects>("rule = 1").is_err());

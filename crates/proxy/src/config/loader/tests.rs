@@ -72,7 +72,7 @@ impl Site {
     }
 
     fn start(&self) -> Loader {
-        let registry = Modules::new().with::<List>().into_registry().unwrap();
+        let registry = Modules::new().module::<List>().into_registry().unwrap();
         Loader::new(registry, ConfigSource::File(self.0.path().join("main.toml")))
     }
 
