@@ -70,7 +70,11 @@ impl Hosts {
             Holder::Zone(version) => version.packed(),
             Holder::Broken(_) => None,
         });
-        if packed.filter(|zone| zone.rest_if_idle(now)).count() >= MANY_ZONES {
+        let rested: Vec<_> = packed.filter(|zone| zone.rest_if_idle(now)).collect();
+        if let Some(zone) = rested.first() {
+            zone.packer.sweep();
+        }
+        if rested.len() >= MANY_ZONES {
             release_free_memory();
         }
     }

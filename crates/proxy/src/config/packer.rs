@@ -54,7 +54,7 @@ pub(super) struct Packed {
     pub(super) needs_legacy: bool,
     /// The name of its source, a zero byte and the text, compressed.
     bytes: Box<[u8]>,
-    packer: Arc<Packer>,
+    pub(super) packer: Arc<Packer>,
     awake: ArcSwapOption<Zone>,
     /// The second of the first sweep after its last request, or [`IN_USE`].
     idle_since: AtomicU32,
@@ -81,6 +81,14 @@ impl Packer {
     pub(super) fn begin<'a>(self: &'a Arc<Self>, compiler: &ZoneCompiler) -> Option<Packing<'a>> {
         let compressor = Compressor::with_prepared_dictionary(&self.encoding).ok()?;
         Some(Packing { packer: self, compiler: compiler.for_checking(), compressor, slow: Vec::new() })
+    }
+
+    /// Frees the remains of shared values that no plan holds. Small as they are, they would keep most pages in use.
+    pub(super) fn sweep(&self) {
+        let compilers = || self.compilers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = std::mem::take(&mut *compilers());
+        taken.iter_mut().for_each(ZoneCompiler::sweep);
+        compilers().append(&mut taken);
     }
 
     fn compile(&self, name: &str, source: &Source, upstreams: &[Text]) -> Result<Zone, Diagnostic> {
