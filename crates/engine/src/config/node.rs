@@ -11,7 +11,6 @@ use serde::{
         DeserializeSeed, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer,
     },
 };
-use toml::de::DeTable;
 
 use super::{
     plain_toml,
@@ -24,16 +23,15 @@ pub struct Document<'a>(Toml<'a>);
 impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self, ConfigError> {
         if let Some(table) = plain_toml::parse(text) {
+            // So every test, and every input of the fuzzer, holds the quick reader against the crate.
+            debug_assert!(text.len() > 4096 || Toml::parse(text).is_ok_and(|same| same == table));
             return Ok(Self(table));
         }
-        match DeTable::parse(text) {
-            Ok(table) => Ok(Self(table.into_inner().into())),
-            Err(error) => Err(Spanned::new((), error.span().unwrap_or_default()).error(error.message())),
-        }
+        Toml::parse(text).map(Self)
     }
 
     pub(super) fn parse_what_can_be(text: &'a str) -> Self {
-        Self(DeTable::parse_recoverable(text).0.into_inner().into())
+        Self(Toml::parse_what_can_be(text))
     }
 
     /// A document whose one key, `name`, holds this one.

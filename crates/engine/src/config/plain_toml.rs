@@ -270,14 +270,12 @@ const MAX_DEPTH: usize = 8;
 
 #[cfg(test)]
 mod tests {
-    use toml::de::DeTable;
-
     use super::*;
 
     /// Says whether the quick reader took `text`.
     fn agrees(text: &str) -> bool {
         let Some(quick) = parse(text) else { return false };
-        assert_eq!(DeTable::parse(text).map(|table| Toml::from(table.into_inner())), Ok(quick), "{text:?}");
+        assert_eq!(Toml::parse(text).ok(), Some(quick), "{text:?}");
         true
     }
 

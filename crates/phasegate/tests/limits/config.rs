@@ -157,11 +157,13 @@ fn an_error_in_a_very_long_line_needs_no_more_memory_than_the_file() {
 #[test]
 fn the_deepest_toml_is_an_error_in_a_reload_too() {
     let deepest = nested(&format!("{}a = {{ ", "a.".repeat(78)), "", "}", 79);
-    let ran = serving(tenant(""), |proxy| {
-        proxy.address("http");
-        proxy.write("zones/a.toml", deepest).cli("reload", &[])
-    });
-    assert!(ran.stderr.contains("zones/a.toml:1"), "{ran}");
+    for (text, place) in [(deepest.clone(), "over 128 deep"), (deepest + "\n= wrong", "zones/a.toml:2")] {
+        let ran = serving(tenant(""), |proxy| {
+            proxy.address("http");
+            proxy.write("zones/a.toml", &text).cli("reload", &[])
+        });
+        assert!(ran.stderr.contains(place), "{ran}");
+    }
 }
 
 /// A site with the zone `a` in `zones_dir`.
