@@ -40,6 +40,21 @@ fn the_certificate_follows_the_name_and_a_wildcard_covers_one_label() {
 }
 
 #[test]
+fn a_body_that_ends_in_a_full_frame_is_sent_with_nothing_after_it() {
+    let (origin, ca) = (echo(), Authority::new("ca"));
+    let mut client = client(&ca, None, &TLS13);
+    client.alpn_protocols = vec!["h2".into()];
+    for size in [16_300, 16_320, 16_384, 32_768, 49_152] {
+        let rule =
+            "[zones.fixed]\nhosts = ['a.wild.example']\nmodules.responses.rules = [{ file = 'body.txt' }]";
+        let site = tls_site(&origin, &ca, rule);
+        site.write("body.txt", "x".repeat(size));
+        let (response, _) = get(&site.start(), &client, "a.wild.example", "a.wild.example").unwrap();
+        assert_eq!(response.text().len(), size);
+    }
+}
+
+#[test]
 fn client_certificates_are_checked_on_every_connection() {
     let (origin, ca) = (echo(), Authority::new("ca"));
     let (member, stranger) = (ca.issue(&["member"]), Authority::new("other").issue(&["member"]));

@@ -168,6 +168,7 @@ impl AsyncRead for Wire {
 
 impl AsyncWrite for Wire {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.needs_flush = true;
         Pin::new(&mut self.stream).poll_write(cx, data)
     }
 
@@ -176,6 +177,7 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         data: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.needs_flush = true;
         Pin::new(&mut self.stream).poll_write_vectored(cx, data)
     }
 
