@@ -74,3 +74,17 @@ fn each_address_has_every_port_for_each_server_and_running_out_blames_no_server(
         drop((held, served));
     });
 }
+
+#[test]
+fn running_out_does_not_blame_the_legacy_proxy() {
+    with_sysctls(&[], || {
+        let listener = "[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'";
+        let legacy = format!("[legacy]\naddress = '{}'\nsource_addresses = ['192.0.2.1']", telling_origin());
+        let proxy = start(&format!("{listener}\n{legacy}"));
+        for _ in 0..20 {
+            assert_eq!(proxy.connect().get("a", "/").status(), 503);
+        }
+        proxy.wait_for_log("no address in source_addresses is usable and has a free port");
+        assert!(!proxy.log().contains("keeps failing"));
+    });
+}

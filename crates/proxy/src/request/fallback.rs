@@ -114,6 +114,7 @@ impl Request<'_> {
             };
             let wire = match wire {
                 Ok(wire) => wire,
+                Err(fault) if !fault.blames_server() => return Err(fault),
                 Err(fault) => {
                     upstream.record_failure(&member);
                     tried.push(self.server.insert(member).clone());
