@@ -38,13 +38,10 @@ impl Run {
 
     /// Prepares the request for the phases of `plan`.
     pub fn start(&mut self, plan: &Plan) {
-        if plan.is_empty() {
-            return;
-        }
         if let Some(guarded) = plan.identity_headers() {
             self.remove_identity(guarded);
         }
-        if self.falls_back() {
+        if plan.is_empty() || self.falls_back() {
             return;
         }
         match path::normalize(self.exchange.request.raw_path(), &mut self.exchange.path) {

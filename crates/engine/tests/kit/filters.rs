@@ -38,3 +38,32 @@ fn a_failed_zone_filter_leaves_the_phase_out_of_the_plan() {
         );
     }
 }
+
+#[derive(Deserialize)]
+struct Badge {}
+
+impl Module for Badge {
+    const NAME: &str = "badge";
+    const ON_FAILURE: Fail = Fail::Closed;
+    type Config = Self;
+    type Phases = (Never,);
+
+    fn compile(config: Self, _: &mut Setup) -> Result<Self, ConfigError> {
+        Ok(config)
+    }
+
+    fn identity_headers(&self) -> Vec<HeaderName> {
+        vec![HeaderName::from_static("x-user")]
+    }
+}
+
+phase!(Never: Badge in Protect, () => (Respond,), |_, _| {},
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("is on", |_| false)];
+);
+
+#[test]
+fn identity_headers_are_removed_although_no_phase_is_left() {
+    let request = Request::get("/").header("x-user", "root").header("x-other", "kept");
+    let forwarded = Test::new::<Badge>("").send(request).forwarded.unwrap();
+    assert_eq!((forwarded.header("x-user"), forwarded.header("x-other")), (None, Some("kept")));
+}
