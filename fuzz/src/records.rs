@@ -2,7 +2,10 @@ use std::{cell::RefCell, fs, time::Duration};
 
 use phasegate_engine::{Counters, SharedCounters};
 use phasegate_import::{Options, import};
-use phasegate_proxy::explain::{Capture, Offline};
+use phasegate_proxy::{
+    explain::{Capture, Offline},
+    fuzzing::last_good_zones,
+};
 use tempfile::TempDir;
 
 use crate::{
@@ -16,6 +19,7 @@ pub fn records(input: &[u8]) -> bool {
         ("capture", input) => str::from_utf8(input).is_ok_and(captures),
         ("counters", input) => counters(input),
         ("log", input) => NGINX.with(|folder| access_log(folder, input)),
+        ("zones", input) => STATE.with(|folder| last_good_zones(&folder.path().join("zones"), input)),
         _ => false,
     }
 }
@@ -87,6 +91,8 @@ const NGINX_CONF: &[u8] = b"
     }";
 
 thread_local! {
+    static STATE: TempDir = folder_with(&[]);
+
     static NGINX: TempDir = folder_with(&[("nginx.conf", NGINX_CONF)]);
 
     static PROXY: RefCell<Offline> = {

@@ -2,5 +2,6 @@
 //! was accepted.
 
 pub use crate::{
-    acme::fuzzing::certificate, etcd::fuzzing::etcd, tcp::fuzzing::hello, trace::fuzzing::collector,
+    acme::fuzzing::certificate, config::fuzzing::last_good_zones, etcd::fuzzing::etcd, tcp::fuzzing::hello,
+    trace::fuzzing::collector,
 };

@@ -8,6 +8,8 @@ mod drafter;
 mod files;
 mod fleet;
 mod folder;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod hosts;
 mod io;
 mod journal;
