@@ -32,8 +32,11 @@ fn site(folder: &str, words: &[(&str, String)]) -> Site {
             }
             let fill =
                 |text: String, (word, value): &(&str, String)| text.replace(&format!("@{word}@"), value);
-            let text = words.iter().fold(fs::read_to_string(&path).unwrap(), fill);
-            site.write(path.strip_prefix(sample(folder)).unwrap().to_str().unwrap(), text);
+            let bytes = match String::from_utf8(fs::read(&path).unwrap()) {
+                Ok(text) => words.iter().fold(text, fill).into_bytes(),
+                Err(binary) => binary.into_bytes(),
+            };
+            site.write(path.strip_prefix(sample(folder)).unwrap().to_str().unwrap(), bytes);
         }
     }
     site
