@@ -18,6 +18,9 @@ use crate::{
 /// 3. Zone-level filters decide which of [`Self::Phases`] enter the zone's plan.
 /// 4. Every worker shares the value, read-only, for each request of the zone.
 /// 5. A reload that changes the zone compiles a new value. The old one is dropped with its last request.
+///
+/// In a fleet of over 2,000 zones, the value of an idle zone is dropped too, and a worker compiles it again for the
+/// zone's next request. So [`Self::compile`] must give the same answer each time.
 pub trait Module: Sized + Send + Sync + 'static {
     /// The key under `modules` in a zone, and the label in metrics: lower case, digits and `_`.
     const NAME: &str;
@@ -36,13 +39,13 @@ pub trait Module: Sized + Send + Sync + 'static {
 
     /// The request headers in which this module tells the upstream who the client is. The host removes them, and
     /// their [lookalikes](crate::HeadersRef::lookalikes), from every request of the zone: from its head before the
-    /// first phase, from its trailers, and on its way to the legacy proxy. It asks once, after [`Self::compile`].
+    /// first phase, from its trailers, and on its way to the legacy proxy. It asks after [`Self::compile`].
     fn identity_headers(&self) -> Vec<HeaderName> {
         Vec::new()
     }
 
     /// The other request headers that this module checks, sets or removes. No phase sees trailers, so the host
-    /// drops these, and their lookalikes, from those that an upstream gets. It asks once, after [`Self::compile`].
+    /// drops these, and their lookalikes, from those that an upstream gets. It asks after [`Self::compile`].
     fn guarded_headers(&self) -> Vec<HeaderName> {
         Vec::new()
     }

@@ -146,6 +146,11 @@ impl Worker {
         (self.settings_of(config), config.hosts.find(host))
     }
 
+    /// The zone that a TLS handshake for `server_name` must heed.
+    pub(crate) fn find_for_handshake(&self, server_name: &str) -> Option<Site> {
+        self.config.borrow_mut().load().hosts.find_for_handshake(server_name)
+    }
+
     #[inline]
     pub(crate) fn take_run(&self) -> Box<Run> {
         self.runs.borrow_mut().pop().unwrap_or_default()

@@ -2,7 +2,7 @@ use std::{
     any::TypeId,
     hash::{BuildHasher, RandomState},
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use foldhash::HashMap;
@@ -15,7 +15,7 @@ use phasegate_rules::{Lists, ListsConfig};
 use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
-use super::{Diagnostic, Node, RuleList, Source, UpstreamZones, shared::SharedValues, tcp};
+use super::{CostlyParts, Diagnostic, Node, RuleList, Source, UpstreamZones, shared::SharedValues, tcp};
 use crate::{
     BodyLimit, ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
     migration::{MigrationConfig, OnUnknown},
@@ -35,11 +35,15 @@ pub struct ZoneCompiler {
     named_upstreams: Vec<Text>,
     has_legacy: bool,
     shared: SharedValues,
-    /// Its secret keeps a tenant from writing a key that collides with another's.
-    hasher: SipHasher13,
     tracked: Option<Vec<RuleList>>,
     uses: HashMap<Text, ZoneUse>,
 }
+
+/// Its secret keeps a tenant from writing a key that collides with another's.
+static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
+    let secret = RandomState::new();
+    SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1))
+});
 
 /// Gives the file that a zone names by this path, if the zone may read it.
 pub type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<Source, Diagnostic>;
@@ -70,8 +74,6 @@ struct ZoneConfig {
 impl ZoneCompiler {
     /// A compiler for the modules of `registry`.
     pub fn new(registry: Arc<Registry>) -> Self {
-        let secret = RandomState::new();
-        let hasher = SipHasher13::new_with_keys(secret.hash_one(0), secret.hash_one(1));
         Self {
             registry,
             upstreams: Vec::new(),
@@ -81,7 +83,6 @@ impl ZoneCompiler {
             named_upstreams: Vec::new(),
             has_legacy: false,
             shared: SharedValues::default(),
-            hasher,
             tracked: None,
             uses: HashMap::default(),
         }
@@ -94,9 +95,24 @@ impl ZoneCompiler {
             tcp_upstreams: self.tcp_upstreams.clone(),
             upstream_zones: self.upstream_zones.clone(),
             has_legacy: self.has_legacy,
-            shared: SharedValues::holding_recent(),
+            shared: SharedValues::for_checking(),
             ..Self::new(self.registry.clone())
         }
+    }
+
+    /// Tells a compiler [for checking](Self::for_checking) that the last zone was slow, so that it keeps its parts.
+    pub fn mark_costly(&mut self) {
+        self.shared.mark_costly();
+    }
+
+    /// Those of such parts that the last zone shares.
+    pub fn borrowed_parts(&self) -> &[CostlyParts] {
+        self.shared.borrowed()
+    }
+
+    /// Lets zones share parts that another compiler has built, for as long as those live.
+    pub fn adopt(&mut self, parts: &CostlyParts) {
+        self.shared.adopt(parts);
     }
 
     /// Makes the zones that are compiled from now on report which of their rules match.
@@ -148,6 +164,7 @@ impl ZoneCompiler {
     pub fn compile(&mut self, name: &str, table: Node<'_>, read: ReadFile<'_>) -> Result<Zone, ConfigError> {
         let on_unknown = table.child("on_unknown").and_then(|choice| choice.read().ok());
         self.named_upstreams.clear();
+        self.shared.begin_zone();
         match self.compile_known(name, table, read) {
             Err(error) if error.is_unknown() && self.has_legacy && on_unknown == Some(OnUnknown::Legacy) => {
                 self.named_upstreams.clear();
@@ -223,14 +240,13 @@ impl ZoneCompiler {
         config: &ListsConfig,
         read: ReadFile<'_>,
     ) -> Result<Lists, ConfigError> {
-        let hasher = self.hasher;
         let mut host = ZoneSetup { zone, module: None, lists: None, compiler: self, read };
-        Lists::compile(config, &|bytes| hasher.hash(bytes).as_u128(), &mut Setup::new(&mut host))
+        Lists::compile(config, &|bytes| HASHER.hash(bytes).as_u128(), &mut Setup::new(&mut host))
     }
 
     /// TCP zones share only among themselves: a rule that an HTTP zone has compiled may be refused in them.
     fn hash(&self, key: &[u8]) -> u128 {
-        self.hasher.hash(key).as_u128() ^ u128::from(self.is_tcp)
+        HASHER.hash(key).as_u128() ^ u128::from(self.is_tcp)
     }
 
     /// Compiles a table with a key for each module that `zone` uses.

@@ -14,5 +14,6 @@ mod upstream_zones;
 pub use compiler::{ReadFile, ZoneCompiler, no_files};
 pub use node::{Document, Node};
 pub use rules::{RuleList, RulesAt};
+pub use shared::CostlyParts;
 pub use source::{Diagnostic, Source};
 pub use upstream_zones::UpstreamZones;

@@ -66,7 +66,7 @@ pub(super) async fn accept(
         }
         return Ok(None);
     }
-    let client_ca: Option<Arc<ClientCa>> = match worker.find(&server_name).1 {
+    let client_ca: Option<Arc<ClientCa>> = match worker.find_for_handshake(&server_name) {
         Some(Site::Serving { client_ca, .. }) => client_ca,
         _ => None,
     };

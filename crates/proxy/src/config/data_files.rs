@@ -54,6 +54,10 @@ pub(super) fn refuse_too_many(read: &Read) -> Result<(), Diagnostic> {
 }
 
 impl Fingerprint {
+    pub(super) fn of_zone(name: &str, source: &Source) -> Self {
+        Self::of(&[name, source.text()])
+    }
+
     pub(super) fn of(parts: &[&str]) -> Self {
         let mut context = Context::new(&SHA256);
         for (position, part) in parts.iter().enumerate() {

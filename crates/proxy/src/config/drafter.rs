@@ -232,9 +232,7 @@ impl<'a> Drafter<'a> {
         let (name, is_from_etcd) = (zone.name, matches!(zone.origin, Origin::Etcd { .. }));
         let digest = match &written {
             Written::Packed(version) => Some(version.digest),
-            Written::Text(source) => {
-                source.as_ref().ok().map(|source| Fingerprint::of(&[name, source.text()]))
-            }
+            Written::Text(source) => source.as_ref().ok().map(|source| Fingerprint::of_zone(name, source)),
         };
         let (running, reach) = (self.running_version(name).cloned(), tenant(name, self.settings));
         let is_barred = running.as_ref().is_some_and(|version| version.is_barred(self.settings));
@@ -303,7 +301,7 @@ impl<'a> Drafter<'a> {
         let (version, data) = self
             .compile(name, source.parse()?.root(), source, tenant(name, self.settings), data)
             .map_err(|error| source.diagnose(&error))?;
-        Ok((Version { digest: Fingerprint::of(&[name, source.text()]), ..version }, data))
+        Ok((Version { digest: Fingerprint::of_zone(name, source), ..version }, data))
     }
 
     /// Files that are in `data` stand in for those on disk. It is given back with the others that were read.

@@ -58,6 +58,15 @@ impl Hosts {
         })
     }
 
+    /// Like [`Self::find`], but it passes over packed zones, which have no client CA and take no TCP connections.
+    /// So a handshake alone compiles nothing.
+    pub(crate) fn find_for_handshake(&self, host: &str) -> Option<Site> {
+        match self.holder(host)? {
+            Holder::Zone(version) if version.packed().is_some() => None,
+            _ => self.find(host),
+        }
+    }
+
     /// The name of the zone that has `host`.
     pub(crate) fn owner(&self, host: &str) -> Option<&str> {
         self.holder(host).map(Holder::name)

@@ -39,8 +39,8 @@ pub(crate) struct Loader {
     mirror: Mirror,
     /// See [`Loaded::ignored_keys`].
     ignored_keys: Vec<String>,
-    /// A last good copy could not be replaced, so it may need data that no zone reads any more.
-    has_stale_copy: bool,
+    /// Set if the last good copies could not be updated. The next commit tries these again.
+    unwritten: Option<Vec<Proposal>>,
     journal_mark: Option<Mark>,
     packing: PackingPolicy,
 }
@@ -81,7 +81,7 @@ impl Loader {
             outcome: None,
             mirror: Mirror::default(),
             ignored_keys: Vec::new(),
-            has_stale_copy: false,
+            unwritten: None,
             journal_mark: None,
             packing: PackingPolicy { registry, beyond: MOST_UNPACKED, packer: None },
         }
@@ -271,9 +271,16 @@ impl Loader {
     pub(crate) fn commit(&mut self, loaded: Loaded) {
         let settings = loaded.config.settings.clone();
         let (state_dir, has_etcd) = (&settings.fixed.state_dir, settings.etcd.is_some());
+        let is_large = loaded.only.is_none() || loaded.applied.len() >= MANY_ZONES;
+        match &mut self.current {
+            Some((_, zones)) if loaded.is_partial => zones.extend(loaded.zones),
+            current => *current = Some((settings.clone(), loaded.zones)),
+        }
+        (self.outcome, self.ignored_keys) = (Some((loaded.config, loaded.broken)), loaded.ignored_keys);
+        let mut applied = loaded.applied;
         if settings.zones_dir.is_some() || has_etcd || self.mirror.is_filled() {
             let store = LastGood::under(state_dir);
-            if let Err(error) = self.keep_last_good(&store, &loaded) {
+            if let Err(error) = self.keep_last_good(&store, &mut applied, loaded.only, loaded.is_partial) {
                 log::warn(format_args!(
                     "cannot keep the last good zones in {}: {error}; set server.state_dir",
                     store.dir().display()
@@ -288,28 +295,38 @@ impl Loader {
                 "cannot update the copy of etcd's zones in {dir}: {error}; set server.state_dir"
             ));
         }
-        let is_large = loaded.only.is_none() || loaded.applied.len() >= MANY_ZONES;
-        match &mut self.current {
-            Some((_, zones)) if loaded.is_partial => zones.extend(loaded.zones),
-            current => *current = Some((settings, loaded.zones)),
-        }
-        (self.outcome, self.ignored_keys) = (Some((loaded.config, loaded.broken)), loaded.ignored_keys);
-        drop(loaded.applied);
+        drop(applied);
         self.compiler.sweep();
         if is_large {
             release_free_memory();
         }
     }
 
-    fn keep_last_good(&mut self, store: &LastGood, loaded: &Loaded) -> io::Result<()> {
-        let is_tenant = |name: &str| loaded.zones.get(name).is_some_and(|entry| !entry.is_in_main_file);
-        let written = store.update(&loaded.applied, loaded.only.as_ref(), is_tenant, &mut self.journal_mark);
-        self.has_stale_copy |= written.is_err();
-        if !self.has_stale_copy && !loaded.is_partial {
-            let tenants = loaded.zones.values().filter(|entry| !entry.is_in_main_file);
-            store.keep_data_of(tenants.filter_map(|entry| entry.version.as_deref()))?;
+    fn keep_last_good(
+        &mut self,
+        store: &LastGood,
+        applied: &mut Vec<Proposal>,
+        mut only: Option<BTreeSet<String>>,
+        is_partial: bool,
+    ) -> io::Result<()> {
+        let Some((_, zones)) = &self.current else { return Ok(()) };
+        if let Some(unwritten) = self.unwritten.take() {
+            let serves = |Proposal { version, .. }: &Proposal| {
+                let current = zones.get(version.name()).and_then(|entry| entry.version.as_ref());
+                current.is_some_and(|current| Arc::ptr_eq(current, version))
+            };
+            applied.extend(unwritten.into_iter().filter(serves));
+            // The copies of zones that have gone since may still be there.
+            only = None;
         }
-        written
+        let is_tenant = |name: &str| zones.get(name).is_some_and(|entry| !entry.is_in_main_file);
+        let written = store.update(applied, only.as_ref(), is_tenant, &mut self.journal_mark);
+        written.inspect_err(|_| self.unwritten = Some(std::mem::take(applied)))?;
+        if is_partial {
+            return Ok(());
+        }
+        let tenants = zones.values().filter(|entry| !entry.is_in_main_file);
+        store.keep_data_of(tenants.filter_map(|entry| entry.version.as_deref()))
     }
 
     /// The zones of the last load that was committed.

@@ -3,7 +3,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
     time::Duration,
@@ -12,7 +12,7 @@ use std::{
 use arc_swap::ArcSwapOption;
 use phasegate_engine::{
     HostPattern, Registry, Zone,
-    config::{Diagnostic, Source, ZoneCompiler, no_files},
+    config::{CostlyParts, Diagnostic, Source, ZoneCompiler, no_files},
 };
 use phasegate_module::{Text, config::Spanned};
 use rustix::time::{ClockId, clock_gettime};
@@ -41,8 +41,6 @@ pub(super) struct Packing<'a> {
     packer: &'a Arc<Packer>,
     compiler: ZoneCompiler,
     compressor: Compressor<'a>,
-    /// Zones that were slow to compile. While they live, others that have the same costly parts are quick.
-    slow: Vec<Zone>,
 }
 
 /// A zone that is known to compile, and what a load needs to know of it.
@@ -54,6 +52,8 @@ pub(super) struct Packed {
     pub(super) needs_legacy: bool,
     /// The name of its source, a zero byte and the text, compressed.
     bytes: Box<[u8]>,
+    /// What it shares with slow zones. Without these, it would be as slow to compile again.
+    parts: Box<[CostlyParts]>,
     pub(super) packer: Arc<Packer>,
     awake: ArcSwapOption<Zone>,
     /// The second of the first sweep after its last request, or [`IN_USE`].
@@ -80,26 +80,30 @@ impl Packer {
     /// Packs the zones that `compiler` would accept.
     pub(super) fn begin<'a>(self: &'a Arc<Self>, compiler: &ZoneCompiler) -> Option<Packing<'a>> {
         let compressor = Compressor::with_prepared_dictionary(&self.encoding).ok()?;
-        Some(Packing { packer: self, compiler: compiler.for_checking(), compressor, slow: Vec::new() })
+        Some(Packing { packer: self, compiler: compiler.for_checking(), compressor })
     }
 
     /// Frees the remains of shared values that no plan holds. Small as they are, they would keep most pages in use.
     pub(super) fn sweep(&self) {
-        let compilers = || self.compilers.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut taken = std::mem::take(&mut *compilers());
+        let mut taken = std::mem::take(&mut *self.compilers());
         taken.iter_mut().for_each(ZoneCompiler::sweep);
-        compilers().append(&mut taken);
+        self.compilers().append(&mut taken);
     }
 
-    fn compile(&self, name: &str, source: &Source, upstreams: &[Text]) -> Result<Zone, Diagnostic> {
-        let compilers = || self.compilers.lock().unwrap_or_else(PoisonError::into_inner);
-        let spare = compilers().pop();
+    fn compilers(&self) -> MutexGuard<'_, Vec<ZoneCompiler>> {
+        self.compilers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn compile(&self, packed: &Packed, upstreams: &[Text]) -> Result<Zone, Diagnostic> {
+        let source = packed.source();
+        let spare = self.compilers().pop();
         let mut compiler = spare.unwrap_or_else(|| ZoneCompiler::new(self.registry.clone()));
         // The load has checked these against the main file.
         compiler.set_upstreams(upstreams.into());
         compiler.set_has_legacy(true);
-        let zone = compiler.compile(name, source.parse()?.root(), &mut no_files);
-        compilers().push(compiler);
+        packed.parts.iter().for_each(|parts| compiler.adopt(parts));
+        let zone = compiler.compile(&packed.name, source.parse()?.root(), &mut no_files);
+        self.compilers().push(compiler);
         zone.map_err(|error| source.diagnose(&error))
     }
 }
@@ -114,7 +118,7 @@ impl Packing<'_> {
         let began = thread_time();
         let zone = self.compiler.compile(name, source.parse().ok()?.root(), &mut no_files).ok()?;
         if thread_time() - began > MAX_STALL {
-            self.slow.push(zone);
+            self.compiler.mark_costly();
             return None;
         }
         let migration = zone.migration.as_deref();
@@ -131,6 +135,7 @@ impl Packing<'_> {
             name: zone.name,
             hosts: zone.hosts.into(),
             bytes: self.compressor.compress(&joined(source)).ok()?.as_slice().into(),
+            parts: self.compiler.borrowed_parts().into(),
             packer: self.packer.clone(),
             awake: ArcSwapOption::empty(),
             idle_since: IN_USE.into(),
@@ -179,7 +184,7 @@ impl Packed {
     #[cold]
     fn wake(&self, upstreams: &[Text]) -> Option<Arc<Zone>> {
         let began = thread_time();
-        let zone = self.packer.compile(&self.name, &self.source(), upstreams);
+        let zone = self.packer.compile(self, upstreams);
         let report =
             |error| log::report("error", &format!("{error}\nthe zone {:?} no longer compiles", self.name));
         let zone = Arc::new(zone.map_err(report).ok()?);
@@ -195,12 +200,12 @@ fn joined(source: &Source) -> Vec<u8> {
 }
 
 /// Unlike the clock, it stands still while other threads have the core.
-fn thread_time() -> Duration {
+pub(super) fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 /// The longest that a zone may take to compile, and so that its first request may hold a worker up.
-const MAX_STALL: Duration = Duration::from_millis(if cfg!(debug_assertions) { 100 } else { 2 });
+pub(super) const MAX_STALL: Duration = Duration::from_millis(if cfg!(debug_assertions) { 100 } else { 2 });
 const MAX_BYTES: usize = 32 << 10;
 const SAMPLE_BYTES: usize = 4 << 10;
 const IDLE_SECONDS: u32 = 60;

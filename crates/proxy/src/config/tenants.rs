@@ -68,7 +68,7 @@ pub(super) fn pack_all<'a>(
         let Some(mut packing) = packer.begin(compiler) else { return };
         let mut pack = |tenant: &Tenant<'_>| {
             let source = tenant.read().ok()?;
-            let digest = Fingerprint::of(&[tenant.name, source.text()]);
+            let digest = Fingerprint::of_zone(tenant.name, &source);
             match still_valid(tenant.name).filter(|version| version.digest == digest) {
                 Some(same) => same.packed().map(|_| same.clone()),
                 None => packing.pack(tenant.name, &source, digest).map(Arc::new),
@@ -109,7 +109,7 @@ fn hosts_in_undecodable(path: &Path) -> Vec<HostPattern> {
 }
 
 fn hosts_in_bytes(bytes: &[u8]) -> Vec<HostPattern> {
-    hosts_in(&Source::new("", String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}')))
+    hosts_in(&Source::new("", &String::from_utf8_lossy(bytes)))
 }
 
 const SAMPLES: usize = 8;

@@ -67,7 +67,7 @@ pub(crate) async fn serve(
 /// The zone for a connection whose SNI is `server_name`: in normal form, and empty if there is none.
 /// It is never one that serves HTTP, whose rules the bytes would pass by.
 pub(crate) fn route(config: &Config, listener: &TcpRoute, server_name: &str) -> Result<Arc<Zone>, Refusal> {
-    match config.hosts.find(server_name).filter(|_| listener.reads_sni) {
+    match config.hosts.find_for_handshake(server_name).filter(|_| listener.reads_sni) {
         Some(Site::Tcp(zone)) => Ok(zone.clone()),
         Some(Site::Broken(_)) => Err(Refusal::BrokenZone),
         _ => {

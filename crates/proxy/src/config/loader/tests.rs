@@ -1,6 +1,12 @@
 //! Zones that read data files, and zones that are packed.
 
-use std::{fs, sync::Weak};
+use std::{
+    fs,
+    sync::{
+        Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use phasegate_engine::{Modules, Zone};
 use phasegate_files::Reach;
@@ -8,7 +14,10 @@ use phasegate_module::prelude::*;
 use tempfile::TempDir;
 
 use super::{
-    super::data_files::{DataFiles, Fingerprint},
+    super::{
+        data_files::{DataFiles, Fingerprint},
+        packer::{MAX_STALL, thread_time},
+    },
     ConfigSource, Loader,
 };
 use crate::{
@@ -72,7 +81,7 @@ impl Site {
     }
 
     fn start(&self) -> Loader {
-        let registry = Modules::new().module::<List>().into_registry().unwrap();
+        let registry = Modules::new().module::<List>().module::<Slow>().into_registry().unwrap();
         Loader::new(registry, ConfigSource::File(self.0.path().join("main.toml")))
     }
 
@@ -132,6 +141,24 @@ fn a_broken_or_missing_list_is_held_back_also_after_a_crash() {
     }
     site.write("zones/a/list", "a3");
     assert_eq!(reload(&mut loader), (1, "bc".into()));
+}
+
+#[test]
+fn a_copy_that_could_not_be_kept_is_made_up_for() {
+    let site = Site::new();
+    let mut loader = site.start();
+    site.write("state/last-good", "in the way");
+    reload(&mut loader);
+    fs::remove_file(site.0.path().join("state/last-good")).unwrap();
+    site.write("zones/a/list", "a2");
+    assert_eq!(reload(&mut loader).0, 1);
+    assert_eq!(site.copies(), 2 + 3);
+
+    site.write("zones/a/list", "broken").write("zones/shared/list", "broken");
+    let mut loader = site.start();
+    assert_eq!(reload(&mut loader), (0, "abc".into()));
+    assert_serves(&loader, "a", "a2");
+    assert_serves(&loader, "c", "s1");
 }
 
 #[test]
@@ -216,6 +243,52 @@ fn a_packed_zone_has_a_plan_only_while_it_has_requests() {
         assert_eq!([&with_data, &busy, &idle].map(|plan| plan.strong_count() > 0), [true, true, is_kept]);
     }
     assert_eq!(plan_of(&config, "d").upgrade().unwrap().upstream.as_deref(), Some("app"));
+}
+
+/// Has a shared part that takes too long to build for its zone to be packed.
+#[derive(Deserialize)]
+struct Slow {}
+
+static SLOW_BUILDS: AtomicUsize = AtomicUsize::new(0);
+
+impl Module for Slow {
+    const NAME: &str = "slow";
+    const ON_FAILURE: Fail = Fail::Closed;
+    type Config = Self;
+    type Phases = (Rest,);
+
+    fn compile(config: Self, setup: &mut Setup) -> Result<Self, ConfigError> {
+        let part = setup.shared("part", |_| {
+            let began = thread_time();
+            while thread_time() - began <= MAX_STALL {}
+            Ok(SLOW_BUILDS.fetch_add(1, Relaxed))
+        });
+        part.map(|_| config)
+    }
+}
+
+struct Rest;
+
+impl Phase for Rest {
+    type Module = Slow;
+    type Stage = stage::Protect;
+    type Inputs = ();
+    type Outputs = (Respond,);
+
+    fn run(_: &Slow, _: Cx<Self>) {}
+}
+
+#[test]
+fn a_request_does_not_build_the_slow_part_that_a_packed_zone_shares() {
+    let site = Site::new();
+    for name in ["f", "g"] {
+        site.write(&format!("zones/{name}.toml"), &format!("hosts = ['{name}']\nmodules.slow = {{}}"));
+    }
+    let config = packing(&site, "").load(None).unwrap().config;
+    assert_eq!(["f", "g"].map(|host| config.hosts.find_for_handshake(host).is_some()), [true, false]);
+    let builds = SLOW_BUILDS.load(Relaxed);
+    plan_of(&config, "g");
+    assert_eq!(SLOW_BUILDS.load(Relaxed), builds);
 }
 
 #[test]
