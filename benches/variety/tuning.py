@@ -102,7 +102,7 @@ def _paced_ratios(tuned: Server, default: Server, order: int) -> tuple[float, fl
 
 def _paced(server: Server) -> tuple[int, float]:
     before = server.cpu_nanoseconds()
-    times = latency.sample(server, [Request()], RATE, PACED_SECONDS)
+    times = latency.sample([server], [Request()], RATE, PACED_SECONDS)[server]
     return server.cpu_nanoseconds() - before, median(times)
 
 
