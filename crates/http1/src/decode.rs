@@ -90,6 +90,18 @@ impl BodyDecoder {
         }
     }
 
+    /// What is still to come of a body that has a length, or else zero.
+    pub fn unframed_left(&self) -> u64 {
+        if let State::Exact(left) = self.state { left } else { 0 }
+    }
+
+    /// Counts bytes that went past it, up to [`Self::unframed_left`].
+    pub fn skip(&mut self, length: u64) {
+        if let State::Exact(left) = self.state {
+            self.state = if left > length { State::Exact(left - length) } else { State::Done };
+        }
+    }
+
     /// The sender has closed. That ends a body framed by closing, and cuts any other short.
     pub fn close(&mut self) -> Result<(), Error> {
         match self.state {

@@ -115,6 +115,22 @@ impl BodyEncoder {
         Ok(self.0 != Framing::Chunked)
     }
 
+    /// How much more data may go out with no framing around it.
+    pub fn unframed_room(&self) -> u64 {
+        match self.0 {
+            Framing::Exact(left) => left,
+            Framing::UntilClose => u64::MAX,
+            Framing::Empty | Framing::Chunked => 0,
+        }
+    }
+
+    /// Counts bytes that went past it, up to [`Self::unframed_room`].
+    pub fn skip(&mut self, length: u64) {
+        if let Framing::Exact(left) = &mut self.0 {
+            *left = left.saturating_sub(length);
+        }
+    }
+
     /// Ends the body. Only chunks can carry trailers.
     #[inline]
     pub fn end(&mut self, trailers: Option<&Headers>, out: &mut Vec<u8>) -> Result<(), Error> {

@@ -10,10 +10,17 @@ use std::{
 
 use phasegate_head::{Headers, Length, ResponseHead};
 
+use crate::net::Unwatched;
+
 /// Gives a body piece by piece. It reads no further than it is polled, which is the back-pressure.
 pub(crate) trait Source {
     /// After the end, every call gives the end again.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>>;
+
+    /// Its connection, if the kernel may take the body from there unseen.
+    fn unwatched_input(&mut self) -> Option<Unwatched<'_>> {
+        None
+    }
 }
 
 pub(crate) enum Piece<'a> {
@@ -32,6 +39,11 @@ pub(crate) trait Sink {
     fn backlog(&self) -> usize;
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>>;
+
+    /// Its connection, if the kernel may put the body there unseen.
+    fn unwatched_output(&mut self) -> Option<Unwatched<'_>> {
+        None
+    }
 }
 
 /// The client's end of one request.

@@ -12,4 +12,5 @@ mod paths;
 mod peer;
 mod retries;
 mod rig;
+mod spliced;
 mod tls;

@@ -13,7 +13,7 @@ use tokio::{io::AsyncWrite, time::Instant};
 
 use super::{Connection, Peer};
 use crate::{
-    net::{Deadline, Http1Bodies, Wire, about_now},
+    net::{Deadline, Http1Bodies, Unwatched, Wire, about_now},
     request::{self, Arrival},
     side::{Broken, ClientSide, Ending, Left, Piece, Sink, Source},
     worker::Worker,
@@ -316,6 +316,10 @@ impl Sink for Http1Client<'_> {
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         self.bodies.poll_flush(self.wire, cx)
+    }
+
+    fn unwatched_output(&mut self) -> Option<Unwatched<'_>> {
+        Some(Unwatched { bodies: &mut self.bodies, wire: self.wire })
     }
 }
 

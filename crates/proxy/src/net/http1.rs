@@ -80,6 +80,24 @@ impl Http1Bodies {
         }
     }
 
+    /// How many of the next bytes that come are surely data, which can pass undecoded.
+    pub(super) fn unframed_to_come(&self) -> u64 {
+        if self.framed.is_some() { 0 } else { self.decoder.unframed_left() }
+    }
+
+    /// How much data can go out as it is.
+    pub(super) fn unframed_room(&self) -> u64 {
+        if self.sends_raw { u64::MAX } else { self.encoder.unframed_room() }
+    }
+
+    pub(super) fn count_received(&mut self, length: usize) {
+        self.decoder.skip(length as u64);
+    }
+
+    pub(super) fn count_sent(&mut self, length: usize) {
+        self.encoder.skip(length as u64);
+    }
+
     #[inline]
     pub(crate) fn received_all(&self) -> bool {
         self.decoder.is_done()

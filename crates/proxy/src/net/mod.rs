@@ -8,6 +8,7 @@ mod http2;
 mod options;
 mod ring;
 mod send_queue;
+mod splice;
 mod stream;
 mod wire;
 
@@ -18,6 +19,7 @@ pub(crate) use http2::{CONNECTION_WINDOW, Http2Sink, Http2Source, STREAM_WINDOW}
 pub(crate) use options::{choose_sockets_by, defer_port_choice, tune, waiting_connections};
 pub(crate) use ring::Ring;
 pub(crate) use send_queue::SendQueue;
+pub(crate) use splice::{Pipe, Unwatched};
 pub(crate) use stream::Stream;
 pub(crate) use wire::Wire;
 

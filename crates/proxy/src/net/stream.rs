@@ -1,6 +1,6 @@
 use std::{
     io,
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -45,6 +45,28 @@ impl Stream {
             Self::Tcp(tcp) => tcp.poll_read_ready(cx),
             Self::Unix(_) | Self::Tls(_) => Poll::Ready(Ok(())),
         }
+    }
+
+    /// Lends the socket, if this is plain TCP.
+    pub(super) fn with_socket<T>(&self, call: impl FnOnce(BorrowedFd<'_>) -> T) -> Option<T> {
+        match self {
+            Self::Ring(socket) => Some(socket.with_options(|it| call(it.as_fd()))),
+            Self::Tcp(tcp) => Some(call(tcp.as_fd())),
+            Self::Unix(_) | Self::Tls(_) => None,
+        }
+    }
+
+    /// Like [`Self::with_socket`], if it may have input, and the next byte of that is still the kernel's.
+    pub(super) fn with_unread_socket<T>(
+        &self,
+        cx: &mut Context<'_>,
+        call: impl FnOnce(BorrowedFd<'_>) -> T,
+    ) -> Option<T> {
+        let is_unread = match self {
+            Self::Ring(socket) => socket.reads_directly(),
+            _ => self.poll_read_ready(cx).is_ready(),
+        };
+        if is_unread { self.with_socket(call) } else { None }
     }
 
     /// Ready when closing would lose nothing that has been flushed.

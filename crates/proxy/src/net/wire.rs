@@ -121,6 +121,16 @@ impl Wire {
         self.output.rest().len()
     }
 
+    /// Whether the kernel has all that was written to a plain socket.
+    pub(super) fn has_sent_all(&self) -> bool {
+        self.backlog() == 0
+            && match &self.stream {
+                Stream::Ring(socket) => socket.has_sent_all(),
+                Stream::Tcp(_) => true,
+                Stream::Unix(_) | Stream::Tls(_) => false,
+            }
+    }
+
     /// Ready when all output is on its way.
     #[inline]
     pub(crate) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -144,7 +154,7 @@ impl Wire {
     }
 
     #[cold]
-    fn note_reset(&mut self, error: &io::Error) {
+    pub(super) fn note_reset(&mut self, error: &io::Error) {
         self.was_reset |= error.kind() == io::ErrorKind::ConnectionReset;
     }
 }
@@ -195,7 +205,7 @@ impl AsyncWrite for Wire {
 }
 
 const MIN_READ: usize = 4 * 1024;
-const MAX_READ: usize = 128 * 1024;
+pub(super) const MAX_READ: usize = 128 * 1024;
 
 #[cfg(test)]
 mod tests {

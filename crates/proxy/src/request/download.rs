@@ -42,6 +42,10 @@ impl Download {
         let (mut moved, mut transformed) = (false, 0);
         while !self.is_done {
             let has_more = !self.has_ended && sink.backlog() < BACKLOG;
+            if has_more && self.sent >= LARGE && transforms.is_empty() && self.splice(cx, source, sink)? {
+                moved = true;
+                continue;
+            }
             if has_more && let Poll::Ready(piece) = source.poll_piece(cx) {
                 match piece {
                     Ok(piece) => transformed += self.pass(piece, sink, transforms)?,
@@ -65,6 +69,22 @@ impl Download {
             }
         }
         Ok(moved)
+    }
+
+    /// Returns whether any bytes passed inside the kernel.
+    #[inline(never)]
+    fn splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut dyn Source,
+        sink: &mut dyn Sink,
+    ) -> Result<bool, Stopped> {
+        let Some((source, sink)) = source.unwatched_input().zip(sink.unwatched_output()) else {
+            return Ok(false);
+        };
+        let length = source.splice_to(sink, cx).map_err(|error| Stopped::Sink(error.into()))?;
+        self.sent += length as u64;
+        Ok(length > 0)
     }
 
     /// Returns how many bytes went through a transform.
@@ -105,6 +125,8 @@ impl Download {
     }
 }
 
+/// Until this much of a body has passed, it is not worth asking whether the rest can be spliced.
+const LARGE: u64 = 8 * 1024;
 /// After transforming this much, a response lets the worker's other requests have a turn.
 const TURN: usize = 64 * 1024;
 

@@ -13,7 +13,7 @@ use crate::{
     config::{Config, Io},
     layers::Layers,
     legacy::{CohortShares, LoopGuard, Mismatches},
-    net::Ring,
+    net::{Pipe, Ring},
     observe::{AccessLog, WorkerMetrics, log},
     shared_limits::SharedLimits,
     worker::{Command, Shared, Worker, WorkerHandle, random},
@@ -106,6 +106,7 @@ fn runtime(index: usize, io: Io, cpu: Option<usize>, poll_for: Option<Duration>)
     if let Some(polling) = polling {
         runtime.spawn_local(polling);
     }
+    Pipe::open();
     if io == Io::Epoll {
         return Ok(runtime);
     }

@@ -5,7 +5,7 @@ use phasegate_http1::{Framing, HeadParser, Limits, keeps_alive, write_request};
 
 use crate::{
     legacy::BodySample,
-    net::{Http1Bodies, Wire},
+    net::{Http1Bodies, Unwatched, Wire},
     side::{Broken, Piece, Sink, Source, UpstreamSide},
 };
 
@@ -118,6 +118,10 @@ impl Source for Http1Upstream {
             sample(data);
         }
         Poll::Ready(Ok(piece))
+    }
+
+    fn unwatched_input(&mut self) -> Option<Unwatched<'_>> {
+        self.sample.is_none().then_some(Unwatched { bodies: &mut self.bodies, wire: &mut self.wire })
     }
 }
 

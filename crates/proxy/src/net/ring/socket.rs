@@ -79,6 +79,16 @@ impl Socket {
         }
     }
 
+    /// Whether the ring holds no input and receives none, so that a plain call gets the next bytes.
+    pub(in crate::net) fn reads_directly(&self) -> bool {
+        let slot = &self.ring.borrow().slots[self.key];
+        slot.inbox.is_empty() && slot.input == Input::Direct
+    }
+
+    pub(in crate::net) fn has_sent_all(&self) -> bool {
+        self.ring.borrow().slots[self.key].output == Output::Free
+    }
+
     /// Ready when all that was written is with the kernel.
     pub(crate) fn poll_sent(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.ring.borrow_mut().slots[self.key].poll_free(cx)
