@@ -1,6 +1,7 @@
 //! The right side of a comparison, prepared for searching.
 
 mod addresses;
+mod later;
 mod numbers;
 mod pattern;
 mod regex;

@@ -1,7 +1,5 @@
 use alloc::{boxed::Box, format, vec::Vec};
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use once_cell::race::OnceBox;
 use phasegate_module::config::ConfigError;
 use regex_automata::{
     Input,
@@ -11,6 +9,7 @@ use regex_automata::{
 };
 use regex_syntax::hir::{Class, Hir, HirKind, Look, literal::Extractor};
 
+use super::later::{Budget, Later};
 use crate::limits;
 
 /// A regex over bytes.
@@ -23,15 +22,15 @@ pub(crate) struct Regex {
     shortest_match: u32,
     memory_usage: u32,
     pub(super) opening: Opening,
-    engine: OnceBox<Engine>,
-    prefilter: OnceBox<Prefilter>,
+    engine: Later<Engine>,
+    prefilter: Later<Prefilter>,
 }
 
 /// Stands in for an automaton that is not built yet.
 struct Prefilter {
     required: Option<Required>,
     /// The positions that it has tried. It is slower than the automaton, so a busy regex gets that after all.
-    work: AtomicUsize,
+    work: Budget<PREFILTER_WORK>,
 }
 
 enum Engine {
@@ -65,12 +64,8 @@ impl Regex {
     pub(crate) fn new(source: &str, ignores_case: bool, hir: &Hir) -> Result<Self, ConfigError> {
         let properties = hir.properties();
         let is_sure_to_compile = weight(hir) <= SURE_WEIGHT && !properties.look_set().contains_word_unicode();
-        let engine = if is_sure_to_compile {
-            OnceBox::new()
-        } else {
-            OnceBox::with_value(Box::new(Engine::new(hir)?))
-        };
-        let memory_usage = match engine.get() {
+        let built = if is_sure_to_compile { None } else { Some(Engine::new(hir)?) };
+        let memory_usage = match &built {
             Some(Engine::Table(table)) => table.memory_usage(),
             Some(Engine::General(regex)) => regex.memory_usage(),
             None => weight(hir) * BYTES_FOR_WEIGHT,
@@ -82,8 +77,8 @@ impl Regex {
             shortest_match: properties.minimum_len().unwrap_or(0).try_into().unwrap_or(u32::MAX),
             memory_usage: memory_usage.try_into().unwrap_or(u32::MAX),
             opening: starts.as_deref().map_or(Opening::ANY, Opening::new),
-            engine,
-            prefilter: OnceBox::new(),
+            engine: built.map_or_else(|| Later::put_off(|| Engine::sure(hir)), Later::built),
+            prefilter: Later::put_off(|| Prefilter::new(hir)),
         })
     }
 
@@ -118,13 +113,11 @@ impl Regex {
     }
 
     fn engine(&self) -> &Engine {
-        let build = || Engine::new(&self.hir()).expect("a regex that could fail was built at load");
-        self.engine.get_or_init(|| Box::new(build()))
+        self.engine.get_or_build(|| Engine::sure(&self.hir()))
     }
 
     fn prefilter(&self) -> &Prefilter {
-        self.prefilter
-            .get_or_init(|| Box::new(Prefilter { required: Required::best(&self.hir()), work: 0.into() }))
+        self.prefilter.get_or_build(|| Prefilter::new(&self.hir()))
     }
 
     fn hir(&self) -> Hir {
@@ -133,21 +126,28 @@ impl Regex {
 }
 
 impl Prefilter {
+    fn new(hir: &Hir) -> Self {
+        Self { required: Required::best(hir), work: Budget::new() }
+    }
+
     fn rules_out(&self, value: &[u8]) -> bool {
         let Some(Required { at_start, literals }) = &self.required else { return false };
         let positions = if *at_start { 1 } else { value.len() };
-        let work = positions.saturating_mul(literals.len()).min(PREFILTER_WORK);
+        let work = positions.saturating_mul(literals.len());
         let has = |literal: &[u8]| {
             value.windows(literal.len()).take(positions).any(|part| part.eq_ignore_ascii_case(literal))
         };
-        self.work.fetch_add(work, Relaxed) < PREFILTER_WORK - work
-            && !literals.iter().any(|literal| has(literal))
+        self.work.spend(work) && !literals.iter().any(|literal| has(literal))
     }
 }
 
 impl Engine {
     fn new(hir: &Hir) -> Result<Self, ConfigError> {
         table(hir).map_or_else(|| general(hir).map(Self::General), |table| Ok(Self::Table(Box::new(table))))
+    }
+
+    fn sure(hir: &Hir) -> Self {
+        Self::new(hir).expect("a regex that could fail was built at load")
     }
 
     #[inline]
