@@ -56,4 +56,4 @@ class Chart:
         missed = [panel.name for panel in self.panels if panel.is_missed]
         if not missed:
             return "met"
-        return "missed" if len(missed) == len(self.panels) else f"missed: {'; '.join(missed)}"
+        return "missed" if len(self.panels) == 1 else f"missed: {'; '.join(missed)}"

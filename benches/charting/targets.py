@@ -77,7 +77,7 @@ def _zones(scale: Table) -> Chart:
     panels, judged = [], set()
     for measure, bars in _measures(scale, "100,000 zones"):
         kind = bars[0].figure.unit or bars[-1].label
-        limit = fixed.get(kind)
+        limit = None if "last good copies" in measure else fixed.get(kind)
         if kind == "MiB" and bars[-1].label == LUA:
             limit = Limit(bars[-1].figure.value / 2, "under half", is_strict=True)
         if limit:

@@ -86,7 +86,7 @@ def measure(bench: Bench) -> str:
         ("from start to the first answer", *(f"{it.load_seconds:.1f} s" for it in (ours, lua))),
         ("memory, one in use", *(f"{size >> 20:,} MiB" for size in memory_at_rest)),
         ("memory, after a request to each", *(f"{size >> 20:,} MiB" for size in memory_in_use)),
-        ("CPU per request, spread over all", spread(all_beside_lua), "1"),
+        ("CPU per request beside Lua, spread over all", spread(all_beside_lua), "1"),
     ]
     rows = [(what, own, f"{peer} for NGINX with Lua") for what, own, peer in beside_lua] + [
         ("CPU per request, spread over all", spread(all_in_use), "1 for one zone"),

@@ -12,6 +12,7 @@ pub(crate) fn machine_warnings(settings: &Settings) -> Vec<String> {
     let needs = Needs {
         connections: settings.max_connections,
         own_cpus: if fixed.pin_workers || fixed.busy_poll.is_some() { fixed.workers } else { 0 },
+        steers: fixed.steer_by_cpu,
         multipath: fixed.sockets.iter().any(|listener| listener.multipath),
     };
     warnings(&Machine::read(), &needs)
@@ -30,6 +31,7 @@ struct Machine {
 struct Needs {
     connections: u64,
     own_cpus: usize,
+    steers: bool,
     multipath: bool,
 }
 
@@ -74,10 +76,11 @@ fn warnings(machine: &Machine, needs: &Needs) -> Vec<String> {
         )
     });
     let cpus = machine.cpus.filter(|&count| count < needs.own_cpus).map(|count| {
-        format!(
-            "workers that are pinned or poll need a CPU each, and there are {} for {count}; lower server.workers",
-            needs.own_cpus
-        )
+        let need = match needs.steers {
+            true => "steer_by_cpu cannot start without a CPU for each worker",
+            false => "workers that are pinned or poll need a CPU each",
+        };
+        format!("{need}, and there are {} for {count}; lower server.workers", needs.own_cpus)
     });
     let multipath = (needs.multipath && machine.has_multipath == Some(false))
         .then(|| "a listener has multipath = true, and cannot start until net.mptcp.enabled is 1".into());
@@ -99,7 +102,7 @@ mod tests {
         cpus: Some(2),
         has_multipath: Some(true),
     };
-    const NEEDS: Needs = Needs { connections: 2016, own_cpus: 2, multipath: true };
+    const NEEDS: Needs = Needs { connections: 2016, own_cpus: 2, steers: false, multipath: true };
 
     #[test]
     fn machine_that_is_just_enough_or_hidden_draws_no_warning() {
@@ -117,6 +120,7 @@ mod tests {
             (Machine { backlog: Some(1023), ..JUST_ENOUGH }, NEEDS, "somaxconn is 1023"),
             (Machine { ports: Some(9999), ..JUST_ENOUGH }, NEEDS, "only 9999 ports"),
             (JUST_ENOUGH, Needs { own_cpus: 3, ..NEEDS }, "3 for 2"),
+            (JUST_ENOUGH, Needs { own_cpus: 3, steers: true, ..NEEDS }, "steer_by_cpu cannot start"),
             (Machine { has_multipath: Some(false), ..JUST_ENOUGH }, NEEDS, "net.mptcp.enabled"),
         ] {
             let warnings = warnings(&machine, &needs);
