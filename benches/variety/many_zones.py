@@ -53,6 +53,10 @@ class Spread:
         self.answered += min(cost.requests for cost in costs)
         return costs
 
+    def finish_pass(self, server: Server) -> None:
+        while self.answered < len(self._requests):
+            self.run([server], 2 * self._bench.seconds)
+
 
 def measure(bench: Bench) -> str:
     # Even a quick run has enough for Phasegate to pack them.
@@ -76,9 +80,11 @@ def measure(bench: Bench) -> str:
         memory_at_rest = [server.pss_bytes() for server in both]
         reload_seconds = _reload_one(bench, ours, first)
 
+        # The Lua edge goes first and alone: at its pace, Phasegate would drop the first plans before the end.
+        Spread(bench, zones).finish_pass(lua.server)
         to_all = Spread(bench, zones)
-        while to_all.answered < len(zones):
-            to_all.run(both, 2 * bench.seconds)
+        first_requests = bench.ratios(to_all, ours.server, one)
+        to_all.finish_pass(ours.server)
         memory_in_use = [server.pss_bytes() for server in both]
         all_in_use = bench.ratios(to_all, ours.server, one)
         all_beside_lua = bench.ratios(to_all, *both)
@@ -90,6 +96,7 @@ def measure(bench: Bench) -> str:
     ]
     rows = [(what, own, f"{peer} for NGINX with Lua") for what, own, peer in beside_lua] + [
         ("CPU per request, spread over all", spread(all_in_use), "1 for one zone"),
+        ("CPU for a zone's first request", spread(first_requests), "1 for one zone"),
         ("CPU per request, one in use", spread(one_in_use), "1 for one zone"),
         ("from the first answer until the last good copies are written", f"{copy_seconds:.1f} s", ""),
         ("`reload --zone` until it serves", f"{reload_seconds * 1000:.0f} ms", ""),
