@@ -22,6 +22,8 @@ pub struct Zone {
     pub upstream: Option<Text>,
     /// Whether it takes TCP connections, and no requests.
     pub is_tcp: bool,
+    /// Whether it comes from `zones_dir` or etcd, and so reaches only what the main file grants it.
+    pub is_tenant: bool,
     /// Its own limit on request bodies, in bytes.
     pub max_body_size: Option<u64>,
     /// Whether and how it asks clients for certificates.

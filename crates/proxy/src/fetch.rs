@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use phasegate_engine::Zone;
 use phasegate_module::{
     config::Url,
     effect::{Failed, Fetch, Fetched},
@@ -40,11 +41,12 @@ impl Default for ZoneFetches {
 impl Fetcher {
     pub(crate) async fn fetch(
         &self,
-        zone: &str,
+        zone: Option<&Zone>,
         fetch: &Fetch,
         settings: &Settings,
         pools: &Pools,
     ) -> Result<Fetched, Failed> {
+        let zone = zone.map_or("", |zone| &zone.name);
         let state = self.zones.get(zone);
         let perform = async || {
             let result = match state.in_flight.try_acquire() {

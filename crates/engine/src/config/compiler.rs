@@ -173,6 +173,7 @@ impl ZoneCompiler {
                     hosts: table.child("hosts").ok_or_else(|| error.clone())?.read()?,
                     upstream: None,
                     is_tcp: false,
+                    is_tenant: false,
                     max_body_size: None,
                     // We end TLS, so the legacy proxy cannot check these for us.
                     client_certificates: table.child("client_certificates").map(Node::read).transpose()?,
@@ -227,6 +228,7 @@ impl ZoneCompiler {
             hosts,
             upstream: upstream.map(Text::from),
             is_tcp: self.is_tcp,
+            is_tenant: false,
             max_body_size: config.max_body_size.map(|size| size.0),
             client_certificates: config.client_certificates,
             migration,

@@ -22,7 +22,7 @@ impl Request<'_> {
         if self.is_shadow || self.peer.probe == Some(Probe::Phases) {
             return Reply::Failed(Failed::Refused);
         }
-        let fetched = self.worker.fetcher.fetch(self.zone_name(), &fetch, self.settings, &self.worker.pools);
+        let fetched = self.worker.fetcher.fetch(self.zone, &fetch, self.settings, &self.worker.pools);
         fetched.await.map_or_else(Reply::Failed, Reply::Fetched)
     }
 
