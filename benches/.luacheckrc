@@ -1,5 +1,6 @@
 std = "ngx_lua"
-files["load.lua"] = {
+files["benchmarks/harness/load.lua"] = {
     std = "luajit",
-    globals = { "setup", "init", "request", "response", "done", "wrong" },
+    globals = { "setup", "init", "request", "response", "done", "wrong", "left" },
+    read_globals = { "wrk" },
 }

@@ -1,0 +1,1 @@
+"""What many zones, many rules and many idle connections cost."""
