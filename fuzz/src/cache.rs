@@ -2,7 +2,7 @@ use phasegate_module::{
     cache::{CachePolicy, UseCache},
     host::Exchange,
 };
-use phasegate_store::{Entry, Key, Role, Store, Turn, Wishes, judge, tailor};
+use phasegate_store::{Entry, Key, Role, Store, Turn, Wishes, ZoneLimits, judge, tailor};
 
 use crate::{
     http1::{assert_sendable_response, request_head, response_head},
@@ -28,7 +28,10 @@ pub fn cache(input: &[u8]) -> bool {
     let Some(freshness) = judge(&exchange.response, &wishes, cache.policy(), NOW, NOW) else { return false };
     let headers = &exchange.response.headers;
     let mut directives = headers.all("cache-control").flat_map(|line| line.split(|&byte| byte == b','));
-    assert!(!directives.any(|it| matches!(&*it.trim_ascii().to_ascii_lowercase(), b"private" | b"no-store")));
+    assert!(!directives.any(|it| match &*it.trim_ascii().to_ascii_lowercase() {
+        b"no-store" => headers.get("cdn-cache-control").is_none(),
+        other => other == b"private",
+    }));
     assert!(headers.get("set-cookie").is_none());
     assert!(freshness.ttl(NOW) <= 0 || freshness.is_fresh(NOW));
     assert!(!(wishes.no_cache && freshness.satisfies(&wishes, NOW)));
@@ -38,7 +41,7 @@ pub fn cache(input: &[u8]) -> bool {
         panic!("it is alone")
     };
     let Some(room) = fetch.body(Some(length), 1 << 20) else { return false };
-    let entry = Entry::new(&exchange, &cache, freshness, room, NOW);
+    let entry = Entry::new(&exchange, &cache, freshness, ZoneLimits::default(), room, NOW);
     assert!(fetch.append(&entry.body, body) && entry.body.finish(None) && fetch.store(&entry));
     assert!(store.find(&key, &exchange.request).is_ok());
     assert_sendable_response(&entry.updated_by(&exchange.response).expect("its tag is its own"));

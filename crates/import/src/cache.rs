@@ -43,7 +43,7 @@ pub(crate) fn add(scope: &Scope, served: &mut Served) -> Result<(), Reason> {
         (true, true) => "force_lifetime",
         _ => return Err(Reason::new(ignored[0], "Cache-Control and Expires can only be ignored together")),
     };
-    let mut keys = String::from("obey_clients = false\nmax_heuristic_lifetime = \"0s\"\n");
+    let mut keys = String::from("obey_clients = false\n");
     let mut lifetimes = lifetimes(scope)?;
     if ignores("expires") && !lifetimes.iter().any(|(status, _)| *status == "any") {
         lifetimes.push(("any", 0));
@@ -112,7 +112,7 @@ fn lifetimes<'a>(scope: &Scope<'a>) -> Result<Vec<(&'a str, u64)>, Reason> {
 
 /// Our key always has the scheme, the host and the path. Whatever else NGINX's has must be in it too.
 fn key(scope: &Scope, served: &mut Served) -> Result<String, Reason> {
-    let Some(line) = scope.get("proxy_cache_key") else { return Ok(String::new()) };
+    let Some(line) = scope.get("proxy_cache_key") else { return Ok("key = { cookies = [] }\n".into()) };
     let (mut has_query, mut headers, mut cookies) = (false, Vec::new(), Vec::new());
     let edited = scope.list(&["proxy_set_header"]);
     let is_edited = |name: &str| edited.iter().any(|it| it.arg(0).eq_ignore_ascii_case(name));
@@ -168,6 +168,6 @@ pub(crate) fn table(zones: &[Zone]) -> String {
 
 const NEVER_STORED: &str = "206 304 400 401 406 407 408 411 412 413 415 416 417 421 425 426 428 429 431";
 
-const DIFFERENCES: &str = "X-Accel-Expires is not read, so a page that only it keeps out of the cache is stored; the \
+const DIFFERENCES: &str = "CDN-Cache-Control and Surrogate-Control are obeyed too; the \
     cache is memory, of at most 1GiB, for bodies of up to 8MiB; answers get Age and Cache-Status; the first request \
     stores, concurrent misses wait, and stale pages are revalidated; private, Set-Cookie and answers to credentials are never shared";

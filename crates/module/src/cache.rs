@@ -62,11 +62,14 @@ pub struct CachePolicy {
     pub key_headers: Vec<String>,
     /// The same for cookies.
     pub key_cookies: Vec<String>,
+    /// No other cookie changes the response. Without this promise, a lifetime that the upstream has not stated
+    /// shares a response only among requests with the same `Cookie`.
+    pub ignores_other_cookies: bool,
     /// By status, for responses that state no lifetime. The first that fits counts, and zero stores nothing.
     pub default_lifetimes: Vec<(RangeInclusive<u16>, Duration)>,
     /// The same, in place of what the response states.
     pub forced_lifetimes: Vec<(RangeInclusive<u16>, Duration)>,
-    /// The longest lifetime that is guessed from `Last-Modified`. One hour by default.
+    /// The longest lifetime that is guessed from `Last-Modified`. By default none is.
     pub max_heuristic_lifetime: Duration,
     /// How long a stale response is served while it is refreshed, unless it says so itself.
     pub stale_while_revalidate: Duration,
@@ -85,9 +88,10 @@ impl Default for CachePolicy {
             query: QueryKey::default(),
             key_headers: Vec::new(),
             key_cookies: Vec::new(),
+            ignores_other_cookies: false,
             default_lifetimes: Vec::new(),
             forced_lifetimes: Vec::new(),
-            max_heuristic_lifetime: Duration::from_secs(3600),
+            max_heuristic_lifetime: Duration::ZERO,
             stale_while_revalidate: Duration::ZERO,
             stale_if_error: Duration::ZERO,
             max_wait: Duration::from_secs(10),

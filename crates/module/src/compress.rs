@@ -12,6 +12,10 @@ use core::ops::RangeInclusive;
 pub struct Compress(Option<(Coding, u8)>);
 
 impl Compress {
+    /// How an `ETag` ends that was strong before its body was compressed.
+    #[doc(hidden)]
+    pub const TAG_END: &[u8] = b"-compressed\"";
+
     /// Compresses at `level`, or at the nearest of [`Coding::levels`].
     pub fn with(coding: Coding, level: u8) -> Self {
         let levels = coding.levels();

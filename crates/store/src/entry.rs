@@ -1,3 +1,5 @@
+//! A stored response, and the requests that it fits.
+
 use std::{
     sync::Arc,
     time::{Duration, SystemTime},
@@ -7,9 +9,9 @@ use phasegate_head::{Headers, Known, RequestHead, ResponseHead};
 use phasegate_module::{cache::UseCache, host::Exchange};
 
 use crate::{
-    Body, Freshness,
+    Body, Freshness, ZoneLimits,
     key::received_path,
-    rules::{is_named, items, same_tag},
+    rules::{is_named, items, same_tag, vary_names},
 };
 
 /// An upstream's response, as it was before any `error` or `response` phase.
@@ -22,7 +24,7 @@ pub struct Entry {
     pub body: Arc<Body>,
     /// When it may be used.
     pub freshness: Freshness,
-    /// The headers that `Vary` names, and what its request had in them.
+    /// The request headers that it may depend on, and what its request had in them.
     pub(crate) vary: Box<[Box<str>]>,
     pub(crate) variant: Box<[u8]>,
     pub(crate) cache: UseCache,
@@ -35,6 +37,7 @@ impl Entry {
         exchange: &Exchange,
         cache: &UseCache,
         freshness: Freshness,
+        limits: ZoneLimits,
         body: Arc<Body>,
         now: Duration,
     ) -> Self {
@@ -50,17 +53,23 @@ impl Entry {
         if !head.headers.has(Known::Date) {
             head.headers.set_known(Known::Date, httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + now));
         }
+        let mut vary = limits.vary;
+        vary.extend(vary_names(&response.headers));
         // Many upstreams compress without saying that they vary, NGINX by default among them.
-        let implied = response.headers.get("content-encoding").map(|_| &b"accept-encoding"[..]);
-        let names = response.headers.all("vary").flat_map(items).chain(implied);
-        let vary: Box<[Box<str>]> =
-            names.map(|name| String::from_utf8_lossy(name).to_ascii_lowercase().into()).collect();
+        vary.extend(response.headers.get("content-encoding").map(|_| "accept-encoding".into()));
+        // A page for one user often says nothing of caching.
+        if freshness.is_presumed {
+            vary.extend(API_KEYS.map(Box::from));
+            vary.extend((!cache.policy().ignores_other_cookies).then(|| "cookie".into()));
+        }
+        vary.sort_unstable();
+        vary.dedup();
         Self {
             head,
             body,
             freshness,
             variant: variant(&vary, &exchange.request).into(),
-            vary,
+            vary: vary.into(),
             cache: cache.clone(),
             received_path: received_path(exchange).map(Into::into),
         }
@@ -72,6 +81,12 @@ impl Entry {
         let mut rest = Some(&*self.variant);
         write_variant(&self.vary, request, |piece| rest = rest.and_then(|rest| rest.strip_prefix(piece)));
         rest.is_some_and(<[u8]>::is_empty)
+    }
+
+    /// Whether it is kept apart by every header that `limits` names.
+    #[inline]
+    pub fn keeps(&self, limits: &ZoneLimits) -> bool {
+        limits.vary.iter().all(|name| self.vary.contains(name))
     }
 
     /// Whether its head tells where the body ends.
@@ -100,7 +115,7 @@ impl Entry {
         head.headers.retain(|old| !updates.clone().any(|new| new.name.eq_ignore_ascii_case(old.name)));
         updates.for_each(|header| head.headers.append(header.name, header.value));
         for name in new.all("vary").flat_map(items) {
-            if !self.vary.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes())) {
+            if !vary_names(&self.head.headers).any(|known| name.eq_ignore_ascii_case(known.as_bytes())) {
                 head.headers.append("Vary", name);
             }
         }
@@ -154,3 +169,6 @@ fn write_variant(vary: &[Box<str>], request: &RequestHead, mut write: impl FnMut
         write(b"\0");
     }
 }
+
+/// Where clients commonly put a key that only the upstream checks.
+const API_KEYS: [&str; 5] = ["api-key", "apikey", "x-access-token", "x-api-key", "x-auth-token"];

@@ -1,5 +1,10 @@
+//! The key under which a response is stored.
+
 use phasegate_head::{Known, RequestHead};
-use phasegate_module::{cache::UseCache, host::Exchange};
+use phasegate_module::{
+    cache::{QueryKey, UseCache},
+    host::Exchange,
+};
 
 use crate::rules::{has_credentials, is_named};
 
@@ -22,7 +27,7 @@ impl Key {
     #[inline]
     pub fn set(&mut self, zone: &str, upstream: &str, exchange: &Exchange, cache: &UseCache) {
         let (request, policy) = (&exchange.request, cache.policy());
-        self.set_url(zone, &exchange.host, &request.target, cache);
+        self.set_url(zone, &exchange.host, &request.target, &policy.query);
         let (fingerprint, parts) = cache.identity();
         self.0.extend_from_slice(&fingerprint.to_le_bytes());
         self.0.extend_from_slice(&[exchange.secure.into(), has_credentials(exchange).into()]);
@@ -49,13 +54,13 @@ impl Key {
 
     /// Makes it the start that all keys of one URL share.
     #[inline]
-    pub(crate) fn set_url(&mut self, zone: &str, host: &str, target: &str, cache: &UseCache) {
+    pub(crate) fn set_url(&mut self, zone: &str, host: &str, target: &str, query_key: &QueryKey) {
         let (path, query) = split_target(target);
         self.0.clear();
         for part in [zone, "\0", host, "\0", path] {
             self.0.extend_from_slice(part.as_bytes());
         }
-        cache.policy().query.write(query, |piece| self.0.extend_from_slice(piece.as_bytes()));
+        query_key.write(query, |piece| self.0.extend_from_slice(piece.as_bytes()));
         self.0.push(0);
     }
 

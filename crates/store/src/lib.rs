@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use phasegate_module::{cache::{CachePolicy, UseCache}, host::Exchange};
-//! use phasegate_store::{Entry, Key, Role, Store, Turn, Wishes, judge};
+//! use phasegate_store::{Entry, Key, Role, Store, Turn, Wishes, ZoneLimits, judge};
 //!
 //! let (store, cache, mut exchange) = (Store::new(1 << 20), UseCache::new(CachePolicy::default()), Exchange::default());
 //! let (key, now) = (Key::new("shop", "app", &exchange, &cache), exchange.now);
@@ -16,7 +16,8 @@
 //! exchange.response.headers.append("Cache-Control", "max-age=60");
 //! let wishes = Wishes::of(&exchange, cache.policy());
 //! let freshness = judge(&exchange.response, &wishes, cache.policy(), now, now).unwrap();
-//! let entry = Entry::new(&exchange, &cache, freshness, fetch.body(Some(2), 1024).unwrap(), now);
+//! let body = fetch.body(Some(2), 1024).unwrap();
+//! let entry = Entry::new(&exchange, &cache, freshness, ZoneLimits::default(), body, now);
 //! assert!(fetch.append(&entry.body, b"hi") && entry.body.finish(None));
 //! assert!(fetch.store(&entry));
 //! assert!(store.find(&key, &exchange.request).is_ok());
@@ -27,7 +28,7 @@
 //! - [`Wishes`] are what a request says to caches, and a [`Key`] is what it must have in common with another.
 //! - [`Store::find`] gives an [`Entry`], whose [`Freshness`] says whether it can be used.
 //! - Otherwise [`Store::take_turn`] has it [`Fetch`], or wait for another's [`Flight`].
-//! - [`judge`] says whether a response may be stored. Its [`Body`] can be read while it grows.
+//! - [`judge`] says whether a response may be stored, within [`ZoneLimits`]. Its [`Body`] can be read while it grows.
 //! - [`tailor`] applies the request's conditions and range. A [`Purge`] removes entries.
 
 #![forbid(unsafe_code)]
@@ -42,7 +43,7 @@ mod wakers;
 pub use body::{Body, BodyReader, Read};
 pub use entry::Entry;
 pub use key::Key;
-pub use rules::{Freshness, Wishes, is_not_modified, judge, make_not_modified, tailor};
+pub use rules::{Freshness, Wishes, ZoneLimits, is_not_modified, judge, make_not_modified, tailor};
 pub use store::{Fetch, Flight, Miss, Outcome, Purge, Role, Store, Turn, Usage};
 
 /// A panic elsewhere must not end caching for every zone.

@@ -1,3 +1,5 @@
+//! The `key` table: what of a request tells stored responses apart.
+
 use phasegate_module::{
     cache::{CachePolicy, QueryKey},
     prelude::*,
@@ -42,6 +44,7 @@ impl KeyConfig {
             _ => self.only_params.as_ref().map(parameters).transpose()?,
         };
         policy.key_cookies = self.cookies.as_ref().map(cookies).transpose()?.unwrap_or_default();
+        policy.ignores_other_cookies = self.cookies.is_some();
         let headers = self.headers.as_ref().map(bounded).transpose()?.unwrap_or_default();
         policy.key_headers = headers.iter().map(|name| name.as_str().to_ascii_lowercase()).collect();
         Ok(())

@@ -3,6 +3,7 @@ mod admit;
 mod connection;
 mod credentials;
 mod fallback;
+mod rehearsal;
 mod staged;
 mod stopwatch;
 mod tracing;

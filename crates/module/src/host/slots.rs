@@ -54,10 +54,22 @@ impl Slots {
         self.0.push(slot);
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// Drops the values and moves their slots to `spare`.
     #[inline]
     pub fn recycle_into(&mut self, spare: &mut Self) {
-        while let Some(mut slot) = self.0.pop() {
+        self.recycle_after(0, spare);
+    }
+
+    /// The same for all but the `kept` oldest.
+    #[inline]
+    pub fn recycle_after(&mut self, kept: usize, spare: &mut Self) {
+        while self.0.len() > kept
+            && let Some(mut slot) = self.0.pop()
+        {
             slot.content.empty();
             spare.push(slot);
         }

@@ -10,3 +10,4 @@ mod reuse;
 mod rig;
 mod stale;
 mod tiers;
+mod zone_rules;

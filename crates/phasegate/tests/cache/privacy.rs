@@ -13,7 +13,15 @@ const FORCED: &str = "force_lifetime = { any = '1h' }";
 
 #[test]
 fn private_responses_go_to_no_later_client_and_no_waiting_one() {
-    for private in ["Cache-Control: private", "Cache-Control: no-store", "Set-Cookie: id=1", "Vary: *"] {
+    for private in [
+        "Cache-Control: private",
+        "Cache-Control: no-store",
+        "Set-Cookie: id=1",
+        "Vary: *",
+        "CDN-Cache-Control: no-store",
+        "Surrogate-Control: no-store",
+        "X-Accel-Expires: 0",
+    ] {
         let (origin, proxy) = by_hand(FORCED);
         let mut first = ask(&proxy, "/", "");
         let mut upstream = fetched(&origin);
@@ -30,6 +38,30 @@ fn private_responses_go_to_no_later_client_and_no_waiting_one() {
         fetched(&origin).send(reply(200, "", "later"));
         assert_eq!(later.response().text(), "later");
     }
+}
+
+#[test]
+fn a_configured_lifetime_keeps_users_apart_until_the_key_says_which_cookies_count() {
+    let users =
+        ["Cookie: id=ann\r\n", "Cookie: id=bob\r\n", "", "X-API-Key: ann\r\n", "Cookie: id=ann\r\n", ""];
+    let bodies = |keys, headers| {
+        let rig = Rig::counting(&format!("default_lifetime = '1h'\n{keys}"), headers);
+        users.map(|who| rig.get("/", who).text())
+    };
+    assert_eq!(bodies("", ""), ["1", "2", "3", "4", "1", "3"]);
+    assert_eq!(bodies("key.cookies = []", ""), ["1", "1", "1", "2", "1", "1"]);
+    assert_eq!(bodies("", "Cache-Control: public\r\n"), ["1"; 6]);
+}
+
+#[test]
+fn targets_that_an_upstream_could_tell_apart_share_nothing() {
+    let rig = Rig::new("", |request, _| reply(200, FRESH, request.target()));
+    let targets =
+        ["/a/b", "/a%2Fb", "/a%2fb", "/a//b", "/a/b;c", "/a/b%3Bc", "/a/%62", "/a/%2562", "/a/b?", "/A/b"];
+    for _ in 0..2 {
+        assert_eq!(targets.map(|target| rig.get(target, "").text()), targets);
+    }
+    assert_eq!(rig.seen().len(), targets.len());
 }
 
 #[test]

@@ -143,6 +143,15 @@ fn a_successful_unsafe_request_invalidates_its_url_and_its_location() {
 }
 
 #[test]
+fn an_unsafe_request_invalidates_its_url_under_the_key_of_every_rule() {
+    let rules = r#"rules = [{ when = 'http.request.method eq "GET"', key.query = "sorted" }]"#;
+    let rig = Rig::counting(rules, FRESH);
+    assert_eq!(["/?a&b", "/?b&a"].map(|target| rig.get(target, "").text()), ["1", "1"]);
+    rig.proxy.connect().send("POST /?b&a HTTP/1.1\r\nHost: a\r\n\r\n").response();
+    assert_eq!(rig.get("/?a&b", "").text(), "3");
+}
+
+#[test]
 fn a_clients_directives_count_unless_the_zone_says_otherwise() {
     let rig = Rig::counting(
         "rules = [{ when = 'http.request.uri.path eq \"/deaf\"', obey_clients = false }]",

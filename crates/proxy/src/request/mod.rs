@@ -167,6 +167,8 @@ struct Request<'a> {
     is_shadow: bool,
     /// See [`Arrival::is_first`].
     is_first: bool,
+    /// It was served a stale response, which is fetched anew when it has ended.
+    refresh: Option<Box<cached::Refresh>>,
 }
 
 impl<'a> Request<'a> {
@@ -194,6 +196,7 @@ impl<'a> Request<'a> {
             trace: None,
             is_shadow: false,
             is_first: false,
+            refresh: None,
         }
     }
 
@@ -224,7 +227,12 @@ impl<'a> Request<'a> {
                     continue;
                 }
                 Need::Legacy(cause) => return Err(cause.into()),
-                Need::Done => return Ok(ending),
+                Need::Done => {
+                    if let Some(refresh) = self.refresh.take() {
+                        self.start_refresh(*refresh);
+                    }
+                    return Ok(ending);
+                }
             };
             if let Err(fault) = outcome {
                 self.run.refuse(self.plan, fault.status());

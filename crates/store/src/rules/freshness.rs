@@ -1,9 +1,11 @@
+//! Whether a response may be stored, and for how long it may be used.
+
 use std::{ops::RangeInclusive, time::Duration};
 
-use phasegate_head::{Headers, Known, ResponseHead, syntax};
+use phasegate_head::{Headers, Known, ResponseHead};
 use phasegate_module::cache::CachePolicy;
 
-use super::{Wishes, date, directives, is_named, items, seconds};
+use super::{Wishes, date, items, said::Said, seconds};
 
 /// When a response may be used (RFC 9111 §4.2). Every `now` is a time since the Unix epoch.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +18,8 @@ pub struct Freshness {
     /// A client's `max-stale` counts.
     may_be_stale: bool,
     was_sent_fresh: bool,
+    /// Its lifetime is the config's or a guess, and the upstream has not said that it is the same for all.
+    pub(crate) is_presumed: bool,
 }
 
 impl Freshness {
@@ -90,7 +94,7 @@ pub fn judge(
     asked: Duration,
     now: Duration,
 ) -> Option<Freshness> {
-    let (headers, said) = (&response.headers, Said::by(&response.headers));
+    let (headers, said) = (&response.headers, Said::by(&response.headers, now));
     let is_for_all = said.public || said.s_maxage.is_some();
     if !CachePolicy::can_store(response.status)
         || is_private(headers, &said)
@@ -105,8 +109,7 @@ pub fn judge(
         lifetimes.iter().find(|(statuses, _)| statuses.contains(&response.status)).map(|(_, time)| *time)
     };
     let sent = headers.first(Known::Date).and_then(date).unwrap_or(now);
-    let expires = headers.get("expires").map(|text| date(text).unwrap_or_default().saturating_sub(sent));
-    let stated = said.no_cache.then_some(Duration::ZERO).or(said.s_maxage).or(said.max_age).or(expires);
+    let stated = said.no_cache.then_some(Duration::ZERO).or(said.s_maxage).or(said.max_age);
     let own = configured(&policy.forced_lifetimes);
     let own = own.or_else(|| configured(&policy.default_lifetimes).filter(|_| stated.is_none()));
     // A page for one session often says nothing of caching, and may well have a validator.
@@ -139,6 +142,7 @@ pub fn judge(
         if_error: window(said.stale_if_error, policy.stale_if_error),
         may_be_stale,
         was_sent_fresh: age < lifetime,
+        is_presumed: !is_for_all && !lifetime.is_zero() && stated.is_none_or(|stated| stated.is_zero()),
     };
     let has_validator = headers.get("etag").or(headers.get("last-modified")).is_some();
     (freshness.was_sent_fresh || has_validator || freshness.outlasts_errors(now)).then_some(freshness)
@@ -147,16 +151,7 @@ pub fn judge(
 /// No policy overrides these.
 fn is_private(headers: &Headers, said: &Said) -> bool {
     const MARKS: [&str; 4] = ["set-cookie", "set-cookie2", "authentication-info", Wishes::CREDENTIALS_HEADER];
-    said.private
-        || MARKS.iter().any(|name| headers.get(name).is_some())
-        // No request has a header `Cookie Accept`, so all would seem to agree in it.
-        || headers.all("vary").flat_map(items).any(|name| name == b"*" || !syntax::is_token(name))
-}
-
-/// Whether `private` or `no-store` is among the words of a line, whatever separates or quotes them.
-fn says_private(cache_control: &[u8]) -> bool {
-    let mut words = cache_control.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_".contains(byte));
-    words.any(|word| is_named(word, "private") || is_named(word, "no-store"))
+    said.forbids_sharing || MARKS.iter().any(|name| headers.get(name).is_some())
 }
 
 fn is_endless(content_type: &[u8]) -> bool {
@@ -164,43 +159,6 @@ fn is_endless(content_type: &[u8]) -> bool {
         content_type.get(..kind.len()).is_some_and(|it| it.eq_ignore_ascii_case(kind.as_bytes()))
     };
     starts("text/event-stream") || starts("multipart/x-mixed-replace")
-}
-
-/// A response's `Cache-Control`. A list of headers after `private` or `no-cache` is taken to name them all.
-#[derive(Default)]
-struct Said {
-    /// Or `no-store`.
-    private: bool,
-    public: bool,
-    no_cache: bool,
-    must_revalidate: bool,
-    max_age: Option<Duration>,
-    s_maxage: Option<Duration>,
-    stale_while_revalidate: Option<Duration>,
-    stale_if_error: Option<Duration>,
-}
-
-impl Said {
-    fn by(headers: &Headers) -> Self {
-        let mut said = Self { private: headers.all("cache-control").any(says_private), ..Self::default() };
-        for (name, argument) in headers.all("cache-control").flat_map(directives) {
-            // A time that is invalid is zero, and of two the shorter counts (RFC 9111 §4.2.1).
-            let time = argument.and_then(seconds).unwrap_or_default();
-            let shorten =
-                |known: &mut Option<Duration>| *known = Some(known.map_or(time, |known| known.min(time)));
-            match &*name {
-                b"public" => said.public = true,
-                b"no-cache" => said.no_cache = true,
-                b"must-revalidate" | b"proxy-revalidate" => said.must_revalidate = true,
-                b"max-age" => shorten(&mut said.max_age),
-                b"s-maxage" => shorten(&mut said.s_maxage),
-                b"stale-while-revalidate" => shorten(&mut said.stale_while_revalidate),
-                b"stale-if-error" => shorten(&mut said.stale_if_error),
-                _ => {}
-            }
-        }
-        said
-    }
 }
 
 /// RFC 9110 §15.1.

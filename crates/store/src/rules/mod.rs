@@ -1,18 +1,22 @@
 //! What RFC 9110 and RFC 9111 say of a request and a response, as plain functions.
 
 mod freshness;
+mod said;
 mod tailor;
 #[cfg(test)]
 mod tests;
 mod wishes;
+mod zone_limits;
 
 use std::time::{Duration, SystemTime};
 
 pub use freshness::{Freshness, judge};
-use phasegate_head::syntax;
+use phasegate_head::{Headers, syntax};
+use phasegate_module::output::Compress;
 pub use tailor::{is_not_modified, make_not_modified, tailor};
 pub use wishes::Wishes;
 pub(crate) use wishes::has_credentials;
+pub use zone_limits::ZoneLimits;
 
 /// Whether `name` is `lower` in any letter case, and with `_` for `-`, as CGI and its heirs read it.
 #[inline]
@@ -35,6 +39,11 @@ pub(crate) fn items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
         byte == b',' && !is_quoted
     };
     value.split(is_separator).map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+/// The names in `Vary`, in lower case.
+pub(crate) fn vary_names(headers: &Headers) -> impl Iterator<Item = Box<str>> {
+    headers.all("vary").flat_map(items).map(|name| String::from_utf8_lossy(name).to_ascii_lowercase().into())
 }
 
 /// The directives of a `Cache-Control` line, as a name in lower case and an argument without its quotes.
@@ -61,7 +70,12 @@ fn date(text: &[u8]) -> Option<Duration> {
     httpdate::parse_http_date(str::from_utf8(text).ok()?).ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()
 }
 
-/// The weak comparison of RFC 9110 §8.8.3.2.
+/// The weak comparison of RFC 9110 §8.8.3.2. A tag that another tier has marked as compressed is the same as the
+/// plain one.
 pub(crate) fn same_tag(one: &[u8], other: &[u8]) -> bool {
-    one.strip_prefix(b"W/").unwrap_or(one) == other.strip_prefix(b"W/").unwrap_or(other)
+    fn bare(tag: &[u8]) -> &[u8] {
+        let tag = tag.strip_prefix(b"W/").unwrap_or(tag);
+        tag.strip_suffix(Compress::TAG_END).or(tag.strip_suffix(b"\"")).unwrap_or(tag)
+    }
+    bare(one) == bare(other)
 }

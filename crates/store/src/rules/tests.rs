@@ -64,13 +64,47 @@ fn lifetimes_follow_the_headers() {
         ("Expires: Sun, 06 Nov 1994 08:50:37 GMT", Some(60)),
         ("Expires: Sun, 06 Nov 1994 07:00:30 GMT\nDate: Sun, 06 Nov 1994 07:00:00 GMT", Some(30)),
         ("Expires: 0\nLast-Modified: Sun, 06 Nov 1994 08:39:37 GMT", Some(0)),
-        ("Last-Modified: Sun, 06 Nov 1994 08:39:37 GMT", Some(60)),
-        ("Last-Modified: Sat, 06 Nov 1993 08:39:37 GMT", Some(3600)),
+        ("Last-Modified: Sun, 06 Nov 1994 08:39:37 GMT", None),
+        ("Cache-Control: public\nLast-Modified: Sun, 06 Nov 1994 08:39:37 GMT", None),
         ("ETag: \"a\"", None),
         ("", None),
     ] {
         assert_eq!(judged(&CachePolicy::default(), "", answered).map(|it| it.ttl(NOW)), ttl, "{answered}");
     }
+}
+
+#[test]
+fn headers_for_shared_caches_outrank_cache_control() {
+    for (answered, ttl) in [
+        ("CDN-Cache-Control: max-age=600\nCache-Control: s-maxage=60", Some(600)),
+        ("CDN-Cache-Control: max-age=5\nCache-Control: max-age=60", Some(5)),
+        ("CDN-Cache-Control: max-age=0\nExpires: Sun, 06 Nov 1994 08:50:37 GMT", None),
+        ("CDN-Cache-Control: max-age=600\nCache-Control: no-store", Some(600)),
+        ("CDN-Cache-Control: no-cache\nCache-Control: max-age=60\nETag: \"a\"", Some(0)),
+        ("CDN-Cache-Control: a=(1 2)\nCDN-Cache-Control: max-age=9;b\nAge: 4", Some(5)),
+        ("CDN-Cache-Control: must-revalidate\nCache-Control: max-age=60", None),
+        ("CDN-Cache-Control: max-age=600, &\nCache-Control: max-age=60", Some(60)),
+        ("CDN-Cache-Control: max-age=\"600\"\nCache-Control: max-age=60", None),
+        ("Surrogate-Control: max-age=30+600, content=\"ESI/1.0\"\nCache-Control: no-cache", Some(30)),
+        ("Surrogate-Control: max-age=600;other\nCache-Control: max-age=60", Some(60)),
+        ("Surrogate-Control: max-age=0\nCache-Control: s-maxage=60", None),
+        ("X-Accel-Expires: 5\nCache-Control: s-maxage=60", Some(5)),
+        ("X-Accel-Expires: @784111877", Some(100)),
+        ("X-Accel-Expires: @1\nCache-Control: max-age=60", None),
+        ("X-Accel-Expires: 70\nSurrogate-Control: max-age=80\nCDN-Cache-Control: max-age=9", Some(9)),
+    ] {
+        assert_eq!(judged(&CachePolicy::default(), "", answered).map(|it| it.ttl(NOW)), ttl, "{answered}");
+    }
+}
+
+#[test]
+fn a_lifetime_is_guessed_only_when_asked_for_and_never_for_a_cookie() {
+    let mut policy = CachePolicy::default();
+    policy.max_heuristic_lifetime = Duration::from_secs(3600);
+    let ttl = |asked, answered| judged(&policy, asked, answered).map(|it| it.ttl(NOW));
+    assert_eq!(ttl("", "Last-Modified: Sun, 06 Nov 1994 08:39:37 GMT"), Some(60));
+    assert_eq!(ttl("", "Last-Modified: Sat, 06 Nov 1993 08:39:37 GMT"), Some(3600));
+    assert_eq!(ttl("Cookie: a=1", "Last-Modified: Sun, 06 Nov 1994 08:39:37 GMT"), None);
 }
 
 #[test]
@@ -86,6 +120,19 @@ fn no_policy_stores_a_private_response() {
         ("", "Cache-Control: private no-store"),
         ("", "Cache-Control: max-age=9 private"),
         ("", "Cache-Control: \"no-store\""),
+        ("", "CDN-Cache-Control: private\nCache-Control: public"),
+        ("", "CDN-Cache-Control: No-Store\nCache-Control: public"),
+        ("", "CDN-Cache-Control: max-age=9\nCache-Control: private"),
+        ("", "CDN-Cache-Control: none\nCache-Control: no-store"),
+        ("", "Surrogate-Control: max-age=9, no-store;edge"),
+        ("", "Surrogate-Control: no-store-remote"),
+        ("", "Surrogate-Control: max-age=9\nCache-Control: no-store"),
+        ("", "X-Accel-Expires: 0\nCDN-Cache-Control: max-age=9"),
+        ("", "X-Accel-Expires: off"),
+        (
+            "Authorization: a",
+            "CDN-Cache-Control: max-age=9\nSurrogate-Control: max-age=9\nX-Accel-Expires: 9",
+        ),
         ("", "Vary: accept, *"),
         ("", "Vary: Cookie Accept"),
         ("", "Vary: Cookie; Accept"),
@@ -103,9 +150,8 @@ fn no_policy_stores_a_private_response() {
 }
 
 #[test]
-fn nothing_is_guessed_about_the_answer_to_a_cookie() {
+fn the_answer_to_a_cookie_needs_a_lifetime() {
     let is_stored = |answered| judged(&CachePolicy::default(), "Cookie: a=1", answered).is_some();
-    assert!(!is_stored("Last-Modified: Sun, 06 Nov 1994 08:39:37 GMT"));
     assert!(!is_stored("Cache-Control: max-age=0\nETag: \"a\""));
     assert!(is_stored("Cache-Control: max-age=1"));
 }

@@ -1,3 +1,5 @@
+//! The accounts of each zone's entries and fetches, and eviction.
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{
@@ -6,6 +8,8 @@ use std::{
     },
     time::Duration,
 };
+
+use phasegate_module::cache::QueryKey;
 
 use super::{Flight, Index, Stored};
 use crate::key::url_of;
@@ -41,7 +45,21 @@ pub(super) struct Shelf {
     pub(super) fetches: usize,
     /// By a key's hash, until when its requests do not wait for each other.
     pub(super) unshared: HashMap<u64, Duration>,
+    /// The ways in which its keys hold a query, oldest first. One URL has a key for each.
+    pub(super) query_keys: Vec<QueryKey>,
 }
+
+impl Shelf {
+    pub(super) fn note_query_key(&mut self, query_key: &QueryKey) {
+        if !self.query_keys.contains(query_key) {
+            self.query_keys.drain(..self.query_keys.len().saturating_sub(MAX_QUERY_KEYS - 1));
+            self.query_keys.push(query_key.clone());
+        }
+    }
+}
+
+/// Reloads could add to them for ever, and each costs every unsafe request a search.
+const MAX_QUERY_KEYS: usize = 64;
 
 impl Books {
     pub(super) fn shelf(&mut self, zone: &str) -> &mut Shelf {

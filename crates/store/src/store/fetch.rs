@@ -142,6 +142,9 @@ impl Store {
         });
         shelf.flights.insert((owned.clone(), id), flight.clone());
         shelf.fetches += 1;
+        if let Some(cache) = &exchange.cache {
+            shelf.note_query_key(&cache.policy().query);
+        }
         Turn::Fetch(Fetch { store: self.clone(), flight, place: (owned, id), hash, is_unshared })
     }
 }

@@ -1,3 +1,5 @@
+//! Removing entries: by a purge, after an unsafe request, and once they are of no use.
+
 use std::{
     ops::Bound,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -133,16 +135,20 @@ impl Store {
     }
 
     /// Removes every variant of a target as it is forwarded, after an unsafe request (RFC 9111 §4.4).
-    pub fn invalidate(&self, zone: &str, host: &str, target: &str, cache: &UseCache) {
-        let mut url = Key::default();
-        url.set_url(zone, host, target, cache);
-        let (from, is_its) = ((Arc::from(&*url.0), 0), |(key, _): &Place| key.starts_with(&url.0));
+    pub fn invalidate(&self, zone: &str, host: &str, target: &str) {
         let mut books = lock(&self.0.books);
         let Some(shelf) = books.shelves.get_mut(zone) else { return };
-        let flights = shelf.flights.range(&from..).map(|(place, _)| place.clone()).take_while(is_its);
-        flights.collect::<Vec<_>>().iter().for_each(|place| _ = shelf.flights.remove(place));
-        let entries = shelf.by_key.range(&from..).take_while(|(place, _)| is_its(place));
-        let entries: Vec<_> = entries.map(|(_, stored)| stored.clone()).collect();
+        let mut url = Key::default();
+        let mut entries = Vec::new();
+        for query_key in &shelf.query_keys {
+            url.set_url(zone, host, target, query_key);
+            let from = (Arc::from(&*url.0), 0);
+            let is_its = |(key, _): &Place| key.starts_with(&url.0);
+            let flights = shelf.flights.range(&from..).map(|(place, _)| place.clone()).take_while(is_its);
+            flights.collect::<Vec<_>>().iter().for_each(|place| _ = shelf.flights.remove(place));
+            let found = shelf.by_key.range(&from..).take_while(|(place, _)| is_its(place));
+            entries.extend(found.map(|(_, stored)| stored.clone()));
+        }
         entries.iter().for_each(|stored| _ = books.remove(stored, &self.0.index));
     }
 

@@ -5,7 +5,7 @@ use phasegate_module::{
     host::Exchange,
 };
 
-use crate::{Entry, Fetch, Key, Purge, Role, Store, Turn, Wishes, judge};
+use crate::{Entry, Fetch, Key, Purge, Role, Store, Turn, Wishes, ZoneLimits, judge};
 
 const KIB: u64 = 1024;
 
@@ -38,7 +38,14 @@ impl Page {
         let Some(body) = fetch.body(None, u64::MAX) else { return false };
         fetch.append(&body, &vec![0; size as usize])
             && body.finish(None)
-            && fetch.store(&Entry::new(&self.exchange, &self.cache, freshness, body, now))
+            && fetch.store(&Entry::new(
+                &self.exchange,
+                &self.cache,
+                freshness,
+                ZoneLimits::default(),
+                body,
+                now,
+            ))
     }
 
     fn put(&self, store: &Store, size: u64) -> bool {

@@ -22,29 +22,24 @@ impl Request<'_> {
         (cache.policy().bypass || wishes.is_for_origin || has_body).then_some(Why::Bypass)
     }
 
-    pub(super) async fn bypass(
-        &mut self,
-        upstream: &Upstream,
-        cache: &UseCache,
-        why: Why,
-    ) -> Result<Answered, Fault> {
+    pub(super) async fn bypass(&mut self, upstream: &Upstream, why: Why) -> Result<Answered, Fault> {
         let answered = self.forward(upstream).await.inspect_err(|_| self.count_served(Served::Bypass))?;
         let status = self.run.exchange.response.status;
         let is_safe = matches!(&*self.run.exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "TRACE");
         if !is_safe && (200..400).contains(&status) {
-            self.invalidate(cache);
+            self.invalidate();
         }
         self.report(Status::forwarded(Served::Bypass, why, Some(status)), None);
         Ok(answered)
     }
 
     /// RFC 9111 §4.4.
-    fn invalidate(&self, cache: &UseCache) {
+    fn invalidate(&self) {
         let exchange = &self.run.exchange;
         let named = ["location", "content-location"].map(|name| exchange.response.headers.get(name));
         let named = named.into_iter().flatten().filter_map(|url| target_on(&exchange.host, url));
         for target in named.chain([&*exchange.request.target]) {
-            self.store().invalidate(self.zone_name(), &exchange.host, target, cache);
+            self.store().invalidate(self.zone_name(), &exchange.host, target);
         }
     }
 }

@@ -1,21 +1,16 @@
 //! Asking the upstream for a response to store, for a client or in the background.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
-use phasegate_engine::Plan;
 use phasegate_head::{Known, Length, Version};
 use phasegate_module::cache::CachePolicy;
-use phasegate_store::{BodyReader, Entry, Fetch, Outcome, judge};
-use tokio::time::Instant;
+use phasegate_store::{BodyReader, Entry, Fetch, Freshness, Outcome, Wishes, ZoneLimits, judge};
 
 use super::{Answered, miss::Lookup};
 use crate::{
-    cache::{Fill, Nobody, Rest, StoredSide},
-    net::Deadline,
-    observe::log,
-    request::{Fault, Relay, Request, Timeouts, Upload, unix_time},
+    cache::{Fill, Rest, StoredSide},
+    request::{Fault, Request, unix_time},
     upstream::Upstream,
-    worker::Worker,
 };
 
 /// What came of a fetch. The upstream's head is in the exchange.
@@ -64,45 +59,6 @@ impl Request<'_> {
         }
     }
 
-    /// Refreshes `stale` in a task of its own, with a copy of this request.
-    pub(super) fn refresh_in_background(
-        &self,
-        upstream: &Upstream,
-        lookup: Lookup,
-        fetch: Fetch,
-        stale: Arc<Entry>,
-    ) {
-        let (Some(worker), Some(upstream)) =
-            (Worker::current(), self.settings.upstreams.get(&upstream.name).cloned())
-        else {
-            return;
-        };
-        let (peer, zone, mut run) = (self.peer.clone(), self.zone_name().to_owned(), worker.take_run());
-        run.exchange.clone_from(&self.run.exchange);
-        "GET".clone_into(&mut run.exchange.request.method);
-        tokio::task::spawn_local(async move {
-            let (settings, plan, mut nobody, mut deadline) =
-                (worker.settings(), Plan::default(), Nobody, Deadline::default());
-            let timeouts = Timeouts::for_client(settings.limits.idle_timeout.0);
-            let relay = Relay::new(
-                &mut nobody,
-                &mut deadline,
-                Upload::new(Length::Empty, 0),
-                timeouts,
-                Instant::now(),
-            );
-            let mut request = Request::new(&worker, &peer, &settings, None, &plan, &mut run, relay);
-            match request.fetch_to_store(&upstream, &lookup, fetch, Some(stale)).await {
-                Ok(Got::Stored(..)) => {}
-                Ok(Got::Whole((lease, _)) | Got::AsAsked((lease, _))) => lease.release(&worker.pools),
-                Err(fault) => {
-                    let id = &request.run.exchange.id;
-                    log::warn(format_args!("zone {zone:?}, request {id}: cannot refresh the cache: {fault}"));
-                }
-            }
-        });
-    }
-
     /// Asks with the validators of `stale`, in place of the client's conditions and range.
     async fn forward_for_whole(
         &mut self,
@@ -122,7 +78,7 @@ impl Request<'_> {
 
     /// Begins to store the response in the exchange, or gives it back.
     fn keep(
-        &self,
+        &mut self,
         upstream: &Upstream,
         lookup: &Lookup,
         fetch: Fetch,
@@ -130,7 +86,9 @@ impl Request<'_> {
         (lease, length): Answered,
         asked: Duration,
     ) -> Result<Got, Box<Answered>> {
-        let (exchange, now) = (&self.run.exchange, unix_time());
+        let now = unix_time();
+        let terms = self.terms_of_storing(lookup, &lookup.wishes, asked, now);
+        let exchange = &self.run.exchange;
         let response = &exchange.response;
         let declared = match length {
             Length::Empty => Some(0),
@@ -143,11 +101,10 @@ impl Request<'_> {
             || response.headers.has(Known::TransferEncoding);
         let would_displace =
             is_error(response.status) && stale.as_ref().is_some_and(|it| it.freshness.outlasts_errors(now));
-        let freshness = judge(response, &lookup.wishes, lookup.cache.policy(), asked, now);
-        if let Some(freshness) = freshness.filter(|_| has_sure_end && !would_displace)
+        if let Some((freshness, limits)) = terms.filter(|_| has_sure_end && !would_displace)
             && let Some(body) = fetch.body(declared, self.settings.cache.max_object_size)
         {
-            let entry = Arc::new(Entry::new(exchange, &lookup.cache, freshness, body, now));
+            let entry = Arc::new(Entry::new(exchange, &lookup.cache, freshness, limits, body, now));
             return Ok(Got::Stored(
                 entry.clone(),
                 Some(Fill::start(fetch, entry, lease, upstream.idle_timeout)),
@@ -169,21 +126,44 @@ impl Request<'_> {
     }
 
     /// Stores the body of `confirmed` under the updated head in the exchange, if that still allows it.
-    fn keep_confirmed(&self, lookup: &Lookup, fetch: &Fetch, confirmed: &Arc<Entry>, asked: Duration) -> Got {
-        let (exchange, now, body) = (&self.run.exchange, unix_time(), confirmed.body.clone());
+    fn keep_confirmed(
+        &mut self,
+        lookup: &Lookup,
+        fetch: &Fetch,
+        confirmed: &Arc<Entry>,
+        asked: Duration,
+    ) -> Got {
+        let now = unix_time();
+        let body = confirmed.body.clone();
         let wishes = lookup.wishes.without_cookie();
-        let Some(freshness) = judge(&exchange.response, &wishes, lookup.cache.policy(), asked, now) else {
+        let Some((freshness, limits)) = self.terms_of_storing(lookup, &wishes, asked, now) else {
             fetch.discard(confirmed);
             fetch.refuse_to_share(now);
             let length = body.length().filter(|&length| length > 0).map_or(Length::Empty, Length::Exact);
             return Got::Whole((StoredSide::lease(Some(BodyReader::new(body, 0..u64::MAX)), None), length));
         };
-        let entry = Arc::new(Entry::new(exchange, &lookup.cache, freshness, body, now));
+        let limits = limits.and_those_of(confirmed);
+        let entry = Arc::new(Entry::new(&self.run.exchange, &lookup.cache, freshness, limits, body, now));
         if !freshness.can_be_shared() {
             fetch.refuse_to_share(now);
         }
         fetch.store(&entry);
         Got::Stored(entry, None)
+    }
+
+    /// `None` unless both the upstream and the zone let the response in the exchange be stored.
+    fn terms_of_storing(
+        &mut self,
+        lookup: &Lookup,
+        wishes: &Wishes,
+        asked: Duration,
+        now: Duration,
+    ) -> Option<(Freshness, ZoneLimits)> {
+        let freshness = judge(&self.run.exchange.response, wishes, lookup.cache.policy(), asked, now)?;
+        let response = mem::take(&mut self.run.exchange.response);
+        let limits = self.zone_limits(&response);
+        self.run.exchange.response = response;
+        Some((freshness, limits?))
     }
 }
 

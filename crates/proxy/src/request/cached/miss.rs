@@ -45,7 +45,7 @@ impl Request<'_> {
             exchange.request.headers.set(Wishes::CREDENTIALS_HEADER, "?1");
         }
         if let Some(why) = self.reason_to_bypass(&cache, &wishes) {
-            return self.bypass(upstream, &cache, why).await.map(Some);
+            return self.bypass(upstream, why).await.map(Some);
         }
         let key = Key::new(self.zone_name(), &upstream.name, &self.run.exchange, &cache);
         let answered = self.look_up(upstream, &Lookup { cache, wishes, key }).await;
@@ -59,7 +59,13 @@ impl Request<'_> {
         let (store, wishes) = (self.store(), &lookup.wishes);
         let mut wait_until = (!wishes.no_cache).then(|| Instant::now() + lookup.cache.policy().max_wait);
         loop {
-            let (found, now) = (store.find(&lookup.key, &self.run.exchange.request), unix_time());
+            let now = unix_time();
+            let mut found = store.find(&lookup.key, &self.run.exchange.request);
+            if found.as_ref().is_ok_and(|entry| !self.may_have(entry)) {
+                // What others fetch would be of no more use to it.
+                wait_until = None;
+                found = Err(Miss::Variant);
+            }
             let why = match &found {
                 Ok(entry) if entry.freshness.satisfies(wishes, now) => {
                     let served = if entry.freshness.is_fresh(now) { Served::Hit } else { Served::Stale };
@@ -71,7 +77,7 @@ impl Request<'_> {
                         && let Turn::Fetch(fetch) =
                             store.take_turn(&lookup.key, &self.run.exchange, Role::Refreshes(entry), now)
                     {
-                        self.refresh_in_background(upstream, lookup.clone(), fetch, entry.clone());
+                        self.plan_refresh(upstream, lookup.clone(), fetch, entry.clone());
                     }
                     return Ok(Some(self.answer_from(
                         entry,
@@ -106,6 +112,7 @@ impl Request<'_> {
                 Turn::Wait(flight) => {
                     drop(found);
                     match self.wait_for(&flight, wait_until.unwrap_or_else(Instant::now)).await? {
+                        Outcome::Shared(entry) if !self.may_have(&entry) => wait_until = None,
                         Outcome::Shared(entry) if entry.fits(&self.run.exchange.request) => {
                             let status = Status::forwarded(Served::Collapsed, why, None);
                             return Ok(Some(self.answer_from(&entry, None, wishes, status, unix_time())));
@@ -204,9 +211,7 @@ impl Request<'_> {
     fn stand_in(&mut self, lookup: &Lookup, why: Why, upstream_status: Option<u16>) -> Option<Answered> {
         let (entry, now) = (self.store().find(&lookup.key, &self.run.exchange.request).ok()?, unix_time());
         let status = Status::forwarded(Served::Stale, why, upstream_status);
-        entry
-            .freshness
-            .serves_on_error(now)
-            .then(|| self.answer_from(&entry, None, &lookup.wishes, status, now))
+        let stands_in = entry.freshness.serves_on_error(now) && self.may_have(&entry);
+        stands_in.then(|| self.answer_from(&entry, None, &lookup.wishes, status, now))
     }
 }

@@ -1,18 +1,20 @@
 //! A request's way through the cache, which stands in the upstream's place.
 //!
-//! A hit ends in this file, and never awaits. `miss` decides who fetches, `fetch` does it, and `bypass` has the
-//! requests that are not looked up.
+//! A hit ends in this file, and never awaits. `miss` decides who fetches, `fetch` does it, `refresh` does it later, and
+//! `bypass` has the requests that are not looked up.
 
 mod bypass;
 mod fetch;
 mod miss;
+mod refresh;
 
 use std::{cell::RefCell, time::Duration};
 
 use phasegate_engine::Event;
-use phasegate_head::Length;
+use phasegate_head::{Length, ResponseHead};
 use phasegate_module::Text;
-use phasegate_store::{BodyReader, Entry, Key, Store, Wishes, tailor};
+use phasegate_store::{BodyReader, Entry, Key, Store, Wishes, ZoneLimits, tailor};
+pub(super) use refresh::Refresh;
 
 use super::Request;
 use crate::{
@@ -37,8 +39,22 @@ impl<'a> Request<'a> {
             key.set(self.zone_name(), &upstream.name, exchange, cache);
             self.store().find(key, &exchange.request).ok()
         })?;
-        let is_hit = entry.freshness.is_fresh(now) && entry.freshness.satisfies(&wishes, now);
+        let is_hit =
+            entry.freshness.is_fresh(now) && entry.freshness.satisfies(&wishes, now) && self.may_have(&entry);
         is_hit.then(|| self.answer_from(&entry, None, &wishes, Status::local(Served::Hit), now))
+    }
+
+    /// Whether the zone lets this request have `entry`. A rule that makes a response private, or adds to its `Vary`,
+    /// may hold for this request although it did not for the one that fetched.
+    #[inline]
+    fn may_have(&mut self, entry: &Entry) -> bool {
+        self.zone_limits(&entry.head).is_some_and(|limits| entry.keeps(&limits))
+    }
+
+    /// `None` if the zone's phases would keep `response` to this request.
+    #[inline]
+    fn zone_limits(&mut self, response: &ResponseHead) -> Option<ZoneLimits> {
+        ZoneLimits::read(&self.run.rehearse_response(self.plan, response)?)
     }
 
     /// Makes `entry` the upstream's response.
