@@ -4,19 +4,21 @@
 //! [zones.shop.modules.compression]
 //! ```
 //!
-//! Two phases: [`Negotiate`], at `normalize`, and [`Encode`], at `response`.
+//! Three phases: [`Negotiate`], at `normalize`, [`RestoreTags`], at `forward`, and [`Encode`], at `response`.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+mod tags;
 mod types;
 
 use phasegate_module::{HeadersRef, prelude::*};
 use phasegate_rules::When;
 
-use crate::types::Types;
+pub use crate::tags::RestoreTags;
+use crate::{tags::HeldTags, types::Types};
 
 /// One zone's compression settings.
 pub struct Compression {
@@ -54,7 +56,7 @@ impl Module for Compression {
     const NAME: &str = "compression";
     const ON_FAILURE: Fail = Fail::Open;
     type Config = Config;
-    type Phases = (Negotiate, Encode);
+    type Phases = (Negotiate, RestoreTags, Encode);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let mut codings = vec![(Coding::Zstd, 3), (Coding::Brotli, 4), (Coding::Gzip, 5)];
@@ -109,14 +111,17 @@ pub struct Negotiate;
 impl Phase for Negotiate {
     type Module = Compression;
     type Stage = stage::Normalize;
-    type Inputs = (RequestHeaders,);
+    type Inputs = (Fields,);
     type Outputs = (Publish<Accepted>,);
 
     fn run(zone: &Compression, mut cx: Cx<Self>) {
-        let (headers, offered) = (cx.get(RequestHeaders), zone.codings.iter().map(|(coding, _)| *coding));
+        let facts = cx.get(Fields);
+        let headers = facts.request_headers();
+        let offered = zone.codings.iter().map(|(coding, _)| *coding);
         let best = Coding::negotiate(offered, headers.all("accept-encoding"));
         if let Some(&(coding, level)) = zone.codings.iter().find(|(coding, _)| Some(*coding) == best)
             && !forbids_transforms(headers)
+            && !is_forced_by_another_site(facts)
         {
             cx.emit(Publish(Accepted(coding, level)));
         }
@@ -130,7 +135,7 @@ pub struct Encode;
 impl Phase for Encode {
     type Module = Compression;
     type Stage = stage::Response;
-    type Inputs = (Fields, Status, Value<Accepted>);
+    type Inputs = (Fields, Status, Value<Accepted>, Value<HeldTags>);
     type Outputs = (Compress, ResponseHeader, Metric);
 
     fn run(zone: &Compression, mut cx: Cx<Self>) {
@@ -148,9 +153,11 @@ impl Phase for Encode {
         {
             return;
         }
-        if let Some(tag) = headers.get("etag").filter(|_| status == 304).and_then(|tag| weakened(tag, facts))
+        let tag = headers.get("etag");
+        if status == 304
+            && let Some(held) = cx.get(Value::<HeldTags>).zip(tag).and_then(|(held, tag)| held.form_of(tag))
         {
-            cx.emit(ResponseHeader::set(HeaderName::from_static("ETag"), tag));
+            cx.emit(ResponseHeader::set(ETAG, held));
         }
         let size = headers.text("content-length").and_then(|size| size.parse::<u64>().ok());
         let is_fit = !matches!(status, 205 | 206 | 304)
@@ -158,6 +165,9 @@ impl Phase for Encode {
             && headers.all("content-encoding").all(|coding| coding.eq_ignore_ascii_case(b"identity"));
         match cx.get(Value::<Accepted>) {
             Some(&Accepted(coding, level)) if is_fit => {
+                if let Some(marked) = tag.and_then(tags::marked) {
+                    cx.emit(ResponseHeader::set(ETAG, HeaderValue::escape(marked)));
+                }
                 cx.emit(Compress::with(coding, level));
                 cx.emit(Metric(coding.token()));
             }
@@ -166,15 +176,21 @@ impl Phase for Encode {
     }
 }
 
-/// The weak form of `tag`, if that is the one that the client holds. A cache would not apply a 304 with the strong
-/// form to its compressed copy (RFC 9111 §4.3.4).
-fn weakened(tag: &[u8], facts: Facts<'_>) -> Option<HeaderValue> {
-    let weak = [b"W/", tag].concat();
-    let mut lines = facts.request_headers().all("if-none-match");
-    lines.any(|line| line.windows(weak.len()).any(|held| held == weak)).then(|| HeaderValue::escape(&weak))
+/// Whether another site has made a browser send this request in its user's name. That site can see the size of the
+/// response, and once it is compressed the size tells whether a guess in the URL matches a secret in the page (BREACH).
+fn is_forced_by_another_site(facts: Facts<'_>) -> bool {
+    let headers = facts.request_headers();
+    let has_credentials = || {
+        headers.get("cookie").or(headers.get("authorization")).is_some()
+            || facts.client_certificate().is_some()
+    };
+    headers.get("sec-fetch-site").is_some_and(|site| site.eq_ignore_ascii_case(b"cross-site"))
+        && has_credentials()
 }
 
 fn forbids_transforms(headers: HeadersRef<'_>) -> bool {
     let mut directives = headers.all("cache-control").flat_map(|line| line.split(|&byte| byte == b','));
     directives.any(|directive| directive.trim_ascii().eq_ignore_ascii_case(b"no-transform"))
 }
+
+const ETAG: HeaderName = HeaderName::from_static("ETag");

@@ -87,6 +87,21 @@ fn what_must_not_be_compressed_is_left_as_it_is() {
 }
 
 #[test]
+fn another_site_cannot_have_a_users_page_compressed() {
+    let mut test = Test::new::<Compression>("");
+    test.upstream(page(200));
+    for (site, header, coding) in [
+        ("cross-site", "Cookie", None),
+        ("cross-site", "Authorization", None),
+        ("cross-site", "Referer", Some("gzip")),
+        ("same-origin", "Cookie", Some("gzip")),
+    ] {
+        let request = accepting("gzip").header("Sec-Fetch-Site", site).header(header, "a");
+        assert_eq!(coding_and_vary(&test.send(request)), (coding, VARY), "{site} {header}");
+    }
+}
+
+#[test]
 fn vary_is_merged() {
     let vary = |lines: &[&str]| {
         let response = lines.iter().fold(page(200), |response, line| response.header("Vary", line));
@@ -101,7 +116,7 @@ fn vary_is_merged() {
 fn a_304_has_the_vary_and_the_tag_of_the_copy_that_the_client_holds() {
     let mut test = Test::new::<Compression>("");
     test.upstream(Response::new(304).header("ETag", "\"v1\""));
-    for held in ["W/\"v1\"", "\"v1\""] {
+    for held in ["W/\"v1-compressed\"", "W/\"v1\"", "\"v1\""] {
         let outcome = test.send(accepting("gzip").header("If-None-Match", held));
         assert_eq!((outcome.header("etag"), coding_and_vary(&outcome)), (Some(held), (None, VARY)));
     }

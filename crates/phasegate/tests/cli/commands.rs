@@ -127,7 +127,7 @@ fn modules_lists_the_phases_in_running_order() {
                     rate_limit::Limit cors::Preflight maintenance::Close basic_auth::Check jwt::Check \
                     forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
                     responses::Answer routes::Choose cache::Decide \
-                    headers::EditRequest custom_errors::MatchRule \
+                    headers::EditRequest compression::RestoreTags custom_errors::MatchRule \
                     custom_errors::ServePage cors::Allow forward_auth::TellClient \
                     routes::MapRedirects routes::SetCookie headers::EditResponse compression::Encode";
     assert_eq!(phases.join(" "), expected);

@@ -1,3 +1,5 @@
+//! Compression on the wire.
+
 use std::{io::Write, process::Command};
 
 use phasegate_testbed::{Origin, Proxy, one_zone, program};
@@ -146,7 +148,7 @@ fn head_has_the_headers_of_get_and_the_upstream_need_not_see_accept_encoding() {
     let [head, get] = ["HEAD", "GET"].map(|method| ask(&mut client, method, "/", "Accept-Encoding: br"));
     for response in [&head, &get] {
         let names = ["content-encoding", "vary", "etag", "content-length", "accept-ranges"];
-        let expected = [Some("br"), Some("Accept-Encoding"), Some("W/\"v1\""), None, None];
+        let expected = [Some("br"), Some("Accept-Encoding"), Some("W/\"v1-compressed\""), None, None];
         assert_eq!(names.map(|name| response.header(name)), expected);
     }
     assert_eq!(decode("br", &get.body), body.as_bytes());
@@ -172,4 +174,35 @@ fn a_compressed_file_validates_by_its_weak_tag() {
     assert_eq!(again.header("vary"), Some("Accept-Encoding"));
     let part = ask(&mut client, "GET", "/a.txt", "Accept-Encoding: zstd\nRange: bytes=1-500");
     assert_eq!((part.status(), &part.body[..]), (206, &body[1..501]));
+
+    // The plain bytes do not continue the compressed ones.
+    let mut status = |condition| {
+        ask(&mut client, "GET", "/a.txt", &format!("{condition}: {tag}\nRange: bytes=1-")).status()
+    };
+    assert_eq!([status("If-Range"), status("If-Match")], [200, 412]);
+}
+
+#[test]
+fn an_upstream_gets_its_own_tag_back_whether_it_is_strong_or_weak() {
+    for own in ["\"v1\"", "W/\"v1\""] {
+        let page = whole(&"a".repeat(300)).replace("\"v1\"", own);
+        let origin = Origin::new().answering(move |request| {
+            let status = match (request.header("if-match"), request.header("if-none-match")) {
+                (Some(tags), _) if tags == format!("W/\"v0\", {own}") => 204,
+                (Some(_), _) => 412,
+                (_, Some(tag)) if tag == own => 304,
+                _ => return page.clone(),
+            };
+            format!("HTTP/1.1 {status} X\r\nETag: {own}\r\nContent-Length: 0\r\n\r\n")
+        });
+        let proxy = proxy(&origin, "");
+        let mut client = proxy.connect();
+        let first = ask(&mut client, "GET", "/", "Accept-Encoding: gzip");
+        let tag = first.header("etag").unwrap();
+        let again = ask(&mut client, "GET", "/", &format!("Accept-Encoding: gzip\nIf-None-Match: {tag}"));
+        assert_eq!((again.status(), again.header("etag")), (304, Some(tag)));
+        let mut save =
+            |tag: &str| ask(&mut client, "PUT", "/", &format!("If-Match: W/\"v0\", {tag}")).status();
+        assert_eq!([save(tag), save(&tag.replace("v1", "v2"))], [204, 412], "{own}");
+    }
 }
