@@ -170,7 +170,8 @@ pub(crate) fn redirect(scope: &Scope, step: &Directive, url: &str, status: u16) 
         _ => value::absolute(scope, &start) + tail,
     };
     // What the `redirects` module accepts, and writes as it stands.
-    let shape = to.replace("{{scheme}}", "http").replace("{{host}}", "host").replace("{{raw_path}}", "/path");
+    let shape =
+        to.replace("{{scheme}}", "http").replace("{{hostname}}", "host").replace("{{raw_path}}", "/path");
     let rest = shape.strip_prefix("http://").or(shape.strip_prefix("https://"));
     let has_site = rest.is_some_and(|rest| rest.starts_with(char::is_alphanumeric));
     let is_path = shape.starts_with('/') && !shape.starts_with("//");

@@ -204,7 +204,7 @@ fn hidden_headers(scope: &Scope) -> Result<Vec<String>, Reason> {
 fn redirects(scope: &Scope) -> Result<Vec<(String, String)>, Reason> {
     let mapping = |line: &Directive, from: &str, to: &str| {
         let to = value::template(scope, line, to, &[])?;
-        let is_plain = value::is_plain_url(&to.replace("{{scheme}}", "").replace("{{host}}", ""));
+        let is_plain = value::is_plain_url(&to.replace("{{scheme}}", "").replace("{{hostname}}", ""));
         if !is_plain || from.is_empty() || from.starts_with('~') || from.contains('$') {
             return Err(Reason::new(line, "the mapping of redirects has no exact translation"));
         }

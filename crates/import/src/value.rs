@@ -23,7 +23,7 @@ pub(crate) fn template(
             piece.strip_prefix('{').and_then(|piece| piece.split_once('}')).unwrap_or_else(plain);
         let server_name = scope.server().children("server_name").next().map_or("", |line| line.arg(0));
         out += &match name {
-            "host" => "{{host}}".into(),
+            "host" => "{{hostname}}".into(),
             "scheme" => "{{scheme}}".into(),
             "remote_addr" => "{{ip}}".into(),
             "request_method" => "{{method}}".into(),
@@ -62,7 +62,7 @@ pub(crate) fn absolute(scope: &Scope, url: &str) -> String {
     }
     let has_port = !scope.port.is_usual() && scope.set_to("port_in_redirect", "off").is_none();
     let port = if has_port { format!(":{}", scope.port.number) } else { String::new() };
-    ["{{scheme}}://{{host}}", &port, url].concat()
+    ["{{scheme}}://{{hostname}}", &port, url].concat()
 }
 
 /// Neither side escapes or decodes any of it.

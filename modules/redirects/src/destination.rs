@@ -78,7 +78,7 @@ fn check_site(to: &str) -> Result<(), &'static str> {
     match rest.split(['/', '?', '#']).next().unwrap_or_default() {
         "" => Err("the URL has no host"),
         host if host.contains("{{") => {
-            Err("a client could choose the site; only {{host}} may stand before the path")
+            Err("a client could choose the site; only {{host}} or {{hostname}} may stand before the path")
         }
         _ => Ok(()),
     }
@@ -90,7 +90,7 @@ fn with_sample_tokens(to: &str) -> String {
     let to = to.split("{{").map(|part| part.trim_start_matches(' ')).collect::<Vec<_>>().join("{{");
     let to = to.split("}}").map(|part| part.trim_end_matches(' ')).collect::<Vec<_>>().join("}}");
     let to = to.replace("{{path}}", "/path").replace("{{raw_path}}", "/path");
-    to.replace("{{scheme}}", "http").replace("{{host}}", "host")
+    to.replace("{{scheme}}", "http").replace("{{host}}", "host").replace("{{hostname}}", "host")
 }
 
 /// Puts the query after any that `to` has, and before its fragment.

@@ -36,6 +36,32 @@ fn only_the_chosen_route_maps_redirects() {
 }
 
 #[test]
+fn a_url_of_the_requests_scheme_keeps_the_clients_port() {
+    for (to, forwarded_host, location) in [
+        ("{{scheme}}://{{host}}/", None, "http://test.example:8080/a"),
+        ("http://www.{{host}}{{path}}", None, "http://www.test.example:8080/a"),
+        ("//{{host}}/", None, "//test.example:8080/a"),
+        ("{{scheme}}://{{host}}/", Some("test.example:81"), "http://test.example:81/a"),
+        ("{{scheme}}://{{host}}/", Some("test.example"), "http://test.example/a"),
+        ("https://{{host}}/", None, "https://test.example/a"),
+        ("{{scheme}}://{{host}}:9/", None, "http://test.example:9/a"),
+        ("{{scheme}}://{{host}}.cdn.example/", None, "http://test.example.cdn.example/a"),
+        ("{{scheme}}://{{hostname}}/", None, "http://test.example/a"),
+        ("/{{host}}/", None, "/test.example/a"),
+    ] {
+        let rules = format!(
+            "rules = [{{ upstream = 'app', redirects = [{{ from = 'http://inner/', to = '{to}' }}] }}]"
+        );
+        let mut test = Test::new::<Routes>(&rules);
+        test.upstream(Response::new(302).header("Location", "http://inner/a"));
+        let request = Request::get("http://test.example:8080/");
+        let request =
+            forwarded_host.into_iter().fold(request, |request, it| request.header("X-Forwarded-Host", it));
+        assert_eq!(test.send(request).header("location"), Some(location), "{to}");
+    }
+}
+
+#[test]
 fn an_unknown_upstream_is_refused() {
     let error = Test::try_new::<Routes>("rules = [{ upstream = 'othr' }]").err().unwrap();
     assert!(error.contains(r#"did you mean "other"?"#), "{error}");

@@ -68,7 +68,7 @@ impl Escape {
             (Self::Url, Token::Path | Token::RawPath) if is_past_path() => Encoding::Percent("-._~/"),
             (Self::Url, Token::Path) => Encoding::Path,
             (Self::Url, Token::RawPath) => Encoding::RawPath,
-            (Self::Url, Token::Host) if !is_past_path() => Encoding::Percent("-._~:[]"),
+            (Self::Url, Token::Host | Token::Hostname) if !is_past_path() => Encoding::Percent("-._~:[]"),
             (Self::Url, _) => Encoding::Percent("-._~"),
         }
     }

@@ -1,4 +1,7 @@
+//! Text with tokens, such as a redirect's target or an error page.
+
 mod escape;
+mod port;
 mod token;
 
 use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
@@ -82,12 +85,23 @@ impl Template {
         let Parsed { text, slots } = &*self.0;
         let mut out = String::with_capacity(text.len() + 48 * slots.len());
         let mut written = 0;
-        for slot in slots {
+        for (position, slot) in slots.iter().enumerate() {
             out.push_str(&text[written..slot.at]);
             slot.token.write(facts, status, slot.encoding, &mut out);
             written = slot.at;
+            if slot.token == Token::Host && ends_authority(&text[written..], slot, slots.get(position + 1)) {
+                port::write(facts, &mut out);
+            }
         }
         out + &text[written..]
+    }
+}
+
+/// Whether a host that stands at `slot` is followed by neither more of a name nor a port.
+fn ends_authority(text_after: &str, slot: &Slot, next: Option<&Slot>) -> bool {
+    match next.filter(|next| next.at == slot.at) {
+        Some(next) => matches!(next.token, Token::Path | Token::RawPath),
+        None => !text_after.starts_with(|c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c)),
     }
 }
 

@@ -1,3 +1,5 @@
+//! The tokens of a template, and their values.
+
 use alloc::string::String;
 use core::fmt::Write;
 
@@ -10,7 +12,9 @@ use super::escape::Encoding;
 pub(super) enum Token {
     RequestId,
     Scheme,
+    /// With the client's port where it ends the authority of a URL that leads back to the same listener.
     Host,
+    Hostname,
     Path,
     RawPath,
     Query,
@@ -20,10 +24,11 @@ pub(super) enum Token {
     Reason,
 }
 
-pub(super) const TOKENS: [(&str, Token); 10] = [
+pub(super) const TOKENS: [(&str, Token); 11] = [
     ("request_id", Token::RequestId),
     ("scheme", Token::Scheme),
     ("host", Token::Host),
+    ("hostname", Token::Hostname),
     ("path", Token::Path),
     ("raw_path", Token::RawPath),
     ("query", Token::Query),
@@ -47,7 +52,7 @@ impl Token {
             Self::RequestId => facts.request_id(),
             Self::Scheme if facts.secure() => "https",
             Self::Scheme => "http",
-            Self::Host => facts.host(),
+            Self::Host | Self::Hostname => facts.host(),
             Self::Path => facts.path(),
             Self::RawPath => facts.raw_path(),
             Self::Query => facts.query(),
