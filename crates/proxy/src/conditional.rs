@@ -1,6 +1,6 @@
 //! Conditional and range requests (RFC 9110 §13 and §14), for a representation that we hold. No IO, no clock.
 
-use std::{ops::Range, time::SystemTime};
+use std::{cmp::Ordering, ops::Range, time::SystemTime};
 
 use phasegate_head::RequestHead;
 
@@ -30,13 +30,14 @@ impl Representation<'_> {
             let matches = |tag| self.etag.is_some_and(|own| is_same(own, tag));
             headers.get(name).map(|_| headers.all(name).any(|line| line == b"*" || tags(line).any(matches)))
         };
-        let changed_since = |name| Some(self.last_modified? > date(only(headers.all(name))?)?);
+        let compared_to = |name| Some(self.last_modified?.cmp(&date(only(headers.all(name))?)?));
 
-        let unchanged = || changed_since("if-unmodified-since").map(|changed| !changed);
+        let unchanged = || compared_to("if-unmodified-since").map(Ordering::is_le);
         if lists("if-match", strongly_same).or_else(unchanged) == Some(false) {
             return Verdict::PreconditionFailed;
         }
-        let unchanged = || changed_since("if-modified-since").map(|changed| !changed);
+        // After a rollback, the client's copy is newer than ours and yet not the same.
+        let unchanged = || compared_to("if-modified-since").map(Ordering::is_eq);
         if lists("if-none-match", weakly_same).or_else(unchanged) == Some(true) {
             return Verdict::NotModified;
         }
@@ -147,7 +148,7 @@ mod tests {
             (&[("if-none-match", "*")], NotModified),
             (&[("if-none-match", r#""a"#), ("if-modified-since", THEN)], Whole),
             (&[("if-modified-since", THEN)], NotModified),
-            (&[("if-modified-since", AFTER)], NotModified),
+            (&[("if-modified-since", AFTER)], Whole),
             (&[("if-modified-since", BEFORE)], Whole),
             (&[("if-modified-since", "soon")], Whole),
             (&[("if-match", r#"W/"a,b""#)], PreconditionFailed),

@@ -1,6 +1,14 @@
+//! A folder as an upstream.
+
 use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
     fs::{self, File},
-    os::unix::{fs::symlink, net::UnixListener},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, symlink},
+        net::UnixListener,
+    },
     process::Command,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, SystemTime},
@@ -32,9 +40,15 @@ fn write_at(site: &Site, name: &str, contents: &str, seconds: u64) {
 #[test]
 fn paths_lead_to_files_indexes_and_redirects() {
     let site = folder("index = ['index.html', 'home.txt']\ntypes = { GPX = 'application/gpx+xml' }", "");
-    for name in
-        ["docs/home.txt", "a b/index.html", "evil.example/index.html", "bare/é.CSS", "t.gpx", "LICENSE"]
-    {
+    for name in [
+        "docs/home.txt",
+        "a b/index.html",
+        "evil.example/index.html",
+        "\\evil.example/index.html",
+        "bare/é.CSS",
+        "t.gpx",
+        "LICENSE",
+    ] {
         site.write(&format!("public/{name}"), name);
     }
     site.write("public/.env", "secret").write("public/.git/config", "secret").write("public/empty.js", "");
@@ -59,7 +73,8 @@ fn paths_lead_to_files_indexes_and_redirects() {
         ("/docs?a=%26", "/docs/?a=%26"),
         ("/a%20b", "/a%20b/"),
         ("//evil.example", "/evil.example/"),
-        ("/\\evil.example", "/evil.example/"),
+        ("/%5Cevil.example", "/%5Cevil.example/"),
+        ("/\\evil.example", "/%5Cevil.example/"),
         ("//other.example/%2e%2e/docs", "/docs/"),
     ] {
         let got = ask(&mut client, "GET", target, "");
@@ -71,6 +86,53 @@ fn paths_lead_to_files_indexes_and_redirects() {
     {
         assert_eq!(ask(&mut client, "GET", target, "").status(), 404, "{target}");
         assert_eq!(ask(&mut client, "HEAD", target, "").status(), 404, "{target}");
+    }
+}
+
+#[test]
+fn each_file_is_served_under_its_own_escaped_name() {
+    let pieces: [&[u8]; 10] = [b"a", b" ", b"%20", b"%", b"%25", b";", b"#", b"?", b"\n", b"\xff"];
+    let names =
+        || pieces.iter().flat_map(|first| pieces.iter().map(move |second| [b"x", *first, *second].concat()));
+    for modules in ["", "modules.firewall.rules = [{ when = 'ssl', action = 'block' }]"] {
+        let site = folder("", modules);
+        names()
+            .for_each(|name| fs::write(site.path("public").join(OsStr::from_bytes(&name)), &name).unwrap());
+        let proxy = site.start();
+        let mut client = proxy.connect();
+        for name in names() {
+            let escaped: String = name.iter().map(|byte| format!("%{byte:02x}")).collect();
+            assert_eq!(client.get("a", &format!("/{escaped}")).body, name, "{escaped}");
+        }
+        proxy.write("public/x\\a", "backslash");
+        assert_eq!(client.get("a", "/x%5Ca").text(), "backslash");
+        assert_eq!(client.get("a", "/x;a").text(), "x;a");
+        assert_eq!(client.get("a", "/x%a").text(), "x%a");
+        assert_eq!(client.get("a", "/xaa;a").status(), 404);
+    }
+}
+
+#[test]
+fn a_folder_gets_no_slash_that_the_zone_would_take_off_again() {
+    for (modules, location) in [
+        ("modules.normalization = { trailing_slash = 'remove', action = 'redirect' }", None),
+        (
+            r#"modules.redirects.rules = [{ when = 'http.request.uri.path eq "/docs/"', to = "https://{{host}}/docs" }]"#,
+            None,
+        ),
+        (
+            r#"modules.redirects.rules = [{ when = 'http.request.uri.path eq "/docs/"', to = "/manual" }]"#,
+            Some("/docs/?a"),
+        ),
+    ] {
+        let site = folder("", modules);
+        site.write("public/docs/index.html", "docs");
+        let got = site.start().connect().get("a", "/docs?a");
+        assert_eq!(
+            (got.header("location"), got.text() == "docs"),
+            (location, location.is_none()),
+            "{modules}"
+        );
     }
 }
 
@@ -116,16 +178,15 @@ fn the_fallback_page_answers_for_what_is_missing_but_not_for_what_is_hidden() {
 }
 
 #[test]
-fn validators_are_nginxs_and_ranges_follow_them() {
+fn conditions_and_ranges_follow_the_validators() {
     let site = folder("", "");
     write_at(&site, "public/a.txt", "0123456789abcdef", 1_700_000_000);
     let proxy = site.start();
-    let (mut client, tag, date) = (proxy.connect(), "\"6553f100-10\"", "Tue, 14 Nov 2023 22:13:20 GMT");
+    let mut client = proxy.connect();
     let whole = client.get("a", "/a.txt");
-    assert_eq!(
-        ["etag", "last-modified", "accept-ranges"].map(|it| whole.header(it)),
-        [tag, date, "bytes"].map(Some)
-    );
+    let [tag, date] = ["etag", "last-modified"].map(|it| whole.header(it).unwrap());
+    assert_eq!(whole.header("accept-ranges"), Some("bytes"));
+    assert_ne!(date, "Tue, 14 Nov 2023 22:13:20 GMT", "a build may give every release that time");
     for (headers, status, range, body) in [
         (format!("If-None-Match: {tag}"), 304, None, ""),
         (format!("If-Modified-Since: {date}"), 304, None, ""),
@@ -145,6 +206,44 @@ fn validators_are_nginxs_and_ranges_follow_them() {
 }
 
 #[test]
+fn a_tag_follows_the_bytes_of_a_file_whatever_its_time() {
+    let site = folder("", "");
+    write_at(&site, "public/a.txt", "first", 1);
+    write_at(&site, "public/copy.txt", "first", 1_700_000_000);
+    let proxy = site.start();
+    let old = proxy.connect().get("a", "/a.txt");
+    let tag = old.header("etag").unwrap();
+    assert_eq!(old.header("last-modified"), None);
+    assert_eq!(proxy.connect().get("a", "/copy.txt").header("etag"), Some(tag));
+
+    write_at(&proxy, "public/a.txt", "other", 1);
+    for condition in [
+        format!("If-None-Match: {tag}"),
+        format!("If-Range: {tag}\nRange: bytes=2-"),
+        "If-Modified-Since: Thu, 01 Jan 1970 00:00:01 GMT".into(),
+        "If-Range: Thu, 01 Jan 1970 00:00:01 GMT\nRange: bytes=2-".into(),
+    ] {
+        let got = ask(&mut proxy.connect(), "GET", "/a.txt", &condition);
+        assert_eq!((got.status(), &*got.text()), (200, "other"), "{condition}");
+    }
+}
+
+#[test]
+fn a_large_file_that_is_overwritten_is_cut_short_and_gets_another_tag() {
+    const SIZE: usize = 128 << 20;
+    let site = folder("", "");
+    let file = File::create(site.path("public/large")).unwrap();
+    file.set_len(SIZE as u64).unwrap();
+    let proxy = site.start();
+    let mut client = proxy.connect();
+    let head = client.send("GET /large HTTP/1.1\r\nHost: a\r\n\r\n").head();
+    file.write_all_at(b"new", 0).unwrap();
+    assert!(client.rest().unwrap_or_default().len() < SIZE);
+    proxy.wait_for_log("the file changed");
+    assert_ne!(ask(&mut proxy.connect(), "HEAD", "/large", "").header("etag"), head.header("etag"));
+}
+
+#[test]
 fn the_best_precompressed_file_is_sent_unless_it_is_stale() {
     let site = folder("precompressed = true", "");
     for (name, time) in [("a.js", 10), ("a.js.br", 10), ("a.js.gz", 10), ("a.js.zst", 9), ("alone.js.gz", 10)]
@@ -152,25 +251,27 @@ fn the_best_precompressed_file_is_sent_unless_it_is_stale() {
         write_at(&site, &format!("public/{name}"), name, time);
     }
     let proxy = site.start();
-    for (accepted, body, coding, tag) in [
-        ("gzip, br, zstd", "a.js.br", Some("br"), "\"a-7-br\""),
-        ("gzip, br;q=0.5, zstd", "a.js.gz", Some("gzip"), "\"a-7\""),
-        ("zstd", "a.js", None, "\"a-4\""),
-        ("br;q=0", "a.js", None, "\"a-4\""),
+    let mut tags = BTreeMap::new();
+    for (accepted, body, coding) in [
+        ("gzip, br, zstd", "a.js.br", Some("br")),
+        ("gzip, br;q=0.5, zstd", "a.js.gz", Some("gzip")),
+        ("zstd", "a.js", None),
+        ("br;q=0", "a.js", None),
     ] {
         let got = ask(&mut proxy.connect(), "GET", "/a.js", &format!("Accept-Encoding: {accepted}"));
-        assert_eq!(
-            (&*got.text(), got.header("content-encoding"), got.header("etag")),
-            (body, coding, Some(tag))
-        );
+        assert_eq!((&*got.text(), got.header("content-encoding")), (body, coding));
+        tags.insert(body, got.header("etag").unwrap().to_owned());
         assert_eq!(
             [got.header("vary"), got.header("content-type")],
             ["Accept-Encoding", "text/javascript"].map(Some)
         );
     }
-    let fresh = ask(&mut proxy.connect(), "GET", "/a.js", "Accept-Encoding: gzip\nIf-None-Match: \"a-7\"");
+    let holding = |file| format!("Accept-Encoding: gzip\nIf-None-Match: {}", tags[file]);
+    assert_eq!(ask(&mut proxy.connect(), "GET", "/a.js", &holding("a.js.br")).status(), 200);
+    let fresh = ask(&mut proxy.connect(), "GET", "/a.js", &holding("a.js.gz"));
     assert_eq!((fresh.status(), fresh.header("vary")), (304, Some("Accept-Encoding")));
     assert_eq!(ask(&mut proxy.connect(), "GET", "/alone.js", "Accept-Encoding: gzip").status(), 404);
+    assert_eq!(["/a.js.gz", "/alone.js.gz"].map(|it| proxy.connect().get("a", it).status()), [404, 200]);
 }
 
 #[test]
@@ -200,10 +301,11 @@ fn no_path_leaves_the_folder_or_gets_past_the_firewall() {
         }
         assert_eq!(get("/index.html%00.png").status(), 400);
         assert_eq!(get("/").text(), "home");
-        for target in
-            ["//private/a", "/x/../%70rivate/a", "/private;x/a", "/%2570rivate%2fa", "/private/home"]
-        {
+        for target in ["//private/a", "/x/../%70rivate/a", "/private%2fa", "/private/home"] {
             assert_eq!(get(target).status(), if rules.is_empty() { 200 } else { 403 }, "{target}");
+        }
+        for target in ["/private;x/a", "/%2570rivate%2fa"] {
+            assert_eq!(get(target).status(), if rules.is_empty() { 404 } else { 403 }, "{target}");
         }
     }
 }
@@ -308,7 +410,4 @@ fn check_names_mistakes() {
     }
     let ran = folder("fallback_page = 'app.html'", "").cli("check", &[]);
     assert!(ran.code == 0 && ran.stderr.contains("no such file"), "{ran:?}");
-    assert!(!ran.stderr.contains("holds the config file"), "{ran:?}");
-    let ran = folder("[upstreams.b]\nfolder = 'public/..'", "").cli("check", &[]);
-    assert!(ran.code == 0 && ran.stderr.contains("holds the config file"), "{ran:?}");
 }

@@ -2,6 +2,7 @@
 
 mod compression;
 mod files;
+mod own_files;
 mod tracing;
 
 use phasegate_testbed::{Connection, Message, Site};

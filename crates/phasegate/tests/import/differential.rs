@@ -178,12 +178,10 @@ fn is_built_in(answer: &Message) -> bool {
 
 /// What `docs/import.md` calls the same answer.
 fn essence(answer: &Message, is_built_in: bool) -> (u16, Vec<String>, String) {
-    let mut ignored = vec!["server", "date", "connection", "transfer-encoding"];
+    // Only files have an `ETag` here, and ours is a digest.
+    let mut ignored = vec!["server", "date", "connection", "transfer-encoding", "etag"];
     if is_built_in {
         ignored.extend(["content-type", "content-length", "content-encoding"]);
-    }
-    if matches!(answer.status(), 404 | 502) {
-        ignored.push("etag");
     }
     (
         answer.status(),

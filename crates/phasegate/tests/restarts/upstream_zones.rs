@@ -16,9 +16,10 @@ const REFUSAL: &str = r#"the zone "b" may not use the upstream "app""#;
 #[test]
 fn a_zone_that_is_not_listed_cannot_name_the_upstream_anywhere() {
     let (proxy, origin) = serving();
-    let (url, folder) = (origin.url(), "[upstreams.files]\nfolder = 'zones'\nzones = ['a']");
+    let (url, folder) = (origin.url(), "[upstreams.files]\nfolder = 'public'\nzones = ['a']");
     let tcp = "[upstreams.raw]\nservers = ['tcp://127.0.0.1:1']\nzones = []";
     let own = format!("[upstreams.own]\nservers = ['{url}']\nZones = ['a']");
+    proxy.write("public/.keep", "");
     proxy.edit("[upstreams.app]", &format!("{own}\n{folder}\n{tcp}\n[upstreams.app]"));
     proxy.write("zones/a.toml", zone("'a'", "a2").replace("'app'", "'own'"));
     proxy.reload();

@@ -314,6 +314,9 @@ impl<'a> Drafter<'a> {
         mut data: Read,
     ) -> Result<(Version, Read), ConfigError> {
         let mut read = |path: &str| {
+            if let Reach::Operator(base) = reach {
+                super::folder::refuse_served_data(self.settings, &base.join(path))?;
+            }
             if !data.contains_key(path) {
                 data.insert(path.into(), self.data.read(reach, path)?);
             }

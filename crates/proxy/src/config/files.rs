@@ -2,6 +2,7 @@ use std::{
     hash::Hash,
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use phasegate_engine::config::Source;
@@ -10,15 +11,27 @@ use phasegate_module::config::{ConfigError, Spanned};
 use siphasher::sip128::{Hasher128, SipHasher};
 
 use super::{ConfigErrors, ConfigSource};
+use crate::folder::OwnFiles;
 
 /// The main config, and the files that it names.
 pub(super) struct Files {
     main: ConfigSource,
+    /// Every path that the main file has named, so that none of them is served.
+    own: Arc<OwnFiles>,
 }
 
 impl Files {
     pub(super) fn of(main: ConfigSource) -> Self {
-        Self { main }
+        Self { main, own: Arc::default() }
+    }
+
+    /// Forgets what an earlier text of the main file named.
+    pub(super) fn begin_anew(&mut self) {
+        self.own = Arc::default();
+    }
+
+    pub(super) fn own_files(&self) -> Arc<OwnFiles> {
+        self.own.clone()
     }
 
     pub(super) fn is_on_disk(&self) -> bool {
@@ -37,12 +50,16 @@ impl Files {
         Ok(Source::decode(&path.display().to_string(), &bytes)?)
     }
 
-    /// A path as the config wrote it.
+    /// A path as the config wrote it, which from now on no folder may serve. The empty one is where paths start.
     pub(super) fn path(&self, written: impl AsRef<Path>) -> PathBuf {
-        match &self.main {
-            ConfigSource::File(main) => main.with_file_name("").join(written),
+        let path = match &self.main {
+            ConfigSource::File(main) => main.with_file_name("").join(&written),
             ConfigSource::Text { .. } => written.as_ref().into(),
+        };
+        if written.as_ref() != Path::new("") {
+            self.own.add(&path);
         }
+        path
     }
 
     pub(super) fn main_file(&self) -> Option<&Path> {

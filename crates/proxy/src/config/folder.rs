@@ -1,6 +1,8 @@
-use std::{collections::BTreeMap, io, path::Path};
+//! The keys of an upstream that is a folder, and the check that it holds none of the proxy's own files.
 
-use phasegate_engine::config::Node;
+use std::{cell::LazyCell, collections::BTreeMap, io, path::Path};
+
+use phasegate_engine::config::{Diagnostic, Node};
 use phasegate_files::unreadable;
 use phasegate_module::{
     HeaderValue,
@@ -8,8 +10,8 @@ use phasegate_module::{
 };
 use rustix::fs::{Access, access};
 
-use super::{files::Files, values::refuse_blank_path};
-use crate::folder::Folder;
+use super::{Settings, files::Files, values::refuse_blank_path};
+use crate::folder::{Digests, Folder, Survey, Watch};
 
 /// The keys of an `[upstreams.NAME]` that has a `folder`.
 pub(super) struct FolderConfig {
@@ -27,16 +29,8 @@ impl FolderConfig {
         warn: &mut dyn FnMut(ConfigError),
     ) -> Result<Folder, ConfigError> {
         refuse_blank_path(&self.folder)?;
-        let root = files.path(&*self.folder);
+        let root = files.path("").join(&*self.folder);
         can_enter(&root).map_err(|error| self.folder.error(unreadable(&root, &error)))?;
-        if let (Ok(root), Some(Ok(main))) = (root.canonicalize(), files.main_file().map(Path::canonicalize))
-            && main.starts_with(root)
-        {
-            warn(
-                self.folder
-                    .error("this folder holds the config file, so clients may get it and any keys beside it"),
-            );
-        }
 
         let index = match &self.index {
             None => vec!["index.html".into()],
@@ -73,8 +67,66 @@ impl FolderConfig {
             }
         }
         let fallback_page = fallback_page.transpose()?;
-        Ok(Folder { root, index, fallback_page, precompressed: self.precompressed, types })
+        Ok(Folder {
+            root,
+            index,
+            fallback_page,
+            precompressed: self.precompressed,
+            types,
+            watch: Watch::new(files.own_files()),
+            digests: Digests::default(),
+        })
     }
+}
+
+/// Refuses a folder that holds a file which the main file names or implies. `root` is the main file's top table.
+pub(super) fn refuse_own_files(
+    root: Node<'_>,
+    settings: &Settings,
+    files: &Files,
+) -> Result<(), ConfigError> {
+    let own_files = files.own_files();
+    own_files.add(&settings.fixed.state_dir);
+    files
+        .main_file()
+        .into_iter()
+        .chain(settings.fixed.control.as_deref())
+        .for_each(|file| own_files.add(file));
+    // Messages, and perhaps the access log, go to wherever the standard streams lead.
+    ["/dev/stdout", "/dev/stderr"].into_iter().for_each(|stream| own_files.add(stream.as_ref()));
+
+    let Some(upstreams) = root.child("upstreams") else { return Ok(()) };
+    for (name, table) in upstreams.entries()? {
+        let folder = settings.upstreams.get(*name).and_then(|upstream| upstream.folder.as_deref());
+        let Some((key, folder)) = table.child("folder").zip(folder) else { continue };
+        own_files.survey().check(&folder.root).map_err(|exposure| {
+            key.spot().error(format!(
+                "this folder cannot be served: {exposure}; keep the site's files in a folder of their own, apart \
+                 from the config, keys, logs, zones and state, and name that, as in folder = \"public\""
+            ))
+        })?;
+    }
+    Ok(())
+}
+
+/// The same for a file that a zone of the main file reads. A tenant's are all in `zones_dir`.
+///
+/// A web page is no secret, and a site's error pages often lie among its others.
+pub(super) fn refuse_served_data(settings: &Settings, file: &Path) -> Result<(), Diagnostic> {
+    if file.extension().is_some_and(|it| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm")) {
+        return Ok(());
+    }
+    let survey = LazyCell::new(|| Survey::of([file]));
+    for folder in settings.upstreams.values().filter_map(|upstream| upstream.folder.as_deref()) {
+        survey.check(&folder.root).map_err(|exposure| {
+            let folder = folder.root.display();
+            Diagnostic::new(format!(
+                "the folder {folder} cannot be served: {exposure}; move this file out of it"
+            ))
+        })?;
+        folder.watch.own_files.add(file);
+    }
+    Ok(())
 }
 
 /// Refuses the keys for servers in an upstream that is a folder, and the other way round.

@@ -348,7 +348,10 @@ impl Loader {
             self.stats.entry(name.into()).or_insert_with(|| Arc::new(UpstreamStats::new(workers))).clone()
         };
         let mut warn = |warning| warnings.push(main.diagnose(&warning).to_string());
+        self.files.begin_anew();
         let settings = Settings::build(document.root(), &self.files, &mut stats_for, &mut warn)
+            .map_err(|error| main.diagnose(&error))?;
+        super::folder::refuse_own_files(document.root(), &settings, &self.files)
             .map_err(|error| main.diagnose(&error))?;
         let changed =
             running.as_ref().map(|running| running.fixed.differences(&settings.fixed)).unwrap_or_default();

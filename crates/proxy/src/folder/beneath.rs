@@ -6,9 +6,11 @@ use std::{
 };
 
 use rustix::{
-    fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2, readlinkat},
+    fs::{CWD, Mode, OFlags, ResolveFlags, fstat, openat, openat2, readlinkat},
     io::Errno,
 };
+
+use super::own_files::FileId;
 
 /// Whether a lookup may wait for the disk.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +22,7 @@ pub(crate) enum Patience {
 
 pub(super) struct Root {
     folder: OwnedFd,
-    patience: Patience,
+    pub(super) patience: Patience,
 }
 
 impl Root {
@@ -33,8 +35,12 @@ impl Root {
         Ok(Self { folder: folder?, patience })
     }
 
+    pub(super) fn id(&self) -> Result<FileId, Errno> {
+        fstat(&self.folder).map(|status| FileId { device: status.st_dev, inode: status.st_ino })
+    }
+
     /// Fails with `EXDEV` for a link that is absolute or that leads out.
-    pub(super) fn open_beneath(&self, name: &str) -> Result<OwnedFd, Errno> {
+    pub(super) fn open_beneath(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
         let open = |also| {
             let rules = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS | also;
             openat2(&self.folder, name, FILE, Mode::empty(), rules)
@@ -51,8 +57,8 @@ impl Root {
 
     /// The same, one segment at a time. The kernel never follows a link or a `..` for us: a link's text takes its
     /// place in the path, and `..` returns to a folder that we hold.
-    fn walk(&self, name: &str) -> Result<OwnedFd, Errno> {
-        let (mut ahead, mut entered, mut links) = (segments(name.as_bytes())?, Vec::<OwnedFd>::new(), 0);
+    fn walk(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
+        let (mut ahead, mut entered, mut links) = (segments(name)?, Vec::<OwnedFd>::new(), 0);
         loop {
             let here = entered.last().unwrap_or(&self.folder).as_fd();
             let Some(segment) = ahead.pop() else { return openat(here, ".", FILE, Mode::empty()) };
@@ -91,7 +97,7 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 /// Without `NONBLOCK`, opening a pipe would wait for its writer.
 const FILE: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 /// As in Linux.
-const MAX_LINKS: u32 = 40;
+pub(super) const MAX_LINKS: u32 = 40;
 
 #[cfg(test)]
 mod tests {
@@ -135,8 +141,8 @@ mod tests {
             (&["a/none"], Err(Errno::NOENT)),
         ] {
             for name in names {
-                assert_eq!(read(root.walk(name)), outcome, "{name}");
-                assert_eq!(read(root.open_beneath(name)), outcome, "{name}");
+                assert_eq!(read(root.walk(name.as_bytes())), outcome, "{name}");
+                assert_eq!(read(root.open_beneath(name.as_bytes())), outcome, "{name}");
             }
         }
     }

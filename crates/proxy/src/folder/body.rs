@@ -1,5 +1,7 @@
+//! Reads a folder's response body, a piece at a time.
+
 use std::{
-    fs::File,
+    fs::{File, Metadata},
     io::{self, IoSliceMut},
     mem,
     ops::Range,
@@ -7,6 +9,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::SystemTime,
 };
 
 use phasegate_head::{Headers, Length, ResponseHead};
@@ -22,13 +25,16 @@ pub(crate) struct Body {
     /// What is left to give, of the file or else of the buffer.
     rest: Range<u64>,
     buffer: Vec<u8>,
+    /// When the file was last written to, if the body takes more than one read.
+    written: Option<SystemTime>,
     /// A read that waits for the disk, and has the buffer.
     reading: Option<JoinHandle<(Vec<u8>, io::Result<usize>)>>,
 }
 
 impl Body {
-    pub(super) fn of_file(file: File, range: Range<u64>) -> Self {
-        Self { file: Some(file.into()), rest: range, ..Self::default() }
+    pub(super) fn of_file(file: File, metadata: &Metadata, range: Range<u64>) -> Self {
+        let written = metadata.modified().ok().filter(|_| range.end - range.start > PIECE);
+        Self { file: Some(file.into()), rest: range, written, ..Self::default() }
     }
 
     pub(super) fn of_text(text: String) -> Self {
@@ -37,6 +43,11 @@ impl Body {
 
     pub(crate) fn length(&self) -> Length {
         if self.rest.is_empty() { Length::Empty } else { Length::Exact(self.rest.end - self.rest.start) }
+    }
+
+    fn was_overwritten(&self) -> bool {
+        let now = |file: &File| file.metadata().and_then(|metadata| metadata.modified()).ok();
+        self.file.as_deref().zip(self.written).is_some_and(|(file, written)| now(file) != Some(written))
     }
 
     /// Fills the start of the buffer.
@@ -75,6 +86,10 @@ impl Source for Body {
         }
         Poll::Ready(match ready!(self.poll_read(cx))? {
             0 => Err(Broken::Invalid("the file shrank while it was being sent")),
+            // Without its last piece, no client takes a mix of two versions for the file.
+            read if self.rest.start + read as u64 == self.rest.end && self.was_overwritten() => {
+                Err(Broken::Invalid("the file changed while it was being sent"))
+            }
             read => {
                 self.rest.start += read as u64;
                 Ok(Piece::Data(&self.buffer[..read]))

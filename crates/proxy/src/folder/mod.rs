@@ -1,21 +1,34 @@
 //! A folder of static files as an upstream.
 //!
-//! [`Folder::find`] turns a path into an open file, by way of `beneath`, which no path can get out of. `answer`
-//! writes the response's head, and `body` reads the file. Whatever would wait for the disk goes to the blocking pool.
+//! `name` decodes a path. [`Folder::find`] opens that file by way of `beneath`, which no path can get out of, unless
+//! `own_files` objects. `answer` writes the response's head, with `validators`, and `body` reads the file.
+//! Whatever would wait for the disk goes to the blocking pool.
 
 mod answer;
 mod beneath;
 mod body;
+pub(crate) mod name;
+mod own_files;
 mod types;
+mod validators;
 
-use std::{collections::BTreeMap, fs::File, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs::{File, Metadata},
+    io,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
 
 pub(crate) use answer::{describe, plain};
 pub(crate) use beneath::Patience;
 use beneath::Root;
 pub(crate) use body::Body;
+pub(crate) use own_files::{OwnFiles, Survey, Watch};
 use phasegate_module::{HeaderValue, output::Coding};
 use rustix::io::Errno;
+pub(crate) use validators::Digests;
 
 pub(crate) struct Folder {
     /// Opened anew for each request, so that a deploy can swap a link on the way to it.
@@ -26,12 +39,14 @@ pub(crate) struct Folder {
     pub(crate) precompressed: bool,
     /// By extension, in lower case. They come before the built-in ones.
     pub(crate) types: BTreeMap<String, HeaderValue>,
+    pub(crate) watch: Watch,
+    pub(crate) digests: Digests,
 }
 
 /// What a request asks of a folder.
 pub(crate) struct Wanted {
-    /// In normal form.
-    pub(crate) path: String,
+    /// From [`name::decode`].
+    pub(crate) path: Vec<u8>,
     /// The codings that the client accepts, the best first.
     pub(crate) codings: Vec<Coding>,
 }
@@ -47,19 +62,14 @@ pub(crate) enum Found {
 /// An open regular file.
 pub(crate) struct Selected {
     file: File,
-    size: u64,
-    /// In seconds since the Unix epoch.
-    modified: i64,
+    metadata: Metadata,
+    digest: u128,
     content_type: HeaderValue,
     coding: Option<Coding>,
 }
 
 enum Entry {
-    File {
-        file: File,
-        size: u64,
-        modified: i64,
-    },
+    File(File, Metadata),
     Folder,
     /// Also what is there but never served, such as a pipe or a link that leads out.
     Absent,
@@ -70,72 +80,111 @@ impl Folder {
     pub(crate) const CODINGS: [Coding; 3] = [Coding::Brotli, Coding::Zstd, Coding::Gzip];
 
     /// With [`Patience::None`], an error only means that it is worth trying with more.
-    pub(crate) fn find(&self, wanted: &Wanted, patience: Patience) -> Result<Found, Errno> {
+    pub(crate) fn find(&self, wanted: &Wanted, patience: Patience) -> io::Result<Found> {
         if is_hidden(&wanted.path) {
             return Ok(Found::Nothing);
         }
-        match self.find_in(&Root::open(&self.root, patience)?, wanted) {
-            Err(Errno::ACCESS | Errno::PERM) if patience == Patience::Wait => Ok(Found::Forbidden),
+        let root = Root::open(&self.root, patience)?;
+        self.watch.check(&self.root, root.id()?, patience)?;
+        match self.find_in(&root, wanted) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && patience == Patience::Wait => {
+                Ok(Found::Forbidden)
+            }
             found => found,
         }
     }
 
-    fn find_in(&self, root: &Root, wanted: &Wanted) -> Result<Found, Errno> {
-        let name = wanted.path.trim_start_matches('/');
-        let has_slash = wanted.path.ends_with('/');
-        let entry = if has_slash { Entry::Folder } else { look_up(root, name)? };
+    fn find_in(&self, root: &Root, wanted: &Wanted) -> io::Result<Found> {
+        let name = wanted.path.strip_prefix(b"/").unwrap_or(&wanted.path);
+        let has_slash = wanted.path.ends_with(b"/");
+        let entry = match () {
+            () if has_slash => Entry::Folder,
+            () if self.is_form_of_another(root, name)? => Entry::Absent,
+            () => look_up(root, name)?,
+        };
         if let Entry::Folder = entry {
             for index in &self.index {
-                let name = format!("{name}{}{index}", if has_slash { "" } else { "/" });
+                let name = [name, if has_slash { b"" } else { b"/" }, index.as_bytes()].concat();
                 if let Some(index) = self.select(root, &name, look_up(root, &name)?, wanted)? {
                     return Ok(if has_slash { Found::File(index) } else { Found::Index(index) });
                 }
             }
         }
-        let selected = match (self.select(root, name, entry, wanted)?, &self.fallback_page) {
+        let fallback_page = self.fallback_page.as_ref().map(String::as_bytes);
+        let selected = match (self.select(root, name, entry, wanted)?, fallback_page) {
             (None, Some(page)) => self.select(root, page, look_up(root, page)?, wanted)?,
             (selected, _) => selected,
         };
         Ok(selected.map_or(Found::Nothing, Found::File))
     }
 
+    /// Served under its own name, `report.pdf.gz` would be a way round a rule that guards `report.pdf`.
+    fn is_form_of_another(&self, root: &Root, name: &[u8]) -> Result<bool, Errno> {
+        let plain_name = || Self::CODINGS.into_iter().find_map(|coding| name.strip_suffix(extension(coding)));
+        match self.precompressed.then(plain_name).flatten() {
+            Some(plain_name) => Ok(matches!(look_up(root, plain_name)?, Entry::File(..))),
+            None => Ok(false),
+        }
+    }
+
     /// The best form of `entry`, if it is a file.
     fn select(
         &self,
         root: &Root,
-        name: &str,
+        name: &[u8],
         entry: Entry,
         wanted: &Wanted,
-    ) -> Result<Option<Selected>, Errno> {
-        let Entry::File { file, size, modified } = entry else { return Ok(None) };
-        let plain = Selected { file, size, modified, content_type: self.content_type(name), coding: None };
+    ) -> io::Result<Option<Selected>> {
+        let Entry::File(file, plain) = entry else { return Ok(None) };
         for &coding in &wanted.codings {
-            let extension = match coding {
-                Coding::Gzip => "gz",
-                Coding::Zstd => "zst",
-                other => other.token(),
-            };
-            match look_up(root, &format!("{name}.{extension}")) {
+            match look_up(root, &[name, extension(coding)].concat()) {
                 // An older one was made from an earlier version of the file.
-                Ok(Entry::File { file, size, modified }) if modified >= plain.modified => {
-                    return Ok(Some(Selected { file, size, modified, coding: Some(coding), ..plain }));
+                Ok(Entry::File(file, metadata)) if metadata.mtime() >= plain.mtime() => {
+                    return self.identify(root, name, file, metadata, Some(coding));
                 }
                 Ok(_) | Err(Errno::ACCESS) => {}
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
-        Ok(Some(plain))
+        self.identify(root, name, file, plain, None)
     }
 
-    fn content_type(&self, name: &str) -> HeaderValue {
-        let extension = std::path::Path::new(name).extension().and_then(|it| it.to_str());
+    /// `None` if it is one of the proxy's own files.
+    fn identify(
+        &self,
+        root: &Root,
+        name: &[u8],
+        file: File,
+        metadata: Metadata,
+        coding: Option<Coding>,
+    ) -> io::Result<Option<Selected>> {
+        let digest = match self.digests.known(&metadata) {
+            Some(digest) => digest,
+            None if root.patience == Patience::None => return Err(io::ErrorKind::WouldBlock.into()),
+            None if self.watch.is_hard_link(&metadata) => return Ok(None),
+            None => self.digests.compute(&file, &metadata)?,
+        };
+        Ok(Some(Selected { file, metadata, digest, content_type: self.content_type(name), coding }))
+    }
+
+    fn content_type(&self, name: &[u8]) -> HeaderValue {
+        let extension = Path::new(OsStr::from_bytes(name)).extension().and_then(|it| it.to_str());
         let extension = extension.unwrap_or("").to_ascii_lowercase();
         self.types.get(&extension).cloned().unwrap_or_else(|| HeaderValue::from_static(types::of(&extension)))
     }
 }
 
+/// Of one of [`Folder::CODINGS`].
+fn extension(coding: Coding) -> &'static [u8] {
+    match coding {
+        Coding::Brotli => b".br",
+        Coding::Zstd => b".zst",
+        _ => b".gz",
+    }
+}
+
 /// It judges the open file and not its name, so nothing can be swapped in between.
-fn look_up(root: &Root, name: &str) -> Result<Entry, Errno> {
+fn look_up(root: &Root, name: &[u8]) -> Result<Entry, Errno> {
     let file = match root.open_beneath(name) {
         Ok(file) => File::from(file),
         Err(
@@ -151,13 +200,13 @@ fn look_up(root: &Root, name: &str) -> Result<Entry, Errno> {
     };
     let metadata = file.metadata().map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
     Ok(match metadata.file_type() {
-        kind if kind.is_file() => Entry::File { file, size: metadata.len(), modified: metadata.mtime() },
+        kind if kind.is_file() => Entry::File(file, metadata),
         kind if kind.is_dir() => Entry::Folder,
         _ => Entry::Absent,
     })
 }
 
 /// `.well-known` is well known only at the top (RFC 8615), but a rewrite may have put a folder before it.
-fn is_hidden(path: &str) -> bool {
-    path.split('/').any(|segment| segment.starts_with('.') && segment != ".well-known")
+fn is_hidden(path: &[u8]) -> bool {
+    path.split(|&byte| byte == b'/').any(|segment| segment.starts_with(b".") && segment != b".well-known")
 }

@@ -2,16 +2,14 @@
 
 use std::{future::poll_fn, io, sync::Arc, task::Poll};
 
-use phasegate_head::{
-    Length, RequestHead,
-    path::{self, Reading},
-};
+use phasegate_engine::{Plan, Run};
+use phasegate_head::{Length, RequestHead};
 use phasegate_module::{host::Exchange, output::Coding};
 use tokio::{task::spawn_blocking, time::Instant};
 
 use super::{Fault, Request};
 use crate::{
-    folder::{Body, Folder, Found, Patience, Wanted, describe, plain},
+    folder::{Body, Folder, Found, Patience, Wanted, describe, name, plain},
     net::is_exhaustion,
     side::Broken,
     upstream::Lease,
@@ -26,7 +24,7 @@ impl Request<'_> {
         })
         .await;
         let mut body = match wanted(folder, &mut self.run.exchange) {
-            Ok(wanted) => answer(folder, self.find(folder, wanted).await?, &mut self.run.exchange),
+            Ok(wanted) => answer(folder, self.find(folder, wanted).await?, self.plan, &mut self.run.exchange),
             Err(body) => body,
         };
         if self.run.exchange.request.method == "HEAD" {
@@ -41,7 +39,7 @@ impl Request<'_> {
             return Ok(found);
         }
         let shared = folder.clone();
-        let finding = spawn_blocking(move || shared.find(&wanted, Patience::Wait).map_err(io::Error::from));
+        let finding = spawn_blocking(move || shared.find(&wanted, Patience::Wait));
         let by = Instant::now() + self.relay.timeouts.header;
         let found = self.relay.deadline.limit(by, finding).await.ok_or(Fault::UpstreamTimeout)?;
         found.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| match is_exhaustion(&error) {
@@ -57,29 +55,29 @@ impl Request<'_> {
 /// The head that [`Request::read_folder`] gives, for `explain`, which may wait for the disk.
 pub(crate) fn read_head(folder: &Folder, exchange: &mut Exchange) -> io::Result<()> {
     if let Ok(wanted) = wanted(folder, exchange) {
-        answer(folder, folder.find(&wanted, Patience::Wait)?, exchange);
+        answer(folder, folder.find(&wanted, Patience::Wait)?, &Plan::default(), exchange);
     }
     Ok(())
 }
 
 /// An error is the answer to a request that no file can serve.
 fn wanted(folder: &Folder, exchange: &mut Exchange) -> Result<Wanted, Body> {
-    let mut path = String::new();
     if !matches!(&*exchange.request.method, "GET" | "HEAD") {
         let body = plain(405, &mut exchange.response);
         exchange.response.headers.append("Allow", "GET, HEAD");
         Err(body)
-    } else if path::normalize(exchange.request.raw_path(), &mut path) == Reading::Invalid {
-        Err(plain(400, &mut exchange.response))
     } else {
+        let path =
+            name::decode(exchange.request.raw_path()).ok_or_else(|| plain(400, &mut exchange.response))?;
         let codings = if folder.precompressed { accepted(&exchange.request) } else { Vec::new() };
         Ok(Wanted { path, codings })
     }
 }
 
-fn answer(folder: &Folder, found: Found, exchange: &mut Exchange) -> Body {
+fn answer(folder: &Folder, found: Found, plan: &Plan, exchange: &mut Exchange) -> Body {
     if let Found::Index(_) = found
         && let Some(location) = with_slash(exchange.received_target())
+        && !leads_back(&location, plan, exchange)
     {
         let body = plain(301, &mut exchange.response);
         exchange.response.headers.append("Location", location);
@@ -103,14 +101,24 @@ fn answer(folder: &Folder, found: Found, exchange: &mut Exchange) -> Body {
 }
 
 /// The client's own target with a slash after its path, unless it has one, which a rewrite has dropped.
-///
-/// The normal form has no `//` and no `\`, so a browser cannot take it for another host.
 fn with_slash(target: &str) -> Option<String> {
     let (written, query) = target.split_at(target.find('?').unwrap_or(target.len()));
-    let (mut normal, mut location) = (String::new(), String::new());
-    path::normalize(written, &mut normal);
-    path::encode(&normal, &mut location);
-    (!normal.ends_with('/')).then(|| location + "/" + query)
+    let path = name::decode(written).filter(|path| !path.ends_with(b"/"))?;
+    Some(name::encode(&path) + "/" + query)
+}
+
+/// Whether the zone would redirect a request for `location` to the client's own path, as it does with
+/// `trailing_slash = "remove"`.
+fn leads_back(location: &str, plan: &Plan, exchange: &Exchange) -> bool {
+    let next = Run::rehearse_redirect(plan, exchange, location);
+    next.is_some_and(|next| name_in(&String::from_utf8_lossy(&next)) == name_in(exchange.received_target()))
+}
+
+/// The name that the path of a URL or a target stands for.
+fn name_in(url: &str) -> Option<Vec<u8>> {
+    let url = url.split(['?', '#']).next()?;
+    let path = if url.starts_with('/') { url } else { url.splitn(4, '/').nth(3)? };
+    name::decode(path)
 }
 
 fn accepted(request: &RequestHead) -> Vec<Coding> {

@@ -110,14 +110,15 @@ fn refusal(config: &str) -> Option<String> {
         let is_folder = local.trim_end_matches(['"', '\'', '=', ' ']).ends_with("folder");
         let is_pem = [".pem", ".key"].iter().any(|end| text.ends_with(end));
         local += match () {
-            () if is_zones_dir || is_folder => "zones",
+            () if is_zones_dir => "zones",
+            () if is_folder => "public",
             () if is_pem => "both.pem",
             () => text,
         };
         local += quote;
     }
     let (site, identity) = (Site::new(BINARY, &local), Authority::new("docs").issue(&["shop.example"]));
-    site.write("both.pem", identity.cert + &identity.key).write("zones/.keep", "");
+    site.write("both.pem", identity.cert + &identity.key).write("zones/.keep", "").write("public/.keep", "");
     site.write("blocked.txt", "192.0.2.0/24")
         .write("redirects.csv", "/old,/new")
         .write("sorry.html", "Sorry");
