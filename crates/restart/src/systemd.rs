@@ -1,11 +1,14 @@
 //! Socket activation and sd-notify. Without systemd, all of it does nothing.
 
-use std::io;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::{ffi::OsStrExt, net::UnixDatagram};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, sendmsg_addr};
 use sd_notify::NotifyState;
 use socket2::{SockRef, Type};
 use tokio::io::AsyncReadExt;
@@ -51,7 +54,25 @@ fn prepare(descriptor: &OwnedFd) -> io::Result<Address> {
 
 /// A failure is dropped: systemd acts on a missing message by itself, and serving on is the best answer.
 pub(crate) fn notify(state: NotifyState<'_>) {
-    let _ = sd_notify::notify(&[state]);
+    let _ = send(state, &[]);
+}
+
+/// sd-notify's own functions take the name of an abstract socket, which starts with `@`, for a path.
+fn send(state: NotifyState<'_>, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let Some(written) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    let address = match written.as_bytes() {
+        [b'@', name @ ..] => SocketAddrUnix::new_abstract_name(name),
+        path => SocketAddrUnix::new(path),
+    };
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
+    }
+    let line = format!("{state}\n");
+    let message = [IoSlice::new(line.as_bytes())];
+    sendmsg_addr(UnixDatagram::unbound()?, &address?, &message, &mut control, SendFlags::empty())?;
+    Ok(())
 }
 
 /// Names the main process, and waits until systemd has acted on that.
@@ -62,7 +83,7 @@ pub(crate) async fn name_main_process(pid: u32) {
     notify(NotifyState::MainPid(pid));
     let barrier = async {
         let (closer, mut closed) = tokio::net::unix::pipe::pipe()?;
-        sd_notify::notify_with_fds(&[NotifyState::Custom("BARRIER=1")], &[closer.as_fd()])?;
+        send(NotifyState::Custom("BARRIER=1"), &[closer.as_fd()])?;
         drop(closer);
         closed.read(&mut [0]).await
     };

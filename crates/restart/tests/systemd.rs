@@ -3,7 +3,8 @@
 mod harness;
 
 use std::net::{SocketAddr, TcpListener};
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixDatagram};
 use std::process::Command;
 
 use harness::*;
@@ -195,6 +196,16 @@ fn hear(manager: &UnixDatagram, lines: &[&str]) {
         let length = manager.recv(&mut buffer).unwrap();
         assert_eq!(String::from_utf8_lossy(&buffer[..length]).trim(), *line);
     }
+}
+
+#[test]
+fn a_manager_on_an_abstract_socket_hears_ready() {
+    let name = format!("phasegate-test-{}", std::process::id());
+    let manager = UnixDatagram::bind_addr(&net::SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    manager.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
+    let mut site = Site::new(json!({}));
+    site.start(&[&format!("NOTIFY_SOCKET=@{name}")]);
+    hear(&manager, &["READY=1"]);
 }
 
 #[test]
