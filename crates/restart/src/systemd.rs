@@ -2,54 +2,56 @@
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::{ffi::OsStrExt, net::UnixDatagram};
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use listenfd::ListenFd;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, sendmsg_addr};
 use sd_notify::NotifyState;
-use socket2::{SockRef, Type};
+use socket2::SockRef;
 use tokio::io::AsyncReadExt;
 
 use crate::listeners::{Held, Label};
 use crate::{Address, Error};
 
-/// Takes the sockets that systemd passed to this process.
+/// Takes the sockets that systemd passed to this process. A second call finds none.
 pub(crate) fn sockets() -> Result<Vec<Held>, Error> {
-    static TAKEN: AtomicBool = AtomicBool::new(false);
-    if TAKEN.swap(true, Ordering::Relaxed) {
+    // listenfd would also take descriptors that are addressed to no process.
+    if !is_own_pid("LISTEN_PID") {
         return Ok(Vec::new());
     }
-    let passed =
-        sd_notify::listen_fds_with_names().map_err(Error::system("take the sockets in LISTEN_FDS"))?;
-    passed
-        .map(|(number, name)| {
-            #[expect(unsafe_code)]
-            // SAFETY: LISTEN_PID gives these descriptors to this process, sd-notify has found each one open,
-            // and `TAKEN` lets them be claimed once.
-            let descriptor = unsafe { OwnedFd::from_raw_fd(number) };
-            match prepare(&descriptor) {
-                Ok(bound) => {
-                    Ok(Held { label: Label { systemd_name: Some(name.clone()), name, bound }, descriptor })
-                }
-                Err(cause) => Err(Error::UnusableSocket { name, cause }),
+    let mut passed = ListenFd::from_env();
+    let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
+    let names = names.split_terminator(':').chain(std::iter::repeat("unknown")).map(String::from);
+    (0..passed.len())
+        .zip(names)
+        .map(|(index, name)| match take(&mut passed, index) {
+            Ok((descriptor, bound)) => {
+                Ok(Held { label: Label { systemd_name: Some(name.clone()), name, bound }, descriptor })
             }
+            Err(cause) => Err(Error::UnusableSocket { name, cause }),
         })
         .collect()
 }
 
-fn prepare(descriptor: &OwnedFd) -> io::Result<Address> {
-    let socket = SockRef::from(descriptor);
-    if socket.r#type()? != Type::STREAM || !socket.is_listener()? {
-        return Err(io::Error::other("it is not a listening stream socket"));
-    }
+fn take(passed: &mut ListenFd, index: usize) -> io::Result<(OwnedFd, Address)> {
+    let taken = match passed.take_tcp_listener(index) {
+        Ok(tcp) => tcp.map(OwnedFd::from),
+        Err(_) => passed.take_unix_listener(index).ok().flatten().map(OwnedFd::from),
+    };
+    let descriptor = taken
+        .filter(|descriptor| SockRef::from(descriptor).is_listener().unwrap_or(false))
+        .ok_or_else(|| io::Error::other("it is not a listening stream socket"))?;
+    let socket = SockRef::from(&descriptor);
     socket.set_nonblocking(true)?;
     let address = socket.local_addr()?;
-    let tcp = address.as_socket().map(Address::Tcp);
-    tcp.or_else(|| address.as_pathname().map(|path| Address::Unix(path.into())))
-        .ok_or_else(|| io::Error::other("it has neither a TCP address nor a path"))
+    let bound = address.as_socket().map(Address::Tcp);
+    let bound = bound
+        .or_else(|| address.as_pathname().map(|path| Address::Unix(path.into())))
+        .ok_or_else(|| io::Error::other("it has neither a TCP address nor a path"))?;
+    Ok((descriptor, bound))
 }
 
 /// A failure is dropped: systemd acts on a missing message by itself, and serving on is the best answer.
@@ -103,8 +105,11 @@ pub(crate) fn pass_on(command: &mut Command) {
 
 /// Says whether systemd runs this process in a unit that cannot be told of a new main pid.
 pub(crate) fn watches_first_pid() -> bool {
-    std::env::var_os("NOTIFY_SOCKET").is_none()
-        && std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string())
+    std::env::var_os("NOTIFY_SOCKET").is_none() && is_own_pid("SYSTEMD_EXEC_PID")
+}
+
+fn is_own_pid(variable: &str) -> bool {
+    std::env::var(variable).is_ok_and(|pid| pid == std::process::id().to_string())
 }
 
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
