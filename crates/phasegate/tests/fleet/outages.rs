@@ -71,6 +71,43 @@ fn a_dead_watch_is_replaced_and_misses_no_delete_at_the_very_revision_of_a_compa
 }
 
 #[test]
+fn a_healthy_watch_outlasts_other_writes_and_a_compaction() {
+    let (etcd, origin) = (Etcd::start(), Origin::saying("ok"));
+    etcd.put("a", zone("a", "a1"));
+    etcd.put("b", zone("b", "b1"));
+    let relay = Relay::to(etcd.server.port);
+    let proxy = site(&origin, &format!("[etcd]\nendpoints = ['{}']\ntimeout = '30s'", relay.url)).start();
+    wait_for_metric(&proxy, "phasegate_etcd_up", 1);
+    etcd.delete("b");
+    etcd.put("a", zone("a", "a2"));
+    etcd.put("c", zone("c", "c1"));
+    wait_for_marks(&proxy, ["a", "b", "c"], ["a2", "404", "c1"]);
+    let watches = relay.count("/v3/watch");
+
+    etcd.ctl("put other 1");
+    etcd.ctl("put other 2");
+    etcd.ctl(&format!("compact --physical {}", etcd.revision()));
+    eventually("the silent watch is checked", || (relay.count("min_mod_revision") > 0).then_some(()));
+    let probes = relay.count("count_only");
+    eventually("the check is over", || (relay.count("count_only") > probes).then_some(()));
+    etcd.put("a", zone("a", "a3"));
+    wait_for_marks(&proxy, ["a"], ["a3"]);
+    assert_eq!(relay.count("/v3/watch"), watches);
+}
+
+#[test]
+fn a_new_machine_serves_no_catch_all_before_it_knows_the_zones() {
+    let (mut etcd, origin) = (Etcd::start(), Origin::saying("ok"));
+    etcd.put("a", zone("a", "a1"));
+    etcd.server.kill();
+    let proxy = site(&origin, &format!("{}[zones.rest]\nhosts = ['*']\nupstream = 'app'", etcd.table())).start();
+    proxy.wait_for_log("waiting for etcd");
+    assert!(!proxy.log().contains("listening on"));
+    etcd.server.start();
+    assert_eq!(marks(&proxy, ["a", "b"]), ["a1", "200"]);
+}
+
+#[test]
 fn a_cluster_restored_to_a_lower_revision_is_followed() {
     let (proxy, mut etcd, _origin) = serving();
     etcd.ctl("snapshot save backup");

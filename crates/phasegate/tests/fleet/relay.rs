@@ -18,6 +18,8 @@ pub(crate) struct Relay {
 #[derive(Default)]
 struct Link {
     is_watch: AtomicBool,
+    /// What the proxy has sent.
+    requests: Mutex<String>,
     /// For good.
     is_silent: AtomicBool,
 }
@@ -34,9 +36,9 @@ impl Relay {
                 let link = Arc::new(Link::default());
                 links.lock().unwrap().push(link.clone());
                 link.is_silent.fetch_or(is_cut.load(SeqCst), SeqCst);
-                for (from, to) in [(&client, &server), (&server, &client)] {
+                for (from, to, is_from_proxy) in [(&client, &server, true), (&server, &client, false)] {
                     let (from, to, link) = (from.try_clone().unwrap(), to.try_clone().unwrap(), link.clone());
-                    thread::spawn(move || link.carry(from, to));
+                    thread::spawn(move || link.carry(from, to, is_from_proxy));
                 }
             }
         });
@@ -53,6 +55,11 @@ impl Relay {
         self.is_cut.store(false, SeqCst);
     }
 
+    /// How often `text` stands in the proxy's requests.
+    pub(crate) fn count(&self, text: &str) -> usize {
+        self.links.lock().unwrap().iter().map(|link| link.requests.lock().unwrap().matches(text).count()).sum()
+    }
+
     /// Silences the watches that are open now, and nothing else.
     pub(crate) fn cut_watches(&self) {
         let links = self.links.lock().unwrap();
@@ -62,10 +69,13 @@ impl Relay {
 }
 
 impl Link {
-    fn carry(&self, mut from: TcpStream, mut to: TcpStream) {
+    fn carry(&self, mut from: TcpStream, mut to: TcpStream, is_from_proxy: bool) {
         let mut buffer = [0; 16 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             self.is_watch.fetch_or(buffer.starts_with(b"POST /v3/watch"), SeqCst);
+            if is_from_proxy {
+                self.requests.lock().unwrap().push_str(&String::from_utf8_lossy(&buffer[..length]));
+            }
             if !self.is_silent.load(SeqCst) {
                 _ = to.write_all(&buffer[..length]);
             }

@@ -201,3 +201,22 @@ fn a_user_who_may_only_read_the_prefix() {
     wait_for_marks(&proxy, ["a"], ["a2"]);
     assert!(!proxy.log().contains("s3cret"));
 }
+
+#[test]
+fn a_user_can_be_set_before_etcd_demands_one() {
+    let (mut etcd, origin) = (Etcd::start(), Origin::saying("ok"));
+    etcd.put("a", zone("a", "a1"));
+    let site = site(&origin, &format!("{}user = 'root'\npassword_file = 'password'", etcd.table()));
+    site.write("password", "top");
+    let proxy = site.start();
+    wait_for_marks(&proxy, ["a"], ["a1"]);
+
+    "user add root:top;user grant-role root root;auth enable".split(';').for_each(|line| _ = etcd.ctl(line));
+    etcd.flags = "--user root:top";
+    etcd.put("a", zone("a", "a2"));
+    wait_for_marks(&proxy, ["a"], ["a2"]);
+    etcd.server.kill();
+    etcd.server.start();
+    etcd.put("a", zone("a", "a3"));
+    wait_for_marks(&proxy, ["a"], ["a3"]);
+}

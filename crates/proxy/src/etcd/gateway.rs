@@ -48,8 +48,8 @@ impl Gateway {
     /// An answer over the limit on size fails with [`io::ErrorKind::FileTooLarge`].
     pub(super) async fn call<T: DeserializeOwned>(&mut self, path: &str, body: &Value) -> io::Result<T> {
         match self.call_once(path, body).await {
-            // Tokens expire.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && self.token.is_some() => {
+            // Tokens expire, and authentication may have been turned on.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && self.settings.login.is_some() => {
                 self.log_in().await?;
                 self.call_once(path, body).await
             }
@@ -86,7 +86,12 @@ impl Gateway {
         let Some((name, password)) = &self.settings.login else { return Ok(()) };
         let login = json!({ "name": name, "password": password });
         self.token = None;
-        self.token = Some(self.call_once::<Authenticated>("/v3/auth/authenticate", &login).await?.token);
+        match self.call_once::<Authenticated>("/v3/auth/authenticate", &login).await {
+            Ok(Authenticated { token }) => self.token = Some(token),
+            // A fleet gets its passwords first, and etcd demands them later.
+            Err(error) if error.to_string().contains("authentication is not enabled") => {}
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 
@@ -144,10 +149,8 @@ fn refusal(status: StatusCode, body: &[u8]) -> io::Error {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
     let text = String::from_utf8_lossy(&body[..body.len().min(200)]);
     let why = json["message"].as_str().unwrap_or(text.trim());
-    let kind = match status {
-        StatusCode::UNAUTHORIZED => io::ErrorKind::PermissionDenied,
-        _ => io::ErrorKind::Other,
-    };
+    let needs_login = status == StatusCode::UNAUTHORIZED || why.contains("user name is empty");
+    let kind = if needs_login { io::ErrorKind::PermissionDenied } else { io::ErrorKind::Other };
     io::Error::new(kind, format!("{why} (status {})", status.as_u16()))
 }
 

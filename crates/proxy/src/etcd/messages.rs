@@ -12,6 +12,9 @@ pub(super) struct Page {
     pub(super) kvs: Vec<KeyValue>,
     #[serde(default)]
     pub(super) more: bool,
+    /// Of all keys in the range, whatever the request's limit and filters.
+    #[serde(default, deserialize_with = "number")]
+    pub(super) count: u64,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +32,9 @@ pub(super) struct KeyValue {
     pub(super) value: Vec<u8>,
     #[serde(deserialize_with = "number")]
     pub(super) mod_revision: u64,
+    /// 1 for a key that this write has created.
+    #[serde(deserialize_with = "number")]
+    pub(super) version: u64,
 }
 
 /// One line of a watch.

@@ -1,3 +1,5 @@
+//! One connection's worth of following etcd: a listing, a watch, and the probes that prove the watch alive.
+
 use std::{io, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -21,15 +23,19 @@ pub(super) struct Session {
     watch: Option<Lines>,
     /// Everything up to this has been reported.
     revision: u64,
+    /// How many keys the prefix had at `revision`.
+    keys: u64,
+    /// The listing was that of a cluster which had never been written to.
+    is_cluster_new: bool,
     opened_at: Instant,
-    /// When the watch last showed that it works.
-    heard_at: Instant,
+    /// When a watch that stays silent comes under suspicion.
+    check_at: Instant,
 }
 
 impl Session {
     pub(super) async fn open(settings: Arc<EtcdSettings>, peer: Peer) -> io::Result<(Self, Changes)> {
         let (gateway, now) = (Gateway::open(settings.clone(), peer).await?, Instant::now());
-        let mut session = Self { settings, gateway, watch: None, revision: 0, opened_at: now, heard_at: now };
+        let mut session = Self { settings, gateway, watch: None, revision: 0, keys: 0, is_cluster_new: false, opened_at: now, check_at: now };
         let listing = session.list_and_watch().await?;
         session.opened_at = Instant::now();
         Ok((session, listing))
@@ -56,12 +62,16 @@ impl Session {
                     continue;
                 }
             };
-            if watched.compact_revision > 0 || self.revision == NEVER_WRITTEN {
+            if watched.compact_revision > 0 || self.is_cluster_new {
                 return self.list_and_watch().await;
             }
             let reported = self.revision;
             for event in watched.events.into_iter().filter(|event| event.kv.mod_revision > reported) {
                 self.revision = event.kv.mod_revision;
+                self.keys = match event.kind {
+                    EventKind::Put => self.keys + u64::from(event.kv.version == 1),
+                    EventKind::Delete => self.keys.saturating_sub(1),
+                };
                 changes.list.extend(self.change(event.kv, event.kind));
                 first_at.get_or_insert_with(Instant::now);
             }
@@ -93,9 +103,11 @@ impl Session {
             }
         }
         self.revision = revision;
+        self.keys = list.len() as u64;
+        self.is_cluster_new = revision == NEVER_WRITTEN;
         self.start_watch().await?;
         // A cluster that has lost its data must not take every zone down with it.
-        Ok(Changes { is_whole: revision != NEVER_WRITTEN, list })
+        Ok(Changes { is_whole: !self.is_cluster_new, list })
     }
 
     async fn start_watch(&mut self) -> io::Result<()> {
@@ -109,7 +121,7 @@ impl Session {
 
     async fn read_watch(&mut self) -> io::Result<Watched> {
         let line: WatchLine = self.watch.as_mut().ok_or(io::ErrorKind::NotConnected)?.next().await?;
-        self.heard_at = Instant::now();
+        self.check_at = Instant::now() + CHECK_AFTER;
         let ended = |why: &str| Err(io::Error::other(format!("it ended the watch: {why}")));
         match line.result {
             Some(watched) if watched.canceled && watched.compact_revision == 0 => {
@@ -127,14 +139,37 @@ impl Session {
         if latest < self.revision {
             return Err(io::Error::other(format!("its revision fell from {} to {latest}", self.revision)));
         }
-        // The writes may have been to other keys, or the watch's own connection may be dead.
-        if latest > self.revision && self.heard_at.elapsed() > RENEW_AFTER {
-            self.start_watch().await?;
+        if latest > self.revision && Instant::now() > self.check_at {
+            self.check_watch().await?;
         }
         Ok(())
     }
 
-    fn change(&self, KeyValue { key, mut value, mod_revision }: KeyValue, kind: EventKind) -> Option<Change> {
+    /// The cluster was written to, and the watch has said nothing: either the writes were to other keys, or the
+    /// watch's own connection is dead. Only then is it replaced, since a compaction makes that cost a listing.
+    ///
+    /// Progress notifications cannot tell: etcd 3.4 sends one in ten minutes, and one that is asked for may overtake
+    /// events.
+    async fn check_watch(&mut self) -> io::Result<()> {
+        let range = json!({
+            "key": BASE64_STANDARD.encode(&self.settings.prefix),
+            "range_end": self.range_end(),
+            "min_mod_revision": self.revision + 1,
+            "keys_only": true,
+            "limit": 1,
+        });
+        let began = Instant::now();
+        let newer: Page = self.gateway.call(RANGE, &range).await?;
+        if !newer.kvs.is_empty() || newer.count != self.keys {
+            return self.start_watch().await;
+        }
+        self.revision = self.revision.max(newer.header.revision);
+        // etcd reads every key for the answer, so a large prefix is asked about less often.
+        self.check_at = Instant::now() + (100 * began.elapsed()).clamp(CHECK_AFTER, 4 * CHECK_AFTER);
+        Ok(())
+    }
+
+    fn change(&self, KeyValue { key, mut value, mod_revision, .. }: KeyValue, kind: EventKind) -> Option<Change> {
         value.truncate(MAX_VALUE_SIZE + 1);
         value.shrink_to_fit();
         let key = key.strip_prefix(self.settings.prefix.as_bytes())?.into();
@@ -154,6 +189,6 @@ const RANGE: &str = "/v3/kv/range";
 const NEVER_WRITTEN: u64 = 1;
 const PAGE_SIZE: u32 = 500;
 const PROBE_AFTER: Duration = Duration::from_secs(2);
-const RENEW_AFTER: Duration = Duration::from_secs(15);
+const CHECK_AFTER: Duration = Duration::from_secs(15);
 const GATHER_WITHIN: Duration = Duration::from_millis(2);
 const GATHER_AT_MOST: Duration = Duration::from_millis(50);

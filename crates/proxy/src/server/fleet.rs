@@ -64,7 +64,7 @@ impl Fleet {
 }
 
 /// The first load. Without a copy of etcd's zones it waits a little for them, so that a new machine does not begin
-/// by answering 404.
+/// by answering 404. If their hosts would reach a catch-all instead, past the zones' rules, it waits until they come.
 pub(super) async fn first_load(loader: &mut Loader) -> Result<Loaded, ConfigErrors> {
     let loaded = loader.load(None)?;
     let Some(etcd) = loaded.config.settings.etcd.clone().filter(|_| !loader.knows_etcd()) else {
@@ -79,14 +79,36 @@ pub(super) async fn first_load(loader: &mut Loader) -> Result<Loaded, ConfigErro
         }
         None
     };
-    let Ok(Some(listing)) = tokio::time::timeout(FIRST_LISTING_WAIT, one_round).await else {
-        log::warn(format_args!(
-            "starting without etcd's zones: it does not answer, and there is no copy yet"
-        ));
-        return Ok(loaded);
+    let has_catch_all =
+        loaded.config.settings.legacy.is_some() || loaded.config.hosts.owner("unlisted.invalid").is_some();
+    let listing = match tokio::time::timeout(FIRST_LISTING_WAIT, one_round).await {
+        Ok(Some(listing)) => listing,
+        _ if has_catch_all => wait_for_listing(&mut follower).await,
+        _ => {
+            log::warn(format_args!(
+                "starting without etcd's zones: it does not answer, and there is no copy yet"
+            ));
+            return Ok(loaded);
+        }
     };
     loader.receive(listing);
     loader.load(None)
+}
+
+async fn wait_for_listing(follower: &mut Follower) -> Changes {
+    let mut has_logged = false;
+    loop {
+        match follower.next().await {
+            Ok(listing) => return listing,
+            Err(error) if !has_logged => log::warn(format_args!(
+                "waiting for etcd at {}: {error}; there is no copy of its zones yet, and their hosts must not \
+                 fall to \"*\" or the legacy proxy",
+                follower.endpoint()
+            )),
+            Err(_) => {}
+        }
+        has_logged = true;
+    }
 }
 
 impl Server {
