@@ -1,14 +1,17 @@
-use std::sync::Arc;
+//! TLS toward clients and upstreams.
+
+use std::{sync::Arc, time::Instant};
 
 use phasegate_testbed::{Authority, Identity, Message, Origin, Proxy, Site};
 use rustls::{
-    ClientConfig, HandshakeKind, RootCertStore, ServerConfig, SupportedProtocolVersion,
+    ClientConfig, ConfigBuilder, HandshakeKind, RootCertStore, ServerConfig, SupportedProtocolVersion, WantsVerifier,
+ sign::{CertifiedKey, SingleCertAndKey},
     crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
     version::{TLS12, TLS13},
 };
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
@@ -137,10 +140,7 @@ fn upstreams_are_verified_by_default_and_may_ask_for_our_certificate() {
     let verifier = WebPkiClientVerifier::builder_with_provider(roots(&ca).into(), default_provider().into())
         .build()
         .unwrap();
-    let mut server = ServerConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_client_cert_verifier(verifier)
+    let mut server = server_builder().with_client_cert_verifier(verifier)
         .with_single_cert(chain, key)
         .unwrap();
     server.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
@@ -166,6 +166,60 @@ fn upstreams_are_verified_by_default_and_may_ask_for_our_certificate() {
             Err(_) => assert_eq!(client.receive().status(), 502),
         }
     }
+}
+
+#[test]
+fn a_refused_client_certificate_is_logged_with_its_cause_and_not_each_time() {
+    let (origin, ca) = (echo(), Authority::new("ca"));
+    let proxy = start(&origin, &ca, &closed_zone(false));
+    let stranger = client(&ca, Some(&Authority::new("other").issue(&["member"])), &TLS13);
+    let began = Instant::now();
+    (0..30).for_each(|_| assert!(get(&proxy, &stranger, CLOSED, CLOSED).is_err()));
+    assert!(get(&proxy, &client(&ca, None, &TLS13), CLOSED, CLOSED).is_err());
+    proxy.wait_for_log("peer sent no certificates");
+    let line = proxy.wait_for_log("UnknownIssuer");
+    assert!(line.contains("client certificate of 127.0.0.1") && line.contains(CLOSED), "{line}");
+    assert!(proxy.log().matches("UnknownIssuer").count() as u64 <= 1 + began.elapsed().as_secs() / 9);
+}
+
+#[test]
+fn a_version_1_certificate_is_named_as_the_cause() {
+    let (origin, ca) = (echo(), Authority::new("ca"));
+    let proxy = start(&origin, &ca, &closed_zone(false));
+    let mut old = client(&ca, None, &TLS13);
+    old.client_auth_cert_resolver = version_1();
+    assert!(get(&proxy, &old, CLOSED, CLOSED).is_err());
+    proxy.wait_for_log("X.509 version 1");
+
+    let server = server_builder().with_no_client_auth().with_cert_resolver(version_1());
+    let (proxy, mut client, origin) = before_tls_origin();
+    assert!(wait(TlsAcceptor::from(Arc::new(server)).accept(origin)).is_err());
+    assert_eq!(client.receive().status(), 502);
+    proxy.wait_for_log("X.509 version 1");
+}
+
+/// A proxy that verifies nothing, a client that has sent a request, and the proxy's connection for it.
+fn before_tls_origin() -> (Proxy, Peer, TcpStream) {
+    let origin = wait(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("https://{}", origin.local_addr().unwrap());
+    let proxy = site(&config(&url, Http1, "tls.verify = false")).start();
+    let mut client = Peer::client(Io::to(proxy.address("http")), Http1);
+    client.send("GET /");
+    (proxy, client, wait(origin.accept()).unwrap().0)
+}
+
+fn server_builder() -> ConfigBuilder<ServerConfig, WantsVerifier> {
+    ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions().unwrap()
+}
+
+/// A certificate that says it has version 1. Its signature is never reached.
+fn version_1() -> Arc<SingleCertAndKey> {
+    let (chain, key) = der(&Authority::new("old").issue(&["old"]));
+    let mut leaf = chain[0].to_vec();
+    let version = leaf.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap();
+    leaf[version + 4] = 0;
+    let key = default_provider().key_provider.load_private_key(key).unwrap();
+    Arc::new(CertifiedKey::new(vec![leaf.into()], key).into())
 }
 
 fn start(origin: &Origin, ca: &Authority, zones: &str) -> Proxy {

@@ -1,8 +1,12 @@
 //! The system's resolver, in a mount namespace where it reads the test's `hosts` and asks no server.
 
-use std::{net::TcpListener, process::Command};
+use std::{
+    net::{SocketAddr, TcpListener, TcpStream},
+    process::Command,
+};
 
 use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone, program};
+use socket2::{Domain, Socket, Type};
 
 use crate::plumbing::*;
 
@@ -73,4 +77,57 @@ fn a_name_without_an_address_gives_502_until_it_has_one() {
     proxy.wait_for_log("no server has an address");
     proxy.write("hosts", "127.0.0.2 app.test\n");
     eventually("the name resolves", || (ask(&proxy, GET).text() == "a").then_some(()));
+}
+
+/// An origin that is to be the second address of `app.test`, and what keeps the first one silent.
+fn behind_a_silent_address() -> (Origin, (Socket, TcpStream)) {
+    let pair = || {
+        let origin = Origin::on("127.0.0.3:0");
+        let first = SocketAddr::from(([127, 0, 0, 2], origin.address().port()));
+        let silent = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        silent.bind(&first.into()).ok()?;
+        // With its queue full, the kernel ignores further attempts.
+        silent.listen(0).unwrap();
+        Some((origin, (silent, TcpStream::connect(first).unwrap())))
+    };
+    eventually("a port is free on both addresses", pair)
+}
+
+const SILENT_FIRST: &str = "127.0.0.2 app.test\n127.0.0.3 app.test\n";
+
+#[test]
+fn a_fetch_and_the_legacy_proxy_get_past_a_silent_address() {
+    let (second, _silent) = behind_a_silent_address();
+    let second = second.answering(|_| response(200, "second"));
+    let url = format!("http://app.test:{}", second.address().port());
+    let failing = Origin::new().answering(|_| response(500, "raw"));
+    let page = format!("modules.custom_errors.rules = [{{ url = '{url}', timeout = '30s', body = 'none' }}]");
+    let legacy = format!(
+        "mode = 'legacy'\n[legacy]\naddress = '{url}'\nclient_address = 'header'\nconnect_timeout = '1h'"
+    );
+    for keys in [page, legacy] {
+        let proxy = start_with_hosts(&(one_zone(&failing.url(), "") + &keys), SILENT_FIRST);
+        assert_eq!(bodies(&mut proxy.connect(), 2), "secondsecond");
+    }
+}
+
+#[test]
+fn etcd_redis_acme_and_the_collector_are_reached_past_a_silent_address() {
+    let acme = "[[listeners]]\naddress = '127.0.0.1:0'\nacme = true\n\
+                [acme]\ndirectory = 'https://SERVER/'\naccept_terms = true\nnames = ['shop.test']";
+    let origin = Origin::saying("ok");
+    for table in [
+        "[etcd]\nendpoints = ['http://SERVER']",
+        "[redis]\nurl = 'redis://SERVER'",
+        "[tracing]\nendpoint = 'http://SERVER'",
+        acme,
+    ] {
+        let (second, _silent) = behind_a_silent_address();
+        let table = table.replace("SERVER", &format!("app.test:{}", second.address().port()));
+        let proxy = start_with_hosts(&(one_zone(&origin.url(), "") + &table), SILENT_FIRST);
+        if table.starts_with("[tracing]") {
+            ask(&proxy, GET);
+        }
+        eventually(&format!("{table} connects"), || second.has_waiting_connection().then_some(()));
+    }
 }

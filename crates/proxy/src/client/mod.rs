@@ -176,7 +176,7 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         poll_fn(|cx| wire.poll_send(cx)).await?;
         return Err(io::ErrorKind::InvalidData.into());
     }
-    let handshake = Box::pin(tls::accept(&worker, server, wire)).await;
+    let handshake = Box::pin(tls::accept(&worker, server, wire, &peer.address_text)).await;
     let handshake = handshake.inspect_err(|_| worker.metrics().tls_failures.add(1))?;
     let (wire, session) = handshake.ok_or(io::ErrorKind::ConnectionAborted)?;
     let speaks = if session.chose_http2 || !listener.protocols.http1 { Speaks::Http2 } else { Speaks::Http1 };

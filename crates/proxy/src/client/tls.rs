@@ -1,4 +1,6 @@
-use std::{fmt::Write, io, sync::Arc};
+//! A client's TLS handshake, and what it settled.
+
+use std::{cell::RefCell, fmt::Write, io, sync::Arc};
 
 use phasegate_head::host;
 use phasegate_module::Text;
@@ -8,7 +10,9 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use crate::{
     config::{ClientCa, Site, TlsServer},
-    net::{Stream, Wire},
+    dial::{describe_tls_error, tls_error},
+    net::{Stream, Wire, uptime},
+    observe::log,
     worker::Worker,
 };
 
@@ -54,6 +58,7 @@ pub(super) async fn accept(
     worker: &Worker,
     server: &TlsServer,
     wire: Wire,
+    client: &str,
 ) -> io::Result<Option<(Wire, TlsSession)>> {
     let hello = LazyConfigAcceptor::new(Acceptor::default(), wire).await?;
     let mut server_name = String::new();
@@ -70,8 +75,8 @@ pub(super) async fn accept(
         Some(Site::Serving { client_ca, .. }) => client_ca,
         _ => None,
     };
-    let stream =
-        hello.into_stream(server.config(client_ca.as_deref(), keyring).map_err(io::Error::other)?).await?;
+    let config = server.config(client_ca.as_deref(), keyring).map_err(io::Error::other)?;
+    let stream = hello.into_stream(config).await.inspect_err(|error| log_refusal(error, client, &server_name))?;
 
     let connection = stream.get_ref().1;
     let session = TlsSession {
@@ -83,9 +88,32 @@ pub(super) async fn accept(
     Ok(Some((Wire::new(Stream::Tls(Box::new(stream.into()))), session)))
 }
 
+/// Says why a client's certificate was refused. Anyone can cause that, so each name and cause is logged once in
+/// ten seconds, and only so many of them.
+fn log_refusal(error: &io::Error, client: &str, server_name: &str) {
+    use rustls::Error::{InvalidCertificate, NoCertificatesPresented};
+    let Some(cause @ (InvalidCertificate(_) | NoCertificatesPresented)) = tls_error(error) else { return };
+    let refusal = format!("for {server_name:?}: {}", describe_tls_error(cause));
+    LOGGED_REFUSALS.with_borrow_mut(|logged| {
+        let now = uptime().as_secs();
+        logged.retain(|(_, at)| now < at + 10);
+        if logged.len() < MAX_LOGGED_REFUSALS && logged.iter().all(|(said, _)| *said != refusal) {
+            log::warn(format_args!("refused the client certificate of {client} {refusal}"));
+            logged.push((refusal, now));
+        }
+    });
+}
+
 fn sha256(bytes: &[u8]) -> Option<Text> {
     let digest = TLS13_AES_128_GCM_SHA256.tls13()?.common.hash_provider.hash(bytes);
     let mut hex = String::new();
     digest.as_ref().iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
     Some(hex.into())
 }
+
+thread_local! {
+    /// With the second of each.
+    static LOGGED_REFUSALS: RefCell<Vec<(String, u64)>> = const { RefCell::new(Vec::new()) };
+}
+
+const MAX_LOGGED_REFUSALS: usize = 20;

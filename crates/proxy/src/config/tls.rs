@@ -25,7 +25,7 @@ use super::{
     Protocols,
     files::{Files, digest},
 };
-use crate::acme::Keyring;
+use crate::{acme::Keyring, dial::describe_tls_error};
 
 /// A listener's side of TLS.
 pub(crate) struct TlsServer {
@@ -182,7 +182,7 @@ fn certified_key(
         rustls::Error::InconsistentKeys(_) => {
             key.error(format!("{:?} is not the key of the first certificate in {:?}", **key, **cert))
         }
-        error => cert.error(format!("cannot use {:?} with {:?}: {error}", **cert, **key)),
+        error => cert.error(format!("cannot use {:?} with {:?}: {}", **cert, **key, describe_tls_error(&error))),
     })
 }
 

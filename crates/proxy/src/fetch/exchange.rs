@@ -16,9 +16,10 @@ use phasegate_module::{
 
 use crate::{
     config::{Settings, system_tls},
+    dial,
     net::Wire,
     side::{Broken, Piece, Sink, Source, UpstreamSide},
-    upstream::{Address, Http1Upstream, Pools, Protocol, resolve},
+    upstream::{Address, Http1Upstream, Pools, Protocol},
 };
 
 /// With the reason, for the log.
@@ -72,18 +73,15 @@ fn request_for(fetch: &Fetch) -> RequestHead {
 async fn connect(url: &Url, settings: &Settings) -> Result<Wire, Failure> {
     let tls = url.is_secure().then(system_tls).transpose().map_err(unreachable)?;
     // The addresses are checked after resolving, since a tenant's name can point anywhere.
-    let mut addresses = resolve(url.host(), url.port()).await.map_err(unreachable)?;
-    addresses.retain(
-        |address| matches!(address, Address::Tcp(address) if settings.fetch_deny.allows(address.ip())),
-    );
-    let mut failure = (Failed::Refused, "its address is in server.fetch_deny".to_owned());
-    for address in addresses {
-        match address.connect(tls.as_ref().map(|tls| (tls, url.host())), Protocol::Http1).await {
-            Ok(wire) => return Ok(wire),
-            Err(error) => failure = unreachable(error),
-        }
+    let mut addresses = dial::resolve(url.host(), url.port()).await.map_err(unreachable)?;
+    addresses.retain(|address| settings.fetch_deny.allows(address.ip()));
+    if addresses.is_empty() {
+        return Err((Failed::Refused, "its address is in server.fetch_deny".to_owned()));
     }
-    Err(failure)
+    let addresses: Vec<_> = addresses.into_iter().map(Address::Tcp).collect();
+    let wire = Address::connect_to_any(&addresses, None).await.map_err(unreachable)?;
+    let Some(tls) = tls else { return Ok(wire) };
+    tls.handshake(wire, url.host(), Protocol::Http1).await.map_err(unreachable)
 }
 
 async fn final_head(upstream: &mut Http1Upstream) -> Result<ResponseHead, Broken> {

@@ -15,7 +15,7 @@ use super::{ClientAddress, Legacy};
 use crate::{
     client::Peer,
     net::Wire,
-    upstream::{Member, Pools, Protocol, Upstream},
+    upstream::{Address, Member, Pools, Protocol, Upstream},
 };
 
 /// One request's way to the legacy proxy.
@@ -101,8 +101,12 @@ impl Route<'_> {
     }
 
     pub(crate) async fn connect(&self) -> io::Result<Wire> {
-        let sources = self.upstream.sources.as_ref();
-        let mut wire = self.member.endpoint.address.connect_from(sources, None, Protocol::Http1).await?;
+        // The legacy proxy is one server, so the other members are further addresses of its name.
+        let members = self.upstream.members.load_full();
+        let mut addresses: Vec<_> = members.list.iter().map(|it| it.endpoint.address.clone()).collect();
+        addresses.retain(|address| *address != self.member.endpoint.address);
+        addresses.insert(0, self.member.endpoint.address.clone());
+        let mut wire = Address::connect_to_any(&addresses, self.upstream.sources.as_ref()).await?;
         if self.is_private() {
             wire.output().extend_from_slice(self.proxy_header().as_bytes());
         }

@@ -204,7 +204,7 @@ async fn post(tracing: &Tracing, spans: &[u8]) -> Result<(ResponseHead, Vec<u8>)
 
     let (url, mut wire) = (&tracing.endpoint, Err(Fault::NoAddress));
     for address in resolve(url.host(), url.port()).await.map_err(Fault::Connect)? {
-        let connecting = address.connect(tracing.tls.as_ref().map(|tls| (tls, url.host())), Protocol::Http1);
+        let connecting = address.connect_from(None, tracing.tls.as_ref().map(|tls| (tls, url.host())), Protocol::Http1);
         let connected = timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| Fault::ConnectTimeout);
         wire = connected.and_then(|wire| wire.map_err(Fault::Connect));
         if wire.is_ok() {

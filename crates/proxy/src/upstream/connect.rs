@@ -1,13 +1,15 @@
-use std::{fmt, future::poll_fn, io, net::SocketAddr, path::PathBuf, sync::Arc};
+//! Opens a worker's connection to one address of a server.
+
+use std::{fmt, future::poll_fn, io, net::SocketAddr, path::PathBuf};
 
 use phasegate_head::{Length, RequestHead, ResponseHead};
 use phasegate_http1::Limits;
-use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::net::{TcpStream, UnixStream};
-use tokio_rustls::TlsConnector;
 
 use super::{Protocol, SourceAddresses, http1::Http1Upstream, http2::Http2Connection};
+pub(crate) use crate::dial::TlsClient;
 use crate::{
+    dial,
     net::{self, Stream, Wire},
     request::Fault,
     side::{Piece, UpstreamSide},
@@ -21,16 +23,7 @@ pub(crate) enum Address {
 }
 
 impl Address {
-    /// Connects, and shakes hands with the named host if `tls` is given.
-    pub(crate) async fn connect(
-        &self,
-        tls: Option<(&TlsClient, &str)>,
-        protocol: Protocol,
-    ) -> io::Result<Wire> {
-        self.connect_from(None, tls, protocol).await
-    }
-
-    /// Like [`Self::connect`], from one of `sources` if there are any.
+    /// Connects, from one of `sources` if there are any, and shakes hands with the named host if `tls` is given.
     pub(crate) async fn connect_from(
         &self,
         sources: Option<&SourceAddresses>,
@@ -54,6 +47,11 @@ impl Address {
         }
     }
 
+    /// Connects to whichever of a name's `addresses` answers first, preferring the earlier ones.
+    pub(crate) async fn connect_to_any(addresses: &[Self], sources: Option<&SourceAddresses>) -> io::Result<Wire> {
+        dial::race(addresses.iter().map(|it| it.connect_from(sources, None, Protocol::Http1)).collect()).await
+    }
+
     pub(crate) fn is_at(&self, ip: std::net::IpAddr) -> bool {
         matches!(self, Self::Tcp(address) if address.ip() == ip)
     }
@@ -61,13 +59,8 @@ impl Address {
 
 impl TlsClient {
     pub(crate) async fn handshake(&self, wire: Wire, host: &str, protocol: Protocol) -> io::Result<Wire> {
-        let name = self
-            .server_name
-            .clone()
-            .map_or_else(|| host.to_owned().try_into(), Ok)
-            .map_err(io::Error::other)?;
-        let config = if protocol == Protocol::Http2 { &self.http2 } else { &self.http1 };
-        let stream = TlsConnector::from(config.clone()).connect(name, wire).await?;
+        let offered = if protocol == Protocol::Http2 { "h2" } else { "http/1.1" };
+        let stream = self.connect(wire, host, Some(offered)).await?;
         if protocol == Protocol::Http2 && stream.get_ref().1.alpn_protocol() != Some(b"h2") {
             return Err(io::Error::other("the server does not offer HTTP/2"));
         }
@@ -84,24 +77,13 @@ impl fmt::Display for Address {
     }
 }
 
-/// How to speak TLS to an upstream.
-#[derive(Clone)]
-pub(crate) struct TlsClient {
-    pub(crate) http1: Arc<ClientConfig>,
-    pub(crate) http2: Arc<ClientConfig>,
-    /// For SNI and verification, in place of the URL's host.
-    pub(crate) server_name: Option<ServerName<'static>>,
-    /// A digest of the settings and their files. Connections made under other settings are not reused.
-    pub(crate) id: u128,
-}
-
 /// Asks the system's resolver. The answer is sorted, so that a rotating one does not look like a change.
 pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<Address>> {
-    let mut addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.map(Address::Tcp).collect();
+    let mut addresses: Vec<_> = dial::resolve(host, port).await?.into_iter().map(Address::Tcp).collect();
     addresses.sort();
     addresses.dedup();
     addresses.truncate(MAX_ADDRESSES);
-    if addresses.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(addresses) }
+    Ok(addresses)
 }
 
 /// Sends one request without a body on a connection of its own, and returns the head of the response. With a

@@ -1,3 +1,5 @@
+//! The `tls` table of an upstream or a service, and whose certificates it trusts.
+
 use std::sync::{Arc, LazyLock};
 
 use phasegate_module::config::{ConfigError, Spanned};
@@ -17,7 +19,7 @@ use serde::Deserialize;
 use super::{PROVIDER, certificates, certified_key, roots};
 use crate::{
     config::files::{Files, digest},
-    upstream::TlsClient,
+    dial::TlsClient,
 };
 
 /// An upstream's `tls` table.
@@ -74,13 +76,14 @@ impl UpstreamTlsConfig {
             Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
             None => builder.with_no_client_auth(),
         };
-        Ok(TlsClient { server_name, id, ..with_alpn(&config) })
+        Ok(TlsClient { config: config.into(), server_name, id })
     }
 }
 
 /// TLS that trusts the system's authorities, for fetches.
 pub(crate) fn system_tls() -> Result<TlsClient, &'static str> {
-    Ok(with_alpn(&verifying(Trust::System(system_roots()?)).with_no_client_auth()))
+    let config = verifying(Trust::System(system_roots()?)).with_no_client_auth();
+    Ok(TlsClient { config: config.into(), server_name: None, id: 0 })
 }
 
 /// Read once: a restart picks up changes.
@@ -99,15 +102,6 @@ fn verifying(trust: Trust) -> rustls::ConfigBuilder<ClientConfig, WantsClientCer
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
     let builder = builder.expect("the default provider supports the default versions");
     builder.dangerous().with_custom_certificate_verifier(Arc::new(trust))
-}
-
-fn with_alpn(config: &ClientConfig) -> TlsClient {
-    let offering = |protocol: &str| {
-        let mut config = config.clone();
-        config.alpn_protocols = vec![protocol.into()];
-        Arc::new(config)
-    };
-    TlsClient { http1: offering("http/1.1"), http2: offering("h2"), server_name: None, id: 0 }
 }
 
 /// Whose certificates are accepted.
