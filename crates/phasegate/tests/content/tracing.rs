@@ -260,8 +260,9 @@ fn a_busy_collector_gets_the_batch_again_and_a_reload_moves_to_another() {
     let (collector, next, origin) = (Origin::new(), Receiver::start(), echo());
     let proxy = traced(&origin.url(), &collector.url(), "").start();
     passed_on(&proxy, "/", "");
-    let answer = |status: &str| {
-        let mut connection = collector.accept();
+    // Both tries come on one connection.
+    let mut connection = collector.accept();
+    let mut answer = |status: &str| {
         let batch = connection.request().body;
         connection.send(format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n"));
         batch

@@ -109,7 +109,7 @@ async fn register(settings: &AcmeSettings, store: &Store) -> Result<Account, Fai
 }
 
 fn builder(settings: &AcmeSettings) -> instant_acme::AccountBuilder {
-    Account::builder_with_http(Box::new(Client(settings.tls.clone())))
+    Account::builder_with_http(Box::new(Client::new(settings.tls.clone())))
 }
 
 fn contact(settings: &AcmeSettings) -> Vec<&str> {

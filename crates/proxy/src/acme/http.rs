@@ -1,63 +1,50 @@
-//! Requests to the authority: a connection for each, with a limit on time and size.
+//! Requests to the authority, with a limit on time and size.
 
-use std::{io, pin::Pin, time::Duration};
+use std::{io, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response, Uri, header::HOST};
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
-use hyper_util::rt::TokioIo;
-use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
-use phasegate_module::config::Url;
-use tower::BoxError;
+use instant_acme::{BodyWrapper, BytesResponse, Error};
 
-use crate::{dial::Peer, upstream::TlsClient};
+use crate::dial::{HttpClient, TlsClient, within};
 
-pub(super) struct Client(pub(super) TlsClient);
+pub(super) struct Client(HttpClient);
 
-impl HttpClient for Client {
-    fn request(
-        &self,
-        request: Request<BodyWrapper<Bytes>>,
-    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, Error>> + Send>> {
-        let (tls, uri) = (self.0.clone(), request.uri().clone());
+impl Client {
+    pub(super) fn new(tls: TlsClient) -> Self {
+        Self(HttpClient::new(Some(tls), TIMEOUT))
+    }
+}
+
+impl instant_acme::HttpClient for Client {
+    fn request(&self, request: Request<BodyWrapper<Bytes>>) -> BoxFuture<'static, Result<BytesResponse, Error>> {
+        let client = self.0.clone();
         Box::pin(async move {
-            let answer = tokio::time::timeout(TIMEOUT, exchange(tls, request)).await;
-            let answer = answer.unwrap_or_else(|_| Err(format!("no answer in {TIMEOUT:?}").into()));
+            let uri = request.uri().clone();
+            let answer = within(TIMEOUT, exchange(client, request)).await;
             let (parts, body) =
-                answer.map_err(|error| Error::Other(format!("{uri}: {error}").into()))?.into_parts();
+                answer.map_err(|error| Error::Other(format!("{uri}: {}", with_advice(&error)).into()))?.into_parts();
             Ok(BytesResponse { parts, body: Box::new(body) })
         })
     }
 }
 
-async fn exchange(
-    tls: TlsClient,
-    mut request: Request<BodyWrapper<Bytes>>,
-) -> Result<Response<Bytes>, BoxError> {
-    let url: Url = request.uri().to_string().parse()?;
-    if !url.is_secure() {
-        return Err("ACME is only spoken over https".into());
-    }
-    *request.uri_mut() = Uri::try_from(url.target())?;
-    request.headers_mut().insert(HOST, url.authority().try_into()?);
-
-    let authority = Peer { host: url.host().into(), port: url.port(), tls: Some(tls) };
-    let stream = authority.dial().await.map_err(with_advice)?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    // Once `sender` is dropped with this, the connection ends.
-    let response = async move {
-        let (parts, body) = sender.send_request(request).await?.into_parts();
-        Ok(Response::from_parts(parts, Limited::new(body, MAX_BODY).collect().await?.to_bytes()))
-    };
-    tokio::join!(response, connection).0
+async fn exchange(client: HttpClient, request: Request<BodyWrapper<Bytes>>) -> io::Result<Response<Bytes>> {
+    let (parts, body) = request.into_parts();
+    let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+    let (parts, body) = client.send(Request::from_parts(parts, body)).await?.into_parts();
+    let body = Limited::new(body, MAX_BODY).collect().await.map_err(io::Error::other)?;
+    Ok(Response::from_parts(parts, body.to_bytes()))
 }
 
-fn with_advice(error: io::Error) -> BoxError {
-    match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
-        Some(rustls::Error::InvalidCertificate(_)) => {
-            format!("{error}; for an authority with a root of its own, set ca in [acme]").into()
+fn with_advice(error: &io::Error) -> String {
+    match error.to_string() {
+        why if why.contains("invalid peer certificate") => {
+            format!("{why}; for an authority with a root of its own, set ca in [acme]")
         }
-        _ => error.into(),
+        why => why,
     }
 }
 

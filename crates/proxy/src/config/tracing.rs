@@ -1,7 +1,8 @@
-use std::{collections::BTreeMap, sync::Arc};
+//! The `[tracing]` table.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use phasegate_engine::networks::Network;
-use phasegate_head::{Known, RequestHead};
 use phasegate_module::{
     HeaderName, HeaderValue,
     config::{ConfigError, Spanned, Url},
@@ -9,7 +10,7 @@ use phasegate_module::{
 use serde::Deserialize;
 
 use super::{files::Files, tls::UpstreamTlsConfig};
-use crate::trace::Tracing;
+use crate::{dial::HttpClient, trace::Tracing};
 
 /// The keys of `[tracing]`.
 #[derive(Deserialize)]
@@ -68,22 +69,24 @@ impl TracingConfig {
             }
         };
 
-        let mut request = RequestHead::default();
+        let scheme = if tls.is_some() { "https" } else { "http" };
         let target = if self.endpoint.target() == "/" { "/v1/traces" } else { self.endpoint.target() };
-        (request.method, request.target) = ("POST".into(), target.into());
-        request.headers.set_known(Known::Host, self.endpoint.authority());
-        request.headers.append("User-Agent", concat!("phasegate/", env!("CARGO_PKG_VERSION")));
-        request.headers.append("Content-Type", "application/x-protobuf");
+        let mut request = http::Request::post(format!("{scheme}://{}{target}", self.endpoint.authority()))
+            .header("user-agent", concat!("phasegate/", env!("CARGO_PKG_VERSION")))
+            .header("content-type", "application/x-protobuf")
+            .body(())
+            .map_err(|error| self.endpoint.error(error))?;
         for (name, value) in &self.headers {
             if ["content-type", "content-encoding"].iter().any(|own| name.as_str().eq_ignore_ascii_case(own))
             {
                 return Err(name.error("this header describes the body, which is always plain protobuf"));
             }
-            request.headers.set(name.as_str(), value.as_bytes());
+            let header = http::HeaderName::try_from(name.as_str()).map_err(|error| name.error(error))?;
+            request.headers_mut().insert(header, value.as_bytes().try_into().map_err(|error| name.error(error))?);
         }
         Ok(Tracing {
             endpoint: self.endpoint.into_inner(),
-            tls,
+            client: HttpClient::new(tls, CONNECT_TIMEOUT),
             request,
             service_name: self.service_name.map_or_else(|| "phasegate".into(), Spanned::into_inner),
             sample_rate: self.sample_rate.map_or(1.0, Spanned::into_inner),
@@ -91,3 +94,6 @@ impl TracingConfig {
         })
     }
 }
+
+/// 3 s for an address, of which the last starts about 2 s after the first.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,32 +1,25 @@
-use std::{error::Error, io, sync::Arc};
+//! Requests to etcd's JSON gateway, with the login that they need.
 
-use bytes::Bytes;
+use std::{io, sync::Arc};
+
 use http::{Request, StatusCode, header};
-use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, client::conn::http1::SendRequest};
-use hyper_util::rt::TokioIo;
+use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
 use super::messages::Authenticated;
 use crate::{
     config::EtcdSettings,
-    dial::{Peer, within},
+    dial::{HttpClient, Peer, read_piece, within},
 };
 
 /// Calls one member of etcd through its JSON gateway.
 pub(super) struct Gateway {
     settings: Arc<EtcdSettings>,
-    peer: Peer,
+    client: HttpClient,
+    /// The member's URL, without a path.
+    url: String,
     token: Option<String>,
-    idle: Option<Connection>,
-}
-
-/// Dropping it closes the socket.
-struct Connection {
-    sender: SendRequest<Full<Bytes>>,
-    _driver: JoinSet<hyper::Result<()>>,
 }
 
 /// The body of a response, in which each line is a message.
@@ -35,12 +28,13 @@ pub(super) struct Lines {
     buffer: Vec<u8>,
     /// So much of `buffer` is known to hold no line's end.
     searched: usize,
-    connection: Connection,
 }
 
 impl Gateway {
     pub(super) async fn open(settings: Arc<EtcdSettings>, peer: Peer) -> io::Result<Self> {
-        let mut gateway = Self { settings, peer, token: None, idle: None };
+        let url = format!("{}://{peer}", if peer.tls.is_some() { "https" } else { "http" });
+        let client = HttpClient::new(peer.tls, settings.timeout);
+        let mut gateway = Self { settings, client, url, token: None };
         gateway.log_in().await?;
         Ok(gateway)
     }
@@ -58,21 +52,18 @@ impl Gateway {
     }
 
     /// Sends a request, and leaves its connection to the answer.
-    pub(super) async fn stream(&mut self, path: &str, body: &Value) -> io::Result<Lines> {
-        let mut request = Request::post(path)
-            .header(header::HOST, self.peer.to_string())
+    pub(super) async fn stream(&self, path: &str, body: &Value) -> io::Result<Lines> {
+        let mut request = Request::post(format!("{}{path}", self.url))
             .header(header::CONTENT_TYPE, "application/json")
             // A member that is cut off from its cluster then ends a watch, which would otherwise just fall silent.
             .header("grpc-metadata-hasleader", "true");
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, token);
         }
-        let request = request.body(Full::from(body.to_string())).map_err(io::Error::other)?;
+        let request = request.body(body.to_string().into()).map_err(io::Error::other)?;
         within(self.settings.timeout, async {
-            let mut connection = self.connection().await?;
-            let (head, body) =
-                connection.sender.send_request(request).await.map_err(with_cause)?.into_parts();
-            let mut lines = Lines { body, buffer: Vec::new(), searched: 0, connection };
+            let (head, body) = self.client.send(request).await?.into_parts();
+            let mut lines = Lines { body, buffer: Vec::new(), searched: 0 };
             if head.status == StatusCode::OK {
                 return Ok(lines);
             }
@@ -95,22 +86,10 @@ impl Gateway {
         Ok(())
     }
 
-    async fn call_once<T: DeserializeOwned>(&mut self, path: &str, body: &Value) -> io::Result<T> {
+    async fn call_once<T: DeserializeOwned>(&self, path: &str, body: &Value) -> io::Result<T> {
         let mut lines = self.stream(path, body).await?;
         while within(self.settings.timeout, lines.read_more()).await? {}
-        self.idle = Some(lines.connection);
         parse(&lines.buffer)
-    }
-
-    async fn connection(&mut self) -> io::Result<Connection> {
-        if let Some(mut idle) = self.idle.take()
-            && idle.sender.ready().await.is_ok()
-        {
-            return Ok(idle);
-        }
-        let stream = TokioIo::new(self.peer.dial().await?);
-        let (sender, driver) = hyper::client::conn::http1::handshake(stream).await.map_err(with_cause)?;
-        Ok(Connection { sender, _driver: JoinSet::from_iter([driver]) })
     }
 }
 
@@ -131,12 +110,11 @@ impl Lines {
 
     /// False at the body's end.
     async fn read_more(&mut self) -> io::Result<bool> {
-        let Some(frame) = self.body.frame().await.transpose().map_err(with_cause)? else { return Ok(false) };
-        self.buffer.extend_from_slice(&frame.into_data().unwrap_or_default());
+        let has_more = read_piece(&mut self.body, &mut self.buffer).await?;
         if self.buffer.len() > MAX_MESSAGE_SIZE {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, "an answer is over the limit of 32 MiB"));
         }
-        Ok(true)
+        Ok(has_more)
     }
 }
 
@@ -152,11 +130,6 @@ fn refusal(status: StatusCode, body: &[u8]) -> io::Error {
     let needs_login = status == StatusCode::UNAUTHORIZED || why.contains("user name is empty");
     let kind = if needs_login { io::ErrorKind::PermissionDenied } else { io::ErrorKind::Other };
     io::Error::new(kind, format!("{why} (status {})", status.as_u16()))
-}
-
-/// hyper's own text leaves out the cause, such as a refused certificate.
-fn with_cause(error: hyper::Error) -> io::Error {
-    io::Error::other(error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")))
 }
 
 const MAX_MESSAGE_SIZE: usize = 32 << 20;

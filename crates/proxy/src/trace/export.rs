@@ -2,8 +2,7 @@
 //! spans are dropped and counted; a worker never waits.
 
 use std::{
-    future::poll_fn,
-    mem,
+    io, mem,
     sync::{
         Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -13,8 +12,8 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use phasegate_head::{Known, Length, ResponseHead, syntax};
-use phasegate_http1::Limits;
+use http::Response;
+use phasegate_head::syntax;
 use tokio::{
     runtime::LocalOptions,
     sync::Notify,
@@ -25,10 +24,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Tracing, otlp};
 use crate::{
     config::Config,
+    dial::{read_piece, within},
     observe::{Family, Samples, log},
-    request::Fault,
-    side::{Broken, Piece, Sink, Source, UpstreamSide},
-    upstream::{Http1Upstream, Protocol, resolve},
 };
 
 pub(crate) struct Exporter {
@@ -159,20 +156,21 @@ impl Shared {
             if let Some(current) = &self.config.load().settings.tracing {
                 tracing.clone_from(current);
             }
-            let answer = timeout(TIMEOUT, post(tracing, &batch.spans)).await;
-            let (why, asked) = match answer.unwrap_or(Err(Fault::UpstreamTimeout)) {
-                Ok((ResponseHead { status: 200..300, .. }, body)) => {
-                    let rejected = otlp::rejected_spans(&body).unwrap_or(0).min(batch.count);
+            let (why, asked) = match within(TIMEOUT, post(tracing, &batch.spans)).await {
+                Ok(answer) if answer.status().is_success() => {
+                    let rejected = otlp::rejected_spans(answer.body()).unwrap_or(0).min(batch.count);
                     self.exported.fetch_add(batch.count - rejected, Relaxed);
                     return self.give_up(rejected, tracing, "it rejected them");
                 }
-                // The statuses after which OTLP allows another try.
-                Ok((head @ ResponseHead { status: 429 | 502..=504, .. }, _)) => (
-                    format!("status {}", head.status),
-                    head.headers.get("retry-after").and_then(syntax::decimal),
-                ),
-                Ok((head, _)) => break format!("status {}", head.status),
-                Err(fault) => (fault.to_string(), None),
+                Ok(answer) => {
+                    let why = format!("status {}", answer.status().as_u16());
+                    // The statuses after which OTLP allows another try.
+                    if !matches!(answer.status().as_u16(), 429 | 502..=504) {
+                        break why;
+                    }
+                    (why, answer.headers().get("retry-after").and_then(|it| syntax::decimal(it.as_bytes())))
+                }
+                Err(error) => (error.to_string(), None),
             };
             let Some(pause) = pauses.next().filter(|_| !self.stopping.is_cancelled()) else { break why };
             let pause = Duration::from_secs(asked.unwrap_or(0).clamp(pause, MAX_RETRY_AFTER));
@@ -189,8 +187,8 @@ impl Shared {
     }
 }
 
-/// Returns the response's head, and the start of its body.
-async fn post(tracing: &Tracing, spans: &[u8]) -> Result<(ResponseHead, Vec<u8>), Fault> {
+/// Returns the response, with the start of its body.
+async fn post(tracing: &Tracing, spans: &[u8]) -> io::Result<Response<Vec<u8>>> {
     // A hardened systemd unit hides the first.
     let places = ["/proc/sys/kernel/hostname", "/etc/hostname"];
     let host = places.iter().find_map(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
@@ -199,40 +197,11 @@ async fn post(tracing: &Tracing, spans: &[u8]) -> Result<(ResponseHead, Vec<u8>)
         ("service.version", env!("CARGO_PKG_VERSION")),
         ("host.name", host.trim()),
     ];
-    let (body, mut request) = (otlp::export_request(&resource, spans), tracing.request.clone());
-    request.headers.set_known(Known::ContentLength, body.len().to_string());
-
-    let (url, mut wire) = (&tracing.endpoint, Err(Fault::NoAddress));
-    for address in resolve(url.host(), url.port()).await.map_err(Fault::Connect)? {
-        let connecting = address.connect_from(None, tracing.tls.as_ref().map(|tls| (tls, url.host())), Protocol::Http1);
-        let connected = timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| Fault::ConnectTimeout);
-        wire = connected.and_then(|wire| wire.map_err(Fault::Connect));
-        if wire.is_ok() {
-            break;
-        }
-    }
-    let collector = Http1Upstream::new(wire?, &request, Length::Exact(body.len() as u64), Limits::default());
-    exchange(collector, &body).await.map_err(Fault::Upstream)
-}
-
-async fn exchange(mut collector: Http1Upstream, body: &[u8]) -> Result<(ResponseHead, Vec<u8>), Broken> {
-    collector.send_data(body)?;
-    collector.send_end(None)?;
-    // One that refuses early may stop reading. Its answer says why.
-    _ = poll_fn(|cx| collector.poll_flush(cx)).await;
-    let (mut head, mut answer, mut has_more) = (ResponseHead::default(), Vec::new(), true);
-    while head.status < 200 {
-        poll_fn(|cx| collector.poll_head(cx, &mut head)).await?;
-    }
-    while has_more && answer.len() < ANSWER_READ {
-        let mut keep = |piece: Result<Piece<'_>, _>| {
-            let Ok(Piece::Data(data)) = piece else { return false };
-            answer.extend_from_slice(data);
-            true
-        };
-        has_more = poll_fn(|cx| collector.poll_piece(cx).map(&mut keep)).await;
-    }
-    Ok((head, answer))
+    let request = tracing.request.clone().map(|()| otlp::export_request(&resource, spans).into());
+    let (head, mut body) = tracing.client.send(request).await?.into_parts();
+    let mut start = Vec::new();
+    while start.len() < ANSWER_READ && read_piece(&mut body, &mut start).await.unwrap_or(false) {}
+    Ok(Response::from_parts(head, start))
 }
 
 /// For each worker.
@@ -240,10 +209,10 @@ const QUEUE_SIZE: usize = 4 << 20;
 /// This much is sent without waiting for the interval.
 const BATCH_SIZE: usize = 512 << 10;
 const INTERVAL: Duration = Duration::from_secs(1);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// In seconds, before each further try.
 const RETRY_AFTER: [u64; 2] = [1, 3];
 const MAX_RETRY_AFTER: u64 = 30;
 const LAST_WAIT: Duration = Duration::from_secs(3);
-const ANSWER_READ: usize = 64;
+/// A longer answer costs its connection.
+const ANSWER_READ: usize = 4096;

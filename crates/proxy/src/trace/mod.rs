@@ -15,17 +15,17 @@ use std::{net::IpAddr, time::Duration};
 use context::{Parent, RANDOM, SAMPLED};
 pub(crate) use export::Exporter;
 use ipnet::IpNet;
-use phasegate_head::{Headers, RequestHead};
+use phasegate_head::Headers;
 use phasegate_module::{Text, config::Url};
 
-use crate::{upstream::TlsClient, worker::random};
+use crate::{dial::HttpClient, worker::random};
 
 /// The `[tracing]` table, ready for requests.
 pub(crate) struct Tracing {
     pub(crate) endpoint: Url,
-    pub(crate) tls: Option<TlsClient>,
-    /// The head of every export, without its length.
-    pub(crate) request: RequestHead,
+    pub(crate) client: HttpClient,
+    /// Every export, without its body.
+    pub(crate) request: http::Request<()>,
     pub(crate) service_name: String,
     pub(crate) sample_rate: f64,
     /// Clients whose sampling decision stands.
