@@ -3,11 +3,12 @@
 //! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
 //!
 //! [`read_source`] gives a file's text, [`zone_files`] lists a `zones_dir`, and a [`Reach`] says which files one
-//! zone may read.
+//! zone may read. [`replace`] writes a file in one step.
 
 #![forbid(unsafe_code)]
 
 mod reach;
+mod replace;
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -18,6 +19,7 @@ use std::{
 
 use phasegate_engine::config::{Diagnostic, Source};
 pub use reach::Reach;
+pub use replace::{Outlasts, replace};
 use rustix::fs::OFlags;
 
 /// Reads a text file, as people really save it.

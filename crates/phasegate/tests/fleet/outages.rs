@@ -100,7 +100,8 @@ fn a_new_machine_serves_no_catch_all_before_it_knows_the_zones() {
     let (mut etcd, origin) = (Etcd::start(), Origin::saying("ok"));
     etcd.put("a", zone("a", "a1"));
     etcd.server.kill();
-    let proxy = site(&origin, &format!("{}[zones.rest]\nhosts = ['*']\nupstream = 'app'", etcd.table())).start();
+    let proxy =
+        site(&origin, &format!("{}[zones.rest]\nhosts = ['*']\nupstream = 'app'", etcd.table())).start();
     proxy.wait_for_log("waiting for etcd");
     assert!(!proxy.log().contains("listening on"));
     etcd.server.start();

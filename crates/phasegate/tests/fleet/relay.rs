@@ -57,7 +57,12 @@ impl Relay {
 
     /// How often `text` stands in the proxy's requests.
     pub(crate) fn count(&self, text: &str) -> usize {
-        self.links.lock().unwrap().iter().map(|link| link.requests.lock().unwrap().matches(text).count()).sum()
+        self.links
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|link| link.requests.lock().unwrap().matches(text).count())
+            .sum()
     }
 
     /// Silences the watches that are open now, and nothing else.

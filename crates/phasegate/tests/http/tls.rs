@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Instant};
 
 use phasegate_testbed::{Authority, Identity, Message, Origin, Proxy, Site};
 use rustls::{
-    ClientConfig, ConfigBuilder, HandshakeKind, RootCertStore, ServerConfig, SupportedProtocolVersion, WantsVerifier,
- sign::{CertifiedKey, SingleCertAndKey},
+    ClientConfig, ConfigBuilder, HandshakeKind, RootCertStore, ServerConfig, SupportedProtocolVersion,
+    WantsVerifier,
     crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
+    sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
 };
 use tokio::net::{TcpListener, TcpStream};
@@ -140,9 +141,8 @@ fn upstreams_are_verified_by_default_and_may_ask_for_our_certificate() {
     let verifier = WebPkiClientVerifier::builder_with_provider(roots(&ca).into(), default_provider().into())
         .build()
         .unwrap();
-    let mut server = server_builder().with_client_cert_verifier(verifier)
-        .with_single_cert(chain, key)
-        .unwrap();
+    let mut server =
+        server_builder().with_client_cert_verifier(verifier).with_single_cert(chain, key).unwrap();
     server.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
     let acceptor = TlsAcceptor::from(Arc::new(server));
     for (protocol, keys, works) in [
@@ -209,7 +209,9 @@ fn before_tls_origin() -> (Proxy, Peer, TcpStream) {
 }
 
 fn server_builder() -> ConfigBuilder<ServerConfig, WantsVerifier> {
-    ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions().unwrap()
+    ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
 }
 
 /// A certificate that says it has version 1. Its signature is never reached.

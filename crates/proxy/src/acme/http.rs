@@ -19,13 +19,17 @@ impl Client {
 }
 
 impl instant_acme::HttpClient for Client {
-    fn request(&self, request: Request<BodyWrapper<Bytes>>) -> BoxFuture<'static, Result<BytesResponse, Error>> {
+    fn request(
+        &self,
+        request: Request<BodyWrapper<Bytes>>,
+    ) -> BoxFuture<'static, Result<BytesResponse, Error>> {
         let client = self.0.clone();
         Box::pin(async move {
             let uri = request.uri().clone();
             let answer = within(TIMEOUT, exchange(client, request)).await;
-            let (parts, body) =
-                answer.map_err(|error| Error::Other(format!("{uri}: {}", with_advice(&error)).into()))?.into_parts();
+            let (parts, body) = answer
+                .map_err(|error| Error::Other(format!("{uri}: {}", with_advice(&error)).into()))?
+                .into_parts();
             Ok(BytesResponse { parts, body: Box::new(body) })
         })
     }

@@ -3,13 +3,14 @@
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
-    io::{self, Write},
+    io,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use phasegate_engine::config::Source;
+use phasegate_files::{Outlasts, replace};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use siphasher::sip::SipHasher13;
 
@@ -164,12 +165,8 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
 
 /// Returns once the content would survive a power cut.
 fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
-    let partial = path.with_file_name(".partial");
-    let written = create(&partial).and_then(|mut file| {
-        file.write_all(&serde_json::to_vec_pretty(&Versioned { version: VERSION, content })?)?;
-        file.sync_all()?;
-        fs::rename(&partial, path)?;
-        File::open(path.with_file_name("."))?.sync_all()
+    let written = replace(path, 0o600, Outlasts::PowerCut, |file| {
+        Ok(serde_json::to_writer_pretty(file, &Versioned { version: VERSION, content })?)
     });
     written.map_err(|error| StoreError::Io(path.into(), error))
 }

@@ -76,7 +76,8 @@ pub(super) async fn accept(
         _ => None,
     };
     let config = server.config(client_ca.as_deref(), keyring).map_err(io::Error::other)?;
-    let stream = hello.into_stream(config).await.inspect_err(|error| log_refusal(error, client, &server_name))?;
+    let stream =
+        hello.into_stream(config).await.inspect_err(|error| log_refusal(error, client, &server_name))?;
 
     let connection = stream.get_ref().1;
     let session = TlsSession {

@@ -3,13 +3,14 @@
 //! It is only ever appended to, or replaced whole by a rename, so a crash can damage nothing but its end.
 
 use std::{
-    fs::{self, File, OpenOptions},
+    fs::{File, OpenOptions},
     io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use foldhash::HashMap;
+use phasegate_files::{Outlasts, replace};
 
 use super::data_files::Fingerprint;
 
@@ -101,15 +102,10 @@ impl Journal {
     fn compact(&self, path: &Path) -> io::Result<()> {
         let mut records: Vec<_> = self.records.values().collect();
         records.sort_unstable_by_key(|record| record.start);
-        let partial = path.with_extension("partial");
-        let write = || {
-            let mut output = BufWriter::with_capacity(BUFFER, File::create(&partial)?);
+        replace(path, 0o666, Outlasts::PowerCut, |output| {
             output.write_all(FIRST_LINE)?;
-            records.iter().try_for_each(|record| output.write_all(&self.bytes(record)?))?;
-            output.into_inner()?.sync_all()?;
-            fs::rename(&partial, path)
-        };
-        write().inspect_err(|_| _ = fs::remove_file(&partial))
+            records.iter().try_for_each(|record| output.write_all(&self.bytes(record)?))
+        })
     }
 }
 

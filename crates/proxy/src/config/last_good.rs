@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use phasegate_files::{read, read_source};
+use phasegate_files::{Outlasts, read, read_source};
 
 use super::{
     data_files::{DataFile, Fingerprint, Read},
@@ -140,12 +140,7 @@ impl LastGood {
 
 /// Replaces a file in one step, making its folder if need be.
 pub(super) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let partial = path.with_file_name(format!(".{}.partial", std::process::id()));
-    if fs::write(&partial, contents).is_err() {
-        DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
-        fs::write(&partial, contents)?;
-    }
-    fs::rename(partial, path)
+    phasegate_files::replace(path, 0o666, Outlasts::Crash, |file| file.write_all(contents))
 }
 
 /// Removes a file, if it is there.

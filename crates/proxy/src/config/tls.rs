@@ -182,7 +182,9 @@ fn certified_key(
         rustls::Error::InconsistentKeys(_) => {
             key.error(format!("{:?} is not the key of the first certificate in {:?}", **key, **cert))
         }
-        error => cert.error(format!("cannot use {:?} with {:?}: {}", **cert, **key, describe_tls_error(&error))),
+        error => {
+            cert.error(format!("cannot use {:?} with {:?}: {}", **cert, **key, describe_tls_error(&error)))
+        }
     })
 }
 

@@ -82,7 +82,9 @@ impl TracingConfig {
                 return Err(name.error("this header describes the body, which is always plain protobuf"));
             }
             let header = http::HeaderName::try_from(name.as_str()).map_err(|error| name.error(error))?;
-            request.headers_mut().insert(header, value.as_bytes().try_into().map_err(|error| name.error(error))?);
+            request
+                .headers_mut()
+                .insert(header, value.as_bytes().try_into().map_err(|error| name.error(error))?);
         }
         Ok(Tracing {
             endpoint: self.endpoint.into_inner(),

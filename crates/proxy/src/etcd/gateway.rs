@@ -43,7 +43,9 @@ impl Gateway {
     pub(super) async fn call<T: DeserializeOwned>(&mut self, path: &str, body: &Value) -> io::Result<T> {
         match self.call_once(path, body).await {
             // Tokens expire, and authentication may have been turned on.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && self.settings.login.is_some() => {
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied && self.settings.login.is_some() =>
+            {
                 self.log_in().await?;
                 self.call_once(path, body).await
             }

@@ -35,7 +35,16 @@ pub(super) struct Session {
 impl Session {
     pub(super) async fn open(settings: Arc<EtcdSettings>, peer: Peer) -> io::Result<(Self, Changes)> {
         let (gateway, now) = (Gateway::open(settings.clone(), peer).await?, Instant::now());
-        let mut session = Self { settings, gateway, watch: None, revision: 0, keys: 0, is_cluster_new: false, opened_at: now, check_at: now };
+        let mut session = Self {
+            settings,
+            gateway,
+            watch: None,
+            revision: 0,
+            keys: 0,
+            is_cluster_new: false,
+            opened_at: now,
+            check_at: now,
+        };
         let listing = session.list_and_watch().await?;
         session.opened_at = Instant::now();
         Ok((session, listing))
@@ -169,7 +178,11 @@ impl Session {
         Ok(())
     }
 
-    fn change(&self, KeyValue { key, mut value, mod_revision, .. }: KeyValue, kind: EventKind) -> Option<Change> {
+    fn change(
+        &self,
+        KeyValue { key, mut value, mod_revision, .. }: KeyValue,
+        kind: EventKind,
+    ) -> Option<Change> {
         value.truncate(MAX_VALUE_SIZE + 1);
         value.shrink_to_fit();
         let key = key.strip_prefix(self.settings.prefix.as_bytes())?.into();

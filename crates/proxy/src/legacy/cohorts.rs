@@ -1,14 +1,8 @@
-use std::{
-    collections::BTreeMap,
-    fs,
-    hash::Hasher,
-    io::{self, Write},
-    net::IpAddr,
-    path::Path,
-};
+use std::{collections::BTreeMap, fs, hash::Hasher, io, net::IpAddr, path::Path};
 
 use ipnet::IpNet;
 use phasegate_engine::Share;
+use phasegate_files::{Outlasts, replace};
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
@@ -96,12 +90,9 @@ impl CohortShares {
     /// Returns once the shares would survive a power cut.
     pub(crate) fn write(&self, state_dir: &Path) -> io::Result<()> {
         fs::create_dir_all(state_dir)?;
-        let partial = state_dir.join(".cohorts.partial");
-        let mut file = fs::File::create(&partial)?;
-        file.write_all(&serde_json::to_vec_pretty(self)?)?;
-        file.sync_all()?;
-        fs::rename(partial, state_dir.join(FILE))?;
-        fs::File::open(state_dir)?.sync_all()
+        replace(&state_dir.join(FILE), 0o666, Outlasts::PowerCut, |file| {
+            Ok(serde_json::to_writer_pretty(file, self)?)
+        })
     }
 }
 

@@ -48,7 +48,10 @@ impl Address {
     }
 
     /// Connects to whichever of a name's `addresses` answers first, preferring the earlier ones.
-    pub(crate) async fn connect_to_any(addresses: &[Self], sources: Option<&SourceAddresses>) -> io::Result<Wire> {
+    pub(crate) async fn connect_to_any(
+        addresses: &[Self],
+        sources: Option<&SourceAddresses>,
+    ) -> io::Result<Wire> {
         dial::race(addresses.iter().map(|it| it.connect_from(sources, None, Protocol::Http1)).collect()).await
     }
 
