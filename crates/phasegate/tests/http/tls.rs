@@ -12,7 +12,10 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
 };
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
@@ -196,6 +199,32 @@ fn a_version_1_certificate_is_named_as_the_cause() {
     assert!(wait(TlsAcceptor::from(Arc::new(server)).accept(origin)).is_err());
     assert_eq!(client.receive().status(), 502);
     proxy.wait_for_log("X.509 version 1");
+}
+
+#[test]
+fn a_body_without_a_length_is_whole_only_after_the_closing_alert() {
+    let (chain, key) = der(&Authority::new("ca").issue(&["origin"]));
+    let server = Arc::new(server_builder().with_no_client_auth().with_single_cert(chain, key).unwrap());
+    for sends_alert in [true, false] {
+        let (_proxy, mut client, origin) = before_tls_origin();
+        wait(async {
+            let mut stream = TlsAcceptor::from(server.clone()).accept(origin).await.unwrap();
+            assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
+            stream.write_all(b"HTTP/1.1 200 OK\r\n\r\nsome").await.unwrap();
+            if sends_alert { stream.shutdown().await } else { stream.flush().await }.unwrap();
+        });
+        assert_eq!(client.try_receive().is_ok_and(|it| it.text() == "some"), sends_alert);
+    }
+}
+
+#[test]
+fn a_revocation_list_is_refused_and_not_passed_over() {
+    let ca = Authority::new("ca");
+    let site = tls_site(&echo(), &ca, &closed_zone(false));
+    let ran = site
+        .write("ca.pem", ca.pem() + "-----BEGIN X509 CRL-----\nMAA=\n-----END X509 CRL-----\n")
+        .cli("check", &[]);
+    assert!(ran.code == 1 && ran.stderr.contains("holds a revocation list"), "{ran}");
 }
 
 /// A proxy that verifies nothing, a client that has sent a request, and the proxy's connection for it.

@@ -12,7 +12,7 @@ use phasegate_module::config::{ConfigError, Spanned};
 use rustls::{
     RootCertStore, ServerConfig,
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, pem::PemObject},
     server::{
         ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
         danger::ClientCertVerifier,
@@ -196,6 +196,11 @@ fn parse_certificates(
     file: &Spanned<String>,
     pem: &[u8],
 ) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    if CertificateRevocationListDer::from_pem_slice(pem).is_ok() {
+        return Err(
+            file.error(format!("{:?} holds a revocation list, which would not be obeyed; remove it", **file))
+        );
+    }
     match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         Ok(_) => Err(file.error(format!("{:?} holds no certificate in PEM form", **file))),

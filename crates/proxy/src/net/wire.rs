@@ -21,6 +21,7 @@ pub(crate) struct Wire {
     needs_flush: bool,
     /// The kernel reports a reset once. If a write has met it, reading finds what looks like a plain end.
     was_reset: bool,
+    needs_closing_alert: bool,
 }
 
 impl Wire {
@@ -31,11 +32,17 @@ impl Wire {
             output: Buffer::default(),
             needs_flush: false,
             was_reset: false,
+            needs_closing_alert: false,
         }
     }
 
     pub(crate) fn stream(&self) -> &Stream {
         &self.stream
+    }
+
+    /// From now on, a TLS peer that closes without saying so has failed.
+    pub(crate) fn require_closing_alert(&mut self) {
+        self.needs_closing_alert = true;
     }
 
     /// What has been read and not consumed.
@@ -79,7 +86,11 @@ impl Wire {
         self.input.release_if_empty();
         let result = match result {
             // Many TLS peers close without saying so. HTTP's own framing tells whether a message was whole.
-            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(0)),
+            Poll::Ready(Err(error))
+                if error.kind() == io::ErrorKind::UnexpectedEof && !self.needs_closing_alert =>
+            {
+                Poll::Ready(Ok(0))
+            }
             result => result,
         };
         match result {

@@ -102,6 +102,9 @@ impl UpstreamSide for Http1Upstream {
         self.keep_alive = parsed.keep_alive && head.status >= 200 && self.raw != Some(false);
         if head.status == 101 {
             self.bodies.begin(Framing::UntilClose);
+        } else if parsed.framing == Framing::UntilClose {
+            // Nothing else tells such a body from one that was cut short (RFC 9112 §9.8).
+            self.wire.require_closing_alert();
         }
         Poll::Ready(Ok(parsed.framing.into()))
     }
