@@ -82,7 +82,7 @@ class Instance(Process):
         (folder / "phasegate.toml").write_text(
             f"[server]\nworkers = 1\nadmin = '127.0.0.1:{self._admin}'\nstate_dir = 'state'\n"
             f"[[listeners]]\naddress = '127.0.0.1:{self.port}'\n"
-            f"[upstreams.app]\nservers = ['http://127.0.0.1:{origin_port}']\n"
+            f"[upstreams.app]\nservers = ['http://127.0.0.1:{origin_port}']\nzones = ['*']\n"
             f"[etcd]\nendpoints = ['http://127.0.0.1:{etcd_port}']\n"
             f"[redis]\nurl = 'redis://127.0.0.1:{redis_port}'\n"
         )

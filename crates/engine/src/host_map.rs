@@ -1,3 +1,5 @@
+//! Host names and wildcards, and the map that finds the best match for a request's host.
+
 use std::{collections::hash_map::Entry, fmt, str::FromStr};
 
 use foldhash::HashMap;
@@ -57,6 +59,21 @@ impl<T> HostMap<T> {
             HostPattern::Below(name) => self.wildcards.get(name),
             HostPattern::Any => self.any.as_ref(),
         }
+    }
+
+    /// Whether any pattern starts with `*.`.
+    pub fn has_wildcards(&self) -> bool {
+        !self.wildcards.is_empty()
+    }
+
+    /// The other wildcards that cover all of `pattern`, the narrowest first. Each is given by its name after `*.`.
+    pub fn wildcards_over<'a>(&'a self, pattern: &'a HostPattern) -> impl Iterator<Item = (&'a str, &'a T)> {
+        let name = match pattern {
+            HostPattern::Exact(name) | HostPattern::Below(name) => &**name,
+            HostPattern::Any => "",
+        };
+        let domains = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
+        domains.filter_map(|domain| Some((domain, self.wildcards.get(domain)?)))
     }
 
     /// The value for `host`, which is in normal form. A wildcard covers any number of labels.

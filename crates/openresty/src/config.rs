@@ -1,11 +1,11 @@
 //! Reads the proxy's config file for its zones. Any mistake fails the whole load, and with it NGINX's reload.
 
-use std::{path::Path, rc::Rc};
+use std::{path::Path, rc::Rc, sync::Arc};
 
 use phasegate_engine::networks::{FetchDeny, TrustedProxies};
 use phasegate_engine::{
     HostMap, Zone,
-    config::{Diagnostic, Node, Source, UpstreamZones, ZoneCompiler},
+    config::{Diagnostic, Grants, Node, Source, ZoneCompiler},
 };
 use phasegate_files::{Reach, read_source, read_zone_file, unreadable, zone_files};
 use phasegate_head::host;
@@ -26,6 +26,7 @@ pub(crate) struct Config {
     pub(crate) options: Options,
     pub(crate) trusted_proxies: TrustedProxies,
     pub(crate) fetch_deny: FetchDeny,
+    pub(crate) grants: Arc<Grants>,
     pub(crate) values: Values,
     /// Whether any zone has work for NGINX's rewrite phase.
     pub(crate) has_rewrite_phases: bool,
@@ -58,6 +59,7 @@ impl Config {
             options,
             trusted_proxies: TrustedProxies::default(),
             fetch_deny: FetchDeny::default(),
+            grants: Arc::default(),
             values: bridge.values,
             has_rewrite_phases: false,
             hosts: HostMap::default(),
@@ -97,6 +99,22 @@ impl Loader {
             }
         }
         warnings.iter().for_each(|warning| nginx::log(None, Level::Warn, format_args!("{warning}")));
+        self.check_tenants_hosts().map_err(Diagnostic::new)
+    }
+
+    /// No tenant has a host inside another zone's wildcard, unless that is granted.
+    fn check_tenants_hosts(&self) -> Result<(), String> {
+        let Config { hosts, grants, .. } = &self.config;
+        let mut seen = foldhash::HashSet::default();
+        let tenants = hosts.values().map(|site| &site.zone).filter(|zone| zone.is_tenant);
+        for tenant in tenants.filter(|&zone| seen.insert(&zone.name)) {
+            for host in &tenant.hosts {
+                let nearest = hosts.wildcards_over(host).next();
+                if let Some((domain, owner)) = nearest.filter(|(_, owner)| owner.zone.name != tenant.name) {
+                    grants.check_host(&tenant.name, host, domain, &owner.zone.name)?;
+                }
+            }
+        }
         Ok(())
     }
 
@@ -119,7 +137,8 @@ impl Loader {
         let entries = |key| root.child(key).map(Node::entries).transpose().map(|it| it.into_iter().flatten());
         self.compiler
             .set_upstreams(entries("upstreams")?.map(|(name, _)| (*name).to_owned().into()).collect());
-        self.compiler.set_upstream_zones(UpstreamZones::read(root)?.into());
+        self.config.grants = Grants::read(root)?.into();
+        self.compiler.set_grants(self.config.grants.clone());
         for (name, table) in entries("zones")? {
             self.add_zone(&name, table, Reach::Operator(folder))?;
         }
@@ -135,7 +154,11 @@ impl Loader {
         if !self.names.insert(name.into()) {
             return Err(ConfigError::new(format!("there is already a zone named {name:?}")));
         }
-        let compiled = self.compiler.compile(name, table, &mut |path| reach.read(path));
+        let read = &mut |path: &str| reach.read(path);
+        let compiled = match reach {
+            Reach::Operator(_) => self.compiler.compile(name, table, read),
+            Reach::Tenant { .. } => self.compiler.compile_tenant(name, table, read),
+        };
         // A misspelt key is no unsupported one, and the compiler knows the nearest name.
         if !compiled.as_ref().is_err_and(ConfigError::is_unknown) {
             support::check_zone_keys(table)?;

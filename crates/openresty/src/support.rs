@@ -10,7 +10,7 @@ use phasegate_module::{
 
 use crate::config::Options;
 
-const MAIN_KEYS: &[&str] = &["version", "server", "upstreams", "zones"];
+const MAIN_KEYS: &[&str] = &["version", "server", "upstreams", "tenants", "zones"];
 const SERVER_KEYS: &[&str] = &["zones_dir", "trusted_proxies", "fetch_deny"];
 const ZONE_KEYS: &[&str] = &["hosts", "upstream", "lists", "modules"];
 

@@ -1,5 +1,8 @@
+//! The `Fetch` effect: requests that modules have the proxy make.
+
 mod cache;
 mod exchange;
+pub(crate) mod reach;
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -46,13 +49,14 @@ impl Fetcher {
         settings: &Settings,
         pools: &Pools,
     ) -> Result<Fetched, Failed> {
+        let tenant = zone.filter(|zone| zone.is_tenant).map(|zone| &*zone.name);
         let zone = zone.map_or("", |zone| &zone.name);
         let state = self.zones.get(zone);
         let perform = async || {
             let result = match state.in_flight.try_acquire() {
                 Ok(_permit) => {
                     let key = self.pool_key(zone, &fetch.url, settings);
-                    let exchange = Box::pin(exchange::get(fetch, settings, pools, key));
+                    let exchange = Box::pin(exchange::get(fetch, tenant, settings, pools, key));
                     let result = tokio::time::timeout(fetch.timeout.min(MAX_TIMEOUT), exchange).await;
                     result.unwrap_or_else(|_| Err((Failed::TimedOut, "timed out".into())))
                 }
@@ -84,10 +88,11 @@ impl Fetcher {
         self.zones.retain(|zone| zone.cache.size() > 0);
     }
 
-    /// A kept connection skips the resolver and `fetch_deny`. So the key changes with that list, and with time.
+    /// A kept connection skips the resolver and the checks of its address. So the key changes with each reading
+    /// of the main file, and with time.
     fn pool_key(&self, zone: &str, url: &Url, settings: &Settings) -> u64 {
         let period = uptime().as_secs() / RESOLVE_EVERY.as_secs();
-        self.pool_keys.hash_one((zone, url.is_secure(), url.authority(), &settings.fetch_deny, period))
+        self.pool_keys.hash_one((zone, url.is_secure(), url.authority(), settings.id, period))
     }
 }
 

@@ -1,3 +1,5 @@
+//! Compiles the keys of one zone into a [`Zone`] with its plan.
+
 use std::{
     any::TypeId,
     hash::{BuildHasher, RandomState},
@@ -15,7 +17,7 @@ use phasegate_rules::{Lists, ListsConfig};
 use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
-use super::{CostlyParts, Diagnostic, Node, RuleList, Source, UpstreamZones, shared::SharedValues, tcp};
+use super::{CostlyParts, Diagnostic, Grants, Node, RuleList, Source, shared::SharedValues, tcp};
 use crate::{
     BodyLimit, ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
     migration::{MigrationConfig, OnUnknown},
@@ -29,9 +31,10 @@ pub struct ZoneCompiler {
     registry: Arc<Registry>,
     upstreams: Vec<Text>,
     tcp_upstreams: Vec<Text>,
-    upstream_zones: Arc<UpstreamZones>,
+    grants: Arc<Grants>,
     /// Of the zone that is being compiled.
     is_tcp: bool,
+    is_tenant: bool,
     named_upstreams: Vec<Text>,
     has_legacy: bool,
     shared: SharedValues,
@@ -78,8 +81,9 @@ impl ZoneCompiler {
             registry,
             upstreams: Vec::new(),
             tcp_upstreams: Vec::new(),
-            upstream_zones: Arc::default(),
+            grants: Arc::default(),
             is_tcp: false,
+            is_tenant: false,
             named_upstreams: Vec::new(),
             has_legacy: false,
             shared: SharedValues::default(),
@@ -93,7 +97,7 @@ impl ZoneCompiler {
         Self {
             upstreams: self.upstreams.clone(),
             tcp_upstreams: self.tcp_upstreams.clone(),
-            upstream_zones: self.upstream_zones.clone(),
+            grants: self.grants.clone(),
             has_legacy: self.has_legacy,
             shared: SharedValues::for_checking(),
             ..Self::new(self.registry.clone())
@@ -140,9 +144,9 @@ impl ZoneCompiler {
         self.tcp_upstreams = names;
     }
 
-    /// Keeps upstreams to the zones that they list.
-    pub fn set_upstream_zones(&mut self, lists: Arc<UpstreamZones>) {
-        self.upstream_zones = lists;
+    /// Sets what tenants are granted.
+    pub fn set_grants(&mut self, grants: Arc<Grants>) {
+        self.grants = grants;
     }
 
     /// The upstreams that the zone which was compiled last names, in its modules too.
@@ -160,8 +164,24 @@ impl ZoneCompiler {
         self.shared.sweep();
     }
 
-    /// Compiles the zone whose keys are in `table`.
+    /// Compiles the zone whose keys are in `table`. It may name any upstream.
     pub fn compile(&mut self, name: &str, table: Node<'_>, read: ReadFile<'_>) -> Result<Zone, ConfigError> {
+        self.is_tenant = false;
+        self.compile_any(name, table, read)
+    }
+
+    /// Compiles a tenant's zone, which may name only the upstreams that it is [granted](Self::set_grants).
+    pub fn compile_tenant(
+        &mut self,
+        name: &str,
+        table: Node<'_>,
+        read: ReadFile<'_>,
+    ) -> Result<Zone, ConfigError> {
+        self.is_tenant = true;
+        self.compile_any(name, table, read)
+    }
+
+    fn compile_any(&mut self, name: &str, table: Node<'_>, read: ReadFile<'_>) -> Result<Zone, ConfigError> {
         let on_unknown = table.child("on_unknown").and_then(|choice| choice.read().ok());
         self.named_upstreams.clear();
         self.shared.begin_zone();
@@ -173,7 +193,7 @@ impl ZoneCompiler {
                     hosts: table.child("hosts").ok_or_else(|| error.clone())?.read()?,
                     upstream: None,
                     is_tcp: false,
-                    is_tenant: false,
+                    is_tenant: self.is_tenant,
                     max_body_size: None,
                     // We end TLS, so the legacy proxy cannot check these for us.
                     client_certificates: table.child("client_certificates").map(Node::read).transpose()?,
@@ -228,7 +248,7 @@ impl ZoneCompiler {
             hosts,
             upstream: upstream.map(Text::from),
             is_tcp: self.is_tcp,
-            is_tenant: false,
+            is_tenant: self.is_tenant,
             max_body_size: config.max_body_size.map(|size| size.0),
             client_certificates: config.client_certificates,
             migration,
@@ -325,11 +345,8 @@ impl Compiler for ZoneSetup<'_> {
 
     fn use_upstream(&mut self, name: &Text) -> Result<(), String> {
         let (compiler, zone) = (&mut *self.compiler, self.zone);
-        if !compiler.upstream_zones.allows(name, zone) {
-            return Err(format!(
-                "the zone {zone:?} may not use the upstream {name:?}; the main file lists those that may in \
-                 upstreams.{name}.zones"
-            ));
+        if compiler.is_tenant && !compiler.grants.has_upstream(zone, name) {
+            return Err(compiler.grants.upstream_refusal(zone, name));
         }
         if !compiler.named_upstreams.contains(name) {
             compiler.named_upstreams.push(name.clone());

@@ -2,6 +2,8 @@
 //! as serde types or given to the [`ZoneCompiler`]. A [`Diagnostic`] shows a mistake in its place.
 
 mod compiler;
+mod fetched_urls;
+mod grants;
 mod node;
 mod plain_toml;
 mod rules;
@@ -9,11 +11,11 @@ mod shared;
 mod source;
 mod tcp;
 mod tree;
-mod upstream_zones;
 
 pub use compiler::{ReadFile, ZoneCompiler, no_files};
+pub use fetched_urls::fetched_urls;
+pub use grants::Grants;
 pub use node::{Document, Node};
 pub use rules::{RuleList, RulesAt};
 pub use shared::CostlyParts;
 pub use source::{Diagnostic, Source};
-pub use upstream_zones::UpstreamZones;

@@ -79,6 +79,16 @@ impl<'a> Node<'a> {
             .map(|entry| (Spanned::new(&*entry.key, entry.key_span.clone()), Self::of(&entry.item))))
     }
 
+    pub(super) fn is_table(self) -> bool {
+        matches!(self.value, Value::Toml(Toml::Table(_)))
+    }
+
+    /// The items of this list, or none if it is no list.
+    pub(super) fn items(self) -> impl Iterator<Item = Self> {
+        let items = if let Value::Toml(Toml::Array(items)) = self.value { &items[..] } else { &[] };
+        items.iter().map(Self::of)
+    }
+
     /// The node's position, to point errors at.
     pub fn spot(self) -> Spanned<()> {
         Spanned::new((), self.start..self.end)

@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use phasegate_engine::{
     Modules, Zone,
-    config::{Source, UpstreamZones, ZoneCompiler, no_files},
+    config::{Grants, Source, ZoneCompiler, no_files},
 };
 use phasegate_module::prelude::*;
 
@@ -128,10 +128,10 @@ fn a_shared_value_gives_no_zone_an_upstream_that_does_not_list_it() {
     let mut compiler = ZoneCompiler::new(Modules::new().module::<Steer>().into_registry().unwrap());
     let main = Source::new("main.toml", "upstreams.app.zones = ['shop']");
     compiler.set_upstreams(vec!["app".into()]);
-    compiler.set_upstream_zones(UpstreamZones::read(main.parse().unwrap().root()).unwrap().into());
+    compiler.set_grants(Grants::read(main.parse().unwrap().root()).unwrap().into());
     let zone = Source::new("zone.toml", "hosts = ['a']\nmodules.steer = 'app'");
-    let [shop, blog] =
-        ["shop", "blog"].map(|name| compiler.compile(name, zone.parse().unwrap().root(), &mut no_files));
+    let [shop, blog] = ["shop", "blog"]
+        .map(|name| compiler.compile_tenant(name, zone.parse().unwrap().root(), &mut no_files));
     assert!(shop.is_ok());
     assert!(blog.err().unwrap().to_string().contains(r#""blog" may not use the upstream "app""#));
 }

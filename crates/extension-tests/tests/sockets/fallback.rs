@@ -8,7 +8,7 @@ fn in_front_of(legacy: &Origin, app: &Origin) -> String {
     format!(
         "{}[zones.shop.modules]\nleave = {{}}\ncrash = {{}}\ninspect = {{}}\nshout = {{}}\n\
          firewall.rules = [{{ when = 'starts_with(http.request.uri.path, \"/admin\")', action = 'block' }}]\n\
-         [legacy]\naddress = '{}'\nkeepalive_timeout = '5m'",
+         [legacy]\naddress = '{}'\nkeepalive_timeout = '5m'\nclient_address = 'none'",
         config(app),
         legacy.address()
     )
@@ -132,7 +132,7 @@ fn through_a_layer_a_fallback_can_upgrade_and_no_answer_gives_502() {
 #[test]
 fn through_a_layer_a_proxy_protocol_connection_lives_as_long_as_its_client() {
     let (legacy, app) = (Origin::new(), Origin::new());
-    let proxy = with_layer("stamp", &(in_front_of(&legacy, &app) + "\nclient_address = 'proxy_protocol'"));
+    let proxy = with_layer("stamp", &in_front_of(&legacy, &app).replace("'none'", "'proxy_protocol'"));
     let (mut client, mut behind) = (proxy.connect(), None);
     for start in ["PROXY TCP4 127.0.0.1 ", "GET /?forward "] {
         client.send("GET /?forward HTTP/1.1\r\nHost: a\r\n\r\n");

@@ -154,7 +154,7 @@ fn fallback_is_the_growth_of_the_counter_or_else_unknown() {
 fn answers_through_fallback_are_counted() {
     let origin = always("Date: Fri, 25 Dec 2026 06:00:00 GMT\r\n", "page");
     let fallback = format!(
-        "legacy_when = 'http.request.uri.path eq \"/old\"'\n[legacy]\naddress = '{}'",
+        "legacy_when = 'http.request.uri.path eq \"/old\"'\n[legacy]\nclient_address = 'none'\naddress = '{}'",
         origin.address()
     );
     let new = Proxy::start(phasegate(), &(one_zone(&origin.url(), "") + &fallback));

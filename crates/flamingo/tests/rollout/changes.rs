@@ -161,7 +161,10 @@ fn a_cohort_that_fails_where_legacy_does_not_is_given_back() {
 }
 
 pub(crate) fn cohort() -> String {
-    format!("cohort = 'free'\n[cohorts.free]\nshare = 0\n[legacy]\naddress = '{}'\n", origin(200))
+    format!(
+        "cohort = 'free'\n[cohorts.free]\nshare = 0\n[legacy]\nclient_address = 'none'\naddress = '{}'\n",
+        origin(200)
+    )
 }
 
 fn shares(fleet: &Fleet) -> [Value; 2] {

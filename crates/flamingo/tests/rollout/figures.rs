@@ -43,7 +43,10 @@ fn a_canary_that_no_longer_knows_its_hosts_is_rolled_back() {
 
 #[test]
 fn a_canary_that_hands_its_requests_to_legacy_is_rolled_back() {
-    let fleet = Fleet::with(&format!("mode = 'serve'\n[legacy]\naddress = '{}'\n", origin(200)));
+    let fleet = Fleet::with(&format!(
+        "mode = 'serve'\n[legacy]\nclient_address = 'none'\naddress = '{}'\n",
+        origin(200)
+    ));
     fleet.write("legacy.toml", &fleet.old.replace("'serve'", "'legacy'"));
     fleet.plan(&TWO_STAGES.replace("new.toml", "legacy.toml"));
     fleet.expect(&[], 1, "rolled back: fallback_rate of a is");
@@ -53,8 +56,10 @@ fn a_canary_that_hands_its_requests_to_legacy_is_rolled_back() {
 
 #[test]
 fn a_canary_whose_shadow_disagrees_with_legacy_is_rolled_back() {
-    let fleet =
-        Fleet::with(&format!("mode = 'shadow'\nshadow.deep = 100\n[legacy]\naddress = '{}'\n", origin(200)));
+    let fleet = Fleet::with(&format!(
+        "mode = 'shadow'\nshadow.deep = 100\n[legacy]\nclient_address = 'none'\naddress = '{}'\n",
+        origin(200)
+    ));
     let plan = |config| {
         fleet.plan(&format!(
             "bounds.shadow_mismatches.max = '20%'\n{}",

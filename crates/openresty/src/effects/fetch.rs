@@ -149,12 +149,17 @@ impl Download {
 
     /// The addresses are checked after resolving, since a tenant's name can point anywhere.
     fn connect_to(&self, found: Vec<IpAddr>, config: &Config) -> Result<State, Failure> {
-        let allowed = found.into_iter().rev().filter(|&address| config.fetch_deny.allows(address));
+        let mut refusal = "its address is in server.fetch_deny".to_owned();
+        let mut is_granted = |address| {
+            !self.site.zone.is_tenant
+                || config.grants.check_address(address).map_err(|why| refusal = why).is_ok()
+        };
+        let allowed = found.into_iter().rev().filter(|&it| config.fetch_deny.allows(it) && is_granted(it));
         let addresses: Vec<_> = allowed
             .map(|address| if address.is_ipv6() { format!("[{address}]") } else { address.to_string() })
             .collect();
         if addresses.is_empty() {
-            return Err((Failed::Refused, "its address is in server.fetch_deny".into()));
+            return Err((Failed::Refused, refusal));
         }
         let (mut head, mut request) = (RequestHead::default(), Vec::new());
         (head.method, head.target) = ("GET".into(), self.fetch.url.target().into());

@@ -1,3 +1,5 @@
+//! The verbs and flags of the command line.
+
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
@@ -130,7 +132,7 @@ pub(super) struct ConfigFile {
 #[command(group(ArgGroup::new("destination").args(["upstream", "legacy"])))]
 pub(super) struct RunArgs {
     /// The main config file
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["upstream", "legacy", "cert", "key", "admin", "access_log"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["upstream", "legacy", "client_address", "cert", "key", "admin", "access_log"])]
     pub(super) config: Option<PathBuf>,
     /// Without a file: where to listen, such as 127.0.0.1:8080, :80 or unix:PATH
     #[arg(long, value_name = "ADDR", requires = "destination")]
@@ -141,6 +143,9 @@ pub(super) struct RunArgs {
     /// Without a file: the proxy that gets every request unchanged
     #[arg(long, value_name = "ADDR")]
     pub(super) legacy: Option<String>,
+    /// With --legacy: how that proxy learns each client's address
+    #[arg(long, value_name = "HOW", conflicts_with = "upstream", value_parser = ["proxy_protocol", "header", "none"], ignore_case = true)]
+    pub(super) client_address: Option<String>,
     /// Without a file: serve TLS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "key")]
     pub(super) cert: Option<String>,

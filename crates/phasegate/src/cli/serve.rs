@@ -59,7 +59,11 @@ fn config_of(args: &RunArgs) -> String {
         .map(|cert| format!("certificates = [{{ cert = {}, key = {} }}]\n", json!(cert), json!(args.key)));
     let servers = json!(args.upstream.iter().map(with_scheme).collect::<Vec<_>>());
     let destination = match args.legacy {
-        Some(_) => format!("[legacy]\n{}", key("address", &args.legacy)),
+        Some(_) => format!(
+            "[legacy]\n{}{}",
+            key("address", &args.legacy),
+            key("client_address", &args.client_address)
+        ),
         None => format!(
             "[upstreams.app]\nservers = {servers}\n[zones.default]\nhosts = ['*']\nupstream = 'app'\n"
         ),

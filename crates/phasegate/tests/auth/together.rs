@@ -134,7 +134,10 @@ fn preflights_need_no_login_and_pages_can_read_errors() {
 fn shadow_mode_checks_passwords_and_skips_what_needs_a_fetch() {
     let (unasked, legacy) =
         (Origin::new(), Origin::new().answering(|_| response(200, "Vary: Origin\r\nX-Up: 200\r\n", "")));
-    let table = format!("[legacy]\naddress = '{}'\nupstream_status_header = 'x-up'", legacy.address());
+    let table = format!(
+        "[legacy]\nclient_address = 'none'\naddress = '{}'\nupstream_status_header = 'x-up'",
+        legacy.address()
+    );
     let config = one_zone(&unasked.url(), &table) + "mode = 'shadow'\n" + &rules(&unasked, &unasked);
     let proxy = Proxy::start(binary(), &config);
     let bearer = format!("Bearer {}", token("ES256", "p256", json!({}), claims()));

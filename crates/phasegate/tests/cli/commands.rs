@@ -113,7 +113,11 @@ fn flags_alone_serve_tls() {
 #[test]
 fn relative_paths_start_at_the_config_file() {
     let site = Site::new(BINARY, "");
-    site.write("etc/main.toml", format!("[server]\nzones_dir = 'zones'\n{BASE}"));
+    site.write(
+        "etc/main.toml",
+        format!("[server]\nzones_dir = 'zones'\n{BASE}")
+            .replace("[upstreams.app]", "[upstreams.app]\nzones = ['blog']"),
+    );
     site.write("etc/zones/blog.toml", "hosts = ['blog.example']\nupstream = 'app'");
     assert_eq!(run(command(&site, "check -c etc/main.toml")).stdout, "etc/main.toml: valid, 2 zones\n");
 }

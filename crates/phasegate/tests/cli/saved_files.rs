@@ -38,6 +38,7 @@ fn every_form_serves_alike() {
     let origin = Origin::saying("hello");
     let main =
         format!("[server]\nzones_dir = 'zones'\n{BASE}").replace("http://127.0.0.1:3000", &origin.url());
+    let main = main.replace("[upstreams.app]", "[upstreams.app]\nzones = ['blog']");
     for (form, save) in ENCODINGS.into_iter().chain(typed) {
         let site = Site::new(BINARY, "");
         site.write("phasegate.toml", save(&main)).write("zones/blog.toml", save(ZONE));

@@ -81,6 +81,7 @@ fn site(origin: &Origin, zones: &str) -> Site {
         "server.zones_dir = 'zones'
         listeners = [{{ name = 'http', address = '127.0.0.1:0' }}]
         upstreams.app.servers = ['{}']
+        upstreams.app.zones = ['*']
         {zones}",
         origin.url()
     );

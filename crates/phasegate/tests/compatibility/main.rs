@@ -1,6 +1,6 @@
 //! Holds the promises of `docs/compatibility.md`.
 //!
-//! `v1/` is what version 1 offered and wrote, and is never edited. If a test here fails, mend the product. What a
+//! `v1/` is what version 1 offered and wrote, and changes only by a release's upgrade steps. What a
 //! later version adds goes in a folder beside it.
 
 mod names;

@@ -12,7 +12,7 @@ fn a_config_loads_and_decides_as_it_did() {
     let (site, identity) = (site("config", &[]), Authority::new("test").issue(&["shop.example"]));
     site.write("shop.pem", identity.cert).write("shop.key", identity.key);
     let ran = site.cli("check", &[]);
-    assert_eq!((ran.code, &*ran.stdout), (0, "phasegate.toml: valid, 8 zones\n"), "{ran:?}");
+    assert_eq!((ran.code, &*ran.stdout), (0, "phasegate.toml: valid, 9 zones\n"), "{ran:?}");
 
     let decisions = fs::read_to_string(sample("decisions.txt")).unwrap();
     for line in decisions.lines() {

@@ -195,8 +195,11 @@ fn a_bad_context_starts_a_new_trace_and_without_tracing_it_passes_untouched() {
 fn a_request_that_falls_back_keeps_its_bytes() {
     let (receiver, legacy, origin) = (Receiver::start(), Origin::new(), echo());
     let zone = one_zone(&origin.url(), "") + "legacy_when = 'http.request.uri.path eq \"/old\"'\n";
-    let config =
-        format!("{zone}[legacy]\naddress = '{}'\n[tracing]\nendpoint = '{}'", legacy.address(), receiver.url);
+    let config = format!(
+        "{zone}[legacy]\nclient_address = 'none'\naddress = '{}'\n[tracing]\nendpoint = '{}'",
+        legacy.address(),
+        receiver.url
+    );
     let proxy = site(&config).start();
     let request = format!(
         "GET /old HTTP/1.1\r\nHost: a\r\nTraceParent:00-{TRACE}-{PARENT}-00\r\ntracestate: BAD\r\n\r\n"

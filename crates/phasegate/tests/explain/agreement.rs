@@ -79,7 +79,8 @@ fn config(random: &mut Rng, app: &Origin, api: &Origin, legacy: &Origin, page: &
     let has_legacy = random.bool();
     if has_legacy {
         config += &format!(
-            "[legacy]\naddress = '{}'\n[cohorts.some]\nshare = 50\nby = 'client'\n",
+            "[legacy]\nclient_address = 'none'\naddress = '{}'\n[cohorts.some]\nshare = 50\nby = 'client'\n\
+             [zones.others]\nhosts = ['*']\nmode = 'legacy'\n",
             legacy.address()
         );
     }

@@ -12,6 +12,7 @@ mod odd;
 #[expect(dead_code, reason = "only the client's half is needed here")]
 mod peer;
 mod reasons;
+mod required;
 mod rig;
 mod same_bytes;
 mod streams;

@@ -3,7 +3,7 @@
 use phasegate_testbed::{Origin, eventually};
 use serde_json::Value;
 
-use crate::rig::{CHECKOUT, assert_counted, shop, site};
+use crate::rig::{CHECKOUT, assert_counted, site};
 
 const AHEAD: &str = "[zones.ahead]\nhosts = ['ahead.example']\non_unknown = 'legacy'\n";
 
@@ -11,12 +11,14 @@ const AHEAD: &str = "[zones.ahead]\nhosts = ['ahead.example']\non_unknown = 'leg
 fn each_reason_is_counted_and_logged() {
     let (app, legacy) = (Origin::saying("app"), Origin::saying("legacy"));
     let zones = format!(
-        "[zones.old]\nhosts = ['old.example']\nmode = 'legacy'\n\
+        "[zones.shop]\nhosts = ['shop.example']\nupstream = 'app'\n{CHECKOUT}\n\
+         [zones.old]\nhosts = ['old.example']\nmode = 'legacy'\n\
          [zones.trial]\nhosts = ['trial.example']\nupstream = 'app'\nmode = 'shadow'\n\
          [zones.later]\nhosts = ['later.example']\nupstream = 'app'\ncohort = 'free'\n\
          [cohorts.free]\nshare = 0\n{AHEAD}[zones.ahead.modules.teleport]"
     );
-    let proxy = site(legacy.address(), &(shop(&app, CHECKOUT) + &zones)).start();
+    let proxy =
+        site(legacy.address(), &(format!("[upstreams.app]\nservers = ['{}']\n", app.url()) + &zones)).start();
     let cases = [
         ("unknown_host", "other.example", "/"),
         ("unknown_config", "ahead.example", "/"),

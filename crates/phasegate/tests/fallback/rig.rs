@@ -7,10 +7,11 @@ pub(crate) const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 /// `rest` begins inside of `[legacy]`.
 pub(crate) fn site(legacy: impl std::fmt::Display, rest: &str) -> Site {
+    let carrier = if rest.contains("client_address =") { "" } else { "client_address = 'none'" };
     let config = format!(
         "[server]\nworkers = 1\nadmin = '127.0.0.1:0'\naccess_log = 'access.log'\n\
          [[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n\
-         [legacy]\naddress = '{legacy}'\nkeepalive_timeout = '5m'\n{rest}"
+         [legacy]\naddress = '{legacy}'\nkeepalive_timeout = '5m'\n{carrier}\n{rest}"
     );
     let binary = std::env::var_os("PHASEGATE_BINARY");
     Site::new(binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_phasegate").into()), &config)
@@ -23,10 +24,11 @@ pub(crate) fn played(rest: &str) -> (Origin, Proxy) {
     (legacy, proxy)
 }
 
-/// The zone `shop`, which sends requests to `app` and blocks paths that start with `/admin`.
+/// The zone `shop`, which sends requests to `app` and blocks paths that start with `/admin`. Other hosts
+/// fall back.
 pub(crate) fn shop(app: &Origin, zone_keys: &str) -> String {
     format!(
-        "\n[upstreams.app]\nservers = ['{}']\n\
+        "\n[upstreams.app]\nservers = ['{}']\n[zones.others]\nhosts = ['*']\nmode = 'legacy'\n\
          [zones.shop]\nhosts = ['shop.example', '*.shop.example']\nupstream = 'app'\n{zone_keys}\n\
          [[zones.shop.modules.firewall.rules]]\n\
          when = 'starts_with(http.request.uri.path, \"/admin\")'\naction = 'block'\n",

@@ -14,7 +14,7 @@ pub(crate) fn site(origin: &Origin, tables: &str) -> Site {
 pub(crate) fn config(origin: &Origin, tables: &str) -> String {
     format!(
         "[server]\nworkers = 1\nadmin = '127.0.0.1:0'\n[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n\
-         [upstreams.app]\nservers = ['{}']\n{tables}\n",
+         [upstreams.app]\nservers = ['{}']\nzones = ['*']\n{tables}\n",
         origin.url()
     )
 }

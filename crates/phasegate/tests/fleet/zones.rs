@@ -102,7 +102,7 @@ fn odd_keys_and_values_touch_nothing_else() {
     etcd.put("b", zone("b", "b2"));
 
     wait_for_metric(&proxy, "phasegate_etcd_revision", etcd.revision());
-    assert_eq!(marks(&proxy, ["a", "b", "own", "odd", "binary"]), ["a1", "b2", "200", "404", "503"]);
+    assert_eq!(marks(&proxy, ["a", "b", "own", "odd", "binary"]), ["a1", "b2", "200", "503", "503"]);
     wait_for_metric(&proxy, "phasegate_etcd_ignored_keys", keys.len() as u64);
     proxy.wait_for_log("etcd:/phasegate/zones/a: the value is over the limit of 1 MiB");
     proxy.wait_for_log(r#"etcd's key "line\nbreak" is ignored"#);

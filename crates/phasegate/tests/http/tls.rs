@@ -103,6 +103,7 @@ fn a_tenants_client_ca_is_a_data_file() {
         |path: &str| format!("hosts = ['{CLOSED}']\nupstream = 'app'\nclient_certificates.ca = '{path}'");
     let site = tls_site(&origin, &ca, "");
     let main = std::fs::read_to_string(site.path("phasegate.toml")).unwrap();
+    let main = main.replace("[upstreams.app]", "[upstreams.app]\nzones = ['closed']");
     site.write("phasegate.toml", main.replacen("[server]", "[server]\nzones_dir = 'zones'", 1));
     site.write("zones/closed.toml", zone("closed/ca.pem")).write("zones/closed/ca.pem", old.pem());
     let mut proxy = site.start();

@@ -65,7 +65,7 @@ limits! {
         |n| check(format!("[cache]\nsize = '1TiB'\nmax_object_size = {n}"));
     compressed_types: around(256), VALID, "exit 1 … 256 types", |n| check(list("modules.compression.types", "'a/b#'", n));
     compression_level: around(9), VALID, "exit 1 … to 9", |n| check(format!("modules.compression.levels.zstd = {n}"));
-    index_names: around(8), VALID, "exit 1 … 8 names", |n| check(list("[upstreams.site]\nfolder = '.'\nindex", "'a#'", n));
+    index_names: around(8), VALID, "exit 1 … 8 names", |n| check_with(&list("[upstreams.site]\nfolder = 'public'\nindex", "'a#'", n), "public/a", "");
 
     user_name: around(255), VALID, "exit 1 … 255 bytes", |n| check_with(USERS, "file", letters(n) + ":" + SHA);
     bcrypt_cost: [31, 15, 14], VALID, "exit 1 … 14",
@@ -98,7 +98,7 @@ limits! {
     retries: around(10), VALID, "exit 1 … to 10", |n| upstream(format!("retries = {n}"));
     failed_checks: around(1000), VALID, "exit 1 … to 1000", |n| upstream(format!("health_check.failures = {n}"));
     cohort_addresses: around(1000), VALID, "exit 1 … 1000 addresses",
-        |n| check(list("cohort = 'a'\n[legacy]\naddress = 'ORIGIN'\n[cohorts.a]\nshare = 1\nopt_in", "'2001:db8::#'", n));
+        |n| check(list("cohort = 'a'\n[legacy]\nclient_address = 'none'\naddress = 'ORIGIN'\n[cohorts.a]\nshare = 1\nopt_in", "'2001:db8::#'", n));
     etcd_endpoints: around(16), VALID, "exit 1 … 16 endpoints", |n| check(list("[etcd]\nendpoints", "'http://ORIGIN'", n));
     etcd_prefix: around(256), VALID, "exit 1 … 256 bytes",
         |n| check(format!("[etcd]\nendpoints = ['http://ORIGIN']\nprefix = '{}'", letters(n)));
@@ -168,7 +168,9 @@ fn the_deepest_toml_is_an_error_in_a_reload_too() {
 
 /// A site with the zone `a` in `zones_dir`.
 pub(crate) fn tenant(keys: &str) -> Site {
-    let site = site_with(&one_zone("http://ORIGIN", "").replace("[server]", "[server]\nzones_dir = 'zones'"));
+    let site = site_with(
+        &one_zone("http://ORIGIN", "zones = ['*']").replace("[server]", "[server]\nzones_dir = 'zones'"),
+    );
     site.write("zones/a.toml", format!("hosts = ['tenant']\nupstream = 'app'\n{keys}"));
     site
 }

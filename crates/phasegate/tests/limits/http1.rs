@@ -25,7 +25,7 @@ limits! {
         |n| once(&when(READS_BODY), sent(&upload(&format!("{n:x}\r\n{}\r\n", letters(n))), n, 64 * KIB));
     framing_kept_for_the_legacy_proxy: tenfold(128), OK, "HTTP/1.1 400", |n| {
         let chunks = (padded("1;~\r\n", KIB - 3) + "x\r\n").repeat(n);
-        once(&format!("{}[legacy]\naddress = 'ORIGIN'", when(READS_BODY)), sent(&upload(&chunks), n, 128))
+        once(&format!("{}[legacy]\nclient_address = 'none'\naddress = 'ORIGIN'", when(READS_BODY)), sent(&upload(&chunks), n, 128))
     };
 
     upstream_head: around(64 * KIB), OK, "HTTP/1.1 502", |n| once("", &get(&format!("/head/{n}"), ""));
@@ -41,7 +41,7 @@ limits! {
     };
     body_kept_for_the_legacy_proxy: [1280 * KIB, 128 * KIB + 1, 127 * KIB], OK, "closed", |n| {
         let legacy = Origin::new();
-        let keys = format!("legacy_when = 'http.host eq \"other\"'\n[legacy]\naddress = '{}'", legacy.address());
+        let keys = format!("legacy_when = 'http.host eq \"other\"'\n[legacy]\nclient_address = 'none'\naddress = '{}'", legacy.address());
         put_that_is_dropped(site(&keys), legacy, n)
     };
 
@@ -174,4 +174,5 @@ fn with_length(bytes: &[u8]) -> Vec<u8> {
 }
 
 const READS_BODY: &str = r#"http.request.body.raw contains "attack""#;
-const LEGACY: &str = "legacy_when = 'http.request.uri.path ne \"/\"'\n[legacy]\naddress = 'ORIGIN'";
+const LEGACY: &str =
+    "legacy_when = 'http.request.uri.path ne \"/\"'\n[legacy]\nclient_address = 'none'\naddress = 'ORIGIN'";

@@ -8,7 +8,7 @@ pub(crate) const CAP: usize = 64;
 
 /// One zone in front of [`answer`]. `keys` begin inside of it, and `ORIGIN` in them is that server's address.
 pub(crate) fn site(keys: &str) -> Site {
-    site_with(&(one_zone("http://ORIGIN", "") + keys))
+    site_with(&(one_zone("http://ORIGIN", "zones = ['*']") + keys))
 }
 
 /// `config` is the whole file.

@@ -99,7 +99,7 @@ fn a_spans_attributes_are_cut() {
 
 #[test]
 fn ten_times_the_groups_of_mismatches_are_counted_together() {
-    let keys = "[legacy]\naddress = 'ORIGIN'\n[zones.old]\nhosts = ['a']\nupstream = 'app'\nmode = 'shadow'\n\
+    let keys = "[legacy]\nclient_address = 'none'\naddress = 'ORIGIN'\n[zones.old]\nhosts = ['a']\nupstream = 'app'\nmode = 'shadow'\n\
                 modules.firewall.rules = [{ action = 'block', when = 'http.request.uri.path ne \"/\"' }]";
     serving(site(keys), |proxy| {
         get_all(proxy, (0..5000).map(|at| format!("/marked/{at}")), "");
@@ -112,7 +112,7 @@ fn ten_times_the_groups_of_mismatches_are_counted_together() {
 #[test]
 fn of_ten_times_the_deep_comparisons_the_rest_are_ordinary() {
     let silent = Origin::new();
-    let keys = "[legacy]\naddress = 'ORIGIN'\n\
+    let keys = "[legacy]\nclient_address = 'none'\naddress = 'ORIGIN'\n\
                 [zones.old]\nhosts = ['old']\nupstream = 'other'\nmode = 'shadow'\nshadow.deep = 100";
     serving(site_before(&silent, keys), |proxy| {
         let mut client = proxy.connect();

@@ -39,8 +39,10 @@ fn http_01_passes_a_firewall_that_blocks_everything() {
 #[test]
 fn only_our_own_token_is_answered_before_the_legacy_proxy() {
     let (pebble, legacy) = (Pebble::start(), Origin::saying("certbot's"));
-    let keys =
-        format!("challenges = ['http-01']\nnames = ['{BLOG}']\n[legacy]\naddress = '{}'", legacy.address());
+    let keys = format!(
+        "challenges = ['http-01']\nnames = ['{BLOG}']\n[legacy]\nclient_address = 'none'\naddress = '{}'",
+        legacy.address()
+    );
     let (config, gate) = pebble.gate(&(pebble.config(&[SHOP]) + &keys));
     let site = pebble.site(&config);
     let order = site.path("phasegate.state/acme/orders/blog.example.json");

@@ -71,7 +71,10 @@ fn listeners_zones_and_upstreams_must_be_of_one_kind() {
         (in_upstream("header_timeout = '1s'"), "\"header_timeout\" has no use"),
         (in_upstream("health_check = { path = '/' }"), "\"path\" has no use"),
         (in_upstream("balance = 'rendezvous'\nhash_by = 'path'"), "can be hashed by"),
-        (format!("{TCP}[legacy]\naddress = 'tcp://127.0.0.1:2'"), "the legacy proxy gets requests"),
+        (
+            format!("{TCP}[legacy]\nclient_address = 'none'\naddress = 'tcp://127.0.0.1:2'"),
+            "the legacy proxy gets requests",
+        ),
     ]);
     let ran = check(&format!("{TCP}[zones.idle]\nprotocol = 'tcp'\nupstream = 'db'"));
     assert!(ran.stderr.contains("no listener leads to the TCP zone \"idle\""), "{ran:?}");

@@ -111,7 +111,7 @@ fn a_name_without_a_tcp_zone_goes_to_the_listeners_zone_or_nowhere() {
 #[test]
 fn a_request_does_not_reach_a_tcp_zone_or_pass_it_by() {
     let legacy = Origin::saying("legacy");
-    let scene = Scene::new(&format!("[legacy]\naddress = '{}'", legacy.address()));
+    let scene = Scene::new(&format!("[legacy]\nclient_address = 'none'\naddress = '{}'", legacy.address()));
     assert_eq!(scene.proxy.connect().get("other.example", "/").text(), "legacy");
     assert_eq!(scene.proxy.connect().get("vault.example", "/").status(), 421);
     assert!(scene.no_upstream_was_reached());

@@ -188,6 +188,7 @@ fn max_connections_counts_tcp_connections() {
 fn a_tenant_that_drops_the_zone_blocks_no_reload() {
     let origin = Origin::new();
     let whole = config(&[origin.address()], "").replace("[server]", "[server]\nzones_dir = 'zones'");
+    let whole = whole.replace("[upstreams.db]", "[upstreams.db]\nzones = ['db']");
     let (main, zone) = whole.split_once("[zones.db]").unwrap();
     let site = site(main);
     site.write("zones/db.toml", zone);

@@ -133,15 +133,19 @@ fn a_damaged_file_stops_a_start_and_not_the_running_process() {
 }
 
 #[test]
-fn an_undescribed_cohort_is_served_in_full_until_a_share_is_set() {
-    let rig = Rig::new("");
-    assert_eq!((&*rig.cohort(&[]), &*rig.zones_served()), ("free: 100%\n", "blog docs mail shop"));
-    rig.cohort(&["free", "20"]);
-    assert_eq!(rig.zones_served(), "blog");
-
-    let misspelt = Rig::new("[cohorts.fere]\nshare = 0");
-    let ran = misspelt.proxy.cli("check", &["--strict"]);
-    assert!(ran.code == 1 && ran.stderr.contains("is served in full"), "{ran:?}");
+fn a_zone_cannot_name_a_cohort_that_is_not_described() {
+    let rig = Rig::new("[cohorts.free]\nshare = 0");
+    let config = std::fs::read_to_string(rig.proxy.path("phasegate.toml")).unwrap();
+    for (instead, says) in [
+        ("[cohorts.fere]\nshare = 0", r#"unknown cohort "free"; did you mean "fere"?"#),
+        ("", "write share = 100 under [cohorts.free]"),
+        ("[cohorts.free]\nshare = 100\nopt_out = ['blgo']", r#"did you mean "blog"?"#),
+    ] {
+        rig.proxy.write("phasegate.toml", config.replace("[cohorts.free]\nshare = 0", instead));
+        let ran = rig.proxy.cli("reload", &[]);
+        assert!(ran.code == 1 && ran.stderr.contains(says), "{ran:?}");
+        assert_eq!(rig.zones_served(), "");
+    }
 }
 
 /// Four zones in the cohort `free`.
@@ -157,7 +161,7 @@ impl Rig {
         let config = format!(
             "[server]\nworkers = 2\nadmin = '127.0.0.1:0'\nstate_dir = 'state'\ntrusted_proxies = ['127.0.0.1']\n\
              [[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n\
-             [legacy]\naddress = '{}'\n[upstreams.app]\nservers = ['{}']\n{}{cohorts}",
+             [legacy]\nclient_address = 'none'\naddress = '{}'\n[upstreams.app]\nservers = ['{}']\n{}{cohorts}",
             old.address(),
             new.url(),
             ZONES.map(zone).concat()

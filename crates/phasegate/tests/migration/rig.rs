@@ -53,8 +53,10 @@ impl Witness {
 
 /// The zone `shop`, in shadow mode. Whatever is appended goes in it.
 pub(crate) fn shadowed(upstream: &Origin, legacy: &Origin) -> String {
-    let legacy =
-        format!("[legacy]\naddress = '{}'\nupstream_status_header = 'x-upstream-status'", legacy.address());
+    let legacy = format!(
+        "[legacy]\nclient_address = 'none'\naddress = '{}'\nupstream_status_header = 'x-upstream-status'",
+        legacy.address()
+    );
     one_zone(&upstream.url(), &legacy) + "mode = 'shadow'\n"
 }
 

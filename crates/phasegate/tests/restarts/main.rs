@@ -17,5 +17,8 @@ mod state;
 mod supervisors;
 mod support;
 mod systemd;
+mod tenant_fetches;
+mod tenant_hosts;
+mod upgrade_steps;
 mod upstream_zones;
 mod zone_files;

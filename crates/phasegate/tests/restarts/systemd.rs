@@ -72,7 +72,11 @@ fn starting_the_socket_is_all_it_takes_and_nothing_runs_as_root() {
             assert!(status.contains(line), "{status}");
         }
 
-        fs::write("/etc/phasegate/zones/a.toml", "hosts = ['a']\nupstream = 'app'\n").unwrap();
+        fs::write(
+            "/etc/phasegate/zones/a.toml",
+            "hosts = ['a']\nmodules.responses.rules = [{ body = 'a' }]\n",
+        )
+        .unwrap();
         sh(&format!("phasegate reload -c {CONFIG}; grep -q hosts /var/lib/phasegate/last-good/zones"));
         let verified = shell("systemd-analyze verify --man=no proxy.socket proxy.service");
         assert!(verified.code == 0 && !verified.stderr.contains("proxy."), "{verified:?}");

@@ -1,4 +1,4 @@
-//! An upstream's `zones` keep other zones away from it.
+//! An upstream's `zones` say which tenants may name it.
 
 use phasegate_testbed::Proxy;
 
@@ -8,7 +8,7 @@ use crate::{
 };
 
 fn allow(proxy: &Proxy, zones: &str) {
-    proxy.edit("[upstreams.app]", &format!("[upstreams.app]\nzones = [{zones}]"));
+    proxy.edit("zones = ['*']", &format!("zones = [{zones}]"));
 }
 
 const REFUSAL: &str = r#"the zone "b" may not use the upstream "app""#;
@@ -45,13 +45,13 @@ fn a_zone_that_is_not_listed_cannot_name_the_upstream_anywhere() {
 #[test]
 fn a_zone_that_is_taken_off_the_list_gets_503_until_it_is_back() {
     let (mut proxy, _origin) = serving();
-    allow(&proxy, "'shop', 'a'");
+    allow(&proxy, "'a'");
     assert_failed(&proxy.cli("reload", &[]), &["b.toml:2", REFUSAL, "its hosts get 503"]);
     assert_eq!(marks(&proxy, ["a", "b", "other"]), ["a1", "503", "200"]);
     proxy.crash_and_start_again();
     assert_eq!(marks(&proxy, ["a", "b", "other"]), ["a1", "503", "200"]);
 
-    proxy.edit("'shop', 'a'", "'shop', 'a', 'b'");
+    proxy.edit("zones = ['a']", "zones = ['a', 'b']");
     proxy.reload();
     assert_eq!(marks(&proxy, ["a", "b"]), ["a1", "b1"]);
 }
@@ -63,14 +63,14 @@ fn a_tenant_cannot_keep_the_upstream_by_staying_on_its_last_good_config() {
         let (mut proxy, origin) = serving();
         proxy.edit(
             "[upstreams.app]",
-            &format!("[upstreams.open]\nservers = ['{}']\n[upstreams.app]", origin.url()),
+            &format!("[upstreams.open]\nservers = ['{}']\nzones = ['b']\n[upstreams.app]", origin.url()),
         );
         let routed =
             zone("'b'", "b1").replace("'app'", "'open'") + "[[modules.routes.rules]]\nupstream = 'app'";
         proxy.write("zones/b.toml", routed);
         proxy.reload();
         proxy.write("zones/b.toml", text);
-        allow(&proxy, "'shop', 'a'");
+        allow(&proxy, "'a'");
         assert_failed(&proxy.cli("reload", &[]), &["b.toml", "its hosts get 503", "may no longer use"]);
         assert_eq!(marks(&proxy, ["a", "b"]), ["a1", "503"]);
         proxy.crash_and_start_again();
@@ -79,10 +79,16 @@ fn a_tenant_cannot_keep_the_upstream_by_staying_on_its_last_good_config() {
 }
 
 #[test]
-fn a_wrong_list_or_one_without_a_zone_of_the_main_file_changes_nothing() {
-    for (zones, cause) in
-        [("'a'", r#"the zone "shop" may not use"#), ("'*'", "no wildcard"), ("1", "a string")]
-    {
+fn an_upstream_without_a_list_is_only_for_the_main_file() {
+    let (proxy, _origin) = serving();
+    proxy.edit("zones = ['*']", "");
+    assert_failed(&proxy.cli("reload", &[]), &[REFUSAL, r#"write zones = ["b"]"#, "under [upstreams.app]"]);
+    assert_eq!(marks(&proxy, ["a", "b", "other"]), ["503", "503", "200"]);
+}
+
+#[test]
+fn a_wrong_list_changes_nothing() {
+    for (zones, cause) in [("'shop-*'", "no wildcard"), ("1", "a string")] {
         let (proxy, _origin) = serving();
         allow(&proxy, zones);
         assert_failed(&proxy.cli("reload", &[]), &["phasegate.toml:", cause, "the reload changed nothing"]);

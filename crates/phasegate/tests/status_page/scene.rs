@@ -35,8 +35,10 @@ impl Scene {
             server.stop_timeout = '10m'
             listeners = [{{ name = 'http', address = '127.0.0.1:0' }}]
             legacy.address = '{}'
+            legacy.client_address = 'none'
             cohorts.free.share = 25
             upstreams.app.servers = ['{}']
+            upstreams.app.zones = ['*']
             upstreams.dead = {{ servers = ['http://{dead}'], passive_health = {{ failures = 1, eject_for = '10m' }} }}
             zones.shop = {{ hosts = ['shop'], upstream = 'app' }}
             zones.gone = {{ hosts = ['gone'], upstream = 'dead' }}

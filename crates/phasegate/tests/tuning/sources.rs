@@ -32,7 +32,7 @@ fn reload_changes_the_address_at_once() {
 fn legacy_proxy_and_tcp_upstream_see_them_too() {
     let (origin, key) = (telling_origin(), "source_addresses = ['127.0.0.5']");
     let listener = "[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'";
-    let legacy = format!("{listener}\n[legacy]\naddress = '{origin}'\n{key}");
+    let legacy = format!("{listener}\n[legacy]\nclient_address = 'none'\naddress = '{origin}'\n{key}");
     let tcp = format!(
         "{listener}\nprotocol = 'tcp'\nzone = 'raw'\n[upstreams.app]\nservers = ['{}']\n{key}\n\
          [zones.raw]\nprotocol = 'tcp'\nupstream = 'app'",
@@ -79,7 +79,10 @@ fn each_address_has_every_port_for_each_server_and_running_out_blames_no_server(
 fn running_out_does_not_blame_the_legacy_proxy() {
     with_sysctls(&[], || {
         let listener = "[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'";
-        let legacy = format!("[legacy]\naddress = '{}'\nsource_addresses = ['192.0.2.1']", telling_origin());
+        let legacy = format!(
+            "[legacy]\nclient_address = 'none'\naddress = '{}'\nsource_addresses = ['192.0.2.1']",
+            telling_origin()
+        );
         let proxy = start(&format!("{listener}\n{legacy}"));
         for _ in 0..20 {
             assert_eq!(proxy.connect().get("a", "/").status(), 503);

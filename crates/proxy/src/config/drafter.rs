@@ -1,14 +1,14 @@
 //! Reads and compiles the zones of one load, from the main file, `zones_dir` and the mirror of etcd.
 
 use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, BTreeSet, HashSet},
+    cell::{LazyCell, OnceCell},
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     sync::Arc,
 };
 
 use phasegate_engine::{
-    Registry,
+    HostPattern, Registry,
     config::{Diagnostic, Node, Source, ZoneCompiler},
 };
 use phasegate_files::{Reach, unreadable, zone_files};
@@ -20,12 +20,15 @@ use super::{
     files::Files,
     journal::Journal,
     last_good::LastGood,
+    legacy::check_cohort,
     mirror::Mirror,
     packer::Packer,
-    tenants::{self, Origin, Tenant, hosts_in},
-    version::{Compiled, Form, Version},
-    zones::{Entry, Problem, Proposal, Zones},
+    tenants::{self, Origin, Tenant},
+    unread::{ENDINGS, hosts_in, hosts_in_bytes},
+    version::{Compiled, Form, Version, fetched_addresses},
+    zones::{Awaited, Entry, Problem, Proposal, Zones},
 };
+use crate::fetch::reach::check_written;
 
 /// Makes a [`Draft`]. It changes nothing that serves, and writes no file.
 pub(super) struct Drafter<'a> {
@@ -61,12 +64,15 @@ enum Written {
 }
 
 /// The zones as they stand, and the new versions that are proposed for them.
+#[derive(Default)]
 pub(super) struct Draft {
     pub(super) zones: Zones,
     pub(super) proposals: Vec<Proposal>,
     /// Errors for which the main file is to blame.
     pub(super) fatal: Vec<Diagnostic>,
-    /// An upstream has gone, so zones must be checked again although their text is the same.
+    /// By zone, why the version that served before this process does not compile, if its file has changed since.
+    pub(super) refused_pasts: BTreeMap<String, Diagnostic>,
+    /// An upstream or a cohort has gone, so zones must be checked again although their text is the same.
     must_recompile: bool,
 }
 
@@ -78,21 +84,20 @@ impl<'a> Drafter<'a> {
         root: Node<'_>,
         warnings: &mut Vec<String>,
     ) -> Result<Draft, ConfigErrors> {
-        let must_recompile = self.running.is_some_and(|(running, _)| {
-            running.upstreams.iter().any(|(name, old)| !self.settings.has_upstream(name, old.tcp.is_some()))
-        });
-        let mut draft =
-            Draft { zones: Zones::new(), proposals: Vec::new(), fatal: Vec::new(), must_recompile };
+        let must_recompile = self.running.is_some_and(|(running, _)| self.settings.has_less_than(running));
+        let mut draft = Draft { must_recompile, ..Draft::default() };
         let tables =
             root.child("zones").map(Node::entries).transpose().map_err(|error| main.diagnose(&error))?;
         for (name, table) in tables.into_iter().flatten() {
             self.draft_table(&mut draft, &name, table, main);
         }
-        let files = match &self.settings.zones_dir {
+        let mut files = match &self.settings.zones_dir {
             Some(dir) => zone_files(dir, warnings)
                 .map_err(|error| main.diagnose(&dir.error(unreadable(dir, &error))))?,
             None => Vec::new(),
         };
+        // Of a zone's files, the first is read, and this is the order of `ENDINGS`.
+        files.sort_by(|(a, a_path), (b, b_path)| a.cmp(b).then_with(|| b_path.cmp(a_path)));
         let files = files.iter().map(|(name, path)| Tenant { name, origin: Origin::File(path) });
         let keys = self.mirror.map(Mirror::names).unwrap_or_default();
         let tenants: Vec<_> = files.chain(keys.into_iter().filter_map(|name| self.key(name))).collect();
@@ -100,20 +105,25 @@ impl<'a> Drafter<'a> {
         Ok(draft)
     }
 
-    /// `zones` with those of etcd that have `changed` read again. Zones that wait for a host which one of them had
-    /// get another try, and are added to `changed`.
+    /// `zones` with those of etcd that have `changed` read again. Zones that wait for such a change get another
+    /// try, and are added to `changed`.
     pub(super) fn draft_changes(&mut self, changed: &mut BTreeSet<String>, mut zones: Zones) -> Draft {
-        let before: Vec<_> = zones
-            .extract_if(.., |name, entry| entry.is_from_etcd && changed.contains(&**name))
-            .filter_map(|(_, entry)| entry.version)
-            .collect();
-        let held: HashSet<_> = before.iter().flat_map(|version| version.hosts()).collect();
-        let waits = |problem: &Arc<Problem>| problem.hosts.iter().any(|host| held.contains(host));
-        let waiting =
-            zones.extract_if(.., |_, entry| entry.is_from_etcd && entry.problem.as_ref().is_some_and(waits));
-        changed.extend(waiting.map(|(name, _)| name.to_string()));
+        let brings_catch_all = LazyCell::new(|| {
+            let mut values = changed.iter().filter_map(|name| self.mirror?.value(name));
+            values.any(|value| hosts_in_bytes(value).contains(&HostPattern::Any))
+        });
+        let has_come = |awaited: &Awaited| match awaited {
+            Awaited::Zone(name) => changed.contains(&**name),
+            Awaited::CatchAll => *brings_catch_all,
+        };
+        let waits =
+            |entry: &Entry| entry.problem.as_ref().and_then(|it| it.awaited.as_ref()).is_some_and(has_come);
+        let waiting = zones.iter().filter(|(_, entry)| entry.is_from_etcd && waits(entry));
+        let waiting: Vec<_> = waiting.map(|(name, _)| name.to_string()).collect();
+        changed.extend(waiting);
+        zones.retain(|name, entry| !entry.is_from_etcd || !changed.contains(&**name));
 
-        let mut draft = Draft { zones, proposals: Vec::new(), fatal: Vec::new(), must_recompile: false };
+        let mut draft = Draft { zones, ..Draft::default() };
         let names = self.mirror.map(Mirror::names).unwrap_or_default().into_iter();
         let keys: Vec<_> =
             names.filter(|name| changed.contains(*name)).filter_map(|name| self.key(name)).collect();
@@ -124,13 +134,13 @@ impl<'a> Drafter<'a> {
     /// `zones` with the one that is named read again.
     pub(super) fn draft_one(&mut self, name: &str, mut zones: Zones) -> Result<Draft, ConfigErrors> {
         let known = zones.remove(name);
-        let mut draft = Draft { zones, proposals: Vec::new(), fatal: Vec::new(), must_recompile: false };
+        let mut draft = Draft { zones, ..Draft::default() };
         let is_plain_name = !name.contains('/') && !name.starts_with('.');
         let spellings = self
             .settings
             .zones_dir
             .iter()
-            .flat_map(|dir| ["toml", "TOML", "Toml"].map(|end| dir.join(format!("{name}.{end}"))));
+            .flat_map(|dir| ENDINGS.map(|end| dir.join(format!("{name}.{end}"))));
         let file = spellings.filter(|_| is_plain_name).find(|path| path.symlink_metadata().is_ok());
         match (file, known.as_ref().map(|entry| entry.is_in_main_file)) {
             (Some(path), None | Some(false)) => self.draft_file(&mut draft, name, &path),
@@ -200,14 +210,9 @@ impl<'a> Drafter<'a> {
                 None => Written::Text(tenant.read()),
             };
             for (tenant, written) in run.iter().zip(run.iter().map(read).collect::<Vec<_>>()) {
-                match (draft.zones.contains_key(tenant.name), &tenant.origin) {
-                    (false, _) => self.draft_tenant(draft, tenant, written),
-                    (true, Origin::File(path)) => draft.fatal.push(Diagnostic::new(format!(
-                        "{}: there is already a zone named {:?}",
-                        path.display(),
-                        tenant.name
-                    ))),
-                    (true, Origin::Etcd { .. }) => {}
+                // A file or a key whose name is taken is reported as misnamed.
+                if !draft.zones.contains_key(tenant.name) {
+                    self.draft_tenant(draft, tenant, written);
                 }
             }
         }
@@ -225,7 +230,13 @@ impl<'a> Drafter<'a> {
         let still_valid = |name: &str| {
             running?.1.get(name)?.version.as_ref().filter(|version| !version.is_barred(settings))
         };
-        tenants::pack_all(tenants, packer, self.compiler, still_valid, self.running.is_some())
+        let mut packed =
+            tenants::pack_all(tenants, packer, self.compiler, still_valid, self.running.is_some());
+        // These are compiled again, for an error with its place.
+        for version in &mut packed {
+            version.take_if(|version| version.is_barred(settings) || version.lacks_something(settings));
+        }
+        packed
     }
 
     fn draft_tenant(&mut self, draft: &mut Draft, zone: &Tenant<'_>, written: Written) {
@@ -245,14 +256,20 @@ impl<'a> Drafter<'a> {
         if !is_unchanged || draft.must_recompile {
             let proposal = self.propose(name, written);
             if self.running.is_none() && self.uses_last_good {
-                entry.version = self.last_good(name, proposal.as_ref().ok().map(|it| &it.version));
+                match self.last_good(name, proposal.as_ref().ok().map(|it| &it.version)) {
+                    Some((_, Ok(version))) => entry.version = Some(version),
+                    Some((kept, Err(error))) if Some(kept) != digest => {
+                        draft.refused_pasts.insert(name.into(), error);
+                    }
+                    _ => {}
+                }
             }
             match proposal {
                 Ok(proposal) => {
                     key = Some(proposal.version.name().clone());
                     draft.proposals.push(proposal);
                 }
-                Err(problem) if is_unchanged || entry.lacks_upstream(self.settings) => {
+                Err(problem) if is_unchanged || entry.lacks_something(self.settings) => {
                     draft.fatal.push(problem.error)
                 }
                 Err(problem) => entry.problem = Some(Arc::new(problem)),
@@ -269,23 +286,28 @@ impl<'a> Drafter<'a> {
         };
         match self.compile_text(name, &source, Read::new()) {
             Ok((version, data)) => Ok(Proposal { version: version.into(), text: Some(source.into()), data }),
-            Err(error) => Err(Problem { error, hosts: hosts_in(&source) }),
+            Err(error) => Err(Problem::new(error, hosts_in(&source))),
         }
     }
 
-    /// The version that served before this process started. `current` saves compiling the same text twice.
-    fn last_good(&mut self, name: &str, current: Option<&Arc<Version>>) -> Option<Arc<Version>> {
+    /// The text that served before this process started, by its digest and compiled. `current` saves compiling the
+    /// same text twice.
+    fn last_good(
+        &mut self,
+        name: &str,
+        current: Option<&Arc<Version>>,
+    ) -> Option<(Fingerprint, Result<Arc<Version>, Diagnostic>)> {
         let store = || LastGood::under(&self.settings.fixed.state_dir);
         // The commit warns of a file that cannot be read.
         let journal = self.kept_texts.get_or_init(|| Journal::read(&store().journal_path()).ok()).as_ref()?;
         let digest = journal.digest(name)?;
         if let Some(same) = current.filter(|current| current.digest == digest) {
-            return Some(same.clone());
+            return Some((digest, Ok(same.clone())));
         }
         let store = store();
         let kept = Source::new(format!("{}:{name}", store.journal_path().display()), &journal.text(name)?);
         let data = store.read_data(&digest, &mut self.kept_data);
-        Some(self.compile_text(name, &kept, data).ok()?.0.into())
+        Some((digest, self.compile_text(name, &kept, data).map(|(version, _)| version.into())))
     }
 
     fn running_version(&self, name: &str) -> Option<&'a Arc<Version>> {
@@ -325,7 +347,15 @@ impl<'a> Drafter<'a> {
             }
             Ok(data[path].source.clone())
         };
-        let zone = self.compiler.compile(name, table, &mut read)?;
+        let zone = match reach {
+            Reach::Operator(_) => self.compiler.compile(name, table, &mut read)?,
+            Reach::Tenant { .. } => self.compiler.compile_tenant(name, table, &mut read)?,
+        };
+        check_cohort(&zone, table, self.settings)?;
+        let fetches = fetched_addresses(&zone, table);
+        for address in &fetches {
+            check_written(name, **address, self.settings).map_err(|why| address.error(why))?;
+        }
         let client_ca = zone.client_certificates.as_ref().map(|config| {
             ClientCa::new(config, read(&config.ca).map_err(|error| config.ca.error(error))?.text())
         });
@@ -342,7 +372,10 @@ impl<'a> Drafter<'a> {
             data: data.iter().map(|(path, file)| (path.clone(), file.fingerprint)).collect(),
         };
         let upstreams = self.compiler.named_upstreams().into();
-        Ok((Version { digest: Fingerprint::default(), upstreams, form: Form::Compiled(compiled) }, data))
+        Ok((
+            Version { digest: Fingerprint::default(), upstreams, fetches, form: Form::Compiled(compiled) },
+            data,
+        ))
     }
 }
 

@@ -1,10 +1,12 @@
+//! The table in which a request finds its zone.
+
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use phasegate_engine::{HostMap, HostPattern};
 use phasegate_module::Text;
 
-use super::{Site, version::Version};
+use super::{Settings, Site, version::Version, wildcards};
 
 /// Which zone serves which host.
 #[derive(Clone)]
@@ -30,11 +32,14 @@ impl Hosts {
     }
 
     /// These hosts with `version` in place of its zone's last, whose hosts it must all keep. `None` if it adds one
-    /// that is taken or a wildcard, or if so much has changed that it is time to settle all again.
-    pub(super) fn with(&self, version: &Arc<Version>) -> Option<Self> {
+    /// that it may not have or a wildcard, or if so much has changed that it is time to settle all again.
+    pub(super) fn with(&self, version: &Arc<Version>, settings: &Settings) -> Option<Self> {
         let (mut next, name) = (self.clone(), version.name());
         let is_own = |holder: &Holder| holder.name() == &**name;
         for host in version.hosts() {
+            if wildcards::trespass(name, host, &self.settled, settings).is_some() {
+                return None;
+            }
             let settled = self.settled.holder(host);
             match host {
                 HostPattern::Exact(host) if self.newer_hosts.get(host).or(settled).is_none_or(is_own) => {
@@ -47,6 +52,11 @@ impl Hosts {
             };
         }
         (next.newer_hosts.len() + next.newer_zones.len() <= MAX_NEWER).then_some(next)
+    }
+
+    /// Whether every host leads somewhere.
+    pub(super) fn has_catch_all(&self) -> bool {
+        self.settled.holder(&HostPattern::Any).is_some()
     }
 
     /// What `host`, in normal form, leads to.

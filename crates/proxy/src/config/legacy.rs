@@ -2,8 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use phasegate_engine::Share;
-use phasegate_engine::networks::Network;
+use phasegate_engine::{Share, Zone, config::Node, networks::Network};
 use phasegate_head::Known;
 use phasegate_module::{
     HeaderName,
@@ -12,6 +11,7 @@ use phasegate_module::{
 use serde::Deserialize;
 
 use super::{
+    Settings,
     files::Files,
     servers::{Server, ServerUrl},
     tls::UpstreamTlsConfig,
@@ -29,8 +29,8 @@ pub(super) struct LegacyConfig {
     address: Spanned<String>,
     tls_address: Option<Spanned<String>>,
     tls: Option<Spanned<UpstreamTlsConfig>>,
-    #[serde(default)]
-    client_address: Carrier,
+    /// Required: each choice needs its own lines in the legacy proxy's config, so no default can be right.
+    client_address: Option<Carrier>,
     client_address_header: Option<Spanned<HeaderName>>,
     upstream_status_header: Option<HeaderName>,
     connect_timeout: Option<Timeout>,
@@ -40,10 +40,9 @@ pub(super) struct LegacyConfig {
     source_addresses: Option<Spanned<Vec<Spanned<String>>>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Carrier {
-    #[default]
     None,
     ProxyProtocol,
     Header,
@@ -51,7 +50,7 @@ enum Carrier {
 
 /// What the legacy proxy's addresses are called among the upstreams, whose pools, name resolution and metrics
 /// they share. No zone can name them.
-pub(super) const RESERVED_PREFIX: char = '@';
+pub(crate) const RESERVED_PREFIX: char = '@';
 
 impl LegacyConfig {
     pub(super) fn build(
@@ -103,7 +102,8 @@ impl LegacyConfig {
         {
             return Err(unused.error("tls has no use here: neither address starts with https://"));
         }
-        let client_address = match (self.client_address, self.client_address_header) {
+        let carrier = self.client_address.ok_or_else(|| no_carrier(files).at(&self.address))?;
+        let client_address = match (carrier, self.client_address_header) {
             (Carrier::Header, Some(name)) if has_another_use(&name) => {
                 return Err(name.error(format!("{} cannot carry the client's address", name.as_str())));
             }
@@ -117,6 +117,22 @@ impl LegacyConfig {
         Ok(Legacy { plain, secure, client_address, upstream_status_header: self.upstream_status_header })
     }
 }
+
+fn no_carrier(files: &Files) -> ConfigError {
+    let (place, [proxy_protocol, header, none]) = match files.is_on_disk() {
+        true => ("under [legacy]", CARRIERS.map(|carrier| format!("client_address = {carrier:?}"))),
+        false => ("to the command", CARRIERS.map(|carrier| format!("--client-address {carrier}"))),
+    };
+    ConfigError::new(format!(
+        "say how the legacy proxy learns each client's address, by adding one of these {place}:\n\
+         {proxy_protocol}: NGINX needs `proxy_protocol` on its `listen` line, `set_real_ip_from` with our address, \
+         and `real_ip_header proxy_protocol`\n\
+         {header}: NGINX needs `set_real_ip_from` with our address, and `real_ip_header X-Forwarded-For`\n\
+         {none}: NGINX needs nothing, but takes every client for us, so `allow 127.0.0.1` admits everyone"
+    ))
+}
+
+const CARRIERS: [&str; 3] = ["proxy_protocol", "header", "none"];
 
 /// Whether replacing this header would change where a request goes or ends.
 fn has_another_use(name: &HeaderName) -> bool {
@@ -164,6 +180,17 @@ impl CohortConfig {
         let (opt_in, opt_out) = (members(self.opt_in)?, members(self.opt_out)?);
         Ok(Cohort { share: self.share, is_by_client: self.by == Unit::Client, opt_in, opt_out })
     }
+}
+
+/// A zone's cohort must be described: a misspelt one would otherwise take all of the zone's traffic.
+pub(super) fn check_cohort(zone: &Zone, table: Node<'_>, settings: &Settings) -> Result<(), ConfigError> {
+    let named = zone.migration.as_ref().and_then(|migration| migration.cohort.as_ref());
+    let Some(name) = named.filter(|name| !settings.has_cohort(name)) else { return Ok(()) };
+    let unknown = ConfigError::unknown("cohort", name, settings.cohorts.keys().map(String::as_str));
+    Err(table.child("cohort").unwrap_or(table).spot().error(format!(
+        "{unknown}\nif the name is right, write share = 100 under [cohorts.{name}] in the main file; a share that \
+         `phasegate cohort` has set still counts over that"
+    )))
 }
 
 fn members(list: Vec<Spanned<String>>) -> Result<CohortMembers, ConfigError> {

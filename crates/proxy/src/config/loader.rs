@@ -1,3 +1,5 @@
+//! Runs a load from start to end: drafts the zones, settles them, and commits the result.
+
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +15,7 @@ use phasegate_engine::{
 use phasegate_module::Text;
 
 use super::{
-    Config, ConfigErrors, ConfigSource, Settings, Summary,
+    Config, ConfigErrors, ConfigSource, Settings, Summary, catch_all,
     data_files::DataFiles,
     drafter::{Draft, Drafter, MAX_ERRORS, PackingPolicy},
     files::Files,
@@ -22,7 +24,8 @@ use super::{
     last_good::LastGood,
     legacy::RESERVED_PREFIX,
     mirror::Mirror,
-    zones::{self, Entry, Proposal, Zones},
+    unread::{Misnamed, misnamed_files},
+    zones::{self, Entry, PAST_IS_REFUSED, Proposal, Zones},
 };
 use crate::{etcd::Changes, observe::log, upstream::UpstreamStats};
 
@@ -37,8 +40,8 @@ pub(crate) struct Loader {
     /// The config that goes with `current`, and its [`Loaded::broken`].
     outcome: Option<(Arc<Config>, Broken)>,
     mirror: Mirror,
-    /// See [`Loaded::ignored_keys`].
-    ignored_keys: Vec<String>,
+    /// As of the last commit.
+    passed_over: PassedOver,
     /// Set if the last good copies could not be updated. The next commit tries these again.
     unwritten: Option<Vec<Proposal>>,
     journal_mark: Option<Mark>,
@@ -51,8 +54,7 @@ pub(crate) struct Loaded {
     pub(crate) summary: Summary,
     /// The zones whose file is wrong, with what is wrong and whether an older version serves.
     pub(crate) broken: Broken,
-    /// A sentence on each key in etcd that is no zone, for up to 100.
-    pub(crate) ignored_keys: Vec<String>,
+    passed_over: PassedOver,
     zones: Zones,
     /// `zones` has only the one that has changed, and the others stay as they are.
     is_partial: bool,
@@ -62,7 +64,19 @@ pub(crate) struct Loaded {
 
 type Broken = BTreeMap<String, (String, bool)>;
 
+/// What looks like a zone and is not read.
+#[derive(Clone, Default)]
+struct PassedOver {
+    files: Vec<Misnamed>,
+    keys: Vec<Misnamed>,
+}
+
 impl Loaded {
+    /// A sentence on each key in etcd that is no zone, for up to 100.
+    pub(crate) fn ignored_keys(&self) -> Vec<String> {
+        self.passed_over.keys.iter().map(|key| key.why.clone()).collect()
+    }
+
     /// Each zone that this load compiled and did not pack, with its text.
     pub(crate) fn compiled(&self) -> impl Iterator<Item = (&phasegate_engine::Zone, &Arc<Source>)> {
         self.applied.iter().filter_map(|it| Some((&*it.version.compiled()?.zone, it.text.as_ref()?)))
@@ -80,7 +94,7 @@ impl Loader {
             current: None,
             outcome: None,
             mirror: Mirror::default(),
-            ignored_keys: Vec::new(),
+            passed_over: PassedOver::default(),
             unwritten: None,
             journal_mark: None,
             packing: PackingPolicy { registry, beyond: MOST_UNPACKED, packer: None },
@@ -116,7 +130,11 @@ impl Loader {
             }
             None => self.draft_all(&mut warnings)?,
         };
-        self.settle(settings, draft, warnings, only.map(|name| [name.into()].into()))
+        let misnamed = settings.zones_dir.iter().flat_map(|dir| misnamed_files(dir, &draft.zones));
+        let misnamed: Vec<_> = misnamed.collect();
+        // These are errors.
+        warnings.retain(|warning| !misnamed.iter().any(|file| file.why == *warning));
+        self.settle(settings, draft, misnamed, warnings, only.map(|name| [name.into()].into()))
     }
 
     /// The usual change to one zone file of a large fleet, in a time that does not depend on the fleet's size.
@@ -137,22 +155,20 @@ impl Loader {
 
         let (had, has): (HashSet<_>, HashSet<_>) =
             (was.iter().flat_map(|was| was.hosts()).collect(), version.hosts().collect());
-        let keeps_cohorts = match &was {
-            Some(was) => was.cohort() == version.cohort(),
-            None => version.cohort().is_none_or(|cohort| config.cohorts_named.contains(&**cohort)),
-        };
+        let lacks_catch_all =
+            version.is_protected() && config.settings.legacy.is_some() && !config.hosts.has_catch_all();
         let keeps_hosts = if config.settings.acme.is_some() { had == has } else { had.is_subset(&has) };
-        if entry.is_in_main_file || version.packed().is_none() || !keeps_cohorts || !keeps_hosts {
+        if entry.is_in_main_file || version.packed().is_none() || lacks_catch_all || !keeps_hosts {
             return None;
         }
-        let hosts = config.hosts.with(&version)?;
+        let hosts = config.hosts.with(&version, &config.settings)?;
         entry.version = Some(version.clone());
         let (zones, compiled) = (count + usize::from(was.is_none()), draft.proposals.len());
         Some(Loaded {
             config: Arc::new(Config { hosts, ..Config::clone(&config) }),
             summary: Summary { zones, compiled, ..Summary::default() },
             broken,
-            ignored_keys: self.ignored_keys.clone(),
+            passed_over: self.passed_over.clone(),
             zones: draft.zones,
             is_partial: true,
             applied: draft.proposals,
@@ -164,16 +180,18 @@ impl Loader {
     pub(crate) fn load_changes(&mut self, changes: Changes) -> Result<Option<Loaded>, ConfigErrors> {
         let mut changed = self.mirror.receive(changes);
         let Some((settings, zones)) = &self.current else { return Ok(None) };
-        if changed.is_empty() && self.keys_ignored_among(zones, settings) == self.ignored_keys {
+        if changed.is_empty() && self.keys_ignored_among(zones, settings) == self.passed_over.keys {
             return Ok(None);
         }
         let (settings, zones) = (settings.clone(), zones.clone());
         let draft = self.drafter(&settings).draft_changes(&mut changed, zones);
         let names: Vec<_> = changed.iter().map(|name| format!("the zone {name:?}")).collect();
-        let mut loaded = self.settle(settings, draft, Vec::new(), Some(changed))?;
+        let misnamed = self.passed_over.files.clone();
+        let mut loaded = self.settle(settings, draft, misnamed, Vec::new(), Some(changed))?;
         // Each write would otherwise log the warnings of all other zones again.
-        loaded.summary.warnings.retain(|warning| match loaded.ignored_keys.contains(warning) {
-            true => !self.ignored_keys.contains(warning),
+        let is_about = |keys: &[Misnamed], warning: &String| keys.iter().any(|key| key.why == *warning);
+        loaded.summary.warnings.retain(|warning| match is_about(&loaded.passed_over.keys, warning) {
+            true => !is_about(&self.passed_over.keys, warning),
             false => names.iter().any(|name| warning.contains(name)),
         });
         Ok(Some(loaded))
@@ -203,18 +221,26 @@ impl Loader {
         &mut self,
         settings: Arc<Settings>,
         mut draft: Draft,
+        misnamed: Vec<Misnamed>,
         mut warnings: Vec<String>,
         only: Option<BTreeSet<String>>,
     ) -> Result<Loaded, ConfigErrors> {
-        let hosts = zones::settle(&mut draft.zones, &mut draft.proposals);
+        let passed_over =
+            PassedOver { files: misnamed, keys: self.keys_ignored_among(&draft.zones, &settings) };
+        let misnamed = passed_over.files.iter().chain(&passed_over.keys);
+        let hosts = zones::settle(&mut draft.zones, &mut draft.proposals, misnamed, &settings);
         let mut broken = BTreeMap::new();
         for (name, entry) in &draft.zones {
             match &entry.problem {
-                Some(problem) if entry.is_in_main_file || entry.lacks_upstream(&settings) => {
+                Some(problem) if entry.is_in_main_file || entry.lacks_something(&settings) => {
                     draft.fatal.push(problem.error.clone())
                 }
                 Some(problem) => {
-                    _ = broken.insert(name.to_string(), (problem.error.to_string(), entry.version.is_some()))
+                    let error = match draft.refused_pasts.get(&**name) {
+                        Some(past) => format!("{}\n{PAST_IS_REFUSED}: {past}", problem.error),
+                        None => problem.error.to_string(),
+                    };
+                    broken.insert(name.to_string(), (error, entry.version.is_some()));
                 }
                 None if !settings.has_tls()
                     && entry.version.as_ref().is_some_and(|it| it.has_client_ca()) =>
@@ -226,19 +252,31 @@ impl Loader {
                 None => {}
             }
         }
+        let unknown_in_cohorts = zones::unknown_in_cohorts(&draft.zones, &settings);
+        // A tenant may come and go, and must not stop a start by that.
+        match settings.zones_dir.is_some() || settings.etcd.is_some() {
+            true => warnings.extend(unknown_in_cohorts),
+            false => draft.fatal.extend(unknown_in_cohorts.into_iter().map(Diagnostic::new)),
+        }
+        // A zone that is wrong may be the one that takes "*".
+        if draft.fatal.is_empty() {
+            draft.fatal.extend(catch_all::check(&hosts, &draft.zones, &settings).err().map(Diagnostic::new));
+        }
         if !draft.fatal.is_empty() {
             draft.fatal.truncate(MAX_ERRORS);
             return Err(draft.fatal.into());
         }
         let mut warn = |warning| warnings.extend((warnings.len() < MAX_ERRORS).then_some(warning));
-        let (cohorts_named, unknown) = zones::survey(&draft.zones, &settings, &mut warn);
+        let unknown = zones::with_unknown_config(&draft.zones, &mut warn);
         if draft.zones.is_empty() && settings.legacy.is_none() && settings.etcd.is_none() {
             warnings.push("there is no zone, so every request gets 404".into());
         }
         let acme_names = Arc::new(super::acme::names(&draft.zones, &settings, &mut warnings));
-        let ignored_keys = self.keys_ignored_among(&draft.zones, &settings);
-        warnings.extend(ignored_keys.iter().cloned());
-        let zone_errors = self.describe(&broken, only.as_ref());
+        warnings.extend(passed_over.keys.iter().map(|key| key.why.clone()));
+        let mut zone_errors = self.describe(&broken, only.as_ref());
+        let is_to_report = |file: &&Misnamed| only.is_none() || !self.passed_over.files.contains(file);
+        let files = passed_over.files.iter().filter(is_to_report).take(MAX_ERRORS);
+        zone_errors.extend(files.map(|file| format!("{}\nthe hosts that only it names get 503", file.why)));
         let summary = Summary {
             zones: draft.zones.len(),
             compiled: draft.proposals.len(),
@@ -252,7 +290,6 @@ impl Loader {
             tcp_zones: super::tcp::zones(&draft.zones),
             acme_names,
             sample_host: zones::sample_host(&draft.zones),
-            cohorts_named,
             unknown,
         });
         Ok(Loaded {
@@ -262,7 +299,7 @@ impl Loader {
             zones: draft.zones,
             is_partial: false,
             applied: draft.proposals,
-            ignored_keys,
+            passed_over,
             only,
         })
     }
@@ -276,7 +313,8 @@ impl Loader {
             Some((_, zones)) if loaded.is_partial => zones.extend(loaded.zones),
             current => *current = Some((settings.clone(), loaded.zones)),
         }
-        (self.outcome, self.ignored_keys) = (Some((loaded.config, loaded.broken)), loaded.ignored_keys);
+        self.outcome = Some((loaded.config, loaded.broken));
+        self.passed_over = loaded.passed_over;
         let mut applied = loaded.applied;
         if settings.zones_dir.is_some() || has_etcd || self.mirror.is_filled() {
             let store = LastGood::under(state_dir);
@@ -349,7 +387,7 @@ impl Loader {
         };
         let mut warn = |warning| warnings.push(main.diagnose(&warning).to_string());
         self.files.begin_anew();
-        let settings = Settings::build(document.root(), &self.files, &mut stats_for, &mut warn)
+        let mut settings = Settings::build(document.root(), &self.files, &mut stats_for, &mut warn)
             .map_err(|error| main.diagnose(&error))?;
         super::folder::refuse_own_files(document.root(), &settings, &self.files)
             .map_err(|error| main.diagnose(&error))?;
@@ -359,6 +397,9 @@ impl Loader {
             let message =
                 format!("a reload cannot change {}; that needs `phasegate restart`", changed.join(" or "));
             return Err(Diagnostic::new(message).into());
+        }
+        if let Some(running) = &running {
+            settings.bound = running.bound.clone();
         }
         if settings.etcd.is_some() {
             self.mirror.open(&settings.fixed.state_dir, warnings);
@@ -375,7 +416,7 @@ impl Loader {
         let (tcp_names, names) = names.into_iter().partition(|name| settings.has_upstream(name, true));
         self.compiler.set_tcp_upstreams(tcp_names);
         self.compiler.set_upstreams(names);
-        self.compiler.set_upstream_zones(settings.upstream_zones.clone());
+        self.compiler.set_grants(settings.grants.clone());
         self.compiler.set_has_legacy(settings.legacy.is_some());
         Drafter {
             files: &self.files,
@@ -391,14 +432,17 @@ impl Loader {
         }
     }
 
-    fn keys_ignored_among(&self, zones: &Zones, settings: &Settings) -> Vec<String> {
+    fn keys_ignored_among(&self, zones: &Zones, settings: &Settings) -> Vec<Misnamed> {
         let is_local = |name: &str| zones.get(name).is_some_and(|entry| !entry.is_from_etcd);
         if settings.etcd.is_some() { self.mirror.ignored(is_local) } else { Vec::new() }
     }
 
     fn describe(&self, broken: &Broken, only: Option<&BTreeSet<String>>) -> Vec<String> {
-        let concerned: Vec<_> =
-            broken.iter().filter(|(name, _)| only.is_none_or(|only| only.contains(*name))).collect();
+        // A change to one zone can break another, as a new wildcard in the main file does.
+        let was_broken =
+            |name: &str| self.outcome.as_ref().is_some_and(|(_, broken)| broken.contains_key(name));
+        let is_concerned = |name: &str| only.is_none_or(|only| only.contains(name)) || !was_broken(name);
+        let concerned: Vec<_> = broken.iter().filter(|(name, _)| is_concerned(name)).collect();
         let described = concerned.iter().take(MAX_ERRORS).map(|(name, (error, has_past))| match has_past {
             _ if !self.uses_last_good => error.clone(),
             true => format!("{error}\nthe zone {name:?} keeps its last good config"),

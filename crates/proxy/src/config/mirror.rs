@@ -1,3 +1,5 @@
+//! The zones that etcd holds, in memory and on disk.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, DirBuilder},
@@ -8,7 +10,10 @@ use std::{
 
 use phasegate_files::{read, zone_files};
 
-use super::last_good::{remove, replace};
+use super::{
+    last_good::{remove, replace},
+    unread::{Misnamed, hosts_in_bytes},
+};
 use crate::etcd::{Change, Changes, MAX_VALUE_SIZE};
 
 /// What etcd held when it was last heard from, right or wrong. Loads read this and never etcd, and a copy on disk
@@ -19,8 +24,8 @@ pub(super) struct Mirror {
     /// False until a listing has come, from etcd or from the disk.
     is_filled: bool,
     zones: BTreeMap<String, Value>,
-    /// Why keys are passed over, by the key as it may be shown.
-    ignored: BTreeMap<String, &'static str>,
+    /// The keys that are passed over, as they may be shown.
+    ignored: BTreeMap<String, Misnamed>,
     /// The zones whose copy on disk is behind.
     unsaved: BTreeSet<String>,
 }
@@ -95,8 +100,9 @@ impl Mirror {
                     self.zones.insert(name.into(), Value { bytes, revision });
                 }
                 (Ok(name), None) => changed.extend(self.zones.remove(name).map(|_| name.into())),
-                (Err(why), Some(_)) if self.ignored.len() < MAX_IGNORED => {
-                    _ = self.ignored.insert(shown, why)
+                (Err(why), Some(bytes)) if self.ignored.len() < MAX_IGNORED => {
+                    let key = misnamed(&shown, why, &bytes);
+                    self.ignored.insert(shown, key);
                 }
                 (Err(_), _) => {}
             }
@@ -117,12 +123,12 @@ impl Mirror {
         names.into_iter().map(|(_, name)| name).collect()
     }
 
-    /// A sentence on each key that is no zone. `is_local` says whether the config has a zone of that name.
-    pub(super) fn ignored(&self, is_local: impl Fn(&str) -> bool) -> Vec<String> {
-        let hidden = self.zones.keys().filter(|name| is_local(name));
-        let hidden = hidden.map(|name| (name, "a zone in the config's files has that name"));
-        let all = self.ignored.iter().map(|(key, why)| (key, *why)).chain(hidden).take(MAX_IGNORED);
-        all.map(|(key, why)| format!("etcd's key \"{key}\" is ignored: {why}")).collect()
+    /// The keys that are no zones. `is_local` says whether the config has a zone of that name.
+    pub(super) fn ignored(&self, is_local: impl Fn(&str) -> bool) -> Vec<Misnamed> {
+        let hidden = self.zones.iter().filter(|(name, _)| is_local(name));
+        let hidden = hidden
+            .map(|(name, value)| misnamed(name, "a zone in the config's files has that name", &value.bytes));
+        self.ignored.values().cloned().chain(hidden).take(MAX_IGNORED).collect()
     }
 
     /// Brings the copy on disk up to date. What fails is tried again by the next call.
@@ -144,6 +150,14 @@ impl Mirror {
         let Ok(files) = zone_files(&dir(state_dir), &mut Vec::new()) else { return Ok(()) };
         files.iter().try_for_each(|(_, path)| remove(path))?;
         fs::remove_dir(dir(state_dir))
+    }
+}
+
+fn misnamed(key: &str, why: &str, value: &[u8]) -> Misnamed {
+    Misnamed {
+        name: key.into(),
+        why: format!("etcd's key \"{key}\" is ignored: {why}"),
+        hosts: hosts_in_bytes(value),
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod acme;
 mod cache;
+mod catch_all;
 mod data_files;
 mod drafter;
 mod files;
@@ -26,13 +27,15 @@ mod tcp;
 mod tenants;
 mod tls;
 mod tracing;
+mod unread;
 mod upstreams;
 mod values;
 mod version;
+mod wildcards;
 mod zones;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fmt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -42,6 +45,7 @@ pub(crate) use acme::{AcmeNames, AcmeSettings, ChallengeKind};
 pub(crate) use fleet::{EtcdSettings, RedisSettings};
 use hosts::Hosts;
 pub(crate) use io::Io;
+pub(crate) use legacy::RESERVED_PREFIX;
 pub(crate) use listeners::{PLAIN_LISTENER, Protocols, TcpRoute};
 pub(crate) use loader::{Loaded, Loader};
 use phasegate_engine::{Registry, Zone, config::Diagnostic};
@@ -63,8 +67,6 @@ pub(crate) struct Config {
     pub(crate) acme_names: Arc<AcmeNames>,
     /// A host that some zone serves, for the probe.
     pub(crate) sample_host: String,
-    /// The cohorts that zones belong to.
-    pub(crate) cohorts_named: BTreeSet<String>,
     /// The zones that fall back for holding something unknown, with what that is.
     pub(crate) unknown: BTreeMap<String, String>,
 }

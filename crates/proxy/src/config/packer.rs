@@ -22,8 +22,9 @@ use zstd::{
 };
 
 use super::{
+    catch_all,
     data_files::Fingerprint,
-    version::{Form, Version},
+    version::{Form, Version, fetched_addresses},
 };
 use crate::observe::log;
 
@@ -49,6 +50,7 @@ pub(super) struct Packed {
     pub(super) hosts: Box<[Spanned<HostPattern>]>,
     pub(super) cohort: Option<Text>,
     pub(super) has_phases: bool,
+    pub(super) is_protected: bool,
     pub(super) needs_legacy: bool,
     /// The name of its source, a zero byte and the text, compressed.
     bytes: Box<[u8]>,
@@ -104,7 +106,9 @@ impl Packer {
         packed.parts.iter().for_each(|parts| compiler.adopt(parts));
         let zone = compiler.compile(&packed.name, source.parse()?.root(), &mut no_files);
         self.compilers().push(compiler);
-        zone.map_err(|error| source.diagnose(&error))
+        let mut zone = zone.map_err(|error| source.diagnose(&error))?;
+        zone.is_tenant = true;
+        Ok(zone)
     }
 }
 
@@ -116,7 +120,8 @@ impl Packing<'_> {
             return None;
         }
         let began = thread_time();
-        let zone = self.compiler.compile(name, source.parse().ok()?.root(), &mut no_files).ok()?;
+        let document = source.parse().ok()?;
+        let zone = self.compiler.compile_tenant(name, document.root(), &mut no_files).ok()?;
         if thread_time() - began > MAX_STALL {
             self.compiler.mark_costly();
             return None;
@@ -128,10 +133,12 @@ impl Packing<'_> {
         {
             return None;
         }
+        let fetches = fetched_addresses(&zone, document.root());
         let packed = Packed {
             cohort: migration.and_then(|migration| migration.cohort.clone()),
             needs_legacy: migration.is_some_and(|migration| migration.needs_legacy()),
             has_phases: !zone.plan.is_empty(),
+            is_protected: catch_all::is_protected(&zone),
             name: zone.name,
             hosts: zone.hosts.into(),
             bytes: self.compressor.compress(&joined(source)).ok()?.as_slice().into(),
@@ -144,6 +151,7 @@ impl Packing<'_> {
         Some(Version {
             digest,
             upstreams: self.compiler.named_upstreams().into(),
+            fetches,
             form: Form::Packed(packed),
         })
     }

@@ -1,8 +1,17 @@
-use std::{collections::BTreeMap, num::NonZero, path::PathBuf, sync::Arc, time::Duration};
+//! Reads the main file, apart from its zones.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    num::NonZero,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use phasegate_engine::{
-    config::Node,
+    config::{Grants, Node},
     networks::{FetchDeny, TrustedProxies},
 };
 use phasegate_module::{
@@ -33,13 +42,17 @@ use crate::{
 
 /// The main file without its zones.
 pub(crate) struct Settings {
+    /// Tells this reading of the file from any other.
+    pub(crate) id: u64,
     pub(crate) fixed: Fixed,
+    /// The addresses that the listeners got. It is set at the start, and each reload takes it over.
+    pub(crate) bound: Arc<OnceLock<Vec<SocketAddr>>>,
     pub(crate) limits: Limits,
     pub(crate) cache: CacheSettings,
     pub(crate) max_connections: u64,
     pub(crate) trusted_proxies: TrustedProxies,
     pub(crate) upstreams: HashMap<Text, Arc<Upstream>>,
-    pub(super) upstream_zones: Arc<phasegate_engine::config::UpstreamZones>,
+    pub(crate) grants: Arc<Grants>,
     pub(crate) legacy: Option<Legacy>,
     pub(crate) cohorts: BTreeMap<String, Cohort>,
     pub(crate) access_log: Option<AccessLogSettings>,
@@ -103,6 +116,8 @@ struct MainFile {
     cohorts: BTreeMap<Spanned<String>, CohortConfig>,
     etcd: Option<EtcdConfig>,
     redis: Option<RedisConfig>,
+    #[serde(rename = "tenants")]
+    _tenants: Option<IgnoredAny>,
     #[serde(rename = "zones")]
     _zones: Option<IgnoredAny>,
 }
@@ -211,7 +226,9 @@ impl Settings {
             _ => Some(LogTarget::File(files.path(&*written))),
         });
         Ok(Self {
+            id: fastrand::u64(..),
             fixed,
+            bound: Arc::default(),
             max_connections: limits
                 .max_connections
                 .map_or_else(connections_that_fit, |limit| limit.get().into()),
@@ -219,7 +236,7 @@ impl Settings {
             cache: CacheSettings::build(root)?,
             trusted_proxies: server.trusted_proxies,
             upstreams: built,
-            upstream_zones: phasegate_engine::config::UpstreamZones::read(root)?.into(),
+            grants: Grants::read(root)?.into(),
             legacy,
             cohorts,
             access_log: target.map(|target| AccessLogSettings { target, format: server.access_log_format }),
@@ -243,6 +260,27 @@ impl Settings {
     /// Whether there is an upstream of this name and kind.
     pub(super) fn has_upstream(&self, name: &str, is_tcp: bool) -> bool {
         self.upstreams.get(name).is_some_and(|upstream| upstream.tcp.is_some() == is_tcp)
+    }
+
+    /// Whether a zone may name this cohort. Without a legacy proxy, every zone is served in full and none is described.
+    pub(super) fn has_cohort(&self, name: &str) -> bool {
+        self.legacy.is_none() || self.cohorts.contains_key(name)
+    }
+
+    /// Whether a zone that was right under `older` could name an upstream or a cohort that is missing here.
+    pub(super) fn has_less_than(&self, older: &Self) -> bool {
+        older.upstreams.iter().any(|(name, old)| !self.has_upstream(name, old.tcp.is_some()))
+            || older.cohorts.keys().any(|name| !self.has_cohort(name))
+            || (older.legacy.is_none() && self.legacy.is_some())
+    }
+
+    /// Where the listeners and the admin port take TCP connections.
+    pub(crate) fn own_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        let written = self.fixed.sockets.iter().filter_map(|socket| match socket.address {
+            phasegate_restart::Address::Tcp(address) => Some(address),
+            _ => None,
+        });
+        written.chain(self.bound.get().into_iter().flatten().copied())
     }
 
     pub(super) fn has_tls(&self) -> bool {

@@ -1,7 +1,6 @@
 //! Reads the zones of `zones_dir` and etcd, and packs those of a large fleet on several cores.
 
 use std::{
-    fs,
     num::NonZero,
     path::Path,
     sync::{
@@ -11,13 +10,10 @@ use std::{
     thread,
 };
 
-use phasegate_engine::{
-    HostPattern,
-    config::{Diagnostic, Source, ZoneCompiler},
-};
+use phasegate_engine::config::{Diagnostic, Source, ZoneCompiler};
 use phasegate_files::read_zone_file;
 
-use super::{data_files::Fingerprint, packer::Packer, version::Version, zones::Problem};
+use super::{data_files::Fingerprint, packer::Packer, unread, version::Version, zones::Problem};
 use crate::etcd::MAX_VALUE_SIZE;
 
 /// A zone that is not in the main file.
@@ -35,7 +31,11 @@ impl Tenant<'_> {
     pub(super) fn read(&self) -> Result<Source, Problem> {
         match self.origin {
             Origin::File(path) => {
-                read_zone_file(path).map_err(|error| Problem { error, hosts: hosts_in_undecodable(path) })
+                // If even the bytes cannot be had, a file such as shop.example.toml still tells its host.
+                let named_host =
+                    |_| self.name.parse().into_iter().filter(|_| self.name.contains('.')).collect();
+                let hosts = || unread::hosts_in_file(path).unwrap_or_else(named_host);
+                read_zone_file(path).map_err(|error| Problem::new(error, hosts()))
             }
             Origin::Etcd { prefix, value } => {
                 let key = format!("etcd:{prefix}{}", self.name);
@@ -43,7 +43,7 @@ impl Tenant<'_> {
                     0..=MAX_VALUE_SIZE => Source::decode(&key, value),
                     _ => Err(Diagnostic::new(format!("{key}: the value is over the limit of 1 MiB"))),
                 };
-                source.map_err(|error| Problem { error, hosts: hosts_in_bytes(value) })
+                source.map_err(|error| Problem::new(error, unread::hosts_in_bytes(value)))
             }
         }
     }
@@ -91,25 +91,6 @@ pub(super) fn pack_all<'a>(
         work();
     });
     versions.into_iter().map(OnceLock::into_inner).collect()
-}
-
-/// The hosts of a broken zone file, as far as they can be made out.
-pub(super) fn hosts_in(source: &Source) -> Vec<HostPattern> {
-    let document = source.parse_what_can_be();
-    let Some(hosts) = document.root().child("hosts") else { return Vec::new() };
-    let written =
-        hosts.read::<Vec<String>>().or_else(|_| hosts.read().map(|host| vec![host])).unwrap_or_default();
-    written.iter().filter_map(|host| host.parse().ok()).collect()
-}
-
-/// One Latin-1 byte in a comment must not hand a zone's hosts to another zone.
-fn hosts_in_undecodable(path: &Path) -> Vec<HostPattern> {
-    let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= 1 << 20);
-    hosts_in_bytes(&if is_small_file { fs::read(path).unwrap_or_default() } else { Vec::new() })
-}
-
-fn hosts_in_bytes(bytes: &[u8]) -> Vec<HostPattern> {
-    hosts_in(&Source::new("", &String::from_utf8_lossy(bytes)))
 }
 
 const SAMPLES: usize = 8;

@@ -21,7 +21,7 @@ use crate::upstream::{Balance, HashKey, Protocol, SourceAddresses, TlsClient, Up
 #[serde(default)]
 pub(super) struct UpstreamConfig {
     servers: Option<Spanned<Vec<Spanned<Server>>>>,
-    /// Read by `UpstreamZones`.
+    /// Read by `Grants`.
     #[serde(rename = "zones")]
     _zones: Option<serde::de::IgnoredAny>,
     protocol: UpstreamProtocol,

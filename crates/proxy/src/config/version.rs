@@ -1,9 +1,15 @@
-use std::sync::Arc;
+//! One version of a zone, compiled or packed, and what it needs of the main file.
 
-use phasegate_engine::{HostPattern, Zone, config::Diagnostic};
+use std::{net::SocketAddr, sync::Arc};
+
+use phasegate_engine::{
+    HostPattern, Zone,
+    config::{Diagnostic, Node, fetched_urls},
+};
 use phasegate_module::{Text, config::Spanned};
 
-use super::{ClientCa, Settings, Site, data_files::Fingerprint, packer::Packed};
+use super::{ClientCa, Settings, Site, catch_all, data_files::Fingerprint, packer::Packed};
+use crate::fetch::reach;
 
 /// What one text of a zone compiles to.
 pub(super) struct Version {
@@ -11,6 +17,8 @@ pub(super) struct Version {
     pub(super) digest: Fingerprint,
     /// Those that it names, in its modules too.
     pub(super) upstreams: Box<[Text]>,
+    /// See [`fetched_addresses`].
+    pub(super) fetches: Box<[Spanned<SocketAddr>]>,
     pub(super) form: Form,
 }
 
@@ -91,6 +99,14 @@ impl Version {
         }
     }
 
+    /// See [`catch_all::is_protected`].
+    pub(super) fn is_protected(&self) -> bool {
+        match &self.form {
+            Form::Compiled(compiled) => catch_all::is_protected(&compiled.zone),
+            Form::Packed(packed) => packed.is_protected,
+        }
+    }
+
     pub(super) fn tcp_zone(&self) -> Option<&Arc<Zone>> {
         self.compiled().map(|compiled| &compiled.zone).filter(|zone| zone.is_tcp)
     }
@@ -107,18 +123,32 @@ impl Version {
         self.compiled().map_or(&[], |compiled| &compiled.data)
     }
 
-    /// Whether it needs an upstream or a legacy proxy that the main file has dropped.
-    pub(super) fn lacks_upstream(&self, settings: &Settings) -> bool {
+    /// Whether it needs an upstream, a cohort or a legacy proxy that the main file does not have.
+    pub(super) fn lacks_something(&self, settings: &Settings) -> bool {
         let needs_legacy = match &self.form {
             Form::Compiled(compiled) => compiled.zone.migration.as_ref().is_some_and(|it| it.needs_legacy()),
             Form::Packed(packed) => packed.needs_legacy,
         };
         (needs_legacy && settings.legacy.is_none())
+            || self.cohort().is_some_and(|cohort| !settings.has_cohort(cohort))
             || self.upstreams.iter().any(|name| !settings.has_upstream(name, self.is_tcp()))
     }
 
-    /// Whether it names an upstream whose `zones` leave it out.
+    /// Whether it names an upstream or an address that a tenant of its name may not use.
     pub(super) fn is_barred(&self, settings: &Settings) -> bool {
-        self.upstreams.iter().any(|upstream| !settings.upstream_zones.allows(upstream, self.name()))
+        let (name, is_tcp) = (self.name(), self.is_tcp());
+        let is_closed =
+            |it: &Text| settings.has_upstream(it, is_tcp) && !settings.grants.has_upstream(name, it);
+        self.upstreams.iter().any(is_closed)
+            || self.fetches.iter().any(|address| reach::check_written(name, **address, settings).is_err())
     }
+}
+
+/// The addresses that a tenant's zone fetches from, as far as they are known without DNS. `table` has its keys.
+pub(super) fn fetched_addresses(zone: &Zone, table: Node<'_>) -> Box<[Spanned<SocketAddr>]> {
+    let urls = if zone.is_tenant { fetched_urls(zone, table) } else { Vec::new() };
+    let known = urls.iter().filter_map(|url| {
+        reach::known_address(url.host(), url.port()).map(|address| Spanned::new(address, url.span()))
+    });
+    known.collect()
 }

@@ -3,10 +3,7 @@
 //! One tenant's mistake stays that tenant's: its zone keeps its last good version, and it can never take a host
 //! from a zone that already has it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use phasegate_engine::{
@@ -16,10 +13,13 @@ use phasegate_engine::{
 use phasegate_module::{Text, config::ConfigError};
 
 use super::{
-    Settings,
+    Settings, catch_all,
     data_files::Read,
+    drafter::MAX_ERRORS,
     hosts::{Holder, Hosts},
+    unread::Misnamed,
     version::Version,
+    wildcards,
 };
 
 pub(super) type Zones = BTreeMap<Text, Entry>;
@@ -29,7 +29,7 @@ pub(super) type Zones = BTreeMap<Text, Entry>;
 pub(super) struct Entry {
     pub(super) is_in_main_file: bool,
     pub(super) is_from_etcd: bool,
-    /// `version` names an upstream that no longer lets it, so [`settle`] replaces or drops it.
+    /// `version` names an upstream or an address that it may no longer use, so [`settle`] replaces or drops it.
     pub(super) is_barred: bool,
     /// What serves, if anything does.
     pub(super) version: Option<Arc<Version>>,
@@ -41,7 +41,28 @@ pub(super) struct Problem {
     pub(super) error: Diagnostic,
     /// The hosts that the file seems to name.
     pub(super) hosts: Vec<HostPattern>,
+    /// Set if a change to another zone could end it.
+    pub(super) awaited: Option<Awaited>,
 }
+
+/// The change that a zone waits for.
+#[derive(Clone, PartialEq)]
+pub(super) enum Awaited {
+    /// This zone gives up a host.
+    Zone(Text),
+    /// Any zone takes `"*"`.
+    CatchAll,
+}
+
+/// Why a version that compiles cannot serve beside the others.
+#[derive(Clone)]
+pub(super) struct Refusal {
+    pub(super) error: ConfigError,
+    pub(super) awaited: Awaited,
+}
+
+/// By zone. Each is of the zone's proposal if it has one, or else of the version that it has.
+pub(super) type Refusals = BTreeMap<Text, Refusal>;
 
 /// A zone's new version, which serves unless its hosts are taken.
 pub(super) struct Proposal {
@@ -53,9 +74,31 @@ pub(super) struct Proposal {
 }
 
 impl Entry {
-    /// Whether the version that it would keep needs an upstream or a legacy proxy that the main file has dropped.
-    pub(super) fn lacks_upstream(&self, settings: &Settings) -> bool {
-        !self.is_barred && self.version.as_ref().is_some_and(|version| version.lacks_upstream(settings))
+    /// Whether the version that it would keep [lacks something](Version::lacks_something).
+    pub(super) fn lacks_something(&self, settings: &Settings) -> bool {
+        !self.is_barred && self.version.as_ref().is_some_and(|version| version.lacks_something(settings))
+    }
+
+    /// Ends the version that it has, and adds `why` to its problem.
+    fn evict(&mut self, why: &str, awaited: Option<Awaited>) {
+        let Some(version) = self.version.take() else { return };
+        let earlier = self.problem.take();
+        let named = earlier.iter().flat_map(|problem| &problem.hosts);
+        let error = match &earlier {
+            Some(problem) if problem.error.to_string().contains(why) => problem.error.clone(),
+            Some(problem) => Diagnostic::new(format!("{}\n{PAST_IS_REFUSED}: {why}", problem.error)),
+            None => Diagnostic::new(why),
+        };
+        let hosts = named.chain(version.hosts()).cloned().collect();
+        let awaited = earlier.and_then(|problem| problem.awaited.clone()).or(awaited);
+        self.problem = Some(Arc::new(Problem { error, hosts, awaited }));
+        self.is_barred = false;
+    }
+}
+
+impl Problem {
+    pub(super) fn new(error: Diagnostic, hosts: Vec<HostPattern>) -> Self {
+        Self { error, hosts, awaited: None }
     }
 }
 
@@ -71,42 +114,73 @@ pub(super) fn versions(zones: &Zones) -> impl Iterator<Item = &Version> {
     zones.values().filter_map(|entry| entry.version.as_deref())
 }
 
-/// Applies to `zones` each proposal whose hosts are free, leaves those in `proposals`, and gives the others a
-/// problem. Every proposal has an entry, which holds the zone's previous version.
-pub(super) fn settle(zones: &mut Zones, proposals: &mut Vec<Proposal>) -> Hosts {
-    loop {
+/// Applies to `zones` each proposal that can serve beside the others, leaves those in `proposals`, and gives the
+/// rest a problem. Every proposal has an entry, which holds the zone's previous version.
+pub(super) fn settle<'a>(
+    zones: &mut Zones,
+    proposals: &mut Vec<Proposal>,
+    misnamed: impl Iterator<Item = &'a Misnamed>,
+    settings: &Settings,
+) -> Hosts {
+    // A zone that is turned down keeps hosts that it meant to give up, so the rest must then be judged again.
+    let mut hosts = loop {
         let mut hosts = hosts_that_stay(zones, proposals);
-        let before = proposals.len();
-        proposals.retain(|proposal| {
-            let Err(problem) = claim(&mut hosts, proposal) else { return true };
-            zones.entry(proposal.version.name().clone()).or_default().problem = Some(Arc::new(problem));
-            false
-        });
-        // A zone that was turned down keeps hosts that it meant to give up, so the rest must be judged again.
-        if proposals.len() < before {
-            continue;
+        let mut refusals: Refusals =
+            proposals.iter().filter_map(|it| claim(&mut hosts, &it.version)).collect();
+        if refusals.is_empty() {
+            refusals = wildcards::refusals(&hosts, zones, proposals, settings);
         }
-        for Proposal { version, .. } in proposals.iter() {
-            let entry = zones.entry(version.name().clone()).or_default();
-            (entry.version, entry.problem, entry.is_barred) = (Some(version.clone()), None, false);
+        if refusals.is_empty() {
+            refusals = catch_all::refusals(&hosts, zones, proposals, settings);
         }
-        for (name, entry) in zones.iter_mut() {
-            let Some(problem) = &mut entry.problem else { continue };
-            if let Some(barred) = entry.version.take_if(|_| std::mem::take(&mut entry.is_barred)) {
-                let hosts = problem.hosts.iter().chain(barred.hosts()).cloned().collect();
-                let why = "its last good config names an upstream that the zone may no longer use";
-                *problem =
-                    Arc::new(Problem { error: Diagnostic::new(format!("{}\n{why}", problem.error)), hosts });
-            }
-            // A host that the broken text adds gets 503, unless a wildcard of the last good version covers it.
-            for host in &problem.hosts {
-                let holder = if let HostPattern::Exact(host) = host { hosts.find(host) } else { None };
-                if holder.is_none_or(|holder| holder.name() != &**name) {
-                    _ = hosts.insert(host, Holder::Broken(name.clone()));
-                }
-            }
+        if refusals.is_empty() {
+            break hosts;
         }
-        return Hosts::new(hosts);
+        turn_down(zones, proposals, refusals);
+    };
+    for Proposal { version, .. } in proposals.iter() {
+        let entry = zones.entry(version.name().clone()).or_default();
+        entry.version = Some(version.clone());
+        entry.problem = None;
+        entry.is_barred = false;
+    }
+    for (name, entry) in zones.iter_mut().filter(|(_, entry)| entry.problem.is_some()) {
+        if entry.is_barred {
+            entry.evict("it names an upstream or an address that the zone may no longer use", None);
+        }
+        entry.problem.iter().for_each(|problem| hold_back(&mut hosts, name, &problem.hosts, settings));
+    }
+    misnamed.for_each(|misnamed| hold_back(&mut hosts, &misnamed.name, &misnamed.hosts, settings));
+    Hosts::new(hosts)
+}
+
+fn turn_down(zones: &mut Zones, proposals: &mut Vec<Proposal>, mut refusals: Refusals) {
+    proposals.retain(|proposal| {
+        let name = proposal.version.name();
+        let Some(Refusal { error, awaited }) = refusals.remove(name) else { return true };
+        let problem = Problem {
+            error: proposal.source().diagnose(&error),
+            hosts: proposal.version.hosts().cloned().collect(),
+            awaited: Some(awaited),
+        };
+        zones.entry(name.clone()).or_default().problem = Some(Arc::new(problem));
+        false
+    });
+    for (name, Refusal { error, awaited }) in refusals {
+        zones.entry(name).or_default().evict(&error.to_string(), Some(awaited));
+    }
+}
+
+/// Gives 503 to the hosts that the broken zone `name` seems to name. It takes none that it could not have had if
+/// it were right, and none that a wildcard of its own last good version covers.
+fn hold_back(hosts: &mut HostMap<Holder>, name: &Text, named: &[HostPattern], settings: &Settings) {
+    for host in named {
+        let holder = if let HostPattern::Exact(host) = host { hosts.find(host) } else { None };
+        if holder.is_none_or(|holder| holder.name() != &**name)
+            && wildcards::trespass(name, host, hosts, settings).is_none()
+        {
+            _ = hosts.insert(host, Holder::Broken(name.clone()));
+        }
     }
 }
 
@@ -132,21 +206,18 @@ fn hosts_that_stay(zones: &Zones, proposals: &[Proposal]) -> HostMap<Holder> {
     hosts
 }
 
-fn claim(hosts: &mut HostMap<Holder>, proposal: &Proposal) -> Result<(), Problem> {
-    let version = &proposal.version;
+/// Gives `version` its hosts, unless one of them is taken.
+fn claim(hosts: &mut HostMap<Holder>, version: &Arc<Version>) -> Option<(Text, Refusal)> {
     for host in version.written_hosts() {
         if let Some(holder) =
             hosts.holder(host).map(Holder::name).filter(|holder| **holder != **version.name())
         {
             let error = host.error(format!("the host \"{}\" already belongs to the zone {holder:?}", **host));
-            return Err(Problem {
-                error: proposal.source().diagnose(&error),
-                hosts: version.hosts().cloned().collect(),
-            });
+            return Some((version.name().clone(), Refusal { error, awaited: Awaited::Zone(holder.into()) }));
         }
     }
     version.hosts().for_each(|host| _ = hosts.insert(host, Holder::Zone(version.clone())));
-    Ok(())
+    None
 }
 
 /// A host of the first zone that has modules, or else of any.
@@ -160,43 +231,34 @@ pub(super) fn sample_host(zones: &Zones) -> String {
     }
 }
 
-/// The cohorts that zones name, and the zones that hold something unknown. Adds the warnings that go with them.
-pub(super) fn survey(
-    zones: &Zones,
-    settings: &Settings,
-    warn: &mut dyn FnMut(String),
-) -> (BTreeSet<String>, BTreeMap<String, String>) {
-    let (mut cohorts, mut unknown) = (BTreeSet::<String>::new(), BTreeMap::new());
-    for (name, version) in zones.iter().filter_map(|(name, entry)| Some((name, entry.version.as_ref()?))) {
-        if let Some(compiled) = version.compiled()
-            && let Some(shown) = &compiled.unknown
+/// The zones that hold something unknown, with what that is. Adds a warning for each.
+pub(super) fn with_unknown_config(zones: &Zones, warn: &mut dyn FnMut(String)) -> BTreeMap<String, String> {
+    let mut unknown = BTreeMap::new();
+    for compiled in versions(zones).filter_map(Version::compiled) {
+        if let Some(shown) = &compiled.unknown
             && let Some(error) = compiled.zone.migration.as_ref().and_then(|it| it.unknown.as_ref())
         {
+            let name = &compiled.zone.name;
             warn(format!("{shown}\nso the zone {name:?} falls back to the legacy proxy"));
             unknown.insert(name.to_string(), error.to_string());
         }
-        let is_new = |cohort: &&Text| !cohorts.contains(&***cohort) && cohorts.insert(cohort.to_string());
-        if let Some(cohort) = version.cohort().filter(is_new)
-            && !settings.cohorts.is_empty()
-            && !settings.cohorts.contains_key(&**cohort)
-        {
-            let error = ConfigError::unknown("cohort", cohort, settings.cohorts.keys().map(String::as_str));
-            warn(format!("the zone {name:?} is served in full: {error}"));
-        }
     }
-    for (name, cohort) in &settings.cohorts {
-        for listed in cohort
-            .opt_in
-            .zones
-            .iter()
-            .chain(&cohort.opt_out.zones)
-            .filter(|zone| !zones.contains_key(&***zone))
-        {
-            warn(format!(
-                "the cohort {name:?} lists an {}",
-                ConfigError::unknown("zone", listed, zones.keys().map(|zone| &**zone))
-            ));
-        }
-    }
-    (cohorts, unknown)
+    unknown
 }
+
+/// A sentence on each name in a cohort's `opt_in` or `opt_out` that is no zone's.
+pub(super) fn unknown_in_cohorts(zones: &Zones, settings: &Settings) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for (name, cohort) in &settings.cohorts {
+        let listed = cohort.opt_in.zones.iter().chain(&cohort.opt_out.zones);
+        for missing in listed.filter(|zone| !zones.contains_key(&***zone)).take(MAX_ERRORS - sentences.len())
+        {
+            let error = ConfigError::unknown("zone", missing, zones.keys().map(|zone| &**zone));
+            sentences.push(format!("the cohort {name:?} lists an {error}"));
+        }
+    }
+    sentences
+}
+
+/// Joins what is wrong with a zone's file to what is wrong with its last good copy.
+pub(super) const PAST_IS_REFUSED: &str = "its last good config is refused too";

@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     future::poll_fn,
+    net::SocketAddr,
     task::{Context, Waker},
     time::Duration,
 };
@@ -14,6 +15,7 @@ use phasegate_module::{
     effect::{Failed, Fetch, Fetched},
 };
 
+use super::reach;
 use crate::{
     config::{Settings, system_tls},
     dial,
@@ -25,8 +27,10 @@ use crate::{
 /// With the reason, for the log.
 pub(super) type Failure = (Failed, String);
 
+/// `tenant` is the zone's name, if it is a tenant's.
 pub(super) async fn get(
     fetch: &Fetch,
+    tenant: Option<&str>,
     settings: &Settings,
     pools: &Pools,
     pool_key: u64,
@@ -37,7 +41,7 @@ pub(super) async fn get(
         let is_reused = idle.is_some();
         let wire = match idle.take() {
             Some(wire) => wire,
-            None => Box::pin(connect(&fetch.url, settings)).await?,
+            None => Box::pin(connect(&fetch.url, tenant, settings)).await?,
         };
         let mut upstream = Http1Upstream::new(wire, &request, Length::Empty, Limits::default());
         match final_head(&mut upstream).await {
@@ -70,18 +74,27 @@ fn request_for(fetch: &Fetch) -> RequestHead {
     request
 }
 
-async fn connect(url: &Url, settings: &Settings) -> Result<Wire, Failure> {
+async fn connect(url: &Url, tenant: Option<&str>, settings: &Settings) -> Result<Wire, Failure> {
     let tls = url.is_secure().then(system_tls).transpose().map_err(unreachable)?;
     // The addresses are checked after resolving, since a tenant's name can point anywhere.
     let mut addresses = dial::resolve(url.host(), url.port()).await.map_err(unreachable)?;
-    addresses.retain(|address| settings.fetch_deny.allows(address.ip()));
+    let mut refusal = String::new();
+    addresses
+        .retain(|&address| check_address(address, tenant, settings).map_err(|why| refusal = why).is_ok());
     if addresses.is_empty() {
-        return Err((Failed::Refused, "its address is in server.fetch_deny".to_owned()));
+        return Err((Failed::Refused, refusal));
     }
     let addresses: Vec<_> = addresses.into_iter().map(Address::Tcp).collect();
     let wire = Address::connect_to_any(&addresses, None).await.map_err(unreachable)?;
     let Some(tls) = tls else { return Ok(wire) };
     tls.handshake(wire, url.host(), Protocol::Http1).await.map_err(unreachable)
+}
+
+fn check_address(address: SocketAddr, tenant: Option<&str>, settings: &Settings) -> Result<(), String> {
+    if !settings.fetch_deny.allows(address.ip()) {
+        return Err("its address is in server.fetch_deny".into());
+    }
+    tenant.map_or(Ok(()), |tenant| reach::check_connection(tenant, address, settings))
 }
 
 async fn final_head(upstream: &mut Http1Upstream) -> Result<ResponseHead, Broken> {

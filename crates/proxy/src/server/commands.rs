@@ -69,7 +69,7 @@ impl Server {
         }
     }
 
-    /// Every cohort that the main file describes, a zone names, or a command has set.
+    /// Every cohort that the main file describes, or a command has set.
     pub(super) fn cohorts(&self) -> BTreeMap<String, CohortStatus> {
         let (config, set) = (self.workers.shared.config.load(), self.workers.shared.cohort_shares.load());
         let status = |name: &String| {
@@ -80,14 +80,7 @@ impl Server {
                 CohortStatus { share: set.unwrap_or(configured), configured, is_overridden: set.is_some() },
             )
         };
-        config
-            .settings
-            .cohorts
-            .keys()
-            .chain(&config.cohorts_named)
-            .chain(set.shares.keys())
-            .map(status)
-            .collect()
+        config.settings.cohorts.keys().chain(set.shares.keys()).map(status).collect()
     }
 
     /// The share is on disk before it is in force, so no crash can take it back.

@@ -59,7 +59,7 @@ impl Fleet {
 
     /// Keeps the keys that a load passed over for `status`.
     pub(super) fn take_note(&self, loaded: &Loaded) {
-        self.etcd.borrow_mut().ignored_keys.clone_from(&loaded.ignored_keys);
+        self.etcd.borrow_mut().ignored_keys = loaded.ignored_keys();
     }
 }
 

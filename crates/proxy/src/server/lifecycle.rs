@@ -37,6 +37,26 @@ impl Server {
         let sockets = self.sockets.borrow().tune_and_spread();
         self.workers.listen(sockets).await;
     }
+
+    /// A tenant's mistake stops no start. But a process that takes over must serve every zone as its predecessor
+    /// does, whatever rule it has that the predecessor lacks. `broken_before` is [`State::broken_zones`].
+    ///
+    /// Nothing has been written to `state_dir` yet, so a refusal leaves the predecessor's files as they are.
+    fn refuse_to_serve_less(&self, broken_before: &BTreeMap<String, bool>) -> Result<(), String> {
+        let broken = self.broken_zones.borrow();
+        let mut worse_off = broken.iter().filter(|(name, (_, has_past))| {
+            broken_before.get(*name).is_none_or(|&had_past| had_past && !has_past) && !self.has_moved_on(name)
+        });
+        let describe = |(name, (error, _)): (&String, &(String, bool))| {
+            format!("the zone {name:?} would no longer load: {error}")
+        };
+        let mut causes: Vec<_> = worse_off.by_ref().take(MAX_ZONES_SHOWN).map(describe).collect();
+        match worse_off.count() {
+            0 => {}
+            rest => causes.push(format!("and {rest} more zones would no longer load")),
+        }
+        if causes.is_empty() { Ok(()) } else { Err(causes.join("\n\n")) }
+    }
 }
 
 impl Application for Server {
@@ -97,14 +117,7 @@ impl Application for Server {
             State { health, inherited_samples, broken_zones, mismatches, history, shared_counters },
             counters,
         ) = (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
-        // A zone that was held back before must not block an upgrade, but an upgrade must not make one worse off.
-        for (name, (error, has_past)) in self.broken_zones.borrow().iter() {
-            if broken_zones.get(name).is_none_or(|&had_past| had_past && !has_past)
-                && !self.has_moved_on(name)
-            {
-                return Err(format!("the zone {name:?} would no longer load: {error}"));
-            }
-        }
+        self.refuse_to_serve_less(&broken_zones)?;
         self.workers.shared.counters.import(counters);
         self.workers
             .shared
@@ -193,3 +206,6 @@ impl Application for Server {
         log::report("info", message);
     }
 }
+
+/// The predecessor passes on only the last 8 KiB of what this process prints.
+const MAX_ZONES_SHOWN: usize = 10;

@@ -132,6 +132,7 @@ async fn serve(
     let mut startup = Startup::new(restart_options(&source, &settings), &settings.fixed.sockets).await?;
     let cpus = cpus::choose(&settings)?;
     let (sockets, admin_sockets, addresses) = Sockets::take(&mut startup, &settings, cpus.as_ref())?;
+    settings.bound.get_or_init(|| addresses.iter().filter_map(|(_, address)| address.parse().ok()).collect());
 
     let access_log = reload::open_access_log(&settings).map_err(io::Error::other)?;
     reload::find_members(&settings, None).await;

@@ -81,7 +81,8 @@ impl Site {
     }
 
     fn start(&self) -> Loader {
-        let registry = Modules::new().module::<List>().module::<Slow>().into_registry().unwrap();
+        let registry =
+            Modules::new().module::<List>().module::<Slow>().module::<Guard>().into_registry().unwrap();
         Loader::new(registry, ConfigSource::File(self.0.path().join("main.toml")))
     }
 
@@ -210,6 +211,8 @@ fn a_successor_can_tell_that_a_zone_has_changed_since_it_loaded() {
     assert!(new.is_behind_on("d", &settings));
 }
 
+const ALL: &str = "zones = ['*']";
+
 /// Adds the zones `d` and `e`, which read no file, and packs all that can be.
 fn packing(site: &Site, upstream_keys: &str) -> Loader {
     let main = fs::read_to_string(site.0.path().join("main.toml")).unwrap();
@@ -234,8 +237,7 @@ fn plan_of(config: &Config, host: &str) -> Weak<Zone> {
 #[test]
 fn a_packed_zone_has_a_plan_only_while_it_has_requests() {
     let site = Site::new();
-    let config = packing(&site, "").load(None).unwrap().config;
-    assert_eq!(config.cohorts_named, ["free".into()].into());
+    let config = packing(&site, ALL).load(None).unwrap().config;
     let [with_data, idle, busy] = ["a", "www.d", "e"].map(|host| plan_of(&config, host));
     for (second, is_kept) in [(1000, true), (1059, true), (1060, false)] {
         assert!(plan_of(&config, "e").ptr_eq(&busy));
@@ -284,7 +286,7 @@ fn a_request_does_not_build_the_slow_part_that_a_packed_zone_shares() {
     for name in ["f", "g"] {
         site.write(&format!("zones/{name}.toml"), &format!("hosts = ['{name}']\nmodules.slow = {{}}"));
     }
-    let config = packing(&site, "").load(None).unwrap().config;
+    let config = packing(&site, ALL).load(None).unwrap().config;
     assert_eq!(["f", "g"].map(|host| config.hosts.find_for_handshake(host).is_some()), [true, false]);
     let builds = SLOW_BUILDS.load(Relaxed);
     plan_of(&config, "g");
@@ -309,17 +311,18 @@ fn a_packed_zone_keeps_its_plan_through_a_reload_unless_its_upstream_bars_it() {
 #[test]
 fn a_zone_is_loaded_alone_unless_that_could_matter_to_others() {
     let site = Site::new();
-    let mut loader = packing(&site, "");
+    let mut loader = packing(&site, "zones = ['*']\n[tenants.hosts]\n'x.d' = ['f']");
     reload(&mut loader);
     // The zone, its keys, whether it goes alone, and then who has the hosts d, x.d, e, f and x.f.
     for (name, keys, is_partial, owners) in [
         ("d", "hosts = ['d', '*.d']\nmax_body_size = '1KiB'", true, "dde--"),
         ("f", "hosts = ['f', 'x.d']", true, "dfef-"),
+        ("g", "hosts = ['g', 'y.d']", false, "dfef-"),
         ("d", "hosts = ['d', '*.d', 'f']", false, "dfef-"),
         ("f", "hosts = ['f', 'x.d', '*.f']", false, "dfeff"),
         ("f", "hosts = ['f', '*.f']", false, "ddeff"),
         ("f", "hosts = ['f', '*.f']\nmax_body_size = '1KiB'", true, "ddeff"),
-        ("e", "hosts = ['e']\ncohort = 'paid'", false, "ddeff"),
+        ("e", "hosts = ['e']\ncohort = 'paid'", true, "ddeff"),
     ] {
         site.write(&format!("zones/{name}.toml"), &format!("upstream = 'app'\n{keys}"));
         let loaded = loader.load(Some(name)).unwrap();
@@ -337,4 +340,94 @@ fn a_zone_is_loaded_alone_unless_that_could_matter_to_others() {
     site.write("zones/f.toml", "broken");
     let config = site.start().load(None).unwrap().config;
     assert_eq!(plan_of(&config, "f").upgrade().unwrap().max_body_size, Some(1024));
+}
+
+const LEGACY: &str =
+    "zones = ['*']\n[legacy]\naddress = '127.0.0.1:2'\nclient_address = 'none'\n[cohorts.free]\nshare = 1";
+const GUARDED: &str = "hosts = ['f']\nmodules.guard = {}";
+
+/// Protects a zone, and lets it be packed.
+#[derive(Deserialize)]
+struct Guard {
+    #[serde(rename = "url")]
+    _url: Option<Url>,
+}
+
+impl Module for Guard {
+    const NAME: &str = "guard";
+    const ON_FAILURE: Fail = Fail::Closed;
+    type Config = Self;
+    type Phases = (Watch,);
+
+    fn compile(config: Self, _: &mut Setup) -> Result<Self, ConfigError> {
+        Ok(config)
+    }
+}
+
+struct Watch;
+
+impl Phase for Watch {
+    type Module = Guard;
+    type Stage = stage::Protect;
+    type Inputs = ();
+    type Outputs = (Respond, Fetch);
+
+    fn run(_: &Guard, _: Cx<Self>) {}
+}
+
+impl Resume<Fetch> for Watch {
+    type Carry = ();
+
+    fn resume(_: &Guard, _: Cx<Self>, (): (), _: Result<Fetched, Failed>) {}
+}
+
+/// The zones `d` and `e`, packed, beside a legacy proxy.
+fn beside_legacy(site: &Site) -> Loader {
+    for name in ["a", "b", "c"] {
+        fs::remove_file(site.0.path().join(format!("zones/{name}.toml"))).unwrap();
+    }
+    let mut loader = packing(site, LEGACY);
+    reload(&mut loader);
+    loader
+}
+
+#[test]
+fn a_packed_zone_is_held_to_the_same_rules() {
+    let site = Site::new();
+    let mut loader = beside_legacy(&site);
+    for (text, says) in [
+        (GUARDED, r#"no zone takes "*""#),
+        ("hosts = ['f']\nupstream = 'app'\ncohort = 'fere'", r#"did you mean "free""#),
+        ("hosts = ['f', '*']\nmodules.guard.url = 'http://10.0.0.1/'", "a private address"),
+        ("hosts = ['f', 'f.d']\nupstream = 'app'", "[tenants.hosts]"),
+    ] {
+        site.write("zones/f.toml", text);
+        for only in [Some("f"), None] {
+            let loaded = loader.load(only).unwrap();
+            assert!(loaded.broken["f"].0.contains(says), "{:?}", loaded.broken);
+            assert!(matches!(loaded.config.hosts.find("f"), Some(config::Site::Broken(_))));
+        }
+    }
+    site.write("zones/f.toml", &GUARDED.replace("'f'", "'*'"));
+    let config = loader.load(None).unwrap().config;
+    assert!(plan_of(&config, "f").upgrade().unwrap().is_tenant);
+}
+
+#[test]
+fn a_zone_from_etcd_serves_once_what_it_waits_for_has_come() {
+    let site = Site::new();
+    let mut loader = beside_legacy(&site);
+    let mut revision = 1;
+    let mut put = |key: &str, text: &str| {
+        revision += 1;
+        let list = vec![Change { key: key.into(), value: Some(text.into()), revision }];
+        let loaded = loader.load_changes(Changes { is_whole: false, list }).unwrap().unwrap();
+        let broken: String = loaded.broken.keys().cloned().collect();
+        loader.commit(loaded);
+        broken
+    };
+    assert_eq!(put("f", GUARDED), "f");
+    assert_eq!(put("g", "hosts = ['*.g']\nmode = 'legacy'"), "f");
+    assert_eq!(put("h", "hosts = ['h.g']\nmode = 'legacy'"), "fh");
+    assert_eq!(put("g", "hosts = ['*']\nmode = 'legacy'"), "");
 }
