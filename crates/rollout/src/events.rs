@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use phasegate_redact::{Form, redact};
 use serde_json::json;
 
 use crate::process;
@@ -20,6 +21,7 @@ pub(crate) struct Events<'a> {
 impl Events<'_> {
     /// Neither a closed pipe nor a broken hook may stop a rollout half-way.
     pub(crate) fn emit(&self, event: &str, stage: Option<&str>, message: &str) {
+        let message = redact(Form::Words, message);
         let time = jiff::Timestamp::now();
         let line =
             json!({ "time": format!("{time:.3}"), "event": event, "stage": stage, "message": message });
@@ -55,9 +57,9 @@ impl Events<'_> {
     }
 }
 
-/// Messages quote other machines, whose text must not steer the terminal.
+/// Messages quote other machines, whose text must neither steer the terminal nor show a secret.
 pub(crate) fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', " ")
+    redact(Form::Words, text).replace(|c: char| c.is_control() && c != '\n', " ")
 }
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);

@@ -50,7 +50,7 @@ pub use args::RolloutArgs;
 /// could not do its work, and 3 if the rollout is paused.
 pub fn main(args: RolloutArgs) -> ExitCode {
     ExitCode::from(actions::perform(&args).unwrap_or_else(|error| {
-        _ = writeln!(std::io::stderr(), "error: {error}");
+        _ = writeln!(std::io::stderr(), "error: {}", events::printable(&error.to_string()));
         2
     }))
 }

@@ -34,7 +34,8 @@ use std::{
     ops::ControlFlow,
 };
 
-pub use recorded::{Options, Recorded, Skip, is_credential, is_safe_method};
+pub use phasegate_redact::is_credential;
+pub use recorded::{Options, Recorded, Skip, is_safe_method};
 pub use url::{Url, UrlError};
 
 /// One line of a log or list, or one entry of a HAR file.

@@ -2,6 +2,8 @@ use std::{fmt, net::IpAddr, time::Duration};
 
 use phasegate_head::syntax;
 
+use phasegate_redact::is_credential;
+
 use crate::Url;
 
 /// A request that was recorded. Its method, target and headers are fit to send as they are.
@@ -101,33 +103,6 @@ impl Recorded {
 /// Whether a request with this method asks for no change (RFC 9110 §9.2.1).
 pub fn is_safe_method(method: &str) -> bool {
     matches!(method, "GET" | "HEAD" | "OPTIONS" | "TRACE")
-}
-
-/// Whether a header, argument or field of this name is likely to hold a secret.
-pub fn is_credential(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let joined = name.replace(['-', '_'], "");
-    let parts = [
-        "authorization",
-        "cookie",
-        "token",
-        "secret",
-        "passw",
-        "session",
-        "sessid",
-        "apikey",
-        "accesskey",
-        "privatekey",
-        "subscriptionkey",
-        "signature",
-        "credential",
-        "jwt",
-        "csrf",
-        "xsrf",
-    ];
-    name == "key"
-        || !name.contains("access-control-") && parts.iter().any(|part| joined.contains(part))
-        || name.split(['-', '_', '.']).any(|word| matches!(word, "auth" | "sig" | "sid" | "pwd"))
 }
 
 const OF_THE_CONNECTION: [&str; 9] = [

@@ -1,7 +1,10 @@
+//! The text of a config file, and errors that point into it.
+
 use std::{fmt, ops::Range};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use phasegate_module::config::{ConfigError, Spanned};
+use phasegate_redact::{ConfigExcerpt, Form, redact};
 
 use super::Document;
 
@@ -34,9 +37,12 @@ impl Source {
             [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
             [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
             _ => str::from_utf8(bytes).map(|text| Self::new(name, text)).map_err(|error| {
-                let shown = Self { name: name.into(), text: String::from_utf8_lossy(bytes).into() };
-                let at = error.valid_up_to();
-                shown.diagnose(&Spanned::new((), at..at).error("this is not UTF-8; save the file as UTF-8"))
+                // The file may be a key or a list of passwords, so none of it is shown.
+                let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
+                Diagnostic(format!(
+                    "this is not UTF-8; save the file as UTF-8\n --> {name}:{}",
+                    place_after(&valid)
+                ))
             }),
         }
     }
@@ -86,7 +92,7 @@ impl Source {
         Document::parse_what_can_be(&self.text)
     }
 
-    /// Shows `error` with its file, line and text.
+    /// Shows `error` with its file, line and text, and without the secrets in those.
     pub fn diagnose(&self, error: &ConfigError) -> Diagnostic {
         let Some(span) = error.span() else { return Diagnostic::new(format!("{}: {error}", self.name)) };
         let start = self.text.floor_char_boundary(span.start);
@@ -95,19 +101,31 @@ impl Source {
 
         let line_start = self.text[..span.start].rfind('\n').map_or(0, |at| at + 1);
         let line_end = self.text[span.start..].find('\n').map_or(self.text.len(), |at| span.start + at);
-        let line = self.text[..line_start].matches('\n').count() + 1;
-        if line_end - line_start > LONGEST_SHOWN {
-            let (title, column) =
-                (shorten(error.to_string()), self.text[line_start..span.start].chars().count() + 1);
-            return Diagnostic(format!("{title}\n --> {}:{line}:{column}", self.name));
+        let is_too_long = line_end - line_start > LONGEST_SHOWN;
+        let line = if is_too_long {
+            span.start..self.text.ceil_char_boundary(span.start + 1)
+        } else {
+            line_start..line_end
+        };
+        let marked = span.start..span.end.min(line.end);
+        let excerpt = ConfigExcerpt::new(&self.text, line, marked, &error.to_string());
+        let title = shorten(excerpt.message);
+        let place = place_after(&self.text[..span.start]);
+        if is_too_long {
+            return Diagnostic(format!("{title}\n --> {}:{place}", self.name));
         }
-        let marked = span.start - line_start..span.end.min(line_end) - line_start;
-        let snippet = Snippet::source(&self.text[line_start..line_end])
-            .path(&self.name)
-            .line_start(line)
-            .annotation(AnnotationKind::Primary.span(marked));
-        let report = Level::ERROR.primary_title(shorten(error.to_string())).element(snippet);
+        let shown_place = Place { line: place.line, ..place_after(&excerpt.line[..excerpt.marked.start]) };
+        let snippet = Snippet::source(&excerpt.line)
+            .line_start(place.line)
+            .annotation(AnnotationKind::Primary.span(excerpt.marked));
+        let report = Level::ERROR.primary_title(title).element(snippet.path(&self.name));
         let rendered = Renderer::plain().render(&[report]);
+        // A mask before the mark has moved it, but the column is for an editor.
+        let rendered = rendered.replacen(
+            &format!("{}:{shown_place}\n", self.name),
+            &format!("{}:{place}\n", self.name),
+            1,
+        );
         Diagnostic(rendered.strip_prefix("error: ").unwrap_or(&rendered).into())
     }
 
@@ -129,6 +147,23 @@ impl Source {
     }
 }
 
+/// A line and a column, both from 1.
+struct Place {
+    line: usize,
+    column: usize,
+}
+
+fn place_after(text: &str) -> Place {
+    let last_line = text.rsplit('\n').next().unwrap_or_default();
+    Place { line: text.matches('\n').count() + 1, column: last_line.chars().count() + 1 }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.line, self.column)
+    }
+}
+
 /// Messages quote the user's text, which may be a megabyte long. The advice is at the end.
 fn shorten(message: String) -> String {
     if message.len() <= 1000 {
@@ -145,7 +180,7 @@ pub struct Diagnostic(String);
 impl Diagnostic {
     /// A mistake that has no place in a file's text.
     pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Self(redact(Form::Words, &message.into()).into())
     }
 }
 
@@ -176,6 +211,17 @@ mod tests {
     fn other_encodings_are_refused_with_their_line() {
         let error = Source::decode("a.toml", b"a = 1\nb = 'caf\xe9'\n").unwrap_err().to_string();
         assert!(error.contains("a.toml:2:9") && error.contains("save the file as UTF-8"), "{error}");
+        assert!(!error.contains("caf"), "{error}");
+    }
+
+    #[test]
+    fn a_masked_line_keeps_its_column_and_its_mark() {
+        let source = Source::new("a.toml", "users.ada = 'pw', b");
+        let said = source.diagnose(&Spanned::new((), 18..19).error("no")).to_string();
+        assert_eq!(
+            said,
+            format!("no\n --> a.toml:1:19\n  |\n1 | users.ada = 'REDACTED', REDACTED\n  | {:24}^^^^^^^^", "")
+        );
     }
 
     #[test]

@@ -183,14 +183,16 @@ impl Trace {
 
     #[cold]
     pub(crate) fn upstream_answered(&mut self, response: &ResponseHead) {
-        (self.was_forwarded, self.upstream) = (true, self.is_full.then(|| response.clone()));
+        self.was_forwarded = true;
+        self.upstream = self.is_full.then(|| response.clone());
         self.remark(Self::UPSTREAM, format_args!("answers {}", response.status));
         self.note_origin();
     }
 
     #[cold]
     pub(crate) fn refused(&mut self, status: u16) {
-        (self.refusal, self.is_resuming) = (Some(status), false);
+        self.refusal = Some(status);
+        self.is_resuming = false;
         self.remark(Self::PROXY, format_args!("answers {status}"));
     }
 

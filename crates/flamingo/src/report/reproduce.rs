@@ -2,6 +2,7 @@
 //! of the request is anything but data.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use phasegate_redact::Form as Text;
 
 use super::Secrets;
 use crate::{
@@ -24,7 +25,7 @@ impl Reproducer {
                 } else {
                     format!("curl -sN -m 5 {}", quote(format!("telnet://{address}")))
                 };
-                format!("{} | {pipe}", print(&masked(bytes, secrets)))
+                format!("{} | {pipe}", print(&secrets.mask(Text::Body, bytes, MASK)))
             }
             _ => self.curl(request, target, secrets),
         }
@@ -44,7 +45,7 @@ impl Reproducer {
             "HEAD" => add("-I", String::new()),
             method => add("-X", quote(method)),
         }
-        let path = masked(&request.target, secrets);
+        let path = secrets.mask(Text::Url, &request.target, MASK);
         let mut url = format!("{}://{}", target.scheme(), request.authority).into_bytes();
         // curl would resolve dot segments, drop a fragment and escape what is not ASCII.
         let is_plain = path.starts_with(b"/")
@@ -66,7 +67,7 @@ impl Reproducer {
             }
         }
         header_words(request, secrets).into_iter().for_each(|header| add("-H", header));
-        let body = masked(&request.body, secrets);
+        let body = secrets.mask(Text::Body, &request.body, MASK);
         if body.len() > MAX_DATA || body.contains(&0) {
             add("--data-binary", "@-".into());
             return format!("{} | {}", print(&body), words.join(" "));
@@ -86,7 +87,7 @@ fn header_words(request: &Request, secrets: &Secrets) -> Vec<String> {
         } else if value.is_empty() {
             quote(format!("{name};"))
         } else {
-            quote([name.as_bytes(), b": ", &masked(value, secrets)].concat())
+            quote(secrets.mask(Text::Header, &[name.as_bytes(), b": ", value].concat(), MASK))
         });
     }
     // curl's own, which the request did not have.
@@ -99,13 +100,6 @@ fn header_words(request: &Request, secrets: &Secrets) -> Vec<String> {
         );
     }
     words
-}
-
-fn masked(bytes: &[u8], secrets: &Secrets) -> Vec<u8> {
-    let chunks = bytes.utf8_chunks();
-    chunks
-        .flat_map(|chunk| [secrets.replace(chunk.valid(), "HIDDEN").as_bytes(), chunk.invalid()].concat())
-        .collect()
 }
 
 /// A command that prints `bytes`. No argument can hold a zero byte, and a long one would swamp the report.
@@ -137,4 +131,5 @@ fn quote(word: impl AsRef<[u8]>) -> String {
     }
 }
 
+const MASK: &str = "HIDDEN";
 const MAX_DATA: usize = 16 * 1024;

@@ -1,44 +1,61 @@
-//! Keeps credentials out of reports, which get attached to tickets and kept by CI. They are known by their names, and
-//! by their values wherever an answer repeats one.
+//! Takes the fields of an exchange to the redactor. Reports get attached to tickets, and kept by CI.
 
-use phasegate_traffic::is_credential;
+use std::cell::OnceCell;
+
+use phasegate_redact::{Form, Redactor, is_credential};
 use serde::{Deserialize, Serialize};
 
-use crate::{message::text, play::Played};
+use crate::{
+    message::text,
+    play::Played,
+    view::{Content, View},
+};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Secrets {
-    pub(super) are_shown: bool,
+    are_shown: bool,
     values: Vec<String>,
+    /// The headers that the upstream got from a proxy's config.
+    configured_fields: Vec<String>,
+    /// Has learned `values`.
+    #[serde(skip)]
+    redactor: OnceCell<Redactor>,
 }
 
 impl Secrets {
-    pub(crate) fn new(are_shown: bool, mut values: Vec<String>) -> Self {
-        // A shorter one would be found in all kinds of text.
-        values.retain(|value| value.len() >= 6);
-        values.sort_by(|one, other| (other.len(), other).cmp(&(one.len(), one)));
-        values.dedup();
-        Self { are_shown, values }
+    pub(crate) fn new(are_shown: bool, values: Vec<String>) -> Self {
+        Self { are_shown, values, ..Self::default() }
     }
 
     pub(crate) fn with_those_of(&self, sides: &[&Played]) -> Self {
-        let mut values = self.values.clone();
+        let mut redactor = self.redactor().clone();
+        let mut configured_fields = Vec::new();
         for Played { request, outcome, .. } in sides {
-            for (_, value) in request.headers.0.iter().filter(|(name, _)| is_credential(name)) {
-                let value = text(value);
-                // `Bearer VALUE`, or `a=VALUE; b=VALUE`.
-                let last = |part: &str| {
-                    part.trim().trim_end_matches('=').rsplit([' ', '=']).next().map(String::from)
-                };
-                values.extend(value.split(';').filter_map(last));
+            let mut sent = |form, text: &[u8]| {
+                redactor.know(text);
+                redactor.learn(form, text);
+            };
+            sent(Form::Url, request.authority.as_bytes());
+            sent(Form::Url, &request.target);
+            sent(Form::Body, &request.body[..request.body.len().min(MAX_SEARCHED)]);
+            for (name, value) in &request.headers.0 {
+                sent(Form::Header, &[name.as_bytes(), b": ", value].concat());
             }
-            for written in [text(&request.target), text(&request.body[..request.body.len().min(65536)])] {
-                values.extend(named(&written).into_iter().map(|range| written[range].to_string()));
+            for (field, value) in outcome.iter().flat_map(fields) {
+                let header = field.strip_prefix("upstream.header.");
+                if is_secret_field(field) {
+                    redactor.learn_secret(value.trim_matches('"').as_bytes());
+                } else if header
+                    .is_some_and(|name| redactor.is_from_config(name.as_bytes(), value.as_bytes()))
+                {
+                    redactor.learn_secret(value.as_bytes());
+                    configured_fields.push(field.clone());
+                } else {
+                    redactor.learn(Form::Words, value.as_bytes());
+                }
             }
-            let fields = outcome.iter().flat_map(|view| &view.fields);
-            values.extend(fields.filter(|(field, _)| is_secret_field(field)).map(|(_, value)| value.clone()));
         }
-        Self::new(self.are_shown, values)
+        Self { configured_fields, ..Self::new(self.are_shown, redactor.secrets().map(text).collect()) }
     }
 
     /// The value of `field`, fit for a report.
@@ -46,31 +63,35 @@ impl Secrets {
         if self.hides(field) {
             return format!("[hidden, {} bytes]", value.len());
         }
-        self.replace(value, "[hidden]")
+        text(&self.mask(Form::Body, value.as_bytes(), "[hidden]"))
+    }
+
+    /// For a sentence, such as a test's name.
+    pub(crate) fn replace(&self, written: &str, mask: &str) -> String {
+        text(&self.mask(Form::Words, written.as_bytes(), mask))
     }
 
     pub(super) fn hides(&self, field: &str) -> bool {
-        !self.are_shown && is_secret_field(field)
+        !self.are_shown && (is_secret_field(field) || self.configured_fields.iter().any(|it| it == field))
     }
 
-    pub(super) fn replace(&self, written: &str, mask: &str) -> String {
-        if self.are_shown {
-            return written.into();
-        }
-        let mut ranges = named(written);
-        for value in &self.values {
-            ranges.extend(written.match_indices(value).map(|(at, _)| at..at + value.len()));
-        }
-        ranges.sort_by_key(|range| range.start);
-        let (mut out, mut used) = (String::new(), 0);
-        for range in ranges {
-            if range.start >= used {
-                out.extend([&written[used..range.start], mask]);
-            }
-            used = used.max(range.end);
-        }
-        out + &written[used..]
+    pub(super) fn mask(&self, form: Form, written: &[u8], mask: &str) -> Vec<u8> {
+        if self.are_shown { written.into() } else { self.redactor().mask(form, written, mask) }
     }
+
+    fn redactor(&self) -> &Redactor {
+        self.redactor.get_or_init(|| {
+            let mut redactor = Redactor::default();
+            self.values.iter().for_each(|value| redactor.learn_secret(value.as_bytes()));
+            redactor
+        })
+    }
+}
+
+/// Those of the head, and the first of a JSON body.
+fn fields(view: &View) -> impl Iterator<Item = (&String, &String)> {
+    let json = if let Content::Json(fields) = &view.content { Some(fields) } else { None };
+    view.fields.iter().chain(json.into_iter().flatten().take(MAX_JSON_FIELDS))
 }
 
 /// A cookie's attributes are no secret.
@@ -78,26 +99,5 @@ fn is_secret_field(field: &str) -> bool {
     is_credential(field) && !(field.starts_with("cookie.") && field.contains(';'))
 }
 
-/// Finds the values in `token=VALUE`, `"token": "VALUE"` and `Authorization: VALUE`.
-fn named(text: &str) -> Vec<std::ops::Range<usize>> {
-    let mut found: Vec<std::ops::Range<usize>> = Vec::new();
-    for (at, separator) in text.match_indices(['=', ':']) {
-        let before = text[..at].strip_suffix(['"', '\'']).unwrap_or(&text[..at]);
-        let name =
-            before.rsplit(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).next().unwrap_or("");
-        if found.last().is_some_and(|last| at < last.end) || !is_credential(name) {
-            continue;
-        }
-        let rest = text[at + 1..].trim_start_matches(' ');
-        let (rest, ends): (_, &[char]) = match rest.strip_prefix(['"', '\'']) {
-            Some(quoted) => (quoted, if rest.starts_with('"') { &['"', '\n'] } else { &['\'', '\n'] }),
-            None if separator == "=" => (rest, &['&', ';', ' ', '"', '\'', '<', '\r', '\n']),
-            None => (rest, &['\r', '\n', '<', '"']),
-        };
-        let start = text.len() - rest.len();
-        found.extend(
-            Some(start..start + rest.find(ends).unwrap_or(rest.len())).filter(|range| !range.is_empty()),
-        );
-    }
-    found
-}
+const MAX_SEARCHED: usize = 64 << 10;
+const MAX_JSON_FIELDS: usize = 1000;

@@ -84,6 +84,23 @@ fn credentials_are_neither_sent_nor_shown_unless_asked() {
 }
 
 #[test]
+fn secrets_are_known_by_their_shape_and_as_copies_too() {
+    let test =
+        "[[tests]]\nname = 't'\nrequest = { url = '/?pass=hush-1', headers = { x-app-key = 'hush-2' } }";
+    let desk = Desk::with("suite.toml", test);
+    let headers = "Location: http://u:hush@a/?code=hush\r\nX-Id: eyJh.eyJz.hush\r\n";
+    let ran = desk.compare(
+        "suite.toml --html html --junit junit",
+        &always("", ""),
+        &always(headers, "hush-1 hush-2"),
+    );
+    ran.assert(1, "http://[hidden]@a/?code=[hidden]");
+    for report in [ran.text, ran.json.to_string(), desk.read("html"), desk.read("junit")] {
+        assert!(report.contains("pass=HIDDEN") && !report.contains("hush"), "{report}");
+    }
+}
+
+#[test]
 fn hostile_text_stays_text_in_chromium_and_on_the_terminal() {
     let hostile =
         r#"</td></table>"'><script>document.title='owned'</script><img/src=x/onerror=alert(1)>]]><!--"#;

@@ -95,6 +95,68 @@ fn no_credential_leaves_the_process() {
 }
 
 #[test]
+fn what_the_config_writes_into_a_request_is_shown_only_when_asked_for() {
+    let origin = Origin::saying("hello");
+    let rules = "modules.headers.request = [{ set = { x-edge = 'hush-config', x-from = '{{ip}}{{path}}' } }]\n\
+                 modules.firewall.rules = [{ when = 'http.request.headers[\"x-api-key\"][0] eq \"hush\"', action = 'log' }]";
+    let proxy = Proxy::start(binary(), &(base(&origin.url()) + rules));
+    let capturing = Capturing::start(&proxy, "true", 1);
+    proxy.connect().get("shop.example", "/checkout");
+    let captured = capturing.finish(&proxy);
+    let replayed = proxy.cli("explain", &["--capture", "captures.json", "--save-test", "suite.toml"]).stdout;
+    let asked = ["/checkout?token=hush", "-H", "X-Api-Key: hush"];
+    let [told, json] =
+        [&[][..], &["--json"]].map(|more| proxy.cli("explain", &[&asked, more].concat()).stdout);
+    for text in [&captured, &replayed, &told, &json] {
+        assert_has(text, &["x-edge: REDACTED", "x-from: 127.0.0.1/checkout"]);
+        assert!(!text.contains("hush"), "{text}");
+    }
+    assert_has(&replayed, &["same outcome as live"]);
+    assert!(!std::fs::read_to_string(proxy.path("suite.toml")).unwrap().contains("hush"));
+    let shown = proxy.cli("explain", &[&asked[..], &["--show-secrets"]].concat()).stdout;
+    assert_has(&shown, &["x-edge: hush-config", "token=hush", "eq \"hush\""]);
+
+    // Release 0.1 kept such a value.
+    proxy.write("old.json", captured.replace("x-edge: REDACTED", "x-edge: hush-config"));
+    assert_has(&proxy.cli("explain", &["--capture", "old.json"]).stdout, &["same outcome as live"]);
+
+    proxy.write("new.toml", base(&origin.url()) + &rules.replace("-config", "-other")).write("urls", "/");
+    let compared = proxy.run("diff phasegate.toml new.toml --traffic urls --host shop.example").stdout;
+    assert!(
+        compared.contains("another value in the request header x-edge") && !compared.contains("hush"),
+        "{compared}"
+    );
+}
+
+#[test]
+fn a_password_that_is_a_common_word_replays() {
+    let origin = Origin::saying("hello");
+    let rule =
+        "modules.basic_auth.rules = [{ users.ada = '{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g=', realm = 'Private' }]";
+    let proxy = Proxy::start(binary(), &(base(&origin.url()) + rule));
+    let capturing = Capturing::start(&proxy, "true", 4);
+    // ada: password, whether, Private and Authorization
+    for (login, status) in [
+        ("YWRhOnBhc3N3b3Jk", 200),
+        ("YWRhOndoZXRoZXI=", 401),
+        ("YWRhOlByaXZhdGU=", 401),
+        ("YWRhOkF1dGhvcml6YXRpb24=", 401),
+    ] {
+        let request =
+            format!("GET /password HTTP/1.1\r\nHost: shop.example\r\nAuthorization: Basic {login}\r\n\r\n");
+        assert_eq!(proxy.connect().send(request).response().status(), status);
+    }
+    let captured = capturing.finish(&proxy);
+    // Release 0.1 took the word for a copy of the password.
+    proxy.write("old.json", captured.replace("the password is", "the REDACTED is"));
+    for file in ["captures.json", "old.json"] {
+        let told = proxy.cli("explain", &["--capture", file]).stdout;
+        assert_eq!(["(recorded)\n", "same outcome"].map(|it| told.contains(it)), [true; 2], "{told}");
+        assert!(!told.contains("(computed)") && !told.contains("DIFFERS"), "{told}");
+    }
+}
+
+#[test]
 fn a_replay_that_redaction_has_changed_says_so() {
     let origin = Origin::saying("hello");
     let rule =

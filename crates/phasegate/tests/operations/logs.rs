@@ -44,6 +44,22 @@ fn a_json_line_has_every_field_and_the_docs_name_them() {
 }
 
 #[test]
+fn neither_format_has_the_secrets_of_a_target_or_a_referer() {
+    let origin = Origin::new().answering(|request| response(200, request.first_line()));
+    for format in ["json", "combined"] {
+        let proxy = logging(&one_zone(&origin.url(), ""), format);
+        let request =
+            "GET /a?token=hush&b=1 HTTP/1.1\r\nHost: a\r\nReferer: http://u:hush@a/?code=hush\r\n\r\n";
+        assert_eq!(ask(&proxy, request).text(), "GET /a?token=hush&b=1 HTTP/1.1");
+        let line = access_lines(&proxy, 1).remove(0);
+        assert!(
+            line.contains("/a?token=REDACTED&b=1") && line.contains("http://REDACTED@a/?code=REDACTED"),
+            "{line}"
+        );
+    }
+}
+
+#[test]
 fn json_lines_tell_who_answered_and_why() {
     let dead = ClosedPort::new();
     let rule =

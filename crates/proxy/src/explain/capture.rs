@@ -1,13 +1,11 @@
 //! A live request, kept so that it can be played again.
 
 use phasegate_engine::trace::Step;
+use phasegate_redact::could_be;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    EffectResult, Inputs, Message, Octets, Outcome,
-    redact::{Form, Redactor},
-};
+use super::{EffectResult, Inputs, Message, Octets, Outcome, texts::Texts};
 
 /// A request's inputs, and what a running proxy made of them.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -36,7 +34,8 @@ impl Capture {
             let fits = body.0.len() <= room;
             body.0.truncate(room);
             body.0.shrink_to_fit();
-            (room, is_cut) = (room - body.0.len(), is_cut || !fits);
+            room -= body.0.len();
+            is_cut |= !fits;
             fits
         };
         pages(&mut capture.inputs).filter_map(|page| page.body.as_mut()).for_each(|body| _ = fit(body));
@@ -74,60 +73,28 @@ impl Capture {
     }
 
     /// How a replay with `inputs` differs: the lines that only the live outcome has, and those that only the
-    /// replay's has. It is redacted in the same way first. `Date`, `Content-Length` and `traceparent` do not count.
+    /// replay's has. Both are redacted in the same way first, since an older build may have hidden less.
+    /// `Date`, `Content-Length` and `traceparent` do not count.
     pub fn differences(&self, inputs: &Inputs, replayed: &Outcome) -> [Vec<String>; 2] {
-        let mut replay = Self::new(inputs.clone(), replayed.clone(), Vec::new());
-        replay.redact();
-        let outcomes = [&self.outcome, &replay.outcome];
+        let mut captures = [self.clone(), Self::new(inputs.clone(), replayed.clone(), Vec::new())];
+        captures.iter_mut().for_each(Self::redact);
+        let outcomes = captures.each_ref().map(|capture| &capture.outcome);
         let has_bodies = outcomes.iter().all(|it| it.response.as_ref().is_some_and(|it| it.body.is_some()));
         let [live, replay] = outcomes.map(|outcome| facts(outcome, has_bodies));
-        let only = |these: &[String], those: &[String]| {
-            these.iter().filter(|it| !those.contains(it)).cloned().collect()
-        };
-        [only(&live, &replay), only(&replay, &live)]
+        let only_live = live.iter().filter(|live| !replay.iter().any(|replay| could_be(live, replay)));
+        let only_replay = replay.iter().filter(|replay| !live.iter().any(|live| could_be(live, replay)));
+        [only_live.cloned().collect(), only_replay.cloned().collect()]
     }
 
-    /// Replaces credentials where their names show them, and then wherever they were copied to.
     pub(super) fn redact(&mut self) {
         let verdicts = self.inputs.effects.iter().filter_map(|effect| match effect.result {
             EffectResult::Verified(holds) => Some(holds),
             _ => None,
         });
-        let mut redactor = Redactor::new(verdicts.max());
-        self.change_texts(&mut |form, text| redactor.hide(form, text));
-        let (names, scrub) = redactor.finish();
-        self.change_texts(&mut |form, text| scrub(form, text));
-        self.redacted = names;
-    }
-
-    fn change_texts(&mut self, change: &mut dyn FnMut(Form, &[u8]) -> Vec<u8>) {
-        let lines = self.inputs.head.0.split_inclusive(|&byte| byte == b'\n');
-        let mut form = Form::Words;
-        let head = lines.flat_map(|line| {
-            let (text, end) = line.split_at(line.trim_ascii_end().len());
-            let changed = [&change(form, text), end].concat();
-            form = if text.is_empty() { form } else { Form::Header };
-            changed
-        });
-        self.inputs.head = Octets(head.collect());
-        self.inputs.body.0 = change(Form::Body, &self.inputs.body.0);
-
-        let mut change_message = |message: &mut Message| {
-            message.headers.iter_mut().for_each(|line| line.0 = change(Form::Header, &line.0));
-            message.body.iter_mut().for_each(|body| body.0 = change(Form::Body, &body.0));
-        };
-        pages(&mut self.inputs).for_each(&mut change_message);
-        self.inputs.upstream.iter_mut().chain(&mut self.outcome.response).for_each(change_message);
-
-        let mut words: Vec<_> = self.inputs.effects.iter_mut().map(|effect| &mut effect.asks).collect();
-        words.extend(self.steps.iter_mut().flat_map(|step| &mut step.notes).map(|note| &mut note.text));
-        if let Some(forwarded) = &mut self.outcome.upstream {
-            forwarded.headers.iter_mut().for_each(|line| line.0 = change(Form::Header, &line.0));
-            words.push(&mut forwarded.target);
-        }
-        for text in words {
-            *text = String::from_utf8_lossy(&change(Form::Words, text.as_bytes())).into();
-        }
+        let verdict = verdicts.max();
+        let texts =
+            Texts { inputs: &mut self.inputs, outcomes: vec![&mut self.outcome], steps: &mut self.steps };
+        self.redacted = texts.redact(verdict).into_names();
     }
 }
 

@@ -7,6 +7,7 @@ use phasegate_module::{
     effect::{Counted, Failed, Fetch, Fetched},
     host::{Ask, Reply},
 };
+use phasegate_redact::{Form, could_be, redact};
 use serde::{Deserialize, Serialize};
 
 use super::{Message, Octets};
@@ -21,6 +22,13 @@ pub struct Effect {
     pub asks: String,
     /// What came back.
     pub result: EffectResult,
+}
+
+impl Effect {
+    /// Whether this was recorded when `module` asked in these words. Only the record has been redacted.
+    pub(super) fn is_for(&self, module: &str, asks: &str) -> bool {
+        self.module == module && could_be(&redact(Form::Words, &self.asks), &redact(Form::Words, asks))
+    }
 }
 
 /// What an effect gave.

@@ -1,3 +1,5 @@
+//! All that a request's handling depends on, in the form in which a capture keeps it.
+
 use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -101,7 +103,8 @@ impl Octets {
 
     /// The name and the value of `Name: value`.
     pub fn as_header(&self) -> Option<(&[u8], &[u8])> {
-        split_header(&self.0)
+        let colon = self.0.iter().position(|&byte| byte == b':')?;
+        Some((&self.0[..colon], self.0[colon + 1..].trim_ascii()))
     }
 
     /// The lines of `text` that are not empty.
@@ -109,11 +112,6 @@ impl Octets {
         let lines = text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
         lines.filter(|line| !line.is_empty()).map(Into::into).collect()
     }
-}
-
-pub(super) fn split_header(line: &[u8]) -> Option<(&[u8], &[u8])> {
-    let colon = line.iter().position(|&byte| byte == b':')?;
-    Some((&line[..colon], line[colon + 1..].trim_ascii()))
 }
 
 impl From<&[u8]> for Octets {

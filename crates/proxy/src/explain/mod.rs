@@ -11,7 +11,7 @@ mod fate;
 mod inputs;
 mod offline;
 mod places;
-mod redact;
+mod texts;
 mod traps;
 mod world;
 
@@ -21,6 +21,5 @@ pub use fate::{Action, Fate, Forwarded, Outcome};
 pub use inputs::{Failure, Inputs, Message, Octets, Tls};
 pub use offline::{Explanation, Offline};
 pub use places::{Places, Rule};
-pub use redact::redacted;
 pub use traps::CaptureCommand;
 pub(crate) use traps::{Traps, hand_in, obey};

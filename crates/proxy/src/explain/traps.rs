@@ -169,7 +169,8 @@ pub(crate) fn hand_in(
 
     // The exchange has a time of its own only if the zone has phases.
     inputs.time = received.now.max(run.exchange.now);
-    (inputs.body.0, inputs.body_ended) = std::mem::take(&mut trace.body);
+    inputs.body.0 = std::mem::take(&mut trace.body.0);
+    inputs.body_ended = trace.body.1;
     let effect = |(module, asks, reply): &(&str, String, Option<_>)| {
         Some(Effect {
             module: module.to_string(),

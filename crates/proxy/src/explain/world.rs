@@ -8,7 +8,7 @@ use phasegate_http1::HeadParser;
 use phasegate_module::host::{Ask, Reply};
 use phasegate_store::{Wishes, judge};
 
-use super::{Assumptions, Effect, Failure, Inputs, Octets, effects, redacted};
+use super::{Assumptions, Effect, Failure, Inputs, Octets, effects};
 use crate::{
     client::{Peer, TlsSession},
     config::{Config, Settings, Site},
@@ -187,8 +187,7 @@ impl World<'_> {
         unused: &mut Vec<&Effect>,
     ) {
         let recorded = run.trace.as_ref().and_then(|trace| trace.effects.last()).and_then(|(_, asks, _)| {
-            let asks = redacted(asks);
-            let at = unused.iter().position(|effect| effect.module == module && effect.asks == asks)?;
+            let at = unused.iter().position(|effect| effect.is_for(module, asks))?;
             Some(unused.remove(at).result.to_reply(ask))
         });
         let (reply, origin) = match (self.assumed.reply(ask), recorded, ask, self.counters) {

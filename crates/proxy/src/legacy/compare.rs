@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use phasegate_engine::ShadowConfig;
 use phasegate_head::{Headers, Known, reason_phrase};
 use phasegate_module::{host::Exchange, input::Source};
+use phasegate_redact::{MASK, is_credential, without_arguments};
 
-use super::{Answer, BodySample, mismatches::redact_header};
+use super::{Answer, BodySample};
 
 pub(super) enum Verdict {
     Match,
@@ -159,7 +160,7 @@ impl Comparison<'_> {
             let agree = legacy == new || (!legacy.is_empty() && self.agree_loosely(name, &legacy, &new));
             let show = |values: &BTreeSet<String>| match values
                 .iter()
-                .map(|value| redact_header(name, value))
+                .map(|value| shown(name, value))
                 .collect::<Vec<_>>()
             {
                 shown if shown.is_empty() => "(absent)".into(),
@@ -210,6 +211,16 @@ impl Comparison<'_> {
                 }),
             _ => false,
         }
+    }
+}
+
+/// A header's value, fit for the status page.
+fn shown(name: &str, value: &str) -> String {
+    match name {
+        // Only a cookie's name is compared.
+        "set-cookie" => format!("{value}={MASK}"),
+        _ if is_credential(name) || name.ends_with("authenticate") => MASK.into(),
+        _ => without_arguments(value),
     }
 }
 

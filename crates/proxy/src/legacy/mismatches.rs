@@ -1,3 +1,5 @@
+//! The bounded log of the differences that shadow mode has found.
+
 use std::{
     collections::VecDeque,
     fmt,
@@ -5,6 +7,7 @@ use std::{
 };
 
 use phasegate_module::host::Exchange;
+use phasegate_redact::without_arguments;
 use serde::{Deserialize, Serialize};
 
 use super::compare::Difference;
@@ -59,7 +62,7 @@ impl Mismatches {
                 "{} {}{}",
                 exchange.request.method,
                 exchange.host,
-                redact_url(exchange.received_target())
+                without_arguments(exchange.received_target())
             )),
             request_id: shorten(&exchange.id),
             legacy: shorten(&difference.legacy),
@@ -129,50 +132,6 @@ impl fmt::Display for MismatchLog {
     }
 }
 
-pub(super) fn redact_header(name: &str, value: &str) -> String {
-    let is_secret = [
-        "auth",
-        "credential",
-        "csrf",
-        "jwt",
-        "key",
-        "password",
-        "secret",
-        "session",
-        "signature",
-        "token",
-        "xsrf",
-    ];
-    match name {
-        // Only a cookie's name is compared.
-        "set-cookie" => format!("{value}={REDACTED}"),
-        _ if name.contains("cookie") || is_secret.iter().any(|word| name.contains(word)) => REDACTED.into(),
-        _ => redact_url(value),
-    }
-}
-
-/// Keeps the names in a query, and hides its values, a fragment and a user's name and password.
-fn redact_url(url: &str) -> String {
-    let (start, query) =
-        url.split_once(['?', '#']).map_or((url, None), |(start, query)| (start, Some(query)));
-    let hide_user = |(position, part): (usize, &str)| {
-        let user_end = part.split('/').next().and_then(|authority| authority.rfind('@'));
-        user_end.filter(|_| position > 0).map_or(part.into(), |at| format!("{REDACTED}{}", &part[at..]))
-    };
-    let mut kept = start.split("//").enumerate().map(hide_user).collect::<Vec<_>>().join("//");
-    if let Some(at) = kept.to_ascii_lowercase().find(";jsessionid=") {
-        kept.replace_range(at.., &format!(";jsessionid={REDACTED}"));
-    }
-    let hide = |pair: &str| match pair.split_once('=') {
-        // A bare token in Base64 ends in `=` too.
-        Some((name, value)) if !value.trim_matches('=').is_empty() => format!("{name}={REDACTED}"),
-        _ => REDACTED.into(),
-    };
-    query.map_or(kept.clone(), |query| {
-        format!("{kept}?{}", query.split('&').map(hide).collect::<Vec<_>>().join("&"))
-    })
-}
-
 /// Also keeps a terminal from acting on what a client or an origin wrote.
 fn shorten(text: &str) -> String {
     text.chars()
@@ -181,23 +140,6 @@ fn shorten(text: &str) -> String {
         .collect()
 }
 
-const REDACTED: &str = "REDACTED";
 const MAX_GROUPS: usize = 500;
 const MAX_RECENT: usize = 200;
 const MAX_TEXT: usize = 300;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn credentials_are_hidden_wherever_they_travel() {
-        assert_eq!(redact_url("/a?token=s3&s3"), "/a?token=REDACTED&REDACTED");
-        assert_eq!(redact_url("/a;JSESSIONID=s3"), "/a;jsessionid=REDACTED");
-        assert_eq!(redact_header("location", "https://u:s3@a/b#t=s3"), "https://REDACTED@a/b?t=REDACTED");
-        assert_eq!(redact_url("/a?czM=&cw=="), "/a?REDACTED&REDACTED");
-        assert_eq!(redact_header("link", "</a>, <//b/c>, <//u:s3@d/>"), "</a>, <//b/c>, <//REDACTED@d/>");
-        assert_eq!(redact_header("x-api-key", "s3"), "REDACTED");
-        assert_eq!(redact_header("x-frame-options", "DENY"), "DENY");
-    }
-}

@@ -1,8 +1,11 @@
+//! One line of the access log, as JSON or in NGINX's combined format.
+
 use std::{io::Write, time::Duration};
 
 use jiff::{Timestamp, tz::Offset};
 use phasegate_engine::{Event, Run};
 use phasegate_module::input::Source;
+use phasegate_redact::{Form, MASK, is_credential, redact, redact_bytes};
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 
 use crate::{legacy::Reason, request::Fault, upstream::Member};
@@ -51,14 +54,16 @@ impl AccessEntry<'_> {
         if request.method.is_empty() {
             out.push(b'-');
         } else {
-            [&request.method, " ", exchange.received_target(), " ", request.version.as_str()]
+            let target = redact(Form::Url, exchange.received_target());
+            [&request.method, " ", &target, " ", request.version.as_str()]
                 .iter()
                 .for_each(|part| escape(part.as_bytes(), out));
         }
         _ = write!(out, "\" {} {}", exchange.response.status, self.sent);
-        for name in ["referer", "user-agent"] {
+        let referer = redact_bytes(Form::Url, request.headers.get("referer").unwrap_or(b"-"));
+        for value in [&referer, request.headers.get("user-agent").unwrap_or(b"-")] {
             out.extend_from_slice(b" \"");
-            escape(request.headers.get(name).unwrap_or(b"-"), out);
+            escape(value, out);
             out.push(b'"');
         }
     }
@@ -95,7 +100,7 @@ impl Serialize for AccessEntry<'_> {
         line.serialize_entry("scheme", if exchange.secure { "https" } else { "http" })?;
         line.serialize_entry("host", &exchange.host)?;
         line.serialize_entry("method", &request.method)?;
-        line.serialize_entry("target", exchange.received_target())?;
+        line.serialize_entry("target", &redact(Form::Url, exchange.received_target()))?;
         line.serialize_entry("protocol", request.version.as_str())?;
         line.serialize_entry("status", &exchange.response.status)?;
         line.serialize_entry("served_by", if self.fell_back.is_some() { "legacy" } else { "self" })?;
@@ -107,7 +112,7 @@ impl Serialize for AccessEntry<'_> {
         line.serialize_entry("bytes_received", &self.received)?;
         line.serialize_entry("bytes_sent", &self.sent)?;
         line.serialize_entry("duration_ms", &(self.duration.as_micros() as f64 / 1000.0))?;
-        line.serialize_entry("referer", &header("referer"))?;
+        line.serialize_entry("referer", &header("referer").as_deref().map(|url| redact(Form::Url, url)))?;
         line.serialize_entry("user_agent", &header("user-agent"))?;
         if let Some(fault) = self.fault {
             line.serialize_entry("error", &format_args!("{fault}"))?;
@@ -120,7 +125,8 @@ impl Serialize for AccessEntry<'_> {
             }
         }
         for ((module, key), values) in fields {
-            line.serialize_entry(&format!("{module}.{key}"), &values.join(", "))?;
+            let value = if is_credential(key) { MASK.into() } else { values.join(", ") };
+            line.serialize_entry(&format!("{module}.{key}"), &redact(Form::Words, &value))?;
         }
         line.end()
     }

@@ -1,3 +1,5 @@
+//! Carries the access log's lines from the workers to its file.
+
 use std::{
     fs::{File, OpenOptions},
     io::{self, Write},

@@ -13,6 +13,8 @@ use std::{
     time::Duration,
 };
 
+use phasegate_redact::{Form, redact};
+
 use crate::{net::uptime, worker::Worker};
 
 /// For what an operator did or must know of. It is not held to the rate.
@@ -20,7 +22,7 @@ pub(crate) fn info(message: fmt::Arguments<'_>) {
     send("info", &message.to_string());
 }
 
-/// Like [`info`], for a report that spans lines.
+/// Like [`info`], for a config error, which spans lines and has been redacted.
 pub(crate) fn report(level: &str, text: &str) {
     enqueue(format!("{:.3} {level}: {text}\n", jiff::Timestamp::now()));
 }
@@ -76,10 +78,10 @@ pub(crate) fn report_stray_panic() {
     }
 }
 
-/// Escapes control characters, so that a client's text cannot start a line of its own.
+/// Hides secrets. Escapes control characters, so that a client's text cannot start a line of its own.
 fn send(level: &str, message: &str) {
     let mut text = String::new();
-    for character in message.chars().take(MAX_LINE) {
+    for character in redact(Form::Words, message).chars().take(MAX_LINE) {
         if character.is_control() { text.extend(character.escape_default()) } else { text.push(character) }
     }
     report(level, &text);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use phasegate_engine::{Event, Plan, Run, TimedPhase};
 use phasegate_head::path;
+use phasegate_redact::{Form, redact, without_arguments};
 
 use super::{
     Call, Trace,
@@ -74,6 +75,7 @@ fn describe_request(span: &mut Span, entry: &AccessEntry<'_>) {
         .number("http.response.body.size", entry.sent)
         .text("phasegate.request_id", &exchange.id);
     let user_agent = request.headers.get("user-agent").map(String::from_utf8_lossy);
+    let user_agent = user_agent.as_deref().map(|text| redact(Form::Words, text));
     for (key, value) in [
         ("url.query", query.as_deref()),
         ("user_agent.original", user_agent.as_deref()),
@@ -157,14 +159,10 @@ fn without_secrets(target: &str) -> (String, Option<String>) {
         path::normalize(written, &mut normal);
         path::encode(&normal, &mut path);
     }
-    // A token may stand alone, and then any `=` in it is base64's padding.
-    let redact = |pair: &str| match pair.split_once('=') {
-        Some((name, value)) if !matches!(value, "" | "=") => format!("{name}=REDACTED"),
-        _ => "REDACTED".into(),
-    };
-    let pairs =
-        query.filter(|query| !query.is_empty()).map(|query| query.split('&').take(MAX_PAIRS).map(redact));
-    (path, pairs.map(|pairs| pairs.collect::<Vec<_>>().join("&")))
+    let arguments = query.into_iter().flat_map(|query| query.split('&')).take(MAX_PAIRS);
+    let hidden = without_arguments(&format!("{path}?{}", arguments.collect::<Vec<_>>().join("&")));
+    let (path, query) = hidden.split_once('?').unwrap_or((&hidden, ""));
+    (path.into(), (!query.is_empty()).then(|| query.into()))
 }
 
 impl Fault {

@@ -105,7 +105,7 @@ impl Run<'_> {
 
     fn enter(&mut self, status: Status, reason: &str) -> Result<(), String> {
         self.state.status = status;
-        self.state.reason = Some(reason.into());
+        self.state.reason = Some(crate::events::printable(reason));
         self.store.save(&self.state)?;
         self.emit(status.name(), &format!("{}: {reason}", status.name().replace('_', " ")));
         Ok(())

@@ -4,7 +4,8 @@ use std::fmt::{self, Arguments, Display};
 
 use phasegate_engine::trace::{Aspect, Deed};
 use phasegate_head::Headers;
-use phasegate_proxy::explain::{Action, Fate, Offline, Rule, redacted};
+use phasegate_proxy::explain::{Action, Fate, Offline, Rule};
+use phasegate_redact::{Form, Redactor, redact};
 
 /// One config, and what it did with the request.
 #[derive(Clone, Copy)]
@@ -45,7 +46,7 @@ pub(super) fn compare(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
     if after.action() == Action::Forward {
         if before.run.exchange.request.target != after.run.exchange.request.target {
             let why = Why::of(old, new, &|aspect| matches!(aspect, Aspect::Target), None);
-            let target = |side: Side<'_>| redacted(&side.fate.run.exchange.request.target);
+            let target = |side: Side<'_>| redact(Form::Url, &side.fate.run.exchange.request.target).into();
             found(format_args!("would be forwarded with another path or query{why}"), &target);
         }
         compare_headers(old, new, Part::Request, found);
@@ -54,7 +55,10 @@ pub(super) fn compare(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
     if before.trace.answer != after.trace.answer {
         let why = Why::of(old, new, &|aspect| matches!(aspect, Aspect::Answer), None);
         let body = |side: Side<'_>| match &side.fate.trace.answer {
-            Some(body) => format!("{:?}", redacted(&String::from_utf8_lossy(&body[..body.len().min(80)]))),
+            Some(body) => {
+                let start = side.redactor().hide(Form::Body, &body[..body.len().min(4096)]);
+                format!("{:?}", String::from_utf8_lossy(&start[..start.len().min(80)]))
+            }
             None => "the upstream's".into(),
         };
         found(format_args!("would get another body{why}"), &body);
@@ -78,7 +82,7 @@ pub(super) fn compare(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
                     .deeds
                     .iter()
                     .filter(|it| it.module == deed.module && !it.words.is_empty());
-                let words: Vec<_> = its.map(|it| redacted(&it.words)).collect();
+                let words: Vec<_> = its.map(|it| redact(Form::Words, &it.words)).collect();
                 if words.is_empty() { "nothing".into() } else { words.join(", ") }
             };
             found(format_args!("would {how} by {}", side.blame(deed, None)), &words);
@@ -190,8 +194,14 @@ fn compare_headers(old: Side<'_>, new: Side<'_>, part: Part, found: Found<'_>) {
         };
         let values = |side: Side<'_>| {
             let values: Vec<_> = side.headers(part).all(name).map(String::from_utf8_lossy).collect();
-            let line = redacted(&format!("a header {name}: {}", values.join(", ")));
-            line.split_once(": ").filter(|_| !values.is_empty()).map_or("none", |(_, value)| value).to_owned()
+            let form = if part == Part::Request { Form::ForwardedHeader } else { Form::Header };
+            let redactor = side.redactor();
+            let hide = |value| redactor.hide_text(form, &format!("{name}:{value}")).split_off(name.len() + 1);
+            if values.is_empty() {
+                "none".into()
+            } else {
+                values.iter().map(hide).collect::<Vec<_>>().join(", ")
+            }
         };
         let (why, name) = (Why::of(old, new, &is_its, Some(name)), name.to_ascii_lowercase());
         let part = if part == Part::Request { "request" } else { "response" };
@@ -207,6 +217,17 @@ impl<'a> Side<'a> {
     fn headers(self, part: Part) -> &'a Headers {
         let exchange = &self.fate.run.exchange;
         if part == Part::Request { &exchange.request.headers } else { &exchange.response.headers }
+    }
+
+    /// One that knows the request.
+    fn redactor(self) -> Redactor {
+        let exchange = &self.fate.run.exchange;
+        let mut redactor = Redactor::default();
+        redactor.know(exchange.request.headers.received());
+        redactor
+            .know(format!("{} {} {}", exchange.request.target, exchange.client_ip, exchange.id).as_bytes());
+        redactor.learn(Form::Url, exchange.received_target().as_bytes());
+        redactor
     }
 
     /// What it did that shows in no head, and that `other` did not.

@@ -18,8 +18,9 @@ use clap::Args;
 use phasegate_engine::{Registry, trace::Aspect};
 use phasegate_proxy::{
     ConfigSource,
-    explain::{Action, Fate, Inputs, Message, Offline, Tls, redacted},
+    explain::{Action, Fate, Inputs, Message, Offline, Tls},
 };
+use phasegate_redact::{Form, redact};
 use phasegate_traffic::{Options, Recorded, Url};
 use read_ahead::read_ahead;
 use report::Report;
@@ -170,7 +171,7 @@ impl Replay {
         let describe = || {
             let (method, target) = (&request.method, String::from_utf8_lossy(&request.url.target));
             let client = request.client_ip.map_or(String::new(), |ip| format!(" from {ip}"));
-            (place(), redacted(&format!("{method} {scheme}://{host}{target}{client}")))
+            (place(), format!("{method} {scheme}://{host}{}{client}", redact(Form::Url, &target)))
         };
         report.add(old, new, &describe);
     }

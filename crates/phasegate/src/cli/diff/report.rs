@@ -6,6 +6,7 @@ use std::{
 };
 
 use phasegate_proxy::explain::{Offline, Places, Rule};
+use phasegate_redact::{Form, redact};
 use serde_json::{Value, json};
 
 use super::compare::{Side, compare};
@@ -121,7 +122,7 @@ impl Report {
         if !idle.is_empty() {
             lines.push(format!("{} of the new config never matched", count(idle.len() as u64, "rule")));
             for rule in idle.iter().take(MAX_IDLE_SHOWN) {
-                let what = if rule.is_row { "(every row)".into() } else { rule.condition() };
+                let what = if rule.is_row { "(every row)".into() } else { condition(rule) };
                 lines.push(format!("  {}  {}  {what}", place(rule), rule.module.unwrap_or("(zone)")));
             }
             lines.extend((idle.len() > MAX_IDLE_SHOWN).then(|| "  --json lists the rest".into()));
@@ -150,7 +151,7 @@ impl Report {
         let sample =
             |it: &Sample| json!({ "place": it.place, "request": it.request, "old": it.old, "new": it.new });
         let cause = |(cause, group): (&String, &Group)| json!({ "cause": cause, "requests": group.requests, "samples": Vec::from_iter(group.samples.iter().map(sample)) });
-        let idle = |rule: Rule<'_>| json!({ "place": place(&rule), "zone": rule.zone, "module": rule.module, "when": rule.condition() });
+        let idle = |rule: Rule<'_>| json!({ "place": place(&rule), "zone": rule.zone, "module": rule.module, "when": condition(&rule) });
         let skipped = |(reason, (lines, first))| json!({ "reason": reason, "lines": lines, "first": first });
         json!({
             "requests": self.requests,
@@ -185,6 +186,10 @@ impl Report {
             percent => format!("{:.1}%", percent.min(99.9)),
         }
     }
+}
+
+fn condition(rule: &Rule<'_>) -> String {
+    redact(Form::Condition, &rule.condition()).into()
 }
 
 fn place(rule: &Rule<'_>) -> String {

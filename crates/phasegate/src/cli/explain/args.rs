@@ -50,6 +50,9 @@ pub(in crate::cli) struct ExplainArgs {
     /// Print JSON
     #[arg(long)]
     pub(super) json: bool,
+    /// Print credentials, and the values that the config writes into request headers
+    #[arg(long)]
+    pub(super) show_secrets: bool,
     /// Add a Flamingo test for this outcome to a suite
     #[arg(long, value_name = "FILE")]
     pub(super) save_test: Option<PathBuf>,
@@ -139,7 +142,8 @@ impl ExplainArgs {
     pub(super) fn amend(&self, mut inputs: Inputs) -> Result<Inputs, Failure> {
         let mut added = self.headers.clone();
         if let Some(data) = &self.data {
-            (inputs.body, inputs.body_ended) = (data.clone(), true);
+            inputs.body = data.clone();
+            inputs.body_ended = true;
             let lines = [Octets::lines(&inputs.head.0), added.clone()].concat();
             let is_chunked = lines.iter().any(|line| is_named(line, b"transfer-encoding"));
             if !is_chunked && !added.iter().any(|line| is_named(line, b"content-length")) {
@@ -181,7 +185,9 @@ impl ExplainArgs {
                 }
                 message.headers.extend(self.upstream_header.iter().cloned());
                 message.body.clone_from(&self.upstream_body);
-                (inputs.upstream, inputs.failure, inputs.is_recorded) = (Some(message), None, false);
+                inputs.upstream = Some(message);
+                inputs.failure = None;
+                inputs.is_recorded = false;
             }
         }
         Ok(inputs)
@@ -208,7 +214,8 @@ impl ExplainArgs {
 fn arrival() -> Inputs {
     let mut inputs = Inputs::default();
     inputs.time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    (inputs.request_id, inputs.peer) = ("0".repeat(32), Some(Ipv4Addr::LOCALHOST.into()));
+    inputs.request_id = "0".repeat(32);
+    inputs.peer = Some(Ipv4Addr::LOCALHOST.into());
     inputs
 }
 

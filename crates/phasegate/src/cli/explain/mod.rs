@@ -42,11 +42,14 @@ pub(super) fn run(args: &ExplainArgs, registry: Arc<Registry>) -> Result<u8, Fai
 
     let (assumed, mut code) = (args.assumptions(), 0);
     for (at, (inputs, capture)) in requests.iter().enumerate() {
-        let explanation = offline.explain(inputs, &assumed);
+        let mut explanation = offline.explain(inputs, &assumed);
         let replay =
             capture.as_ref().map(|capture| (capture, capture.differences(inputs, &explanation.outcome)));
         let differs = replay.as_ref().is_some_and(|(_, lines)| lines.iter().any(|lines| !lines.is_empty()));
         code |= u8::from(differs);
+        if !args.show_secrets {
+            explanation.redact(inputs, offline.last());
+        }
         if args.json {
             let mut told = json!(explanation);
             if let Some((capture, [live, replayed])) = &replay {

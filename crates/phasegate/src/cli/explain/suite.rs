@@ -17,7 +17,7 @@ use phasegate_head::Known;
 use phasegate_proxy::explain::{
     self, Action, Assumptions, EffectResult, Inputs, Message, Octets, Offline, Outcome,
 };
-use phasegate_traffic::is_credential;
+use phasegate_redact::{Form, Redactor, is_credential, redact};
 use serde_json::json;
 
 use super::args::{is_named, join_head};
@@ -80,12 +80,20 @@ pub(super) fn test(offline: &mut Offline, inputs: &Inputs, wanted: &Outcome) -> 
         Some((one, other)) => {
             let mut headers = stable(&one.headers, &other.headers);
             headers.retain(|name, value| request.headers.get(name) != Some(value) && name != "host");
+            let mut redactor = Redactor::default();
+            inputs.make_known(&mut redactor);
+            redactor.know(one.target.as_bytes());
+            headers.retain(|name, value| !redactor.is_from_config(name.as_bytes(), value.as_bytes()));
             let got = table(&one.headers);
             let is_removed =
                 |name: &&String| !got.contains_key(*name) && Known::find(name.as_bytes()).is_none();
             let absent: Vec<_> = request.headers.keys().filter(is_removed).collect();
             let mut upstream = vec![format!("method = {}", text(&one.method))];
-            upstream.extend((one.target == other.target).then(|| format!("target = {}", text(&one.target))));
+            let is_telling = one.target != request.target && redact(Form::Url, &one.target) != one.target;
+            upstream.extend(
+                (one.target == other.target && !is_telling)
+                    .then(|| format!("target = {}", text(&one.target))),
+            );
             upstream.extend(entry("headers", &headers));
             upstream.extend((!absent.is_empty()).then(|| format!("headers_absent = {}", json!(absent))));
             expect.push(format!("upstream = {{ {} }}", upstream.join(", ")));
@@ -93,7 +101,7 @@ pub(super) fn test(offline: &mut Offline, inputs: &Inputs, wanted: &Outcome) -> 
         None => expect.push("upstream = { requests = 0 }".into()),
     }
 
-    let name = format!("{} {} gets {wanted_status}", request.method, request.url());
+    let name = format!("{} {} gets {wanted_status}", request.method, redact(Form::Url, &request.url()));
     let mut test = format!("[[tests]]\nname = {}\nrequest = {{ {} }}\n", quoted(&name), request.written());
     if first.upstream.is_some() {
         _ = writeln!(test, "origin = {{ {} }}", origin.written()?);
@@ -170,8 +178,11 @@ impl Request {
         lines.extend((!self.body.is_empty()).then(|| format!("Content-Length: {}", self.body.len())));
         let mut inputs = Inputs::default();
         inputs.head = join_head(lines.into_iter().map(Octets::from).collect::<Vec<_>>().iter());
-        (inputs.body, inputs.body_ended) = (self.body.clone().into(), true);
-        (inputs.peer, inputs.tls, inputs.is_http2) = (Some(LOOPBACK), original.tls.clone(), self.is_http2);
+        inputs.body = self.body.clone().into();
+        inputs.body_ended = true;
+        inputs.peer = Some(LOOPBACK);
+        inputs.tls = original.tls.clone();
+        inputs.is_http2 = self.is_http2;
         inputs.request_id = round.to_string().repeat(32);
         inputs.time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
             + Duration::from_millis(1111) * round;

@@ -1,3 +1,5 @@
+//! Gathers what the status page says.
+
 use std::{cmp::Reverse, time::Duration};
 
 use phasegate_restart::Draining;
@@ -157,8 +159,7 @@ impl From<Draining<'_>> for OlderGeneration {
     }
 }
 
-/// A config error's message and place, without the lines that it quotes: they may hold a secret, and the admin
-/// port asks for no password.
+/// A config error's message and place, without the lines that it quotes: the admin port asks for no password.
 fn summary(error: &str) -> String {
     let mut lines = error.lines().map(str::trim);
     let message = lines.next().unwrap_or_default().trim_start_matches("error: ");
