@@ -121,6 +121,10 @@ fn healthz_speaks_of_the_proxy_and_the_admin_port_is_read_only() {
     let admin = || Connection::to(proxy.address("admin"));
     let health = admin().get("a", "/healthz?verbose");
     assert_eq!((health.status(), &*health.text()), (200, "ok\n"));
+    let head = admin().send("HEAD /healthz HTTP/1.0\r\n\r\n").head();
+    assert_eq!((head.status(), head.header("content-length")), (200, Some("3")));
+    let crowded = format!("GET /healthz HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(129));
+    assert_eq!(admin().send(crowded).head().status(), 431);
     assert_eq!(admin().get("a", "/other").status(), 404);
     assert_eq!(admin().send("POST /metrics HTTP/1.1\r\nHost: a\r\n\r\n").response().status(), 405);
     wait_for_metric(&proxy, "phasegate_requests_total", 1.0);

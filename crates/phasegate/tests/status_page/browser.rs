@@ -5,25 +5,33 @@ use crate::scene::{command, output};
 
 /// The status page's DOM, as Chromium built it. `PHASEGATE_SCREENSHOT` names a PNG file to draw it to as well.
 pub(crate) fn render(proxy: &Proxy) -> String {
+    let [dom, log] = open(&format!("http://{}/", proxy.address("admin")));
+    // A style that the policy refuses, or a bad SVG attribute, shows only here.
+    assert!(!log.contains(":CONSOLE"), "{log}");
+    dom
+}
+
+/// The DOM and Chromium's log. `rebound.example` leads to loopback, and no other name anywhere.
+pub(crate) fn open(url: &str) -> [String; 2] {
     let dir = TempDir::new().unwrap();
     let screenshot = std::env::var("PHASEGATE_SCREENSHOT").ok().map(|path| format!("--screenshot={path}"));
-    let [dom, log] = output(
+    output(
         command("timeout")
             .arg("120")
             .arg(program("chromium", "scripts/install-test-tools"))
             .env("HOME", dir.path())
             .args(["--headless", "--disable-gpu", "--disable-dev-shm-usage", "--no-first-run"])
             .args(["--disable-background-networking", "--disable-component-update", "--disable-sync"])
-            .args(["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"])
+            .args([
+                "--disable-quic",
+                "--host-resolver-rules=MAP rebound.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            ])
             .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
             .arg(format!("--user-data-dir={}", dir.path().join("profile").display()))
             .args(["--enable-logging=stderr", "--window-size=1280,1350", "--dump-dom"])
             .args(screenshot)
-            .arg(format!("http://{}/", proxy.address("admin"))),
-    );
-    // A style that the policy refuses, or a bad SVG attribute, shows only here.
-    assert!(!log.contains(":CONSOLE"), "{log}");
-    dom
+            .arg(url),
+    )
 }
 
 #[track_caller]

@@ -1,7 +1,7 @@
 use phasegate_testbed::{Connection, Message, Origin, Proxy, Site, eventually, one_zone};
 
 use crate::{
-    browser::{render, rows, section},
+    browser::{open, render, rows, section},
     scene::{BINARY, HOSTILE_PATH, HOSTILE_ZONE, Scene, wait_for},
 };
 
@@ -12,6 +12,65 @@ fn fetch(proxy: &Proxy, target: &str) -> Message {
 #[track_caller]
 fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+#[test]
+fn a_browser_reads_nothing_under_a_public_name_until_that_is_listed() {
+    let config = one_zone("http://127.0.0.1:1", "");
+    let proxy = Proxy::start(BINARY, &config);
+    let shown =
+        |path| open(&format!("http://rebound.example:{}{path}", proxy.address("admin").port()))[0].clone();
+    for path in ["/", "/metrics"] {
+        assert_has(&shown(path), "add the name to server.admin_hosts");
+    }
+    proxy.write("phasegate.toml", config.replace("[server]", "[server]\nadmin_hosts = ['Rebound.example']"));
+    assert_eq!(proxy.cli("reload", &[]).code, 0);
+    assert_has(&shown("/"), "Served by Phasegate");
+
+    proxy.write("phasegate.toml", config.replace("[server]", "[server]\nadmin_hosts = ['*.example']"));
+    assert_has(&proxy.cli("reload", &[]).stderr, "write one whole name");
+}
+
+#[test]
+fn scrapers_and_health_checks_may_use_any_name() {
+    let proxy = Proxy::start(BINARY, &one_zone("http://127.0.0.1:1", ""));
+    let statuses = |host: &str, more: &str| {
+        ["/", "/metrics", "/healthz"].map(|path| {
+            let request = format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n{more}\r\n");
+            Connection::to(proxy.address("admin")).send(request).response().status()
+        })
+    };
+    let browser = "Accept-Encoding: gzip, deflate\r\n";
+    for host in ["10.0.0.1:9901", "[::1]:9901", "LOCALHOST.", "edge-3", "edge.ns.svc.cluster.local"] {
+        assert_eq!(statuses(host, browser), [200; 3], "{host}");
+    }
+    for host in ["a.example", "127.0.0.1.a.example", "localhost.a.example:9901", "a!b.example"] {
+        assert_eq!(statuses(host, browser), [421, 421, 200], "{host}");
+        assert_eq!(statuses(host, "Accept-Encoding: identity\r\nRange: bytes=0-\r\n"), [421, 421, 200]);
+        assert_eq!(statuses(host, "Accept-Encoding: gzip\r\n"), [421, 200, 200], "{host}");
+        assert_eq!(statuses(host, ""), [421, 200, 200], "{host}");
+    }
+}
+
+#[test]
+fn a_wrong_zone_shows_no_secret_on_the_page_or_in_the_log() {
+    let config = one_zone("http://127.0.0.1:1", "").replace("[server]", "[server]\nzones_dir = 'zones'");
+    let site = Site::new(BINARY, &config);
+    for (name, rule) in [
+        ("a", "forward_auth.rules = [{ url = 'http://svc:hush/word@a/?key=hush' }]"),
+        ("b", "basic_auth.rules = [{ users = { ada = 'hush', bo = 'hush-too' } }]"),
+        ("c", "headers.request = [{ set = { x-edge = 'hush-word' }, wehn = 'ssl' }]"),
+    ] {
+        site.write(&format!("zones/{name}.toml"), format!("hosts = ['{name}']\nmodules.{rule}"));
+    }
+    let proxy = site.start();
+    proxy.wait_for_log("zones/c.toml:2");
+    for said in [fetch(&proxy, "/").text(), proxy.log(), proxy.cli("check", &[]).stderr] {
+        assert!(
+            said.contains("zones/b.toml:2:47") && said.contains("REDACTED") && !said.contains("hush"),
+            "{said}"
+        );
+    }
 }
 
 #[test]

@@ -66,6 +66,8 @@ pub(crate) struct Settings {
     pub(crate) acme: Option<Arc<AcmeSettings>>,
     pub(super) listeners: Vec<Listener>,
     pub(crate) fetch_deny: FetchDeny,
+    /// In normal form.
+    pub(crate) admin_hosts: Vec<String>,
 }
 
 /// What only a restart can change.
@@ -136,6 +138,8 @@ struct ServerConfig {
     busy_poll: Option<Spanned<TimeSpan>>,
     control: Option<Spanned<String>>,
     admin: Option<Spanned<String>>,
+    /// Public names under which a browser may read the admin port.
+    admin_hosts: Vec<Spanned<String>>,
     access_log: Option<Spanned<String>>,
     access_log_format: LogFormat,
     zones_dir: Option<Spanned<String>>,
@@ -244,6 +248,7 @@ impl Settings {
             drain_timeout: server.drain_timeout.map(|timeout| timeout.0),
             drain_grace: server.drain_grace.map_or(Duration::from_secs(5), |grace| grace.0),
             probe: server.probe,
+            admin_hosts: server.admin_hosts.iter().map(admin_host).collect::<Result<_, _>>()?,
             etcd: etcd.map(|etcd| etcd.build(files)).transpose()?,
             redis: redis.map(|redis| redis.build(files)).transpose()?,
             zones_dir: server.zones_dir.map(|dir| Spanned::new(files.path(&*dir), dir.span())),
@@ -285,6 +290,14 @@ impl Settings {
 
     pub(super) fn has_tls(&self) -> bool {
         self.listeners.iter().any(|listener| listener.tls.is_some())
+    }
+}
+
+fn admin_host(written: &Spanned<String>) -> Result<String, ConfigError> {
+    let mut name = String::new();
+    match phasegate_head::host::normalize(written.trim().as_bytes(), &mut name) {
+        Ok(()) if !name.is_empty() => Ok(name),
+        _ => Err(written.error(r#"write one whole name, without a scheme or a *, like "edge-3.example""#)),
     }
 }
 

@@ -1,26 +1,29 @@
+//! The read-only admin port: the status page, `/metrics` and `/healthz`.
+
+mod rebinding;
+
 use std::{
     cell::RefCell,
-    future::poll_fn,
+    convert::Infallible,
+    future::ready,
     io,
     rc::{Rc, Weak},
     sync::Arc,
     time::Duration,
 };
 
-use phasegate_head::{Known, RequestHead, ResponseHead};
-use phasegate_http1::{Framing, HeadParser, Limits, Persistence, write_response};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use phasegate_http1::Limits;
 use phasegate_restart::Application;
 use rustix::net::{SocketFlags, accept_with};
-use tokio::{io::Interest, sync::Semaphore, task::JoinSet};
+use tokio::{io::Interest, net::TcpStream, sync::Semaphore, task::JoinSet};
 
 use super::{Server, status};
-use crate::{
-    client::ListenSocket,
-    net::{Stream, Wire},
-};
+use crate::client::ListenSocket;
 
-/// The read-only admin port. It answers one request for each connection, so that after a restart the next
-/// scrape reaches the new process.
+/// It answers one request for each connection, so that after a restart the next scrape reaches the new process.
 pub(super) struct Admin {
     sockets: RefCell<Vec<Arc<ListenSocket>>>,
     server: Weak<Server>,
@@ -81,82 +84,75 @@ impl Admin {
                 Ok(accept_with(&it.socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?)
             };
             // Reading and writing are the same for a TCP socket and a Unix one.
-            let stream =
-                tokio::net::TcpStream::from_std(watched.async_io(Interest::READABLE, accept).await?.into())?;
+            let stream = TcpStream::from_std(watched.async_io(Interest::READABLE, accept).await?.into())?;
             let admin = self.clone();
             tokio::task::spawn_local(async move {
-                _ = tokio::time::timeout(TIMEOUT, admin.answer(Wire::new(Stream::Tcp(stream)))).await;
+                _ = tokio::time::timeout(TIMEOUT, admin.serve(stream)).await;
                 drop(permit);
             });
         }
         Ok(())
     }
 
-    async fn answer(&self, mut wire: Wire) -> io::Result<()> {
-        let (mut parser, mut request) = (HeadParser::new(Limits::default()), RequestHead::default());
-        let Answer { status, content_type, policy, body } = loop {
-            match parser.request(wire.input(), &mut request) {
-                Ok(Some(_)) => break self.page(&request),
-                Ok(None) if poll_fn(|cx| wire.poll_fill(cx)).await? > 0 => {}
-                Ok(None) => return Ok(()),
-                Err(error) => break Answer::text(error.status(), &format!("{error}\n")),
-            }
+    async fn serve(&self, stream: TcpStream) -> hyper::Result<()> {
+        let limits = Limits::default();
+        let service = service_fn(|request| ready(Ok::<_, Infallible>(self.answer(&request))));
+        http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .title_case_headers(true)
+            .max_buf_size(limits.head_size)
+            .max_headers(limits.headers)
+            .serve_connection(TokioIo::new(stream), service)
+            .await
+    }
+
+    fn answer(&self, request: &Request<Incoming>) -> Response<String> {
+        let Some(server) = self.server.upgrade() else {
+            return text(StatusCode::SERVICE_UNAVAILABLE, "stopping");
         };
-        let mut response = ResponseHead::default();
-        response.reset(status);
-        response.headers.append("Content-Type", content_type);
-        response.headers.append("X-Content-Type-Options", "nosniff");
-        response.headers.append("Cache-Control", "no-store");
-        if let Some(policy) = policy {
-            response.headers.append("Content-Security-Policy", policy);
-        }
-        response.headers.append("Allow", "GET, HEAD");
-        response.headers.set_known(Known::ContentLength, body.len().to_string());
-        write_response(&response, Framing::Empty, Persistence::Close, wire.output());
-        if request.method != "HEAD" {
-            wire.output().extend_from_slice(body.as_bytes());
-        }
-        poll_fn(|cx| wire.poll_send(cx)).await
-    }
-
-    fn page(&self, request: &RequestHead) -> Answer {
-        let Some(server) = self.server.upgrade() else { return Answer::text(503, "stopping\n") };
-        match request.raw_path() {
-            _ if !matches!(&*request.method, "GET" | "HEAD") => {
-                Answer::text(405, "the admin port is read-only\n")
+        let has_a_safe_host = rebinding::has_a_safe_host(request, &server.settings().admin_hosts);
+        match request.uri().path() {
+            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+                text(StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only")
             }
-            "/" => {
-                let page = server.status_page(request.query() != Some("paused"));
-                Answer {
-                    status: 200,
-                    content_type: HTML,
-                    policy: Some(page.policy()),
-                    body: page.to_string(),
-                }
+            "/" if has_a_safe_host => {
+                let page = server.status_page(request.uri().query() != Some("paused"));
+                let mut response = response(HTML, page.to_string());
+                let policy = HeaderValue::try_from(page.policy()).expect("it is fixed text and a number");
+                response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
+                response
             }
-            "/metrics" => {
-                let body = self.frozen.borrow().clone().unwrap_or_else(|| server.scrape().to_string());
-                Answer { status: 200, content_type: METRICS, policy: None, body }
+            "/metrics" if has_a_safe_host || rebinding::is_from_a_scraper(request) => {
+                response(METRICS, self.frozen.borrow().clone().unwrap_or_else(|| server.scrape().to_string()))
             }
-            "/healthz" if server.alive() => Answer::text(200, "ok\n"),
-            "/healthz" => Answer::text(503, "a worker is stuck\n"),
-            _ => Answer::text(404, "the admin port has /, /metrics and /healthz\n"),
+            "/" | "/metrics" => text(
+                StatusCode::MISDIRECTED_REQUEST,
+                "the admin port does not know this name; use its address, or add the name to server.admin_hosts",
+            ),
+            "/healthz" if server.alive() => text(StatusCode::OK, "ok"),
+            "/healthz" => text(StatusCode::SERVICE_UNAVAILABLE, "a worker is stuck"),
+            _ => text(StatusCode::NOT_FOUND, "the admin port has /, /metrics and /healthz"),
         }
     }
 }
 
-struct Answer {
-    status: u16,
-    content_type: &'static str,
-    /// The `Content-Security-Policy` of a page.
-    policy: Option<String>,
-    body: String,
+fn text(status: StatusCode, line: &str) -> Response<String> {
+    let mut response = response(TEXT, format!("{line}\n"));
+    *response.status_mut() = status;
+    response
 }
 
-impl Answer {
-    fn text(status: u16, body: &str) -> Self {
-        Self { status, content_type: TEXT, policy: None, body: body.into() }
-    }
+fn response(content_type: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::ALLOW, "GET, HEAD"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
 }
 
 const HTML: &str = "text/html; charset=utf-8";
