@@ -14,7 +14,7 @@ from .zones import Zone
 
 BENCHES = Path(__file__).resolve().parents[2]
 PEERS = BENCHES / "peers"
-LUA_EDGE = BENCHES / "lua-edge"
+LUA_EDGE = BENCHES.parent / "flamingo-tests/legacy-vs-new/targets/lua-edge"
 LUA_MODULE = Path("/usr/lib/nginx/modules/ngx_http_lua_module.so")
 
 

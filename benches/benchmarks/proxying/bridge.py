@@ -9,6 +9,7 @@ from benchmarks.harness.errors import CannotRun
 
 LIBRARY = "libphasegate_nginx.so"
 LUA = servers.BENCHES.parent / "crates/openresty/lua/phasegate.lua"
+NGINX_CONF = servers.BENCHES.parent / "flamingo-tests/legacy-vs-bridge/targets/nginx.conf"
 
 
 def library_beside(binary: Path) -> Path:
@@ -23,4 +24,4 @@ def configure(place: servers.Place, library: Path, zone_files: dict[str, str]) -
     shutil.copyfile(LUA, place.folder / LUA.name)
     # For its files: the library reads the very config that the proxy does.
     servers.phasegate(place, library, zone_files)
-    return servers.nginx_with_lua(servers.PEERS / "bridge.conf", place)
+    return servers.nginx_with_lua(NGINX_CONF, place)

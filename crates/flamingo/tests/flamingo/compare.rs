@@ -10,8 +10,10 @@ use crate::{Desk, always, free_address, gzip, ok, phasegate, repository, server}
 #[test]
 fn phasegate_does_what_the_lua_edge_does() {
     let desk = Desk::with("unused", "");
-    std::os::unix::fs::symlink(repository().join("flamingo-tests/legacy-vs-new"), desk.path("legacy-vs-new"))
-        .unwrap();
+    // A copy, so that the folder is seen to need nothing else from the checkout.
+    let mut copy = std::process::Command::new("cp");
+    copy.arg("-R").arg(repository().join("flamingo-tests/legacy-vs-new")).arg(desk.path(""));
+    assert!(copy.status().unwrap().success());
     let ran = desk.flamingo("compare legacy-vs-new");
     ran.assert(0, "PASS: 27 compared");
     assert_eq!(ran.json["fallback"]["answers"], 0);

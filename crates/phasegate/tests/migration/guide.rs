@@ -26,7 +26,7 @@ fn the_guide_leads_from_day_one_to_turning_nginx_off() {
         text
     };
     let start_nginx = |server: &str| {
-        let temporary = read("benches/lua-edge/temp-paths.conf");
+        let temporary = read("flamingo-tests/legacy-vs-new/targets/lua-edge/temp-paths.conf");
         let config =
             format!("daemon off; pid pid; events {{}}\nhttp {{ access_log off;\n{temporary}{server}}}");
         Nginx::start(folder.path(), &config, address)

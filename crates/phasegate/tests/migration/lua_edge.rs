@@ -105,7 +105,7 @@ fn run(mode: Mode, legacy_rule: Option<&(&str, Value)>, new_rule: &str) -> Found
     let (site, folder, address) = (Witness::new(origin), TempDir::new().unwrap(), unused_address());
     let origin = site.origin.address().to_string();
     let copied =
-        Command::new("cp").arg("-R").arg(workspace("benches/lua-edge/.")).arg(folder.path()).status();
+        Command::new("cp").arg("-R").arg(workspace(TARGETS).join("lua-edge/.")).arg(folder.path()).status();
     assert!(copied.unwrap().success());
     let mut zone: Value = serde_json::from_str(&read(&format!("{TARGETS}/zones.jsonl"))).unwrap();
     if let Some((product, rule)) = legacy_rule {
@@ -113,7 +113,7 @@ fn run(mode: Mode, legacy_rule: Option<&(&str, Value)>, new_rule: &str) -> Found
     }
     std::fs::write(folder.path().join("zones.jsonl"), zone.to_string()).unwrap();
     let report = if mode.has_header { "add_header X-Upstream-Status $upstream_status always;" } else { "" };
-    let config = read("benches/lua-edge/nginx.conf")
+    let config = read(&format!("{TARGETS}/lua-edge/nginx.conf"))
         .replace("127.0.0.1:@PORT@;", &format!("{address}; {report}"))
         .replace("127.0.0.1:@ORIGIN_PORT@", &origin);
     let _nginx = Nginx::start(folder.path(), &config, address);
