@@ -1,14 +1,15 @@
 //! Tries each documented limit at ten times its size, and at the limit itself, under a cap on memory.
-//! `FLAMINGO_BINARY` and `PHASEGATE_BINARY` choose other builds. `docs/limits.md` says how to run the ignored tests.
+//! `docs/limits.md` says how to run the ignored tests.
 
 use std::{
     io::{self, Read, Write},
-    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use phasegate_testbed::{Origin, Proxy, Ran, Site, limit::*, limits, one_zone};
 use serde_json::Value;
+
+use crate::{flamingo, phasegate};
 
 const PASS: &str = "exit 0 … PASS";
 const TOO_LARGE: &str = "exit 1 … over the limit";
@@ -109,20 +110,12 @@ fn of_ten_times_the_concurrency_the_rest_wait() {
 
 /// A folder in which Flamingo has 64 MiB.
 fn desk() -> Site {
-    Site::new(std::env::var_os("FLAMINGO_BINARY").unwrap_or(env!("CARGO_BIN_EXE_flamingo").into()), "")
-        .capped(64)
+    Site::new(flamingo(), "").capped(64)
 }
 
 fn run(desk: &Site, input: &str) -> Ran {
     let target = always("", b"");
     desk.run(&format!("run {input} --target {}", target.url()))
-}
-
-fn phasegate() -> PathBuf {
-    let beside = Path::new(env!("CARGO_BIN_EXE_flamingo")).with_file_name("phasegate");
-    let binary = std::env::var_os("PHASEGATE_BINARY").map_or(beside, PathBuf::from);
-    assert!(binary.is_file(), "{} is missing; build it with: cargo build -p phasegate", binary.display());
-    std::path::absolute(binary).unwrap()
 }
 
 fn compare(desk: &Site, flags: &str, legacy: &Origin, new: &Origin) -> Ran {

@@ -1,3 +1,5 @@
+//! `flamingo compare`: what it sends, what it compares and when it gives no verdict.
+
 use std::sync::{
     Arc, Mutex,
     atomic::{AtomicU64, Ordering::Relaxed},
@@ -5,7 +7,7 @@ use std::sync::{
 
 use phasegate_testbed::{Origin, Proxy, one_zone};
 
-use crate::{Desk, always, free_address, gzip, ok, phasegate, repository, server};
+use super::{Desk, always, free_address, gzip, ok, phasegate, repository, server};
 
 #[test]
 fn phasegate_does_what_the_lua_edge_does() {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::{Desk, always, flamingo, free_address};
+use super::{Desk, always, flamingo, free_address};
 
 #[test]
 fn verbs_and_flags_remain() {

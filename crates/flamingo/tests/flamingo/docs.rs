@@ -1,6 +1,6 @@
 //! The examples of the manual.
 
-use crate::{Desk, free_address, repository};
+use super::{Desk, free_address, repository};
 
 fn block(page: &str, start: &str) -> String {
     let page = std::fs::read_to_string(repository().join("docs").join(page)).unwrap();

@@ -11,7 +11,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use phasegate_testbed::Origin;
 
-use crate::{Desk, always, gzip, ok, server};
+use super::{Desk, always, gzip, ok, server};
 
 /// The copy replaces `from` with `to` in its answers, and its clock is `skew` seconds ahead.
 fn shop(from: &'static str, to: &'static str, skew: u64) -> Origin {

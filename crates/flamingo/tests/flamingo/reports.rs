@@ -1,3 +1,5 @@
+//! What the reports say, and that text from outside stays text in them.
+
 use std::{
     process::Command,
     sync::{Arc, Mutex},
@@ -6,7 +8,7 @@ use std::{
 use phasegate_testbed::program;
 use serde_json::json;
 
-use crate::{Desk, always, ok, server};
+use super::{Desk, always, ok, server};
 
 #[test]
 fn legacy_and_new_are_never_swapped() {

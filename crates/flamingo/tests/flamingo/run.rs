@@ -1,6 +1,8 @@
+//! `flamingo run`: suites, their expectations and their mistakes.
+
 use phasegate_testbed::{Authority, Site, one_zone};
 
-use crate::{Desk, always, free_address, phasegate};
+use super::{Desk, always, free_address, phasegate};
 
 #[test]
 fn every_protocol_works_with_and_without_tls() {

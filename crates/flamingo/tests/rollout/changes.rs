@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, TWO_STAGES, origin};
+use super::fleet::{Fleet, TWO_STAGES, origin};
 
 #[test]
 fn a_good_config_reaches_every_instance_and_the_hook_hears_each_event() {

@@ -12,7 +12,8 @@ use std::{
 use phasegate_testbed::{Proxy, Ran, Site};
 use serde_json::{Value, json};
 
-use crate::fleet::{Background, flamingo, get, phasegate};
+use super::fleet::{Background, get};
+use crate::{flamingo, phasegate};
 
 #[test]
 fn an_interrupted_rollout_carries_on_and_is_taken_back() {

@@ -1,19 +1,16 @@
 //! The demo, the commented plan and the manual.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, process::Command};
 
 use phasegate_testbed::program;
 
-use crate::fleet::{Fleet, flamingo, phasegate};
-
-fn project_file(name: &str) -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name)
-}
+use super::fleet::Fleet;
+use crate::{flamingo, phasegate, repository};
 
 #[test]
 fn the_demo_completes_a_good_change_and_rolls_back_three_bad_ones() {
     let mut demo = Command::new(program("python3", "apt-get install python3"));
-    demo.arg(project_file("scripts/rollout-demo"))
+    demo.arg(repository().join("scripts/rollout-demo"))
         .env("PHASEGATE_BINARY", phasegate())
         .env("FLAMINGO_BINARY", flamingo());
     let output = demo.output().unwrap();
@@ -25,7 +22,7 @@ fn the_demo_completes_a_good_change_and_rolls_back_three_bad_ones() {
 #[test]
 fn the_commented_plan_is_valid() {
     let fleet = Fleet::new();
-    fleet.write("plan.toml", &fs::read_to_string(project_file("deploy/rollout.toml")).unwrap());
+    fleet.write("plan.toml", &fs::read_to_string(repository().join("deploy/rollout.toml")).unwrap());
     fs::create_dir(fleet.path("smoke")).unwrap();
     fs::rename(fleet.path("new.toml"), fleet.path("phasegate.next.toml")).unwrap();
     // `status` refuses a plan that is wrong, and contacts no instance.
@@ -34,7 +31,7 @@ fn the_commented_plan_is_valid() {
 
 #[test]
 fn the_manual_s_plan_prints_what_the_manual_shows() {
-    let (fleet, page) = (Fleet::new(), fs::read_to_string(project_file("docs/rollout.md")).unwrap());
+    let (fleet, page) = (Fleet::new(), fs::read_to_string(repository().join("docs/rollout.md")).unwrap());
     let block = |kind: &str| page.split(&format!("```{kind}\n")).nth(1).unwrap().split("```").next().unwrap();
     let mut plan =
         block("toml").replace("config = \"/etc", &format!("phasegate = {:?}\nconfig = \"/etc", phasegate()));

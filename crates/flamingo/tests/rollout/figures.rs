@@ -10,7 +10,7 @@ use std::{
 use phasegate_testbed::{eventually, program};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::fleet::{Background, Fleet, TWO_STAGES, get, origin};
+use super::fleet::{Background, Fleet, TWO_STAGES, get, origin};
 
 #[test]
 fn a_canary_with_too_little_traffic_pauses_until_there_is_more() {

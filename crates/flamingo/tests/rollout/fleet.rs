@@ -18,6 +18,8 @@ use phasegate_testbed::{Proxy, Ran, eventually, one_zone};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::{flamingo, phasegate};
+
 pub(crate) struct Fleet {
     pub(crate) a: Proxy,
     pub(crate) b: Proxy,
@@ -166,17 +168,6 @@ impl Drop for Background {
             _ = child.wait();
         }
     }
-}
-
-pub(crate) fn flamingo() -> PathBuf {
-    std::env::var_os("FLAMINGO_BINARY").map_or(env!("CARGO_BIN_EXE_flamingo").into(), PathBuf::from)
-}
-
-pub(crate) fn phasegate() -> PathBuf {
-    let beside = Path::new(env!("CARGO_BIN_EXE_flamingo")).with_file_name("phasegate");
-    let path = std::env::var_os("PHASEGATE_BINARY").map_or(beside, PathBuf::from);
-    assert!(path.is_file(), "{} is missing; build it with: cargo build -p phasegate", path.display());
-    std::path::absolute(path).unwrap()
 }
 
 pub(crate) fn get(address: SocketAddr, path: &str) -> std::io::Result<String> {

@@ -1,6 +1,6 @@
 //! Kills, pauses, aborts and rivals.
 
-use crate::fleet::{Fleet, TWO_STAGES};
+use super::fleet::{Fleet, TWO_STAGES};
 
 /// The hook hears of a step once it is saved, and the prefix sees a command end before the rollout does. Each
 /// kills the rollout the first time that it gets to a place.
@@ -49,7 +49,7 @@ fn abort_wins_at_every_event_whether_the_rollout_is_alive_or_killed() {
     let fleet = Fleet::new();
     let ask = format!(
         "{:?} rollout plan.toml abort >/dev/null 2>&1 & until [ -e plan.toml.state/abort ]; do sleep 0.01; done",
-        crate::fleet::flamingo()
+        crate::flamingo()
     );
     for (interrupt, code) in [("kill -9 $PPID", -1), (&*ask, 1)] {
         // The thirteenth event is `complete`.

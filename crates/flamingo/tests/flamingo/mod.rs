@@ -1,4 +1,4 @@
-//! Runs the real binary against servers on loopback. `FLAMINGO_BINARY` and `PHASEGATE_BINARY` choose other builds.
+//! `flamingo run` and `flamingo compare`, and the servers and folders that their tests share.
 
 mod compare;
 mod compatibility;
@@ -8,15 +8,13 @@ mod products;
 mod reports;
 mod run;
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{io::Write, path::PathBuf, process::Command};
 
 use phasegate_testbed::{Message, Origin};
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::{flamingo, phasegate, repository};
 
 /// A folder to run in.
 struct Desk(TempDir);
@@ -79,22 +77,6 @@ impl Ran {
     fn assert(&self, code: i32, text: &str) {
         assert!(self.code == code && self.text.contains(text), "exit {}\n{}", self.code, self.text);
     }
-}
-
-fn flamingo() -> PathBuf {
-    std::path::absolute(std::env::var_os("FLAMINGO_BINARY").unwrap_or(env!("CARGO_BIN_EXE_flamingo").into()))
-        .unwrap()
-}
-
-fn phasegate() -> PathBuf {
-    let beside = Path::new(env!("CARGO_BIN_EXE_flamingo")).with_file_name("phasegate");
-    let binary = std::env::var_os("PHASEGATE_BINARY").map_or(beside, PathBuf::from);
-    assert!(binary.is_file(), "{} is missing; build it with: cargo build -p phasegate", binary.display());
-    std::path::absolute(binary).unwrap()
-}
-
-fn repository() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
 }
 
 fn server(answer: impl Fn(&Message) -> Vec<u8> + Send + Sync + 'static) -> Origin {
