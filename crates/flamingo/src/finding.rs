@@ -1,3 +1,5 @@
+//! What can be wrong with an exchange, and its title in a report.
+
 use serde::{Deserialize, Serialize};
 
 use crate::view::family;

@@ -1,3 +1,5 @@
+//! Percentiles of answer times, in memory that does not grow with the run.
+
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;

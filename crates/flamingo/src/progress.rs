@@ -1,3 +1,5 @@
+//! Shows on a terminal how far a run is.
+
 use std::{
     io::{IsTerminal, Write, stderr},
     time::{Duration, Instant},

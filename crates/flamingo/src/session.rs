@@ -116,7 +116,8 @@ async fn player(
 
 async fn play_all(judge: &Rc<Judge>, units: &Arc<[Unit]>, common: &Common) -> Result<Reading, Fatal> {
     let mut options = Options::default();
-    (options.unsafe_methods, options.credentials) = (common.unsafe_methods, common.send_credentials);
+    options.unsafe_methods = common.unsafe_methods;
+    options.credentials = common.send_credentials;
     let (sender, mut cases) = mpsc::channel(256);
     let (to_feed, defaults) = (units.clone(), judge.new.stage.defaults.clone());
     let feeding = tokio::task::spawn_blocking(move || inputs::feed(&to_feed, &defaults, options, &sender));

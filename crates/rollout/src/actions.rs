@@ -89,7 +89,8 @@ impl Context<'_> {
             return Ok(state.status.exit_code());
         }
         let mut run = self.run(state, lock);
-        (run.state.status, run.state.reason) = (Status::Running, None);
+        run.state.status = Status::Running;
+        run.state.reason = None;
         if action != Action::Run {
             self.store.withdraw(Request::Pause)?;
         }

@@ -1,3 +1,5 @@
+//! The command line of `flamingo rollout`.
+
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};

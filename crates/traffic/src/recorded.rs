@@ -1,3 +1,5 @@
+//! A recorded request, and which ones may be replayed.
+
 use std::{fmt, net::IpAddr, time::Duration};
 
 use phasegate_head::syntax;

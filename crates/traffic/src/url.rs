@@ -1,3 +1,5 @@
+//! URLs, kept as they were written.
+
 /// A URL whose path and query stay as written: nothing is decoded, escaped or resolved.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

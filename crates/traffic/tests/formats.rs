@@ -65,7 +65,8 @@ fn a_har_file_loses_credentials_and_unsafe_methods_unless_asked() {
     assert_eq!(careful, [Skip::UnsafeMethod, Skip::NotHttp, Skip::BadRequest, Skip::Unreadable].map(Err));
 
     let mut options = Options::default();
-    (options.credentials, options.unsafe_methods) = (true, true);
+    options.credentials = true;
+    options.unsafe_methods = true;
     let all = entries_with(HAR, options);
     assert_eq!(all[0].as_ref().unwrap().headers.len(), 3);
     assert_eq!(all[1].as_ref().unwrap().body, b"a=1");

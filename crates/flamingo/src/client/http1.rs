@@ -1,3 +1,5 @@
+//! One exchange over HTTP/1.1, or a WebSocket conversation.
+
 use std::sync::LazyLock;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -27,7 +29,9 @@ pub(super) async fn exchange(
         }
         return Ok((answer, None));
     }
-    (answer.body, answer.trailers) = wire.body(parsed.framing, limit).await?;
+    let (body, trailers) = wire.body(parsed.framing, limit).await?;
+    answer.body = body;
+    answer.trailers = trailers;
     let is_plain = request.form == Form::Http1 && !request.headers.has("content-length");
     if is_plain && parsed.keep_alive && !wire.input.is_empty() {
         return Err(Failure::Malformed("stray bytes follow it".into()));

@@ -1,3 +1,5 @@
+//! One exchange over HTTP/2.
+
 use bytes::Bytes;
 use h2::client::SendRequest;
 

@@ -1,3 +1,5 @@
+//! TLS toward a target: its authority, and a client certificate.
+
 use std::{
     fmt::Display,
     path::{Path, PathBuf},

@@ -1,3 +1,5 @@
+//! The rules of `--ignore`.
+
 use std::str::FromStr;
 
 use phasegate_module::config::ConfigError;

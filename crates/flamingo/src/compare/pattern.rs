@@ -29,7 +29,8 @@ impl Pattern {
             match merged.last_mut() {
                 // Base64 has slashes, and two tokens may share one by chance.
                 Some(last) if left[last.0.end..change.0.start].iter().all(|token| *token == "/") => {
-                    (last.0.end, last.1.end) = (change.0.end, change.1.end);
+                    last.0.end = change.0.end;
+                    last.1.end = change.1.end;
                 }
                 _ => merged.push(change),
             }

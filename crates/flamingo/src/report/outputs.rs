@@ -1,3 +1,5 @@
+//! Writes a report to the terminal and to the files that were asked for.
+
 use std::{
     fs::File,
     io::{IsTerminal, Write},

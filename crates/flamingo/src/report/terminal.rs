@@ -1,3 +1,5 @@
+//! A report as text.
+
 use std::fmt::Write;
 
 use super::{Example, Report, Verdict};

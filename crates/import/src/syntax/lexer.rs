@@ -52,7 +52,8 @@ impl<'a> Lexer<'a> {
         let (mut is_escaped, mut after_dollar) = (false, false);
         let end = self.rest.char_indices().find(|&(_, c)| {
             let ends = !is_escaped && (BLANKS.contains(&c) || c == ';' || (c == '{' && !after_dollar));
-            (is_escaped, after_dollar) = (!is_escaped && c == '\\', c == '$');
+            is_escaped = !is_escaped && c == '\\';
+            after_dollar = c == '$';
             ends
         });
         let end = end.map_or(self.rest.len(), |(at, _)| at);

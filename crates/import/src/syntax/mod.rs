@@ -103,7 +103,8 @@ impl Reader {
         fs::File::open(path)
             .and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|source: io::Error| Error::Unreadable { path: path.into(), source })?;
-        (self.files, self.bytes) = (self.files + 1, self.bytes + bytes.len() as u64);
+        self.files += 1;
+        self.bytes += bytes.len() as u64;
         if self.files > MAX_FILES || self.bytes > MAX_BYTES {
             let message = "with its includes, a config may have 10,000 files and 16 MiB";
             return Err(Error::at(&Place { file, line: 1 }, message));

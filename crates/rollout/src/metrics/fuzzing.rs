@@ -1,3 +1,5 @@
+//! Pages of metrics, for the fuzz targets.
+
 use std::time::Duration;
 
 use super::{Reading, Sample, Series, text};

@@ -1,3 +1,5 @@
+//! Fetches metrics from an instance or from Prometheus.
+
 use std::{
     collections::BTreeMap,
     sync::Arc,

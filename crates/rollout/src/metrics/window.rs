@@ -1,3 +1,5 @@
+//! How far counters rose between samples.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,

@@ -1,3 +1,5 @@
+//! Plans that are read, and plans that are refused.
+
 use super::*;
 
 const INSTANCES: &str = "

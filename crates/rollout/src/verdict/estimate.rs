@@ -76,7 +76,8 @@ impl View<'_> {
                 if within >= rank && within > below {
                     return (lower + (upper - lower) * (rank - below) / (within - below), (lower, upper));
                 }
-                (lower, below) = (upper, within);
+                lower = upper;
+                below = within;
             }
             (0.0, (0.0, 0.0))
         };

@@ -1,3 +1,5 @@
+//! Bakes of simulated instances, on a pretend clock.
+
 use super::*;
 use crate::{
     metrics::{Key, Reading},

@@ -1,3 +1,5 @@
+//! JSON values of a bounded size.
+
 use std::fmt;
 
 use serde::{

@@ -122,7 +122,8 @@ impl Replay {
         };
         // Nothing is sent, so nothing can do harm.
         let mut options = Options::default();
-        (options.unsafe_methods, options.credentials) = (true, true);
+        options.unsafe_methods = true;
+        options.credentials = true;
         let each = |entry: &mut phasegate_traffic::Entry| {
             let place = || format!("{name}:{}", entry.position);
             match &mut entry.request {
@@ -141,7 +142,8 @@ impl Replay {
         let is_secure = request.url.secure || (request.url.authority.is_none() && self.is_secure);
         let host = request.url.authority.as_deref().or(self.host.as_deref()).unwrap_or("");
         write_head(request, host, &mut inputs.head.0);
-        (inputs.body.0, inputs.body_ended) = (std::mem::take(&mut request.body), true);
+        inputs.body.0 = std::mem::take(&mut request.body);
+        inputs.body_ended = true;
         inputs.time = self.clock.read(request.time);
         inputs.peer = request.client_ip.or(Some(Ipv4Addr::LOCALHOST.into()));
         inputs.request_id.clear();
@@ -214,7 +216,8 @@ impl Clock {
         let time = logged.map_or(self.now + Duration::from_secs(1), |time| time.saturating_add(self.ahead));
         if self.now.saturating_sub(time) > Duration::from_secs(60) {
             let later = self.now.saturating_add(Duration::from_secs(86_400));
-            (self.now, self.ahead) = (later, self.ahead.saturating_add(later - time));
+            self.now = later;
+            self.ahead = self.ahead.saturating_add(later - time);
         }
         self.now = self.now.max(time);
         self.now

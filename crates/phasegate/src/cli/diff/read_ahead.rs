@@ -23,7 +23,8 @@ pub(super) fn read_ahead(
                     return ControlFlow::Continue(());
                 }
                 let was_taken = give.send(mem::take(&mut batch)).is_ok();
-                (batch, size) = (played.try_iter().last().unwrap_or_default(), 0);
+                size = 0;
+                batch = played.try_iter().last().unwrap_or_default();
                 batch.clear();
                 if was_taken { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             });
