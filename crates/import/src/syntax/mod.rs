@@ -195,15 +195,8 @@ impl Reader {
 
 /// Bytes that are not UTF-8 become U+FFFD, and a directive that has one is not translated.
 fn decode(bytes: &[u8]) -> String {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes[2..].as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').into(),
-    };
-    if text.contains('\n') { text } else { text.replace('\r', "\n") }
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\n') { text.into() } else { text.replace('\r', "\n") }
 }
 
 const MAX_BYTES: u64 = 16 << 20;

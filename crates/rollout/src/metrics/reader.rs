@@ -106,9 +106,8 @@ impl<'a> Reader<'a> {
         if let Some(path) = &prometheus.token_file {
             let token =
                 read_file(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-            let token = String::from_utf8_lossy(&token);
-            let token = token.trim_start_matches('\u{feff}').trim();
-            request = request.header("authorization", format!("Bearer {token}"));
+            let (token, ..) = encoding_rs::UTF_8.decode(&token);
+            request = request.header("authorization", format!("Bearer {}", token.trim()));
         }
         let answer: Value = serde_json::from_str(&body(request.call())?).unwrap_or_default();
         answer["data"]["result"].as_array().cloned().ok_or_else(|| "the answer is not that of its API".into())
