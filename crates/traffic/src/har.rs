@@ -1,6 +1,7 @@
 //! HAR files, one entry at a time. Response bodies, which are most of a file, are passed over and never held.
 
 mod part;
+mod surrogates;
 
 use std::{
     cell::Cell,
@@ -15,7 +16,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use self::part::Part;
+use self::{part::Part, surrogates::WellFormed};
 use crate::{Error, Recorded, Skip, Url, UrlError, line};
 
 type Emit<'a> = &'a mut dyn FnMut(u64, Result<Recorded, Skip>) -> ControlFlow<()>;
@@ -28,6 +29,7 @@ pub(crate) fn starts(start: &[u8]) -> bool {
 
 pub(crate) fn read(text: impl Read, emit: Emit<'_>) -> Result<(), Error> {
     let (allowance, stopped) = (Cell::new(MAX_ENTRY), Cell::new(false));
+    let text = WellFormed::new(text);
     let mut json =
         serde_json::Deserializer::from_reader(BufReader::new(Limited { text, allowance: &allowance }));
     let walk = Walk { path: &["log", "entries"], emit, allowance: &allowance, stopped: &stopped };
@@ -129,10 +131,14 @@ impl HarEntry {
         let headers = self.response.as_ref().and_then(|it| pairs(&it.headers.0).ok()).unwrap_or_default();
         let content_type = headers.into_iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
         recorded.response_type = content_type.map(|(_, value)| value.into());
-        recorded.status = self.response.and_then(|response| line::status(&response.status.0));
-        recorded.time = line::time(&self.started.0);
+        recorded.status = self.response.and_then(|response| status(&response.status.0));
+        recorded.time = self.started.0.as_str().and_then(line::time);
         Ok(recorded)
     }
+}
+
+fn status(value: &Value) -> Option<u16> {
+    value.as_u64().and_then(|status| status.try_into().ok()).or_else(|| value.as_str()?.parse().ok())
 }
 
 fn pairs(list: &Value) -> Result<Vec<(&str, &str)>, Skip> {

@@ -35,7 +35,7 @@ use std::{
 };
 
 pub use phasegate_redact::is_credential;
-pub use recorded::{Options, Recorded, Skip, is_safe_method};
+pub use recorded::{Legibility, Options, Recorded, Skip, is_safe_method};
 pub use url::{Url, UrlError};
 
 /// One line of a log or list, or one entry of a HAR file.
@@ -73,24 +73,17 @@ pub fn read(
     if har::starts(&start) {
         return har::read(text, &mut emit);
     }
-    // Some spreadsheets end lines with CR alone.
-    let end = if start.contains(&b'\r') && !start.contains(&b'\n') { b'\r' } else { b'\n' };
-    let (mut text, mut line) = (BufReader::new(text), Vec::new());
+    let mut text = BufReader::new(text);
+    let mut line = Vec::new();
     for position in 1.. {
-        line.clear();
-        if text.by_ref().take(MAX_LINE + 1).read_until(end, &mut line)? == 0 {
+        if !read_line(&mut text, &mut line)? {
             break;
         }
-        let request = if line.len() as u64 > MAX_LINE && !line.ends_with(&[end]) {
-            text.skip_until(end)?;
-            Err(Skip::TooLong)
-        } else {
-            // Files that were joined with `cat` have a mark at the start of each part.
-            match line.strip_prefix(encoding::UTF8_MARK).unwrap_or(&line).trim_ascii() {
-                [] | [b'#', ..] => continue,
-                line if line.contains(&b'\r') => Err(Skip::Unreadable),
-                line => line::parse(line),
-            }
+        // Files that were joined with `cat` have a mark at the start of each part.
+        let request = match line.strip_prefix(encoding::UTF8_MARK).unwrap_or(&line).trim_ascii() {
+            _ if line.len() > MAX_LINE => Err(Skip::TooLong),
+            [] | [b'#', ..] => continue,
+            line => line::parse(line),
         };
         if emit(position, request).is_break() {
             break;
@@ -99,4 +92,26 @@ pub fn read(
     Ok(())
 }
 
-const MAX_LINE: u64 = 256 * 1024;
+/// Reads up to an LF, a CR or both, and says whether there was a line. Of a long one it keeps a byte over the limit.
+fn read_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    line.clear();
+    loop {
+        let buffered = text.fill_buf()?;
+        let length = memchr::memchr2(b'\r', b'\n', buffered).unwrap_or(buffered.len());
+        let end = buffered.get(length).copied();
+        line.extend_from_slice(&buffered[..length.min(MAX_LINE + 1 - line.len())]);
+        text.consume(length + usize::from(end.is_some()));
+        if end == Some(b'\r') && text.fill_buf()?.starts_with(b"\n") {
+            text.consume(1);
+        }
+        if end.is_some() || length == 0 {
+            return Ok(end.is_some() || !line.is_empty());
+        }
+    }
+}
+
+/// What a user needs to know whose file cannot be read.
+pub const FORMATS: &str = "a line is a URL that starts with http://, https:// or /, a line of a combined log, or JSON \
+                           with \"request\", or with \"request_method\" and \"request_uri\"";
+
+const MAX_LINE: usize = 256 * 1024;

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::{Recorded, Skip, Url, fields::Fields};
 
 pub(crate) fn parse(line: &[u8]) -> Result<Recorded, Skip> {
     if line.starts_with(b"{") {
         json(line)
-    } else if let Some(at) = line.windows(3).position(|it| it == b"] \"") {
-        combined(&line[..at], &line[at + 2..])
+    } else if let Some(at) = line.windows(2).position(|it| it == b" \"")
+        && let Some(end) = line[..at].iter().rposition(|&byte| byte == b']')
+    {
+        combined(&line[..end], &line[at + 1..])
     } else {
         listed(line)
     }
@@ -32,14 +33,10 @@ fn listed(line: &[u8]) -> Result<Recorded, Skip> {
 /// `[HOST] CLIENT - USER [TIME` and `"REQUEST" STATUS SIZE ["REFERER" "AGENT"]`; more may follow.
 fn combined(before: &[u8], after: &[u8]) -> Result<Recorded, Skip> {
     let (request, rest) = quoted(after).ok_or(Skip::Unreadable)?;
-    let ([method, target] | [method, target, [b'H', b'T', b'T', b'P', b'/', ..]]) = words(&request)[..]
-    else {
-        return Err(Skip::BadRequest);
-    };
-    let mut recorded = logged(method, target)?;
+    let mut recorded = request_line(&request)?;
     recorded.status = words(rest).first().and_then(|status| parsed(status));
-    let time = before.rsplit(|&byte| byte == b'[').next().unwrap_or_default();
-    recorded.time = Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time).ok().and_then(since_epoch);
+    let written_time = before.rsplit(|&byte| byte == b'[').next().unwrap_or_default();
+    recorded.time = str::from_utf8(written_time).ok().and_then(time);
     let before = words(before);
     recorded.client_ip = before.iter().take(2).rev().find_map(|word| parsed(word));
     // Apache's `vhost_combined` puts the host first.
@@ -55,39 +52,61 @@ fn combined(before: &[u8], after: &[u8]) -> Result<Recorded, Skip> {
     Ok(recorded)
 }
 
-/// Phasegate's own access log.
+/// Phasegate's own access log, or NGINX's with the names of its variables as keys.
 fn json(line: &[u8]) -> Result<Recorded, Skip> {
     let fields: Fields = serde_json::from_slice(line).map_err(|_| Skip::Unreadable)?;
-    let field = |key: &str| fields.get(key);
-    let text = |key| field(key).and_then(Value::as_str);
-    if text("scheme") == Some("tcp") {
+    let scheme = fields.first(&["scheme"]).unwrap_or_default();
+    if scheme == b"tcp" {
         return Err(Skip::NotHttp);
     }
-    let (method, target) = text("method").zip(text("target")).ok_or(Skip::Unreadable)?;
-    let mut recorded = logged(method.as_bytes(), target.as_bytes())?;
-    if let Some(host) = text("host").filter(|host| !host.is_empty()) {
-        recorded.url.authority = Some(Url::check_authority(host.as_bytes()).map_err(|_| Skip::BadRequest)?);
+    let mut recorded = json_request(&fields)?;
+    if let Some(host) = fields.first(&["http_host", "host"]) {
+        recorded.url.authority = Some(Url::check_authority(host).map_err(|_| Skip::BadRequest)?);
     }
-    recorded.url.secure |= text("scheme").is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"));
-    recorded.client_ip = text("client_ip").and_then(|address| address.parse().ok());
-    recorded.status = field("status").and_then(status);
-    recorded.time = field("time").and_then(time);
-    add_header(&mut recorded, "Referer", text("referer").unwrap_or("").as_bytes());
-    add_header(&mut recorded, "User-Agent", text("user_agent").unwrap_or("").as_bytes());
+    recorded.url.secure |= scheme.eq_ignore_ascii_case(b"https");
+    recorded.client_ip = fields.first(&["client_ip", "remote_addr"]).and_then(parsed);
+    recorded.status = fields.first(&["status"]).and_then(parsed);
+    let written_time =
+        fields.first(&["time", "msec", "time_iso8601", "time_local", "timestamp", "@timestamp"]);
+    recorded.time = written_time.and_then(|written| time(str::from_utf8(written).ok()?));
+    for (name, keys) in
+        [("Referer", ["referer", "http_referer"]), ("User-Agent", ["user_agent", "http_user_agent"])]
+    {
+        add_header(&mut recorded, name, fields.first(&keys).unwrap_or_default());
+    }
     Ok(recorded)
 }
 
-pub(crate) fn status(value: &Value) -> Option<u16> {
-    value.as_u64().and_then(|status| status.try_into().ok()).or_else(|| value.as_str()?.parse().ok())
+/// `$uri` comes last, since NGINX has decoded it, and perhaps rewritten it.
+fn json_request(fields: &Fields) -> Result<Recorded, Skip> {
+    let method = fields.first(&["method", "request_method"]);
+    let request = fields.first(&["request"]);
+    if let Some((method, target)) = method.zip(fields.first(&["target", "request_uri"])) {
+        return logged(method, target);
+    } else if let Some(line) = request.filter(|request| !request.starts_with(b"/")) {
+        return request_line(line);
+    }
+    let (method, path) = method.zip(request.or(fields.first(&["uri"]))).ok_or(Skip::Unreadable)?;
+    match fields.first(&["args", "query_string"]).filter(|_| !path.contains(&b'?')) {
+        Some(query) => logged(method, &[path, b"?", query].concat()),
+        None => logged(method, path),
+    }
 }
 
-/// As in RFC 3339.
-pub(crate) fn time(value: &Value) -> Option<Duration> {
-    since_epoch(value.as_str()?.parse().ok()?)
+fn request_line(line: &[u8]) -> Result<Recorded, Skip> {
+    match words(line)[..] {
+        [method, target] | [method, target, [b'H', b'T', b'T', b'P', b'/', ..]] => logged(method, target),
+        _ => Err(Skip::BadRequest),
+    }
 }
 
-fn since_epoch(time: Timestamp) -> Option<Duration> {
-    time.as_duration().try_into().ok()
+/// As in a combined log or in RFC 3339, or as seconds since 1970.
+pub(crate) fn time(written: &str) -> Option<Duration> {
+    match Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", written).or_else(|_| written.parse()) {
+        Ok(time) => time.as_duration().try_into().ok(),
+        // A larger number is in some smaller unit.
+        Err(_) => Duration::try_from_secs_f64(written.parse().ok().filter(|&seconds| seconds < 1e11)?).ok(),
+    }
 }
 
 fn logged(method: &[u8], target: &[u8]) -> Result<Recorded, Skip> {

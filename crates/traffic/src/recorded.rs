@@ -6,7 +6,7 @@ use phasegate_head::syntax;
 
 use phasegate_redact::is_credential;
 
-use crate::Url;
+use crate::{FORMATS, Url};
 
 /// A request that was recorded. Its method, target and headers are fit to send as they are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,6 +67,34 @@ impl fmt::Display for Skip {
             Self::NotHttp => "not a plain HTTP request",
             Self::TooLong => "line over 256 KiB",
         })
+    }
+}
+
+/// How much of one file could be read. A result that rests on the smaller part of a file says nothing about it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Legibility {
+    entries: u64,
+    unreadable: u64,
+}
+
+impl Legibility {
+    /// Counts an entry. One that was understood, and left out on purpose, counts as read.
+    pub fn count(&mut self, request: &Result<Recorded, Skip>) {
+        self.entries += 1;
+        self.unreadable +=
+            u64::from(matches!(request, Err(Skip::Unreadable | Skip::BadRequest | Skip::TooLong)));
+    }
+
+    /// Whether there was no entry at all.
+    pub fn is_empty(self) -> bool {
+        self.entries == 0
+    }
+
+    /// A sentence for the user, if most entries could not be read.
+    pub fn complaint(self) -> Option<String> {
+        let Self { entries, unreadable } = self;
+        (unreadable * 2 > entries)
+            .then(|| format!("{unreadable} of {entries} entries cannot be read; {FORMATS}"))
     }
 }
 

@@ -136,3 +136,47 @@ fn no_cut_of_a_line_panics() {
         }
     }
 }
+
+#[test]
+fn nginx_s_json_reads_like_its_combined_format() {
+    let time = r#""time_local":"25/Dec/2026:06:00:00 +0000""#;
+    let rest =
+        br#""remote_addr":"10.0.0.1","status":"404","http_referer":"","http_user_agent":"say \"hi\""}"#;
+    for (start, end) in [
+        (format!(r#"{{{time},"request":"GET /a%2Fb/../c?q=\""#), r#" HTTP/1.1","uri":"/c","#),
+        (r#"{"msec":1798178400.000,"request_method":"GET","request_uri":"/a%2Fb/../c?q=\""#.into(), r#"","#),
+        (
+            r#"{"time_iso8601":"2026-12-25T07:00:00+01:00","method":"GET","uri":"/a%2Fb/../c","args":"q=\""#
+                .into(),
+            r#"","#,
+        ),
+    ] {
+        assert_eq!(
+            entries([start.as_bytes(), b"\xff", end.as_bytes(), rest].concat()),
+            entries(COMBINED),
+            "{start}"
+        );
+    }
+}
+
+#[test]
+fn a_lone_surrogate_in_a_har_file_reads_as_the_browser_sent_it() {
+    // The padding moves the escapes across the edge of a buffer.
+    for padding in 3950..4100 {
+        let (padding, text) = (" ".repeat(padding), r"\ud83d\ud83d\ude00\ude00\\ud83d");
+        let request = format!(r#"{{"method":"GET","url":"/","postData":{{"text":"{text}"}}}}"#);
+        let har = format!(r#"{{"log":{{"entries":[{padding}{{"request":{request},"\udc00":1}}]}}}}"#);
+        assert_eq!(entries(har).remove(0).unwrap().body, "\u{fffd}😀\u{fffd}\\ud83d".as_bytes());
+    }
+}
+
+#[test]
+fn lines_are_numbered_whatever_ends_them() {
+    let mut positions = Vec::new();
+    read(&b"/a\r\n/b\r/c\n\r\n/d"[..], Options::default(), |entry| {
+        positions.extend(entry.request.map(|_| entry.position));
+        ControlFlow::Continue(())
+    })
+    .unwrap();
+    assert_eq!(positions, [1, 2, 3, 5]);
+}

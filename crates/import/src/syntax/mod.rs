@@ -109,8 +109,16 @@ impl Reader {
             let message = "with its includes, a config may have 10,000 files and 16 MiB";
             return Err(Error::at(&Place { file, line: 1 }, message));
         }
+        let text = decode(&bytes);
+        if let Some(main) = dumped_file(&text).filter(|_| depth == 0) {
+            let message = format!(
+                "this is the output of `nginx -T`, which joins many files; give the main one, {main:?}, on the machine \
+                 that has it or in a copy of its folder"
+            );
+            return Err(Error::at(&Place { file, line: 1 }, message));
+        }
         self.open.push(path.canonicalize().unwrap_or_else(|_| path.into()));
-        let block = self.block(&mut Lexer::new(&decode(&bytes)), &file, None, depth);
+        let block = self.block(&mut Lexer::new(&text), &file, None, depth);
         self.open.pop();
         block
     }
@@ -191,6 +199,14 @@ impl Reader {
         }
         Ok(())
     }
+}
+
+/// The main file that `text` is a dump of. A single file that was cut from a dump, with its heading, is none.
+fn dumped_file(text: &str) -> Option<&str> {
+    let mut files =
+        text.lines().filter_map(|line| line.strip_prefix("# configuration file ")?.strip_suffix(':'));
+    let main = files.next()?;
+    (files.next().is_some() || text.lines().any(|line| line.starts_with("nginx: "))).then_some(main)
 }
 
 /// Bytes that are not UTF-8 become U+FFFD, and a directive that has one is not translated.

@@ -91,6 +91,20 @@ fn a_wrong_file_is_refused_with_its_place() {
 }
 
 #[test]
+fn a_dump_of_nginx_is_refused_with_the_file_to_give() {
+    let main = format!("# configuration file /etc/nginx/nginx.conf:\n{APP}");
+    assert_eq!(run(&[("part", &main)], &[]).code, 0);
+    for dump in [
+        format!("nginx: the configuration file /etc/nginx/nginx.conf syntax is ok\n{main}"),
+        format!("{main}\n# configuration file /etc/nginx/mime.types:\ntypes {{}}\n"),
+    ] {
+        let ran = run(&[("dump", &dump)], &[]);
+        assert!(ran.code == 1 && ran.stderr.contains("`nginx -T`"), "{ran:?}");
+        assert!(ran.stderr.contains(r#"give the main one, "/etc/nginx/nginx.conf""#), "{ran:?}");
+    }
+}
+
+#[test]
 fn an_access_log_ranks_what_stays() {
     let config = format!("location /a {{ ssi on; }}\nlocation /b {{ ssi on; }}\n{APP}");
     let line = |path| {
