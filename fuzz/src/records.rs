@@ -79,7 +79,10 @@ fn access_log(folder: &TempDir, log: &[u8]) -> bool {
     };
     let lines = Vec::from_iter(log.split(|&byte| byte == b'\n')).join(&b"\r\n"[..]);
     let clean = report(log);
-    assert_eq!(report(&["\u{feff}".as_bytes(), &lines[..]].concat()), clean);
+    // Other bytes may be gzip or UTF-16, which a mark in front would spoil.
+    if str::from_utf8(log).is_ok_and(|text| !text.starts_with('\u{feff}')) {
+        assert_eq!(report(&["\u{feff}".as_bytes(), &lines[..]].concat()), clean);
+    }
     clean.is_some()
 }
 

@@ -125,7 +125,7 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// No line of the access log has a request.
-    #[error("{}: no line is in the combined or a JSON log format; unpack it if it is compressed", .0.display())]
+    #[error("{}: this log has no request that can be read; {}", .0.display(), phasegate_traffic::FORMATS)]
     NotALog(PathBuf),
 }
 

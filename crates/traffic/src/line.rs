@@ -63,6 +63,7 @@ fn json(line: &[u8]) -> Result<Recorded, Skip> {
     if let Some(host) = fields.first(&["http_host", "host"]) {
         recorded.url.authority = Some(Url::check_authority(host).map_err(|_| Skip::BadRequest)?);
     }
+    recorded.names_scheme |= !scheme.is_empty();
     recorded.url.secure |= scheme.eq_ignore_ascii_case(b"https");
     recorded.client_ip = fields.first(&["client_ip", "remote_addr"]).and_then(parsed);
     recorded.status = fields.first(&["status"]).and_then(parsed);

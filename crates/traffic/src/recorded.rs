@@ -16,6 +16,8 @@ pub struct Recorded {
     pub method: String,
     /// What was asked for. A combined log has no host.
     pub url: Url,
+    /// Whether the scheme was recorded. If not, [`Url::secure`] is only a default.
+    pub names_scheme: bool,
     /// The headers, without `Host`, framing and hop-by-hop ones. A log has only `Referer` and `User-Agent`.
     pub headers: Vec<(String, Vec<u8>)>,
     /// The body, which only a HAR file has.
@@ -100,7 +102,8 @@ impl Legibility {
 
 impl Recorded {
     pub(crate) fn new(method: &[u8], url: Url) -> Self {
-        Self { method: String::from_utf8_lossy(method).into(), url, ..Self::default() }
+        let names_scheme = url.authority.is_some();
+        Self { method: String::from_utf8_lossy(method).into(), url, names_scheme, ..Self::default() }
     }
 
     /// The one gate that the requests of every format pass.

@@ -36,8 +36,7 @@ limits! {
         site.write("nginx.conf", read(&site).replace("FOLDER", site.path("pages").to_str().unwrap()));
         import(site.write("pages/a.html", letters(n)), "")
     };
-    // Only the start of a longer line is read, and that is no JSON.
-    log_line: around(64 * KIB), TRANSLATED, "exit 1 … log",
+    log_line: around(256 * KIB), TRANSLATED, "exit 1 … log",
         |n| import(nginx("", "").write("log", padded(r#"{"method":"GET","uri":"/","a":"~"}"#, n)), "--access-log log");
 }
 

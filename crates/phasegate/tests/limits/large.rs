@@ -95,7 +95,7 @@ fn diff_keeps_the_limit_of_ten_times_the_counters() {
 #[test]
 #[ignore = "needs a release build"]
 fn import_reads_the_limit_of_ten_times_the_lines() {
-    let ran = import(nginx("", "").write("log", "- \"GET /\"\n".repeat(10_000_000)), "--access-log log");
+    let ran = import(nginx("", "").write("log", "GET /\n".repeat(10_000_000)), "--access-log log");
     assert!(ran.code == 0 && ran.stderr.replace(',', "").contains(" 1000000 requests"), "{ran}");
 }
 
