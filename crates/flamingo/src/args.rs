@@ -5,6 +5,7 @@ use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf};
 use clap::{Args, Parser, Subcommand};
 use phasegate_module::config::{ByteSize, TimeSpan};
 use phasegate_traffic::{Url, UrlError};
+use serde::Serialize;
 
 use crate::{
     client::{Target, TlsFiles},
@@ -46,6 +47,14 @@ pub(crate) enum Verb {
         #[arg(long, value_name = "ADDR")]
         listen: SocketAddr,
     },
+}
+
+/// The verbs that play cases.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Mode {
+    Run,
+    Compare,
 }
 
 #[derive(Args, Default)]

@@ -46,9 +46,8 @@ use phasegate_engine::config::Diagnostic as Fatal;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    args::{Cli, Pair, Verb},
+    args::{Cli, Mode, Pair, Verb},
     origin::Origin,
-    session::Mode,
 };
 
 #[doc(hidden)]

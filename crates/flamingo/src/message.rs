@@ -1,12 +1,10 @@
 //! What is sent to a target, and what comes of it.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use phasegate_head::Headers;
 use phasegate_traffic::is_safe_method;
 use serde::Deserialize;
-
-use crate::origin::Received;
 
 /// A request that is ready to send to any target.
 #[derive(Clone, Debug, Default)]
@@ -124,6 +122,28 @@ pub(crate) struct Answer {
     pub(crate) upstream: Option<Vec<Received>>,
     /// From the request's first byte to the response's last; connecting is not part of it.
     pub(crate) latency: Duration,
+}
+
+/// One request, as the built-in origin got it.
+#[derive(Clone, Debug)]
+pub(crate) struct Received {
+    pub(crate) method: String,
+    pub(crate) target: String,
+    pub(crate) headers: Lines,
+    pub(crate) body: String,
+}
+
+impl Received {
+    /// The body of the origin's default reply.
+    pub(crate) fn echo(&self) -> String {
+        let headers: BTreeMap<_, _> = self
+            .headers
+            .0
+            .iter()
+            .map(|(name, _)| (name.to_ascii_lowercase(), self.headers.get(name)))
+            .collect();
+        serde_json::json!({ "method": self.method, "target": self.target, "headers": headers, "body": self.body }).to_string()
+    }
 }
 
 /// A body, or only its length and digest once it has outgrown the limit.

@@ -20,7 +20,7 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use crate::{
     Fatal,
-    message::{Lines, text},
+    message::{Lines, Received, text},
     websocket::{self, Role},
     wire::{LIMITS, Wire},
 };
@@ -36,15 +36,6 @@ pub(crate) struct Origin {
 /// What has arrived for each exchange that is under way.
 #[derive(Clone, Default)]
 struct Watched(Arc<Mutex<HashMap<String, Vec<Received>>>>);
-
-/// One request, as the origin got it.
-#[derive(Clone, Debug)]
-pub(crate) struct Received {
-    pub(crate) method: String,
-    pub(crate) target: String,
-    pub(crate) headers: Lines,
-    pub(crate) body: String,
-}
 
 impl Origin {
     /// Serves on a thread of its own, until the process ends.
@@ -147,19 +138,6 @@ async fn echo_messages(wire: &mut Wire, key: &str) -> Option<()> {
         let (opcode, payload) = websocket::receive(wire, Role::Server, MAX_REPLY).await.ok()?;
         (websocket::send(wire, Role::Server, opcode, &payload).await && opcode != websocket::CLOSE)
             .then_some(())?;
-    }
-}
-
-impl Received {
-    /// The body of the default reply.
-    pub(crate) fn echo(&self) -> String {
-        let headers: BTreeMap<_, _> = self
-            .headers
-            .0
-            .iter()
-            .map(|(name, _)| (name.to_ascii_lowercase(), self.headers.get(name)))
-            .collect();
-        serde_json::json!({ "method": self.method, "target": self.target, "headers": headers, "body": self.body }).to_string()
     }
 }
 

@@ -10,12 +10,11 @@ use std::{
 
 use phasegate_traffic::Options;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde::Serialize;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     Fatal,
-    args::{self, Common, Pair},
+    args::{self, Common, Mode, Pair},
     client::{Client, Limits, Target},
     fallback::Served,
     finding::Side,
@@ -25,17 +24,10 @@ use crate::{
     origin::Origin,
     play::{Player, Stage},
     progress::Progress,
-    report::{Fallback, Outputs, Report, Reproducer, Secrets},
+    report::{Fallback, Outputs, Report, Reproducer, Results, Secrets},
     suite::{Defaults, Loader},
     tally::Tally,
 };
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Mode {
-    Run,
-    Compare,
-}
 
 /// Under [`Mode::Run`], the target is `pair.new`.
 pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<ExitCode, Fatal> {
@@ -91,7 +83,21 @@ pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<Ex
     let elapsed = started.elapsed();
 
     let fallback = if mode == Mode::Compare { Some(fallback(before).await) } else { None };
-    let report = Report::new(mode, &judge, &units, reading, fallback, elapsed)?;
+    let mut tally = judge.tally.borrow_mut();
+    let (causes, counts) = tally.settle(&units)?;
+    let report = Report::new(Results {
+        mode,
+        players: judge.players().collect(),
+        units: &units,
+        counts,
+        causes,
+        noise: &tally.noise,
+        ignored: &tally.ignored,
+        secrets: &judge.secrets,
+        reading,
+        fallback,
+        elapsed,
+    });
     outputs.write(&report)?;
     Ok(report.verdict.exit_code())
 }

@@ -14,7 +14,7 @@ use crate::{
     compare::{Ignore, Noise},
     finding::{Finding, Kind, Side},
     inputs::Unit,
-    report::{Cause, Example, Row, Secrets, printable},
+    report::{Cause, Counts, Example, Row, Secrets, excerpts, printable},
 };
 
 pub(crate) struct Tally {
@@ -43,16 +43,6 @@ pub(crate) struct Evidence {
     pub(crate) findings: Vec<Finding>,
     pub(crate) rows: Vec<Row>,
     pub(crate) secrets: Secrets,
-}
-
-/// How the cases of one [`Unit`] ended.
-#[derive(Clone, Default)]
-pub(crate) struct Counts {
-    pub(crate) total: u64,
-    pub(crate) failed: u64,
-    pub(crate) without_verdict: u64,
-    /// The first example of each of its first causes.
-    pub(crate) causes: BTreeMap<String, Example>,
 }
 
 impl Tally {
@@ -130,7 +120,7 @@ fn group(record: &Record, unit: &Unit, counts: &mut Counts, causes: &mut BTreeMa
         if !seen.insert(title.clone()) {
             continue;
         }
-        let example = || Example::new(record, unit, step, finding);
+        let example = || example(record, unit, step, finding);
         if counts.causes.len() < 20 {
             counts.causes.entry(title.clone()).or_insert_with(|| Example { rows: Vec::new(), ..example() });
         }
@@ -146,6 +136,21 @@ fn group(record: &Record, unit: &Unit, counts: &mut Counts, causes: &mut BTreeMa
     }
     counts.failed += u64::from(has_failed);
     counts.without_verdict += u64::from(!has_failed && !seen.is_empty());
+}
+
+fn example(record: &Record, unit: &Unit, step: &Evidence, finding: &Finding) -> Example {
+    let values =
+        excerpts(&finding.field, [finding.first.as_deref(), finding.second.as_deref()], &step.secrets);
+    Example {
+        place: printable(&format!("{}:{}", unit.path.display(), record.position), 500),
+        test: unit.test.as_ref().map(|test| printable(&test.name, 500)),
+        request: printable(&step.request, 300),
+        field: printable(&finding.field, 200),
+        values: finding.kind.labels().into_iter().zip(values).collect(),
+        curl: step.commands.clone(),
+        rows: step.rows.clone(),
+        rank: Default::default(),
+    }
 }
 
 fn spool_error(error: io::Error) -> Fatal {

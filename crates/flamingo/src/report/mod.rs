@@ -18,14 +18,29 @@ pub(crate) use secrets::Secrets;
 use serde::Serialize;
 
 use crate::{
-    Fatal,
-    finding::{Finding, Side},
+    args::Mode,
+    compare::{Ignore, Noise},
+    finding::Side,
     inputs::{Reading, Skipped, Unit},
-    judge::Judge,
     latency::Latency,
-    session::Mode,
-    tally::{Counts, Evidence, Record},
+    play::Player,
 };
+
+/// All that a [`Report`] is made from.
+pub(crate) struct Results<'a> {
+    pub(crate) mode: Mode,
+    pub(crate) players: Vec<&'a Player>,
+    pub(crate) units: &'a [Unit],
+    /// For each of `units`.
+    pub(crate) counts: Vec<Counts>,
+    pub(crate) causes: Vec<Cause>,
+    pub(crate) noise: &'a Noise,
+    pub(crate) ignored: &'a BTreeMap<Ignore, u64>,
+    pub(crate) secrets: &'a Secrets,
+    pub(crate) reading: Reading,
+    pub(crate) fallback: Option<Fallback>,
+    pub(crate) elapsed: Duration,
+}
 
 #[derive(Serialize)]
 pub(crate) struct Report {
@@ -103,6 +118,16 @@ struct Varied {
     forms: Vec<String>,
 }
 
+/// How the cases of one [`Unit`] ended.
+#[derive(Clone, Default)]
+pub(crate) struct Counts {
+    pub(crate) total: u64,
+    pub(crate) failed: u64,
+    pub(crate) without_verdict: u64,
+    /// The first example of each of its first causes.
+    pub(crate) causes: BTreeMap<String, Example>,
+}
+
 struct UnitResult {
     file: String,
     name: Option<String>,
@@ -110,34 +135,25 @@ struct UnitResult {
 }
 
 impl Report {
-    pub(crate) fn new(
-        mode: Mode,
-        judge: &Judge,
-        units: &[Unit],
-        reading: Reading,
-        fallback: Option<Fallback>,
-        elapsed: Duration,
-    ) -> Result<Self, Fatal> {
-        let mut tally = judge.tally.borrow_mut();
-        let (causes, counts) = tally.settle(units)?;
+    pub(crate) fn new(results: Results<'_>) -> Self {
+        let Results { units, counts, secrets, reading, .. } = results;
         let sum = |count: fn(&Counts) -> u64| counts.iter().map(count).sum::<u64>();
         let (total, failed, without_verdict) =
             (sum(|it| it.total), sum(|it| it.failed), sum(|it| it.without_verdict));
-        let sides = judge.players().map(|player| {
+        let sides = results.players.iter().map(|player| {
             let (url, figures) = (player.client.target.to_string(), player.figures.take());
             (
                 player.side,
                 SideFigures { url, statuses: figures.statuses, latency_ms: figures.latency.summary() },
             )
         });
-        let noise = tally.noise.list().map(|(field, count, forms)| {
-            let forms =
-                forms.iter().map(|form| printable(&judge.secrets.replace(form.trim(), "[hidden]"), 100));
+        let noise = results.noise.list().map(|(field, count, forms)| {
+            let forms = forms.iter().map(|form| printable(&secrets.replace(form.trim(), "[hidden]"), 100));
             // What two values of a secret share may be most of it.
-            let forms = if judge.secrets.hides(field) { Vec::new() } else { forms.collect() };
+            let forms = if secrets.hides(field) { Vec::new() } else { forms.collect() };
             Varied { field: printable(field, 200), count, forms }
         });
-        let results = units.iter().zip(counts).map(|(unit, counts)| UnitResult {
+        let unit_results = units.iter().zip(counts).map(|(unit, counts)| UnitResult {
             file: printable(&unit.path.to_string_lossy(), 500),
             name: unit.test.as_ref().map(|test| printable(&test.name, 500)),
             counts,
@@ -145,26 +161,26 @@ impl Report {
         let skipped =
             reading.skipped.into_values().map(|it| Skipped { first: printable(&it.first, 500), ..it });
         let mut report = Self {
-            command: mode,
+            command: results.mode,
             verdict: Verdict::Inconclusive,
             summary: String::new(),
             total,
             passed: total - failed - without_verdict,
             failed,
             without_verdict,
-            seconds: elapsed.as_millis() as f64 / 1000.0,
+            seconds: results.elapsed.as_millis() as f64 / 1000.0,
             sides: sides.collect(),
-            fallback,
-            causes,
+            fallback: results.fallback,
+            causes: results.causes,
             noise: noise.collect(),
-            ignored: tally.ignored.iter().map(|(rule, &count)| (printable(&rule.0, 200), count)).collect(),
+            ignored: results.ignored.iter().map(|(rule, &count)| (printable(&rule.0, 200), count)).collect(),
             skipped: skipped.collect(),
             sent_without_credentials: reading.without_credentials,
-            units: results.collect(),
+            units: unit_results.collect(),
             void: None,
         };
         report.conclude(units.iter().flat_map(|unit| &unit.test).any(|test| test.expects_a_status()));
-        Ok(report)
+        report
     }
 
     fn conclude(&mut self, has_expectations: bool) {
@@ -268,25 +284,8 @@ impl Fallback {
     }
 }
 
-impl Example {
-    pub(crate) fn new(record: &Record, unit: &Unit, step: &Evidence, finding: &Finding) -> Self {
-        let values =
-            excerpts(&finding.field, [finding.first.as_deref(), finding.second.as_deref()], &step.secrets);
-        Self {
-            place: printable(&format!("{}:{}", unit.path.display(), record.position), 500),
-            test: unit.test.as_ref().map(|test| printable(&test.name, 500)),
-            request: printable(&step.request, 300),
-            field: printable(&finding.field, 200),
-            values: finding.kind.labels().into_iter().zip(values).collect(),
-            curl: step.commands.clone(),
-            rows: step.rows.clone(),
-            rank: Default::default(),
-        }
-    }
-}
-
 /// Two values, fit to show. Long ones are cut to where they start to differ.
-fn excerpts(field: &str, values: [Option<&str>; 2], secrets: &Secrets) -> [Option<String>; 2] {
+pub(crate) fn excerpts(field: &str, values: [Option<&str>; 2], secrets: &Secrets) -> [Option<String>; 2] {
     let ends_a_line = values.iter().flatten().all(|value| value.ends_with('\n'));
     let values =
         values.map(|value| value.map(|it| secrets.show(field, &it[..it.len() - usize::from(ends_a_line)])));
