@@ -31,6 +31,7 @@ use crate::{
 
 /// Under [`Mode::Run`], the target is `pair.new`.
 pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<ExitCode, Fatal> {
+    let outputs = Outputs::create(&common)?;
     let mut folder = Folder::among(&common.inputs)?;
     common.tls.ca = common.tls.ca.or(folder.settings.ca.take());
     let host = common.host.clone().or(folder.settings.host.take()).unwrap_or("localhost".into());
@@ -47,7 +48,6 @@ pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<Ex
     };
     let units: Arc<[Unit]> = inputs::units(&common.inputs, &common.tags, &mut loader)?.into();
     let secrets = Secrets::new(common.show_secrets, loader.secrets);
-    let outputs = Outputs::create(&common, &units)?;
     allow_descriptors(common.concurrency)?;
 
     let origin = origin.map(Origin::start).transpose()?;

@@ -1,35 +1,44 @@
 //! Writes a report to the terminal and to the files that were asked for.
 
 use std::{
-    fs::File,
-    io::{IsTerminal, Write},
-    path::PathBuf,
+    fs::{File, Metadata},
+    io::{IsTerminal, Read, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
 };
 
 use super::{Report, html, junit, terminal};
-use crate::{Fatal, args::Common, in_file, inputs::Unit};
+use crate::{Fatal, args::Common, in_file};
 
-/// The report files. They are emptied before the run, so a bad path costs no time and no old pass is left behind.
+/// The report files. They are emptied before all else, so a bad path costs no time and no old pass is left behind.
 pub(crate) struct Outputs(Vec<(PathBuf, File, Render)>);
 
 type Render = fn(&Report) -> String;
 
 impl Outputs {
-    pub(crate) fn create(common: &Common, units: &[Unit]) -> Result<Self, Fatal> {
+    pub(crate) fn create(common: &Common) -> Result<Self, Fatal> {
         let json: Render = |report| serde_json::to_string_pretty(report).unwrap_or_default() + "\n";
-        let mut inputs: Vec<_> = units.iter().map(|unit| &unit.path).chain(&common.inputs).collect();
-        inputs.dedup();
-        let mut taken: Vec<_> = inputs.into_iter().flat_map(|path| path.canonicalize()).collect();
+        let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
+        let mut taken: Vec<_> = common.inputs.iter().flat_map(|path| path.metadata()).map(identity).collect();
         let mut files = Vec::new();
         for (path, render) in
             [(&common.json, json), (&common.junit, junit::render), (&common.html, html::render)]
         {
             let Some(path) = path else { continue };
-            if path.is_file() && path.canonicalize().is_ok_and(|path| taken.contains(&path)) {
-                return Err(in_file(path, "a report would overwrite this input or other report"));
+            // A pipe or a terminal has nothing to lose.
+            if let Some(metadata) = path.metadata().ok().filter(Metadata::is_file) {
+                if metadata.len() > 0 && !is_report(path) {
+                    return Err(in_file(
+                        path,
+                        "a report would overwrite this file, which is no earlier report",
+                    ));
+                } else if taken.contains(&identity(metadata)) {
+                    return Err(in_file(path, "a report would overwrite this input or other report"));
+                }
             }
-            files.push((path.clone(), File::create(path).map_err(|error| in_file(path, error))?, render));
-            taken.extend(path.canonicalize());
+            let file = File::create(path).map_err(|error| in_file(path, error))?;
+            taken.extend(file.metadata().map(identity));
+            files.push((path.clone(), file, render));
         }
         Ok(Self(files))
     }
@@ -44,4 +53,18 @@ impl Outputs {
         }
         Ok(())
     }
+}
+
+/// Whether the file starts as one of the three forms does.
+fn is_report(path: &Path) -> bool {
+    let mut start = Vec::new();
+    _ = File::open(path).and_then(|file| file.take(512).read_to_end(&mut start));
+    let start = String::from_utf8_lossy(&start);
+    let forms = [
+        ("{\n  \"command\": \"run\"", "\n  \"verdict\": "),
+        ("{\n  \"command\": \"compare\"", "\n  \"verdict\": "),
+        ("<?xml ", "\n<testsuites name=\"flamingo\" "),
+        ("<!doctype html>", "\n<title>Flamingo: "),
+    ];
+    forms.iter().any(|(first, later)| start.starts_with(first) && start.contains(later))
 }

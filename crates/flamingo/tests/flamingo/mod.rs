@@ -4,6 +4,7 @@ mod compare;
 mod compatibility;
 mod docs;
 mod faults;
+mod passes;
 mod products;
 mod reports;
 mod run;
