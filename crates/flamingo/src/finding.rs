@@ -50,12 +50,13 @@ impl Finding {
         let field = family(&self.field);
         let [first, second] = [&self.first, &self.second].map(|value| value.as_deref().unwrap_or("nothing"));
         let is_brief = matches!(&*field, "status" | "connection");
+        let is_text = matches!(&*field, "body" | "json");
         match self.kind {
             Kind::Changed if is_brief => format!("{field}: {first} on legacy, {second} on new"),
             Kind::Changed | Kind::Suspect { .. } => format!("{field} differs"),
             Kind::Stuck => format!("{field} varies on legacy, but never on new"),
-            Kind::Missing if field == "body" => "body lacks lines on new".into(),
-            Kind::Added if field == "body" => "body has more lines on new".into(),
+            Kind::Missing if is_text => format!("{field} lacks lines on new"),
+            Kind::Added if is_text => format!("{field} has more lines on new"),
             Kind::Missing => format!("{field} is missing on new"),
             Kind::Added => format!("{field} is only on new"),
             Kind::Unmet(side) if is_brief => {

@@ -125,9 +125,12 @@ impl Content {
             return Self::Echo;
         }
         let content_type = answer.headers.get("content-type").unwrap_or_default().to_ascii_lowercase();
-        if content_type.contains("json")
+        if is_json(answer)
             && !has_long_number(plain)
-            && let Some(fields) = serde_json::from_slice(plain).ok().as_ref().and_then(json_fields)
+            && let Ok(json) = serde_json::from_slice(plain)
+            // Parsing keeps only the last value of a repeated key, and a client may take the first.
+            && keys_kept(&json) == keys_written(plain)
+            && let Some(fields) = json_fields(&json)
         {
             return Self::Json(fields);
         }
@@ -135,6 +138,32 @@ impl Content {
             !plain.contains(&0) && (content_type.starts_with("text/") || str::from_utf8(plain).is_ok());
         if is_text { Self::Text(text(plain)) } else { Self::Opaque(digest(plain)) }
     }
+}
+
+pub(crate) fn is_json(answer: &Answer) -> bool {
+    answer.headers.get("content-type").is_some_and(|written| written.to_ascii_lowercase().contains("json"))
+}
+
+fn keys_kept(json: &Value) -> usize {
+    match json {
+        Value::Array(items) => items.iter().map(keys_kept).sum(),
+        Value::Object(members) => members.len() + members.values().map(keys_kept).sum::<usize>(),
+        _ => 0,
+    }
+}
+
+/// Counts the colons outside strings.
+fn keys_written(json: &[u8]) -> usize {
+    let (mut bytes, mut is_quoted, mut keys) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b':' if !is_quoted => keys += 1,
+            _ => {}
+        }
+    }
+    keys
 }
 
 /// Whether JSON has a number that 64 bits cannot hold. Parsing would round it, and two such could pass for equal.

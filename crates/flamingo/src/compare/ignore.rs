@@ -10,7 +10,8 @@ use crate::{
     view::{check_field, family},
 };
 
-/// A rule that leaves a field, and all under it, out of the comparison. `body:TEXT` leaves out lines with that text.
+/// A rule that leaves a field, or all fields of a part, out of the comparison. `body:TEXT` leaves out lines with that
+/// text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Ignore(pub(crate) String);
@@ -20,18 +21,22 @@ impl Ignore {
         let field = &*finding.field;
         if let Some(text) = self.0.strip_prefix("body:") {
             let mut lines = [&finding.first, &finding.second].into_iter().flatten();
-            return field == "body" && lines.all(|line| matches(&format!("*{text}*"), line));
+            return matches!(field, "body" | "json") && lines.all(|line| matches(&format!("*{text}*"), line));
         }
-        let rule = match &*self.0 {
-            "header.set-cookie" => "cookie",
-            "body" if field.starts_with("json") => "json",
-            rule => rule,
-        };
-        [field, &family(field)].into_iter().any(|field| {
-            let mut ends = field.match_indices(['.', '[', ';']).map(|(at, _)| at).chain([field.len()]);
-            ends.any(|end| matches(rule, &field[..end]))
-        })
+        let rule = if self.0 == "header.set-cookie" { "cookie" } else { &self.0 };
+        [field, &family(field)].into_iter().any(|field| names(field).any(|name| matches(rule, name)))
     }
+}
+
+/// The field's own name, and those of what holds it. A dot within the name of a header or cookie starts nothing new:
+/// `cookie.session` does not hold `cookie.session.sig`.
+fn names(field: &str) -> impl Iterator<Item = &str> {
+    let depth = match field {
+        _ if field.starts_with("json") => usize::MAX,
+        _ if field.starts_with("upstream.header.") => 2,
+        _ => 1,
+    };
+    field.match_indices(['.', '[']).take(depth).map(|(end, _)| &field[..end]).chain([field])
 }
 
 /// `*` in `rule` is any text.

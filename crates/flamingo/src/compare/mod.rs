@@ -23,7 +23,7 @@ use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
 use crate::{
     finding::{Finding, Kind},
-    view::{Content, Fields, View},
+    view::{Content, Fields, View, is_json},
 };
 
 /// `url` is the digest of what was asked for.
@@ -63,10 +63,17 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn fields(&mut self, legacy: &Fields, new: &Fields, again: Option<&Fields>) {
-        let reached_origin = |fields: &Fields| fields.contains_key("upstream.method");
-        let only_one_did = reached_origin(legacy) != reached_origin(new);
+        // What one side lacks is one difference, and not one for each of its details.
+        let follows_from_another = |field: &str| {
+            let whole = match field.split_once(';') {
+                Some((cookie, _)) if field.starts_with("cookie.") => cookie,
+                _ if field.starts_with("upstream.") && field != "upstream.requests" => "upstream.method",
+                _ => return false,
+            };
+            legacy.contains_key(whole) != new.contains_key(whole)
+        };
         for field in legacy.keys().chain(new.keys().filter(|field| !legacy.contains_key(*field))) {
-            if !(only_one_did && field.starts_with("upstream.") && field != "upstream.requests") {
+            if !follows_from_another(field) {
                 let again = again.map(|again| again.get(field).map(String::as_str));
                 self.value(
                     field,
@@ -115,6 +122,8 @@ impl Search<'_> {
     }
 
     fn body(&mut self, legacy: &View, new: &View, again: Option<&Content>) {
+        // So that `--ignore body` hides no JSON, even if that is broken or too large to be compared by its structure.
+        let field = if is_json(&legacy.answer) || is_json(&new.answer) { "json" } else { "body" };
         match (&legacy.content, &new.content) {
             (Content::Echo, Content::Echo) => {}
             (Content::Json(legacy), Content::Json(new)) => {
@@ -126,6 +135,7 @@ impl Search<'_> {
             }
             (Content::Text(legacy), Content::Text(new)) => {
                 self.text(
+                    field,
                     legacy,
                     new,
                     if let Some(Content::Text(again)) = again { Some(again) } else { None },
@@ -134,22 +144,22 @@ impl Search<'_> {
             (Content::Opaque(legacy), Content::Opaque(new)) => {
                 let again =
                     if let Some(Content::Opaque(again)) = again { Some(Some(&**again)) } else { None };
-                self.value("body", Some(legacy), Some(new), again);
+                self.value(field, Some(legacy), Some(new), again);
             }
             (_, new) if again == Some(new) => {
-                self.noise.remark("body", "of another kind in legacy's two answers")
+                self.noise.remark(field, "of another kind in legacy's two answers")
             }
             _ => {
                 let (legacy, new) = (legacy.body_summary(), new.body_summary());
                 // The content type alone may have made the kinds differ, and that is a field of its own.
                 if legacy != new {
-                    self.found.push(Finding::new("body", Kind::Changed, Some(legacy), Some(new)));
+                    self.found.push(Finding::new(field, Kind::Changed, Some(legacy), Some(new)));
                 }
             }
         }
     }
 
-    fn text(&mut self, legacy: &str, new: &str, again: Option<&String>) {
+    fn text(&mut self, field: &str, legacy: &str, new: &str, again: Option<&String>) {
         if legacy == new && again.is_none_or(|again| again == legacy) {
             return;
         }
@@ -159,11 +169,11 @@ impl Search<'_> {
         let edited = in_new.replaced.keys().chain(in_again.iter().flat_map(|edits| edits.replaced.keys()));
         for &at in edited.collect::<BTreeSet<_>>() {
             let again = in_again.as_ref().map(|edits| edits.line(&legacy, at));
-            self.value("body", Some(legacy[at]), in_new.line(&legacy, at), again);
+            self.value(field, Some(legacy[at]), in_new.line(&legacy, at), again);
         }
         for (place, line) in &in_new.added {
             self.value(
-                "body",
+                field,
                 None,
                 Some(line),
                 in_again.as_ref().map(|edits| edits.added.get(place).copied()),

@@ -20,3 +20,23 @@ fn a_report_replaces_only_an_earlier_report() {
     run("absent.toml --html a.html").assert(2, "absent.toml");
     assert_eq!(desk.read("a.html"), "", "an old pass is left behind");
 }
+
+#[test]
+fn an_ignore_hides_only_what_it_names() {
+    let json = |body: &str| always("Content-Type: application/json\r\n", body);
+    let cookie = |line: &str| always(&format!("Set-Cookie: {line}\r\n"), "");
+    let header = |line: &str| always(&format!("{line}\r\n"), "");
+    for (legacy, new, too_narrow, enough) in [
+        (json(r#"{"total":250}"#), json(r#"{"total":0}"#), "body", "json.total"),
+        (json(r#"{"total":250}"#), json(r#"{"total":"#), "body", "json"),
+        (json(r#"{"a":1,"a":"\":"}"#), json(r#"{"a":2,"a":"\":"}"#), "body", "json"),
+        (cookie("sid.sig=1"), cookie("sid.sig=2"), "cookie.sid", "cookie.sid.sig"),
+        (cookie("sid=1; Secure"), cookie("sid=2"), "cookie.sid", "cookie.sid*"),
+        (cookie("sid=1; Secure"), always("", ""), "cookie.s", "cookie.sid"),
+        (header("X-A.b: 1"), header("X-A.b: 2"), "header.x-a", "header"),
+    ] {
+        let desk = Desk::with("urls", "/");
+        desk.compare(&format!("urls --ignore {too_narrow}"), &legacy, &new).assert(1, "1 different");
+        desk.compare(&format!("urls --ignore {enough}"), &legacy, &new).assert(0, "1 alike");
+    }
+}
