@@ -17,10 +17,13 @@ pub(crate) struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Changed,
-    /// Changed, unless the noise of the whole run explains it.
+    /// Changed, unless it turns out to be noise once the run is over.
     Suspect {
-        was_steady: bool,
+        /// Where it is in legacy's body, if that is text.
+        line: Option<usize>,
     },
+    /// It may be noise or not, and there is no way to tell.
+    Unsettled,
     /// Noise, unless new turns out to give this one value throughout the run.
     Stuck,
     Missing,
@@ -54,6 +57,7 @@ impl Finding {
         match self.kind {
             Kind::Changed if is_brief => format!("{field}: {first} on legacy, {second} on new"),
             Kind::Changed | Kind::Suspect { .. } => format!("{field} differs"),
+            Kind::Unsettled => format!("{field} differs, and it is not known whether that is noise"),
             Kind::Stuck => format!("{field} varies on legacy, but never on new"),
             Kind::Missing if is_text => format!("{field} lacks lines on new"),
             Kind::Added if is_text => format!("{field} has more lines on new"),

@@ -59,7 +59,7 @@ pub fn responses(input: &[u8]) -> bool {
         [] => return false,
         views => [0, 1, 2].map(|at| &views[at % views.len()]),
     };
-    let are_alike = |new, after| differences(0, before, new, after, &mut Noise::default()).is_empty();
+    let are_alike = |new, after| differences(before, new, after, &mut Noise::default()).is_empty();
     assert!(are_alike(before, Some(after)) && are_alike(after, Some(after)));
     if let (Content::Text(legacy), Content::Text(text)) = (&before.content, &new.content) {
         assert!(legacy == text || !are_alike(new, None));

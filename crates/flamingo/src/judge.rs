@@ -4,12 +4,12 @@ use std::{cell::RefCell, rc::Rc};
 
 use crate::{
     Fatal,
-    compare::{Ignore, differences, digest},
+    compare::{Ignore, differences},
     finding::{Finding, Kind, Side},
     message::text,
     play::{Case, Played, Player, Work},
     report::{Reproducer, Secrets, side_by_side},
-    tally::{Evidence, Record, Tally},
+    tally::{Evidence, Record, Replay, Tally},
 };
 
 pub(crate) struct Judge {
@@ -28,17 +28,23 @@ impl Judge {
     }
 
     pub(crate) async fn try_case(self: Rc<Self>, case: Case) -> Result<(), Fatal> {
-        let steps = match &self.legacy {
+        let (steps, can_repeat) = match &self.legacy {
             Some(legacy) => self.compare(legacy, &case).await,
-            None => self.run(&case).await,
+            None => (self.run(&case).await, false),
         };
-        self.tally.borrow_mut().add(&Record { unit: case.unit, position: case.position, steps })
+        let has_suspect =
+            steps.iter().flat_map(|step| &step.findings).any(|it| matches!(it.kind, Kind::Suspect { .. }));
+        let replay = (can_repeat && has_suspect).then_some(match case.work {
+            Work::Test(_) => Replay::Test,
+            Work::Recorded { request, .. } => Replay::Recorded(request),
+        });
+        self.tally.borrow_mut().add(&Record { unit: case.unit, position: case.position, replay, steps })
     }
 
     async fn run(&self, case: &Case) -> Vec<Evidence> {
         let all = self.new.play(case).await;
         self.new.count(&all);
-        let evidence = |played: &Played| {
+        let evidence = |(at, played): (usize, &Played)| {
             let failed = played.outcome.as_ref().err().map(|failure| {
                 let side = Side::Target;
                 failure_finding(
@@ -46,12 +52,13 @@ impl Judge {
                     played,
                 )
             });
-            self.evidence(played.unmet.iter().cloned().chain(failed).collect(), &[played])
+            self.evidence(at, played.unmet.iter().cloned().chain(failed).collect(), &[played])
         };
-        all.iter().filter_map(evidence).collect()
+        all.iter().enumerate().filter_map(evidence).collect()
     }
 
-    async fn compare(&self, legacy: &Player, case: &Case) -> Vec<Evidence> {
+    /// Also says whether the case may be played again.
+    async fn compare(&self, legacy: &Player, case: &Case) -> (Vec<Evidence>, bool) {
         let (once, own_rules) = match &case.work {
             Work::Test(test) => (test.once, &test.ignore[..]),
             Work::Recorded { .. } => (false, &[][..]),
@@ -67,10 +74,11 @@ impl Judge {
 
         let evidence = |(at, (before, new)): (usize, (&Played, &Played))| {
             let mut findings = self.differences(before, new, after.get(at), own_rules);
+            findings.extend(shared_failure(before, new, after.get(at)));
             findings.extend(before.unmet.iter().chain(&new.unmet).cloned());
-            self.evidence(findings, &[before, new])
+            self.evidence(at, findings, &[before, new])
         };
-        before.iter().zip(&new).enumerate().filter_map(evidence).collect()
+        (before.iter().zip(&new).enumerate().filter_map(evidence).collect(), can_repeat)
     }
 
     fn differences(
@@ -82,17 +90,11 @@ impl Judge {
     ) -> Vec<Finding> {
         let connection =
             |kind| vec![Finding::new("connection", kind, Some(outcome(before)), Some(outcome(new)))];
-        let url = url_digest(before);
         match (&before.outcome, &new.outcome) {
             (Ok(before), Ok(new)) => {
                 let mut tally = self.tally.borrow_mut();
-                let mut findings = differences(
-                    url,
-                    before,
-                    new,
-                    after.and_then(|it| it.outcome.as_ref().ok()),
-                    &mut tally.noise,
-                );
+                let mut findings =
+                    differences(before, new, after.and_then(|it| it.outcome.as_ref().ok()), &mut tally.noise);
                 findings.retain(|finding| {
                     let rule = self.ignore.iter().chain(own_rules).find(|rule| rule.covers(finding));
                     // The first value of any random field is held as stuck, so that is no difference to count.
@@ -115,7 +117,7 @@ impl Judge {
     }
 
     /// `sides` is in the order of [`Self::players`].
-    fn evidence(&self, mut findings: Vec<Finding>, sides: &[&Played]) -> Option<Evidence> {
+    fn evidence(&self, step: usize, mut findings: Vec<Finding>, sides: &[&Played]) -> Option<Evidence> {
         if findings.is_empty() {
             return None;
         }
@@ -138,7 +140,8 @@ impl Judge {
         };
         let request = &sides[0].request;
         Some(Evidence {
-            url: url_digest(sides[0]),
+            step,
+            status: sides.last().and_then(|played| played.status()),
             request: secrets
                 .show("", &format!("{} {}{}", request.method, request.authority, text(&request.target))),
             commands: self
@@ -154,8 +157,12 @@ impl Judge {
     }
 }
 
-fn url_digest(Played { request, .. }: &Played) -> u64 {
-    digest((&request.method, &request.authority, &request.target))
+/// Legacy failed once and answered once. That new failed too does not show that it can answer.
+fn shared_failure(before: &Played, new: &Played, after: Option<&Played>) -> Option<Finding> {
+    let (legacy, new) = ([before.status()?, after?.status()?], new.status()?);
+    let good =
+        legacy.into_iter().find(|&status| status < 500).filter(|_| new >= 500 && legacy.contains(&new))?;
+    Some(Finding::new("status", Kind::Unsettled, Some(good.to_string()), Some(new.to_string())))
 }
 
 fn failure_finding(kind: Kind, played: &Played) -> Finding {

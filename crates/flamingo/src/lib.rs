@@ -30,6 +30,7 @@ mod message;
 mod origin;
 mod play;
 mod progress;
+mod recheck;
 mod report;
 mod session;
 mod suite;

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use phasegate_head::Headers;
 use phasegate_traffic::is_safe_method;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// A request that is ready to send to any target.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Request {
     pub(crate) method: String,
     /// The `Host`, and the name asked for in TLS. It is never connected to.
@@ -18,7 +18,7 @@ pub(crate) struct Request {
     pub(crate) form: Form,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Form {
     #[default]
     Http1,
@@ -61,7 +61,7 @@ impl Request {
 }
 
 /// Header or trailer lines, in order and as spelled.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Lines(pub(crate) Vec<(String, Vec<u8>)>);
 
 impl Lines {

@@ -36,6 +36,12 @@ pub(crate) struct Played {
     pub(crate) unmet: Vec<Finding>,
 }
 
+impl Played {
+    pub(crate) fn status(&self) -> Option<u16> {
+        self.outcome.as_ref().ok().map(|view| view.answer.status)
+    }
+}
+
 pub(crate) struct Player {
     pub(crate) side: Side,
     pub(crate) client: Client,

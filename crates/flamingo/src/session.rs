@@ -24,6 +24,7 @@ use crate::{
     origin::Origin,
     play::{Player, Stage},
     progress::Progress,
+    recheck,
     report::{Fallback, Outputs, Report, Reproducer, Results, Secrets},
     suite::{Defaults, Loader},
     tally::Tally,
@@ -76,15 +77,17 @@ pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<Ex
 
     let ignore = [pair.ignore, std::mem::take(&mut folder.settings.ignore)].concat();
     let reproducer = Reproducer { files: common.tls.clone() };
-    let tally = RefCell::new(Tally::new(&ignore)?);
+    let tally = RefCell::new(Tally::new(&ignore, units.len())?);
     let judge = Rc::new(Judge { legacy, new, ignore, secrets, reproducer, tally });
     let started = Instant::now();
     let reading = play_all(&judge, &units, &common).await?;
     let elapsed = started.elapsed();
 
     let fallback = if mode == Mode::Compare { Some(fallback(before).await) } else { None };
+    recheck::settle_all(&judge, &units, common.concurrency as usize).await?;
+
     let mut tally = judge.tally.borrow_mut();
-    let (causes, counts) = tally.settle(&units)?;
+    let (causes, counts) = (tally.take_causes(), std::mem::take(&mut tally.counts));
     let report = Report::new(Results {
         mode,
         players: judge.players().collect(),

@@ -4,7 +4,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     fs::File,
-    io::{self, BufReader, BufWriter, Seek, Write},
+    io::{self, BufReader, BufWriter, Seek},
 };
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use crate::{
     compare::{Ignore, Noise},
     finding::{Finding, Kind, Side},
     inputs::Unit,
+    message::Request,
     report::{Cause, Counts, Example, Row, Secrets, excerpts, printable},
 };
 
@@ -21,7 +22,9 @@ pub(crate) struct Tally {
     pub(crate) noise: Noise,
     /// How many differences each rule has hidden.
     pub(crate) ignored: BTreeMap<Ignore, u64>,
-    cases: BTreeMap<usize, u64>,
+    /// For each unit.
+    pub(crate) counts: Vec<Counts>,
+    causes: BTreeMap<String, Cause>,
     spool: BufWriter<File>,
     rows_kept: HashMap<String, u32>,
 }
@@ -30,14 +33,25 @@ pub(crate) struct Tally {
 pub(crate) struct Record {
     pub(crate) unit: usize,
     pub(crate) position: u64,
+    /// Set if it has a suspect, and may be played again.
+    pub(crate) replay: Option<Replay>,
     /// Those that have findings.
     pub(crate) steps: Vec<Evidence>,
 }
 
 #[derive(Serialize, Deserialize)]
+pub(crate) enum Replay {
+    /// That of the record's unit.
+    Test,
+    Recorded(Request),
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Evidence {
-    /// The digest by which [`Noise`] knows the request.
-    pub(crate) url: u64,
+    /// Its place among the steps of its case.
+    pub(crate) step: usize,
+    /// Of new's answer, or the only target's.
+    pub(crate) status: Option<u16>,
     pub(crate) request: String,
     pub(crate) commands: BTreeMap<Side, String>,
     pub(crate) findings: Vec<Finding>,
@@ -46,18 +60,19 @@ pub(crate) struct Evidence {
 }
 
 impl Tally {
-    pub(crate) fn new(rules: &[Ignore]) -> Result<Self, Fatal> {
+    pub(crate) fn new(rules: &[Ignore], units: usize) -> Result<Self, Fatal> {
         Ok(Self {
             noise: Noise::default(),
             ignored: rules.iter().map(|rule| (rule.clone(), 0)).collect(),
-            cases: BTreeMap::new(),
+            counts: vec![Counts::default(); units],
+            causes: BTreeMap::new(),
             spool: BufWriter::new(tempfile::tempfile().map_err(spool_error)?),
             rows_kept: HashMap::new(),
         })
     }
 
     pub(crate) fn add(&mut self, record: &Record) -> Result<(), Fatal> {
-        *self.cases.entry(record.unit).or_default() += 1;
+        self.counts[record.unit].total += 1;
         if record.steps.is_empty() {
             return Ok(());
         }
@@ -77,33 +92,24 @@ impl Tally {
         is_wanted
     }
 
-    /// The causes, the most frequent first, and the counts of each unit.
-    pub(crate) fn settle(&mut self, units: &[Unit]) -> Result<(Vec<Cause>, Vec<Counts>), Fatal> {
-        let mut counts = vec![Counts::default(); units.len()];
-        self.cases.iter().for_each(|(&unit, &total)| counts[unit].total = total);
-        self.spool.flush().and_then(|()| self.spool.rewind()).map_err(spool_error)?;
-        let mut causes = BTreeMap::new();
-        for record in serde_json::Deserializer::from_reader(BufReader::new(self.spool.get_ref())).into_iter()
-        {
-            let mut record: Record = record.map_err(|error| spool_error(error.into()))?;
-            for step in &mut record.steps {
-                step.findings.retain(|finding| !self.is_noise(step.url, finding));
-            }
-            group(&record, &units[record.unit], &mut counts[record.unit], &mut causes);
-        }
-        let mut causes: Vec<Cause> = causes.into_values().collect();
-        causes.sort_by_key(|cause| std::cmp::Reverse(cause.count));
-        Ok((causes, counts))
+    /// All that were added and have findings.
+    pub(crate) fn records(&mut self) -> Result<impl Iterator<Item = Result<Record, Fatal>> + use<>, Fatal> {
+        let file =
+            self.spool.rewind().and_then(|()| self.spool.get_ref().try_clone()).map_err(spool_error)?;
+        let records = serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter();
+        Ok(records.map(|record| record.map_err(|error| spool_error(error.into()))))
     }
 
-    fn is_noise(&self, url: u64, finding: &Finding) -> bool {
-        match (finding.kind, &finding.first, &finding.second) {
-            (Kind::Suspect { was_steady }, Some(legacy), Some(new)) => {
-                self.noise.explains(url, &finding.field, legacy, new, was_steady)
-            }
-            (Kind::Stuck, ..) => !self.noise.is_stuck(&finding.field),
-            _ => false,
-        }
+    /// Takes a record back once its noise has been taken out.
+    pub(crate) fn count(&mut self, record: &Record, unit: &Unit) {
+        group(record, unit, &mut self.counts[record.unit], &mut self.causes);
+    }
+
+    /// The most frequent first.
+    pub(crate) fn take_causes(&mut self) -> Vec<Cause> {
+        let mut causes: Vec<Cause> = std::mem::take(&mut self.causes).into_values().collect();
+        causes.sort_by_key(|cause| std::cmp::Reverse(cause.count));
+        causes
     }
 }
 
@@ -112,7 +118,7 @@ fn group(record: &Record, unit: &Unit, counts: &mut Counts, causes: &mut BTreeMa
     let (mut seen, mut has_failed) = (BTreeSet::new(), false);
     for (step, finding) in record.steps.iter().flat_map(|step| step.findings.iter().map(move |it| (step, it)))
     {
-        has_failed |= !matches!(finding.kind, Kind::NoVerdict(_));
+        has_failed |= !matches!(finding.kind, Kind::NoVerdict(_) | Kind::Unsettled);
         let mut title = printable(&finding.cause(), 200);
         if causes.len() >= MAX_CAUSES && !causes.contains_key(&title) {
             title = format!("other causes, beyond the first {MAX_CAUSES}");

@@ -6,7 +6,6 @@
 mod ignore;
 mod noise;
 mod pattern;
-mod repeats;
 mod shape;
 
 use std::{
@@ -16,9 +15,8 @@ use std::{
 };
 
 pub(crate) use ignore::Ignore;
-use noise::pattern_digest;
-pub(crate) use noise::{Noise, digest};
-use repeats::Sighting;
+pub(crate) use noise::{Likeness, Noise};
+pub(crate) use pattern::varies_like;
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
 use crate::{
@@ -26,9 +24,7 @@ use crate::{
     view::{Content, Fields, View, is_json},
 };
 
-/// `url` is the digest of what was asked for.
 pub(crate) fn differences(
-    url: u64,
     before: &View,
     new: &View,
     after: Option<&View>,
@@ -46,19 +42,17 @@ pub(crate) fn differences(
     if status(legacy) != status(new) {
         return vec![Finding::new("status", Kind::Changed, legacy.lookup("status"), new.lookup("status"))];
     }
-    let mut search = Search { noise, found: Vec::new(), sighting: Sighting::default() };
+    let mut search = Search { noise, found: Vec::new(), line: None };
     search.fields(&legacy.fields, &new.fields, again.map(|it| &it.fields));
     search.body(legacy, new, again.map(|it| &it.content));
-    if again.is_some() {
-        search.noise.count(url, search.sighting);
-    }
     search.found
 }
 
 struct Search<'a> {
     noise: &'a mut Noise,
     found: Vec<Finding>,
-    sighting: Sighting,
+    /// Of legacy's text, while one is being compared.
+    line: Option<usize>,
 }
 
 impl Search<'_> {
@@ -100,7 +94,6 @@ impl Search<'_> {
         };
         let varied = legacy.zip(again).filter(|(legacy, again)| legacy != again);
         let pattern = varied.map(|(legacy, again)| self.noise.learn(field, legacy, again));
-        self.sighting.patterns.extend(pattern.as_ref().map(|pattern| pattern_digest(field, pattern)));
         let kind = match (legacy, new) {
             _ if new == legacy || new.is_some() && new == again => return,
             (Some(legacy), Some(new)) if pattern.as_ref().is_some_and(|it| it.explains(legacy, new)) => {
@@ -110,11 +103,7 @@ impl Search<'_> {
                 Kind::Stuck
             }
             (Some(_), Some(_)) if field == "upstream.requests" => Kind::Changed,
-            (Some(legacy), Some(new)) if again == Some(legacy) => {
-                self.sighting.differences.insert(digest((field, legacy, new)));
-                Kind::Suspect { was_steady: true }
-            }
-            (Some(_), Some(_)) => Kind::Suspect { was_steady: false },
+            (Some(_), Some(_)) => Kind::Suspect { line: self.line },
             (Some(_), None) => Kind::Missing,
             (None, _) => Kind::Added,
         };
@@ -169,6 +158,7 @@ impl Search<'_> {
         let edited = in_new.replaced.keys().chain(in_again.iter().flat_map(|edits| edits.replaced.keys()));
         for &at in edited.collect::<BTreeSet<_>>() {
             let again = in_again.as_ref().map(|edits| edits.line(&legacy, at));
+            self.line = Some(at);
             self.value(field, Some(legacy[at]), in_new.line(&legacy, at), again);
         }
         for (place, line) in &in_new.added {
@@ -178,6 +168,29 @@ impl Search<'_> {
                 Some(line),
                 in_again.as_ref().map(|edits| edits.added.get(place).copied()),
             );
+        }
+    }
+}
+
+/// The values of an answer, as they are compared.
+pub(crate) struct Values<'a> {
+    view: &'a View,
+    lines: Vec<&'a str>,
+}
+
+impl<'a> Values<'a> {
+    pub(crate) fn of(view: &'a View) -> Self {
+        Self { view, lines: if let Content::Text(text) = &view.content { lines(text) } else { Vec::new() } }
+    }
+
+    /// What stands in the place of a suspect.
+    pub(crate) fn get(&self, finding: &Finding) -> Option<&'a str> {
+        let field = &*finding.field;
+        match (finding.kind, &self.view.content) {
+            (Kind::Suspect { line: Some(line) }, _) => self.lines.get(line).copied(),
+            (_, Content::Opaque(digest)) if matches!(field, "body" | "json") => Some(digest),
+            (_, Content::Json(fields)) if field.starts_with("json") => fields.get(field).map(String::as_str),
+            _ => self.view.fields.get(field).map(String::as_str),
         }
     }
 }

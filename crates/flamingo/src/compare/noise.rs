@@ -6,16 +6,22 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use super::{
-    pattern::Pattern,
-    repeats::{Repeats, Sighting},
-};
+use super::pattern::Pattern;
 use crate::view::family;
 
 #[derive(Default)]
 pub(crate) struct Noise {
     fields: BTreeMap<String, Varying>,
-    repeats: Repeats,
+}
+
+/// How a difference looks beside the noise of the whole run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Likeness {
+    Unlike,
+    /// Like values that vary elsewhere, but these are short: a count there may be a price here.
+    Short,
+    /// Like ids or times that vary elsewhere.
+    Long,
 }
 
 #[derive(Default)]
@@ -53,11 +59,6 @@ impl Noise {
         pattern
     }
 
-    /// Takes in one request for which legacy was asked twice.
-    pub(super) fn count(&mut self, url: u64, sighting: Sighting) {
-        self.repeats.add(url, sighting);
-    }
-
     /// Notes new's value where legacy's was random, and returns whether it has given no other so far.
     pub(super) fn is_only_value(&mut self, field: &str, new: &str) -> bool {
         self.fields.get_mut(&family(field)).is_some_and(|varying| {
@@ -88,30 +89,14 @@ impl Noise {
         }
     }
 
-    /// `was_steady` says that legacy gave `legacy` twice for this very request. What is random elsewhere is then
-    /// not random here, as with the `ETag` of a file beside that of a generated page. A value that is too short to
-    /// look random needs [`Repeats`] to show the same.
-    pub(crate) fn explains(&self, url: u64, field: &str, legacy: &str, new: &str, was_steady: bool) -> bool {
-        self.fields.get(&family(field)).is_some_and(|varying| {
-            let is_one_of_few =
-                varying.samples.contains(&digest(legacy)) && varying.samples.contains(&digest(new));
-            let is_constant = was_steady
-                && !(is_one_of_few && varying.samples.len() < MANY_VALUES)
-                && self.repeats.is_constant(url, digest((field, legacy, new)));
-            let is_from_elsewhere = |pattern: &Pattern| {
-                is_constant
-                    && !pattern.has_clock()
-                    && self.repeats.is_restless(pattern_digest(field, pattern))
-            };
-            let applies = |pattern: &&Pattern| {
-                (!(was_steady && pattern.is_random) || is_one_of_few) && !is_from_elsewhere(pattern)
-            };
-            varying.patterns.values().filter(applies).any(|pattern| pattern.explains(legacy, new))
-                || !was_steady && {
-                    let pair = Pattern::between(legacy, new);
-                    varying.patterns.values().any(|pattern| pattern.explains_by_context(&pair, legacy, new))
-                }
-        })
+    pub(crate) fn likeness(&self, field: &str, legacy: &str, new: &str) -> Likeness {
+        let Some(varying) = self.fields.get(&family(field)) else { return Likeness::Unlike };
+        let pair = Pattern::between(legacy, new);
+        let fitting = varying.patterns.values().filter(|pattern| {
+            pattern.explains(legacy, new) || pattern.explains_by_context(&pair, legacy, new)
+        });
+        let likeness = |pattern: &Pattern| if pattern.is_long() { Likeness::Long } else { Likeness::Short };
+        fitting.map(likeness).max().unwrap_or(Likeness::Unlike)
     }
 
     /// Each field, how often it varied, and its most general forms.
@@ -125,12 +110,7 @@ impl Noise {
     }
 }
 
-/// Names a pattern of a field for [`Repeats`].
-pub(super) fn pattern_digest(field: &str, pattern: &Pattern) -> u64 {
-    digest((family(field), &pattern.literals))
-}
-
-pub(crate) fn digest(value: impl Hash) -> u64 {
+fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -55,8 +55,9 @@ impl Pattern {
         self.is_random |= other.is_random;
     }
 
-    pub(super) fn has_clock(&self) -> bool {
-        self.holes.iter().any(Shape::may_be_clock)
+    /// Whether only ids and times vary in it.
+    pub(super) fn is_long(&self) -> bool {
+        self.holes.iter().all(Shape::is_id_or_time)
     }
 
     /// Whether the two values differ only in the holes, and both fill those as legacy does.
@@ -105,6 +106,11 @@ impl Pattern {
         let holes = self.holes.iter().map(|hole| format!("{{{}}}", hole.name())).chain([String::new()]);
         self.literals.iter().zip(holes).map(|(literal, hole)| format!("{literal}{hole}")).collect()
     }
+}
+
+/// Whether `other` differs from `first` only where `second` does.
+pub(crate) fn varies_like(first: &str, second: &str, other: &str) -> bool {
+    other == first || Pattern::between(first, second).fill(other).is_some()
 }
 
 fn tokens(mut text: &str) -> Vec<&str> {

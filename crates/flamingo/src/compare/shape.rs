@@ -65,10 +65,9 @@ impl Shape {
         }
     }
 
-    /// A date, or a number as long as a Unix time.
-    pub(super) fn may_be_clock(&self) -> bool {
-        let has = |kind| self.kinds.contains(&kind);
-        has(Kind::HttpDate) || has(Kind::IsoTime) || has(Kind::Number) && self.longest >= 10
+    /// A number must be as long as a Unix time, since a shorter one may be an amount.
+    pub(super) fn is_id_or_time(&self) -> bool {
+        self.longest >= if self.kinds.last() == Some(&Kind::Number) { 10 } else { 8 }
     }
 
     pub(super) fn name(&self) -> &'static str {

@@ -96,21 +96,50 @@ fn counter(start: u64, fixed: u64) -> Origin {
 
 #[test]
 fn a_count_that_varies_on_one_url_does_not_hide_a_wrong_one_on_another() {
-    for urls in ["/live\n/stock\n".repeat(8), "/stock\n".repeat(8) + &"/live\n".repeat(8)] {
+    for urls in ["/live\n/stock\n", "/stock\n/live\n"] {
         let desk = Desk::with("urls", urls);
-        desk.compare("urls", &counter(100, 7), &counter(200, 7)).assert(0, "16 alike");
-        let ran = desk.compare("urls", &counter(100, 7), &counter(200, 8));
-        ran.assert(1, "8 alike, 8 different");
-        assert_eq!(ran.json["causes"][0]["examples"][0]["request"], "GET localhost/stock");
+        desk.compare("urls", &counter(100, 7), &counter(200, 7)).assert(0, "2 alike");
+        // The second pair looks like a clock.
+        for (start, legacy, new) in [(100, 7, 8), (1_798_178_400, 1_798_178_400, 1_798_178_402)] {
+            let ran = desk.compare("urls", &counter(start, legacy), &counter(start + 1, new));
+            ran.assert(1, "1 alike, 1 different");
+            assert_eq!(ran.json["causes"][0]["examples"][0]["request"], "GET localhost/stock");
+        }
     }
 }
 
 #[test]
-fn a_clock_that_stands_still_for_a_burst_of_requests_is_still_noise() {
-    let desk = Desk::with("urls", "/live\n/stock\n".repeat(8));
-    let clock = |now| counter(now, now);
-    desk.compare("urls", &clock(1_798_178_400), &clock(1_798_178_402)).assert(0, "16 alike");
+fn noise_hides_no_wrong_value_beside_it_in_a_list_or_a_line() {
+    for (content_type, page) in [
+        ("application/json", r#"{"items": [COUNT, PRICE]}"#),
+        ("text/html", "<li>COUNT</li>\n<li>PRICE</li>\n"),
+        ("text/html", "COUNT visitors, and PRICE coins"),
+    ] {
+        let side = |start: u64, fixed: u64| {
+            let live = AtomicU64::new(start);
+            server(move |request| {
+                let count = live.fetch_add(1, Relaxed);
+                let price = if request.target() == "/live" { count } else { fixed };
+                let page = page.replace("COUNT", &count.to_string()).replace("PRICE", &price.to_string());
+                ok(&format!("Content-Type: {content_type}\r\n"), page)
+            })
+        };
+        let desk = Desk::with("urls", "/live\n/cart\n");
+        desk.compare("urls", &side(100, 7), &side(500, 7)).assert(0, "2 alike");
+        desk.compare("urls", &side(100, 7), &side(500, 8)).assert(1, "1 alike, 1 different");
+    }
+}
 
+#[test]
+fn a_short_value_in_an_answer_that_cannot_be_repeated_gets_no_verdict() {
+    let (desk, legacy, new) = (Desk::with("urls", "/live\nPOST /pay\n"), counter(100, 250), counter(200, 0));
+    let ran = desk.compare("urls --unsafe-methods", &legacy, &new);
+    ran.assert(2, "json.count differs, and it is not known whether that is noise");
+    desk.compare("urls --unsafe-methods --ignore json.count", &legacy, &new).assert(0, "2 alike");
+}
+
+#[test]
+fn a_countdown_that_stands_still_for_a_burst_of_requests_is_still_noise() {
     let countdown = |start: u64| {
         let asked = AtomicU64::new(0);
         server(move |_| ok(&format!("X-Resets-In: {}\r\n", start - asked.fetch_add(1, Relaxed) / 25), ""))
@@ -118,6 +147,19 @@ fn a_clock_that_stands_still_for_a_burst_of_requests_is_still_noise() {
     Desk::with("urls", "/a\n".repeat(8) + &"/b\n".repeat(8))
         .compare("urls --concurrency 1", &countdown(60), &countdown(40))
         .assert(0, "16 alike");
+}
+
+#[test]
+fn a_failure_of_new_is_not_excused_by_one_of_legacy() {
+    let failure = b"HTTP/1.1 500 Error\r\nContent-Length: 0\r\n\r\n";
+    let side = |good_answers: u64| {
+        let asked = AtomicU64::new(0);
+        server(move |request| match request.target() {
+            "/cart" if asked.fetch_add(1, Relaxed) >= good_answers => failure.into(),
+            _ => ok("", ""),
+        })
+    };
+    Desk::with("urls", "/\n/\n/cart\n").compare("urls", &side(1), &side(0)).assert(2, "1 without a verdict");
 }
 
 #[test]
