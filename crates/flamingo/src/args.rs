@@ -29,6 +29,9 @@ pub(crate) enum Verb {
         /// Where every connection goes [default: `new` in the folder's flamingo.toml]
         #[arg(long, value_name = "URL")]
         target: Option<Target>,
+        /// The target's admin port, to count the answers that came through fallback
+        #[arg(long, value_name = "URL")]
+        new_admin: Option<Target>,
         #[command(flatten)]
         common: Common,
     },

@@ -1,19 +1,71 @@
 //! How many answers new got from legacy. They are legacy's own bytes, so only new's counter can tell.
 
+use std::time::{Duration, Instant};
+
 use crate::{
     Fatal,
     client::Client,
     message::{Request, text},
+    report::Fallback,
 };
 
+/// New's admin port, and what it had counted before the run.
+pub(crate) struct Admin {
+    client: Client,
+    before: Served,
+}
+
 #[derive(Clone, Copy)]
-pub(crate) struct Served {
+struct Served {
     by_legacy: u64,
     in_all: u64,
 }
 
+impl Admin {
+    pub(crate) async fn watch(client: Client) -> Result<Self, Fatal> {
+        Ok(Self { before: Served::read(&client).await?, client })
+    }
+
+    /// Adds to `gaps` unless at least half of the run's `answers` are known to be new's own. Other clients' requests
+    /// are counted too, so each one that fell back is taken to be the run's.
+    pub(crate) async fn fallback(self, answers: u64, gaps: &mut Vec<String>) -> Fallback {
+        let Served { by_legacy, in_all } = match self.served(answers).await {
+            Ok(served) => served,
+            Err(error) => {
+                gaps.push("it is not known whether new's answers were its own".into());
+                return Fallback::unknown(&error.to_string());
+            }
+        };
+        if by_legacy.saturating_mul(2) > answers {
+            gaps.push(format!(
+                "{by_legacy} answers came from legacy, and the run had {answers}; do new's zones serve these hosts and \
+                 paths? See --host"
+            ));
+        } else if in_all.saturating_sub(by_legacy).saturating_mul(2) < answers {
+            gaps.push(format!(
+                "{} counted {in_all} of {answers} answers; is it new's admin port?",
+                self.client.target
+            ));
+        }
+        Fallback::counted(by_legacy, in_all)
+    }
+
+    /// A request is counted when it has ended, which may be a moment after its answer has arrived.
+    async fn served(&self, answers: u64) -> Result<Served, Fatal> {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        loop {
+            let served = Served::read(&self.client).await?.since(self.before);
+            let served = served.ok_or_else(|| Fatal::new("new's counters were reset during the run"))?;
+            if served.in_all >= answers || Instant::now() > deadline {
+                return Ok(served);
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
 impl Served {
-    pub(crate) async fn read(admin: &Client) -> Result<Self, Fatal> {
+    async fn read(admin: &Client) -> Result<Self, Fatal> {
         let authority = admin.target.authority();
         let request =
             Request { method: "GET".into(), authority, target: b"/metrics".into(), ..Request::default() };
@@ -37,8 +89,9 @@ impl Served {
         served
     }
 
-    /// The requests that fell back since `earlier`, and all that were served. `None` if the counters were reset.
-    pub(crate) fn since(self, earlier: Self) -> Option<(u64, u64)> {
-        self.by_legacy.checked_sub(earlier.by_legacy).zip(self.in_all.checked_sub(earlier.in_all))
+    /// `None` if the counters were reset.
+    fn since(self, earlier: Self) -> Option<Self> {
+        let by_legacy = self.by_legacy.checked_sub(earlier.by_legacy)?;
+        Some(Self { by_legacy, in_all: self.in_all.checked_sub(earlier.in_all)? })
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use phasegate_module::config::ConfigError;
-use phasegate_traffic::{Options, Skip};
+use phasegate_traffic::{Legibility, Options, Skip};
 use serde::Serialize;
 use tokio::sync::mpsc::Sender;
 
@@ -37,7 +37,14 @@ pub(crate) fn units(
         if input == Path::new("-") || !input.metadata().map_err(|error| in_file(input, error))?.is_dir() {
             files.push(input.clone());
         } else {
+            let before = files.len();
             list(input, 0, &mut files)?;
+            if files.len() == before && !input.join(folder::FILE).exists() {
+                return Err(in_file(
+                    input,
+                    "this folder has no .toml, .har, .log, .jsonl, .urls or .txt file",
+                ));
+            }
         }
     }
     let mut units = Vec::new();
@@ -88,6 +95,8 @@ fn list(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), Fat
 pub(crate) struct Reading {
     pub(crate) skipped: BTreeMap<Skip, Skipped>,
     pub(crate) without_credentials: u64,
+    /// A sentence on each file that was not checked.
+    pub(crate) gaps: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -118,10 +127,10 @@ pub(crate) fn feed(
             Some("-") => Box::new(std::io::stdin()),
             _ => Box::new(File::open(path).map_err(|error| in_file(path, error))?),
         };
-        let mut is_any_readable = None;
+        let mut legibility = Legibility::default();
+        let mut is_any_sent = false;
         let read = phasegate_traffic::read(file, options, |entry| {
-            *is_any_readable.get_or_insert(false) |=
-                !matches!(entry.request, Err(Skip::Unreadable | Skip::TooLong));
+            legibility.count(&entry.request);
             let recorded = match entry.request {
                 Ok(recorded) => recorded,
                 Err(skip) => {
@@ -131,6 +140,7 @@ pub(crate) fn feed(
                     return ControlFlow::Continue(());
                 }
             };
+            is_any_sent = true;
             reading.without_credentials += u64::from(recorded.lost_credentials);
             let request = Request {
                 method: recorded.method,
@@ -148,11 +158,13 @@ pub(crate) fn feed(
             cases.blocking_send(case).map_or(ControlFlow::Break(()), ControlFlow::Continue)
         });
         read.map_err(|error| in_file(path, error))?;
-        if is_any_readable == Some(false) {
-            return Err(in_file(
-                path,
-                "this is not an access log, a HAR file or a list of URLs; a suite's name ends in .toml",
+        let name = path.display();
+        if let Some(complaint) = legibility.complaint() {
+            reading.gaps.push(format!(
+                "{name} is not an access log, a HAR file, a list of URLs or a suite named *.toml: {complaint}"
             ));
+        } else if !is_any_sent {
+            reading.gaps.push(format!("{name} has nothing to send"));
         }
     }
     Ok(reading)

@@ -5,6 +5,7 @@ use std::{cell::RefCell, rc::Rc};
 use crate::{
     Fatal,
     compare::{Ignore, differences},
+    coverage::Coverage,
     finding::{Finding, Kind, Side},
     message::text,
     play::{Case, Played, Player, Work},
@@ -20,6 +21,7 @@ pub(crate) struct Judge {
     pub(crate) secrets: Secrets,
     pub(crate) reproducer: Reproducer,
     pub(crate) tally: RefCell<Tally>,
+    pub(crate) coverage: RefCell<Coverage>,
 }
 
 impl Judge {
@@ -44,6 +46,7 @@ impl Judge {
     async fn run(&self, case: &Case) -> Vec<Evidence> {
         let all = self.new.play(case).await;
         self.new.count(&all);
+        self.coverage.borrow_mut().add(case, &all);
         let evidence = |(at, played): (usize, &Played)| {
             let failed = played.outcome.as_ref().err().map(|failure| {
                 let side = Side::Target;
@@ -71,6 +74,7 @@ impl Judge {
         let after = if can_repeat { legacy.play(case).await } else { Vec::new() };
         legacy.count(&before);
         self.new.count(&new);
+        self.coverage.borrow_mut().add(case, &new);
 
         let evidence = |(at, (before, new)): (usize, (&Played, &Played))| {
             let mut findings = self.differences(before, new, after.get(at), own_rules);

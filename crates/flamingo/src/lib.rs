@@ -9,7 +9,8 @@
 //! The parts, as a request meets them: [`session`] sets a run up from the [`args`] and any [`folder`]. [`inputs`]
 //! turns [`suite`]s and recorded traffic into cases, and [`play`] sends each through a [`client`], perhaps on to the
 //! built-in [`origin`]. An answer becomes a [`view`] of named fields, which [`judge`] has [`compare`]d. The [`tally`]
-//! keeps each [`finding`] until all noise is known, and the [`report`] is written from that.
+//! keeps each [`finding`] until [`recheck`] has taken the noise out. The [`report`] is written from what is left,
+//! and gives no pass where the [`coverage`] has a gap.
 
 #![forbid(unsafe_code)]
 
@@ -17,6 +18,7 @@ mod args;
 mod client;
 mod coding;
 mod compare;
+mod coverage;
 mod fallback;
 mod finding;
 mod folder;
@@ -54,9 +56,11 @@ use crate::{
 #[doc(hidden)]
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().verb {
-        Verb::Run { target, common } => {
-            until_interrupted(session::run(Mode::Run, Pair { new: target, ..Pair::default() }, common))
-        }
+        Verb::Run { target, new_admin, common } => until_interrupted(session::run(
+            Mode::Run,
+            Pair { new: target, new_admin, ..Pair::default() },
+            common,
+        )),
         Verb::Compare { pair, common } => until_interrupted(session::run(Mode::Compare, pair, common)),
         Verb::Rollout(args) => Ok(phasegate_rollout::main(args)),
         Verb::Origin { listen } => Origin::start(listen).map(|origin| {

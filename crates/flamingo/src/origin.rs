@@ -159,6 +159,10 @@ pub(crate) struct Script {
 }
 
 impl Script {
+    pub(crate) fn is_failure(&self) -> bool {
+        self.close || self.status.is_some_and(|status| status >= 400)
+    }
+
     pub(crate) fn encode(&self) -> Result<String, String> {
         self.check()?;
         let (mut json, defaults) = (serde_json::json!(self), serde_json::json!(Self::default()));

@@ -9,7 +9,7 @@ use crate::{
     message::{Failure, Form, Request},
     origin::{ID_HEADER, Origin},
     suite::{
-        Check, Defaults, EXCHANGE, Step, Test, Text, UNIQUE,
+        Check, Defaults, EXCHANGE, Step, Test, Text, UNIQUE, Wanted,
         template::{self, Variables},
     },
     view::View,
@@ -116,7 +116,11 @@ impl Player {
                 return (Played { request: Request::default(), outcome, unmet: Vec::new() }, false);
             }
         };
-        if checks.is_empty() && self.side == Side::Target {
+        // An error page lacks a text or a header as well as the right page does.
+        let asks_for_nothing =
+            checks.iter().all(|check| matches!(check.wanted, Wanted::Absent | Wanted::Lacking(_)));
+        if self.side == Side::Target && (checks.is_empty() || asks_for_nothing && !step.foresees_its_status())
+        {
             checks.push(Check::no_server_error());
         }
         let mut played = self.send(request, &id).await;

@@ -16,7 +16,7 @@ use crate::{
     Fatal,
     args::{self, Common, Mode, Pair},
     client::{Client, Limits, Target},
-    fallback::Served,
+    fallback::Admin,
     finding::Side,
     folder::Folder,
     inputs::{self, Reading, Unit},
@@ -54,13 +54,9 @@ pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<Ex
     let origin = origin.map(Origin::start).transpose()?;
     folder.variables.extend(origin.as_ref().map(|origin| ("origin".into(), origin.address.to_string())));
     let stage = Rc::new(Stage { origin, defaults, body_limit: limits(&common).body });
-    let place = |target: &Target| (target.secure, target.authority());
-    if pair.legacy.as_ref().is_some_and(|legacy| Some(place(legacy)) == pair.new.as_ref().map(place)) {
-        eprintln!("warning: --legacy and --new are the same server, so this run can only show its noise");
-    }
     // The folder's admin port is that of the folder's new.
     let admin = match pair.new_admin {
-        None if mode == Mode::Compare && pair.new.is_none() => folder.new_admin()?,
+        None if pair.new.is_none() => folder.new_admin()?,
         admin => admin,
     };
     let (legacy, side) = match mode {
@@ -70,20 +66,39 @@ pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<Ex
         Mode::Run => (None, Side::Target),
     };
     let new = player(side, pair.new, &mut folder, &common, &stage).await?;
-    let before = match admin {
-        Some(admin) => Some(read_admin(&admin, &common).await?),
+    let admin = match admin {
+        Some(admin) => {
+            let limits = Limits { body: 64 << 20, ..limits(&common) };
+            Some(Admin::watch(Client::reach(&admin, &common.tls, limits).await?).await?)
+        }
         None => None,
     };
 
     let ignore = [pair.ignore, std::mem::take(&mut folder.settings.ignore)].concat();
     let reproducer = Reproducer { files: common.tls.clone() };
     let tally = RefCell::new(Tally::new(&ignore, units.len())?);
-    let judge = Rc::new(Judge { legacy, new, ignore, secrets, reproducer, tally });
+    let judge =
+        Rc::new(Judge { legacy, new, ignore, secrets, reproducer, tally, coverage: RefCell::default() });
     let started = Instant::now();
-    let reading = play_all(&judge, &units, &common).await?;
+    let mut reading = play_all(&judge, &units, &common).await?;
     let elapsed = started.elapsed();
 
-    let fallback = if mode == Mode::Compare { Some(fallback(before).await) } else { None };
+    let mut gaps = std::mem::take(&mut reading.gaps);
+    gaps.extend(judge.coverage.borrow().gaps(&units));
+    // The built-in origin may stand in for both, to try suites out before there is a proxy.
+    let is_origin = stage.origin.as_ref().is_some_and(|origin| origin.address == judge.new.client.address);
+    if judge.legacy.as_ref().is_some_and(|legacy| legacy.client.address == judge.new.client.address)
+        && !is_origin
+    {
+        gaps.push("legacy and new are the same server, so this run shows only its noise".into());
+    }
+    let fallback = match admin {
+        Some(admin) => {
+            let answers = judge.new.figures.borrow().statuses.values().sum();
+            Some(admin.fallback(answers, &mut gaps).await)
+        }
+        None => (mode == Mode::Compare).then(|| Fallback::unknown("give --new-admin URL to count them")),
+    };
     recheck::settle_all(&judge, &units, common.concurrency as usize).await?;
 
     let mut tally = judge.tally.borrow_mut();
@@ -99,6 +114,7 @@ pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<Ex
         secrets: &judge.secrets,
         reading,
         fallback,
+        gaps,
         elapsed,
     });
     outputs.write(&report)?;
@@ -147,23 +163,6 @@ async fn play_all(judge: &Rc<Judge>, units: &Arc<[Unit]>, common: &Common) -> Re
             }
             else => return feeding.await.map_err(broken)?,
         }
-    }
-}
-
-async fn read_admin(admin: &Target, common: &Common) -> Result<(Client, Served), Fatal> {
-    let client = Client::reach(admin, &common.tls, Limits { body: 64 << 20, ..limits(common) }).await?;
-    let served = Served::read(&client).await?;
-    Ok((client, served))
-}
-
-async fn fallback(before: Option<(Client, Served)>) -> Fallback {
-    let Some((admin, before)) = before else {
-        return Fallback::unknown("give --new-admin URL to count them");
-    };
-    match Served::read(&admin).await.map(|after| after.since(before)) {
-        Ok(Some((answers, of))) => Fallback::counted(answers, of),
-        Ok(None) => Fallback::unknown("new's counters were reset during the run"),
-        Err(error) => Fallback::unknown(&error.to_string()),
     }
 }
 

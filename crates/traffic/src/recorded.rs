@@ -87,11 +87,6 @@ impl Legibility {
             u64::from(matches!(request, Err(Skip::Unreadable | Skip::BadRequest | Skip::TooLong)));
     }
 
-    /// Whether there was no entry at all.
-    pub fn is_empty(self) -> bool {
-        self.entries == 0
-    }
-
     /// A sentence for the user, if most entries could not be read.
     pub fn complaint(self) -> Option<String> {
         let Self { entries, unreadable } = self;

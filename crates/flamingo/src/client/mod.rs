@@ -27,7 +27,7 @@ use crate::{
 
 pub(crate) struct Client {
     pub(crate) target: Target,
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     tls: Option<Tls>,
     limits: Limits,
     idle: RefCell<VecDeque<(PoolKey, Connection)>>,

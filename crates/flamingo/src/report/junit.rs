@@ -5,12 +5,12 @@ use std::fmt::Write;
 use super::{Report, UnitResult, escape, terminal};
 
 pub(super) fn render(report: &Report) -> String {
-    let void = usize::from(report.void.is_some());
+    let gaps = report.unchecked.len();
     let mut out = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
     _ = writeln!(
         out,
         r#"<testsuites name="flamingo" {} time="{}">"#,
-        counts(&report.units, void),
+        counts(&report.units, gaps),
         report.seconds
     );
     for units in report.units.chunk_by(|one, other| one.file == other.file) {
@@ -18,8 +18,8 @@ pub(super) fn render(report: &Report) -> String {
         units.iter().for_each(|unit| test_case(unit, &mut out));
         out.push_str("  </testsuite>\n");
     }
-    _ = writeln!(out, r#"  <testsuite name="summary" {}>"#, counts(&[], void));
-    if let Some(reason) = report.void {
+    _ = writeln!(out, r#"  <testsuite name="summary" {}>"#, counts(&[], gaps));
+    for reason in report.unchecked.iter().map(|gap| escape(gap)) {
         _ = writeln!(
             out,
             r#"    <testcase classname="summary" name="run"><error message="{reason}"/></testcase>"#

@@ -39,6 +39,7 @@ pub(crate) struct Results<'a> {
     pub(crate) secrets: &'a Secrets,
     pub(crate) reading: Reading,
     pub(crate) fallback: Option<Fallback>,
+    pub(crate) gaps: Vec<String>,
     pub(crate) elapsed: Duration,
 }
 
@@ -59,11 +60,10 @@ pub(crate) struct Report {
     ignored: BTreeMap<String, u64>,
     skipped: Vec<Skipped>,
     sent_without_credentials: u64,
+    /// What the run was to check and did not, each as a sentence.
+    unchecked: Vec<String>,
     #[serde(skip)]
     units: Vec<UnitResult>,
-    /// Why the run as a whole proves nothing.
-    #[serde(skip)]
-    void: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -177,29 +177,15 @@ impl Report {
             skipped: skipped.collect(),
             sent_without_credentials: reading.without_credentials,
             units: unit_results.collect(),
-            void: None,
+            unchecked: results.gaps.iter().map(|gap| printable(gap, 1000)).collect(),
         };
-        report.conclude(units.iter().flat_map(|unit| &unit.test).any(|test| test.expects_a_status()));
+        report.conclude();
         report
     }
 
-    fn conclude(&mut self, has_expectations: bool) {
-        let statuses = || self.sides.values().flat_map(|side| side.statuses.keys());
-        let is_all_gateway_errors = statuses().all(|it| (502..=504).contains(it));
-        let is_all_not_found = statuses().all(|it| matches!(it, 404 | 421));
-        self.void = match self.total {
-            0 => Some("there was nothing to send"),
-            total if total == self.passed && is_all_gateway_errors && !has_expectations => {
-                Some("every answer was 502, 503 or 504; is the origin up?")
-            }
-            // A few may be a look at the error page itself.
-            total @ 10.. if total == self.passed && is_all_not_found && !has_expectations => {
-                Some("every answer was 404 or 421; do the targets serve this host? See --host")
-            }
-            _ => None,
-        };
-        self.verdict = match (self.failed, self.without_verdict, self.void) {
-            (0, 0, None) => Verdict::Pass,
+    fn conclude(&mut self) {
+        self.verdict = match (self.failed, self.without_verdict) {
+            (0, 0) if self.unchecked.is_empty() => Verdict::Pass,
             (0, ..) => Verdict::Inconclusive,
             _ => Verdict::Fail,
         };
@@ -211,7 +197,8 @@ impl Report {
         let undecided = undecided.map_or(String::new(), |count| format!(", {count} without a verdict"));
         let counts =
             format!("{} {all}, {} {good}, {} {bad}{undecided}", self.total, self.passed, self.failed);
-        self.summary = self.void.map_or(counts, String::from);
+        let is_partial = self.verdict == Verdict::Inconclusive && !self.unchecked.is_empty();
+        self.summary = if is_partial { counts + ", but too little was checked" } else { counts };
     }
 
     /// What else a reader must know to weigh the verdict, each with a heading.
@@ -233,6 +220,7 @@ impl Report {
             ));
         }
         notes.extend(self.fallback.iter().map(|fallback| ("Fallback", fallback.text.clone())));
+        notes.extend(self.unchecked.iter().map(|gap| ("Unchecked", gap.clone())));
         notes
     }
 }

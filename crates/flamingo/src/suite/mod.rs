@@ -6,7 +6,7 @@ pub(crate) mod template;
 
 use std::{collections::BTreeMap, io::Read, path::Path, sync::Arc};
 
-pub(crate) use expect::{Check, Expect};
+pub(crate) use expect::{Check, Expect, Wanted};
 use phasegate_engine::config::Source;
 use phasegate_module::config::{ConfigError, Spanned};
 use serde::Deserialize;
@@ -26,12 +26,6 @@ pub(crate) struct Test {
     pub(crate) once: bool,
     pub(crate) steps: Vec<Step>,
     pub(crate) variables: Arc<Variables>,
-}
-
-impl Test {
-    pub(crate) fn expects_a_status(&self) -> bool {
-        self.steps.iter().any(|step| step.expect.status.is_some())
-    }
 }
 
 #[derive(Deserialize)]
@@ -77,6 +71,9 @@ impl Loader<'_> {
     }
 
     fn tests(&mut self, file: SuiteFile, text: &str) -> Result<Vec<Test>, ConfigError> {
+        if file.tests.is_empty() {
+            return Err(ConfigError::new("this suite has no test"));
+        }
         let mut variables = self.overrides.clone();
         for (name, value) in file.variables.iter().filter(|(name, _)| !self.overrides.contains_key(*name)) {
             let value = template::expand(value, |name| match name.strip_prefix("env.") {

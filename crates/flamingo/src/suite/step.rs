@@ -60,6 +60,11 @@ impl Step {
         single.chain(table.headers.values()).chain(table.websocket.iter().flat_map(|it| &it.send))
     }
 
+    /// Whether an error is what the step's author had in mind.
+    pub(crate) fn foresees_its_status(&self) -> bool {
+        self.expect.status.is_some() || self.origin.as_ref().is_some_and(|script| script.is_failure())
+    }
+
     pub(super) fn is_websocket(&self) -> bool {
         self.request.websocket.is_some()
     }

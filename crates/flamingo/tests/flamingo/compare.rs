@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use phasegate_testbed::{Origin, Proxy, one_zone};
+use phasegate_testbed::{Message, Origin, Proxy, one_zone};
 
 use super::{Desk, always, free_address, gzip, ok, phasegate, repository, server};
 
@@ -115,12 +115,12 @@ fn a_log_is_replayed_with_care_and_its_skipped_lines_are_counted() {
 fn an_unsafe_request_is_sent_once_and_only_to_the_targets() {
     let (named, count) = (Origin::new(), Arc::new(AtomicU64::new(0)));
     let counted = count.clone();
-    let target = server(move |_| {
+    let answer = move |_: &Message| {
         counted.fetch_add(1, Relaxed);
         ok("", "")
-    });
+    };
     Desk::with("urls", format!("POST {}/pay", named.url()))
-        .compare("urls --unsafe-methods", &target, &target)
+        .compare("urls --unsafe-methods", &server(answer.clone()), &server(answer))
         .assert(0, "PASS");
     assert_eq!((count.load(Relaxed), named.has_waiting_connection()), (2, false));
 }
@@ -147,10 +147,13 @@ fn fallback_is_the_growth_of_the_counter_or_else_unknown() {
             ok("", series(r#"served_by="legacy""#) + &series(r#"served_by="self",status="2xx""#))
         })
     };
-    let (desk, side) = (Desk::with("urls", "/"), always("", ""));
-    let with = |admin: &Origin| desk.compare(&format!("urls --new-admin {}", admin.url()), &side, &side);
+    let (desk, side) = (Desk::with("urls", "/\n".repeat(4)), always("", ""));
+    let with =
+        |admin: &Origin| desk.compare(&format!("urls --new-admin {}", admin.url()), &always("", ""), &side);
     with(&admin(5, 7)).assert(0, "2 of new's 4 answers came from legacy, and prove nothing");
-    with(&admin(5, 1)).assert(0, "unknown; new's counters were reset");
+    with(&admin(5, 8)).assert(2, "3 answers came from legacy, and the run had 4");
+    with(&admin(5, 5)).assert(2, "counted 0 of 4 answers");
+    with(&admin(5, 1)).assert(2, "unknown; new's counters were reset");
     with(&side).assert(2, "is this new's admin port?");
 }
 
@@ -166,7 +169,9 @@ fn answers_through_fallback_are_counted() {
     let command = format!("compare urls --legacy {} --new {http} --new-admin", origin.url());
     for _ in 0..2 {
         desk.flamingo(&format!("{command} {}", new.address("admin")))
-            .assert(0, "2 of new's 3 answers came from legacy");
+            .assert(2, "2 of new's 3 answers came from legacy");
     }
+    desk.flamingo(&format!("run urls --target {http} --new-admin {}", new.address("admin")))
+        .assert(2, "2 answers came from legacy");
     desk.flamingo(&format!("{command} {}", origin.url())).assert(2, "is this new's admin port?");
 }

@@ -174,11 +174,11 @@ fn ten_thousand_requests_to_an_unchanged_copy_show_no_difference() {
 }
 
 #[test]
-fn a_server_is_like_itself_and_its_noise_is_listed() {
+fn a_server_beside_itself_gets_no_pass_and_its_noise_is_listed() {
     let shop = shop("\0", "", 0);
     let ran = Desk::with("urls", "/\n").compare("urls", &shop, &shop);
-    ran.assert(0, "header.x-request-id (1) {hex}");
-    ran.assert(0, "warning: --legacy and --new are the same server");
+    ran.assert(2, "header.x-request-id (1) {hex}");
+    ran.assert(2, "legacy and new are the same server");
     assert_eq!(
         ran.list("noise", "field"),
         ["body", "cookie.sid", "header.date", "header.link", "header.x-request-id"]
