@@ -9,7 +9,7 @@ use crate::{
     events::{Events, printable},
     metrics::{Reader, Sample},
     plan::Plan,
-    run::{Run, describe, preflight},
+    run::{Run, describe, preflight, rehearse},
     shell::Shell,
     state::{State, Status, Step},
     store::{Lock, Request, Store},
@@ -195,8 +195,12 @@ impl Context<'_> {
                 self.answers.emit("planned", Some(&stage.name), &describe(stage, step));
             }
         }
+        let mut ahead = &plan.stages[..];
         match self.store.load()? {
             Some(state) if state.fingerprint == plan.fingerprint() => {
+                if state.status != Status::RolledBack {
+                    ahead = ahead.get(state.stage..).unwrap_or_default();
+                }
                 self.answers.emit(
                     "unchanged",
                     state.stage_name(),
@@ -206,6 +210,7 @@ impl Context<'_> {
             Some(state) if !state.is_finished() => return Err(EDITED.into()),
             _ => preflight(plan, &self.shell)?,
         }
+        rehearse(plan, ahead, &self.shell).map_err(|why| printable(&why))?;
         let reader = Reader::new(plan)?;
         for stage in plan.stages.iter().filter(|stage| !stage.moves.is_empty()) {
             let names = [stage.changed(), stage.witnesses()].concat();

@@ -13,7 +13,7 @@ pub struct RolloutArgs {
     /// What to do
     #[arg(value_enum, default_value_t = Action::Run, ignore_case = true)]
     pub(crate) action: Action,
-    /// Check the plan, the instances and their metrics, and list the steps, but change nothing
+    /// Check the plan, the instances, their metrics and each new config, and list the steps, but change nothing
     #[arg(long, conflicts_with = "action")]
     pub(crate) dry_run: bool,
     /// Print JSON: an event a line, or one object for `status`

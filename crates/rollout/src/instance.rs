@@ -73,6 +73,38 @@ impl Instance<'_> {
         Ok(())
     }
 
+    /// Checks the config and the binary that each of `changes` would leave together, and installs none of them.
+    pub(crate) fn rehearse(&self, changes: &[(&str, &Change)]) -> Result<(), String> {
+        let mut binary = self.running()?.binary;
+        let mut config = self.config()?;
+        let known_errors = self.errors(&config, &binary)?;
+        let mut has_new_config = false;
+        for &(stage, change) in changes {
+            let in_stage = |why: String| format!("{stage}: {why}");
+            match change {
+                // A config of an earlier stage may bring the cohort.
+                Change::Share { .. } if has_new_config => {}
+                Change::Share { cohort, .. } => self.cohort(cohort).map(drop).map_err(in_stage)?,
+                Change::Release { binary: new_binary, config: new_config, .. } => {
+                    has_new_config |= new_config.is_some();
+                    binary = new_binary.clone().unwrap_or(binary);
+                    config = new_config.clone().unwrap_or(config);
+                    self.try_config(&config, &binary).map_err(|trouble| in_stage(trouble.into()))?;
+                    let errors = self.errors(&config, &binary)?;
+                    if errors.len() > known_errors.len() {
+                        let error = errors.iter().find(|it| !known_errors.contains(it)).unwrap_or(&errors[0]);
+                        let name = &self.access.name;
+                        return Err(in_stage(format!(
+                            "the change breaks a zone on {name}: {}",
+                            error.trim_end()
+                        )));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Notes what `change` would replace.
     pub(crate) fn record(&self, change: &Change, store: &Store) -> Result<Before, String> {
         let running = self.running()?;
@@ -198,24 +230,42 @@ impl Instance<'_> {
         Ok(self.sh("read the config", &format!("cat -- {}", quote(&self.access.config)))?)
     }
 
-    /// Checks a copy beside the real file, so that no crash can find a wrong config in its place. The copy has
-    /// the same stem, and thus the same default control socket.
+    /// So that no crash can find a wrong config in the place of the real one.
     fn try_config(&self, config: &[u8], binary: &str) -> Result<(), Trouble> {
-        let copy = quote(&Path::new(&self.access.config).with_extension("incoming").to_string_lossy());
-        let (print, binary, phasegate) = (print_bytes(config), quote(binary), quote(&self.access.phasegate));
+        let (binary, phasegate) = (quote(binary), quote(&self.access.phasegate));
         let script = format!(
-            "copy={copy}; trap 'rm -f -- \"$copy\"' EXIT\n\
-             (umask 077; {print} >\"$copy\") || exit 2\n\
-             {binary} check -c \"$copy\" --main-only || exit\n\
+            "{binary} check -c \"$copy\" --main-only || exit\n\
              {phasegate} status -c \"$copy\" >/dev/null || {{ echo 'a rollout cannot move server.control' >&2; exit 1; }}"
         );
-        self.sh("accept the new config", &script).map(drop)
+        self.sh("accept the new config", &self.with_copy(config, &script)).map(drop)
+    }
+
+    /// What `check` finds wrong. Once the main file is known to be right, that is in the zones' own files.
+    fn errors(&self, config: &[u8], binary: &str) -> Result<Vec<String>, Trouble> {
+        let script = format!("{} check -c \"$copy\" 2>&1; true", quote(binary));
+        let said = self.sh("check the zone files", &self.with_copy(config, &script))?;
+        Ok(format!("\n{}", String::from_utf8_lossy(&said))
+            .split("\nerror: ")
+            .skip(1)
+            .map(Into::into)
+            .collect())
+    }
+
+    /// A script that runs `script` while `$copy` holds `config`. The copy lies beside the real file and has the same
+    /// stem, and thus the same relative paths and default control socket.
+    fn with_copy(&self, config: &[u8], script: &str) -> String {
+        let copy = Path::new(&self.access.config).with_extension("flamingo-incoming");
+        format!(
+            "copy={}; trap 'rm -f -- \"$copy\"' EXIT\n(umask 077; {} >\"$copy\") || exit 2\n{script}",
+            quote(&copy.to_string_lossy()),
+            print_bytes(config)
+        )
     }
 
     /// Replaces the file in one step, and keeps its owner, its mode and any link to it.
     fn install(&self, config: &[u8]) -> Result<(), String> {
         let script = format!(
-            "file=$(readlink -f -- {}) && next=\"$file.next\" && cp -p -- \"$file\" \"$next\" && {} >\"$next\" &&\n\
+            "file=$(readlink -f -- {}) && next=\"$file.flamingo-next\" && cp -p -- \"$file\" \"$next\" && {} >\"$next\" &&\n\
              sync \"$next\" && mv -f -- \"$next\" \"$file\" && sync \"${{file%/*}}/\"",
             quote(&self.access.config),
             print_bytes(config)
@@ -228,10 +278,13 @@ impl Instance<'_> {
         let (old, present) = (store.kept(&config.copy)?, self.config()?);
         if present != old {
             if digest(&present) != config.successor {
-                self.sh(
-                    "keep the edited config",
-                    &format!("cp -p -- {0} {0}.edited", quote(&self.access.config)),
-                )?;
+                let script = format!(
+                    "file={}; copy=\"$file.edited\"; count=1\n\
+                     while test -e \"$copy\"; do count=$((count + 1)); copy=\"$file.edited.$count\"; done\n\
+                     cp -p -- \"$file\" \"$copy\"",
+                    quote(&self.access.config)
+                );
+                self.sh("keep the edited config", &script)?;
             }
             self.install(&old)?;
         }

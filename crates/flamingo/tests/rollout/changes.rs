@@ -50,10 +50,13 @@ fn a_failure_pauses_if_the_plan_says_so_and_an_edit_since_is_not_lost() {
     fleet.edit("bad.toml", "new.toml").expect(&["resume"], 2, "differ from those of the rollout under way");
 
     fleet.a.write("phasegate.toml", "edited");
+    let others = ["phasegate.toml.edited", "phasegate.toml.next"];
+    others.iter().for_each(|name| _ = fleet.a.write(name, "kept"));
     fleet.write("plan.toml", "not a plan");
     fleet.expect(&["abort"], 0, "rolled back");
     assert_eq!(fleet.versions(), ["old"; 2]);
-    assert_eq!(fs::read(fleet.a.path("phasegate.toml.edited")).unwrap(), b"edited");
+    assert_eq!(fs::read(fleet.a.path("phasegate.toml.edited.2")).unwrap(), b"edited");
+    assert_eq!(others.map(|name| fs::read_to_string(fleet.a.path(name)).unwrap()), ["kept"; 2]);
 }
 
 #[test]
@@ -78,6 +81,24 @@ fn what_an_instance_cannot_run_is_never_installed() {
         "nothing to go back to",
     );
     assert_eq!((fleet.versions(), fleet.binaries()), (["old"; 2], ["old"; 2]));
+}
+
+#[test]
+fn a_dry_run_checks_what_every_stage_would_install() {
+    let fleet = Fleet::new();
+    fleet.a.write("tenants/blog.toml", "hosts = ['blog.example']\nupstream = 'absent'");
+    fleet.write("typo.toml", &(fleet.old.clone() + "upstraem = 1"));
+    fleet.write("tenants.toml", &fleet.old.replace("[server]", "[server]\nzones_dir = 'tenants'"));
+    for (stage, message) in [
+        ("config = 'typo.toml'", "did you mean"),
+        ("config = 'tenants.toml'", "2: the change breaks a zone on a"),
+        ("binary = '/bin/false'", "2: a could not accept the new config"),
+    ] {
+        let first = "name = '1', instances = ['a'], config = 'new.toml'";
+        fleet.plan(&format!("stages = [{{ {first} }}, {{ name = '2', instances = ['a'], {stage} }}]"));
+        fleet.expect(&["--dry-run"], 2, message);
+    }
+    assert!(fleet.versions() == ["old"; 2] && !fleet.a.path("phasegate.flamingo-incoming").exists());
 }
 
 #[test]

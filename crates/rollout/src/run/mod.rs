@@ -3,7 +3,7 @@
 mod bake;
 mod steps;
 
-pub(crate) use steps::{describe, preflight};
+pub(crate) use steps::{describe, preflight, rehearse};
 
 use crate::{
     events::Events,

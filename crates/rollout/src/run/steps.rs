@@ -98,6 +98,21 @@ pub(crate) fn preflight(plan: &Plan, shell: &Shell) -> Result<(), String> {
     })
 }
 
+/// Checks on each instance all that `stages` would install there.
+pub(crate) fn rehearse(plan: &Plan, stages: &[Stage], shell: &Shell) -> Result<(), String> {
+    for (name, instance) in &plan.instances {
+        let mut changes = Vec::new();
+        for stage in stages {
+            let moves = stage.moves.iter().filter(|it| it.instance == *name);
+            changes.extend(moves.map(|it| (&*stage.name, &it.change)));
+        }
+        if !changes.is_empty() {
+            Instance { access: &instance.access, shell }.rehearse(&changes)?;
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn describe(stage: &Stage, step: Step) -> String {
     let of_move =
         |index: usize, say: fn(&Move) -> String| stage.moves.get(index).map(say).unwrap_or_default();
