@@ -55,6 +55,23 @@ fn a_canary_that_hands_its_requests_to_legacy_is_rolled_back() {
 }
 
 #[test]
+fn a_change_that_only_legacy_answers_for_pauses_unless_that_is_expected() {
+    let legacy = format!("[legacy]\naddress = '{}'\nclient_address = 'header'\n", origin(200));
+    let fleet = Fleet::with(&format!("mode = 'legacy'\n{legacy}"));
+    let plan = |reasons: &str| fleet.plan(&format!("bounds.expected_fallbacks = {reasons}\n{TWO_STAGES}"));
+    plan("[]").edit("'30s'", "'3s'").expect(&[], 3, "legacy answered");
+    plan("['mode']").expect(&["resume"], 0, "complete");
+}
+
+#[test]
+fn other_zones_requests_do_not_pass_an_idle_cohort() {
+    let zone = "[zones.idle]\nhosts = ['idle.example']\nupstream = 'app'\n";
+    let fleet = Fleet::with(&format!("{zone}{}", super::changes::cohort()));
+    fleet.plan("stages = [{ name = 'all', instances = ['a'], cohort = 'free', share = 100 }]");
+    fleet.edit("'30s'", "'3s'").expect(&[], 3, "none has moved");
+}
+
+#[test]
 fn a_canary_whose_shadow_disagrees_with_legacy_is_rolled_back() {
     let fleet = Fleet::with(&format!(
         "mode = 'shadow'\nshadow.deep = 100\n[legacy]\nclient_address = 'none'\naddress = '{}'\n",

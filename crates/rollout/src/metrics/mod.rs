@@ -32,7 +32,10 @@ pub(crate) enum Key {
     /// Requests that took at most this many microseconds.
     Within(ServedBy, u64),
     Seconds(ServedBy),
+    /// Those that the plan does not expect.
     Fallbacks,
+    /// Requests that fell back for being outside a cohort's share.
+    OutsideShare,
     Shadowed,
     Mismatches,
     Cpu,
@@ -80,6 +83,7 @@ impl Reading {
                 }
                 SECONDS => add(Key::Seconds(side), true),
                 FALLBACKS => {
+                    add(Key::OutsideShare, label("reason") == "cohort");
                     add(Key::Fallbacks, !bounds.expected_fallbacks.iter().any(|it| it == label("reason")))
                 }
                 SHADOW => {
@@ -130,6 +134,7 @@ mod tests {
             (Key::ClientErrors(ServedBy::Legacy), 0.0),
             (Key::Within(ServedBy::Legacy, u64::MAX), 7.0),
             (Key::Fallbacks, 2.0),
+            (Key::OutsideShare, 5.0),
             (Key::Shadowed, 1.0),
             (Key::Mismatches, 1.0),
         ];

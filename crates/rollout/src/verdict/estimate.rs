@@ -55,7 +55,7 @@ impl View<'_> {
         self.side.is_none_or(|own| own == side)
     }
 
-    fn sum(self, key_of: fn(ServedBy) -> Key) -> Option<f64> {
+    pub(super) fn sum(self, key_of: fn(ServedBy) -> Key) -> Option<f64> {
         let sides = [ServedBy::Phasegate, ServedBy::Legacy];
         self.window.sum(|key| sides.iter().any(|&side| self.has(side) && *key == key_of(side)))
     }

@@ -1,5 +1,6 @@
 //! Decides a bake from its samples. Nothing here reads a clock or does IO.
 
+mod coverage;
 mod estimate;
 #[cfg(test)]
 mod tests;
@@ -55,10 +56,10 @@ pub(crate) fn judge(stage: &Stage, samples: &Samples, baseline: &Baseline, now: 
             now,
         };
         findings.extend(stage.bounds.list.iter().filter_map(|bound| case.weigh(bound)));
-        let requests = case.subject(Part::Whole).requests();
-        findings.extend(
-            shortfall(name, samples.get(name), requests, stage.bake, &stage.bounds).map(Finding::Unsure),
-        );
+        let subject = case.subject(Part::Whole);
+        let lack = shortfall(name, samples.get(name), subject.requests(), stage.bake, &stage.bounds);
+        let lack = lack.or_else(|| coverage::gap(name, subject, case.baseline, &stage.bounds));
+        findings.extend(lack.map(Finding::Unsure));
     }
     let texts = |is_wanted: fn(&Finding) -> bool| {
         let wanted = findings.iter().filter(|it| is_wanted(it));

@@ -146,7 +146,7 @@ fn a_cohort_is_held_to_legacy_or_else_to_the_time_before() {
     starts(of(USUAL, Second { requests: 0, ..USUAL }), "Pass");
     starts(of(SLOW, Second { requests: 0, ..USUAL }), "Inconclusive");
     starts(of(Second { errors: 0.5, ..USUAL }, Second { requests: 0, ..USUAL }), "Fail");
-    starts(of(Second { errors: 1.0, ..USUAL }, Second { errors: 1.0, ..USUAL }), "Pass");
+    starts(of(Second { errors: 1.0, ..USUAL }, Second { errors: 1.0, ..USUAL }), "Inconclusive");
     starts(of(Second { requests: 0, ..USUAL }, USUAL), "Inconclusive");
 }
 
@@ -184,4 +184,11 @@ fn client_errors_fail_only_well_beyond_the_control() {
     starts(steady(COHORT, refusing(1.0), USUAL), "Fail(\"client_error_rate of a");
     let allowed = format!("bounds.client_error_rate.off = true\n{CANARY}");
     starts(steady(&allowed, refusing(1.0), USUAL), "Pass");
+}
+
+#[test]
+fn failing_as_badly_as_the_control_is_no_pass() {
+    for failing in [Second { errors: 0.6, ..USUAL }, Second { client_errors: 1.0, ..USUAL }] {
+        starts(steady(CANARY, failing, failing), "Inconclusive(\"a answered");
+    }
 }
