@@ -12,7 +12,7 @@ fn diff(old: &str, new: &str, traffic: &str, args: &[&str]) -> Ran {
 
 fn diff_whole(old: &str, new: &str, traffic: &str, args: &[&str]) -> Ran {
     let site = Site::new(binary(), "");
-    site.write("old.toml", old).write("new.toml", new).write("log", traffic);
+    site.write("old.toml", old).write("new.toml", new).write("log", traffic).write("public/log", "");
     let mut command = Command::new(binary());
     run(command
         .args(["diff", "old.toml", "new.toml", "--traffic", "log"])
@@ -135,8 +135,11 @@ fn unreadable_lines_and_idle_rules_are_reported() {
         &ran.stdout,
         &["1 rule of the new config never matched\n  new.toml:13  firewall  ip.src in {10.0.0.0/8}\n"],
     );
-    assert_has(&ran.stdout, &["2 lines skipped: unreadable (first at log:1)", "1 request replayed"]);
-    assert_eq!(ran.code, 0);
+    assert_has(
+        &ran.stdout,
+        &["2 lines skipped: unreadable (first at log:1)", "log  2 of 3 entries cannot be read"],
+    );
+    assert_eq!(ran.code, 2);
 }
 
 #[test]
@@ -161,7 +164,7 @@ fn lines_without_a_host_get_the_one_that_is_given() {
     let blog = "[zones.blog]\nhosts = ['blog.example']\nupstream = 'app'\n";
     let new = format!("{blog}modules.firewall.rules = [{{ when = 'ssl', action = 'block' }}]");
     let code = |args: &[&str]| diff(blog, &new, "/", args).code;
-    assert_eq!([code(&["--host", "blog.example"]), code(&["--host", "https://blog.example"])], [0, 1]);
+    assert_eq!([code(&["--host", "blog.example"]), code(&["--host", "https://blog.example"])], [2, 1]);
     assert_has(&diff(blog, &new, "/", &[]).stderr, &["--host"]);
 }
 
@@ -203,7 +206,7 @@ fn changes_that_show_in_no_logged_header_are_found() {
     }
     assert!(causes(diff(removal, removal, "/", &["--json"])).is_empty());
 
-    let folder = |keys: &str| base("").replace("servers = ['']", &format!("folder = '.'\n{keys}"));
+    let folder = |keys: &str| base("").replace("servers = ['']", &format!("folder = 'public'\n{keys}"));
     let ran = diff_whole(&folder(""), &folder("fallback_page = 'log'"), "/", &[]);
     assert_has(&ran.stdout, &["other servers of the upstream app", ", fallback_page log"]);
 }
@@ -237,14 +240,91 @@ fn a_log_that_was_mostly_skipped_for_its_host_gets_no_verdict() {
     let blog = "[zones.blog]\nhosts = ['blog.example']\nupstream = 'app'";
     let log = ["/a", "/b", "http://shop.example/"].map(|target| line("10:00:00", target, 200)).concat();
     let ran = diff(blog, blog, &log, &[]);
-    assert!(ran.code == 2 && ran.stderr.contains("--host"), "{ran:?}");
+    assert!(ran.code == 2 && ran.stdout.contains("--host"), "{ran:?}");
 }
 
 #[test]
-fn tcp_zones_are_said_to_be_left_out() {
-    let db = "[upstreams.db]\nservers = ['tcp://127.0.0.1:3001']\n\
-              [zones.db]\nprotocol = 'tcp'\nhosts = ['db.example']\nupstream = 'db'\nmodules.firewall.rules = [{ action = 'block' }]";
-    let ran = diff(db, db, "/", &[]);
-    assert_eq!(ran.stdout, "1 request replayed: none would be treated differently\n");
-    assert_has(&ran.stderr, &["TCP zones are not compared"]);
+fn a_change_that_no_request_has_tried_is_no_pass() {
+    let rule = |path: &str, action: &str| {
+        format!("{{ when = 'http.request.uri.path eq \"{path}\"', action = '{action}' }}")
+    };
+    let firewall = |rules: &[&str]| format!("modules.firewall.rules = [{}]", rules.join(", "));
+    let (block_a, block_b, allow_b) = (rule("/a", "block"), rule("/b", "block"), rule("/b", "allow"));
+    let blog = |upstream| format!("[zones.blog]\nhosts = ['blog.example']\nupstream = '{upstream}'");
+    let api = |port| format!("[upstreams.api]\nservers = ['http://127.0.0.1:{port}']\n");
+    let db = |action| {
+        format!(
+            "[upstreams.db]\nservers = ['tcp://127.0.0.1:3001']\n[zones.db]\nprotocol = 'tcp'\nhosts = ['db.example']\n\
+             upstream = 'db'\nmodules.firewall.rules = [{{ action = '{action}' }}]"
+        )
+    };
+    let blocked = |path| {
+        format!("{}\nmodules.rewrites.rules = [{{ prefix = '/', path = '{path}' }}]", firewall(&[&block_a]))
+    };
+    let shadow = |rules: &[&str]| {
+        format!(
+            "{}\nmode = 'shadow'\n[legacy]\naddress = '127.0.0.1:8081'\nclient_address = 'header'",
+            firewall(rules)
+        )
+    };
+    let changed_rule = "zones.shop.modules.firewall.rules has a changed rule";
+    for (old, new, untried) in [
+        (firewall(&[&block_a]), firewall(&[&block_a, &block_b]), &*format!("new.toml:11  {changed_rule}")),
+        (firewall(&[&block_b]), String::new(), &format!("old.toml:11  {changed_rule}")),
+        (firewall(&[&block_b, &allow_b]), firewall(&[&allow_b, &block_b]), changed_rule),
+        (shadow(&[]), shadow(&[&block_a]), changed_rule),
+        (blocked("/v1/"), blocked("/v2/"), "zones.shop.modules.rewrites.rules has"),
+        (api(1) + &blog("app"), api(1) + &blog("api"), "zones.blog.upstream differs"),
+        (api(1), api(2), "upstreams.api.servers differs"),
+        (db("allow"), db("block"), "zones.db.modules.firewall.rules has"),
+        (String::new(), "max_body_size = '1MiB'".into(), "zones.shop.max_body_size differs"),
+        (String::new(), "[limits]\nmax_body_size = '1MiB'".into(), "limits.max_body_size differs"),
+    ] {
+        let ran = diff(&old, &new, "http://shop.example/a", &[]);
+        assert!(ran.code == 2 && ran.stdout.contains(untried), "{untried}: {ran:?}");
+        assert_eq!(diff(&new, &new, "http://shop.example/a", &[]).code, 0);
+    }
+}
+
+#[test]
+fn a_change_that_was_tried_or_is_only_in_the_layout_is_a_pass() {
+    let idle = "{ when = 'http.request.uri.path eq \"/b\"', requests = 1, per = '1m' }";
+    let inline = format!("modules.rate_limit.rules = [{{ requests = 9, per = '1m' }}, {idle}]");
+    let tables = "# Halved.\n[[zones.shop.Modules.rate_limit.Rules]]\nper = '1m'\nrequests = 4\n\
+                  [[zones.shop.Modules.rate_limit.Rules]]\nper = \"1m\"\nrequests = 1\nwhen = 'http.request.uri.path eq \"/b\"'";
+    for (old, new) in
+        [(&*inline, tables), (tables, &inline), ("", "modules.firewall.rules = [{ action = 'log' }]")]
+    {
+        let ran = diff(old, new, "/a", &[]);
+        assert_eq!(ran.code, 0, "{ran:?}");
+    }
+}
+
+#[test]
+fn zone_files_and_data_files_count_as_changes() {
+    let zone = "hosts = ['blog.example']\nupstream = 'app'\nlists.bad = { file = 'blog/bad.txt' }\n\
+                modules.firewall.rules = [{ when = 'ip.src in $bad', action = 'block' }]\n";
+    let main = "[server]\nzones_dir = 'zones'\n[[listeners]]\naddress = '127.0.0.1:0'\n\
+                [upstreams.app]\nservers = ['http://127.0.0.1:3000']\nzones = ['blog']";
+    for (file, text, code, said) in [
+        ("zones/blog/bad.txt", "192.0.2.1".into(), 0, "none would be treated differently"),
+        ("zones/blog/bad.txt", "192.0.2.2".into(), 2, "new/zones/blog/bad.txt  differs"),
+        (
+            "zones/blog.toml",
+            format!("{zone}max_body_size = 1"),
+            2,
+            "new/zones/blog.toml:5  zones.blog.max_body_size",
+        ),
+    ] {
+        let site = Site::new(binary(), "");
+        for side in ["old", "new"] {
+            site.write(&format!("{side}/main.toml"), main).write(&format!("{side}/zones/blog.toml"), zone);
+            site.write(&format!("{side}/zones/blog/bad.txt"), "192.0.2.1");
+        }
+        let ran = site
+            .write(&format!("new/{file}"), text)
+            .write("log", "/")
+            .run("diff old/main.toml new/main.toml --traffic log");
+        assert!(ran.code == code && ran.stdout.contains(said), "{ran:?}");
+    }
 }

@@ -1,6 +1,8 @@
 //! `phasegate diff`: plays recorded traffic through two configs, one request at a time.
 
+mod changes;
 mod compare;
+mod matches;
 mod read_ahead;
 mod report;
 
@@ -15,20 +17,23 @@ use std::{
 };
 
 use clap::Args;
+use matches::Matches;
 use phasegate_engine::{Registry, trace::Aspect};
 use phasegate_proxy::{
     ConfigSource,
     explain::{Action, Fate, Inputs, Message, Offline, Tls},
 };
 use phasegate_redact::{Form, redact};
-use phasegate_traffic::{Options, Recorded, Url};
+use phasegate_traffic::{FORMATS, Legibility, Options, Recorded, Url};
 use read_ahead::read_ahead;
 use report::Report;
 
-use super::{Failure, complain, print};
+use super::{Failure, print};
 
 #[derive(Args)]
-#[command(after_help = "Exit codes: 0 nothing differs; 1 something does; 2 the command could not run.")]
+#[command(
+    after_help = "Exit codes: 0 nothing differs; 1 something does; 2 too little was checked, or the command could not run."
+)]
 pub(super) struct DiffArgs {
     /// The main config file as it is
     old: PathBuf,
@@ -54,7 +59,9 @@ pub(super) fn run(args: &DiffArgs, registry: Arc<Registry>) -> Result<u8, Failur
     let mut replay = Replay {
         host: named.or(old.only_host()).map(Into::into),
         is_secure: args.host.as_ref().is_some_and(|url| url.secure),
-        report: Report::new(&new),
+        report: Report::default(),
+        old_matches: Matches::new(&old.places),
+        new_matches: Matches::new(&new.places),
         inputs: Inputs::default(),
         clock: Clock::default(),
         old,
@@ -62,28 +69,26 @@ pub(super) fn run(args: &DiffArgs, registry: Arc<Registry>) -> Result<u8, Failur
     };
     args.traffic.iter().try_for_each(|path| replay.read(path))?;
 
-    let Replay { report, old, new, .. } = replay;
+    let Replay { mut report, old, new, old_matches, new_matches, .. } = replay;
     if report.requests == 0 {
-        let advice = if report.skipped_for(NO_HOST) > 0 { "; name their host with --host" } else { "" };
+        let advice = if report.skipped_for(NO_HOST) > 0 { "name their host with --host" } else { FORMATS };
         return Err(Failure::unable(
-            format!("there is no request to replay{advice}\n{}", report.skipped()).trim_end(),
+            format!("there is no request to replay; {advice}\n{}", report.skipped()).trim_end(),
         ));
     } else if report.in_a_zone == 0 && report.different == 0 {
         return Err(Failure::unable("no request is for a host that a zone has, in either config"));
     }
-    // A real log has a few lines that name a host, as a scanner's do. They must not pass for all of it.
-    if report.different == 0 && report.skipped_for(NO_HOST) > report.requests {
-        return Err(Failure::unable(
-            format!("most lines name no host; give it with --host\n{}", report.skipped()).trim_end(),
-        ));
-    } else if report.skipped_for(NO_HOST) > 0 {
-        complain("warning", "some lines name no host; give it with --host");
+    if report.different == 0 {
+        let [before, after] = [old_matches.by_line(&old.places), new_matches.by_line(&new.places)];
+        report.unchecked.extend(changes::untried((&args.old, before), (&args.new, after))?);
     }
-    if old.tcp_zones().chain(new.tcp_zones()).next().is_some() {
-        complain("warning", "TCP zones are not compared; try them with `phasegate explain tcp://LISTENER`");
-    }
-    print(if args.json { format!("{:#}\n", report.json(&new.places)) } else { report.text(&new.places) })?;
-    Ok(u8::from(report.different > 0))
+    let idle = new_matches.never(&new);
+    print(if args.json { format!("{:#}\n", report.json(&idle)) } else { report.text(&idle) })?;
+    Ok(match report.different {
+        0 if report.unchecked.is_empty() => 0,
+        0 => 2,
+        _ => 1,
+    })
 }
 
 /// A wrong config is no difference, so it has the exit code 2.
@@ -107,6 +112,8 @@ struct Replay {
     inputs: Inputs,
     clock: Clock,
     report: Report,
+    old_matches: Matches,
+    new_matches: Matches,
 }
 
 impl Replay {
@@ -124,7 +131,10 @@ impl Replay {
         let mut options = Options::default();
         options.unsafe_methods = true;
         options.credentials = true;
+        let mut legibility = Legibility::default();
+        let (replayed, hostless) = (self.report.requests, self.report.skipped_for(NO_HOST));
         let each = |entry: &mut phasegate_traffic::Entry| {
+            legibility.count(&entry.request);
             let place = || format!("{name}:{}", entry.position);
             match &mut entry.request {
                 Err(skip) => self.report.skip(&skip.to_string(), place),
@@ -134,7 +144,17 @@ impl Replay {
                 Ok(request) => self.play(request, &place),
             }
         };
-        read_ahead(input, options, each).map_err(|error| unreadable(&error))
+        read_ahead(input, options, each).map_err(|error| unreadable(&error))?;
+
+        let (replayed, hostless) =
+            (self.report.requests - replayed, self.report.skipped_for(NO_HOST) - hostless);
+        // A real log has a few lines that name a host, as a scanner's do. They must not pass for all of it.
+        let gap = legibility
+            .complaint()
+            .or_else(|| (hostless > replayed).then(|| "most lines name no host; give it with --host".into()))
+            .or_else(|| (replayed == 0).then(|| "there is no request to replay".into()));
+        self.report.unchecked.extend(gap.map(|gap| format!("{name}  {gap}")));
+        Ok(())
     }
 
     fn play(&mut self, request: &mut Recorded, place: &dyn Fn() -> String) {
@@ -168,6 +188,9 @@ impl Replay {
             upstream.headers.clear();
         }
         new.play(inputs);
+        for (config, matches) in [(&*old, &mut self.old_matches), (&*new, &mut self.new_matches)] {
+            config.last().into_iter().for_each(|fate| matches.add(&config.places, fate));
+        }
 
         let scheme = if is_secure { "https" } else { "http" };
         let describe = || {

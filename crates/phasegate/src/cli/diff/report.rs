@@ -1,11 +1,11 @@
 //! Adds differences up, in memory that does not grow with the traffic.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     fmt::Write,
 };
 
-use phasegate_proxy::explain::{Offline, Places, Rule};
+use phasegate_proxy::explain::{Offline, Rule};
 use phasegate_redact::{Form, redact};
 use serde_json::{Value, json};
 
@@ -21,8 +21,8 @@ pub(super) struct Report {
     causes: HashMap<String, Group>,
     /// By reason: how many, and where the first is.
     skipped: BTreeMap<String, (u64, String)>,
-    /// By list and position, in the new config.
-    has_matched: Vec<Vec<bool>>,
+    /// What the replay was to check and did not, each as a sentence.
+    pub(super) unchecked: Vec<String>,
     /// A buffer for the cause in hand.
     cause: String,
 }
@@ -43,17 +43,6 @@ struct Sample {
 }
 
 impl Report {
-    pub(super) fn new(config: &Offline) -> Self {
-        // No request can reach a TCP zone's rules, so they are not reported as idle.
-        let tcp_zones: HashSet<_> = config.tcp_zones().collect();
-        let is_tcp = |list| config.places.rule((list, 0)).is_some_and(|rule| tcp_zones.contains(rule.zone));
-        let lists = config.places.list_lengths().enumerate();
-        Self {
-            has_matched: lists.map(|(list, length)| vec![is_tcp(list); length]).collect(),
-            ..Self::default()
-        }
-    }
-
     pub(super) fn skip(&mut self, reason: &str, place: impl FnOnce() -> String) {
         self.skipped.entry(reason.into()).or_insert_with(|| (0, place())).0 += 1;
     }
@@ -67,13 +56,6 @@ impl Report {
         let Some((before, after)) = old.last().zip(new.last()) else { return };
         self.requests += 1;
         self.in_a_zone += u64::from(before.zone().or(after.zone()).is_some());
-        for &(list, position) in after.run.exchange.matched.borrow().iter() {
-            let position = if new.places.is_file(list) { 0 } else { position };
-            if let Some(has_matched) = self.has_matched.get_mut(list).and_then(|list| list.get_mut(position))
-            {
-                *has_matched = true;
-            }
-        }
 
         let (old, new, mut differs) =
             (Side { config: old, fate: before }, Side { config: new, fate: after }, false);
@@ -104,8 +86,8 @@ impl Report {
         self.different += u64::from(differs);
     }
 
-    /// `rules` are the new config's.
-    pub(super) fn text(&self, rules: &Places) -> String {
+    /// `idle` are the rules of the new config that never matched.
+    pub(super) fn text(&self, idle: &[Rule<'_>]) -> String {
         let mut lines = Vec::new();
         for (cause, group) in self.ranked() {
             lines.push(format!(
@@ -118,18 +100,29 @@ impl Report {
             }
             lines.push(String::new());
         }
-        let idle: Vec<_> = self.never_matched(rules).collect();
         if !idle.is_empty() {
             lines.push(format!("{} of the new config never matched", count(idle.len() as u64, "rule")));
-            for rule in idle.iter().take(MAX_IDLE_SHOWN) {
+            for rule in idle.iter().take(MAX_LISTED) {
                 let what = if rule.is_row { "(every row)".into() } else { condition(rule) };
                 lines.push(format!("  {}  {}  {what}", place(rule), rule.module.unwrap_or("(zone)")));
             }
-            lines.extend((idle.len() > MAX_IDLE_SHOWN).then(|| "  --json lists the rest".into()));
+            lines.extend((idle.len() > MAX_LISTED).then(|| "  --json lists the rest".into()));
+            lines.push(String::new());
+        }
+        if !self.unchecked.is_empty() {
+            lines.push("Not checked".into());
+            lines.extend(self.unchecked.iter().take(MAX_LISTED).map(|gap| format!("  {gap}")));
+            lines.extend((self.unchecked.len() > MAX_LISTED).then(|| "  --json lists the rest".into()));
             lines.push(String::new());
         }
         lines.extend(self.skipped().lines().map(String::from));
         lines.push(match self.different {
+            0 if !self.unchecked.is_empty() => {
+                format!(
+                    "{} replayed: no difference was found, but too little was checked",
+                    count(self.requests, "request")
+                )
+            }
             0 => format!("{} replayed: none would be treated differently", count(self.requests, "request")),
             different => format!(
                 "{} replayed: {different}, {}, would be treated differently",
@@ -147,17 +140,18 @@ impl Report {
         self.skipped.iter().map(line).collect()
     }
 
-    pub(super) fn json(&self, rules: &Places) -> Value {
+    pub(super) fn json(&self, idle: &[Rule<'_>]) -> Value {
         let sample =
             |it: &Sample| json!({ "place": it.place, "request": it.request, "old": it.old, "new": it.new });
         let cause = |(cause, group): (&String, &Group)| json!({ "cause": cause, "requests": group.requests, "samples": Vec::from_iter(group.samples.iter().map(sample)) });
-        let idle = |rule: Rule<'_>| json!({ "place": place(&rule), "zone": rule.zone, "module": rule.module, "when": condition(&rule) });
+        let rule = |rule: &Rule<'_>| json!({ "place": place(rule), "zone": rule.zone, "module": rule.module, "when": condition(rule) });
         let skipped = |(reason, (lines, first))| json!({ "reason": reason, "lines": lines, "first": first });
         json!({
             "requests": self.requests,
             "different": self.different,
             "causes": Vec::from_iter(self.ranked().into_iter().map(cause)),
-            "never_matched": Vec::from_iter(self.never_matched(rules).map(idle)),
+            "never_matched": Vec::from_iter(idle.iter().map(rule)),
+            "unchecked": self.unchecked,
             "skipped": Vec::from_iter(self.skipped.clone().into_iter().map(skipped)),
         })
     }
@@ -166,16 +160,6 @@ impl Report {
         let mut causes: Vec<_> = self.causes.iter().collect();
         causes.sort_by_key(|&(cause, group)| (cause == OTHERS, std::cmp::Reverse(group.requests), cause));
         causes
-    }
-
-    fn never_matched<'a>(&self, rules: &'a Places) -> impl Iterator<Item = Rule<'a>> + use<'a> {
-        let idle = self.has_matched.iter().enumerate().flat_map(|(list, positions)| {
-            let idle = positions.iter().enumerate().filter(|(_, has_matched)| !**has_matched);
-            idle.map(move |(position, _)| (list, position))
-        });
-        let mut idle: Vec<_> = idle.filter_map(|rule| rules.rule(rule)).collect();
-        idle.sort_by_key(|rule| (rule.file, rule.line));
-        idle.into_iter()
     }
 
     /// Never 0% for some, and never 100% for nearly all.
@@ -204,4 +188,4 @@ const MAX_CAUSES: usize = 200;
 const OTHERS: &str = "would differ for other causes";
 const MAX_SAMPLES: usize = 3;
 const MAX_SAMPLE_TRIES: u64 = 100;
-const MAX_IDLE_SHOWN: usize = 50;
+const MAX_LISTED: usize = 50;
