@@ -24,6 +24,7 @@ http {
     access_log off; keepalive_requests 1000000000; default_type application/json;
     server {
         listen 127.0.0.1:%(port)d backlog=8192;
+        listen 127.0.0.2:%(port)d backlog=8192;
         add_header X-Request-Id $request_id;
         add_header Set-Cookie "sid=$request_id; Path=/";
         return 200 '{"id": "$request_id", "path": "$uri", "items": [1, 2, 3]}';
@@ -37,7 +38,8 @@ def compare(binary: Path, folder: Path, url: str, count: int, concurrency: int) 
     log, report = folder / "access.log", folder / "report.json"
     with log.open("w") as file:
         file.writelines(LINE % number for number in range(count))
-    options = ["--legacy", url, "--new", url, "--concurrency", str(concurrency), "--json", str(report)]
+    new = url.replace("127.0.0.1", "127.0.0.2")
+    options = ["--legacy", url, "--new", new, "--concurrency", str(concurrency), "--json", str(report)]
     cells = run_measured([str(binary), "compare", str(log), *options], folder, subprocess.DEVNULL)
     if json.loads(report.read_text())["passed"] != count:
         raise WrongAnswer("not every line was compared")
