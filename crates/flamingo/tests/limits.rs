@@ -40,7 +40,8 @@ limits! {
         let (desk, metrics, binary) = (desk().capped(128), Origin::new(), phasegate());
         let instance = Proxy::start(&binary, &one_zone(&metrics.url(), ""));
         let keys = format!("phasegate = {binary:?}\nconfig = {:?}", instance.path("phasegate.toml"));
-        desk.write("plan.toml", plan(&metrics, 1, "").replace("config = '0.toml'", &keys)).write("new.toml", "");
+        desk.write("plan.toml", plan(&metrics, 1, "").replace("config = '0.toml'", &keys));
+        desk.write("new.toml", one_zone(&metrics.url(), ""));
         instance.status();
         std::thread::spawn(move || {
             let mut scrape = metrics.accept();
