@@ -138,7 +138,7 @@ impl HarEntry {
 }
 
 fn status(value: &Value) -> Option<u16> {
-    value.as_u64().and_then(|status| status.try_into().ok()).or_else(|| value.as_str()?.parse().ok())
+    line::status(value.as_str().map_or_else(|| value.to_string(), String::from).as_bytes())
 }
 
 fn pairs(list: &Value) -> Result<Vec<(&str, &str)>, Skip> {

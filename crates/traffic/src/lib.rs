@@ -58,6 +58,9 @@ pub enum Error {
     /// A HAR file is cut short or malformed.
     #[error("not a valid HAR file: {0}")]
     Har(#[from] serde_json::Error),
+    /// A list of URLs has other columns too, from this line on.
+    #[error("line {0} starts a table of several columns; keep only the column of URLs")]
+    Table(u64),
 }
 
 /// Gives each entry of `input` to `each`, in order, until that breaks. Blank lines and `#` comments are no entries.
@@ -75,6 +78,7 @@ pub fn read(
     }
     let mut text = BufReader::new(text);
     let mut line = Vec::new();
+    let mut has_request = false;
     for position in 1.. {
         if !read_line(&mut text, &mut line)? {
             break;
@@ -83,8 +87,10 @@ pub fn read(
         let request = match line.strip_prefix(encoding::UTF8_MARK).unwrap_or(&line).trim_ascii() {
             _ if line.len() > MAX_LINE => Err(Skip::TooLong),
             [] | [b'#', ..] => continue,
+            line if !has_request && line::starts_a_table(line) => return Err(Error::Table(position)),
             line => line::parse(line),
         };
+        has_request |= request.is_ok();
         if emit(position, request).is_break() {
             break;
         }

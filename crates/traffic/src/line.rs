@@ -18,6 +18,19 @@ pub(crate) fn parse(line: &[u8]) -> Result<Recorded, Skip> {
     }
 }
 
+/// Whether a line starts a table of several columns. A URL may hold a comma, so its rows would pass for URLs.
+pub(crate) fn starts_a_table(line: &[u8]) -> bool {
+    let is_separator = |byte: &u8| b",;\t".contains(byte);
+    let names_urls = |cell: &[u8]| {
+        let cell = String::from_utf8_lossy(cell).to_ascii_lowercase();
+        matches!(cell.trim_matches([' ', '"']), "url" | "uri" | "path" | "page" | "address" | "link")
+    };
+    match listed(line) {
+        Ok(_) => line.last().is_some_and(is_separator),
+        Err(_) => line.iter().any(is_separator) && line.split(is_separator).any(names_urls),
+    }
+}
+
 /// `URL`, or `METHOD URL`.
 fn listed(line: &[u8]) -> Result<Recorded, Skip> {
     let (method, url) = match words(line)[..] {
@@ -66,7 +79,7 @@ fn json(line: &[u8]) -> Result<Recorded, Skip> {
     recorded.names_scheme |= !scheme.is_empty();
     recorded.url.secure |= scheme.eq_ignore_ascii_case(b"https");
     recorded.client_ip = fields.first(&["client_ip", "remote_addr"]).and_then(parsed);
-    recorded.status = fields.first(&["status"]).and_then(parsed);
+    recorded.status = fields.first(&["status"]).and_then(status);
     let written_time =
         fields.first(&["time", "msec", "time_iso8601", "time_local", "timestamp", "@timestamp"]);
     recorded.time = written_time.and_then(|written| time(str::from_utf8(written).ok()?));
@@ -99,6 +112,11 @@ fn request_line(line: &[u8]) -> Result<Recorded, Skip> {
         [method, target] | [method, target, [b'H', b'T', b'T', b'P', b'/', ..]] => logged(method, target),
         _ => Err(Skip::BadRequest),
     }
+}
+
+/// A tool that has only one kind of number writes `404.0`.
+pub(crate) fn status(written: &[u8]) -> Option<u16> {
+    parsed(written.strip_suffix(b".0").unwrap_or(written))
 }
 
 /// As in a combined log or in RFC 3339, or as seconds since 1970.

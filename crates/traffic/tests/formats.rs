@@ -180,3 +180,19 @@ fn lines_are_numbered_whatever_ends_them() {
     .unwrap();
     assert_eq!(positions, [1, 2, 3, 5]);
 }
+
+#[test]
+fn a_table_is_refused_since_its_rows_would_pass_for_urls() {
+    for table in ["Top pages\nURL,Hits\n/a,12\n", "\n\"Page\";\"Hits\"\n/a;12\n", "\n/a,\n/b,\n"] {
+        let error = read(table.as_bytes(), Options::default(), |_| ControlFlow::Continue(())).unwrap_err();
+        assert!(error.to_string().starts_with("line 2 starts a table"), "{error}");
+    }
+    assert_eq!(entries("URL\n/a,b\n").remove(1).unwrap().url.target, b"/a,b");
+}
+
+#[test]
+fn a_status_may_be_written_with_a_point() {
+    for clean in [JSON, HAR] {
+        assert_eq!(entries(clean.replace("200", "200.0")), entries(clean));
+    }
+}

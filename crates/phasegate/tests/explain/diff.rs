@@ -259,7 +259,10 @@ fn a_change_that_no_request_has_tried_is_no_pass() {
         )
     };
     let blocked = |path| {
-        format!("{}\nmodules.rewrites.rules = [{{ prefix = '/', path = '{path}' }}]", firewall(&["{ action = 'block' }"]))
+        format!(
+            "{}\nmodules.rewrites.rules = [{{ prefix = '/', path = '{path}' }}]",
+            firewall(&["{ action = 'block' }"])
+        )
     };
     let shadow = |rules: &[&str]| {
         format!(
