@@ -39,7 +39,7 @@ fn each_kind_of_difference_is_found_with_its_rule() {
     let route = format!("modules.routes.rules = [{{ upstream = 'api' }}]{api}");
     let two_rules = "modules.headers.response = [\n{ set = { x-a = '1' } },\n{ set = { x-b = '1' } },\n]";
     let page = |body: &str| format!("modules.responses.rules = [{{ body = '{body}' }}]");
-    let legacy = "mode = 'legacy'\n[legacy]\naddress = '127.0.0.1:8081'";
+    let legacy = "mode = 'legacy'\n[legacy]\nclient_address = 'none'\naddress = '127.0.0.1:8081'";
     for (old, new, cause) in [
         ("", block, "would now be blocked by new.toml:11 (firewall)"),
         (block, "", "would no longer be blocked by old.toml:11 (firewall)"),

@@ -126,8 +126,10 @@ fn run(mode: Mode, legacy_rule: Option<&(&str, Value)>, new_rule: &str) -> Found
         .replace("127.0.0.1:3000", &origin)
         .replace("upstream = \"app\"", &shadow);
     let header = if mode.has_header { "upstream_status_header = 'X-Upstream-Status'" } else { "" };
-    let proxy =
-        Proxy::start(binary(), &format!("{config}\n{new_rule}\n[legacy]\naddress = '{address}'\n{header}"));
+    let proxy = Proxy::start(
+        binary(),
+        &format!("{config}\n{new_rule}\n[legacy]\nclient_address = 'none'\naddress = '{address}'\n{header}"),
+    );
 
     let (mut client, mut passed) = (proxy.connect(), Vec::<&str>::new());
     for (line, headers, status) in TRAFFIC {
