@@ -1,5 +1,9 @@
+//! The counters of one process.
+
+mod window;
+
 use std::{
-    hash::Hasher,
+    hash::{Hash, Hasher},
     sync::{
         Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -10,10 +14,11 @@ use std::{
 use foldhash::HashMap;
 use phasegate_module::effect::{Count, Counted};
 use siphasher::sip::SipHasher13;
+pub(crate) use window::{Slot, Window};
 
 /// The counters behind `Count` effects, shared by all workers and bounded in memory.
 ///
-/// When it is full, ended windows go first, and then the half with the lowest counts: a flood of new keys
+/// When it is full, empty windows go first, and then the half with the lowest counts: a flood of new keys
 /// cannot push out a client that is being limited.
 pub struct Counters {
     /// Keys are kept as keyed hashes, so that nobody can aim at another client's counter.
@@ -25,12 +30,6 @@ pub struct Counters {
 #[derive(Default)]
 #[repr(align(64))]
 struct Shard(Mutex<HashMap<u64, Window>>);
-
-#[derive(Clone, Copy)]
-struct Window {
-    ends_at_millis: u64,
-    count: u64,
-}
 
 impl Counters {
     /// Room for about `capacity` counters. `secret` should be random.
@@ -56,35 +55,34 @@ impl Counters {
         if windows.len() >= self.shard_capacity && !windows.contains_key(&key) {
             make_room(&mut windows, self.shard_capacity / 2, now);
         }
-        let window = windows.entry(key).or_insert(Window { ends_at_millis: 0, count: 0 });
-        if window.ends_at_millis <= now {
-            *window = Window { ends_at_millis: now.saturating_add(length), count: 0 };
+        let window = windows.entry(key).or_default();
+        match count.limit() {
+            Some(limit) => window.count_up_to(limit, length, now),
+            None => window.count_fixed(length, now),
         }
-        window.count += 1;
-        Counted::new(window.count, Duration::from_millis(window.ends_at_millis - now))
     }
 
-    /// Frees the counters whose window has ended.
+    /// Frees the counters whose window is empty.
     pub fn sweep(&self, now: Duration) {
         for shard in 0..self.shards.len() as u64 {
             let mut windows = self.shard(shard);
-            windows.retain(|_, window| window.ends_at_millis > millis(now));
+            make_room(&mut windows, usize::MAX, millis(now));
             let room = windows.len() * 2;
             windows.shrink_to(room);
         }
     }
 
-    /// Every open window, for [`Self::import`] in a process on the same clock: little-endian 64-bit words, two
-    /// of the secret and then key, end and count of each window.
+    /// Every slot, for [`Self::import`] in a process on the same clock: little-endian 64-bit words, two
+    /// of the secret and then key, end and count of each slot.
     pub fn export(&self, now: Duration) -> Vec<u8> {
         let mut out: Vec<u8> = self.secret.iter().flat_map(|word| word.load(Relaxed).to_le_bytes()).collect();
         for shard in 0..self.shards.len() as u64 {
-            for (&key, window) in
-                self.shard(shard).iter().filter(|(_, window)| window.ends_at_millis > millis(now))
-            {
-                out.extend_from_slice(
-                    [key, window.ends_at_millis, window.count].map(u64::to_le_bytes).as_flattened(),
-                );
+            for (&key, window) in self.shard(shard).iter() {
+                for slot in window.slots(millis(now)) {
+                    out.extend_from_slice(
+                        [key, slot.ends_at, slot.count].map(u64::to_le_bytes).as_flattened(),
+                    );
+                }
             }
         }
         out
@@ -97,8 +95,8 @@ impl Counters {
             word.store(u64::from_le_bytes(*bytes), Relaxed);
         }
         for words in windows.as_chunks::<3>().0 {
-            let [key, ends_at_millis, count] = words.map(u64::from_le_bytes);
-            self.shard(key).insert(key, Window { ends_at_millis, count });
+            let [key, ends_at, count] = words.map(u64::from_le_bytes);
+            self.shard(key).entry(key).or_default().insert(Slot { ends_at, count });
         }
     }
 
@@ -109,12 +107,23 @@ impl Counters {
 
 /// Leaves at most `keep` windows, so that the next call is at least as many counts away.
 fn make_room(windows: &mut HashMap<u64, Window>, keep: usize, now: u64) {
-    windows.retain(|_, window| window.ends_at_millis > now);
-    if windows.len() > keep {
-        let mut ranked: Vec<_> =
-            windows.iter().map(|(&key, window)| (window.count, window.ends_at_millis, key)).collect();
-        let (lowest, _, _) = ranked.select_nth_unstable(windows.len() - keep);
-        lowest.iter().for_each(|(_, _, key)| _ = windows.remove(key));
+    keep_highest(windows, keep, |window| {
+        window.expire(now);
+        window.total()
+    });
+}
+
+/// Drops the counters whose `total` is zero, and then the lowest until at most `keep` are left.
+pub(crate) fn keep_highest<K: Copy + Hash + Ord, C>(
+    counters: &mut HashMap<K, C>,
+    keep: usize,
+    total: impl Fn(&mut C) -> u64,
+) {
+    counters.retain(|_, counter| total(counter) > 0);
+    if counters.len() > keep {
+        let mut ranked: Vec<_> = counters.iter_mut().map(|(&key, counter)| (total(counter), key)).collect();
+        let (lowest, _, _) = ranked.select_nth_unstable(counters.len() - keep);
+        lowest.iter().for_each(|(_, key)| _ = counters.remove(key));
     }
 }
 
@@ -129,8 +138,73 @@ pub(crate) fn shard_count(capacity: usize, most: usize) -> usize {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
+
+    /// Numbers that are the same for the same seed.
+    pub(crate) struct Random(pub(crate) u64);
+
+    impl Random {
+        pub(crate) fn below(&mut self, bound: u64) -> u64 {
+            self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+            (self.0 >> 33) % bound
+        }
+    }
+
+    /// The most of `times`, which are in order, that lie within any `length` milliseconds.
+    pub(crate) fn most_in_any_window(times: &[u64], length: u64) -> u64 {
+        let from = |start: usize| times[start..].partition_point(|&time| time < times[start] + length);
+        (0..times.len()).map(from).max().unwrap_or(0) as u64
+    }
+
+    fn limited(counters: &Counters, limit: u64, length: u64, now: u64) -> Counted {
+        let count = Count::per(Duration::from_millis(length)).up_to(limit);
+        counters.count("shop", "limit", &count, Duration::from_millis(now))
+    }
+
+    #[test]
+    fn no_window_has_more_than_the_limit_and_a_refusal_says_when_there_is_room() {
+        for seed in 0..200 {
+            let mut random = Random(seed);
+            let limit = 1 + random.below(if seed % 4 == 0 { 300 } else { 20 });
+            let length = [1, 30, 1000, 3_600_000][random.below(4) as usize];
+            let counters = Counters::new(1000, [1, 2]);
+            let mut now = 0;
+            let mut passed = Vec::new();
+            for _ in 0..100 {
+                for _ in 0..random.below(limit / 2 + 2) {
+                    let counted = limited(&counters, limit, length, now);
+                    if counted.count > limit {
+                        now += millis(counted.resets_in) - 1;
+                        assert_eq!(limited(&counters, limit, length, now).count, limit + 1, "seed {seed}");
+                        now += 1;
+                        assert!(limited(&counters, limit, length, now).count <= limit, "seed {seed}");
+                    }
+                    passed.push(now);
+                }
+                now += random.below(length / 10 + 1);
+                assert!(counters.export(Duration::ZERO).len() <= 16 + 22 * 24, "seed {seed}");
+            }
+            assert_eq!(most_in_any_window(&passed, length), limit, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_steady_client_gets_nearly_all_of_the_limit() {
+        for limit in [1, 2, 10, 100, 2000] {
+            for tenths in [9, 10, 11, 50] {
+                let counters = Counters::new(1000, [1, 2]);
+                let offered = limit * tenths;
+                let passes = |request: &u64| {
+                    limited(&counters, limit, 60_000, request * 600_000 / offered).count <= limit
+                };
+                let passed = (0..offered).filter(passes).count() as u64;
+                // A limit of 1 can only take every other request of a client that is a little too fast.
+                let least = if limit < 10 && tenths == 11 { offered / 2 } else { 9 * limit };
+                assert!(passed >= least, "{passed} of {offered} under {limit}");
+            }
+        }
+    }
 
     fn count(counters: &Counters, zone: &str, key: &str, second: u64) -> (u64, u64) {
         let count = Count::per(Duration::from_secs(10)).key(key);
@@ -139,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn a_window_opens_with_its_first_count() {
+    fn without_a_limit_a_window_opens_with_its_first_count() {
         let counters = Counters::new(1000, [1, 2]);
         assert_eq!(
             [3, 4, 12, 13].map(|second| count(&counters, "shop", "a", second)),

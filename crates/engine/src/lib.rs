@@ -49,4 +49,4 @@ pub use migration::{Migration, Mode, ShadowConfig, Share};
 pub use plan::{BodyLimit, ClientCertificates, GuardedHeaders, Plan, Zone};
 pub use registry::{Modules, Registry, RegistryError};
 pub use run::{Event, FallbackCause, Need, Run, Stopwatch, TimedPhase, TransformFailed, Transforms};
-pub use shared_counters::{SharedCounters, Sharing, Tally};
+pub use shared_counters::{SharedCounters, Sharing, Stored, Tally, Waiter};

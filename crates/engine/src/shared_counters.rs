@@ -1,15 +1,15 @@
 //! One instance's side of the counters that a fleet shares through a store, such as Redis.
 //!
-//! A count is answered at once, from the store's last total and what has passed here since. The host carries
-//! [`Tally`]s to the store and its totals back. Between two totals only an allowance may pass, which
-//! is what bounds the fleet's overshoot however fast requests come.
+//! An instance may let a small allowance of a limit pass before the store has heard of it. All allowances
+//! together are within a tenth of the limit, which bounds the overshoot however fast requests come. Any further
+//! count waits until the store grants or denies it. The host carries [`Tally`]s to the store, and [`Stored`] back.
 
 use std::{
     collections::VecDeque,
     hash::Hasher,
     sync::{
         Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -21,15 +21,17 @@ use phasegate_module::{
 };
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::counters::{millis, shard_count};
+use crate::counters::{Slot, Window, keep_highest, millis, shard_count};
 
 /// The counters behind [shared](Count::shared_up_to) `Count` effects. It is bounded in memory the way that
 /// [`Counters`](crate::Counters) is.
 pub struct SharedCounters {
     shards: Box<[Mutex<Shard>]>,
     shard_capacity: usize,
-    /// How many instances use the store; 0 while it is out of reach.
+    /// How many instances use the store; 0 unless it has answered.
     instances: AtomicU64,
+    /// Whether a count may wait for the store. Otherwise this instance enforces the whole limit alone.
+    expects_answers: AtomicBool,
 }
 
 /// What all instances of a fleet agree on.
@@ -37,147 +39,145 @@ pub struct SharedCounters {
 pub struct Sharing {
     /// The key of the hash that names counters.
     pub secret: [u8; 16],
-    /// So many may pass unconfirmed, even if that is more than an instance's part of a tenth of the limit.
+    /// The least allowance, as far as an instance's part of a tenth of the limit permits.
     pub burst: u64,
     /// How long the store may take before a counter goes on without it.
     pub patience: Duration,
 }
 
-/// What the store is to be told of one counter.
+/// Takes the store's verdict on one count. If it is dropped unused, the first answer stands.
+pub type Waiter = Box<dyn FnOnce(Counted) + Send>;
+
+/// What the store is to be told and asked about one counter. A slot is its milliseconds left, and its count.
 #[non_exhaustive]
 pub struct Tally {
     /// The counter's zone.
     pub zone: Text,
     /// Its name within the zone, which is the same in every instance and build.
     pub key: u128,
-    /// How many have passed here since the last tally.
-    pub add: u64,
-    /// The least that the store should hold before that. It restores a store that has lost its data.
-    pub at_least: u64,
-    /// How long the window lasts, unless the store has one open.
-    pub millis_left: u64,
-    opened_at: u64,
+    /// How many may pass in a window.
+    pub limit: u64,
+    /// The window's length in milliseconds.
+    pub length: u64,
+    /// The slots that have passed here since the last tally.
+    pub passed: Vec<[u64; 2]>,
+    /// The slots that the store should hold before those. They restore a store that has lost its data.
+    pub known: Vec<[u64; 2]>,
+    /// The counts that the store is to grant, as far as the limit has room.
+    pub waiting: Vec<Waiter>,
+    taken_at: u64,
+}
+
+/// The store's answer to a [`Tally`].
+pub struct Stored {
+    /// How many of those waiting may pass.
+    pub granted: u64,
+    /// The whole fleet's slots, those granted included.
+    pub slots: Vec<[u64; 2]>,
 }
 
 #[derive(Default)]
 #[repr(align(64))]
 struct Shard {
-    windows: HashMap<u128, Window>,
-    /// The counters with something to tell. The first queue has those that are running out of allowance, so that
-    /// a flood of other keys cannot hold them up.
+    counters: HashMap<u128, Counter>,
+    /// The counters with something to tell, [`URGENT`] ones apart so that a flood of other keys cannot hold them up.
     queues: [VecDeque<(u128, Text)>; 2],
 }
 
-/// Times are in milliseconds.
-#[derive(Clone, Copy, Default)]
-struct Window {
-    /// Tells this window from the counter's next.
-    opened_at: u64,
-    ends_at: u64,
-    /// The fleet's total, as last heard.
-    known: u64,
-    /// On their way to the store.
+#[derive(Default)]
+struct Counter {
+    limit: u64,
+    length: u64,
+    /// The fleet's counts, as last heard.
+    known: Window,
+    /// How many have passed or wait in a tally that is on its way.
     sent: u64,
-    unsent: u64,
-    /// When the store last answered, and how many it confirmed then.
-    heard_at: u64,
-    confirmed: u64,
-    /// When the allowance ran out.
-    blocked_at: Option<u64>,
+    unsent: Window,
+    waiting: Vec<Waiter>,
     is_queued: [bool; 2],
 }
 
 impl SharedCounters {
-    /// Room for about `capacity` counters.
+    /// Room for about `capacity` counters. They are local until the store is expected.
     pub fn new(capacity: usize) -> Self {
         let count = shard_count(capacity, 64);
-        let shards = (0..count).map(|_| Mutex::default()).collect();
-        Self { shards, shard_capacity: capacity.div_ceil(count).max(2), instances: AtomicU64::new(0) }
+        Self {
+            shards: (0..count).map(|_| Mutex::default()).collect(),
+            shard_capacity: capacity.div_ceil(count).max(2),
+            instances: AtomicU64::new(0),
+            expects_answers: AtomicBool::new(false),
+        }
     }
 
-    /// Performs `count` for `module` in `zone`. Calls `hurry` if the store should hear of it without delay.
+    /// Performs `count` for `module` in `zone`. Returns the answer, and whether the store should hear of it at once.
+    ///
+    /// If the store has to decide, `wait` is called. The answer then holds only in case the store gives none.
     pub fn count(
         &self,
         (zone, module): (&Text, &str),
         count: &Count,
         sharing: &Sharing,
         now: Duration,
-        hurry: impl FnOnce(),
-    ) -> Counted {
-        let (key, now) = (key(zone, module, count, &sharing.secret), millis(now));
-        let (limit, instances) = (count.shared_limit().unwrap_or(u64::MAX), self.instances());
-        let mut guard = self.shard(key);
-        if guard.windows.len() >= self.shard_capacity && !guard.windows.contains_key(&key) {
-            guard.make_room(self.shard_capacity / 2, now);
+        wait: impl FnOnce() -> Waiter,
+    ) -> (Counted, bool) {
+        let key = key(zone, module, count, &sharing.secret);
+        let now = millis(now);
+        let limit = count.limit().unwrap_or(u64::MAX);
+        let length = millis(count.window()).clamp(1, MAX_LENGTH);
+
+        let shard = &mut *self.shard(key);
+        if shard.counters.len() >= self.shard_capacity && !shard.counters.contains_key(&key) {
+            shard.make_room(self.shard_capacity / 2, now);
         }
-        let shard = &mut *guard;
-        let window = shard.windows.entry(key).or_default();
-        if window.ends_at <= now {
-            let ends_at = now.saturating_add(millis(count.window()));
-            *window = Window { opened_at: now, ends_at, is_queued: window.is_queued, ..Window::default() };
+        let counter = shard.counters.entry(key).or_default();
+        counter.limit = limit;
+        counter.length = length;
+        counter.expire(now);
+        let total = counter.total();
+        if total >= limit {
+            return (counter.refusal(now), false);
         }
-        let (left, over) = (Duration::from_millis(window.ends_at - now), limit.saturating_add(1));
-        if window.total() >= limit {
-            return Counted::new(over, left);
+
+        let allowance = self.allowance(limit, sharing.burst);
+        if counter.unconfirmed() < allowance {
+            counter.pass(1, now);
+        } else {
+            counter.waiting.push(wait());
         }
-        // The other instances are probably as busy as this one has just been, and their counts are not in yet.
-        let is_fresh = now.saturating_sub(window.heard_at) < millis(sharing.patience);
-        let unheard = if is_fresh { window.confirmed.saturating_mul(instances.saturating_sub(1)) } else { 0 };
-        let allowance = allowance(limit, window.known.saturating_add(unheard), instances, sharing.burst);
-        if window.sent + window.unsent >= allowance
-            && now.saturating_sub(*window.blocked_at.get_or_insert(now)) < millis(sharing.patience)
-        {
-            let has_news = window.unsent > 0;
-            if has_news && !std::mem::replace(&mut window.is_queued[0], true) {
-                shard.queues[0].push_back((key, zone.clone()));
-            }
-            drop(guard);
-            if has_news {
-                hurry();
-            }
-            return Counted::new(over, left.min(sharing.patience));
-        }
-        window.unsent += 1;
-        let queue = usize::from(window.unsent < (allowance / 2).max(2));
-        if !std::mem::replace(&mut window.is_queued[queue], true) {
+        let is_urgent = !counter.waiting.is_empty() || counter.unsent.total() >= allowance.div_ceil(2);
+        let queue = if is_urgent { URGENT } else { ROUTINE };
+        if !std::mem::replace(&mut counter.is_queued[queue], true) {
             shard.queues[queue].push_back((key, zone.clone()));
         }
-        let (total, is_due) = (window.total(), window.unsent >= allowance / 8);
-        drop(guard);
-        if is_due {
-            hurry();
+        (Counted::new(total + 1, counter.known.time_until_freed(1, length, now)), is_urgent)
+    }
+
+    /// How many of a counter's requests may pass here that the store has not confirmed.
+    ///
+    /// It is half of an instance's part of a tenth, which leaves room for instances that have only just joined.
+    fn allowance(&self, limit: u64, burst: u64) -> u64 {
+        if !self.expects_answers.load(Relaxed) {
+            return u64::MAX;
         }
-        Counted::new(total, left)
+        let most = (limit / 10).checked_div(self.instances()).unwrap_or(0);
+        burst.clamp(most / 2, most)
     }
 
     /// The next batch for the store, of at most 1,024, and whether more are waiting. Each must be
-    /// [settled](Self::settle).
+    /// [settled](Self::settle) before the next batch is taken.
     pub fn take_tallies(&self, sharing: &Sharing, now: Duration) -> (Vec<Tally>, bool) {
-        let (mut tallies, mut has_more, now) = (Vec::new(), false, millis(now));
+        let mut tallies = Vec::new();
+        let mut has_more = false;
         for index in 0..self.shards.len() {
-            let (shard, full) =
-                (&mut *self.shard(index as u128), tallies.len() + TALLIES / self.shards.len());
+            let shard = &mut *self.shard(index as u128);
+            let full = tallies.len() + TALLIES / self.shards.len();
             for (position, queue) in shard.queues.iter_mut().enumerate() {
                 while tallies.len() < full
                     && let Some((key, zone)) = queue.pop_front()
                 {
-                    let Some(window) = shard.windows.get_mut(&key) else { continue };
-                    window.is_queued[position] = false;
-                    if window.unsent == 0 || window.ends_at <= now {
-                        continue;
-                    }
-                    let (add, millis_left) = (std::mem::take(&mut window.unsent), window.ends_at - now);
-                    window.sent += add;
-                    // Near its end the store may be in the next window, which must not inherit this one's total.
-                    let at_least = if millis_left > 2 * millis(sharing.patience) { window.known } else { 0 };
-                    tallies.push(Tally {
-                        zone,
-                        key,
-                        add,
-                        at_least,
-                        millis_left,
-                        opened_at: window.opened_at,
-                    });
+                    let Some(counter) = shard.counters.get_mut(&key) else { continue };
+                    counter.is_queued[position] = false;
+                    tallies.extend(counter.take_tally(zone, key, sharing, millis(now)));
                 }
                 has_more |= !queue.is_empty();
             }
@@ -185,20 +185,38 @@ impl SharedCounters {
         (tallies, has_more)
     }
 
-    /// Takes in the store's answer to `tally`. Without one the tally is not sent again, since it may have arrived:
-    /// the next one's `at_least` covers it.
-    pub fn settle(&self, tally: &Tally, answer: Option<Counted>, now: Duration) {
+    /// Takes in the store's answer to `tally`, and tells those who wait. Without an answer they pass, and the tally is
+    /// not sent again, since it may have arrived: the next one's `known` covers it.
+    pub fn settle(&self, tally: Tally, answer: Option<Stored>, now: Duration) {
+        let now = millis(now);
+        let Tally { limit, length, .. } = tally;
+        let slot = |[left, count]: [u64; 2], from: u64| Slot { ends_at: from + left.min(length), count };
         let mut shard = self.shard(tally.key);
-        let window = shard.windows.get_mut(&tally.key).filter(|window| window.opened_at == tally.opened_at);
-        let Some(window) = window else { return };
-        window.sent = window.sent.saturating_sub(tally.add);
-        match answer {
-            Some(answer) => {
-                (window.known, window.blocked_at) = (answer.count, None);
-                (window.heard_at, window.confirmed) = (millis(now), tally.add);
-                window.ends_at = millis(now.saturating_add(answer.resets_in));
+        let mut evicted = Counter::default();
+        let counter = shard.counters.get_mut(&tally.key).unwrap_or(&mut evicted);
+        counter.sent = 0;
+        let Some(stored) = answer else {
+            for passed in tally.passed {
+                counter.known.add(slot(passed, tally.taken_at), length);
             }
-            None => window.known = window.known.saturating_add(tally.add),
+            if !tally.waiting.is_empty() {
+                counter.known.add(slot([length, tally.waiting.len() as u64], now), length);
+            }
+            return;
+        };
+
+        counter.known = Window::default();
+        for heard in stored.slots {
+            counter.known.insert(slot(heard, now));
+        }
+        let total = counter.known.total();
+        let refusal = counter.known.refusal(total, limit, length, now);
+        let resets_in = counter.known.time_until_freed(1, length, now);
+        drop(shard);
+        let before = total.saturating_sub(stored.granted);
+        for (place, waiter) in (1..).zip(tally.waiting) {
+            let is_granted = place <= stored.granted;
+            waiter(if is_granted { Counted::new((before + place).min(limit), resets_in) } else { refusal });
         }
     }
 
@@ -207,9 +225,27 @@ impl SharedCounters {
         self.instances.load(Relaxed)
     }
 
-    /// Sets what [`Self::instances`] gives.
-    pub fn set_instances(&self, instances: u64) {
+    /// The store has answered, and so many instances use it. With 0, its first answer is yet to come.
+    pub fn expect_store(&self, instances: u64) {
         self.instances.store(instances, Relaxed);
+        self.expects_answers.store(true, Relaxed);
+    }
+
+    /// The store is out of reach. Those who wait for it pass, and limits are local until it is expected again.
+    pub fn lose_store(&self, now: Duration) {
+        self.instances.store(0, Relaxed);
+        if !self.expects_answers.swap(false, Relaxed) {
+            return;
+        }
+        for index in 0..self.shards.len() {
+            let shard = &mut *self.shard(index as u128);
+            for (key, _) in &shard.queues[URGENT] {
+                if let Some(counter) = shard.counters.get_mut(key).filter(|it| !it.waiting.is_empty()) {
+                    let released = std::mem::take(&mut counter.waiting);
+                    counter.pass(released.len() as u64, millis(now));
+                }
+            }
+        }
     }
 
     /// Forgets every count.
@@ -217,26 +253,30 @@ impl SharedCounters {
         (0..self.shards.len()).for_each(|index| *self.shard(index as u128) = Shard::default());
     }
 
-    /// Frees the counters whose window has ended.
+    /// Frees the counters whose window is empty.
     pub fn sweep(&self, now: Duration) {
         for index in 0..self.shards.len() {
             let mut shard = self.shard(index as u128);
             shard.make_room(usize::MAX, millis(now));
-            let room = shard.windows.len() * 2;
-            shard.windows.shrink_to(room);
+            let room = shard.counters.len() * 2;
+            shard.counters.shrink_to(room);
             shard.queues.iter_mut().for_each(|queue| queue.shrink_to(room));
         }
     }
 
-    /// Every open window, for [`Self::import`] in a process on the same clock: little-endian 64-bit words, two of
-    /// the key and then the end and the total of each.
+    /// Every slot, for [`Self::import`] in a process on the same clock: little-endian 64-bit words, two of
+    /// the key and then the end and the count.
     pub fn export(&self, now: Duration) -> Vec<u8> {
+        let now = millis(now);
         let mut out = Vec::new();
         for index in 0..self.shards.len() {
-            let shard = self.shard(index as u128);
-            for (&key, window) in shard.windows.iter().filter(|(_, window)| window.ends_at > millis(now)) {
-                let words = [key as u64, (key >> 64) as u64, window.ends_at, window.total()];
-                out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+            for (&key, counter) in &self.shard(index as u128).counters {
+                let count = counter.sent + counter.waiting.len() as u64;
+                let undecided = (count > 0).then_some(Slot { ends_at: now + counter.length, count });
+                for slot in counter.known.slots(now).chain(counter.unsent.slots(now)).chain(undecided) {
+                    let words = [key as u64, (key >> 64) as u64, slot.ends_at, slot.count];
+                    out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+                }
             }
         }
         out
@@ -245,9 +285,9 @@ impl SharedCounters {
     /// Takes over what [`Self::export`] gave.
     pub fn import(&self, exported: &[u8]) {
         for words in exported.as_chunks::<8>().0.as_chunks::<4>().0 {
-            let [low, high, ends_at, known] = words.map(u64::from_le_bytes);
+            let [low, high, ends_at, count] = words.map(u64::from_le_bytes);
             let key = u128::from(high) << 64 | u128::from(low);
-            self.shard(key).windows.insert(key, Window { ends_at, known, ..Window::default() });
+            self.shard(key).counters.entry(key).or_default().known.insert(Slot { ends_at, count });
         }
     }
 
@@ -257,36 +297,61 @@ impl SharedCounters {
 }
 
 impl Shard {
-    /// Drops ended windows, and then those with the lowest totals until at most `keep` are left.
+    /// Drops empty counters, and then those with the lowest totals until at most `keep` are left.
     fn make_room(&mut self, keep: usize, now: u64) {
-        let windows = &mut self.windows;
-        windows.retain(|_, window| window.ends_at > now);
-        if windows.len() > keep {
-            let mut ranked: Vec<_> = windows.iter().map(|(&key, window)| (window.total(), key)).collect();
-            let (lowest, _, _) = ranked.select_nth_unstable(windows.len() - keep);
-            lowest.iter().for_each(|(_, key)| _ = windows.remove(key));
-        }
-        self.queues.iter_mut().for_each(|queue| queue.retain(|(key, _)| windows.contains_key(key)));
+        keep_highest(&mut self.counters, keep, |counter| {
+            counter.expire(now);
+            counter.total()
+        });
+        self.queues.iter_mut().for_each(|queue| queue.retain(|(key, _)| self.counters.contains_key(key)));
     }
 }
 
-impl Window {
+impl Counter {
+    fn expire(&mut self, now: u64) {
+        self.known.expire(now);
+        self.unsent.expire(now);
+    }
+
+    fn pass(&mut self, count: u64, now: u64) {
+        self.unsent.add(Slot { ends_at: now + self.length, count }, self.length);
+    }
+
+    /// Those who wait hold a place: the store denies it only if another instance has taken it.
+    fn unconfirmed(&self) -> u64 {
+        self.sent + self.unsent.total() + self.waiting.len() as u64
+    }
+
     fn total(&self) -> u64 {
-        self.known.saturating_add(self.sent + self.unsent)
+        self.known.total().saturating_add(self.unconfirmed())
     }
-}
 
-/// How many may pass here that the store has not confirmed.
-///
-/// Once the store's total reaches the limit, no instance adds more than this, so `most` bounds the overshoot.
-/// Sharing out what remains makes it far smaller while all instances are busy, because then their news is fresh.
-fn allowance(limit: u64, used: u64, instances: u64, burst: u64) -> u64 {
-    if instances <= 1 {
-        return limit;
+    fn refusal(&self, now: u64) -> Counted {
+        // While the store is out of reach, all that is left of a window may be unsent.
+        let oldest = if self.known.total() > 0 { &self.known } else { &self.unsent };
+        oldest.refusal(self.total(), self.limit, self.length, now)
     }
-    let tolerated = limit / 10 / instances;
-    let (least, most) = (tolerated.clamp(1, SMALLEST_SHARE), tolerated.max(burst));
-    limit.saturating_sub(used).div_ceil(instances).max(least).min(most)
+
+    fn take_tally(&mut self, zone: Text, key: u128, sharing: &Sharing, now: u64) -> Option<Tally> {
+        self.expire(now);
+        if self.unsent.total() == 0 && self.waiting.is_empty() {
+            return None;
+        }
+        self.sent = self.unconfirmed();
+        let relative = |slot: Slot| [slot.ends_at - now, slot.count];
+        // A slot that is nearly over may have ended in the store by the time that this arrives.
+        let lasts_until = now.saturating_add(millis(sharing.patience).saturating_mul(2));
+        Some(Tally {
+            zone,
+            key,
+            limit: self.limit,
+            length: self.length,
+            passed: std::mem::take(&mut self.unsent).slots(now).map(relative).collect(),
+            known: self.known.slots(lasts_until).map(relative).collect(),
+            waiting: std::mem::take(&mut self.waiting),
+            taken_at: now,
+        })
+    }
 }
 
 /// Instances of different builds must agree on this.
@@ -303,8 +368,11 @@ fn key(zone: &str, module: &str, count: &Count, secret: &[u8; 16]) -> u128 {
 
 /// In one batch, from all shards together.
 const TALLIES: usize = 1024;
-/// A few requests that come together should pass near the end of a limit, if they cannot overshoot it by a tenth.
-const SMALLEST_SHARE: u64 = 4;
+/// The queue of counters that have somebody waiting, or have used half of their allowance.
+const URGENT: usize = 0;
+const ROUTINE: usize = 1;
+/// A century, which the store's clock can still add to.
+const MAX_LENGTH: u64 = 100 * 365 * 86_400_000;
 
 #[cfg(test)]
 mod tests;

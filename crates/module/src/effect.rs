@@ -96,14 +96,33 @@ pub struct Fetch {
     pub cache_for: Duration,
     /// How much older it may be while it is being fetched again, or if that fails: zero by default, at most a day.
     pub stale_for: Duration,
+    keep_if: Option<BodyTest>,
 }
+
+#[derive(Clone, Copy, Debug)]
+struct BodyTest(fn(&[u8]) -> bool);
+
+impl PartialEq for BodyTest {
+    fn eq(&self, other: &Self) -> bool {
+        core::ptr::fn_addr_eq(self.0, other.0)
+    }
+}
+
+impl Eq for BodyTest {}
 
 impl Fetch {
     /// A `GET` of `url`, with the defaults.
     pub fn get(url: Url) -> Self {
-        let (timeout, max_size) = (Duration::from_secs(2), 1 << 20);
-        let (cache_for, stale_for) = (Duration::ZERO, Duration::ZERO);
-        Self { url, headers: Vec::new(), timeout, max_size, drops_large_body: false, cache_for, stale_for }
+        Self {
+            url,
+            headers: Vec::new(),
+            timeout: Duration::from_secs(2),
+            max_size: 1 << 20,
+            drops_large_body: false,
+            cache_for: Duration::ZERO,
+            stale_for: Duration::ZERO,
+            keep_if: None,
+        }
     }
 
     /// Adds to [`Self::headers`].
@@ -142,6 +161,26 @@ impl Fetch {
     pub fn drop_large_body(self) -> Self {
         Self { drops_large_body: true, ..self }
     }
+
+    /// Keeps a 2xx result only if its body passes `test`. Any other is treated as a 500 is: the last good result
+    /// takes its place for [`Self::stale_for`]. The host runs the test, so it must be quick and must not panic.
+    #[must_use]
+    pub fn keep_if(self, test: fn(&[u8]) -> bool) -> Self {
+        Self { keep_if: Some(BodyTest(test)), ..self }
+    }
+
+    /// Whether `page` may replace the last good result.
+    #[doc(hidden)]
+    pub fn keeps(&self, page: &Fetched) -> bool {
+        (200..300).contains(&page.status) && self.keep_if.is_none_or(|test| test.0(&page.body))
+    }
+
+    /// Whether the two, of the same URL, can share one request and its result.
+    #[doc(hidden)]
+    pub fn is_like(&self, other: &Self) -> bool {
+        let terms = |fetch: &Self| (fetch.timeout, fetch.max_size, fetch.drops_large_body, fetch.keep_if);
+        self.headers == other.headers && terms(self) == terms(other)
+    }
 }
 
 /// The result of a [`Fetch`].
@@ -168,13 +207,15 @@ impl Fetched {
 
 /// Adds one to a counter that all workers share.
 ///
-/// A window opens with the first count and lasts `window`; then the counter starts from zero. Counters belong
-/// to the zone and the module, and outlive reloads as long as key and window stay the same.
+/// For a limit, use [`Self::up_to`], whose window slides. Otherwise a window opens with the first count and lasts
+/// `window`; then the counter starts from zero. Counters belong to the zone and the module, and outlive reloads as
+/// long as key and window stay the same.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Count {
     window: Duration,
-    /// Zero unless it is shared.
+    /// Zero if it has none.
     limit: u64,
+    is_shared: bool,
     /// Most keys fit here, so that counting does not allocate. The rest continues in `overflow`.
     inline: [u8; 47],
     inline_length: u8,
@@ -184,7 +225,7 @@ pub struct Count {
 impl Count {
     /// A count with an empty key.
     pub fn per(window: Duration) -> Self {
-        Self { window, limit: 0, inline: [0; _], inline_length: 0, overflow: Vec::new() }
+        Self { window, limit: 0, is_shared: false, inline: [0; _], inline_length: 0, overflow: Vec::new() }
     }
 
     /// Adds a part to the key. Parts stay apart: `"a", "bc"` and `"ab", "c"` are two counters.
@@ -208,21 +249,34 @@ impl Count {
         self
     }
 
-    /// Makes it a counter of the whole fleet, if the host is part of one, for a module that refuses what is over
-    /// `limit`. Such a counter stops at `limit + 1`. It also says that during a burst which could overshoot the
-    /// limit before the other instances are heard from, with a short [`Counted::resets_in`].
+    /// Makes it a limit: at most `limit` counts are taken in any stretch of time as long as the window. One more
+    /// gives `limit + 1` and is not counted. A limit of zero is none.
     #[must_use]
     #[inline]
-    pub fn shared_up_to(mut self, limit: u64) -> Self {
+    pub fn up_to(mut self, limit: u64) -> Self {
         self.limit = limit;
         self
     }
 
-    /// What [`Self::shared_up_to`] was given, if that was above zero.
+    /// As [`Self::up_to`], but for the whole fleet if the host is part of one. Up to a tenth more can then be taken,
+    /// and the phase may have to wait for the other instances' counts.
+    #[must_use]
+    #[inline]
+    pub fn shared_up_to(mut self, limit: u64) -> Self {
+        self.is_shared = limit > 0;
+        self.up_to(limit)
+    }
+
     #[doc(hidden)]
     #[inline]
-    pub fn shared_limit(&self) -> Option<u64> {
+    pub fn limit(&self) -> Option<u64> {
         (self.limit > 0).then_some(self.limit)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     /// The window's length.
@@ -243,7 +297,7 @@ impl Count {
 pub struct Counted {
     /// The counter's value, this count included.
     pub count: u64,
-    /// How long the window still lasts.
+    /// How long until the count falls: when a fixed window ends, or when a limit has more room.
     pub resets_in: Duration,
 }
 

@@ -9,7 +9,7 @@ local get_request = require("resty.core.base").get_request
 local ngx = ngx
 local ffi_string, max, next, type = ffi.string, math.max, next, type
 
-local ABI = 1
+local ABI = 2
 local OPTIONS = { "config", "library", "unknown_hosts", "upstream_variable", "target_variable" }
 
 local phasegate = {}
@@ -130,16 +130,68 @@ function steps.BODY(r)
     return lib.phasegate_body(r, body, math.min(body and #body or 0, wanted), step)
 end
 
--- A window is a counter's lifetime, so it opens with the first count.
-function steps.COUNT(r)
-    local key, left = ffi_string(step.data.data, step.data.length), step.seconds
-    local count, why = counters:incr(key, 1, 0, left)
+-- Each of these two returns the count and the seconds until it falls, or nil and why.
+
+-- A fixed window is a counter's lifetime, so it opens with the first count.
+local function count_fixed(key, seconds)
+    local count, why = counters:incr(key, 1, 0, seconds)
     if not count then
-        ngx.log(ngx.ERR, "phasegate: cannot count in phasegate_counters: ", why)
-    elseif count > 1 then
-        left = counters:ttl(key) or 0
+        return nil, why
     end
-    return lib.phasegate_counted(r, count or 0, left, step)
+    return count, count > 1 and counters:ttl(key) or seconds
+end
+
+local SLOTS = 20
+
+-- The sum of the slots before `slot`, and the key of the oldest that has a count.
+local function older_slots(key, slot)
+    local sum, oldest = 0, nil
+    for older = slot - 1, slot - SLOTS, -1 do
+        local count = counters:get(key .. older) or 0
+        if count > 0 then
+            sum, oldest = sum + count, key .. older
+        end
+    end
+    return sum, oldest
+end
+
+-- A sliding window has an entry for each twentieth of its length, which lives for a whole length after its last
+-- count. Workers need no lock: each adds first, and takes its count back if that was one too many.
+local function count_up_to(key, seconds, limit)
+    ngx.update_time()
+    local slot = math.floor(ngx.now() * SLOTS / seconds)
+    local own = key .. slot
+    local count, why = counters:incr(own, 1, 0, seconds)
+    if not count then
+        return nil, why
+    end
+    -- The older slots only shrink, so a busy counter adds them up once for each slot until it nears its limit.
+    local older = count > 1 and counters:get(own .. "<")
+    local left = seconds
+    if not older or count + older > limit then
+        local oldest
+        older, oldest = older_slots(key, slot)
+        left = counters:ttl(oldest or own) or 0
+        if count > 1 then
+            counters:set(own .. "<", older, max(seconds / SLOTS, 0.001))
+        end
+    end
+    if count + older > limit then
+        counters:incr(own, -1)
+        return limit + 1, left
+    end
+    counters:expire(own, seconds)
+    return count + older, left
+end
+
+function steps.COUNT(r)
+    local key, limit = ffi_string(step.data.data, step.data.length), step.number
+    local count, left = (limit > 0 and count_up_to or count_fixed)(key, step.seconds, limit)
+    if not count then
+        ngx.log(ngx.ERR, "phasegate: cannot count in phasegate_counters: ", left)
+        count, left = 0, 0
+    end
+    return lib.phasegate_counted(r, count, left, step)
 end
 
 function steps.SLEEP(r)

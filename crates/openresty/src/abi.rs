@@ -67,7 +67,7 @@ struct StepFields {
 impl StepFields {
     /// Returns the step's number in `phasegate.h`.
     fn fill(&mut self, step: Step<'_>) -> c_int {
-        let (kind, number, time, data): (_, u32, _, &[u8]) = match step {
+        let (kind, number, time, data): (_, u64, _, &[u8]) = match step {
             Step::Done => return 0,
             Step::Broken => return 1,
             Step::Exit(status) => (2, status.into(), None, &[]),
@@ -83,8 +83,8 @@ impl StepFields {
             Step::Misuse(message) => (8, 0, None, message),
             Step::Head => return 9,
             Step::Piece => return 10,
-            Step::Body(length) => (11, length.try_into().unwrap_or(u32::MAX), None, &[]),
-            Step::Count { key, window } => (12, 0, Some(window), key),
+            Step::Body(length) => (11, length.min(u32::MAX as usize) as u64, None, &[]),
+            Step::Count { key, window, limit } => (12, limit.unwrap_or(0), Some(window), key),
             Step::Sleep(time) => (13, 0, Some(time), &[]),
             Step::Connect { address, port, server_name, request, within } => {
                 (self.address, self.server_name) = (Text::of(Some(address)), Text::of(server_name));
@@ -92,7 +92,7 @@ impl StepFields {
             }
             Step::Receive => return 15,
         };
-        self.number = number.into();
+        self.number = number as f64;
         self.seconds = time.unwrap_or_default().as_secs_f64();
         self.data = Text::of(Some(data));
         kind

@@ -1,7 +1,7 @@
 /* The ABI between the library and phasegate.lua, which gets this text from phasegate_header().
  * It has no preprocessor lines, because LuaJIT reads it as it is. Call everything from the worker's own thread. */
 
-enum { PHASEGATE_ABI = 1 };
+enum { PHASEGATE_ABI = 2 };
 
 /* The library's texts are valid until the next call. An absent one is a null pointer. */
 typedef struct { const char *data; size_t length; } phasegate_text;
@@ -40,7 +40,8 @@ enum {
     PHASEGATE_HEAD,    /* call phasegate_head */
     PHASEGATE_PIECE,   /* call phasegate_piece */
     PHASEGATE_BODY,    /* call phasegate_body with the first `number` bytes */
-    PHASEGATE_COUNT,   /* count the key `data` in a window of `seconds`, and call phasegate_counted */
+    PHASEGATE_COUNT,   /* count the key `data` in a window of `seconds`, which slides if `number` is a limit and
+                          not 0, and call phasegate_counted */
     PHASEGATE_SLEEP,   /* wait `seconds`, and call phasegate_woke */
     PHASEGATE_CONNECT, /* within `seconds`, send `data` to `address` and port `number`, with TLS if there is a
                           `server_name`, and call phasegate_received or phasegate_failed */

@@ -53,6 +53,7 @@ pub(crate) enum Step<'a> {
     Count {
         key: &'a [u8],
         window: Duration,
+        limit: Option<u64>,
     },
     Sleep(Duration),
     Connect {

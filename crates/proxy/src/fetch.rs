@@ -63,11 +63,15 @@ impl Fetcher {
                 Err(_) => Err((Failed::Refused, format!("{MAX_IN_FLIGHT} fetches are under way already"))),
             };
             // Old results hide such an answer until they run out. It is kept for a second, which bounds the log.
-            if let Ok(Fetched { status: status @ 300.., .. }) = &result
+            if let Ok(page) = &result
                 && !fetch.cache_for.is_zero()
+                && !fetch.keeps(page)
             {
-                let server = fetch.url.authority();
-                log::warn(format_args!("zone {zone:?}: cannot fetch from {server}: it answered {status}"));
+                let (server, status) = (fetch.url.authority(), page.status);
+                let why = if status < 300 { ", but not with what was asked for" } else { "" };
+                log::warn(format_args!(
+                    "zone {zone:?}: cannot fetch from {server}: it answered {status}{why}"
+                ));
             }
             result.map_err(|(failed, why)| {
                 // The query may hold a secret.

@@ -13,7 +13,7 @@ use phasegate_module::effect::{Failed, Fetch, Fetched};
 /// The results of one request, for all of a zone's fetches that make it.
 pub struct Kept {
     fetch: Fetch,
-    /// The last 2xx result, and when it came.
+    /// The last result that the fetch keeps, and when it came.
     good: RefCell<Option<(Fetched, Instant)>>,
     /// Any other result that came after it.
     bad: RefCell<Option<(Result<Fetched, Failed>, Instant)>>,
@@ -33,8 +33,7 @@ impl Kept {
 
     /// Returns whether `fetch`, of the same URL, makes this request. If so, results are kept as long as it needs.
     pub fn join(&self, fetch: &Fetch) -> bool {
-        let limits = |fetch: &Fetch| (fetch.timeout, fetch.max_size, fetch.drops_large_body);
-        let is_same = self.fetch.headers == fetch.headers && limits(&self.fetch) == limits(fetch);
+        let is_same = self.fetch.is_like(fetch);
         if is_same {
             self.keep_for.update(|keep_for| keep_for.max(usable_for(fetch)));
         }
@@ -59,7 +58,7 @@ impl Kept {
     /// Takes the result of a request.
     pub fn keep(&self, result: &Result<Fetched, Failed>, now: Instant) {
         match result {
-            Ok(page) if (200..300).contains(&page.status) => {
+            Ok(page) if self.fetch.keeps(page) => {
                 self.good.replace(Some((page.clone(), now)));
                 self.bad.take();
             }
@@ -67,7 +66,7 @@ impl Kept {
         }
     }
 
-    /// The last 2xx result, if `fetch` would rather have that than a failure.
+    /// The last good result, if `fetch` would rather have that than a failure.
     pub fn usable(&self, fetch: &Fetch, now: Instant) -> Option<Fetched> {
         self.good_within(usable_for(fetch), now)
     }

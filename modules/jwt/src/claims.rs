@@ -22,13 +22,10 @@ impl Claims {
         self.get("sub")?.as_str()
     }
 
-    /// The claim with this name or, if there is none, at this path, such as `realm_access.roles`. Never `null`.
+    /// The claim with this name or, if there is none, at this path, such as `realm_access.roles`. A step of the path
+    /// may itself have dots, as in `https://shop.example/meta.groups`. Never `null`.
     pub fn get(&self, name: &str) -> Option<&Json> {
-        let nested = || {
-            let (first, rest) = name.split_once('.')?;
-            rest.split('.').try_fold(self.0.get(first)?, |object, key| object.get(key))
-        };
-        self.0.get(name).or_else(nested).filter(|claim| !claim.is_null())
+        member(&self.0, name).filter(|claim| !claim.is_null())
     }
 
     pub(crate) fn read(payload: &[u8]) -> Result<Self, Refusal> {
@@ -68,6 +65,12 @@ impl Claims {
     fn time(&self, name: &str) -> Result<Option<f64>, Refusal> {
         self.get(name).map(|time| time.as_f64().ok_or(Refusal::MALFORMED)).transpose()
     }
+}
+
+/// Any dot of `path` may be the one that leads into an object. The earliest that finds something wins.
+fn member<'a>(object: &'a Map<String, Json>, path: &str) -> Option<&'a Json> {
+    let within = |dot: usize| member(object.get(&path[..dot])?.as_object()?, &path[dot + 1..]);
+    object.get(path).or_else(|| path.match_indices('.').find_map(|(dot, _)| within(dot)))
 }
 
 /// What a rule asks of the claims.

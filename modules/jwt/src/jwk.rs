@@ -3,13 +3,13 @@
 use alloc::borrow::Cow;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use phasegate_module::{effect::VerifyingKey, prelude::*};
+use phasegate_module::{
+    effect::{Algorithm, VerifyingKey},
+    prelude::*,
+};
 use serde_json::Value as Json;
 
-use crate::{
-    keys::{self, Key},
-    token::algorithm_named,
-};
+use crate::keys::{self, Key};
 
 #[derive(Deserialize)]
 struct Set<'a> {
@@ -67,6 +67,11 @@ pub(crate) fn read_published(page: &[u8], id: Option<&str>) -> Option<Vec<Key>> 
     Some(list.into_iter().filter(is_wanted).filter_map(|jwk| jwk.key().ok()).collect())
 }
 
+/// Whether `page` is a set with a key that could verify a token.
+pub(crate) fn has_usable_key(page: &[u8]) -> bool {
+    read_published(page, None).is_some_and(|keys| !keys.is_empty())
+}
+
 /// The signing keys in a file that has a set, or one key.
 pub(crate) fn read_file(file: &DataFile, path: &Spanned<String>) -> Result<Vec<Key>, ConfigError> {
     // The parser's own message may quote a secret.
@@ -98,7 +103,7 @@ impl Jwk<'_> {
 
     fn key(&self) -> Result<Key, &'static str> {
         let material = self.material()?;
-        let fitting = |name: &Member| algorithm_named(&name.0).filter(|&algorithm| material.fits(algorithm));
+        let fitting = |name: &Member| Algorithm::named(&name.0).filter(|&algorithm| material.fits(algorithm));
         let algorithm =
             self.alg.as_ref().map(|name| fitting(name).ok_or("its alg is not one for such a key"));
         Ok(Key { id: self.id().map(String::from), algorithm: algorithm.transpose()?, material })

@@ -111,6 +111,7 @@ impl RuleConfig {
             .header(HeaderName::from_static("Accept"), HeaderValue::from_static("application/json, */*"))
             .header(HeaderName::from_static("User-Agent"), HeaderValue::from_static("phasegate"))
             .max_size(MAX_KEY_SET)
+            .keep_if(jwk::has_usable_key)
             .timeout(time(&self.timeout, "2s", ["1ms", "30s"])?);
         Ok(Keys::Fetched {
             usual: fetch.clone().cache_for(cache_for).stale_for(time(&self.stale_for, "1h", ["0s", "1d"])?),

@@ -39,7 +39,7 @@ impl Token {
         if fields.contains_key("crit") {
             return Err(Refusal::Invalid("the token needs an unsupported extension"));
         }
-        let algorithm = fields.get("alg").and_then(Json::as_str).and_then(algorithm_named);
+        let algorithm = fields.get("alg").and_then(Json::as_str).and_then(Algorithm::named);
         let algorithm = algorithm.filter(|algorithm| rule.algorithms.contains(algorithm));
         Ok(Self {
             algorithm: algorithm.ok_or(Refusal::Invalid("the algorithm is not accepted"))?,
@@ -61,11 +61,6 @@ impl Token {
     pub(crate) fn payload(&self) -> Result<Vec<u8>, Refusal> {
         decode(&self.signed[self.payload_start..])
     }
-}
-
-/// Letter case counts here (RFC 7515 §4.1.1).
-pub(crate) fn algorithm_named(name: &str) -> Option<Algorithm> {
-    Algorithm::ALL.iter().copied().find(|algorithm| algorithm.name() == name)
 }
 
 fn only<'r>(mut values: impl Iterator<Item = &'r [u8]>) -> Result<&'r [u8], Refusal> {

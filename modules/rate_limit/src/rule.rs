@@ -21,9 +21,9 @@ pub(crate) struct Rule {
 pub(crate) struct RuleConfig {
     /// By default every request counts.
     pub(crate) when: Option<Spanned<String>>,
-    /// How many pass in one window.
+    /// How many pass in any window.
     requests: Spanned<u64>,
-    /// The window's length. It opens with its first request.
+    /// The window's length.
     per: Spanned<TimeSpan>,
     /// Requests share a counter if they agree in all of these. By default, the client's address.
     by: Option<Spanned<By>>,
@@ -60,7 +60,8 @@ impl Rule {
     /// The counter that this request belongs to.
     pub(crate) fn count(&self, facts: Facts) -> Count {
         let count = Count::per(self.per).key(self.identity.to_le_bytes());
-        let count = if self.is_shared { count.shared_up_to(self.requests) } else { count };
+        let count =
+            if self.is_shared { count.shared_up_to(self.requests) } else { count.up_to(self.requests) };
         let Some(by) = &self.by else { return key_address(count, facts.client_ip()) };
         by.iter().fold(count, |count, selector| {
             selector.select(facts, |value| match value {

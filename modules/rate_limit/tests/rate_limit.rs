@@ -24,6 +24,18 @@ fn six_pass_and_the_seventh_is_told_when_to_return() {
 }
 
 #[test]
+fn the_limit_holds_across_the_end_of_a_window() {
+    for shared in [true, false] {
+        let mut test = limits(&format!("{{ requests = 10, per = '1m', shared = {shared} }}"));
+        let mut passes = |after_seconds, offered| {
+            test.advance(Duration::from_secs(after_seconds));
+            (0..offered).filter(|_| test.get("/").status == 200).count()
+        };
+        assert_eq!([passes(0, 1), passes(55, 20), passes(10, 20), passes(50, 20)], [1, 9, 1, 9]);
+    }
+}
+
+#[test]
 fn a_client_is_an_address_or_an_ipv6_network() {
     for by in ["", ", by = 'ip.src'"] {
         let mut test = limits(&format!("{{ requests = 1, per = '1m' {by} }}"));

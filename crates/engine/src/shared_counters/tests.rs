@@ -1,160 +1,248 @@
+//! A fleet on a pretend clock, around a pretend store. `tests/fleet` of the `phasegate` crate has the real one.
+
+use std::sync::Arc;
+
 use super::*;
+use crate::counters::tests::{Random, most_in_any_window};
 
-const SHARING: Sharing = Sharing { secret: [7; 16], burst: 32, patience: Duration::from_millis(250) };
-const START: Duration = Duration::from_secs(1);
+const SHARING: Sharing = Sharing { secret: [7; 16], burst: 1, patience: Duration::from_millis(250) };
 const WINDOW: Duration = Duration::from_secs(60);
+const LENGTH: u64 = 60_000;
 
-fn instance(of: u64) -> SharedCounters {
-    let counters = SharedCounters::new(1000);
-    counters.set_instances(of);
-    counters
+struct Fleet {
+    limit: u64,
+    now: u64,
+    sharing: Sharing,
+    instances: Vec<SharedCounters>,
+    store: Window,
+    /// Each instance's answers that are on their way back.
+    answers: Vec<Vec<(Tally, Stored)>>,
+    /// When each request passed.
+    passed: Arc<Mutex<Vec<u64>>>,
+    /// The time, for those who wait.
+    clock: Arc<AtomicU64>,
+    waits: u64,
 }
 
-/// How many of `offered` requests pass.
-fn offer(counters: &SharedCounters, offered: u64, limit: u64, now: Duration) -> u64 {
-    let count = Count::per(WINDOW).key("client").shared_up_to(limit);
-    let passes =
-        |_: &u64| counters.count((&"shop".into(), "limit"), &count, &SHARING, now, || ()).count <= limit;
-    (0..offered).filter(passes).count() as u64
-}
-
-/// One round trip to a store that holds one counter.
-fn sync(counters: &SharedCounters, store: &mut u64) {
-    for tally in counters.take_tallies(&SHARING, START).0 {
-        *store = tally.at_least.max(*store) + tally.add;
-        counters.settle(&tally, Some(Counted::new(*store, WINDOW)), START);
+impl Fleet {
+    fn new(size: usize, limit: u64) -> Self {
+        let instances: Vec<_> = (0..size).map(|_| SharedCounters::new(6400)).collect();
+        instances.iter().for_each(|instance| instance.expect_store(size as u64));
+        Self {
+            limit,
+            now: 1000,
+            sharing: SHARING,
+            instances,
+            store: Window::default(),
+            answers: (0..size).map(|_| Vec::new()).collect(),
+            passed: Arc::default(),
+            clock: Arc::default(),
+            waits: 0,
+        }
     }
-}
 
-#[test]
-fn in_any_order_of_bursts_and_round_trips_the_overshoot_is_bounded() {
-    for seed in 0..60_u64 {
-        let mut state = seed;
-        let mut below = |bound: u64| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            (state >> 33) % bound
-        };
-        let (limit, size) = (1 + below(if seed % 2 == 0 { 3000 } else { 40 }), 2 + below(4));
-        let fleet: Vec<_> = (0..size).map(|_| (instance(size), Mutex::new(Vec::new()))).collect();
-        let (mut store, mut passed) = (0, 0);
-        for _ in 0..2000 {
-            let (counters, answers) = &fleet[below(size) as usize];
-            let mut answers = answers.lock().unwrap();
-            match below(2) {
-                0 => passed += offer(counters, below(100), limit, START),
-                _ if answers.is_empty() => {
-                    for tally in counters.take_tallies(&SHARING, START).0 {
-                        store += tally.add;
-                        answers.push((tally, Counted::new(store, WINDOW)));
-                    }
-                }
-                _ => answers.drain(..).for_each(|(tally, total)| counters.settle(&tally, Some(total), START)),
+    fn time(&self) -> Duration {
+        Duration::from_millis(self.now)
+    }
+
+    fn passed(&self) -> u64 {
+        self.passed.lock().unwrap().len() as u64
+    }
+
+    /// So many requests come to one instance at once.
+    fn offer(&mut self, instance: usize, requests: u64) {
+        let limit = self.limit;
+        let count = Count::per(WINDOW).key("client").shared_up_to(limit);
+        for _ in 0..requests {
+            let mut waits = false;
+            let wait = || -> Waiter {
+                waits = true;
+                let (passed, clock) = (self.passed.clone(), self.clock.clone());
+                Box::new(move |counted| {
+                    passed.lock().unwrap().extend((counted.count <= limit).then(|| clock.load(Relaxed)));
+                })
+            };
+            let owner = (&"shop".into(), "limit");
+            let (counted, _) =
+                self.instances[instance].count(owner, &count, &self.sharing, self.time(), wait);
+            self.waits += u64::from(waits);
+            self.passed.lock().unwrap().extend((!waits && counted.count <= limit).then_some(self.now));
+        }
+    }
+
+    /// Half a round trip: the instance's tallies reach the store, or their answers come back.
+    fn step(&mut self, instance: usize) {
+        self.clock.store(self.now, Relaxed);
+        let answers = std::mem::take(&mut self.answers[instance]);
+        if answers.is_empty() {
+            for tally in self.instances[instance].take_tallies(&self.sharing, self.time()).0 {
+                let stored = self.store(&tally);
+                self.answers[instance].push((tally, stored));
             }
         }
-        let bound = limit + (limit / 10).max(size * SHARING.burst).min(size * limit.div_ceil(size));
-        assert!((limit..=bound).contains(&passed), "seed {seed}: {passed} of {limit}");
-    }
-}
-
-#[test]
-fn three_flooded_instances_hold_a_small_limit_too() {
-    for limit in (1..100).chain((100..1000).step_by(13)) {
-        let (fleet, mut store, mut passed) = ([(); 3].map(|()| instance(3)), 0, 0);
-        while store < limit {
-            passed += fleet.iter().map(|counters| offer(counters, 34, limit, START)).sum::<u64>();
-            fleet.iter().for_each(|counters| sync(counters, &mut store));
+        for (tally, stored) in answers {
+            self.instances[instance].settle(tally, Some(stored), self.time());
         }
-        passed += fleet.iter().map(|counters| offer(counters, 34, limit, START)).sum::<u64>();
-        assert!((limit..=limit + (limit / 10).clamp(4, 11)).contains(&passed), "{passed} of {limit}");
-        assert!(limit != 6 || passed == 8, "{passed} of 6");
+    }
+
+    fn store(&mut self, tally: &Tally) -> Stored {
+        let now = self.now;
+        self.store.expire(now);
+        for &[left, count] in &tally.passed {
+            self.store.add(Slot { ends_at: now + left, count }, LENGTH);
+        }
+        let granted = tally.limit.saturating_sub(self.store.total()).min(tally.waiting.len() as u64);
+        if granted > 0 {
+            self.store.add(Slot { ends_at: now + LENGTH, count: granted }, LENGTH);
+        }
+        Stored {
+            granted,
+            slots: self.store.slots(now).map(|slot| [slot.ends_at - now, slot.count]).collect(),
+        }
+    }
+
+    fn settle_all(&mut self) {
+        for instance in 0..self.instances.len() {
+            if !self.answers[instance].is_empty() {
+                self.step(instance);
+            }
+        }
+        for _ in ["there", "back"] {
+            (0..self.instances.len()).for_each(|instance| self.step(instance));
+        }
     }
 }
 
 #[test]
-fn one_instance_of_three_can_use_the_whole_limit() {
-    let (counters, mut store, mut passed) = (instance(3), 0, 0);
-    for _ in 0..80 {
-        passed += offer(&counters, 100, 1000, START);
-        sync(&counters, &mut store);
+fn in_any_order_of_bursts_and_round_trips_no_window_has_over_a_tenth_too_many() {
+    for seed in 0..100 {
+        let mut random = Random(seed);
+        let limit = 1 + random.below(if seed % 4 == 0 { 1000 } else { 60 });
+        let size = 1 + random.below(5);
+        let mut fleet = Fleet::new(size as usize, limit);
+        fleet.sharing.burst = 1 + random.below(32);
+        for _ in 0..40 {
+            for _ in 0..20 {
+                let instance = random.below(size) as usize;
+                if random.below(2) == 0 {
+                    fleet.offer(instance, random.below(limit / 8 + 2))
+                } else {
+                    fleet.step(instance)
+                }
+            }
+            fleet.settle_all();
+            fleet.now += random.below(LENGTH / 4);
+        }
+        let most = most_in_any_window(&fleet.passed.lock().unwrap(), LENGTH);
+        assert!((limit..=limit + limit / 10).contains(&most), "seed {seed}: {most} of {limit}");
     }
-    assert_eq!((passed, store), (1000, 1000));
 }
 
 #[test]
-fn without_the_store_or_with_a_slow_one_the_limit_is_local() {
-    assert_eq!(offer(&instance(0), 2000, 1000, START), 1000);
-    let counters = instance(3);
-    assert_eq!(offer(&counters, 2000, 1000, START), 33);
-    assert_eq!(offer(&counters, 2000, 1000, START + SHARING.patience), 967);
-    assert_eq!(offer(&counters, 2000, 1000, START + WINDOW), 33);
+fn a_burst_within_the_limit_passes_whole_wherever_it_arrives() {
+    for limit in [1, 6, 20, 100, 1000] {
+        let mut fleet = Fleet::new(3, limit);
+        fleet.offer(0, limit);
+        fleet.settle_all();
+        assert_eq!(fleet.passed(), limit);
+    }
 }
 
 #[test]
-fn a_store_that_lost_its_data_and_a_tally_gets_both_back() {
-    let (counters, mut store) = (instance(3), 500);
-    offer(&counters, 10, 1000, START);
-    sync(&counters, &mut store);
-    offer(&counters, 5, 1000, START);
-    counters.take_tallies(&SHARING, START).0.iter().for_each(|tally| counters.settle(tally, None, START));
-    store = 0;
-    offer(&counters, 1, 1000, START);
-    sync(&counters, &mut store);
-    assert_eq!(store, 516);
+fn a_steady_client_gets_nearly_all_of_the_limit() {
+    for limit in [1, 6, 20, 400] {
+        // One who keeps a tenth under it is never refused, and one who goes over gets within a tenth of it.
+        for (offered, least) in [(9 * limit, 9 * limit), (30 * limit, 9 * limit)] {
+            let mut fleet = Fleet::new(3, limit);
+            for request in 0..offered {
+                fleet.now = 1000 + request * 10 * LENGTH / offered;
+                fleet.offer(request as usize % 3, 1);
+                fleet.settle_all();
+            }
+            assert!(fleet.passed() >= least, "{} of {offered} under {limit}", fleet.passed());
+        }
+    }
 }
 
 #[test]
-fn a_window_inherits_nothing_from_the_one_before() {
-    let (counters, almost) = (instance(3), START + WINDOW - Duration::from_millis(1));
-    offer(&counters, 1, 1000, START);
-    sync(&counters, &mut 900);
-    offer(&counters, 1, 1000, almost);
-    let late = counters.take_tallies(&SHARING, almost).0.remove(0);
-    assert_eq!(late.at_least, 0);
-    assert_eq!(offer(&counters, 1, 1000, START + WINDOW), 1);
-    counters.settle(&late, Some(Counted::new(1000, WINDOW)), START + WINDOW);
-    assert_eq!(offer(&counters, 1, 1000, START + WINDOW), 1);
+fn nobody_waits_far_from_a_large_limit() {
+    let mut fleet = Fleet::new(3, 60_000);
+    for _ in 0..5 {
+        (0..3).for_each(|instance| fleet.offer(instance, 1000));
+        fleet.settle_all();
+    }
+    assert_eq!((fleet.passed(), fleet.waits), (15_000, 0));
+}
+
+#[test]
+fn without_the_store_an_instance_goes_on_from_what_it_knew() {
+    let mut fleet = Fleet::new(3, 20);
+    fleet.offer(0, 5);
+    fleet.settle_all();
+    // These wait, and pass when they are let go.
+    fleet.offer(0, 3);
+    fleet.instances[0].lose_store(fleet.time());
+    fleet.offer(0, 100);
+    assert_eq!((fleet.passed(), fleet.waits), (5 + 12, 5 + 3));
+
+    fleet.instances[0].expect_store(3);
+    fleet.settle_all();
+    assert_eq!(fleet.store.total(), 20);
+}
+
+#[test]
+fn a_lost_tally_is_among_what_the_next_restores_unless_it_is_nearly_over() {
+    let mut fleet = Fleet::new(3, 1000);
+    let lose_tally = |fleet: &mut Fleet, requests| {
+        fleet.offer(0, requests);
+        let tally = fleet.instances[0].take_tallies(&SHARING, fleet.time()).0.remove(0);
+        let known: u64 = tally.known.iter().map(|[_, count]| count).sum();
+        fleet.instances[0].settle(tally, None, fleet.time());
+        known
+    };
+    assert_eq!(lose_tally(&mut fleet, 40), 0);
+    fleet.now += LENGTH / 2;
+    assert_eq!(lose_tally(&mut fleet, 1), 40);
+    fleet.now += LENGTH / 2 - 100;
+    assert_eq!(lose_tally(&mut fleet, 1), 1);
 }
 
 #[test]
 fn a_flood_of_keys_stays_bounded_and_neither_frees_nor_delays_a_busy_one() {
-    let counters = SharedCounters::new(6400);
-    counters.set_instances(3);
-    let flood = |keys: std::ops::Range<u32>| {
+    let mut fleet = Fleet::new(3, 20);
+    let flood = |fleet: &Fleet, keys: std::ops::Range<u32>| {
         for key in keys {
-            let count = Count::per(WINDOW).key(key.to_le_bytes()).shared_up_to(5);
-            counters.count((&"other".into(), "limit"), &count, &SHARING, START, || ());
+            let count = Count::per(WINDOW).key(key.to_le_bytes()).shared_up_to(1000);
+            let owner = (&"other".into(), "limit");
+            fleet.instances[0].count(owner, &count, &SHARING, fleet.time(), || unreachable!());
         }
     };
-    flood(0..5000);
-    offer(&counters, 30, 1000, START);
-    flood(5000..50_000);
+    flood(&fleet, 0..5000);
+    fleet.offer(0, 10);
+    flood(&fleet, 5000..50_000);
+    let counters = &fleet.instances[0];
     let sizes = |index| {
         let shard = counters.shard(index);
-        shard.windows.len().max(shard.queues[0].len()).max(shard.queues[1].len())
+        shard.counters.len().max(shard.queues[URGENT].len()).max(shard.queues[ROUTINE].len())
     };
     assert!((0..counters.shards.len() as u128).map(sizes).sum::<usize>() <= 6400);
-    let (tallies, has_more) = counters.take_tallies(&SHARING, START);
-    assert!(has_more && tallies.iter().any(|tally| &*tally.zone == "shop" && tally.add == 30));
+    let (tallies, has_more) = counters.take_tallies(&SHARING, fleet.time());
+    assert!(has_more && tallies.iter().any(|tally| &*tally.zone == "shop" && tally.waiting.len() == 10));
 }
 
 #[test]
-fn a_counter_that_waits_on_a_single_request_goes_before_a_flood_of_keys() {
-    let counters = SharedCounters::new(100_000);
-    counters.set_instances(3);
-    for key in 0..10_000_u32 {
-        let count = Count::per(WINDOW).key(key.to_le_bytes()).shared_up_to(5);
-        counters.count((&"other".into(), "limit"), &count, &SHARING, START, || ());
-    }
-    assert_eq!(offer(&counters, 2, 3, START), 1);
-    assert!(counters.take_tallies(&SHARING, START).0.iter().any(|tally| &*tally.zone == "shop"));
-}
-
-#[test]
-fn totals_pass_to_a_successor() {
-    let (old, new) = (instance(0), instance(0));
-    offer(&old, 7, 10, START);
-    new.import(&old.export(START));
-    assert_eq!(offer(&new, 10, 10, START), 3);
+fn slots_pass_to_a_successor() {
+    let mut fleet = Fleet::new(2, 10);
+    fleet.instances.iter().for_each(|instance| instance.lose_store(Duration::ZERO));
+    fleet.offer(0, 4);
+    fleet.now += LENGTH / 2;
+    fleet.offer(0, 3);
+    fleet.instances[1].import(&fleet.instances[0].export(fleet.time()));
+    fleet.offer(1, 10);
+    assert_eq!(fleet.passed(), 10);
+    fleet.now += LENGTH / 2;
+    fleet.offer(1, 10);
+    assert_eq!(fleet.passed(), 14);
 }
 
 #[test]

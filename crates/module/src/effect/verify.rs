@@ -127,15 +127,26 @@ algorithms! {
     EdDsa "EdDSA"
 }
 
+impl Algorithm {
+    /// The algorithm that a token or a key names. Letter case counts there (RFC 7515 §4.1.1).
+    pub fn named(name: &str) -> Option<Self> {
+        Self::names().find(|(known, _)| *known == name).map(|(_, algorithm)| algorithm)
+    }
+
+    /// RFC 9864 §2.2 gives EdDSA a name for each curve, and Ed25519 is the only one here.
+    fn names() -> impl Iterator<Item = (&'static str, Self)> + Clone {
+        Self::ALL.iter().map(|&algorithm| (algorithm.name(), algorithm)).chain([("Ed25519", Self::EdDsa)])
+    }
+}
+
 /// For a config, so in any letter case.
 impl FromStr for Algorithm {
     type Err = ConfigError;
 
     fn from_str(name: &str) -> Result<Self, ConfigError> {
-        let all = || Self::ALL.iter().copied();
-        all()
-            .find(|algorithm| algorithm.name().eq_ignore_ascii_case(name))
-            .ok_or_else(|| ConfigError::unknown("algorithm", name, all().map(Self::name)))
+        let found = Self::names().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let unknown = || ConfigError::unknown("algorithm", name, Self::names().map(|(known, _)| known));
+        found.map(|(_, algorithm)| algorithm).ok_or_else(unknown)
     }
 }
 

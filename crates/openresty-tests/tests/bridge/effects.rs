@@ -36,6 +36,26 @@ fn a_count_is_of_all_workers_and_one_zone_and_outlives_a_reload() {
 }
 
 #[test]
+fn a_limit_slides_so_that_no_window_has_more() {
+    let limit = "[[zones.shop.modules.rate_limit.rules]]\nrequests = 3\nper = '500ms'\n";
+    let origin = Origin::saying("");
+    let nginx = Site::stock(&origin, &format!("{SHOP}{limit}")).start();
+    // When each request that passed was sent and answered. A slow machine only widens the gaps.
+    let mut passed = Vec::new();
+    while passed.len() < 7 {
+        let sent = std::time::Instant::now();
+        if nginx.get("/").status() == 200 {
+            passed.push((sent, std::time::Instant::now()));
+        }
+        // The first count is early in its window, and the next two are late.
+        std::thread::sleep(std::time::Duration::from_millis(if passed.len() == 1 { 400 } else { 10 }));
+    }
+    for four in passed.windows(4) {
+        assert!((four[3].1 - four[0].0).as_millis() >= 490, "{passed:?}");
+    }
+}
+
+#[test]
 fn a_fetch_waits_while_the_worker_serves_others() {
     let (origin, pages) = (Origin::saying("app"), Origin::new());
     let nginx = Site::new(&origin, &page_module("30s", "0s")).start();

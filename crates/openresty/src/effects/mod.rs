@@ -52,7 +52,7 @@ pub(crate) struct Asker<'a> {
 
 /// An effect under way. Dropping it gives it up.
 pub(crate) enum Effect {
-    Count { key: [u8; 16], window: Duration },
+    Count { key: [u8; 16], window: Duration, limit: Option<u64> },
     Fetch(Box<Download>),
     Verify(Box<Check>),
 }
@@ -68,7 +68,8 @@ impl Effect {
             Ask::Count(count) => {
                 // To a shared dict, zero means for ever.
                 let window = count.window().clamp(Duration::from_millis(1), MAX_WINDOW);
-                return Begun::Waiting(Self::Count { key: host.effects.key_of(asker, &count), window });
+                let key = host.effects.key_of(asker, &count);
+                return Begun::Waiting(Self::Count { key, window, limit: count.limit() });
             }
             Ask::Verify(ask) if !phasegate_services::is_slow(&ask) => {
                 return Begun::Done(Reply::Verified(phasegate_services::verify(&ask)));
@@ -92,7 +93,7 @@ impl Effect {
     /// What Lua must do for it now.
     pub(crate) fn step(&self) -> Step<'_> {
         match self {
-            Self::Count { key, window } => Step::Count { key, window: *window },
+            Self::Count { key, window, limit } => Step::Count { key, window: *window, limit: *limit },
             Self::Fetch(download) => download.step(),
             Self::Verify(check) => Step::Sleep(check.pause()),
         }

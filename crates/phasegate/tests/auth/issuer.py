@@ -15,6 +15,10 @@ ec, ed25519, rsa, serialization = (
     for name in ("asymmetric.ec", "asymmetric.ed25519", "asymmetric.rsa", "serialization")
 )
 
+# The name that RFC 9864 gives it, which not every PyJWT knows.
+if "Ed25519" not in jwt.api_jws.PyJWS().get_algorithms():
+    jwt.register_algorithm("Ed25519", jwt.algorithms.OKPAlgorithm())
+
 KEYS: dict[str, tuple[Any, str]] = {
     "rsa": (rsa.generate_private_key(65537, 2048), "RS256"),
     "weak": (rsa.generate_private_key(65537, 1024), "RS256"),

@@ -92,6 +92,21 @@ fn old_keys_serve_while_the_server_fails() {
 }
 
 #[test]
+fn old_keys_serve_while_the_server_answers_200_with_no_usable_key() {
+    let server = KeyServer::new("cache_for = '1s'");
+    assert_eq!(server.status("p256"), 200);
+    for page in ["<html>Back soon</html>", r#"{"keys":[]}"#, r#"{"keys":[{"kty":"RSA"}]}"#] {
+        server.answer(response(200, "", page));
+        let before = server.fetches();
+        eventually("it is asked again", || {
+            assert_eq!(server.status("p256"), 200, "{page}");
+            (server.fetches() > before).then_some(())
+        });
+    }
+    server.proxy.wait_for_log("it answered 200, but not with what was asked for");
+}
+
+#[test]
 fn old_keys_end_after_stale_for_and_new_ones_come_with_the_server() {
     let (server, began) = (KeyServer::new("cache_for = '1s'\nstale_for = '1s'"), Instant::now());
     assert_eq!(server.status("p256"), 200);

@@ -78,6 +78,28 @@ fn every_algorithm_verifies_with_its_key_from_every_source() {
 }
 
 #[test]
+fn eddsa_and_ed25519_name_the_same_algorithm() {
+    for (of_token, of_key) in [("Ed25519", "EdDSA"), ("EdDSA", "Ed25519"), ("Ed25519", "Ed25519")] {
+        let mut key = jwk("ed25519");
+        key["alg"] = of_key.into();
+        let mut test = with_file(&format!("keys_file = 'file'\nalgorithms = ['{of_key}']"), &key.to_string());
+        assert_eq!(verdict(&mut test, &token(of_token, "ed25519", json!({}), claims())), "passed");
+    }
+}
+
+#[test]
+fn a_path_leads_through_names_that_have_dots() {
+    let mut test = with_secret(
+        "claims = { 'https://a.example/meta.roles' = ['admin'] }\n\
+         claim_headers = { A = 'https://a.example/meta.shop.example.plan' }",
+    );
+    let meta =
+        |role| json!({ "https://a.example/meta": { "roles": [role], "shop.example": { "plan": "pro" } } });
+    assert_eq!(forwarded(&send(&mut test, &signed(meta("admin"))))[1..], ["A: pro"]);
+    assert_eq!(send(&mut test, &signed(meta("guest"))).status, 403);
+}
+
+#[test]
 fn a_token_cannot_choose_how_it_is_checked() {
     const NOT_ACCEPTED: &str = "the algorithm is not accepted";
     let good = token("RS256", "rsa", json!({ "kid": "rsa" }), claims());

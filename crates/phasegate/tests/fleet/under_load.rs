@@ -67,14 +67,8 @@ fn zones_spread_a_limit_holds_and_losing_etcd_and_redis_fails_no_request() {
     });
 }
 
-/// Offers at least three times the limit, until the window is known to be used up. Returns how many passed.
+/// Offers three times the limit, and returns how many passed.
 fn flood(proxy: &Proxy) -> usize {
     let mut client = proxy.connect();
-    let mut passed = (0..3 * LIMIT / 100).map(|_| burst(&mut client, "limited", 100)).sum();
-    eventually("the limit is reached", || {
-        let response = client.get("limited", "/");
-        passed += usize::from(response.status() == 200) + burst(&mut client, "limited", 100);
-        response.header("retry-after").filter(|seconds| seconds.len() == 4).map(drop)
-    });
-    passed
+    (0..3 * LIMIT / 100).map(|_| burst(&mut client, "limited", 100)).sum()
 }

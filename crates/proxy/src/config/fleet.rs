@@ -113,7 +113,7 @@ impl RedisConfig {
         let secret = self.secret_file.map(|file| read_secret(&file, files)).transpose()?.unwrap_or_default();
         let sharing = Sharing {
             secret: Fingerprint::of(&[&prefix, &secret]).0.as_chunks().0[0],
-            burst: self.burst.map_or(32, Bounded::get).into(),
+            burst: self.burst.map_or(1, Bounded::get).into(),
             patience: self.timeout.map_or(Duration::from_millis(250), |timeout| timeout.0),
         };
         let sync_interval = match &self.sync_interval {

@@ -1,7 +1,9 @@
 //! A connection to a listener that relays bytes, decided by the proxy's own functions.
 
+use std::ops::ControlFlow;
+
 use phasegate_engine::{Run, trace::Trace};
-use phasegate_module::effect::Counted;
+use phasegate_module::{effect::Counted, host::Reply};
 use phasegate_restart::Address;
 
 use super::{Action, Assumptions, Explanation, Forwarded, Inputs, Offline, Outcome, world::normal_name};
@@ -30,9 +32,15 @@ impl Offline {
 
         let zone = tcp::route(&self.config, route, &exchange.host);
         let verdict = zone.as_ref().map_err(ToString::to_string).and_then(|zone| {
-            let verdict = run.screen_connection(&zone.plan, |_, count| {
-                Counted::new(assumed.count.unwrap_or(1), count.window())
-            });
+            let verdict = loop {
+                match run.screen_connection(&zone.plan) {
+                    ControlFlow::Break(verdict) => break verdict,
+                    ControlFlow::Continue((_, count)) => {
+                        let counted = Counted::new(assumed.count.unwrap_or(1), count.window());
+                        run.reply(&zone.plan, Reply::Counted(counted));
+                    }
+                }
+            };
             run.finish(&zone.plan);
             run.advance(&zone.plan);
             verdict.map_err(|status| format!("the log gets the status {status}"))?;

@@ -139,7 +139,7 @@ impl Shadow {
             let Need::Effect(module, Ask::Count(count)) = &need else { return need };
             let counted =
                 worker.shared.count(&worker.shared.config.load().settings, &self.zone.name, module, count);
-            self.run.reply(&self.zone.plan, Reply::Counted(counted));
+            self.run.reply(&self.zone.plan, Reply::Counted(counted.local));
         }
     }
 

@@ -10,11 +10,12 @@ use crate::{client::Probe, net::uptime};
 
 impl Request<'_> {
     #[inline]
-    pub(super) fn count(&self, module: &str, count: &Count) -> Reply {
-        Reply::Counted(match self.zone {
+    pub(super) async fn count(&self, module: &str, count: &Count) -> Reply {
+        let counting = match self.zone {
             Some(zone) => self.worker.shared.count(self.settings, &zone.name, module, count),
-            None => self.worker.shared.counters.count("", module, count, uptime()),
-        })
+            None => self.worker.shared.counters.count("", module, count, uptime()).into(),
+        };
+        Reply::Counted(counting.decided().await)
     }
 
     pub(super) async fn fetch(&self, fetch: Fetch) -> Reply {

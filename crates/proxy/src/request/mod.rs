@@ -207,7 +207,7 @@ impl<'a> Request<'a> {
             let outcome = match self.run.advance(self.plan) {
                 Need::Effect(module, ask) => {
                     let reply = match ask {
-                        Ask::Count(count) => self.count(module, &count),
+                        Ask::Count(count) => self.count(module, &count).await,
                         Ask::Fetch(fetch) => Box::pin(self.fetch(fetch)).await,
                         Ask::Verify(verify) => Box::pin(self.verify(verify)).await,
                     };

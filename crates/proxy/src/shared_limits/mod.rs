@@ -1,5 +1,5 @@
 //! Rate limits that hold across instances. Requests only touch [`SharedCounters`], in memory; a thread of its own
-//! carries their counts to Redis and the fleet's totals back.
+//! carries their counts to Redis and the fleet's back. A request waits for that only if its limit has no allowance left.
 
 mod store;
 
@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use phasegate_engine::SharedCounters;
+use phasegate_engine::{SharedCounters, Waiter};
 use phasegate_module::{
     Text,
     effect::{Count, Counted},
@@ -62,16 +62,51 @@ impl SharedLimits {
 }
 
 impl Shared {
-    /// Performs a `Count`, for the fleet if it asks for that and there is one. It never waits.
+    /// Performs a `Count`, for the fleet if it asks for that and there is one.
     #[inline]
-    pub(crate) fn count(&self, settings: &Settings, zone: &Text, module: &str, count: &Count) -> Counted {
-        match &settings.redis {
-            Some(redis) if count.shared_limit().is_some() => {
-                let SharedLimits { counters, hurry, .. } = &self.shared_limits;
-                counters.count((zone, module), count, &redis.sharing, uptime(), || hurry.notify_one())
-            }
-            _ => self.counters.count(zone, module, count, uptime()),
+    pub(crate) fn count(&self, settings: &Settings, zone: &Text, module: &str, count: &Count) -> Counting {
+        let Some(redis) = settings.redis.as_ref().filter(|_| count.is_shared()) else {
+            return self.counters.count(zone, module, count, uptime()).into();
+        };
+        let mut verdict = None;
+        let wait = || -> Waiter {
+            let (sender, receiver) = oneshot::channel();
+            // The batch before its own may be under way. An outage ends the wait sooner.
+            verdict = Some((receiver, 2 * redis.sharing.patience));
+            Box::new(|counted| _ = sender.send(counted))
+        };
+        let limits = &self.shared_limits;
+        let (local, is_urgent) = limits.counters.count((zone, module), count, &redis.sharing, uptime(), wait);
+        if is_urgent {
+            limits.hurry.notify_one();
         }
+        Counting { local, verdict }
+    }
+}
+
+/// A count that Redis may still have to decide on.
+pub(crate) struct Counting {
+    /// The answer by what this instance knows.
+    pub(crate) local: Counted,
+    /// Where the fleet's answer will come from, and how long to wait for it.
+    verdict: Option<(oneshot::Receiver<Counted>, Duration)>,
+}
+
+impl Counting {
+    /// The fleet's answer, or the local one if Redis has no say or gives none in time.
+    #[inline]
+    pub(crate) async fn decided(self) -> Counted {
+        let Some((verdict, patience)) = self.verdict else { return self.local };
+        match Box::pin(timeout(patience, verdict)).await {
+            Ok(Ok(counted)) => counted,
+            _ => self.local,
+        }
+    }
+}
+
+impl From<Counted> for Counting {
+    fn from(local: Counted) -> Self {
+        Self { local, verdict: None }
     }
 }
 
@@ -80,15 +115,20 @@ impl Shared {
 pub(crate) fn start(shared: Arc<Shared>) -> io::Result<oneshot::Sender<Infallible>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (handle, dropped) = oneshot::channel();
-    std::thread::Builder::new().name("redis".into()).spawn(move || {
+    // A process that has just started knows no counts, so its first requests wait for the connection.
+    shared.shared_limits.counters.expect_store(0);
+    let own = shared.clone();
+    let spawned = std::thread::Builder::new().name("redis".into()).spawn(move || {
         runtime.block_on(async {
             tokio::select! {
                 _ = dropped => {}
-                () = keep_in_sync(&shared) => {}
+                () = keep_in_sync(&own) => {}
             }
         });
+        own.shared_limits.counters.lose_store(uptime());
         runtime.shutdown_background();
-    })?;
+    });
+    spawned.inspect_err(|_| shared.shared_limits.counters.lose_store(uptime()))?;
     Ok(handle)
 }
 
@@ -96,13 +136,13 @@ async fn keep_in_sync(shared: &Shared) {
     let (limits, name, mut failures) = (&shared.shared_limits, u128::from_le_bytes(random()), 0);
     loop {
         let Some(redis) = shared.config.load().settings.redis.clone() else {
-            limits.counters.set_instances(0);
+            limits.counters.lose_store(uptime());
             tokio::time::sleep(HEARTBEAT).await;
             continue;
         };
         let began = Instant::now();
         let Err(error) = sync_until_reloaded(shared, &redis, name).await else { continue };
-        limits.counters.set_instances(0);
+        limits.counters.lose_store(uptime());
         limits.failures.fetch_add(1, Relaxed);
         let error = error.to_string();
         if limits.set_error(Some(error.clone())).as_ref() != Some(&error) {
@@ -117,7 +157,7 @@ async fn sync_until_reloaded(shared: &Shared, redis: &RedisSettings, name: u128)
     let (limits, counters) = (&shared.shared_limits, &shared.shared_limits.counters);
     // A handshake takes several round trips, and holds up nobody.
     let mut store = within(redis.sharing.patience.max(CONNECT_TIMEOUT), Store::open(redis, name)).await?;
-    counters.set_instances(within(redis.sharing.patience, store.add(&[])).await?.instances);
+    counters.expect_store(within(redis.sharing.patience, store.add(&[])).await?.instances);
     limits.set_error(None);
     log::info(format_args!("sharing limits through Redis at {}", redis.peer));
 
@@ -126,11 +166,15 @@ async fn sync_until_reloaded(shared: &Shared, redis: &RedisSettings, name: u128)
         let (tallies, has_more) = counters.take_tallies(&redis.sharing, uptime());
         if !tallies.is_empty() || synced_at.elapsed() >= HEARTBEAT {
             let answer = within(redis.sharing.patience, store.add(&tallies)).await;
-            let (totals, now) = (answer.as_ref().map_or(&[][..], |answer| &answer.totals), uptime());
-            for (position, tally) in tallies.iter().enumerate() {
-                counters.settle(tally, totals.get(position).copied(), now);
+            let (instances, stored) = match answer {
+                Ok(answer) => (Ok(answer.instances), answer.counters),
+                Err(error) => (Err(error), Vec::new()),
+            };
+            let mut stored = stored.into_iter();
+            for tally in tallies {
+                counters.settle(tally, stored.next(), uptime());
             }
-            counters.set_instances(answer?.instances);
+            counters.expect_store(instances?);
             synced_at = Instant::now();
         }
         if !has_more {

@@ -1,7 +1,8 @@
-use std::{io, time::Duration};
+//! The connection to Redis, and the words of `add.lua`.
 
-use phasegate_engine::Tally;
-use phasegate_module::effect::Counted;
+use std::io;
+
+use phasegate_engine::{Stored, Tally};
 use redis::{AsyncConnectionConfig, aio::MultiplexedConnection};
 use tokio::task::JoinSet;
 
@@ -20,7 +21,7 @@ pub(super) struct Answer {
     /// Those that were heard from lately, this one included.
     pub(super) instances: u64,
     /// One for each tally.
-    pub(super) totals: Vec<Counted>,
+    pub(super) counters: Vec<Stored>,
 }
 
 impl Store {
@@ -50,21 +51,29 @@ impl Store {
     /// replaced needs no preparing.
     pub(super) async fn add(&mut self, tallies: &[Tally]) -> io::Result<Answer> {
         let (mut command, prefix) = (redis::cmd("EVAL"), &self.prefix);
-        command.arg(include_str!("add.lua")).arg(tallies.len() + 1).arg(format!("{prefix}instances"));
+        command.arg(include_str!("add.lua")).arg(2 * tallies.len() + 1).arg(format!("{prefix}instances"));
         for Tally { zone, key, .. } in tallies {
-            command.arg(format!("{prefix}{zone}:{key:032x}"));
+            command.arg(format!("{prefix}{zone}:{key:032x}")).arg(format!("{prefix}slots/{zone}:{key:032x}"));
         }
         command.arg(&self.name);
         for tally in tallies {
-            command.arg(tally.add).arg(tally.at_least).arg(tally.millis_left);
+            command.arg(tally.limit).arg(tally.length).arg(tally.waiting.len());
+            command.arg(written(&tally.passed)).arg(written(&tally.known));
         }
-        let numbers: Vec<u64> = command.query_async(&mut self.connection).await.map_err(io::Error::other)?;
-        let Some((&instances, totals)) =
-            numbers.split_first().filter(|(_, rest)| rest.len() == 2 * tallies.len())
-        else {
-            return Err(io::Error::other("its answer does not fit the question"));
+        let (instances, counters): (u64, Vec<Vec<u64>>) =
+            command.query_async(&mut self.connection).await.map_err(io::Error::other)?;
+        let stored = |numbers: &Vec<u64>| {
+            let (&granted, slots) = numbers.split_first()?;
+            Some(Stored { granted, slots: slots.as_chunks().0.to_vec() })
         };
-        let total = |&[count, millis]: &[u64; 2]| Counted::new(count, Duration::from_millis(millis));
-        Ok(Answer { instances, totals: totals.as_chunks().0.iter().map(total).collect() })
+        let counters: Vec<_> = counters.iter().filter_map(stored).collect();
+        if counters.len() != tallies.len() {
+            return Err(io::Error::other("its answer does not fit the question"));
+        }
+        Ok(Answer { instances, counters })
     }
+}
+
+fn written(slots: &[[u64; 2]]) -> String {
+    slots.iter().map(|[millis_left, count]| format!("{millis_left}:{count} ")).collect()
 }

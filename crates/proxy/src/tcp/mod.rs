@@ -8,9 +8,10 @@ mod hello;
 mod record;
 mod relay;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, ops::ControlFlow, sync::Arc, time::Duration};
 
 use phasegate_engine::{Run, Zone};
+use phasegate_module::host::Reply;
 pub(crate) use record::TcpMetrics;
 use record::{Outcome, Record};
 use tokio::time::Instant;
@@ -95,7 +96,7 @@ async fn connect(
         record.host = name.unwrap_or(Err(hello::NoHello::Late))?;
     }
     let mut run = Run::default();
-    let upstream = screen(worker, &mut run, record)?;
+    let upstream = screen(worker, &mut run, record).await?;
     let tcp = upstream.tcp.as_ref().ok_or(Refusal::NoZone)?;
     let ends = peer.address.map(|address| {
         let from = SocketAddr::new(address, peer.port);
@@ -106,8 +107,8 @@ async fn connect(
 }
 
 /// Finds the zone and runs its phases, under one config. Gives the upstream if they let the connection pass.
-fn screen(worker: &Worker, run: &mut Run, record: &mut Record<'_>) -> Result<Arc<Upstream>, Refusal> {
-    let config = worker.shared.config.load();
+async fn screen(worker: &Worker, run: &mut Run, record: &mut Record<'_>) -> Result<Arc<Upstream>, Refusal> {
+    let config = worker.shared.config.load_full();
     let listener = config.settings.listener(record.listener).and_then(|listener| listener.tcp.as_ref());
     let zone = route(&config, listener.ok_or(Refusal::NoZone)?, &record.host)?;
     record.zone = Some(zone.name.clone());
@@ -115,9 +116,15 @@ fn screen(worker: &Worker, run: &mut Run, record: &mut Record<'_>) -> Result<Arc
     let exchange = &mut run.exchange;
     (exchange.client_ip, exchange.now) = (record.client_ip, unix_time());
     (exchange.id, exchange.host) = (record.id.clone(), record.host.clone());
-    let verdict = run.screen_connection(&zone.plan, |module, count| {
-        worker.shared.count(&config.settings, &zone.name, module, count)
-    });
+    let verdict = loop {
+        match run.screen_connection(&zone.plan) {
+            ControlFlow::Break(verdict) => break verdict,
+            ControlFlow::Continue((module, count)) => {
+                let counting = worker.shared.count(&config.settings, &zone.name, module, &count);
+                run.reply(&zone.plan, Reply::Counted(counting.decided().await));
+            }
+        }
+    };
     record.note_events(worker, run.events.drain(..));
     verdict.map_err(Refusal::Module)?;
     zone.upstream
