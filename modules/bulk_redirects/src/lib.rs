@@ -44,6 +44,9 @@ struct RuleConfig {
     /// For rows without their own: whether the request's query is added to the target. Off by default.
     #[serde(default)]
     preserve_query: bool,
+    /// The titles of columns that mean nothing to a redirect.
+    #[serde(default)]
+    ignore_columns: Vec<String>,
 }
 
 struct Rule {
@@ -76,9 +79,11 @@ impl Rule {
             columns::status(&u16::from(**written).to_string()).map_err(|why| written.error(why))
         })?;
         let file = setup.read(&config.file)?;
+        file.refuse_failed_download()?;
+        let recipe = format!("{:?}{}", config.ignore_columns, file.text());
         Ok(Self {
             when: When::compile::<stage::Answer>(config.when.as_ref(), setup)?,
-            table: setup.shared(file.text(), |_| Table::read(&file))?,
+            table: setup.shared(recipe, |_| Table::read(&file, &config.ignore_columns))?,
             marks: setup.file_marks(&file),
             status,
             preserve_query: config.preserve_query,
@@ -89,7 +94,8 @@ impl Rule {
         let (position, rest) = self.table.find(facts.host(), facts.path(), facts.query())?;
         let row = self.table.row(position);
         let query = if row.preserve_query.unwrap_or(self.preserve_query) { facts.query() } else { "" };
-        let location = url::location(self.table.target(row), rest, query);
+        let rest = if row.is_prefix { url::rest_as_sent(rest, facts) } else { String::new() };
+        let location = url::location(self.table.target(row), &rest, query);
         // A row without a host can name one of the zone's own in its target, which its file does not show.
         if url::leads_back(&location, facts) {
             return None;

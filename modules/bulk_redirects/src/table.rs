@@ -3,6 +3,7 @@ use core::hash::Hasher;
 use hashbrown::{HashTable, hash_table::Entry};
 use phasegate_module::prelude::*;
 use siphasher::{sip::SipHasher13, sip128};
+use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::{
     columns::{Cells, Columns},
@@ -27,7 +28,7 @@ pub(crate) struct Row {
     start: u32,
     /// Of the host, the path, the query and the target.
     lengths: [u16; 4],
-    is_prefix: bool,
+    pub(crate) is_prefix: bool,
     pub(crate) line: u32,
     pub(crate) status: Option<u16>,
     pub(crate) preserve_query: Option<bool>,
@@ -42,8 +43,15 @@ pub(crate) struct Key<'a> {
     is_prefix: bool,
 }
 
+/// What becomes of a row whose source an earlier one has.
+#[derive(Clone, Copy, PartialEq)]
+enum OnRepeat {
+    Refuse,
+    Skip,
+}
+
 impl Table {
-    pub(crate) fn read(file: &DataFile) -> Result<Self, ConfigError> {
+    pub(crate) fn read(file: &DataFile, ignored: &[String]) -> Result<Self, ConfigError> {
         let seed = sip128::SipHasher13::new().hash(file.text().as_bytes());
         // Room for all rows at once, so that none is hashed again.
         let count = file.lines().take(MAX_ROWS).count();
@@ -57,22 +65,34 @@ impl Table {
             longest_prefix: 0,
         };
         let mut columns = Columns::IN_ORDER;
+        let mut respelled = Vec::new();
         for (at, row) in file.rows().enumerate() {
             let row = row?;
             let place = |why| file.error(row.line, why);
             if at == 0
-                && let Some(header) = Columns::of_header(&row).map_err(place)?
+                && let Some(header) = Columns::of_header(&row, ignored).map_err(place)?
             {
                 columns = header;
             } else {
-                columns.read(&row).and_then(|cells| table.add(&cells, row.line)).map_err(place)?;
+                let cells = columns.read(&row).map_err(place)?;
+                let Some([source, target]) = composed(&cells) else {
+                    table.add(&cells, row.line, OnRepeat::Refuse).map_err(place)?;
+                    continue;
+                };
+                table.add(&Cells { target: &target, ..cells }, row.line, OnRepeat::Refuse).map_err(place)?;
+                respelled.push((source, target, cells.status, cells.preserve_query, row.line));
             }
+        }
+        // Last, so that a row of its own for the composed spelling wins.
+        for (source, target, status, preserve_query, line) in respelled {
+            let cells = Cells { source: &source, target: &target, status, preserve_query };
+            table.add(&cells, line, OnRepeat::Skip).map_err(|why| file.error(line, why))?;
         }
         table.text.shrink_to_fit();
         loops::check(&table, file).map(|()| table)
     }
 
-    fn add(&mut self, cells: &Cells, line: usize) -> Result<(), String> {
+    fn add(&mut self, cells: &Cells, line: usize, on_repeat: OnRepeat) -> Result<(), String> {
         if self.rows.len() == MAX_ROWS {
             return Err(format!("a file may have {MAX_ROWS} redirects"));
         }
@@ -99,6 +119,7 @@ impl Table {
             |at| key_at(at).hash(self.hasher),
         ) {
             Entry::Vacant(entry) => _ = entry.insert(self.rows.len() as u32),
+            Entry::Occupied(_) if on_repeat == OnRepeat::Skip => return Ok(()),
             Entry::Occupied(entry) => {
                 let first = self.rows[*entry.get() as usize].line;
                 return Err(format!(
@@ -147,6 +168,17 @@ impl Table {
     pub(crate) fn target(&self, row: &Row) -> &str {
         row.parts(&self.text)[3]
     }
+}
+
+/// A row's source and target with their accents composed, if that changes either. macOS may save an accent apart
+/// from its letter, but links have the two as one. A row that leads from one spelling to the other stays as it is.
+fn composed(cells: &Cells) -> Option<[String; 2]> {
+    let written = [cells.source, cells.target];
+    if written.iter().all(|text| text.is_ascii() || is_nfc(text)) {
+        return None;
+    }
+    let [source, target] = written.map(|text| text.nfc().collect::<String>());
+    (source != target).then_some([source, target])
 }
 
 impl Row {

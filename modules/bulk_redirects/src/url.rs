@@ -107,14 +107,41 @@ pub(crate) fn push_escaped(text: &str, out: &mut String) {
     }
 }
 
-/// `target` with `rest` for its star, and `query` after its own. `rest` is the end of a path in normal form, so it
-/// starts with no slash, and the target's host or single slash stays what it is.
+/// `rest`, the end of the request's normal path, in the client's own spelling: `a%2Fb;v=1` names something else
+/// than `a/b`. It starts with no slash.
+pub(crate) fn rest_as_sent(rest: &str, facts: Facts) -> String {
+    let prefix = &facts.path()[..facts.path().len() - rest.len()];
+    let sent = facts.raw_path();
+    let has_normal_form = |raw: &str, expected: &str| {
+        let mut normal = String::new();
+        normalize(raw, &mut normal);
+        normal == expected
+    };
+    let is_boundary = |&slash: &usize| {
+        has_normal_form(&sent[..=slash], prefix)
+            && has_normal_form(&sent[slash..], &facts.path()[prefix.len() - 1..])
+            && !sent[slash + 1..].starts_with(['/', '\\'])
+            && !sent[slash + 1..]
+                .split('/')
+                .any(|segment| segment.replace("%2e", ".").replace("%2E", ".") == "..")
+    };
+    let mut out = String::new();
+    let slashes = prefix.matches('/').count();
+    match sent.match_indices('/').map(|(at, _)| at).nth(slashes.saturating_sub(1)).filter(is_boundary) {
+        Some(slash) => push_escaped(&sent[slash + 1..], &mut out),
+        None => encode(rest, &mut out),
+    }
+    out
+}
+
+/// `target` with `rest` for its star, and `query` after its own. `rest` starts with no slash, so the target's host or
+/// single slash stays what it is.
 pub(crate) fn location(target: &str, rest: &str, query: &str) -> String {
     let (url, fragment) = target.split_at(target.find('#').unwrap_or(target.len()));
     let (path, own_query) = url.split_once('?').unwrap_or((url, ""));
     let mut out = String::from(path.strip_suffix('*').unwrap_or(path));
     if path.ends_with('*') {
-        encode(rest, &mut out);
+        out.push_str(rest);
     }
     for (part, mark) in [own_query, query].into_iter().filter(|part| !part.is_empty()).zip(['?', '&']) {
         out.push(mark);

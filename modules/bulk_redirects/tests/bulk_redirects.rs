@@ -53,12 +53,47 @@ fn the_query_is_kept_as_the_row_or_else_the_rule_says() {
 #[test]
 fn the_rest_of_a_path_cannot_choose_the_site() {
     let mut test = load("", "/old/*,/*").unwrap();
-    for target in
-        ["/old//other.example", "/old/%2Fother.example", "/old/\\other.example", "/old/;x/other.example"]
-    {
-        assert_eq!(answer(&mut test, target), "301 /other.example");
+    for (target, location) in [
+        ("/old//other.example", "/other.example"),
+        ("/old/\\other.example", "/other.example"),
+        ("/old/a/..//other.example", "/other.example"),
+        ("/old/%2Fother.example", "/%2Fother.example"),
+        ("/old/;x/other.example", "/;x/other.example"),
+        ("/old/%09/a%0d%0a%3F", "/%09/a%0d%0a%3F"),
+    ] {
+        assert_eq!(answer(&mut test, target), format!("301 {location}"));
     }
-    assert_eq!(answer(&mut test, "/old/%09/a%0d%0a%3F"), "301 /%09/a%0D%0A%3F");
+}
+
+#[test]
+fn the_rest_of_a_path_keeps_the_clients_spelling() {
+    let mut test = load("", "/old/*,/new/*").unwrap();
+    for rest in ["docs%3Bold/", "a%2Fb", "a;v=1", "100%2525", "a//b"] {
+        assert_eq!(answer(&mut test, &format!("/%6Fld/{rest}")), format!("301 /new/{rest}"));
+    }
+}
+
+#[test]
+fn an_accent_that_was_saved_apart_matches_in_both_spellings() {
+    let csv = "/cafe\u{301},/the\u{301}\n/a\u{301},/one\n/\u{e1},/two\n/o\u{301},/\u{f3}";
+    let mut test = load("", csv).unwrap();
+    for (target, expected) in [
+        ("/caf%C3%A9", "301 /th%C3%A9"),
+        ("/cafe%CC%81", "301 /th%C3%A9"),
+        ("/a%CC%81", "301 /one"),
+        ("/%C3%A1", "301 /two"),
+        ("/o%CC%81", "301 /%C3%B3"),
+        ("/%C3%B3", "200 -"),
+    ] {
+        assert_eq!(answer(&mut test, target), expected, "{target}");
+    }
+}
+
+#[test]
+fn a_column_is_passed_over_if_it_is_a_note_or_empty_or_the_rule_says_so() {
+    let csv = ",from,to,Added by,Locale,Type,status\n0,/a,/x,us,,page,302";
+    assert_eq!(answer(&mut load("ignore_columns = ['type']", csv).unwrap(), "/a"), "302 /x");
+    assert_eq!(answer(&mut load("", "# none").unwrap(), "/a"), "200 -");
 }
 
 #[test]
@@ -68,6 +103,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         "\u{feff}Source,Target,Status\r\n\"/a,b\",/x,302\r\n,,\r\n\r\n/c,/y,\r\n",
         "Old URL;New URL;Code\n/a,b;/x;302,0\n/c;/y;\n",
         "/a,b\t/x\t302\r/c\t/y\r",
+        "oldUrl,newUrl,Redirect Type\n\"/a,b\",/x,302\n/c,/y",
         "sep=;\n/a,b;/x;302\n/c;/y",
         "# moved; in, May\nnotes,to,from,status\n\"a \"\"b\"\"\nc\", /x , \"/a,b\" ,302.0\n,/y,/c",
     ] {
@@ -92,6 +128,9 @@ fn a_mistake_names_its_file_and_line() {
             "from,to,note\n/a,/x,\"two\nlines\"\n/b,\"/y\n/c,/z",
             "r.csv:4: the quote that opens here never closes",
         ),
+        (" \n", "r.csv:1: the file is empty"),
+        ("from,to,enabled\n/a,/x,no", r#"r.csv:2: the column "enabled" is not understood"#),
+        ("from,to,type\n/a,/x,temporary", "is not the status"),
         ("/a,/x,200", "r.csv:1: \"200\" is not the status"),
         ("/a,/x\n/b", "r.csv:2: a row needs a source and a target"),
         ("source,target\n/a,/x,y", "r.csv:2: this row has 3 cells"),

@@ -1,7 +1,7 @@
 //! CSV as spreadsheets save it. The one `no_std` crate for it accepts a quote that never closes, which would
 //! swallow the rest of a blocklist in silence.
 
-use alloc::{borrow::Cow, vec::Vec};
+use alloc::{borrow::Cow, string::String, vec::Vec};
 
 use super::{ConfigError, DataFile};
 
@@ -18,6 +18,41 @@ impl Row<'_> {
     /// The cell in `column`, from 0. It is empty if the row is shorter.
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).map_or("", |cell| cell)
+    }
+
+    /// In a header row, the title of `column` in lower case, with `_` between its words. `Old URL`, `old-url` and
+    /// `oldUrl` all give `old_url`.
+    pub fn title(&self, column: usize) -> String {
+        let mut title = String::new();
+        let mut previous = ' ';
+        for character in self.cell(column).chars() {
+            if character.is_alphanumeric() {
+                let starts_word =
+                    !previous.is_alphanumeric() || (previous.is_lowercase() && character.is_uppercase());
+                if starts_word && !title.is_empty() {
+                    title.push('_');
+                }
+                title.extend(character.to_lowercase());
+            }
+            previous = character;
+        }
+        title
+    }
+
+    /// In a header row, whether the title of `column` says that it is only for people to read, as `Notes` and
+    /// `Added by` do. Any other column may change what a row means, so a reader must not pass over it unasked.
+    pub fn is_note(&self, column: usize) -> bool {
+        let title = self.title(column);
+        let is_known = |word: &str| NOTE_WORDS.split_ascii_whitespace().any(|known| known == word);
+        let is_for_people = |word: &str| {
+            is_known(word) || word.strip_suffix('s').is_some_and(is_known) || word.parse::<u32>().is_ok()
+        };
+        // Data frames are saved with their row numbers first, under no title.
+        if title.is_empty() {
+            column == 0
+        } else {
+            title.starts_with("note") || title.split('_').all(is_for_people)
+        }
     }
 }
 
@@ -44,7 +79,7 @@ impl DataFile {
     /// Of two that are equally common, the one that comes first.
     fn separator(&self) -> char {
         let unquoted = |(_, line): (usize, &str)| line.split('"').step_by(2).collect();
-        let sample: Vec<alloc::string::String> = self.lines().take(20).map(unquoted).collect();
+        let sample: Vec<String> = self.lines().take(20).map(unquoted).collect();
         let rank = |&separator: &char| {
             let places: Vec<usize> = sample.iter().filter_map(|line| line.find(separator)).collect();
             (
@@ -127,3 +162,8 @@ impl<'a> Reader<'a> {
 pub(super) const LINE_ENDS: [char; 2] = ['\n', '\r'];
 /// As many as a spreadsheet has columns.
 const MAX_CELLS: usize = 16_384;
+/// A title that has only these words is that of a note.
+const NOTE_WORDS: &str = "added asn at author by campaign category changed comment contact country created date \
+    description detail edited extra first group hit id index info internal label last memo modified name note on org \
+    organisation organization owner reason ref reference remark reported row seen source tag team ticket time \
+    timestamp title unnamed updated who why";

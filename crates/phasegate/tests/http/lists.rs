@@ -21,6 +21,9 @@ fn one_rule_means_each_zones_own_list_as_of_the_last_reload() {
     let proxy = site.start();
     let statuses = || ["a", "b"].map(|host| proxy.connect().get(host, "/").status());
     assert_eq!(statuses(), [403, 404]);
+    proxy.write("a.txt", "");
+    assert_eq!(proxy.cli("reload", &[]).code, 1);
+    assert_eq!(statuses(), [403, 404]);
     proxy.write("a.txt", "# nobody\n").write("phasegate.toml", config("items = ['127.0.0.1']"));
     assert_eq!(proxy.cli("reload", &[]).code, 0);
     assert_eq!(statuses(), [404, 403]);
@@ -44,6 +47,10 @@ fn a_file_reads_the_same_however_it_was_saved() {
         ("d.csv", "", "first;127.0.0.1\nsecond;::1\n"),
         ("e.csv", ", column = 'network'", "Why\tNetwork\nspam\t::ffff:127.0.0.1\n"),
         ("f.txt", ", column = 2", "1,127.0.0.1\n"),
+        ("g.csv", "", "Network,Prefix length,Added by\n127.0.0.0,24,us\n::1,,\n"),
+        ("h.csv", "", "netmask;ip\n255.255.0.0;127.0.0.0\n"),
+        ("i.csv", ", column = 'start_ip'", "start_ip,end_ip,score\n127.0.0.0,127.0.0.9,7\n"),
+        ("j.csv", ", column = 1", "127.0.0.1,5\n"),
     ];
     let zones =
         files.map(|(name, keys, _)| zone(&name[..1], &format!("file = '{name}'{keys}"), "ip.src in $mine"));
@@ -52,7 +59,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         site.write(name, text);
     }
     let proxy = site.start();
-    assert_eq!(files.map(|(name, ..)| proxy.connect().get(&name[..1], "/").status()), [403; 6]);
+    assert_eq!(files.map(|(name, ..)| proxy.connect().get(&name[..1], "/").status()), [403; 10]);
 }
 
 #[test]
@@ -64,6 +71,18 @@ fn a_mistake_names_its_place() {
         ("file = 'l.txt'", "10.0.0.1;10.0.0.2", address, "one on each line"),
         ("file = 'l.csv'", "l0.0.0.1,typo", address, "l.csv:1: "),
         ("file = 'l.csv'", "10.0.0.1,10.0.0.9", address, "in two columns"),
+        ("file = 'l.csv'", "10.0.0.0,24", address, r#"is "24" a prefix length?"#),
+        ("file = 'l.csv'", "ip,mask\n10.0.0.0,255.0.255.0", address, "neither a prefix length nor a netmask"),
+        (
+            "file = 'l.csv'",
+            "ip,action\n::1,allow",
+            address,
+            r#"l.csv:2: the column "action" is not understood"#,
+        ),
+        ("file = 'l.csv'", "Not Found", address, "is no address"),
+        ("file = 'l.txt'", "", address, "write a comment in it"),
+        ("file = 'l.csv'", "\u{feff} \r\n", address, "the file is empty"),
+        ("file = 'l.txt', kind = 'string'", "<!DOCTYPE html>\n<p>Sorry", path, "is a web page"),
         ("file = 'l.csv', column = 'adress'", "address\n::1", address, r#"did you mean "address"?"#),
         ("file = 'l.csv', kind = 'string'", "/a", path, "is this a header row?"),
         ("items = []", "", "ip.src in $mnie", r#"did you mean "mine"?"#),

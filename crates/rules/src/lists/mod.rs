@@ -1,5 +1,6 @@
 //! A zone's named lists, as in `ip.src in $blocked`.
 
+mod columns;
 mod file;
 
 use alloc::{collections::BTreeMap, format, string::String, sync::Arc, vec::Vec};
@@ -7,8 +8,9 @@ use core::net::IpAddr;
 
 use phasegate_module::config::{ConfigError, DataFile, Setup, Spanned};
 use serde::Deserialize;
+use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use self::file::Column;
+use self::columns::Column;
 use crate::{
     limits,
     matcher::{AddressSet, StringSet},
@@ -116,6 +118,7 @@ impl List {
             _ => {}
         }
         let file = config.file.as_ref().map(|path| setup.read(path)).transpose()?;
+        file.iter().try_for_each(DataFile::refuse_failed_download)?;
         let text = file.as_ref().map(|file| digest(file.text().as_bytes()));
         let items: Vec<&str> = config.items.iter().flatten().map(|item| item.as_str()).collect();
         let recipe = (config.kind, config.is_csv(), config.column.as_deref(), text, items);
@@ -142,10 +145,15 @@ impl ListConfig {
     ) -> Result<Vec<T>, ConfigError> {
         let mut members = Vec::new();
         let mut add = |text: &str| {
-            if members.len() == limits::LIST_MEMBERS {
+            if members.len() >= limits::LIST_MEMBERS {
                 return Err(ConfigError::new(format!("a list may have {} members", limits::LIST_MEMBERS)));
             }
-            parse(text).map(|member| members.push(member))
+            members.push(parse(text)?);
+            // macOS may save an accent apart from its letter, but clients send the two as one.
+            if !text.is_ascii() && !is_nfc(text) {
+                members.push(parse(&text.nfc().collect::<String>())?);
+            }
+            Ok(())
         };
         for item in self.items.iter().flatten() {
             add(item.trim()).map_err(|error| item.error(error))?;
