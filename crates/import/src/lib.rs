@@ -76,7 +76,7 @@ pub struct Options {
     pub tls: Option<(String, String)>,
     /// A log by which to rank what stays on NGINX.
     pub access_log: Option<PathBuf>,
-    /// Whether `limit_req` becomes the nearest fixed window, rather than stay on NGINX.
+    /// Whether `limit_req` becomes the nearest sliding window, rather than stay on NGINX.
     pub approximate_limits: bool,
     /// Whether the servers of the `stream` block move to Phasegate, with their ports.
     pub streams: bool,

@@ -2,7 +2,7 @@
 
 use crate::{scope::Scope, table::Reason};
 
-/// The fixed window with the burst and the long-run rate of a `limit_req`.
+/// The sliding window with the burst and the long-run rate of a `limit_req`.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Limit {
     pub(crate) zone: String,
@@ -35,7 +35,7 @@ pub(crate) fn translate(scope: &Scope) -> Result<Vec<Limit>, Reason> {
             Some(limit) if scope.port.approximates_limits => Ok(limit),
             Some(Limit { requests, milliseconds, .. }) => {
                 let why = format!(
-                    "a leaky bucket is no fixed window; --approximate-limits makes it {requests} per {milliseconds}ms"
+                    "a leaky bucket is no sliding window; --approximate-limits makes it {requests} per {milliseconds}ms"
                 );
                 Err(Reason::new(line, &why))
             }

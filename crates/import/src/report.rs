@@ -130,7 +130,7 @@ fn cautions(http: &Directive, ports: &[Port], zones: &[Zone], traffic: Option<&T
     }
     if zones.iter().flat_map(|zone| zone.table.served()).any(|(_, served)| !served.limits.is_empty()) {
         lines.push(
-            "Rate limits are approximate: twice the burst can pass around a window's end, and requests that go to \
+            "Rate limits are approximate: after a burst there is no room for a whole window, and requests that go to \
              NGINX, or to another zone, have a budget of their own."
                 .into(),
         );

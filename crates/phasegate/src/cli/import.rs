@@ -29,7 +29,7 @@ pub(super) struct ImportArgs {
     /// Rank what stays on NGINX by its share of this log's requests
     #[arg(long, value_name = "FILE")]
     access_log: Option<PathBuf>,
-    /// Translate limit_req into the nearest fixed window, rather than leave it to NGINX
+    /// Translate limit_req into the nearest sliding window, rather than leave it to NGINX
     #[arg(long)]
     approximate_limits: bool,
     /// Move the servers of the stream block to Phasegate, with their ports
