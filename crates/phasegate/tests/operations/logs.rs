@@ -1,4 +1,7 @@
-use std::fs;
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+};
 
 use phasegate_testbed::{Origin, Proxy, one_zone};
 use serde_json::{Value, json};
@@ -56,6 +59,24 @@ fn neither_format_has_the_secrets_of_a_target_or_a_referer() {
             line.contains("/a?token=REDACTED&b=1") && line.contains("http://REDACTED@a/?code=REDACTED"),
             "{line}"
         );
+    }
+}
+
+#[test]
+fn long_lines_of_two_processes_on_one_pipe_stay_whole() {
+    let (origin, dir) = (Origin::saying("hello"), tempfile::tempdir().unwrap());
+    let path = dir.path().join("pipe");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &path, 0o600.into()).unwrap();
+    let pipe = fs::File::options().read(true).write(true).open(&path).unwrap();
+    let config =
+        with_server_keys(&one_zone(&origin.url(), ""), &format!("access_log = '{}'", path.display()));
+    let proxies = [start(&config), start(&config)];
+    // Far more than the pipe holds, so that both wait in the middle of a line.
+    for proxy in proxies.iter().cycle().take(80) {
+        assert_eq!(proxy.connect().get("a", &format!("/{}", "a".repeat(30_000))).status(), 200);
+    }
+    for line in BufReader::new(pipe).lines().take(80) {
+        assert!(serde_json::from_str::<Value>(&line.unwrap()).is_ok());
     }
 }
 

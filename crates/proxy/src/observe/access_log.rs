@@ -4,7 +4,10 @@ use std::{
     fs::{File, OpenOptions},
     io::{self, Write},
     mem,
-    os::unix::fs::OpenOptionsExt,
+    os::{
+        fd::AsFd,
+        unix::fs::{FileTypeExt, OpenOptionsExt},
+    },
     path::PathBuf,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
@@ -14,7 +17,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::fs::OFlags;
+use rustix::fs::{FlockOperation, OFlags, fcntl_lock};
 
 use super::{AccessEntry, LogFormat, log};
 
@@ -32,14 +35,14 @@ pub(crate) enum LogTarget {
 }
 
 impl LogTarget {
-    pub(crate) fn open(&self) -> io::Result<Box<dyn Write + Send>> {
-        let Self::File(path) = self else { return Ok(Box::new(io::stdout())) };
+    pub(crate) fn open(&self) -> io::Result<File> {
+        let Self::File(path) = self else { return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()) };
         // Opening a pipe that nobody reads would wait for ever.
         let nonblocking = OFlags::NONBLOCK.bits() as i32;
         let file: File =
             OpenOptions::new().create(true).append(true).mode(0o640).custom_flags(nonblocking).open(path)?;
         rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
-        Ok(Box::new(file))
+        Ok(file)
     }
 }
 
@@ -68,7 +71,7 @@ impl Buffer {
 }
 
 enum Job {
-    Use(Option<Box<dyn Write + Send>>),
+    Use(Option<File>),
     Flush(Sender<()>),
 }
 
@@ -84,7 +87,7 @@ impl AccessLog {
     }
 
     /// Sends later lines to `output`.
-    pub(crate) fn switch(&self, output: Option<Box<dyn Write + Send>>) {
+    pub(crate) fn switch(&self, output: Option<File>) {
         _ = self.jobs.send(Job::Use(output));
     }
 
@@ -115,7 +118,8 @@ impl AccessLog {
 }
 
 fn write_out(buffers: &Buffers, jobs: &Receiver<Job>) {
-    let (mut output, mut lines) = (None::<Box<dyn Write + Send>>, Vec::new());
+    let mut output = None::<Output>;
+    let mut lines = Vec::new();
     loop {
         let job =
             if output.is_some() { jobs.recv_timeout(INTERVAL) } else { jobs.recv().map_err(Into::into) };
@@ -123,7 +127,7 @@ fn write_out(buffers: &Buffers, jobs: &Receiver<Job>) {
             for buffer in &buffers.workers {
                 mem::swap(&mut *buffer.lock(), &mut lines);
                 let mut unwritten = &lines[..];
-                if let Err(error) = write_lines(output, &mut unwritten) {
+                if let Err(error) = output.write_lines(&mut unwritten) {
                     buffers
                         .dropped
                         .fetch_add(unwritten.iter().filter(|&&byte| byte == b'\n').count() as u64, Relaxed);
@@ -133,7 +137,7 @@ fn write_out(buffers: &Buffers, jobs: &Receiver<Job>) {
             }
         }
         match job {
-            Ok(Job::Use(new)) => output = new,
+            Ok(Job::Use(new)) => output = new.map(Output::new),
             Ok(Job::Flush(done)) => _ = done.send(()),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
@@ -141,17 +145,56 @@ fn write_out(buffers: &Buffers, jobs: &Receiver<Job>) {
     }
 }
 
-/// A draining generation writes to the same place. Writes of whole lines that fit a pipe's atomic size cannot be
-/// torn by its writes. After an error, `lines` is what was not written.
-fn write_lines(output: &mut impl Write, lines: &mut &[u8]) -> io::Result<()> {
-    while !lines.is_empty() {
-        let fitting = lines[..lines.len().min(PIPE_BUF)].iter().rposition(|&byte| byte == b'\n');
-        let end =
-            fitting.or_else(|| lines.iter().position(|&byte| byte == b'\n')).map_or(lines.len(), |at| at + 1);
-        output.write_all(&lines[..end])?;
-        *lines = &lines[end..];
+/// A draining generation writes to the same place.
+struct Output {
+    file: File,
+    /// A pipe or a socket may take a write in parts, with another process's between them.
+    is_stream: bool,
+    /// A write has failed in the middle of a line.
+    is_torn: bool,
+}
+
+impl Output {
+    fn new(file: File) -> Self {
+        let is_stream =
+            file.metadata().is_ok_and(|it| it.file_type().is_fifo() || it.file_type().is_socket());
+        Self { file, is_stream, is_torn: false }
     }
-    output.flush()
+
+    /// After an error, `lines` is what was not written.
+    fn write_lines(&mut self, lines: &mut &[u8]) -> io::Result<()> {
+        // Unlike `flock`, this lock is each process's own, also on a descriptor that they share.
+        let is_locked = self.is_stream
+            && !lines.is_empty()
+            && fcntl_lock(&self.file, FlockOperation::LockExclusive).is_ok();
+        let written = self.write_in_pieces(lines);
+        if is_locked {
+            _ = fcntl_lock(&self.file, FlockOperation::Unlock);
+        }
+        written
+    }
+
+    /// Whole lines that fit a pipe's atomic size stay whole beside writers that take no lock, such as stderr's.
+    fn write_in_pieces(&mut self, lines: &mut &[u8]) -> io::Result<()> {
+        if self.is_torn && !lines.is_empty() {
+            self.file.write_all(b"\n")?;
+            self.is_torn = false;
+        }
+        while !lines.is_empty() {
+            let fitting = lines[..lines.len().min(PIPE_BUF)].iter().rposition(|&byte| byte == b'\n');
+            let end = fitting.or_else(|| lines.iter().position(|&byte| byte == b'\n'));
+            match self.file.write(&lines[..end.map_or(lines.len(), |at| at + 1)]) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(length) => {
+                    self.is_torn = lines[length - 1] != b'\n';
+                    *lines = &lines[length..];
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
 }
 
 /// For each worker: some 200,000 lines a second.

@@ -1,5 +1,5 @@
 use std::{
-    io::Write,
+    fs::File,
     sync::{Arc, PoisonError},
 };
 
@@ -108,7 +108,7 @@ impl Server {
     }
 }
 
-pub(super) fn open_access_log(settings: &Settings) -> Result<Option<Box<dyn Write + Send>>, String> {
+pub(super) fn open_access_log(settings: &Settings) -> Result<Option<File>, String> {
     let opened =
         settings.access_log.as_ref().map(|log| log.target.open().map_err(|error| (&log.target, error)));
     opened.transpose().map_err(|(target, error)| format!("cannot open the access log {target}: {error}"))
