@@ -25,6 +25,7 @@ mod effects;
 pub mod fuzzing;
 #[allow(unsafe_code)]
 mod nginx;
+mod nginx_version;
 mod request;
 mod step;
 mod support;

@@ -9,7 +9,12 @@ use std::{
     sync::OnceLock,
 };
 
-use crate::abi::{items, request_ended};
+use phasegate_redact::{Form, redact};
+
+use crate::{
+    abi::{items, request_ended},
+    nginx_version,
+};
 
 /// The request that NGINX is handling during one call from Lua.
 #[derive(Clone, Copy)]
@@ -61,7 +66,7 @@ impl Nginx {
 
     /// Has [`request_ended`] called after the log phase. Unlike a Lua hook, no location can leave that out.
     pub(crate) fn watch_for_end(self) -> Result<(), Refused> {
-        // SAFETY: `r` is live, and starts as `RequestStart` does in a build with the cache, which `link` checks.
+        // SAFETY: `r` is live, and starts as `RequestStart` does in the versions and builds that `link` accepts.
         let cleanup = unsafe { (api().pool_cleanup_add)((*self.r.cast::<RequestStart>()).pool, 0).as_mut() };
         *cleanup.ok_or(Refused)? = Cleanup { handler: Some(request_ended), data: self.r };
         Ok(())
@@ -69,7 +74,9 @@ impl Nginx {
 
     /// One of NGINX's built-in variables, or nothing if it is not set.
     pub(crate) fn variable(&self, name: &'static str) -> &[u8] {
-        let (mut lowered, mut value, mut length, mut error) = ([0; 32], null(), 0, null());
+        let mut value = null();
+        let mut length = 0;
+        let mut lowered = [0; 32];
         let lowered = lowered[..name.len()].as_mut_ptr();
         // SAFETY: `r` is live, and there is room for the name. The value is in the request's pool.
         unsafe {
@@ -81,7 +88,7 @@ impl Nginx {
                 0,
                 &mut value,
                 &mut length,
-                &mut error,
+                &mut null(),
             );
             if found == 0 { items(value, length) } else { &[] }
         }
@@ -144,7 +151,7 @@ impl Nginx {
 /// Writes one line to the error log: the request's, or else the main one.
 pub(crate) fn log(nginx: Option<Nginx>, level: Level, message: fmt::Arguments<'_>) {
     let Some(api) = API.get() else { return };
-    let line = format!("phasegate: {message}").replace(char::is_control, " ");
+    let line = redact(Form::Words, &format!("phasegate: {message}")).replace(char::is_control, " ");
     // SAFETY: the request is live or null, and the line is copied.
     unsafe { (api.raw_log)(nginx.map_or(null_mut(), |it| it.r), level as c_int, line.as_ptr(), line.len()) };
 }
@@ -160,6 +167,8 @@ pub(crate) fn link() -> Result<(), String> {
             libc::dlopen(library.assume_init().dli_fname, flags);
         }
     }
+    // SAFETY: this is an `ngx_module_t`, which in every release is longer than `ModuleStart`.
+    nginx_version::check(unsafe { (*symbol(c"ngx_core_module")?.cast::<ModuleStart>()).version })?;
     symbol(c"ngx_http_file_cache_new").map_err(|_| "NGINX built --without-http-cache is not supported")?;
     let api = Api::find()?;
     API.get_or_init(|| api);
@@ -169,7 +178,7 @@ pub(crate) fn link() -> Result<(), String> {
 fn symbol(name: &CStr) -> Result<*mut c_void, String> {
     // SAFETY: the name ends in NUL.
     let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
-    if found.is_null() { Err(format!("this NGINX has no function {name:?}")) } else { Ok(found) }
+    if found.is_null() { Err(format!("this NGINX has no symbol {name:?}")) } else { Ok(found) }
 }
 
 fn api() -> &'static Api {
@@ -228,6 +237,14 @@ struct Str {
 struct Cleanup {
     handler: Option<extern "C" fn(*mut c_void)>,
     data: *mut c_void,
+}
+
+/// The start of `ngx_module_t`.
+#[repr(C)]
+struct ModuleStart {
+    /// Two indexes, the name and two spares.
+    unused: [usize; 5],
+    version: usize,
 }
 
 /// The start of `ngx_http_request_t`.

@@ -20,6 +20,7 @@ const SERVER_KEYS_OF_THE_PROXY: &[&str] = &[
     "workers",
     "control",
     "admin",
+    "admin_hosts",
     "access_log",
     "access_log_format",
     "state_dir",

@@ -147,7 +147,8 @@ impl Worker {
         let site = config.find(host, &mut self.text).ok_or(unknown)?;
         let mut request = match self.spare.pop() {
             Some(mut request) => {
-                (request.config, request.site) = (config.clone(), site.clone());
+                request.config = config.clone();
+                request.site = site.clone();
                 request
             }
             None => Box::new(Request::new(config.clone(), site.clone())),

@@ -162,7 +162,8 @@ impl Download {
             return Err((Failed::Refused, refusal));
         }
         let (mut head, mut request) = (RequestHead::default(), Vec::new());
-        (head.method, head.target) = ("GET".into(), self.fetch.url.target().into());
+        head.method = "GET".into();
+        head.target = self.fetch.url.target().into();
         for (name, value) in self.fetch.headers.iter().filter(|(name, _)| !name.is_reserved()) {
             head.headers.append(name.as_str(), value.as_bytes());
         }

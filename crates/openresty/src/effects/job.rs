@@ -1,3 +1,5 @@
+//! Runs blocking work on threads, while Lua sleeps and asks again.
+
 use std::{
     sync::Arc,
     thread::{self, JoinHandle},

@@ -106,7 +106,8 @@ impl Request {
 
     pub(crate) fn take_body(&mut self, host: Host<'_>, start: &[u8]) -> Step<'_> {
         let exchange = &mut self.run.exchange;
-        (exchange.body, exchange.body_ended) = (start.into(), start.len() < self.body_wanted);
+        exchange.body = start.into();
+        exchange.body_ended = start.len() < self.body_wanted;
         self.drive(host)
     }
 
@@ -142,7 +143,8 @@ impl Request {
     /// Makes it ready for another request, or says that it has grown too large to keep.
     pub(crate) fn recycle(&mut self) -> bool {
         self.run.reset();
-        (self.state, self.given_status) = (State::Arrived, 0);
+        self.state = State::Arrived;
+        self.given_status = 0;
         let exchange = &self.run.exchange;
         exchange.request.headers.capacity() + exchange.response.headers.capacity() <= MAX_KEPT
     }

@@ -33,7 +33,8 @@ impl Request {
         } else {
             self.run.upstream_answered(plan);
             self.run.exchange.response.reset(status);
-            (self.run.answer, self.run.transforms) = Default::default();
+            self.run.answer = None;
+            self.run.transforms = Default::default();
         }
         let exchange = &mut self.run.exchange;
         exchange.source = if status < 400 || is_upstreams() { Source::Upstream } else { Source::Proxy };
@@ -62,7 +63,8 @@ impl Request {
             let Step::Write { piece, .. } = self.transform(&body, true) else { return Step::Broken };
             let body = piece.to_vec();
             self.run.exchange.response.headers.set_known(Known::ContentLength, body.len().to_string());
-            (self.run.answer, self.run.transforms) = (Some(body.into()), Default::default());
+            self.run.answer = Some(body.into());
+            self.run.transforms = Default::default();
         }
         let response = &self.run.exchange.response;
         let is_replaced = self.run.answer.is_some() && !sends_body;
