@@ -26,7 +26,7 @@ fn a_folder_that_holds_the_config_is_refused() {
     for path in [".", "public/..", "/"] {
         let said = refusal(&folder(&format!("[upstreams.b]\nfolder = '{path}'"), ""));
         assert!(
-            said.contains("cannot be served: it holds") && said.contains(r#"folder = "public""#),
+            said.contains("phasegate.toml, which clients") && said.contains(r#"folder = "public""#),
             "{said}"
         );
     }

@@ -99,7 +99,9 @@ pub(super) fn refuse_own_files(
     for (name, table) in upstreams.entries()? {
         let folder = settings.upstreams.get(*name).and_then(|upstream| upstream.folder.as_deref());
         let Some((key, folder)) = table.child("folder").zip(folder) else { continue };
-        own_files.survey().check(&folder.root).map_err(|exposure| {
+        // The main file is the plainest thing to name.
+        let verdict = Survey::of(files.main_file()).check(&folder.root);
+        verdict.and_then(|()| own_files.survey().check(&folder.root)).map_err(|exposure| {
             key.spot().error(format!(
                 "this folder cannot be served: {exposure}; keep the site's files in a folder of their own, apart \
                  from the config, keys, logs, zones and state, and name that, as in folder = \"public\""

@@ -256,7 +256,7 @@ impl World<'_> {
                 status: 502,
                 why: format!("cannot read {}: {error}", folder.root.display()),
             };
-            folder::read_head(folder, &mut run.exchange).map_err(unreadable)?;
+            folder::read_head(folder, plan, &mut run.exchange).map_err(unreadable)?;
             origin = "read from the folder";
         } else {
             run.exchange.response.reset(message.map_or(200, |message| message.status));

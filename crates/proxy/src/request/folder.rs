@@ -53,9 +53,9 @@ impl Request<'_> {
 }
 
 /// The head that [`Request::read_folder`] gives, for `explain`, which may wait for the disk.
-pub(crate) fn read_head(folder: &Folder, exchange: &mut Exchange) -> io::Result<()> {
+pub(crate) fn read_head(folder: &Folder, plan: &Plan, exchange: &mut Exchange) -> io::Result<()> {
     if let Ok(wanted) = wanted(folder, exchange) {
-        answer(folder, folder.find(&wanted, Patience::Wait)?, &Plan::default(), exchange);
+        answer(folder, folder.find(&wanted, Patience::Wait)?, plan, exchange);
     }
     Ok(())
 }
