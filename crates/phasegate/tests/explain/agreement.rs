@@ -47,9 +47,8 @@ fn explain_and_the_live_proxy_agree() {
         let same = replayed.stdout.matches("the same outcome as live").count();
         assert_eq!((replayed.code, same), (0, REQUESTS), "seed {seed}\n{config}\n{}", replayed.stdout);
     }
-    let wanted =
-        ["forwarded", "firewall", "rate_limit", "redirects", "custom_errors", "unknown_host", "legacy_when"];
-    assert!(wanted.iter().all(|kind| kinds.contains(*kind)) && kinds.len() >= 14, "only {kinds:?}");
+    let wanted = ["forwarded", "firewall", "rate_limit", "redirects", "custom_errors", "mode", "legacy_when"];
+    assert!(wanted.iter().all(|kind| kinds.contains(*kind)) && kinds.len() >= 13, "only {kinds:?}");
 }
 
 /// Which server got what.

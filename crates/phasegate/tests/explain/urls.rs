@@ -17,7 +17,8 @@ fn text(site: &Site, args: &[&str]) -> String {
 fn nothing_is_sent_and_nothing_is_written() {
     let (origin, page) = (Origin::new(), Origin::new());
     let config = base(&origin.url()).replace("workers = 1", "zones_dir = 'zones'");
-    let config = config.replace("[upstreams.app]", "[tenants]\nnetworks = ['127.0.0.1']\n[upstreams.app]\nzones = ['blog']");
+    let config = config
+        .replace("[upstreams.app]", "[tenants]\nnetworks = ['127.0.0.1']\n[upstreams.app]\nzones = ['blog']");
     let site = Site::new(binary(), &config);
     let rule = format!(
         "[[modules.custom_errors.rules]]\nwhen = 'http.response.code ge 500'\nurl = '{}/p'",
@@ -93,7 +94,8 @@ fn the_proxy_says_why_it_refuses() {
 
 #[test]
 fn the_legacy_proxy_gets_a_request_for_a_reason() {
-    let legacy = "\n[legacy]\nclient_address = 'none'\naddress = '127.0.0.1:8081'\n[cohorts.free]\nshare = 0";
+    let legacy = "\n[legacy]\nclient_address = 'none'\naddress = '127.0.0.1:8081'\n[cohorts.free]\nshare = 0\n\
+                  [zones.others]\nhosts = ['*']\nmode = 'legacy'";
     let blocks = "\nmodules.firewall.rules = [{ action = 'block' }]";
     for (keys, parts) in [
         (

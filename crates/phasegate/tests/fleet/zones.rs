@@ -72,7 +72,7 @@ fn a_bad_zone_keeps_its_last_good_plan_and_is_shown() {
     wait_for_marks(&proxy, ["a"], ["a3"]);
     let config = fs::read_to_string(proxy.path("phasegate.toml")).unwrap();
     let app = config.lines().find(|line| line.starts_with("servers")).unwrap();
-    proxy.write("phasegate.toml", format!("{config}[upstreams.later]\n{app}"));
+    proxy.write("phasegate.toml", format!("{config}[upstreams.later]\nzones = ['c']\n{app}"));
     succeed(&proxy, "reload");
     assert_eq!(marks(&proxy, ["c"]), ["200"]);
 }

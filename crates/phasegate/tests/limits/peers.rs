@@ -15,7 +15,7 @@ use crate::rig::*;
 limits! {
     etcd_value: around(MIB), "HTTP/1.1 200", "HTTP/1.1 503 … 1 MiB",
         |n| from_etcd("a", &padded("hosts = ['tenant']\nupstream = 'app'\n#~", n));
-    etcd_name: around(128), "HTTP/1.1 403", "HTTP/1.1 200 … is ignored",
+    etcd_name: around(128), "HTTP/1.1 403", "HTTP/1.1 503 … is ignored",
         |n| from_etcd(&letters(n), &format!("hosts = ['tenant']\nupstream = 'app'\n{}", when("true")));
     control_message: around(16 * MIB), "\"generation\"", "over the limit", |n| serving(site(""), |proxy| {
         proxy.address("http");

@@ -67,7 +67,7 @@ fn no_grant_opens_our_listeners_or_another_zones_servers() {
         assert_eq!(proxy.get("b", "/").text(), "spare", "{address}");
         assert!(proxy.wait_for_log(&format!("{address} is ")).contains(cause));
         publish(&proxy, &address.to_string());
-        assert_failed(&proxy.cli("reload", &[]), &["b.toml:3", cause]);
+        assert_failed(&proxy.cli("reload", &[]), &["b.toml:2", cause]);
     }
     assert!(!till.has_waiting_connection());
 }

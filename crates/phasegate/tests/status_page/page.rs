@@ -169,8 +169,10 @@ fn the_policy_allows_only_the_pages_own_style_and_refreshing_can_be_paused() {
 #[test]
 fn a_long_list_is_capped_and_says_so() {
     let origin = Origin::new();
-    let site =
-        Site::new(BINARY, &one_zone(&origin.url(), "zones = ['*']").replace("workers", "zones_dir = 'zones'\nworkers"));
+    let site = Site::new(
+        BINARY,
+        &one_zone(&origin.url(), "zones = ['*']").replace("workers", "zones_dir = 'zones'\nworkers"),
+    );
     site.write("zones/0.toml", "hosts = ['zero']\nupstream = 'app'\n");
     let proxy = site.start();
     proxy.wait_for_log("listening on ");

@@ -89,7 +89,9 @@ pub(super) fn hosts_in(source: &Source) -> Vec<HostPattern> {
     let listed = document.root().child("hosts").and_then(|hosts| hosts.read::<Vec<String>>().ok());
     // Without its zero bytes, a host name in UTF-16 or UTF-32 is ASCII.
     let text = source.text().replace('\0', "");
-    let words = listed.iter().flatten().map(String::as_str).chain(words_after_hosts_keys(&text));
+    // The parser knows IPv6 addresses and escapes, but it runs on past a list that is not closed.
+    let parsed = listed.iter().flatten().map(String::as_str).filter(|word| word.contains(['.', '[']));
+    let words = parsed.chain(words_after_hosts_keys(&text));
     words.filter_map(|word| word.parse().ok()).collect()
 }
 
