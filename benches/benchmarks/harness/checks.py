@@ -87,7 +87,6 @@ def _forwarding(server: Server, host: str) -> None:
         "x-forwarded-proto": "http",
         "x-forwarded-host": re.escape(host),
         "x-request-id": r"\S+",
-        "via": r"1\.1 \S+",
     }.items():
         answer.expect_match(f"{name} at the origin", seen.get(name, ""), pattern)
 

@@ -1,6 +1,8 @@
+//! A compiled zone, and the plan of phases that its requests run.
+
 use std::sync::Arc;
 
-use phasegate_head::Headers;
+use phasegate_head::{Headers, claims};
 use phasegate_module::{
     HeaderName, Module, Text,
     config::{ByteSize, Spanned},
@@ -49,6 +51,8 @@ pub struct ClientCertificates {
 #[derive(Default)]
 pub struct Plan {
     pub(crate) steps: Box<[Step]>,
+    /// The first step that comes after the target has had its last change.
+    pub(crate) protect_at: usize,
     /// The first step after `protect`.
     pub(crate) answer_at: usize,
     /// The first step that has a response.
@@ -57,31 +61,62 @@ pub struct Plan {
     pub(crate) log_at: usize,
     guarded_headers: Option<Arc<GuardedHeaders>>,
     has_identity_headers: bool,
+    pub(crate) uses_cache: bool,
 }
 
 /// The request headers that a zone's modules set or check, and that must not come again after the body.
 pub struct GuardedHeaders(Box<[Guard]>);
 
 impl GuardedHeaders {
+    /// `None` if there are no `names`.
+    pub fn of_identity(names: impl IntoIterator<Item = HeaderName>) -> Option<Arc<Self>> {
+        Self::new(names.into_iter().map(|name| Guard { name, is_identity: true }).collect())
+    }
+
+    /// Sorts them, since an upstream that many zones share can have many. Of equal names, an identity stays.
+    fn new(mut guards: Vec<Guard>) -> Option<Arc<Self>> {
+        guards.sort_by(|a, b| {
+            claims::compare_variables(a.bytes(), b.bytes()).then(b.is_identity.cmp(&a.is_identity))
+        });
+        guards.dedup_by(|later, earlier| claims::is_same_variable(later.bytes(), earlier.bytes()));
+        (!guards.is_empty()).then(|| Arc::new(Self(guards.into())))
+    }
+
     /// `trailers` without them, in any spelling.
     pub fn remove_from(&self, trailers: &Headers) -> Headers {
         let mut rest = trailers.clone();
-        rest.retain(|line| !self.0.iter().any(|guard| guard.name.looks_like(line.name)));
+        rest.retain(|line| self.find(line.name).is_none());
         rest
     }
 
     /// Whether a server could take `name` for one that says who the client is.
     pub fn is_identity(&self, name: &[u8]) -> bool {
-        self.0.iter().any(|guard| guard.is_identity && guard.name.looks_like(name))
+        self.find(name).is_some_and(|guard| guard.is_identity)
+    }
+
+    /// Those that say who the client is.
+    pub fn identities(&self) -> impl Iterator<Item = &HeaderName> {
+        self.0.iter().filter(|guard| guard.is_identity).map(|guard| &guard.name)
+    }
+
+    fn find(&self, name: &[u8]) -> Option<&Guard> {
+        self.0
+            .binary_search_by(|guard| claims::compare_variables(guard.bytes(), name))
+            .ok()
+            .map(|at| &self.0[at])
     }
 }
 
 pub(crate) struct Guard {
-    name: HeaderName,
-    is_identity: bool,
+    pub(crate) name: HeaderName,
+    pub(crate) is_identity: bool,
 }
 
 impl Guard {
+    fn bytes(&self) -> &[u8] {
+        self.name.as_str().as_bytes()
+    }
+
     pub(crate) fn all_of<M: Module>(module: &M) -> Vec<Self> {
         let identity = module.identity_headers().into_iter().map(|name| Self { name, is_identity: true });
         let others = module.guarded_headers().into_iter().map(|name| Self { name, is_identity: false });
@@ -98,12 +133,17 @@ impl Plan {
     pub(crate) fn new(steps: Vec<Step>, guarded: Vec<Guard>) -> Self {
         let first_at = |stage| steps.partition_point(|step| step.phase.info.stage < stage);
         Self {
+            protect_at: first_at(StageId::Protect),
             answer_at: first_at(StageId::Answer),
             response_at: first_at(StageId::Error),
             log_at: first_at(StageId::Log),
+            uses_cache: steps
+                .iter()
+                .flat_map(|step| &step.phase.info.outputs)
+                .any(|port| port.name == "UseCache"),
             steps: steps.into(),
             has_identity_headers: guarded.iter().any(|guard| guard.is_identity),
-            guarded_headers: (!guarded.is_empty()).then(|| Arc::new(GuardedHeaders(guarded.into()))),
+            guarded_headers: GuardedHeaders::new(guarded),
         }
     }
 
@@ -117,6 +157,11 @@ impl Plan {
     #[inline]
     pub fn identity_headers(&self) -> Option<&Arc<GuardedHeaders>> {
         self.guarded_headers.as_ref().filter(|_| self.has_identity_headers)
+    }
+
+    /// Whether any phase is in stage `protect`.
+    pub fn protects(&self) -> bool {
+        self.protect_at < self.answer_at
     }
 
     /// Whether no phase runs.

@@ -1,7 +1,7 @@
 use alloc::vec::Vec;
 use core::{fmt, ops::Range};
 
-use crate::Known;
+use crate::{Known, claims};
 
 /// Header lines in their order and spelling. Lookups ignore letter case.
 ///
@@ -236,6 +236,11 @@ impl Headers {
         self.lines.retain(|line| !line.is_named(&self.bytes, name.as_bytes()));
     }
 
+    /// Removes every line that a server [could take](claims::is_same_variable) for one of `name`.
+    pub fn remove_lookalikes(&mut self, name: &str) {
+        self.lines.retain(|line| !claims::is_same_variable(line.name(&self.bytes), name.as_bytes()));
+    }
+
     /// Removes every line of a known header.
     #[inline]
     pub fn remove_known(&mut self, name: Known) {
@@ -251,6 +256,16 @@ impl Headers {
         self.lines.retain(|line| {
             keep(Header { name: line.name(bytes), value: line.value(bytes), known: line.known })
         });
+    }
+
+    /// A point in time. Lines that are added or set from now on come after it.
+    pub fn mark(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Like [`Self::retain`], but lines that came after `mark` all stay.
+    pub fn retain_before(&mut self, mark: usize, mut keep: impl FnMut(&[u8]) -> bool) {
+        self.lines.retain(|line| line.start as usize >= mark || keep(line.name(&self.bytes)));
     }
 
     /// Removes the headers that `Connection` names (RFC 9110 §7.6.1). It cannot name away the framing or the
@@ -292,7 +307,7 @@ impl Headers {
     /// The lines that may pass as trailers. A header that the proxy acts on must not come again after the
     /// body, where an origin might merge it with the one that was checked (RFC 9110 §6.5.1).
     pub fn as_trailers(&self) -> impl Iterator<Item = Header<'_>> {
-        self.iter().filter(|header| header.known.is_none())
+        self.iter().filter(|header| header.known.is_none() && !claims::is_claim(header.name))
     }
 
     #[inline]

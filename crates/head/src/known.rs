@@ -28,6 +28,8 @@ macro_rules! known {
 }
 
 known! {
+    Authorization "Authorization"
+    CdnLoop "CDN-Loop"
     Connection "Connection"
     ContentLength "Content-Length"
     Cookie "Cookie"
@@ -38,6 +40,7 @@ known! {
     Http2Settings "HTTP2-Settings"
     KeepAlive "Keep-Alive"
     MaxForwards "Max-Forwards"
+    PhasegateCredentials "Phasegate-Credentials"
     ProxyConnection "Proxy-Connection"
     Te "TE"
     TransferEncoding "Transfer-Encoding"

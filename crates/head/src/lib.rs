@@ -19,13 +19,15 @@
 //! ```
 //!
 //! The parts: [`RequestHead`] and [`ResponseHead`] hold [`Headers`], in which [`Known`] names are found
-//! without comparing text. [`host`] and [`path`] define the normal forms that rules see.
+//! without comparing text. [`host`] and [`path`] define the normal forms that rules see, and [`claims`] names
+//! the headers that a client must not write.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+pub mod claims;
 mod headers;
 pub mod host;
 mod known;

@@ -1,6 +1,6 @@
 use alloc::string::String;
 
-use crate::Headers;
+use crate::{Headers, Known};
 
 /// A request without its body.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,17 @@ impl RequestHead {
     /// Whether sending the request twice does what sending it once does (RFC 9110 §9.2.2).
     pub fn is_idempotent(&self) -> bool {
         matches!(&*self.method, "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE")
+    }
+
+    /// Whether its credentials sign in the connection that carries it, and not only the request (RFC 4559 §6).
+    #[inline]
+    pub fn signs_connection_in(&self) -> bool {
+        self.headers.known(Known::Authorization).any(|credentials| {
+            let scheme = credentials.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+            ["NTLM", "Negotiate", "Kerberos"]
+                .iter()
+                .any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))
+        })
     }
 
     #[inline]

@@ -3,16 +3,24 @@
 //! Origins differ in what they undo before they route, so the normal form undoes all of it: escapes are
 //! decoded until none is left, `\` counts as `/`, `;parameters` are dropped, repeated slashes merge, and `.`
 //! and `..` are resolved. Control characters and bytes that are not UTF-8 stay escaped, in upper case.
+//!
+//! An origin that undoes less takes the path for another. [`readings`] lists all of those, and [`Spelled`] lets
+//! a rule change one part of a path and keep the client's bytes for the rest.
+
+mod readings;
+mod spelled;
 
 use alloc::{string::String, vec::Vec};
+
+pub use readings::{TooManyReadings, readings};
+pub use spelled::{Parameters, Spelled, without_dot_segments};
 
 /// How far a path can be trusted to mean its normal form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    /// An origin reads the path as its normal form, or as something that it does not serve.
+    /// Every origin takes the same segments for the path's start.
     Clear,
     /// Origins resolve the path to different places: it has a `..`, or a parameter that hides a slash.
-    /// Rules hold only if the origin is sent the normal form.
     Ambiguous,
     /// The path holds a NUL, at which some origins cut it short.
     Invalid,
@@ -36,14 +44,35 @@ pub fn normalize(raw: &str, out: &mut String) -> Reading {
     }
 }
 
+/// Whether some origin finds a `..` segment in `raw`.
+pub fn climbs(raw: &str) -> bool {
+    let is_dots = |segment: &[u8]| segment == b".." || segment.starts_with(b"..;");
+    !is_normal(raw.as_bytes()) && decode_fully(raw.as_bytes()).split(|&byte| is_slash(byte)).any(is_dots)
+}
+
+/// Appends `raw` in one spelling that names the same thing: slashes are merged, literal dots resolved, and only
+/// what must be is escaped. A path that still [`climbs`] gets its normal form.
+pub fn respell(raw: &str, out: &mut String) {
+    let mut path = without_dot_segments(raw);
+    if climbs(&path) {
+        normalize(raw, &mut path);
+        return encode(&path, out);
+    }
+    let mut after_slash = false;
+    for (byte, spelling) in decode_once(path.as_bytes()) {
+        let is_delimiter = spelling.len() == 1 && b"/!$&'()*+,;=:@".contains(&byte);
+        if !is_delimiter && !byte.is_ascii_alphanumeric() && !b"-._~".contains(&byte) {
+            push_escape(byte, out);
+        } else if byte != b'/' || !after_slash {
+            out.push(byte.into());
+        }
+        after_slash = spelling == b"/";
+    }
+}
+
 /// The path as NGINX matches it: decoded once, with slashes merged and `.` and `..` resolved, and nothing more.
 pub fn read_plainly(raw: &str) -> String {
-    let (mut decoded, mut rest) = (Vec::new(), raw.as_bytes());
-    while let [byte, after @ ..] = rest {
-        let escaped = if let [b'%', high, low, ..] = *rest { unhex(high, low) } else { None };
-        decoded.push(escaped.unwrap_or(*byte));
-        rest = if escaped.is_some() { &after[2..] } else { after };
-    }
+    let decoded: Vec<u8> = decode_once(raw.as_bytes()).map(|(byte, _)| byte).collect();
     let mut out = String::new();
     resolve(decoded.split(|&byte| byte == b'/'), &mut out);
     out
@@ -108,6 +137,18 @@ fn parameter_hides_slash(raw: &str) -> bool {
 
 fn is_slash(byte: u8) -> bool {
     matches!(byte, b'/' | b'\\')
+}
+
+/// Each byte that `raw` stands for, with the bytes that spell it.
+fn decode_once(mut raw: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    core::iter::from_fn(move || {
+        let (byte, length) = match *raw {
+            [] => return None,
+            [b'%', high, low, ..] if let Some(byte) = unhex(high, low) => (byte, 3),
+            [byte, ..] => (byte, 1),
+        };
+        Some((byte, raw.split_off(..length)?))
+    })
 }
 
 /// Decodes again whatever decoding produces. Each step shortens the output, so the work stays linear.

@@ -50,13 +50,10 @@ pub fn write_response(head: &ResponseHead, framing: Framing, persistence: Persis
 /// Writes a head as it was received, except that headers named in `without` are left out and the lines of `with`
 /// are added. Names match in any letter case, and with `_` for `-`.
 pub fn write_received(head: &[u8], without: &[&str], with: &[u8], out: &mut Vec<u8>) {
-    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
     let mut has_begun = false;
     for (line, next) in crate::odd::lines(head) {
         let name = head[line.clone()].split(|&byte| byte == b':').next().unwrap_or_default();
-        let is_named = |other: &&str| {
-            other.len() == name.len() && other.as_bytes().iter().map(fold).eq(name.iter().map(fold))
-        };
+        let is_named = |other: &&str| phasegate_head::claims::is_same_variable(name, other.as_bytes());
         if has_begun && line.is_empty() {
             out.extend_from_slice(with);
         }

@@ -1,7 +1,7 @@
 use alloc::{string::String, vec::Vec};
 use core::{fmt, str::FromStr};
 
-use phasegate_head::{Headers, Known, syntax};
+use phasegate_head::{Headers, Known, claims, syntax};
 
 use crate::{
     Bytes, Text,
@@ -83,8 +83,7 @@ impl HeaderName {
     #[doc(hidden)]
     #[inline]
     pub fn looks_like(&self, sent: &[u8]) -> bool {
-        let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
-        sent.len() == self.0.len() && sent.iter().map(fold).eq(self.0.as_bytes().iter().map(fold))
+        claims::is_same_variable(sent, self.0.as_bytes())
     }
 
     #[doc(hidden)]

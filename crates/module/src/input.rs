@@ -82,7 +82,8 @@ inputs! { [always]
     Method: &'r str = FIXED, |exchange| &exchange.request.method;
     /// The host that chose the zone: lower case, without a port.
     Host: &'r str = FIXED, |exchange| &exchange.host;
-    /// The path in normal form: decoded, with one slash between segments and no `.`, `..` or `;parameter`.
+    /// The path in normal form: decoded, with one slash between segments and no `.`, `..` or `;parameter`. A
+    /// `protect` [phase](crate::Phase) also runs for each of the path's other readings, which may have those.
     Path: &'r str = PortKind::Parts(Parts::TARGET), |exchange| &exchange.path;
     /// The query as written, without its `?`; empty if there is none.
     Query: &'r str = PortKind::Parts(Parts::TARGET), |exchange| exchange.request.query().unwrap_or("");

@@ -83,7 +83,7 @@ mod sealed {
 
 /// Escaping for URLs, matching the normal form of [`input::Path`].
 pub mod path {
-    pub use phasegate_head::path::{encode, push_escape};
+    pub use phasegate_head::path::{encode, push_escape, respell};
 }
 
 /// Everything that most modules need, including the parts of `alloc` that `no_std` leaves out.

@@ -84,12 +84,13 @@ impl Respond {
 }
 
 /// Changes the path, in `normalize` or `rewrite`. It takes the form that [`Path`](crate::input::Path) gives,
-/// and is escaped for the upstream. One with a `..` segment or a NUL, in any spelling, gives 400.
+/// and is escaped for the upstream. One with a `..` segment or a NUL, in any spelling, gives 400. To carry a part of
+/// the client's path over unchanged, use [`SetRawPath`].
 #[derive(Clone, Debug)]
 pub struct SetPath(pub String);
 
 /// Like [`SetPath`], but takes the path as it stands in a URL, so that `%2F` and `;parameters` reach the upstream.
-/// One that origins would resolve to different places gives 400.
+/// One with a `..` segment or a NUL, in any spelling, gives 400.
 #[derive(Clone, Debug)]
 pub struct SetRawPath(pub String);
 
@@ -110,6 +111,7 @@ pub struct UseUpstream(pub UpstreamName);
 pub struct Fallback;
 
 /// Edits the request's headers, from `normalize` to `forward`. Setting `Host` does not change the zone.
+/// Setting or removing a header also removes its [lookalikes](crate::HeadersRef::lookalikes).
 #[derive(Clone, Debug)]
 pub struct RequestHeader(Edit);
 

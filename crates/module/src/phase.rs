@@ -12,6 +12,10 @@ use crate::{
 ///
 /// Within a stage, the producer of a module value runs before its readers; otherwise phases run in the order
 /// of the binary's module list. What a phase emits takes effect when it returns.
+///
+/// A `protect` phase runs once for each reading of the path: as sent and as rewritten, and in each way that an
+/// origin might resolve it. The first answer stands. An effect or an output that a later reading repeats
+/// happens once.
 pub trait Phase: Sized + 'static {
     /// The module whose settings [`Self::run`] receives.
     type Module: Module;
@@ -27,6 +31,10 @@ pub trait Phase: Sized + 'static {
 
     /// The phase runs only if all of these hold. By default it always runs.
     const FILTERS: &[Filter<Self>] = &[];
+
+    /// A module that [reads the user](crate::config::Setup::reads_header) has its `protect` phases moved behind the
+    /// zone's logins. One that sets this keeps its place, for the rules that must also hold for a failed login.
+    const STAYS_BEFORE_LOGINS: bool = false;
 
     /// How many bytes of the request the [`Body`](crate::input::Body) input holds: 64 KiB by default, and at
     /// most 16 MiB. Unused unless `Body` is in [`Self::Inputs`].

@@ -7,14 +7,14 @@ use std::{
 };
 
 use arc_swap::{ArcSwap, Cache};
-use phasegate_engine::{Counters, Run};
+use phasegate_engine::{Counters, GuardedHeaders, Run};
 use slab::Slab;
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 
 use crate::{
     acme::Keyring,
     client::{self, Accepted, ListenSocket},
-    config::{Config, Settings, Site},
+    config::{Config, IdentityHeaders, Settings, Site},
     fetch::Fetcher,
     layers::RequestService,
     legacy::{CohortShares, LoopGuard, Mismatches, PrivateConnections},
@@ -146,6 +146,15 @@ impl Worker {
         (self.settings_of(config), config.hosts.find(host))
     }
 
+    /// Looks something up among the identity headers of all zones.
+    #[inline]
+    pub(crate) fn identity_headers(
+        &self,
+        find: impl FnOnce(&IdentityHeaders) -> Option<&Arc<GuardedHeaders>>,
+    ) -> Option<Arc<GuardedHeaders>> {
+        find(&self.config.borrow_mut().load().identity_headers).cloned()
+    }
+
     /// The zone that a TLS handshake for `server_name` must heed.
     pub(crate) fn find_for_handshake(&self, server_name: &str) -> Option<Site> {
         self.config.borrow_mut().load().hosts.find_for_handshake(server_name)
@@ -186,6 +195,7 @@ impl Worker {
         // A random start and an odd step: no repeat within a worker, and neighbours do not look alike.
         let id =
             self.next_id.replace(self.next_id.get().wrapping_add(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835));
+        let id = id << 16 | u128::from(phasegate_head::claims::OWN_ID_ENDING);
         let mut digits = [0; 32];
         for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(id.to_be_bytes()) {
             *pair = [byte >> 4, byte & 15].map(|nibble| nibble + if nibble < 10 { b'0' } else { b'a' - 10 });

@@ -1,8 +1,13 @@
+//! The parts of a message that are lists of names with values: headers, arguments, cookies and form fields.
+
 use alloc::boxed::Box;
 
 use phasegate_module::input::Facts;
 
-use crate::operand::{Case, Decode, Scope, Test};
+use crate::{
+    form,
+    operand::{Case, Decode, Scope, Test},
+};
 
 /// A list of strings taken from a map.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +74,12 @@ impl Array {
         accepted
     }
 
+    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+        if let (Map::RequestHeaders, Column::Named(name)) = (self.map, &self.column) {
+            visitor(name);
+        }
+    }
+
     pub(crate) fn count(&self, facts: Facts<'_>) -> i64 {
         let mut count = 0;
         self.any(facts, &mut |_| {
@@ -90,38 +101,15 @@ impl Map {
     }
 
     fn any(self, facts: Facts<'_>, mut test: impl FnMut(&[u8], &[u8]) -> bool) -> bool {
-        let test = |(name, value)| test(name, value);
+        let test_pair = |(name, value)| test(name, value);
         match self {
-            Self::RequestHeaders => facts.request_headers().iter().any(test),
-            Self::ResponseHeaders => facts.response_headers().iter().any(test),
-            Self::Arguments => pairs(facts.query().as_bytes(), b'&').any(test),
-            Self::Form => is_form(facts) && pairs(facts.body().bytes, b'&').any(test),
+            Self::RequestHeaders => facts.request_headers().iter().any(test_pair),
+            Self::ResponseHeaders => facts.response_headers().iter().any(test_pair),
+            Self::Arguments => form::pairs(facts.query().as_bytes(), b'&').any(test_pair),
+            Self::Form => form::any(facts, &mut test),
             Self::Cookies => {
-                facts.request_headers().all("cookie").flat_map(|line| pairs(line, b';')).any(test)
+                facts.request_headers().all("cookie").flat_map(|line| form::pairs(line, b';')).any(test_pair)
             }
         }
     }
-}
-
-/// Some origins read a body without a type as a form, and they differ in which of two types they believe.
-fn is_form(facts: Facts<'_>) -> bool {
-    const FORM: &[u8] = b"application/x-www-form-urlencoded";
-    let mut types =
-        facts.request_headers().all("content-type").flat_map(|line| line.split(|&byte| byte == b','));
-    let names_form = |value: &[u8]| {
-        value
-            .trim_ascii()
-            .get(..FORM.len())
-            .map_or(value.is_empty(), |start| start.eq_ignore_ascii_case(FORM))
-    };
-    types.next().is_none_or(names_form) || types.any(names_form)
-}
-
-/// A name without `=` has the empty value.
-fn pairs(list: &[u8], separator: u8) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let items = list.split(move |&byte| byte == separator).map(<[u8]>::trim_ascii);
-    items.filter(|item| !item.is_empty()).map(|item| {
-        let mut halves = item.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
-        (halves.next().unwrap_or_default(), halves.next().unwrap_or_default())
-    })
 }

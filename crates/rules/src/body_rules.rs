@@ -1,4 +1,6 @@
-use alloc::string::String;
+//! Rules that may wait for the request's body.
+
+use alloc::{boxed::Box, string::String, vec::Vec};
 
 use phasegate_module::{
     config::{ConfigError, Setup, Spanned},
@@ -6,7 +8,7 @@ use phasegate_module::{
     stage::Stage,
 };
 
-use crate::{Matches, RuleSet, condition::Condition, operand::Scope};
+use crate::{Matches, RuleSet, condition::Condition, form, operand::Scope};
 
 /// A [`RuleSet`] whose rules may read the request body.
 ///
@@ -16,6 +18,8 @@ use crate::{Matches, RuleSet, condition::Condition, operand::Scope};
 pub struct BodyRules {
     rules: RuleSet,
     reads_body: bool,
+    /// The rules that name a field of the form.
+    of_form: Box<[usize]>,
 }
 
 /// What the head of a request tells about a rule that it does not rule out.
@@ -38,8 +42,27 @@ impl BodyRules {
     where
         Body: ReadableIn<S>,
     {
-        let rules = RuleSet::compile_for(S::ID, true, rules, when, setup)?;
-        Ok(Self { reads_body: rules.conditions.iter().any(Condition::reads_body), rules })
+        let written: Vec<_> = rules.into_iter().collect();
+        let names_form =
+            |rule: &usize| when(written[*rule]).is_some_and(|it| it.contains("http.request.body.form"));
+        let of_form = (0..written.len()).filter(names_form).collect();
+        let rules = RuleSet::compile_for(S::ID, true, written, when, setup)?;
+        Ok(Self { reads_body: rules.conditions.iter().any(Condition::reads_body), of_form, rules })
+    }
+
+    /// Like [`RuleSet::reads_user`].
+    pub fn reads_user(&self, rule: usize, setup: &mut Setup) -> bool {
+        self.rules.reads_user(rule, setup)
+    }
+
+    /// Whether the condition of `rule` names a field of the form.
+    pub fn reads_form(&self, rule: usize) -> bool {
+        self.of_form.binary_search(&rule).is_ok()
+    }
+
+    /// Whether some rule reads the form, and an origin could find fields in this one that rules do not see.
+    pub fn misses_fields(&self, facts: Facts<'_>, _body: BodyPrefix<'_>) -> bool {
+        !self.of_form.is_empty() && !form::is_readable(facts)
     }
 
     /// Whether any rule names a field of the body.

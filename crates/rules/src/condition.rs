@@ -94,6 +94,18 @@ impl Condition {
         }
     }
 
+    /// Calls `visitor` with the name of each request header that it reads.
+    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+        self.visit(None, &mut |comparison, array| {
+            array.inspect(|array| array.each_header(visitor));
+            match comparison {
+                Self::Text(text, _) => text.each_header(visitor),
+                Self::Number(number, _) => number.each_header(visitor),
+                _ => {}
+            }
+        });
+    }
+
     pub(crate) fn negated(self) -> Self {
         match self {
             Self::Not(inner) => *inner,

@@ -54,6 +54,7 @@ mod array;
 mod body_rules;
 mod condition;
 mod field;
+mod form;
 mod index;
 mod limits;
 mod lists;

@@ -20,6 +20,19 @@ pub(crate) enum Operand {
     Array(Array),
 }
 
+impl Operand {
+    /// Calls `visitor` with the name of each request header that it reads.
+    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+        match self {
+            Self::Text(text, _) => text.each_header(visitor),
+            Self::Number(number) => number.each_header(visitor),
+            Self::Bool(condition) => condition.each_header(visitor),
+            Self::Array(array) => array.each_header(visitor),
+            Self::Address => {}
+        }
+    }
+}
+
 /// What an expression is evaluated against.
 pub(crate) struct Scope<'a> {
     pub(crate) facts: Facts<'a>,
@@ -57,6 +70,8 @@ pub(crate) enum Derived {
     Element,
     Folded(Text, Case),
     Decoded(Text, Decode),
+    /// The value, and what it decodes to.
+    EitherSpelling(Text),
     Digits(Number),
     Concat(Box<[Text]>),
 }
@@ -99,6 +114,29 @@ impl Text {
         }
     }
 
+    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+        let Self::Derived(derived) = self else { return };
+        match &**derived {
+            Derived::Nth(array, _) => array.each_header(visitor),
+            Derived::Folded(inner, _) | Derived::Decoded(inner, _) | Derived::EitherSpelling(inner) => {
+                inner.each_header(visitor)
+            }
+            Derived::Digits(number) => number.each_header(visitor),
+            Derived::Concat(parts) => parts.iter().for_each(|part| part.each_header(visitor)),
+            Derived::Constant(_) | Derived::Element => {}
+        }
+    }
+
+    /// An argument, or a case of one, both as written and decoded. `role=%61dmin` must not get past `eq "admin"`.
+    pub(crate) fn in_either_spelling(self) -> Self {
+        match &self {
+            Self::Derived(derived) if let Derived::Folded(inner, case) = &**derived => {
+                inner.clone().in_either_spelling().folded(*case)
+            }
+            _ => Derived::EitherSpelling(self).into(),
+        }
+    }
+
     /// How many values are joined in this one.
     pub(crate) fn parts(&self) -> usize {
         let Self::Derived(derived) = self else { return 1 };
@@ -125,6 +163,9 @@ impl Derived {
             Self::Element => scope.element.is_some_and(test),
             Self::Folded(inner, case) => inner.any_computed(scope, &mut |value| case.lend(value, test)),
             Self::Decoded(inner, decode) => inner.any_computed(scope, &mut |value| decode.lend(value, test)),
+            Self::EitherSpelling(inner) => inner.any_computed(scope, &mut |value| {
+                test(value) || Decode::Once.lend(value, &mut |decoded| decoded != value && test(decoded))
+            }),
             Self::Digits(number) => number.any(scope, |value| test(format!("{value}").as_bytes())),
             Self::Concat(parts) => {
                 let mut joined = Buffer::new();
@@ -150,6 +191,14 @@ pub(crate) enum Number {
 }
 
 impl Number {
+    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+        match self {
+            Self::Length(text) => text.each_header(visitor),
+            Self::Count(array) => array.each_header(visitor),
+            Self::Status | Self::Timestamp => {}
+        }
+    }
+
     pub(crate) fn any(&self, scope: &Scope<'_>, mut test: impl FnMut(i64) -> bool) -> bool {
         match self {
             Self::Status => scope.facts.status().is_some_and(|status| test(status.into())),

@@ -1,3 +1,5 @@
+//! An ordered list of conditions, compiled once for all zones that have it.
+
 use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
 
 use phasegate_module::{
@@ -68,7 +70,27 @@ impl RuleSet {
         let counted = setup.count_regex_bytes(0)? - before;
         setup.count_regex_bytes(shared.regex_bytes - counted)?;
         let (conditions, marks) = (shared.conditions.clone(), setup.marks(spans));
-        Ok(Self { conditions, is_indexed: shared.index.is_some(), marks, shared })
+        let rules = Self { conditions, is_indexed: shared.index.is_some(), marks, shared };
+        for (rule, source) in sources.iter().enumerate().filter(|_| stage <= StageId::Protect) {
+            if let Some(source) = source.filter(|_| rules.reads_user(rule, setup) && stage < StageId::Protect)
+            {
+                let stage = stage.name();
+                return Err(source.error(format!(
+                    "this reads a header that a login sets, but stage {stage} comes before the logins; \
+                     decide by the user in the firewall or in routes"
+                )));
+            }
+        }
+        Ok(rules)
+    }
+
+    /// Whether the condition of `rule` reads a header in which one of the zone's logins names the user.
+    pub fn reads_user(&self, rule: usize, setup: &mut Setup) -> bool {
+        let mut found = false;
+        if let Some(condition) = self.conditions.get(rule) {
+            condition.each_header(&mut |name| found |= setup.reads_header(name));
+        }
+        found
     }
 
     /// The first rule that matches.

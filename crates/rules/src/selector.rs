@@ -1,10 +1,12 @@
+//! Expressions that yield a value, for keys such as a rate limit's `by`.
+
 use alloc::{string::String, sync::Arc};
 use core::net::IpAddr;
 
 use phasegate_module::{
     config::{ConfigError, Setup, Spanned},
     input::Facts,
-    stage::Stage,
+    stage::{Stage, StageId},
 };
 
 use crate::{
@@ -39,7 +41,19 @@ impl Selector {
         parse::check_length(source)?;
         let mut key = [&[u8::from(S::ID.has_response())], source.as_bytes()].concat();
         Lists::extend_key(&mut key, source, setup);
-        setup.shared(key, |setup| parse::value(source, S::ID, setup)).map(Self)
+        let selector = Self(setup.shared(key, |setup| parse::value(source, S::ID, setup))?);
+        if S::ID == StageId::Protect {
+            // Tells the host, which orders the phases by it.
+            selector.reads_user(setup);
+        }
+        Ok(selector)
+    }
+
+    /// Whether it reads a header in which one of the zone's logins names the user.
+    pub fn reads_user(&self, setup: &mut Setup) -> bool {
+        let mut found = false;
+        self.0.each_header(&mut |name| found |= setup.reads_header(name));
+        found
     }
 
     /// Lends this request's value to `take`, so that a computed string needs no allocation.

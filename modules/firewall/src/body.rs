@@ -1,4 +1,7 @@
+//! What becomes of a body that the rules cannot read in full.
+
 use phasegate_module::{HeadersRef, prelude::*};
+use phasegate_rules::BodyRules;
 
 /// The `firewall.body` table.
 #[derive(Deserialize)]
@@ -49,6 +52,16 @@ impl BodyPolicy {
         } else {
             None
         }
+    }
+
+    /// The same for a form that may hide a field from the rules that read it.
+    pub(crate) fn form_refusal(
+        &self,
+        rules: &BodyRules,
+        facts: Facts,
+        body: BodyPrefix,
+    ) -> Option<(Respond, &'static str)> {
+        (self.blocks_encoded && rules.misses_fields(facts, body)).then(|| (Respond::new(415), "body_encoded"))
     }
 }
 

@@ -6,10 +6,12 @@
 //! action = "block"
 //! ```
 //!
-//! Two phases, both at `protect`:
+//! Three phases, all at `protect`:
 //!
-//! 1. [`Screen`] tries the rules for as long as the request's head decides them.
-//! 2. [`Inspect`] waits for the body and goes on from there. Other requests never reach it.
+//! 1. [`ScreenBeforeLogin`] runs only where a rule reads the user, and the others therefore wait for the logins. It
+//!    blocks what would be blocked whoever the user is.
+//! 2. [`Screen`] tries the rules for as long as the request's head decides them.
+//! 3. [`Inspect`] waits for the body and goes on from there. Other requests never reach it.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -26,6 +28,7 @@ pub struct Firewall {
     conditions: BodyRules,
     rules: Box<[Rule]>,
     body: BodyPolicy,
+    reads_user: bool,
 }
 
 /// The `firewall` table.
@@ -73,6 +76,7 @@ impl Action {
 struct Rule {
     action: Action,
     status: u16,
+    reads_user: bool,
     /// Apart, since most rules have neither.
     words: Option<Box<Words>>,
 }
@@ -86,12 +90,15 @@ impl Module for Firewall {
     const NAME: &str = "firewall";
     const ON_FAILURE: Fail = Fail::Closed;
     type Config = Config;
-    type Phases = (Screen, Inspect);
+    type Phases = (ScreenBeforeLogin, Screen, Inspect);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let conditions =
             BodyRules::compile::<stage::Protect, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
-        let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
+        let compile = |(position, rule): (usize, &Spanned<RuleConfig>)| {
+            Rule::compile(rule, conditions.reads_user(position, setup), setup)
+        };
+        let rules: Box<[Rule]> = config.rules.iter().enumerate().map(compile).collect::<Result<_, _>>()?;
         if let Some(unused) = config.body.as_ref().filter(|_| !conditions.reads_body()) {
             return Err(unused.error("this has no effect: no rule reads a field of http.request.body"));
         }
@@ -103,12 +110,12 @@ impl Module for Firewall {
                 when.error(r#"a truncated body is blocked by default; set body.on_larger = "inspect""#)
             );
         }
-        Ok(Self { conditions, rules, body })
+        Ok(Self { conditions, reads_user: rules.iter().any(|rule| rule.reads_user), rules, body })
     }
 }
 
 impl Rule {
-    fn compile(config: &RuleConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
+    fn compile(config: &RuleConfig, reads_user: bool, setup: &mut Setup) -> Result<Self, ConfigError> {
         const UNUSED: &str = r#"only a rule with action = "block" answers, so this would have no effect"#;
         match (&config.status, &config.body) {
             _ if config.action == Action::Block => {}
@@ -124,6 +131,7 @@ impl Rule {
         Ok(Self {
             action: config.action,
             status: config.status.as_deref().map_or(403, |&status| status.into()),
+            reads_user,
             words: (body.is_some() || name.is_some()).then(|| Box::new(Words { body, name })),
         })
     }
@@ -160,6 +168,39 @@ macro_rules! act {
     }};
 }
 
+/// Keeps a banned client from guessing passwords.
+#[doc(hidden)]
+pub struct ScreenBeforeLogin;
+
+impl Phase for ScreenBeforeLogin {
+    type Module = Firewall;
+    type Stage = stage::Protect;
+    type Inputs = (Fields,);
+    type Outputs = (Respond, Metric, LogField);
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules on the user", |zone| zone.reads_user)];
+    const STAYS_BEFORE_LOGINS: bool = true;
+
+    fn run(zone: &Firewall, mut cx: Cx<Self>) {
+        let facts = cx.get(Fields);
+        let may_allow_user = |rule: &Rule| rule.reads_user && rule.action == Action::Allow;
+        let end = zone.rules.iter().position(may_allow_user).unwrap_or(zone.rules.len());
+        for (position, verdict) in
+            zone.conditions.before_body(0, facts).take_while(|(position, _)| *position < end)
+        {
+            let rule = &zone.rules[position];
+            match rule.action {
+                Action::Allow => return,
+                Action::Block if verdict == Verdict::Matches && !rule.reads_user => {
+                    cx.emit(rule.refusal(facts));
+                    cx.emit(Metric(rule.action.event()));
+                    return cx.emit(LogField(rule.action.event(), rule.name(position)));
+                }
+                Action::Block | Action::Log => {}
+            }
+        }
+    }
+}
+
 /// Acts on each rule that matches, up to the first that blocks, allows or needs the body.
 #[doc(hidden)]
 pub struct Screen;
@@ -176,7 +217,7 @@ impl Phase for Screen {
         let mut logged = Vec::new();
         for (position, verdict) in zone.conditions.before_body(0, facts) {
             if verdict == Verdict::NeedsBody {
-                return cx.emit(Publish(Undecided { position, logged }));
+                return cx.emit(Publish(Undecided { logged }));
             } else if act!(cx, zone, position, logged) {
                 break;
             }
@@ -187,10 +228,9 @@ impl Phase for Screen {
     }
 }
 
-/// Where [`Screen`] stopped for want of the body.
+/// [`Screen`] has stopped for want of the body, on some reading of the path.
 #[doc(hidden)]
 pub struct Undecided {
-    position: usize,
     /// The names of the `log` rules that have matched so far.
     logged: Vec<Text>,
 }
@@ -220,11 +260,18 @@ impl Phase for Inspect {
     fn run(zone: &Firewall, mut cx: Cx<Self>) {
         let Some(undecided) = cx.get(Value::<Undecided>) else { return };
         let (facts, body, mut logged) = (cx.get(Fields), cx.get(Body), undecided.logged.clone());
-        if let Some((refusal, event)) = zone.body.refusal(body, facts.request_headers()) {
-            for (position, verdict) in zone.conditions.before_body(undecided.position, facts) {
+        let Some(start) = zone.first_to_need_body(facts) else { return };
+        let refusal = zone.body.refusal(body, facts.request_headers());
+        let is_only_form = refusal.is_none();
+        if let Some((refusal, event)) =
+            refusal.or_else(|| zone.body.form_refusal(&zone.conditions, facts, body))
+        {
+            for (position, verdict) in zone.conditions.before_body(start, facts) {
                 let rule = &zone.rules[position];
+                let is_blind =
+                    verdict == Verdict::NeedsBody && (!is_only_form || zone.conditions.reads_form(position));
                 // A rule that only logs, as one on trial does, must not cause a refusal.
-                if verdict == Verdict::NeedsBody && rule.action != Action::Log {
+                if is_blind && rule.action != Action::Log {
                     cx.emit(refusal);
                     cx.emit(Metric(event));
                     cx.emit(LogField(event, rule.name(position)));
@@ -236,7 +283,7 @@ impl Phase for Inspect {
                 }
             }
         } else {
-            for position in zone.conditions.with_body(undecided.position, facts, body) {
+            for position in zone.conditions.with_body(start, facts, body) {
                 if act!(cx, zone, position, logged) {
                     break;
                 }
@@ -245,6 +292,17 @@ impl Phase for Inspect {
         if let Some(field) = logged_field(&logged) {
             cx.emit(field);
         }
+    }
+}
+
+impl Firewall {
+    /// Where [`Screen`] stopped for this reading of the path, unless the head decided it.
+    fn first_to_need_body(&self, facts: Facts) -> Option<usize> {
+        let mut open = self.conditions.before_body(0, facts);
+        let stops = |&(position, verdict): &(usize, Verdict)| {
+            verdict == Verdict::NeedsBody || self.rules[position].action != Action::Log
+        };
+        open.find(stops).filter(|(_, verdict)| *verdict == Verdict::NeedsBody).map(|(position, _)| position)
     }
 }
 

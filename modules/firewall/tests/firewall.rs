@@ -184,7 +184,7 @@ fn a_form_is_read_whenever_an_origin_might_read_one() {
     let mut test = Test::new::<Firewall>(rule);
     const FORM: &str = "Application/X-WWW-Form-Urlencoded; charset=utf-8";
     for (types, status) in
-        [(&[FORM][..], 403), (&[], 403), (&["text/plain", FORM], 403), (&["text/plain"], 200)]
+        [(&[FORM][..], 403), (&[], 403), (&["text/plain", FORM], 415), (&["text/plain"], 200)]
     {
         let request =
             types.iter().fold(post("role=user&%72ole=%61dmin"), |it, kind| it.header("Content-Type", kind));

@@ -1,6 +1,6 @@
 //! What the service is told of a request.
 
-use phasegate_module::prelude::*;
+use phasegate_module::{path, prelude::*};
 
 use crate::rule::Rule;
 
@@ -16,13 +16,20 @@ pub(crate) fn about(facts: Facts, rule: &Rule) -> Fetch {
         facts.method(),
         if facts.secure() { "https" } else { "http" },
         &host(facts),
-        facts.target(),
+        &uri(facts),
         &facts.client_ip().to_string(),
         facts.received_target(),
         facts.request_id(),
     ];
     fetch.headers.extend(ALWAYS_SENT.iter().cloned().zip(values.map(HeaderValue::escape)));
     fetch
+}
+
+/// The path as this run of the phase reads it, so that a service which guards `/admin` also sees `//%61dmin` as that.
+fn uri(facts: Facts) -> String {
+    let mut uri = String::new();
+    path::encode(facts.path(), &mut uri);
+    uri + &facts.target()[facts.raw_path().len()..]
 }
 
 pub(crate) fn is_always_sent(name: &HeaderName) -> bool {

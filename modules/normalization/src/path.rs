@@ -1,4 +1,6 @@
-use phasegate_head::path::{encode, normalize};
+//! The edits of a path. Only `normal_form` touches what the others do not name.
+
+use phasegate_head::path::{encode, push_escape, read_plainly, without_dot_segments};
 use phasegate_module::prelude::*;
 
 /// What is done to a path.
@@ -27,36 +29,40 @@ impl PathEdits {
         if self.is_empty() {
             return None;
         }
-        let is_file = normal.rsplit('/').next().is_some_and(|name| name.contains('.'));
-        let wanted = self.edit(normal, is_file);
-        if !self.normal_form {
-            // The client's escapes stay, unless they hide something from an edit, as %41 does an upper-case A.
-            let (edited, mut meaning) = (self.edit(raw, is_file), String::new());
-            normalize(&edited, &mut meaning);
-            if meaning == wanted {
-                return (edited != raw).then_some(edited);
-            }
+        let mut path = String::new();
+        if self.normal_form {
+            encode(normal, &mut path);
+        } else {
+            path = without_dot_segments(raw);
         }
-        let mut encoded = String::new();
-        encode(&wanted, &mut encoded);
-        (encoded != raw).then_some(encoded)
+        Some(self.edit(&path)).filter(|edited| edited != raw)
     }
 
-    fn edit(&self, path: &str, is_file: bool) -> String {
-        let (mut out, mut escape_ends) = (String::with_capacity(path.len() + 1), 0);
-        for (at, character) in path.char_indices() {
-            if let [b'%', high, low, ..] = path.as_bytes()[at..]
-                && high.is_ascii_hexdigit()
-                && low.is_ascii_hexdigit()
-            {
-                escape_ends = at + 3;
+    fn edit(&self, path: &str) -> String {
+        let mut out = String::with_capacity(path.len() + 1);
+        let mut characters = path.chars();
+        while let Some(character) = characters.next() {
+            let rest = characters.as_str();
+            let digits = rest
+                .get(..2)
+                .filter(|it| character == '%' && it.bytes().all(|byte| byte.is_ascii_hexdigit()));
+            match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+                Some(byte) if self.lowercase && byte.is_ascii_uppercase() => {
+                    // After a stray `%`, a bare letter could complete another escape.
+                    let is_after_percent = out.bytes().rev().take(2).any(|it| it == b'%');
+                    let letter = byte.to_ascii_lowercase();
+                    if is_after_percent { push_escape(letter, &mut out) } else { out.push(letter.into()) }
+                }
+                Some(_) => out.extend(["%", &rest[..2]]),
+                None if character == '/' && self.merge_slashes && out.ends_with('/') => {}
+                None if self.lowercase => out.push(character.to_ascii_lowercase()),
+                None => out.push(character),
             }
-            match character {
-                '/' if self.merge_slashes && out.ends_with('/') => {}
-                _ if self.lowercase && at >= escape_ends => out.push(character.to_ascii_lowercase()),
-                _ => out.push(character),
+            if digits.is_some() {
+                characters.nth(1);
             }
         }
+        let is_file = read_plainly(path).rsplit('/').next().is_some_and(|name| name.contains('.'));
         match self.trailing_slash {
             Some(TrailingSlash::Add) if !is_file && !out.ends_with('/') => out.push('/'),
             Some(TrailingSlash::Remove) => out.truncate(out.trim_end_matches('/').len().max(1)),

@@ -13,7 +13,7 @@ fn each_key_changes_only_what_it_names() {
         ("trailing_slash = 'remove'", "/a//b//", "/a//b"),
         ("trailing_slash = 'remove'", "/", "/"),
         ("lowercase = true", "/Caf%C3%A9%2FB?X=Y", "/caf%C3%A9%2Fb?X=Y"),
-        ("lowercase = true", "/%41dmin/%2542", "/admin/b"),
+        ("lowercase = true", "/%41dmin/%2542", "/admin/%2542"),
         ("sort_query = true", "/?b=1&a=2&&%61=1&a-b&a=0", "/?a=2&%61=1&a=0&a-b&b=1"),
         ("drop_query = ['utm_*', 'id']", "/?utm_a=1&z=utm_b&%75tm_=2&id&idx=3&utm", "/?z=utm_b&idx=3&utm"),
         ("drop_query = ['*']", "//a?b=1", "//a"),

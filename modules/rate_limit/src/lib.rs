@@ -7,7 +7,8 @@
 //! per = "1m"
 //! ```
 //!
-//! One phase: [`Limit`], at `protect`. It asks the host to [`Count`] once for each rule that matches.
+//! [`Limit`], at `protect`, asks the host to [`Count`] once for each rule that matches. Where a rule reads the user,
+//! it runs after the logins, and leaves the other rules to [`LimitBeforeLogin`], so that wrong passwords count too.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -23,6 +24,8 @@ use crate::rule::{Rule, RuleConfig};
 pub struct RateLimit {
     conditions: RuleSet,
     rules: Box<[Rule]>,
+    /// The positions of the rules that read the user.
+    on_user: Box<[usize]>,
 }
 
 /// The `rate_limit` table.
@@ -38,7 +41,7 @@ impl Module for RateLimit {
     const NAME: &str = "rate_limit";
     const ON_FAILURE: Fail = Fail::Closed;
     type Config = Config;
-    type Phases = (Limit,);
+    type Phases = (LimitBeforeLogin, Limit);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         if let Some(extra) = config.rules.get(MAX_RULES) {
@@ -54,7 +57,10 @@ impl Module for RateLimit {
             }
         }
         let conditions = RuleSet::compile::<stage::Protect, _>(kept, |rule| rule.when.as_ref(), setup)?;
-        Ok(Self { conditions, rules: rules.into() })
+        let reads_user =
+            |&rule: &usize| conditions.reads_user(rule, setup) || rules[rule].counts_by_user(setup);
+        let on_user = (0..rules.len()).filter(reads_user).collect();
+        Ok(Self { conditions, rules: rules.into(), on_user })
     }
 }
 
@@ -62,40 +68,61 @@ impl Module for RateLimit {
 #[doc(hidden)]
 pub struct Limit;
 
-impl Phase for Limit {
-    type Module = RateLimit;
-    type Stage = stage::Protect;
-    type Inputs = (Fields,);
-    type Outputs = (Count, Respond, Metric);
-    const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
+/// The same for the rules that do not read the user, in a zone where some do.
+#[doc(hidden)]
+pub struct LimitBeforeLogin;
 
-    fn run(zone: &RateLimit, cx: Cx<Self>) {
-        count_next(zone, cx, 0);
-    }
-}
+/// The two phases differ only in which rules are theirs. This is no function because each has a `Cx` of its own type.
+macro_rules! limit {
+    ($phase:ident, stays_before_logins: $is_early:literal, $filter:expr) => {
+        impl Phase for $phase {
+            type Module = RateLimit;
+            type Stage = stage::Protect;
+            type Inputs = (Fields,);
+            type Outputs = (Count, Respond, Metric);
+            const FILTERS: &[Filter<Self>] = &[$filter];
+            const STAYS_BEFORE_LOGINS: bool = $is_early;
 
-impl Resume<Count> for Limit {
-    /// The position of the rule that was counted.
-    type Carry = usize;
-
-    fn resume(zone: &RateLimit, mut cx: Cx<Self>, position: usize, counted: Result<Counted, Failed>) {
-        let Ok(counted) = counted else { return cx.emit(Respond::new(503)) };
-        let rule = &zone.rules[position];
-        if counted.count <= rule.requests {
-            return count_next(zone, cx, position + 1);
+            fn run(zone: &RateLimit, cx: Cx<Self>) {
+                if let Some((count, position)) = zone.next_count(0, $is_early, cx.get(Fields)) {
+                    cx.ask(count, position);
+                }
+            }
         }
-        // Rounded up, so that a client that waits as told finds the window over.
-        let seconds = counted.resets_in.as_secs() + u64::from(counted.resets_in.subsec_nanos() > 0);
-        cx.emit(Respond::new(rule.status).header(RETRY_AFTER, seconds.into()));
-        cx.emit(Metric("limited"));
+
+        impl Resume<Count> for $phase {
+            /// The position of the rule that was counted.
+            type Carry = usize;
+
+            fn resume(zone: &RateLimit, mut cx: Cx<Self>, position: usize, counted: Result<Counted, Failed>) {
+                let Ok(counted) = counted else { return cx.emit(Respond::new(503)) };
+                if let Some(refusal) = refusal(&zone.rules[position], &counted) {
+                    cx.emit(refusal);
+                    cx.emit(Metric("limited"));
+                } else if let Some((count, next)) = zone.next_count(position + 1, $is_early, cx.get(Fields)) {
+                    cx.ask(count, next);
+                }
+            }
+        }
+    };
+}
+
+limit!(Limit, stays_before_logins: false, Filter::Zone("has rules", |zone| !zone.rules.is_empty()));
+limit!(LimitBeforeLogin, stays_before_logins: true, Filter::Zone("has rules on the user", |zone| !zone.on_user.is_empty()));
+
+impl RateLimit {
+    /// The count for the phase's first rule from `start` on that matches, and that rule's position.
+    fn next_count(&self, start: usize, is_before_login: bool, facts: Facts) -> Option<(Count, usize)> {
+        let is_its = |rule: &usize| self.on_user.is_empty() || self.on_user.contains(rule) != is_before_login;
+        let position = self.conditions.matches_from(start, facts).find(is_its)?;
+        Some((self.rules[position].count(facts), position))
     }
 }
 
-fn count_next(zone: &RateLimit, cx: Cx<Limit>, start: usize) {
-    let facts = cx.get(Fields);
-    if let Some(position) = zone.conditions.matches_from(start, facts).next() {
-        cx.ask(zone.rules[position].count(facts), position);
-    }
+fn refusal(rule: &Rule, counted: &Counted) -> Option<Respond> {
+    // Rounded up, so that a client that waits as told gets through.
+    let seconds = counted.resets_in.as_secs() + u64::from(counted.resets_in.subsec_nanos() > 0);
+    (counted.count > rule.requests).then(|| Respond::new(rule.status).header(RETRY_AFTER, seconds.into()))
 }
 
 /// Each rule may cost a request one effect, of the few hundred that it is allowed.

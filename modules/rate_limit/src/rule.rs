@@ -57,6 +57,10 @@ impl Rule {
         })
     }
 
+    pub(crate) fn counts_by_user(&self, setup: &mut Setup) -> bool {
+        self.by.iter().flatten().any(|selector| selector.reads_user(setup))
+    }
+
     /// The counter that this request belongs to.
     pub(crate) fn count(&self, facts: Facts) -> Count {
         let count = Count::per(self.per).key(self.identity.to_le_bytes());

@@ -43,7 +43,7 @@ fn the_raw_path_survives_a_change_of_scheme() {
 fn a_client_cannot_lead_to_another_site() {
     for (to, target, expected) in [
         ("{{path}}/", "//other.example", "/other.example/"),
-        ("{{path}}/", "/%5Cother.example", "/other.example/"),
+        ("{{path}}/", "/%5Cother.example", "/%5Cother.example/"),
         ("{{path}}/", "/%09/other.example", "/%09/other.example/"),
         ("{{raw_path}}/", "///other.example", "/other.example/"),
         ("{{raw_path}}/", "/\\other.example", "/%5Cother.example/"),

@@ -23,7 +23,7 @@ mod rule;
 use phasegate_module::prelude::*;
 use phasegate_rules::RuleSet;
 
-use crate::rule::{Rule, RuleConfig};
+use crate::rule::{Paths, Rule, RuleConfig};
 
 /// One zone's rewrites.
 pub struct Rewrites {
@@ -66,19 +66,20 @@ impl Phase for Rewrite {
     type Module = Rewrites;
     type Stage = stage::Rewrite;
     type Inputs = (Fields,);
-    type Outputs = (SetPath, SetQuery, RequestHeader, Metric);
+    type Outputs = (SetRawPath, SetQuery, RequestHeader, Metric);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &Rewrites, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
+        let paths = Paths::of(facts.raw_path());
         let matched = zone.conditions.first_fit(facts, |position| {
             let rule = &zone.rules[position];
-            Some((rule, rule.apply(facts.path(), facts.query())?))
+            Some((rule, rule.apply(&paths, facts.query())?))
         });
         let Some((rule, target)) = matched else { return };
 
         if let Some(path) = target.path {
-            cx.emit(SetPath(path));
+            cx.emit(SetRawPath(path));
         }
         if let Some(query) = target.query {
             cx.emit(SetQuery(query));

@@ -1,6 +1,9 @@
-use alloc::collections::BTreeMap;
+//! One rewrite: what it matches, and how it builds the new target from the client's own bytes.
 
-use phasegate_head::path::{Reading, normalize};
+use alloc::collections::BTreeMap;
+use core::ops::Range;
+
+use phasegate_head::path::{Parameters, Reading, Spelled, encode, normalize};
 use phasegate_module::{path::push_escape, prelude::*};
 use regex_automata::{meta::Regex, util::syntax};
 
@@ -38,7 +41,19 @@ pub(crate) struct RuleConfig {
     headers: BTreeMap<HeaderName, HeaderValue>,
 }
 
-/// The parts of the target that change.
+/// The request's path, to match in this order: whole, and without the `;parameters` that servlets add to it.
+pub(crate) struct Paths(Spelled, Option<Spelled>);
+
+impl Paths {
+    pub(crate) fn of(raw: &str) -> Self {
+        Self(
+            Spelled::new(raw, Parameters::Kept),
+            raw.contains(';').then(|| Spelled::new(raw, Parameters::Hidden)),
+        )
+    }
+}
+
+/// The parts of the target that change, as they stand in a URL.
 pub(crate) struct NewTarget {
     pub(crate) path: Option<String>,
     pub(crate) query: Option<String>,
@@ -85,52 +100,110 @@ impl Rule {
         Ok(Self { pattern, path, query, preserve_query, headers: config.headers.clone() })
     }
 
-    /// Nothing, if the rule's prefix or regex does not fit `path`.
-    pub(crate) fn apply(&self, path: &str, query: &str) -> Option<NewTarget> {
-        let (mut groups, mut rest) = ([""; 10], "");
-        match &self.pattern {
-            Pattern::Any => {}
-            Pattern::Prefix(prefix) => rest = path.strip_prefix(&**prefix)?,
-            Pattern::Regex(regex) => {
-                let mut captures = regex.create_captures();
-                regex.captures(path, &mut captures);
-                captures.get_match()?;
-                for (group, span) in groups.iter_mut().zip(captures.iter()) {
-                    // A group may cut a character in two, and then the rule does not fit.
-                    *group = span.map_or(Some(""), |span| path.get(span.range()))?;
-                }
-            }
-        }
+    /// Nothing, if the rule's prefix or regex does not fit the path.
+    pub(crate) fn apply(&self, Paths(whole, bare): &Paths, query: &str) -> Option<NewTarget> {
+        self.apply_to(whole, query).or_else(|| self.apply_to(bare.as_ref()?, query))
+    }
+
+    fn apply_to(&self, path: &Spelled, query: &str) -> Option<NewTarget> {
+        let (groups, rest) = self.pattern.find(path.text())?;
         let own = if self.preserve_query { query } else { "" };
-        let query = match self.query.as_ref().map(|added| expand(added, &groups, push_argument)) {
+        let query = match self.query.as_ref().map(|added| new_arguments(added, &groups, path)) {
             Some(added) if added.is_empty() || own.is_empty() => Some(added + own),
             Some(added) => Some(added + "&" + own),
             None => (!self.preserve_query).then(String::new),
         };
-        let path =
-            self.path.as_ref().map(|path| expand(path, &groups, |text, out| out.push_str(text)) + rest);
+        let path = match &self.path {
+            Some(new) => Some(new_path(pieces(new, &groups).chain(rest.map(Piece::Clients)), path)?),
+            None => None,
+        };
         Some(NewTarget { path, query })
     }
 }
 
-/// Replaces `$1` to `$9`; `$$` is a dollar sign.
-fn expand(text: &str, groups: &[&str; 10], push: fn(&str, &mut String)) -> String {
-    let (mut out, mut characters) = (String::new(), text.chars());
-    while let Some(character) = characters.next() {
-        match (character == '$').then(|| characters.next()?.to_digit(10)).flatten() {
-            Some(group) => push(groups[group as usize], &mut out),
-            None => out.push(character),
+/// Where in the path each group of a regex is.
+type Groups = [Option<Range<usize>>; 10];
+
+impl Pattern {
+    /// The groups, and what follows a prefix.
+    fn find(&self, path: &[u8]) -> Option<(Groups, Option<Range<usize>>)> {
+        let mut groups = Groups::default();
+        match self {
+            Self::Any => Some((groups, None)),
+            Self::Prefix(prefix) => {
+                path.starts_with(prefix.as_bytes()).then_some((groups, Some(prefix.len()..path.len())))
+            }
+            Self::Regex(regex) => {
+                let mut captures = regex.create_captures();
+                regex.captures(path, &mut captures);
+                captures.get_match()?;
+                for (group, span) in groups.iter_mut().zip(captures.iter()) {
+                    *group = span.map(|span| span.range());
+                }
+                Some((groups, None))
+            }
         }
     }
-    out
+}
+
+enum Piece<'a> {
+    /// The rule's own text.
+    Own(&'a str),
+    /// That part of the request's path.
+    Clients(Range<usize>),
+}
+
+/// Splits `text` at `$1` to `$9`; `$$` is a dollar sign. [`check_groups`] has seen to it that there is no other `$`.
+fn pieces<'a>(mut text: &'a str, groups: &'a Groups) -> impl Iterator<Item = Piece<'a>> {
+    core::iter::from_fn(move || {
+        let (piece, length) = match text.as_bytes() {
+            [] => return None,
+            [b'$', digit @ b'1'..=b'9', ..] => {
+                (groups[usize::from(digit - b'0')].clone().map_or(Piece::Own(""), Piece::Clients), 2)
+            }
+            [b'$', ..] => (Piece::Own("$"), 2),
+            _ => {
+                let end = text.find('$').unwrap_or(text.len());
+                (Piece::Own(&text[..end]), end)
+            }
+        };
+        text = text.get(length..)?;
+        Some(piece)
+    })
+}
+
+/// Two slashes that meet where pieces join become one. `None` if a group cuts a character in two.
+fn new_path<'a>(pieces: impl Iterator<Item = Piece<'a>>, old: &Spelled) -> Option<String> {
+    let mut out = String::new();
+    for piece in pieces {
+        let starts_with_slash = match &piece {
+            Piece::Own(text) => text.starts_with('/'),
+            Piece::Clients(part) => old.text()[part.clone()].starts_with(b"/"),
+        };
+        if starts_with_slash && out.ends_with('/') {
+            out.pop();
+        }
+        match piece {
+            Piece::Own(text) => encode(text, &mut out),
+            Piece::Clients(part) => out.push_str(old.written(part)?),
+        }
+    }
+    Some(out)
 }
 
 /// What a client wrote stays within one argument.
-fn push_argument(text: &str, out: &mut String) {
-    for byte in text.bytes() {
-        let is_kept = byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte);
-        if is_kept { out.push(byte.into()) } else { push_escape(byte, out) }
+fn new_arguments(text: &str, groups: &Groups, old: &Spelled) -> String {
+    let mut out = String::new();
+    for piece in pieces(text, groups) {
+        match piece {
+            Piece::Own(text) => out.push_str(text),
+            Piece::Clients(part) => old.text()[part].iter().for_each(|&byte| {
+                let is_kept = byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte);
+                if is_kept { out.push(byte.into()) } else { push_escape(byte, &mut out) }
+            }),
+        }
     }
+    out
 }
 
 fn check_groups(text: &Spanned<String>, groups: usize) -> Result<(), ConfigError> {

@@ -17,7 +17,9 @@ use phasegate_rules::{Lists, ListsConfig};
 use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
-use super::{CostlyParts, Diagnostic, Grants, Node, RuleList, Source, shared::SharedValues, tcp};
+use super::{
+    CostlyParts, Diagnostic, Grants, Node, RuleList, Source, logins::Logins, shared::SharedValues, tcp,
+};
 use crate::{
     BodyLimit, ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
     migration::{MigrationConfig, OnUnknown},
@@ -36,6 +38,7 @@ pub struct ZoneCompiler {
     is_tcp: bool,
     is_tenant: bool,
     named_upstreams: Vec<Text>,
+    logins: Logins,
     has_legacy: bool,
     shared: SharedValues,
     tracked: Option<Vec<RuleList>>,
@@ -85,6 +88,7 @@ impl ZoneCompiler {
             is_tcp: false,
             is_tenant: false,
             named_upstreams: Vec::new(),
+            logins: Logins::default(),
             has_legacy: false,
             shared: SharedValues::default(),
             tracked: None,
@@ -279,6 +283,24 @@ impl ZoneCompiler {
         lists: Option<&Lists>,
         read: ReadFile<'_>,
     ) -> Result<Plan, ConfigError> {
+        self.logins = Logins::default();
+        let tracked_before = self.tracked_rules().len();
+        let mut plan = self.plan_once(zone, modules, lists, read)?;
+        if self.logins.start_over() {
+            self.tracked.iter_mut().for_each(|tracked| tracked.truncate(tracked_before));
+            self.uses.remove(zone);
+            plan = self.plan_once(zone, modules, lists, read)?;
+        }
+        Ok(plan)
+    }
+
+    fn plan_once(
+        &mut self,
+        zone: &str,
+        modules: Node<'_>,
+        lists: Option<&Lists>,
+        read: ReadFile<'_>,
+    ) -> Result<Plan, ConfigError> {
         let registry = self.registry.clone();
         let (mut used, mut steps, mut guarded) = (Vec::new(), Vec::new(), Vec::new());
         for (name, table) in modules.entries()? {
@@ -298,7 +320,9 @@ impl ZoneCompiler {
             let compile = AssertUnwindSafe(|| {
                 let mut host = ZoneSetup { zone, module: Some(module.name), lists, compiler: self, read };
                 let settings = (module.compile)(table, &mut Setup::new(&mut host))?;
-                guarded.extend((module.guarded_headers)(&*settings));
+                let guards = (module.guarded_headers)(&*settings);
+                self.logins.note_guards(module.name, &guards);
+                guarded.extend(guards);
                 if self.tracked.is_some() {
                     let used = self.uses.entry(zone.into()).or_insert_with(|| ZoneUse::none(&registry));
                     used.add(&registry, module.name, &*settings);
@@ -322,7 +346,9 @@ impl ZoneCompiler {
             }
         }
         steps.sort_by_key(|&(at, _)| at);
-        Ok(Plan::new(steps.drain(..).map(|(_, step)| step).collect(), guarded))
+        let mut steps = steps.drain(..).map(|(_, step)| step).collect();
+        self.logins.arrange(&mut steps);
+        Ok(Plan::new(steps, guarded))
     }
 }
 
@@ -352,6 +378,10 @@ impl Compiler for ZoneSetup<'_> {
             compiler.named_upstreams.push(name.clone());
         }
         Ok(())
+    }
+
+    fn reads_header(&mut self, name: &[u8]) -> bool {
+        self.module.is_some_and(|module| self.compiler.logins.note_read(module, name))
     }
 
     fn is_tcp(&self) -> bool {

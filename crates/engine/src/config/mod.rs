@@ -4,6 +4,7 @@
 mod compiler;
 mod fetched_urls;
 mod grants;
+mod logins;
 mod node;
 mod plain_toml;
 mod rules;

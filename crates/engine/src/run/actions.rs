@@ -44,6 +44,7 @@ impl Run {
 
     fn apply(&mut self, plan: &Plan, module: &'static str, action: Action) -> Result<(), Stop> {
         match action {
+            Action::Respond { status: 300..400, .. } if self.only_prepares(plan) => {}
             Action::Respond { status: status @ 200..600, headers, body } => {
                 if self.exchange.response.status == 0 {
                     self.answered_by = Some(module);
@@ -57,7 +58,7 @@ impl Run {
                 return Err(format!("responded with the status {status}").into());
             }
             Action::SetPath(new) => self.set_path(new)?,
-            Action::SetRawPath(new) => self.set_raw_path(&new)?,
+            Action::SetRawPath(new) => self.set_raw_path(plan, &new)?,
             Action::SetQuery(new) => self.set_query(&new),
             Action::UseUpstream(name) => self.upstream = Some(name),
             Action::UseCache(cache) => self.exchange.cache = Some(cache),
@@ -69,9 +70,15 @@ impl Run {
             }
             Action::RequestHeader(edit) => {
                 self.note_credentials(plan, &edit);
-                apply_edit(&mut self.exchange.request.headers, &edit)?
+                let headers = &mut self.exchange.request.headers;
+                if let Edit::Set(name, _) | Edit::Remove(name) = &edit {
+                    headers.remove_lookalikes(editable(name)?);
+                }
+                if let Edit::Set(name, value) | Edit::Add(name, value) = &edit {
+                    headers.append(editable(name)?, value.as_bytes());
+                }
             }
-            Action::ResponseHeader(edit) => apply_edit(&mut self.exchange.response.headers, &edit)?,
+            Action::ResponseHeader(edit) => edit_response(&mut self.exchange.response.headers, &edit)?,
             Action::Transform(transform) => {
                 self.transforms.add(module, transform, &mut self.exchange.response)
             }
@@ -114,20 +121,16 @@ impl Run {
     /// With the prefix `/files`, `/files..` would climb out of wherever a rewrite leads. The new path is decoded,
     /// so two pieces that join to `.%2e` would too.
     fn set_path(&mut self, mut new: String) -> Result<(), Stop> {
-        if self.is_judged_as_legacy_reads() {
-            if new.split('/').any(|segment| segment == "..") {
-                return Err(Stop::BadPath);
-            }
-            new = path::read_plainly(&new.replace('%', "%25"));
-        } else if path::normalize(&format!("/{new}"), &mut new) != Reading::Clear {
+        if path::normalize(&format!("/{new}"), &mut new) != Reading::Clear {
             return Err(Stop::BadPath);
         }
-        self.exchange.path.clone_from(&new);
-        self.forward_normal_path();
+        let mut raw = String::new();
+        path::encode(&new, &mut raw);
+        self.replace_path(&raw, &new);
         Ok(())
     }
 
-    fn set_raw_path(&mut self, new: &str) -> Result<(), Stop> {
+    fn set_raw_path(&mut self, plan: &Plan, new: &str) -> Result<(), Stop> {
         let mut raw = String::from("/");
         for byte in new.strip_prefix('/').unwrap_or(new).bytes() {
             if byte.is_ascii_graphic() && !b"?#".contains(&byte) {
@@ -137,18 +140,23 @@ impl Run {
             }
         }
         let mut meaning = String::new();
-        if self.is_judged_as_legacy_reads() {
-            meaning = path::read_plainly(&raw);
-        } else if path::normalize(&raw, &mut meaning) != Reading::Clear {
+        let is_invalid = path::normalize(&raw, &mut meaning) == Reading::Invalid;
+        if is_invalid || (path::climbs(&raw) && !self.only_prepares(plan)) {
             return Err(Stop::BadPath);
         }
-        self.exchange.path.clone_from(&meaning);
-        let written = self.exchange.request.raw_path().len();
-        self.exchange.target_mut().replace_range(..written, &raw);
+        self.replace_path(&raw, &meaning);
         Ok(())
     }
 
+    pub(super) fn replace_path(&mut self, raw: &str, normal: &str) {
+        self.needs_readings = true;
+        normal.clone_into(&mut self.exchange.path);
+        let written = self.exchange.request.raw_path().len();
+        self.exchange.target_mut().replace_range(..written, raw);
+    }
+
     fn set_query(&mut self, new: &str) {
+        self.needs_readings = true;
         let path_length = self.exchange.request.raw_path().len();
         let target = self.exchange.target_mut();
         target.truncate(path_length);
@@ -165,7 +173,7 @@ impl Run {
     }
 }
 
-fn apply_edit(headers: &mut Headers, edit: &Edit) -> Result<(), String> {
+fn edit_response(headers: &mut Headers, edit: &Edit) -> Result<(), String> {
     match edit {
         Edit::Set(name, value) => headers.set(editable(name)?, value.as_bytes()),
         Edit::Add(name, value) => headers.append(editable(name)?, value.as_bytes()),

@@ -41,14 +41,22 @@ impl Run {
         if let Some(guarded) = plan.identity_headers() {
             self.remove_identity(guarded);
         }
-        if plan.is_empty() || self.falls_back() {
+        self.meet_tiers(plan);
+        self.modules_from = self.exchange.request.headers.mark();
+        if plan.is_empty() {
             return;
         }
-        match path::normalize(self.exchange.request.raw_path(), &mut self.exchange.path) {
-            Reading::Clear => {}
-            Reading::Ambiguous => self.forward_normal_path(),
-            Reading::Invalid => self.refuse(plan, 400),
+        let written = self.exchange.request.raw_path();
+        let reading = path::normalize(written, &mut self.exchange.path);
+        self.needs_readings = written != self.exchange.path;
+        if reading == Reading::Invalid {
+            self.refuse(plan, 400);
         }
+    }
+
+    /// Removes what the client sent in `others`, the headers in which other zones name a user to the upstream.
+    pub fn remove_identity_of_others(&mut self, others: &GuardedHeaders) {
+        self.exchange.request.headers.retain_before(self.modules_from, |name| !others.is_identity(name));
     }
 
     /// Keeps a client from naming itself to the upstream or to a rule, on every path of the zone.
@@ -61,14 +69,6 @@ impl Run {
             }
             !is_forged
         });
-    }
-
-    /// Puts the path that rules see in the target, in place of the one written.
-    pub(super) fn forward_normal_path(&mut self) {
-        let mut encoded = String::new();
-        path::encode(&self.exchange.path, &mut encoded);
-        let written = self.exchange.request.raw_path().len();
-        self.exchange.target_mut().replace_range(..written, &encoded);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keeps what one user was let in for out of caches: the zone's own, and that of an edge before it.
 
-use phasegate_head::Known;
+use phasegate_head::{Known, Version};
 use phasegate_module::{
     host::{Ask, Edit},
     stage::StageId,
@@ -24,7 +24,7 @@ impl Run {
             }
         };
         if is_telling {
-            self.note_user();
+            self.exchange.had_credentials = true;
         }
     }
 
@@ -34,20 +34,39 @@ impl Run {
     pub(super) fn note_check(&mut self, stage: StageId) {
         let is_count = matches!(self.outbox.pending, Some((Ask::Count(_), _)));
         if stage == StageId::Protect && !is_count {
-            self.note_user();
+            self.exchange.had_credentials = true;
         }
     }
 
-    /// Tells an edge that a hit there would skip a check here. `response` phases may still remove the word.
-    #[cold]
-    pub(super) fn warn_edge(&mut self) {
-        self.exchange.response.headers.set("Phasegate-Credentials", "?1");
+    /// Tiers of caches know each other by `Via`, or by the request's id where a rule removes that. No other zone
+    /// sends `Via`, since NGINX does not compress its answer to a request that has one.
+    #[inline]
+    pub(super) fn meet_tiers(&mut self, plan: &Plan) {
+        let request = &mut self.exchange.request;
+        self.is_from_edge |= request.headers.has(Known::Via)
+            && request.headers.list(Known::Via).any(|hop| hop.ends_with(b" phasegate"));
+        if !self.is_from_edge {
+            request.headers.remove_known(Known::PhasegateCredentials);
+        }
+        if plan.uses_cache {
+            let hop = match request.version {
+                Version::Http10 => "1.0 phasegate",
+                Version::Http2 => "2 phasegate",
+                _ => "1.1 phasegate",
+            };
+            request.headers.join_known(Known::Via, ", ", Some(hop.as_bytes()));
+        }
     }
 
-    /// `Via` is read now, since a later phase may remove it. Its last item is our own.
-    fn note_user(&mut self) {
-        self.exchange.had_credentials = true;
-        let mut earlier = self.exchange.request.headers.list(Known::Via).rev().skip(1);
-        self.must_warn_edge |= earlier.any(|hop| hop.ends_with(b" phasegate"));
+    /// Tells an edge, and nobody else, that a hit there would skip a check here. `response` phases may still remove
+    /// the word.
+    #[inline]
+    pub(super) fn warn_edge(&mut self) {
+        let headers = &mut self.exchange.response.headers;
+        if !self.is_from_edge {
+            headers.remove_known(Known::PhasegateCredentials);
+        } else if self.exchange.had_credentials {
+            headers.set_known(Known::PhasegateCredentials, "?1");
+        }
     }
 }

@@ -4,13 +4,15 @@ use phasegate_head::path::{self, Reading};
 use phasegate_module::input::Facts;
 
 use super::Run;
-use crate::Zone;
+use crate::{Mode, Plan, Zone};
 
 /// Why a [`Run`] needs the legacy proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FallbackCause {
     /// The zone's `legacy_when` holds.
     Rule,
+    /// The zone has `mode = "legacy"`.
+    Mode,
     /// A module emitted `Fallback`.
     Module,
     /// A module that fails open has panicked.
@@ -23,11 +25,14 @@ impl Run {
         self.fallback.is_some()
     }
 
-    /// Checks the zone's `legacy_when`. Call it between [`Self::admit`] and [`Self::start`].
+    /// Checks the zone's `mode` and `legacy_when`. Call it between [`Self::admit`] and [`Self::start`].
     pub fn apply_legacy_when(&mut self, zone: &Zone) {
-        let Some(rule) = zone.migration.as_ref().and_then(|migration| migration.legacy_when.as_ref()) else {
+        let Some(migration) = &zone.migration else { return };
+        if migration.mode == Mode::Legacy {
+            self.fallback = Some(FallbackCause::Mode);
             return;
-        };
+        }
+        let Some(rule) = &migration.legacy_when else { return };
         let reading = path::normalize(self.exchange.request.raw_path(), &mut self.exchange.path);
         if reading == Reading::Invalid {
             return self.refuse(&zone.plan, 400);
@@ -36,28 +41,15 @@ impl Run {
             return;
         }
         self.fallback = Some(FallbackCause::Rule);
-        // We read /admin/..;/checkout as /checkout, but the legacy proxy gets it as written and reads it as a
-        // path under /admin. The zone's protection must then pass the path that the legacy proxy will see.
-        let written = self.exchange.request.raw_path();
-        match (written != self.exchange.path).then(|| path::read_plainly(written)) {
-            Some(theirs) if theirs != self.exchange.path => self.exchange.path = theirs,
-            _ => self.next = zone.plan.answer_at,
+        if !zone.plan.protects() {
+            self.next = zone.plan.answer_at;
         }
     }
 
-    /// Phases run after `legacy_when` only to judge the path as the legacy proxy reads it. A path that they set
-    /// must be read that way too, where `..;` is a name, or it would lead them away from what is to be judged.
-    pub(super) fn is_judged_as_legacy_reads(&self) -> bool {
-        self.fallback == Some(FallbackCause::Rule)
-    }
-
-    /// Whether the phases judged one path, and the legacy proxy would resolve the request's own bytes to another.
-    /// An upstream is sent the normal form in that case, but a fallback changes no byte.
-    pub(super) fn would_mislead_legacy(&self, cause: FallbackCause) -> bool {
-        let (written, mut normal) =
-            (self.exchange.received_target().split('?').next().unwrap_or_default(), String::new());
-        cause != FallbackCause::Rule
-            && path::normalize(written, &mut normal) == Reading::Ambiguous
-            && path::read_plainly(written) != normal
+    /// Whether the running phase only prepares the request for `protect`, since it is the legacy proxy's. The
+    /// legacy proxy gets the client's bytes, and has its own say on how they are spelled.
+    pub(super) fn only_prepares(&self, plan: &Plan) -> bool {
+        matches!(self.fallback, Some(FallbackCause::Rule | FallbackCause::Mode))
+            && self.next <= plan.protect_at
     }
 }

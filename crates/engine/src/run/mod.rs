@@ -1,8 +1,12 @@
+//! One request's way through a plan: which phase runs next, and what the host must do between them.
+
 mod actions;
 mod admit;
 mod connection;
 mod credentials;
 mod fallback;
+mod forwarding;
+mod readings;
 mod rehearsal;
 mod staged;
 mod stopwatch;
@@ -21,6 +25,7 @@ use phasegate_module::{
     host::{Ask, Exchange, Outbox, Pending, Reply, Slots, View},
     input::Source,
 };
+use readings::Readings;
 pub use stopwatch::{Stopwatch, TimedPhase};
 pub use transforms::{TransformFailed, Transforms};
 
@@ -54,8 +59,14 @@ pub struct Run {
     /// Set by a host that wants to know what each phase does, before [`Self::start`].
     pub trace: Option<Box<Trace>>,
     fallback: Option<FallbackCause>,
-    /// The request is some user's, and came through another Phasegate, which may have a cache.
-    must_warn_edge: bool,
+    /// The request came through another Phasegate, which may have a cache.
+    is_from_edge: bool,
+    /// The target is not in normal form, or has been changed. Its readings are listed before `protect`.
+    needs_readings: bool,
+    /// Set while the request phases have more than one reading to judge.
+    readings: Option<Box<Readings>>,
+    /// The request headers from before this mark are not the modules'.
+    modules_from: usize,
     part: Part,
     next: usize,
     /// The step that asked for an effect, and the way back into it.
@@ -124,20 +135,13 @@ impl Run {
                 Part::Log => (plan.steps.len(), Need::Done),
             };
             if self.next >= end {
-                if matches!(need, Need::Legacy(cause) if self.would_mislead_legacy(cause)) {
-                    self.refuse(plan, 400);
-                    continue;
-                }
                 self.transforms.seal(&mut self.exchange.response);
                 if self.trace.is_some() {
                     self.trace_need(plan, &need);
                 }
                 return need;
             }
-            let at = self.next;
-            self.next += 1;
-            if let Some(limit) = self.guarded(plan, at, Self::run_step).flatten() {
-                self.next = at;
+            if let Some(limit) = self.take_step(plan) {
                 return Need::Body(limit);
             }
         }
@@ -157,6 +161,9 @@ impl Run {
                 return self.refuse(plan, 503);
             }
         }
+        if let Some(readings) = &mut self.readings {
+            readings.remember(&reply);
+        }
         self.guarded(plan, at, |run, step| {
             resume(
                 &*step.settings,
@@ -164,6 +171,7 @@ impl Run {
                 &mut run.outbox,
                 reply,
             );
+            None
         });
         self.extend_lap();
     }
@@ -194,7 +202,10 @@ impl Run {
 
     /// The response was sent, or never will be. Only `log` phases remain.
     pub fn finish(&mut self, plan: &Plan) {
-        (self.part, self.next, self.waiting) = (Part::Log, plan.log_at, None);
+        self.part = Part::Log;
+        self.next = plan.log_at;
+        self.waiting = None;
+        self.readings = None;
     }
 
     /// Makes the run ready for another request. The request head is left for the host to overwrite.
@@ -205,18 +216,48 @@ impl Run {
         exchange.host.clear();
         exchange.path.clear();
         exchange.id.clear();
-        (exchange.cache, exchange.had_credentials, self.must_warn_edge) = (None, false, false);
+        exchange.cache = None;
+        exchange.had_credentials = false;
         exchange.matched.get_mut().clear();
-        (exchange.body, exchange.body_ended) = (Vec::new(), false);
-        (self.answer, self.upstream, self.waiting) = (None, None, None);
-        (self.part, self.next, self.effects) = (Part::Request, 0, 0);
-        (self.outbox.pending, self.outbox.carry) = (None, None);
-        (self.can_fall_back, self.is_odd, self.answered_by, self.fallback) = (false, false, None, None);
+        exchange.body = Vec::new();
+        exchange.body_ended = false;
+
+        self.answer = None;
+        self.upstream = None;
+        self.answered_by = None;
+        self.can_fall_back = false;
+        self.fallback = None;
+        self.is_odd = false;
+        self.is_from_edge = false;
+        self.needs_readings = false;
+        self.readings = None;
+
+        self.part = Part::Request;
+        self.next = 0;
+        self.waiting = None;
+        self.effects = 0;
+        self.outbox.pending = None;
+        self.outbox.carry = None;
         self.trace = None;
         self.transforms.clear();
         self.stopwatch = None;
         self.events.clear();
         self.values.recycle_into(&mut self.outbox.spare);
+    }
+
+    /// Runs the next phase, or returns how much body it must wait for.
+    #[inline]
+    fn take_step(&mut self, plan: &Plan) -> Option<usize> {
+        let at = self.next;
+        if self.needs_readings && (plan.protect_at..plan.response_at).contains(&at) {
+            self.needs_readings = false;
+            if self.list_readings().is_err() {
+                self.refuse(plan, 400);
+                return None;
+            }
+        }
+        self.next += 1;
+        self.guarded(plan, at, Self::run_step).inspect(|_| self.next = at)
     }
 
     /// Runs the phase if its filters allow, or returns how much body it must wait for.
@@ -238,19 +279,50 @@ impl Run {
         None
     }
 
-    /// Calls into a module, and applies what it emitted. A fault of the module costs the request a 500, or
-    /// sends it to the legacy proxy.
+    /// Calls into a module, and applies what it emitted. `call` returns how much body the phase waits for, if any.
     #[inline]
-    fn guarded<T>(&mut self, plan: &Plan, at: usize, call: impl FnOnce(&mut Self, &Step) -> T) -> Option<T> {
+    fn guarded(
+        &mut self,
+        plan: &Plan,
+        at: usize,
+        call: impl FnOnce(&mut Self, &Step) -> Option<usize>,
+    ) -> Option<usize> {
         let step = &plan.steps[at];
+        self.swap_reading();
         // A module can only write to the outbox, which is emptied below, so a panic leaves nothing half-changed.
-        let fault = match catch_unwind(AssertUnwindSafe(|| call(self, step))) {
-            Ok(result) => match self.empty_outbox(plan, at) {
-                Ok(()) => return Some(result),
-                Err(reason) => Event::Misbehaved(reason),
-            },
+        let called = catch_unwind(AssertUnwindSafe(|| {
+            let body_wanted = call(self, step);
+            if self.readings.is_some() {
+                self.repeat_replies(step);
+            }
+            body_wanted
+        }));
+        self.swap_reading();
+        let fault = match called.map(|body_wanted| (body_wanted, self.empty_outbox(plan, at))) {
+            Ok((body_wanted, Ok(()))) => {
+                if self.readings.is_some() && body_wanted.is_none() && self.waiting.is_none() {
+                    self.end_turn(plan, at);
+                }
+                return body_wanted;
+            }
+            Ok((_, Err(reason))) => Event::Misbehaved(reason),
             Err(panic) => Event::Panicked(panic_text(panic)),
         };
+        self.fail(plan, at, fault);
+        None
+    }
+
+    #[inline]
+    fn swap_reading(&mut self) {
+        if let Some(readings) = &mut self.readings {
+            readings.swap(&mut self.exchange);
+        }
+    }
+
+    /// A fault of a module costs the request a 500, or sends it to the legacy proxy.
+    #[cold]
+    fn fail(&mut self, plan: &Plan, at: usize, fault: Event) {
+        let step = &plan.steps[at];
         if self.trace.is_some() {
             self.trace_fault(plan, at, &fault);
         }
@@ -264,7 +336,6 @@ impl Run {
         } else {
             self.refuse(plan, 500);
         }
-        None
     }
 
     #[inline]
@@ -272,11 +343,9 @@ impl Run {
         if self.trace.is_some() {
             self.trace_call(plan, at);
         }
-        if !self.outbox.actions.is_empty() {
-            self.apply_actions(plan, plan.steps[at].phase.module)?;
-        }
-        if !self.outbox.published.is_empty() {
-            self.outbox.published.drain(..).for_each(|slot| self.values.push(slot));
+        match &mut self.readings {
+            Some(readings) => readings.hold(&mut self.outbox),
+            None => self.carry_out(plan, at)?,
         }
         if let Some((_, pending)) = self.outbox.pending {
             self.effects += 1;
@@ -289,12 +358,23 @@ impl Run {
         Ok(())
     }
 
+    #[inline]
+    fn carry_out(&mut self, plan: &Plan, at: usize) -> Result<(), String> {
+        if !self.outbox.actions.is_empty() {
+            self.apply_actions(plan, plan.steps[at].phase.module)?;
+        }
+        if !self.outbox.published.is_empty() {
+            self.outbox.published.drain(..).for_each(|slot| self.values.push(slot));
+        }
+        Ok(())
+    }
+
     fn enter_response(&mut self, plan: &Plan) {
         if self.part == Part::Request {
-            (self.part, self.next) = (Part::Response, plan.response_at);
-            if self.must_warn_edge {
-                self.warn_edge();
-            }
+            self.part = Part::Response;
+            self.next = plan.response_at;
+            self.readings = None;
+            self.warn_edge();
         }
     }
 }

@@ -10,11 +10,8 @@ impl Run {
     /// before `stage`.
     pub fn advance_before(&mut self, plan: &Plan, stage: StageId) -> Option<Need> {
         while self.part == Part::Request && self.waiting.is_none() {
-            let at = self.next;
-            plan.steps[..plan.response_at].get(at).filter(|step| step.phase.info.stage < stage)?;
-            self.next += 1;
-            if let Some(limit) = self.guarded(plan, at, Self::run_step).flatten() {
-                self.next = at;
+            plan.steps[..plan.response_at].get(self.next).filter(|step| step.phase.info.stage < stage)?;
+            if let Some(limit) = self.take_step(plan) {
                 return Some(Need::Body(limit));
             }
         }

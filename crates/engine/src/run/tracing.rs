@@ -97,7 +97,9 @@ impl Run {
 
         let matched = exchange.matched.borrow().len();
         let view = View { exchange, values: &self.values };
-        let failed = (phase.info.failed_filter)(settings, Some(view));
+        let other_path = self.readings.as_ref().and_then(|readings| readings.other_path());
+        // The exchange has its own reading again, for which the filters may say something else.
+        let failed = (phase.info.failed_filter)(settings, Some(view)).filter(|_| other_path.is_none());
         exchange.matched.borrow_mut().truncate(matched);
         if let Some(words) = failed {
             let mut step = Step::of(phase, State::Skipped);
@@ -105,6 +107,9 @@ impl Run {
             return trace.steps.push(step);
         }
         trace.steps.push(Step::of(phase, State::Ran));
+        if let Some(path) = other_path {
+            trace.note(NoteKind::Read, format_args!("reads the path as {path}"));
+        }
         for Port { name, kind } in &phase.info.inputs {
             if let PortKind::Value(kind) = kind {
                 let value = self.values.find(*kind).map_or(", which nobody wrote".into(), shown);

@@ -122,7 +122,7 @@ fn a_raw_path_keeps_its_escapes() {
 
 #[test]
 fn no_module_sets_a_path_that_climbs() {
-    for path in ["/a/../b", "..", "/a/.%2e/b", "/a/..;v/b", r"/a\..\b", "/;a%2Fb", "/a%00"] {
+    for path in ["/a/../b", "..", "/a/.%2e/b", "/a/..;v/b", r"/a\..\b", "/;a%2F..", "/a%00"] {
         let toml = format!("path = '{path}'");
         for outcome in [rewritten(&toml), Test::new::<Raw>(&toml).get("/")] {
             assert_eq!(

@@ -70,8 +70,8 @@ fn no_module_gets_a_request_past_protection() {
     let mut client = proxy.connect();
     for query in ["normalize", "normalize-panic", "forward", "forward-panic"] {
         assert_eq!(client.get("a", &format!("/admin?{query}")).status(), 403, "{query}");
-        // The firewall passes this as /cart, but NGINX would serve it from /admin.
-        assert_eq!(client.get("a", &format!("/admin/..;/cart?{query}")).status(), 400, "{query}");
+        // Its normal form is /cart, but NGINX would serve it from /admin.
+        assert_eq!(client.get("a", &format!("/admin/..;/cart?{query}")).status(), 403, "{query}");
         client.send(format!("POST /?{query} HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nspam"));
         assert_eq!(client.response().status(), 403, "{query}");
     }

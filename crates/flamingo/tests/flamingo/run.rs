@@ -11,7 +11,7 @@ fn every_protocol_works_with_and_without_tls() {
         name = "HTTP/2"
         request = { method = "POST", url = "/a%2Fb?c", protocol = "http2", body = "up" }
         origin = { body = "0123456789", repeat = 20000, trailers = { grpc-status = "0" } }
-        expect = { trailers = { grpc-status = "0" }, upstream = { target = "/a%2Fb?c", body = "up", headers = { via = "2 phasegate" } } }
+        expect = { trailers = { grpc-status = "0" }, upstream = { target = "/a%2Fb?c", body = "up", headers = { x-forwarded-proto = "http" } } }
         [[tests]]
         name = "WebSocket"
         request = { url = "/", websocket = { send = ["one", "two"] } }

@@ -18,7 +18,12 @@ impl RuleMarks {
     #[inline]
     pub fn matched(self, position: usize, facts: Facts<'_>) {
         if let Some(list) = self.0 {
-            facts.exchange().matched.borrow_mut().push((list.get() as usize - 1, position));
+            let mut matched = facts.exchange().matched.borrow_mut();
+            let rule = (list.get() as usize - 1, position);
+            // A rule can match several readings of the path.
+            if !matched.contains(&rule) {
+                matched.push(rule);
+            }
         }
     }
 }

@@ -47,6 +47,12 @@ impl<'a> Setup<'a> {
         Ok(UpstreamName(upstream))
     }
 
+    /// Says that the module decides by this request header, and returns whether a login of the zone names the user
+    /// in it. If so, the module's `protect` phases run after the logins. Rules and selectors call this themselves.
+    pub fn reads_header(&mut self, name: impl AsRef<[u8]>) -> bool {
+        self.host.reads_header(name.as_ref())
+    }
+
     /// Has the host read a text file of up to 64 MiB. A reload compiles the zone again if the file has changed.
     ///
     /// The host decides which files a zone may read, so that no tenant reads another's.

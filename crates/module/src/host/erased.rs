@@ -20,6 +20,7 @@ pub type Erased = dyn Any + Send + Sync;
 pub struct PhaseInfo {
     pub name: String,
     pub stage: StageId,
+    pub stays_before_logins: bool,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub filters: Vec<&'static str>,
@@ -49,6 +50,7 @@ impl PhaseInfo {
         Self {
             name: short_name::<P>(),
             stage: P::Stage::ID,
+            stays_before_logins: P::STAYS_BEFORE_LOGINS,
             inputs,
             outputs: P::Outputs::ports(),
             filters: P::FILTERS
@@ -147,6 +149,11 @@ pub trait Compiler {
     /// Notes that the zone names this upstream, or says why it may not.
     fn use_upstream(&mut self, _name: &Text) -> Result<(), String> {
         Ok(())
+    }
+
+    /// Notes that the module reads this request header, and says whether one of the zone's logins sets it.
+    fn reads_header(&mut self, _name: &[u8]) -> bool {
+        false
     }
 
     /// The name by which messages call the file, and its text.

@@ -127,7 +127,7 @@ pub enum Action {
     LogField(&'static str, Text),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
     Set(HeaderName, HeaderValue),
     Add(HeaderName, HeaderValue),

@@ -11,7 +11,7 @@ const CLOSED_ADMIN: &str = "[[zones.shop.modules.firewall.rules]]
     action = 'block'\n";
 
 #[test]
-fn a_changed_or_ambiguous_target_is_forwarded_as_the_rules_saw_it() {
+fn a_target_is_forwarded_as_it_came_but_for_what_a_rule_changed() {
     let rewrite =
         "[[zones.shop.modules.rewrites.rules]]\nregex = '^/item/(.+)$'\npath = '/show/$1'\nquery = 'id=7'";
     let origin = echo();
@@ -19,7 +19,7 @@ fn a_changed_or_ambiguous_target_is_forwarded_as_the_rules_saw_it() {
     for (sent, forwarded) in [
         ("/item/a%20b+c%3F", "/show/a%20b+c%3F?id=7"),
         ("/item/a%0D%0Ab", "/show/a%0D%0Ab?id=7"),
-        ("/a/..;/b?x=%26", "/b?x=%26"),
+        ("/a/..;/b?x=%26", "/a/..;/b?x=%26"),
         ("/a%2Fb?x=%26", "/a%2Fb?x=%26"),
     ] {
         assert_has(&nginx.get(sent).text(), &[&format!("GET {forwarded} HTTP/1.1\r\n")]);

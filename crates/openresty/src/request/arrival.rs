@@ -1,11 +1,14 @@
 //! Fills the exchange from NGINX's request, so that modules see what they would in the proxy.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr},
     time::SystemTime,
 };
 
-use phasegate_head::{Headers, Known, Version};
+use phasegate_head::{
+    Headers, Known, Version,
+    claims::{self, parse_address},
+};
 
 use super::{Request, edits, response::name_server};
 use crate::nginx::{Edit, Nginx, Refused, Side};
@@ -49,12 +52,20 @@ impl Request {
 
     fn note_claims(&mut self, peer: Option<IpAddr>) {
         self.claims.clear();
-        let headers = &self.run.exchange.request.headers;
-        for name in [Known::Forwarded, Known::XRealIp, Known::XClientCertSha256] {
-            if headers.has(name)
-                && (name == Known::XClientCertSha256 || !self.config.trusted_proxies.contains(peer))
-            {
-                headers.known(name).for_each(|value| self.claims.append(name.name(), value));
+        let is_trusted = self.config.trusted_proxies.contains(peer);
+        for line in self.run.exchange.request.headers.iter() {
+            let is_left_to_nginx = claims::is_plain_spelling(line.name)
+                && matches!(
+                    line.known,
+                    Some(
+                        Known::XForwardedFor
+                            | Known::XForwardedHost
+                            | Known::XForwardedProto
+                            | Known::XRequestId
+                    )
+                );
+            if claims::is_forged(line, is_trusted) && !is_left_to_nginx {
+                self.claims.append(line.name, line.value);
             }
         }
     }
@@ -64,10 +75,10 @@ impl Request {
     pub(super) fn drop_claims(&self, nginx: Nginx) -> Result<(), Refused> {
         for claim in self.claims.iter() {
             let peer = nginx.variable("realip_remote_addr");
-            let is_believed = claim.known != Some(Known::XClientCertSha256)
-                && !peer.is_empty()
-                && peer != nginx.variable("remote_addr");
-            let is_written = claim.known.is_some_and(|name| self.run.exchange.request.headers.has(name));
+            let is_believed =
+                !claims::is_forged(claim, true) && !peer.is_empty() && peer != nginx.variable("remote_addr");
+            let mut lines = self.run.exchange.request.headers.iter();
+            let is_written = lines.any(|line| line.name.eq_ignore_ascii_case(claim.name));
             let mut is_there = false;
             nginx.request_headers(|name, value| {
                 is_there |= name.eq_ignore_ascii_case(claim.name) && value.trim_ascii() == claim.value;
@@ -80,52 +91,22 @@ impl Request {
     }
 
     fn identify(&mut self, nginx: Nginx, peer: Option<IpAddr>) {
-        let (exchange, trusted) = (&mut self.run.exchange, &self.config.trusted_proxies);
-        exchange.client_ip = peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-        exchange.secure = nginx.variable("scheme") == b"https";
-        let mut id = None;
-        if trusted.contains(peer) {
-            let headers = &exchange.request.headers;
-            for address in vouched(headers, Known::XForwardedFor).rev().map_while(parse_address) {
-                exchange.client_ip = address;
-                if !trusted.contains(Some(address)) {
-                    break;
-                }
-            }
-            if let Some(scheme) = vouched(headers, Known::XForwardedProto).next_back() {
-                exchange.secure = scheme.eq_ignore_ascii_case(b"https");
-            }
-            id = vouched(headers, Known::XRequestId).next().filter(|id| {
-                id.len() <= 128
-                    && id.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=".contains(byte))
-            });
+        self.run.exchange.client_ip = peer.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+        self.run.exchange.secure = nginx.variable("scheme") == b"https";
+        if self.config.trusted_proxies.contains(peer) {
+            self.config.trusted_proxies.believe(&mut self.run.exchange);
         }
-        _ = overwrite(&mut exchange.id, id.unwrap_or_else(|| nginx.variable("request_id")));
+        if self.run.exchange.id.is_empty() {
+            _ = overwrite(&mut self.run.exchange.id, nginx.variable("request_id"));
+        }
     }
 
     /// Modules can believe the forwarding headers. What the upstream gets in them is left to nginx.conf, so they
     /// do not count as edits.
     fn annotate(&mut self, peer: &[u8]) {
-        let (exchange, trusted) = (&mut self.run.exchange, &self.config.trusted_proxies);
-        let headers = &mut exchange.request.headers;
-        if !trusted.is_empty() && trusted.contains(parse_address(peer)) {
-            headers.retain(|header| header.known.is_none() || !header.name.contains(&b'_'));
-        } else {
-            for claim in [Known::XForwardedFor, Known::XForwardedHost, Known::Forwarded, Known::XRealIp] {
-                headers.remove_known(claim);
-            }
-        }
-        headers.join_known(
-            Known::XForwardedFor,
-            ", ",
-            Some(if peer == b"unix:" { b"0.0.0.0" } else { peer }),
-        );
-        headers.set_known(Known::XForwardedProto, if exchange.secure { "https" } else { "http" });
-        if !headers.has(Known::XForwardedHost) {
-            headers.copy_known(Known::XForwardedHost, Known::Host);
-        }
-        headers.set_known(Known::XRequestId, &exchange.id);
-        headers.remove_known(Known::XClientCertSha256);
+        let is_trusted = self.config.trusted_proxies.contains(parse_address(peer));
+        self.run.annotate(if peer == b"unix:" { b"0.0.0.0" } else { peer }, is_trusted);
+        let headers = &mut self.run.exchange.request.headers;
         // An edit shows as a line that moved to the end. So the last must be one that NGINX has, or a module that
         // sets `X-Request-Id` to the value above would seem to have changed nothing.
         if let Some(host) = headers.first(Known::Host) {
@@ -152,18 +133,4 @@ fn overwrite(field: &mut String, text: &[u8]) -> Result<(), u16> {
     field.clear();
     field.push_str(str::from_utf8(text).map_err(|_| 400u16)?);
     Ok(())
-}
-
-/// The items of a header that a trusted proxy wrote. It has passed `X_Forwarded_For` on as the client's own words.
-fn vouched(headers: &Headers, name: Known) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let lines = headers.iter().filter(move |line| line.known == Some(name) && !line.name.contains(&b'_'));
-    let items = lines.flat_map(|line| line.value.split(|&byte| byte == b','));
-    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
-}
-
-/// Some proxies add the port or brackets.
-fn parse_address(text: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(text).ok()?;
-    let bare = text.trim_matches(['[', ']']).parse().ok();
-    bare.or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip())).map(|address: IpAddr| address.to_canonical())
 }

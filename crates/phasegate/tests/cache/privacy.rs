@@ -143,15 +143,15 @@ fn what_the_upstream_may_take_for_the_url_is_in_the_key() {
     let odd = [
         "Host: a:666\r\n\r\n",
         "Host: b\r\n\r\n",
-        "Host: a\r\nX-Original-URL: /admin\r\n\r\n",
-        "Host: a\r\nX_Forwarded_Scheme: http\r\n\r\n",
         "Host: a\r\nX-HTTP-Method-Override: HEAD\r\n\r\n",
         "Host: a\r\nContent-Length: 3\r\n\r\nq=1",
         "Host: a\r\n\r\n",
     ];
     let bodies =
         odd.map(|rest| rig.proxy.connect().send(format!("GET / HTTP/1.1\r\n{rest}")).response().text());
-    assert_eq!(bodies, ["1", "2", "3", "4", "5", "6", "7"]);
+    assert_eq!(bodies, ["1", "2", "3", "4", "5"]);
+    let forged = "GET / HTTP/1.1\r\nHost: a\r\nX-Original-URL: /admin\r\nX_Forwarded_Scheme: http\r\n\r\n";
+    assert_eq!(rig.proxy.connect().send(forged).response().text(), "5", "these never reach the upstream");
 }
 
 #[test]

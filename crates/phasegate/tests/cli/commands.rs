@@ -127,8 +127,8 @@ fn modules_lists_the_phases_in_running_order() {
     let listed = run(command(&Site::new(BINARY, ""), "modules")).stdout;
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
     let expected = "normalization::Normalize \
-                    compression::Negotiate rewrites::Rewrite firewall::Screen firewall::Inspect \
-                    rate_limit::Limit cors::Preflight maintenance::Close basic_auth::Check jwt::Check \
+                    compression::Negotiate rewrites::Rewrite firewall::ScreenBeforeLogin firewall::Screen firewall::Inspect \
+                    rate_limit::LimitBeforeLogin rate_limit::Limit cors::Preflight maintenance::Close basic_auth::Check jwt::Check \
                     forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
                     responses::Answer routes::Choose cache::Decide \
                     headers::EditRequest compression::RestoreTags custom_errors::MatchRule \
@@ -150,7 +150,7 @@ fn the_graph_shows_which_module_affects_which() {
         [
             (r#"  "firewall""#, r#" [label="Undecided" style=solid]"#),
             (r#"  "normalization""#, r#" [label="SetQuery, SetRawPath" style=dashed]"#),
-            (r#"  "rewrites""#, r#" [label="RequestHeader, SetPath, SetQuery" style=dashed]"#)
+            (r#"  "rewrites""#, r#" [label="RequestHeader, SetQuery, SetRawPath" style=dashed]"#)
         ]
     );
     assert!(graph("mermaid").contains(r#"m_custom_errors -->|"MatchedRule"| m_custom_errors"#));

@@ -59,7 +59,7 @@ fn an_http2_request_replays_as_one() {
     });
     capturing.finish(&proxy);
     let ran = proxy.cli("explain", &["--capture", "captures.json"]);
-    assert_has(&ran.stdout, &["> x-two: yes", "> Via: 2 phasegate", "same outcome as live"]);
+    assert_has(&ran.stdout, &["> x-two: yes", "same outcome as live"]);
 }
 
 #[test]

@@ -98,15 +98,21 @@ fn the_legacy_proxy_gets_a_request_for_a_reason() {
                   [zones.others]\nhosts = ['*']\nmode = 'legacy'";
     let blocks = "\nmodules.firewall.rules = [{ action = 'block' }]";
     for (keys, parts) in [
+        ("mode = 'legacy'", &["403 Forbidden, answered by firewall"][..]),
+        ("cohort = 'free'", &["outside the share"]),
+        ("legacy_when = 'not ssl'", &["403 Forbidden, answered by firewall"]),
+        ("mode = 'shadow'", &["compared with: 403 Forbidden, answered by firewall (phasegate.toml:12)"]),
+    ] {
+        assert_has(&text(&site(&[keys, blocks, legacy].concat()), &["/"]), parts);
+    }
+    for (keys, parts) in [
         (
             "mode = 'legacy'",
             &["goes to the legacy proxy (http://127.0.0.1:8081): the zone's mode is \"legacy\""][..],
         ),
-        ("cohort = 'free'", &["outside the share"]),
         ("legacy_when = 'not ssl'", &["legacy_when holds", "matches phasegate.toml:11  not ssl"]),
-        ("mode = 'shadow'", &["compared with: 403 Forbidden, answered by firewall (phasegate.toml:12)"]),
     ] {
-        assert_has(&text(&site(&[keys, blocks, legacy].concat()), &["/"]), parts);
+        assert_has(&text(&site(&[keys, legacy].concat()), &["/"]), parts);
     }
 
     let site = site(&["cohort = 'free'", blocks, legacy].concat());

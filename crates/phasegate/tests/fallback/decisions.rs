@@ -40,7 +40,7 @@ fn a_path_that_nginx_reads_as_a_closed_one_meets_the_firewall() {
         assert_eq!(nginx.connect().get("shop.example", target).text(), "admin", "{target}");
         assert_eq!(proxy.connect().get("shop.example", target).status(), 403, "{target}");
     }
-    assert_eq!(proxy.connect().get("shop.example", "/admin/../checkout").text(), "other");
+    assert_eq!(proxy.connect().get("shop.example", "/cart/../checkout").text(), "other");
 }
 
 #[test]
@@ -49,9 +49,24 @@ fn a_path_that_only_we_read_as_matching_meets_the_firewall() {
     let rule = r#"legacy_when = 'ends_with(http.request.uri.path, ".php")'"#;
     let proxy = site(legacy.address(), &shop(&app, rule)).start();
     let mut client = proxy.connect();
-    assert_eq!(client.get("shop.example", "/admin/a.php").text(), "legacy", "the rule comes first");
     assert_eq!(client.get("shop.example", "/admin/a.php;x").status(), 403);
     assert_eq!(client.get("shop.example", "/a.php;x").text(), "legacy");
+}
+
+#[test]
+fn protection_runs_before_a_hand_over_except_where_a_rollback_needs_none() {
+    let (app, legacy) = (Origin::new(), Origin::saying("legacy"));
+    let tidy = "[zones.shop.modules.normalization]\nlowercase = true\naction = 'redirect'\n[cohorts.none]\nshare = 0";
+    for (keys, status) in [
+        ("legacy_when = 'true'", 403),
+        ("mode = 'legacy'", 403),
+        ("mode = 'shadow'", 200),
+        ("cohort = 'none'", 200),
+    ] {
+        let proxy = site(legacy.address(), &(shop(&app, keys) + tidy)).start();
+        assert_eq!(proxy.connect().get("shop.example", "/admin").status(), status, "{keys}");
+        assert_eq!(proxy.connect().get("shop.example", "/Cart").text(), "legacy", "{keys}");
+    }
 }
 
 #[test]

@@ -10,11 +10,11 @@ use crate::{
 
 /// `shop`, with a login that names its user in `X-User`.
 fn guarded(zone_keys: &str) -> (Origin, Proxy) {
-    let login = "[[zones.shop.modules.basic_auth.rules]]\nusers = {}\nuser_header = 'X-User'\n";
+    let login = "[[zones.shop.modules.basic_auth.rules]]\nwhen = 'ssl'\nusers = {}\nuser_header = 'X-User'\n";
     played(&(shop(&Origin::new(), zone_keys) + login + "[cohorts.none]\nshare = 0"))
 }
 
-const FORGED: &str = "X-User: root\r\nx_user:root\nX.USER: root\r\n";
+const FORGED: &str = "X-User: root\r\nx_user:root\nX.USER: root\r\nX_Client_Cert_SHA256: 00\r\n";
 const CHUNKED: &str =
     "POST /checkout HTTP/1.1\r\nHost: shop.example\r\nTransfer-Encoding: chunked\r\n\r\n1;a\r\nx\r\n";
 
@@ -28,6 +28,8 @@ fn a_request_loses_its_identity_lines_and_no_other_byte() {
     for (keys, start, forged) in [
         (CHECKOUT, "GET /checkout", FORGED),
         ("cohort = 'none'", "GET /", FORGED),
+        ("mode = 'legacy'", "GET /", FORGED),
+        ("mode = 'shadow'", "GET /", FORGED),
         ("cohort = 'none'", "GET  /", &odd),
     ] {
         let (legacy, proxy) = guarded(keys);
@@ -41,12 +43,11 @@ fn a_request_loses_its_identity_lines_and_no_other_byte() {
 }
 
 #[test]
-fn a_zone_that_does_not_serve_changes_nothing() {
-    for mode in ["mode = 'legacy'", "mode = 'shadow'"] {
-        let (legacy, proxy) = guarded(mode);
-        let (mut client, mut behind) = begin(&proxy, &legacy, &request("GET /", FORGED));
-        passes(&mut behind, &mut client, OK);
-    }
+fn another_host_is_no_way_to_name_a_user() {
+    let (legacy, proxy) = guarded("");
+    let mut client = proxy.connect();
+    client.send(request("GET /", FORGED).replace("shop.example", "other.example"));
+    receives(&mut legacy.accept(), request("GET /", "").replace("shop.example", "other.example"));
 }
 
 #[test]

@@ -75,13 +75,12 @@ fn max_forwards_counts_down_for_options_and_trace() {
 }
 
 #[test]
-fn via_is_added_and_a_rule_can_remove_it() {
-    assert_eq!(
-        Rig::new(Http2, Http1, "").forward("GET /\nvia: 1.1 a").headers("via"),
-        ["1.1 a, 2 phasegate"]
-    );
-    let zone = "[[zones.shop.modules.headers.request]]\nremove = ['via']";
-    assert_eq!(Rig::new(Http1, Http1, zone).forward("GET /").header("via"), None);
+fn a_cache_adds_via_and_a_rule_can_remove_it() {
+    let cache = "[zones.shop.modules.cache]\n";
+    let via = |zone: &str| Rig::new(Http2, Http1, zone).forward("GET /\nvia: 1.1 a").headers("via").join("|");
+    assert_eq!(via(""), "1.1 a");
+    assert_eq!(via(cache), "1.1 a, 2 phasegate");
+    assert_eq!(via(&format!("{cache}[[zones.shop.modules.headers.request]]\nremove = ['via']")), "");
 }
 
 #[test]

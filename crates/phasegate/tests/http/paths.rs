@@ -7,7 +7,7 @@ const CLOSED: &str =
     "[[zones.shop.modules.firewall.rules]]\nwhen = 'http.request.uri.path eq \"/admin\"'\naction = 'block'\n";
 
 #[test]
-fn no_spelling_gets_past_a_rule_and_clear_paths_pass_as_written() {
+fn no_spelling_gets_past_a_rule_and_other_paths_pass_as_written() {
     each_pair(CLOSED, |mut rig| {
         for path in
             ["/x/../%61dmin", "//admin", "/a%2F..%2Fadmin", "/x/..;/admin", "/x\\..\\admin", "/%2561dmin"]
@@ -15,9 +15,8 @@ fn no_spelling_gets_past_a_rule_and_clear_paths_pass_as_written() {
             assert_eq!(rig.client.send(&format!("GET {path}")).receive().status(), 403, "{path}");
         }
         assert_eq!(rig.client.send("GET /admin%00.png").receive().status(), 400);
-        let clear = "/a%2Fb/c%20d;v=1?x=%26+y";
-        for (written, forwarded) in [(clear, clear), ("/admin/%2e%2e/a%20b?x=..", "/a%20b?x=..")] {
-            assert_eq!(rig.forward(&format!("GET {written}")).target(), forwarded);
+        for target in ["/a%2Fb/c%20d;v=1?x=%26+y", "/admin/%2e%2e/a%20b?x=.."] {
+            assert_eq!(rig.forward(&format!("GET {target}")).target(), target);
         }
     });
 }

@@ -30,7 +30,7 @@ use crate::{
 #[test]
 fn the_certificate_follows_the_name_and_a_wildcard_covers_one_label() {
     let (origin, ca) = (echo(), Authority::new("ca"));
-    let (proxy, mut client) = (start(&origin, &ca, ""), client(&ca, None, &TLS13));
+    let (proxy, mut client) = (start(&origin, &ca, "[zones.shop.modules.cache]"), client(&ca, None, &TLS13));
     for (alpn, via) in [("h2", "2 phasegate"), ("http/1.1", "1.1 phasegate")] {
         client.alpn_protocols = vec![alpn.into()];
         // An address sends no SNI, and gets the first certificate.

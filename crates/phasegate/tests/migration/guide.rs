@@ -10,7 +10,7 @@ use crate::rig::{Nginx, binary, causes_after, read, response, unused_address};
 #[test]
 fn the_guide_leads_from_day_one_to_turning_nginx_off() {
     let origin = Origin::new().answering(|request| {
-        response(200, "", if request.header("via").is_some() { "by Phasegate" } else { "by NGINX" })
+        response(200, "", if request.header("x-request-id").is_some() { "by Phasegate" } else { "by NGINX" })
     });
     let (address, folder) = (unused_address(), TempDir::new().unwrap());
     let page = read("docs/migration.md")

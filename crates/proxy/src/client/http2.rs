@@ -189,7 +189,8 @@ async fn serve_stream(
         return stream.count_reset();
     }
 
-    let arrival = Arrival { started: Instant::now(), body, is_odd: false, is_first: false };
+    let is_first = u32::from(client.respond.stream_id()) == 1;
+    let arrival = Arrival { started: Instant::now(), body, is_odd: false, is_first };
     let ending = request::serve(worker, peer, &mut client, &mut run, &mut Deadline::default(), arrival).await;
     worker.recycle_run(run);
     if ending == Ending::CutShort {

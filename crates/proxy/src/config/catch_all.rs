@@ -4,7 +4,7 @@
 //! is the protected site, any made-up `Host` is a way round its login. Only the operator knows which site it is.
 
 use phasegate_engine::{HostMap, HostPattern, Mode, Zone};
-use phasegate_module::{config::ConfigError, stage::StageId};
+use phasegate_module::config::ConfigError;
 
 use super::{
     Settings,
@@ -14,10 +14,8 @@ use super::{
 
 /// Whether the zone refuses some requests that the legacy proxy might answer.
 pub(super) fn is_protected(zone: &Zone) -> bool {
-    let serves =
-        !zone.is_tcp && zone.migration.as_ref().is_none_or(|migration| migration.mode == Mode::Serve);
-    zone.client_certificates.is_some()
-        || (serves && zone.plan.declarations().any(|(_, phase)| phase.stage == StageId::Protect))
+    let is_on_trial = zone.migration.as_ref().is_some_and(|migration| migration.mode == Mode::Shadow);
+    zone.client_certificates.is_some() || (zone.plan.protects() && !zone.is_tcp && !is_on_trial)
 }
 
 /// The tenants that propose to become protected while no zone takes `"*"`. Each must wait, and stops nobody else.

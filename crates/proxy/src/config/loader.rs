@@ -15,7 +15,7 @@ use phasegate_engine::{
 use phasegate_module::Text;
 
 use super::{
-    Config, ConfigErrors, ConfigSource, Settings, Summary, catch_all,
+    Config, ConfigErrors, ConfigSource, IdentityHeaders, Settings, Summary, catch_all,
     data_files::DataFiles,
     drafter::{Draft, Drafter, MAX_ERRORS, PackingPolicy},
     files::Files,
@@ -161,6 +161,9 @@ impl Loader {
         if entry.is_in_main_file || version.packed().is_none() || lacks_catch_all || !keeps_hosts {
             return None;
         }
+        if !IdentityHeaders::stay_the_same(was.as_deref(), &version) {
+            return None;
+        }
         let hosts = config.hosts.with(&version, &config.settings)?;
         entry.version = Some(version.clone());
         let (zones, compiled) = (count + usize::from(was.is_none()), draft.proposals.len());
@@ -285,6 +288,7 @@ impl Loader {
             ..Summary::default()
         };
         let config = Arc::new(Config {
+            identity_headers: IdentityHeaders::of(&draft.zones, &settings).into(),
             settings,
             hosts,
             tcp_zones: super::tcp::zones(&draft.zones),

@@ -12,6 +12,7 @@ mod folder;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod hosts;
+mod identity;
 mod io;
 mod journal;
 mod last_good;
@@ -44,6 +45,7 @@ use std::{
 pub(crate) use acme::{AcmeNames, AcmeSettings, ChallengeKind};
 pub(crate) use fleet::{EtcdSettings, RedisSettings};
 use hosts::Hosts;
+pub(crate) use identity::IdentityHeaders;
 pub(crate) use io::Io;
 pub(crate) use legacy::RESERVED_PREFIX;
 pub(crate) use listeners::{PLAIN_LISTENER, Protocols, TcpRoute};
@@ -61,6 +63,7 @@ pub(crate) use upstreams::{HealthCheck, PassiveHealth};
 pub(crate) struct Config {
     pub(crate) settings: Arc<Settings>,
     pub(crate) hosts: Hosts,
+    pub(crate) identity_headers: Arc<IdentityHeaders>,
     /// By name, for the listeners that name their zone.
     pub(crate) tcp_zones: BTreeMap<Text, Arc<Zone>>,
     /// The names to hold certificates for.

@@ -11,7 +11,7 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 use phasegate_engine::{
-    HostPattern, Registry, Zone,
+    GuardedHeaders, HostPattern, Registry, Zone,
     config::{CostlyParts, Diagnostic, Source, ZoneCompiler, no_files},
 };
 use phasegate_module::{Text, config::Spanned};
@@ -52,6 +52,7 @@ pub(super) struct Packed {
     pub(super) has_phases: bool,
     pub(super) is_protected: bool,
     pub(super) needs_legacy: bool,
+    pub(super) identity_headers: Option<Arc<GuardedHeaders>>,
     /// The name of its source, a zero byte and the text, compressed.
     bytes: Box<[u8]>,
     /// What it shares with slow zones. Without these, it would be as slow to compile again.
@@ -139,6 +140,7 @@ impl Packing<'_> {
             needs_legacy: migration.is_some_and(|migration| migration.needs_legacy()),
             has_phases: !zone.plan.is_empty(),
             is_protected: catch_all::is_protected(&zone),
+            identity_headers: zone.plan.identity_headers().cloned(),
             name: zone.name,
             hosts: zone.hosts.into(),
             bytes: self.compressor.compress(&joined(source)).ok()?.as_slice().into(),

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use phasegate_engine::{
-    HostPattern, Zone,
+    GuardedHeaders, HostPattern, Zone,
     config::{Diagnostic, Node, fetched_urls},
 };
 use phasegate_module::{Text, config::Spanned};
@@ -96,6 +96,13 @@ impl Version {
         match &self.form {
             Form::Compiled(compiled) => !compiled.zone.plan.is_empty(),
             Form::Packed(packed) => packed.has_phases,
+        }
+    }
+
+    pub(super) fn identity_headers(&self) -> Option<&GuardedHeaders> {
+        match &self.form {
+            Form::Compiled(compiled) => compiled.zone.plan.identity_headers().map(|it| &**it),
+            Form::Packed(packed) => packed.identity_headers.as_deref(),
         }
     }
 

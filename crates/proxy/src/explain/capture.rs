@@ -74,7 +74,7 @@ impl Capture {
 
     /// How a replay with `inputs` differs: the lines that only the live outcome has, and those that only the
     /// replay's has. Both are redacted in the same way first, since an older build may have hidden less.
-    /// `Date`, `Content-Length` and `traceparent` do not count.
+    /// `Date`, `Content-Length`, `traceparent` and `Via` do not count.
     pub fn differences(&self, inputs: &Inputs, replayed: &Outcome) -> [Vec<String>; 2] {
         let mut captures = [self.clone(), Self::new(inputs.clone(), replayed.clone(), Vec::new())];
         captures.iter_mut().for_each(Self::redact);
@@ -109,7 +109,7 @@ fn pages(inputs: &mut Inputs) -> impl Iterator<Item = &mut Message> {
 fn facts(outcome: &Outcome, with_body: bool) -> Vec<String> {
     let headers = |side: &str, lines: &[Octets]| -> Vec<_> {
         let counts = |(name, _): &(&[u8], &[u8])| {
-            !["date", "content-length", "traceparent"]
+            !["date", "content-length", "traceparent", "via"]
                 .iter()
                 .any(|noise| name.eq_ignore_ascii_case(noise.as_bytes()))
         };

@@ -91,10 +91,6 @@ impl World<'_> {
         }
         if let Some(trace) = &mut run.trace {
             trace.remark_rules(&run.exchange.matched.borrow());
-            if !run.exchange.replaced_target.is_empty() {
-                let path = run.exchange.request.raw_path();
-                trace.remark(Trace::PROXY, format_args!("finds the path ambiguous, and makes it {path}"));
-            }
         }
         if last.legacy.is_some() && run.falls_back() {
             last.legacy = Some(Reason::LegacyWhen);
@@ -229,6 +225,9 @@ impl World<'_> {
     ) -> Result<Length, Failure> {
         let name = run.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()));
         let upstream = name.ok_or(404).and_then(|name| self.config.settings.upstreams.get(name).ok_or(502));
+        if let Some(others) = name.and_then(|name| self.config.identity_headers.for_upstream(name)) {
+            run.remove_identity_of_others(others);
+        }
         let request = &mut run.exchange.request;
         let upstream = match upstream.and_then(|upstream| forwarding::count_hop(request).map(|()| upstream)) {
             Ok(upstream) => upstream,

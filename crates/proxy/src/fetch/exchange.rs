@@ -56,7 +56,7 @@ pub(super) async fn get(
         None if fetch.drops_large_body => Vec::new(),
         None => return Err((Failed::TooLarge, format!("the body is over {max_size} bytes"))),
     };
-    if let Some(wire) = upstream.into_reusable() {
+    if let Some(wire) = upstream.into_reusable().filter(|_| !request.signs_connection_in()) {
         pools.put_idle(pool_key, wire, MAX_IDLE, IDLE_FOR);
     }
     Ok(Fetched::new(head.status, head.headers, body.into()))

@@ -1,3 +1,5 @@
+//! The connections to the legacy proxy, and how each request tells it the client's address.
+
 use std::{
     future::poll_fn,
     hash::{Hash, Hasher},
@@ -72,10 +74,7 @@ impl Legacy {
         }
         if let ClientAddress::Header(name) = &self.client_address {
             for (name, value) in [(name.as_str(), &*exchange.client_ip.to_string()), (PROTO, scheme)] {
-                let dashed = name.replace('_', "-");
-                request.headers.retain(|line| {
-                    !String::from_utf8_lossy(line.name).replace('_', "-").eq_ignore_ascii_case(&dashed)
-                });
+                request.headers.remove_lookalikes(name);
                 request.headers.append(name, value);
             }
         }
@@ -107,7 +106,7 @@ impl Route<'_> {
         addresses.retain(|address| *address != self.member.endpoint.address);
         addresses.insert(0, self.member.endpoint.address.clone());
         let mut wire = Address::connect_to_any(&addresses, self.upstream.sources.as_ref()).await?;
-        if self.is_private() {
+        if self.has_proxy_header() {
             wire.output().extend_from_slice(self.proxy_header().as_bytes());
         }
         let Some(tls) = &self.upstream.tls else { return Ok(wire) };
@@ -116,6 +115,10 @@ impl Route<'_> {
     }
 
     fn is_private(&self) -> bool {
+        self.has_proxy_header() || self.peer.private.is_signed_in()
+    }
+
+    fn has_proxy_header(&self) -> bool {
         matches!(self.legacy.client_address, ClientAddress::ProxyProtocol)
     }
 

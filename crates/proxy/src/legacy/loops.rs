@@ -1,4 +1,4 @@
-//! Finds out that the legacy proxy sends our requests back to us, without marking them.
+//! Finds out that requests come back to us although they leave without a mark, as those to the legacy proxy do.
 //!
 //! A loop looks like many clients waiting for one slow URL: equal requests pile up, each on a new connection, and
 //! none is answered. What tells them apart is cause. In a loop, nothing arrives while we hold the newest request
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 #[derive(Default)]
 pub(crate) struct LoopGuard {
-    /// By a hash of method and target. An entry goes as soon as any of its requests is answered.
+    /// By a hash of the method and the target's end, which stays when each round adds a prefix. An entry goes as soon as any of its requests is answered.
     piles: Mutex<HashMap<u64, Pile>>,
 }
 
@@ -29,7 +29,8 @@ pub(crate) struct Watched<'a> {
 impl LoopGuard {
     /// Returns when the request may go on, or `None` if it is part of a loop.
     pub(crate) async fn pass(&self, request: &RequestHead) -> Option<Watched<'_>> {
-        let key = self.lock().hasher().hash_one((&request.method, &request.target));
+        let name = request.raw_path().rsplit('/').next();
+        let key = self.lock().hasher().hash_one((&request.method, name, request.query()));
         let pause = Duration::from_millis(fastrand::u64(20..80));
         let verdict = self.lock().entry(key).or_default().arrive(Instant::now(), pause);
         let watched = Watched { guard: self, key };

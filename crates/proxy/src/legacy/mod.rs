@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use cohorts::{Cohort, CohortShares, Members as CohortMembers};
 pub(crate) use connect::Route;
-pub(crate) use loops::LoopGuard;
+pub(crate) use loops::{LoopGuard, Watched};
 pub use mismatches::MismatchLog;
 pub(crate) use mismatches::Mismatches;
 use phasegate_engine::FallbackCause;
@@ -80,6 +80,7 @@ impl From<FallbackCause> for Reason {
     fn from(cause: FallbackCause) -> Self {
         match cause {
             FallbackCause::Rule => Self::LegacyWhen,
+            FallbackCause::Mode => Self::Mode,
             FallbackCause::Module => Self::Module,
             FallbackCause::Panic => Self::Panic,
         }

@@ -1,17 +1,20 @@
-//! Connections to the legacy proxy that began with a PROXY header. Each speaks for one client, so it belongs to
-//! that client's connection and closes with it.
+//! Connections that speak for one client: those that began with a PROXY header, and those that NTLM or Negotiate
+//! has signed in. Each belongs to that client's connection, and closes with it.
 
 use std::{
     cell::RefCell,
+    hash::BuildHasher,
+    net::IpAddr,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     task::Context,
     time::Duration,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, quality::FixedState};
+use phasegate_head::RequestHead;
 use tokio::time::Instant;
 
 use crate::net::Wire;
@@ -20,7 +23,10 @@ use crate::net::Wire;
 #[derive(Default)]
 pub(crate) struct PrivateConnections(OnceLock<Arc<Owner>>);
 
-struct Owner(u64);
+struct Owner {
+    id: u64,
+    is_signed_in: AtomicBool,
+}
 
 struct Idle {
     key: u64,
@@ -29,17 +35,43 @@ struct Idle {
 }
 
 impl PrivateConnections {
-    pub(super) fn take(&self, cx: &mut Context<'_>, key: u64) -> Option<Wire> {
+    /// Whether the client has signed a connection in, or does so with `request`. From then on, none of the
+    /// connections that carry its requests may serve anybody else.
+    #[inline]
+    pub(crate) fn signs_in(&self, request: &RequestHead) -> bool {
+        if request.signs_connection_in() {
+            self.owner().is_signed_in.store(true, Ordering::Relaxed);
+        }
+        self.is_signed_in()
+    }
+
+    #[inline]
+    pub(crate) fn is_signed_in(&self) -> bool {
+        self.0.get().is_some_and(|owner| owner.is_signed_in.load(Ordering::Relaxed))
+    }
+
+    /// The key for `client`'s connections to a server. A trusted proxy sends many clients' requests on one of its own.
+    pub(crate) fn key(pool_key: u64, client: IpAddr) -> u64 {
+        FixedState::with_seed(pool_key).hash_one(client)
+    }
+
+    pub(crate) fn has(&self, key: u64) -> bool {
+        IDLE.with_borrow(|all| {
+            all.get(&self.owner().id).is_some_and(|idle| idle.iter().any(|it| it.key == key))
+        })
+    }
+
+    pub(crate) fn take(&self, cx: &mut Context<'_>, key: u64) -> Option<Wire> {
         IDLE.with_borrow_mut(|all| {
-            let (idle, now) = (all.get_mut(&self.0.get()?.0)?, Instant::now());
+            let (idle, now) = (all.get_mut(&self.0.get()?.id)?, Instant::now());
             idle.retain_mut(|it| now < it.until && it.wire.poll_fill(cx).is_pending());
             idle.iter().rposition(|it| it.key == key).map(|at| idle.remove(at).wire)
         })
     }
 
-    pub(super) fn put(&self, key: u64, wire: Wire, keep: usize, keep_for: Duration) {
+    pub(crate) fn put(&self, key: u64, wire: Wire, keep: usize, keep_for: Duration) {
         IDLE.with_borrow_mut(|all| {
-            let idle = all.entry(self.owner().0).or_default();
+            let idle = all.entry(self.owner().id).or_default();
             if idle.len() < keep.min(MAX_IDLE) {
                 idle.push(Idle { key, wire, until: Instant::now() + keep_for });
             }
@@ -59,7 +91,9 @@ impl PrivateConnections {
 
     fn owner(&self) -> &Arc<Owner> {
         static OWNERS: AtomicU64 = AtomicU64::new(0);
-        self.0.get_or_init(|| Arc::new(Owner(OWNERS.fetch_add(1, Ordering::Relaxed))))
+        self.0.get_or_init(|| {
+            Arc::new(Owner { id: OWNERS.fetch_add(1, Ordering::Relaxed), is_signed_in: false.into() })
+        })
     }
 }
 
@@ -73,7 +107,7 @@ impl Clone for PrivateConnections {
 /// On another thread this finds nothing, and leaves them to the sweep.
 impl Drop for Owner {
     fn drop(&mut self) {
-        _ = IDLE.try_with(|all| all.borrow_mut().remove(&self.0));
+        _ = IDLE.try_with(|all| all.borrow_mut().remove(&self.id));
     }
 }
 

@@ -1,11 +1,13 @@
 //! Performs what modules ask for.
 
+use phasegate_head::Known;
 use phasegate_module::{
+    HeaderName, HeaderValue,
     effect::{Count, Failed, Fetch, Verify},
     host::Reply,
 };
 
-use super::Request;
+use super::{Request, forwarding};
 use crate::{client::Probe, net::uptime};
 
 impl Request<'_> {
@@ -18,10 +20,24 @@ impl Request<'_> {
         Reply::Counted(counting.decided().await)
     }
 
-    pub(super) async fn fetch(&self, fetch: Fetch) -> Reply {
+    pub(super) async fn fetch(&self, mut fetch: Fetch) -> Reply {
         // A service that hangs must not block an upgrade, and should not be asked about a made-up request.
-        if self.is_shadow || self.peer.probe == Some(Probe::Phases) {
+        let request = &self.run.exchange.request;
+        if self.is_shadow || self.peer.probe == Some(Probe::Phases) || forwarding::is_looping(request) {
             return Reply::Failed(Failed::Refused);
+        }
+        // Its URL may lead back to us. A kept fetch cannot loop: it would wait for itself, and time out.
+        if fetch.cache_for.is_zero() {
+            let hop_marks = [Known::CdnLoop, Known::XRequestId];
+            fetch.headers.retain(|(name, _)| {
+                Known::find(name.as_str().as_bytes()).is_none_or(|it| !hop_marks.contains(&it))
+            });
+            for mark in hop_marks {
+                let name = HeaderName::from_static(mark.name());
+                fetch
+                    .headers
+                    .extend(request.headers.known(mark).map(|it| (name.clone(), HeaderValue::escape(it))));
+            }
         }
         let fetched = self.worker.fetcher.fetch(self.zone, &fetch, self.settings, &self.worker.pools);
         fetched.await.map_or_else(Reply::Failed, Reply::Fetched)

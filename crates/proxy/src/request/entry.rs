@@ -5,7 +5,7 @@ use std::time::Duration;
 use phasegate_engine::{Mode, Plan, Run, Share, Zone};
 use phasegate_head::{Known, Length};
 
-use super::{Request, Upload, forwarding, unix_time};
+use super::{Fault, Request, Upload, forwarding, unix_time};
 use crate::{
     client::Peer,
     config::{Settings, Site},
@@ -44,6 +44,9 @@ impl Request<'_> {
             }
             (Some(reason), _) => Entry::Legacy(reason, None),
         };
+        if self.run.exchange.response.status == Fault::Loop.status() {
+            self.fault = Some(Fault::Loop);
+        }
         if let Some(tracing) = &settings.tracing {
             self.begin_trace(tracing, &entry);
         }
@@ -136,12 +139,12 @@ impl<S: Surroundings> Gate<'_, S> {
         let migration = zone.migration.as_ref()?;
         match migration.mode {
             _ if migration.unknown.is_some() => Some(Reason::UnknownConfig),
-            Mode::Legacy => Some(Reason::Mode),
+            Mode::Legacy if !zone.plan.protects() => Some(Reason::Mode),
             _ if migration.cohort.as_ref().is_some_and(|name| !self.is_in_cohort(name, zone)) => {
                 Some(Reason::Cohort)
             }
             Mode::Shadow => Some(Reason::Shadow),
-            Mode::Serve => None,
+            Mode::Serve | Mode::Legacy => None,
         }
     }
 
@@ -196,14 +199,21 @@ impl<S: Surroundings> Gate<'_, S> {
         request.headers.remove_connection_options();
         forwarding::vet_upgrade(request, length);
         self.upload.expect_continue(forwarding::take_expectation(request));
-        forwarding::annotate(self.peer, &self.settings.trusted_proxies, &mut run.exchange);
+        let is_trusted = self.settings.trusted_proxies.contains(self.peer.address);
+        forwarding::mark_hop(request, is_trusted);
+        run.annotate(self.peer.address_text.as_bytes(), is_trusted);
+        // The upstream knows the user of such a connection without any header.
+        run.exchange.had_credentials |= self.peer.private.is_signed_in();
         if let Some(fingerprint) = &run.exchange.client_certificate {
             run.exchange.request.headers.set_known(Known::XClientCertSha256, fingerprint);
         }
         run.start(self.plan);
-        let is_too_large =
-            matches!(length, Length::Exact(length) if length > self.upload.limit) && !run.falls_back();
-        if let Some(status) = checked.err().or(is_too_large.then_some(413)) {
+        if run.falls_back() {
+            self.upload.limit = u64::MAX;
+        }
+        let is_too_large = matches!(length, Length::Exact(length) if length > self.upload.limit);
+        let is_looping = forwarding::is_looping(&run.exchange.request);
+        if let Some(status) = checked.err().or(is_too_large.then_some(413)).or(is_looping.then_some(508)) {
             run.refuse(self.plan, status);
         }
     }

@@ -5,17 +5,17 @@
 
 mod identity;
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{future::poll_fn, task::Poll};
 
 pub(super) use identity::TrailerWatch;
-use phasegate_engine::GuardedHeaders;
+use identity::Vouched;
 use phasegate_head::{Known, Length, ResponseHead};
 use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_received};
 
 use super::{Fault, Request, forwarding};
 use crate::{
     client::Probe,
-    legacy::{Answer, BodySample, Legacy, Reason, Route, Shadow},
+    legacy::{Answer, BodySample, Legacy, Reason, Route, Shadow, Watched},
     net::Wire,
     side::{Broken, Ending},
     upstream::{Http1Upstream, Member, Upstream},
@@ -28,14 +28,14 @@ struct Handover<'a> {
     /// Both messages pass as the bytes that they are.
     is_raw: bool,
     shadow: Option<&'a Shadow>,
-    /// The zone's identity headers, which do not pass.
-    guarded: Option<Arc<GuardedHeaders>>,
+    /// The headers that do not pass.
+    vouched: Vouched,
 }
 
 /// For a shadow: the body of a whole response, and whether the legacy proxy says that it reached an upstream.
 type Seen = Option<(BodySample, Option<bool>)>;
 
-impl Request<'_> {
+impl<'a> Request<'a> {
     /// No upstream has seen any of the request, and no further phase runs.
     pub(super) async fn fall_back(&mut self, reason: Reason, shadow: Option<Box<Shadow>>) -> Ending {
         let settings = self.settings;
@@ -45,12 +45,8 @@ impl Request<'_> {
         self.fell_back = Some(reason);
         let upstream = legacy.upstream_for(&self.run.exchange);
         let is_raw = self.relay.hand_over(&mut self.run.exchange.body);
-        let guarded = match self.zone {
-            Some(zone) => identity::guarded_by(zone),
-            None if reason == Reason::OddRequest => self.guarded_by_host(),
-            None => None,
-        };
-        let handover = Handover { legacy, upstream, is_raw, shadow: shadow.as_deref(), guarded };
+        let handover =
+            Handover { legacy, upstream, is_raw, shadow: shadow.as_deref(), vouched: self.vouched(reason) };
         let (ending, answer) = match self.ask_legacy(&handover).await {
             Ok(relayed) => relayed,
             // Closing without an answer is an answer too: NGINX's `return 444`. Tower layers need a
@@ -85,20 +81,12 @@ impl Request<'_> {
             legacy.restore_head(&mut self.run.exchange);
             self.settle_length().await?;
         }
-        if let Some(guarded) = &handover.guarded {
-            self.guard_identity(guarded, handover.is_raw)?;
-        }
+        self.guard_identity(&handover.vouched, handover.is_raw)?;
         forwarding::vet_upgrade(&mut self.run.exchange.request, self.relay.upload.length);
+        self.peer.private.signs_in(&self.run.exchange.request);
         self.turn_to(upstream);
         let worker = self.worker;
-        let watched = match self.could_be_looping(upstream) {
-            true => Some(
-                Box::pin(worker.shared.loop_guard.pass(&self.run.exchange.request))
-                    .await
-                    .ok_or(Fault::Loop)?,
-            ),
-            false => None,
-        };
+        let watched = self.watch_for_loop(upstream).await?;
 
         let (mut tried, mut may_reuse) = (Vec::new(), true);
         loop {
@@ -147,17 +135,22 @@ impl Request<'_> {
         }
     }
 
-    /// An odd request is not given its host's zone, since no module may see it.
-    #[cold]
-    fn guarded_by_host(&self) -> Option<Arc<GuardedHeaders>> {
-        identity::guarded_by(self.worker.find(&self.run.exchange.host).1?.zone()?)
+    fn vouched(&self, reason: Reason) -> Vouched {
+        // An odd request is not given its host's zone, since no module may see it.
+        let site =
+            (reason == Reason::OddRequest).then(|| self.worker.find(&self.run.exchange.host).1).flatten();
+        let zone = self.zone.or_else(|| site.as_ref()?.zone());
+        Vouched {
+            by_zone: zone.and_then(|zone| zone.plan.identity_headers().cloned()),
+            by_others: self.worker.identity_headers(|all| all.for_legacy.as_ref()),
+        }
     }
 
     /// Sees to the parsed head and to the trailers. A head that passes as bytes is mended as it is written.
-    fn guard_identity(&mut self, guarded: &Arc<GuardedHeaders>, is_raw: bool) -> Result<(), Fault> {
-        self.run.exchange.request.headers.retain(|line| !guarded.is_identity(line.name));
+    fn guard_identity(&mut self, vouched: &Vouched, is_raw: bool) -> Result<(), Fault> {
+        self.run.exchange.request.headers.retain(|line| !vouched.has(line.name));
         if self.relay.upload.length == Length::Unknown {
-            let watch = TrailerWatch::new(guarded.clone(), is_raw, self.settings.limits.http1());
+            let watch = TrailerWatch::new(vouched.clone(), is_raw, self.settings.limits.http1());
             self.relay.upload.watch.insert(Box::new(watch)).check_data(&self.run.exchange.body)?;
         }
         Ok(())
@@ -182,9 +175,7 @@ impl Request<'_> {
             let out = wire.output();
             let start = out.len();
             handover.legacy.write_head(exchange, out);
-            if let Some(guarded) = &handover.guarded {
-                identity::remove_lines(guarded, out, start);
-            }
+            identity::remove_lines(&handover.vouched, out, start);
             return Http1Upstream::raw(wire, &exchange.request, limits);
         }
         if !exchange.request.headers.has(Known::Host) {
@@ -213,16 +204,30 @@ impl Request<'_> {
         (self.relay.conclude(sent, &mut self.fault).await, body.map(|body| (*body, reached_upstream)))
     }
 
-    /// A request that the legacy proxy sends back comes from its machine, and needs a new connection each time round.
+    /// For a request that leaves without a mark of ours. Drop the result when it has its answer.
+    pub(super) async fn watch_for_loop(&mut self, upstream: &Upstream) -> Result<Option<Watched<'a>>, Fault> {
+        if !self.could_be_looping(upstream) {
+            return Ok(None);
+        }
+        Box::pin(self.worker.shared.loop_guard.pass(&self.run.exchange.request))
+            .await
+            .map(Some)
+            .ok_or(Fault::Loop)
+    }
+
+    /// A request that `upstream` sends back comes from its machine or through our balancer, and needs a new
+    /// connection each time round.
     #[inline]
     fn could_be_looping(&self, upstream: &Upstream) -> bool {
         let is_legacy =
             |from| upstream.members.load().list.iter().any(|member| member.endpoint.address.is_at(from));
         self.is_first
-            && self
-                .peer
-                .socket_address
-                .is_none_or(|from| from.is_loopback() || is_legacy(from) || self.peer.is_local(from))
+            && self.peer.socket_address.is_none_or(|from| {
+                from.is_loopback()
+                    || is_legacy(from)
+                    || self.peer.is_local(from)
+                    || self.settings.trusted_proxies.contains(Some(from))
+            })
     }
 
     /// Removes the header by which the legacy proxy reports to us, and returns whether it reached an upstream.

@@ -25,7 +25,7 @@ pub(crate) enum Fault {
     Upstream(Broken),
     #[error("the upstream timed out")]
     UpstreamTimeout,
-    #[error("the legacy proxy sends this request back to us")]
+    #[error("an upstream or the legacy proxy sends this request back to us")]
     Loop,
     #[error("a module's transform panicked")]
     Transform,

@@ -7,9 +7,10 @@ use tokio::time::Instant;
 
 use super::{Fault, Request, Timeouts};
 use crate::{
+    legacy::PrivateConnections,
     observe::log,
     side::Broken,
-    upstream::{Lease, Member, Protocol, Reuse, Upstream},
+    upstream::{Connection, Lease, Member, Protocol, Reuse, Upstream},
 };
 
 impl Request<'_> {
@@ -21,12 +22,16 @@ impl Request<'_> {
         self.relay.client.keep_framing(false);
         self.settle_length().await?;
         if self.relay.upload.length != Length::Empty {
-            self.relay.upload.guarded = self.plan.guarded_headers().cloned();
+            self.relay.upload.guarded.extend(self.plan.guarded_headers().cloned());
         }
         self.turn_to(upstream);
         if let Some(folder) = &upstream.folder {
             return Box::pin(self.read_folder(folder)).await;
         }
+
+        // Without its id, nothing in a request shows that it has been here before.
+        let is_unmarked = !self.run.exchange.request.headers.has(Known::XRequestId);
+        let _watched = if is_unmarked { self.watch_for_loop(upstream).await? } else { None };
 
         let (mut tried, mut reuse) = (Vec::new(), Reuse::Allowed);
         loop {
@@ -87,7 +92,16 @@ impl Request<'_> {
         }
 
         let pools = &self.worker.pools;
-        let idle = poll_fn(|cx| Poll::Ready(pools.take(cx, member, protocol, reuse))).await;
+        let private = &self.peer.private;
+        let private_key = (private.signs_in(&self.run.exchange.request) && protocol == Protocol::Http1)
+            .then(|| PrivateConnections::key(member.pool_key, self.run.exchange.client_ip));
+        let idle = poll_fn(|cx| {
+            Poll::Ready(match private_key.filter(|_| reuse == Reuse::Allowed) {
+                Some(key) => private.take(cx, key).map(Connection::reused),
+                None => pools.take(cx, member, protocol, reuse),
+            })
+        });
+        let idle = idle.await;
         let connection = match idle {
             Some(connection) => connection,
             None => {
@@ -98,6 +112,9 @@ impl Request<'_> {
         let (request, limits) = (&self.run.exchange.request, self.settings.limits.http1());
         let mut lease =
             Lease::begin(connection, upstream, member, request, self.relay.upload.length, limits)?;
+        if let Some(key) = private_key {
+            lease.reserve(private, key);
+        }
 
         // HTTP/2 can promise that it has not acted on a request, so there any method may be sent again.
         let may_repeat = protocol == Protocol::Http2 || request.is_idempotent();
@@ -122,7 +139,19 @@ impl Request<'_> {
 
     #[inline]
     pub(super) fn choose(&self, upstream: &Upstream, tried: &[Arc<Member>]) -> Result<Arc<Member>, Fault> {
-        upstream.choose(self.worker.index, &self.run.exchange, tried).ok_or(Fault::NoAddress)
+        let signed_in =
+            (self.peer.private.is_signed_in() && tried.is_empty()).then(|| self.own_server(upstream));
+        signed_in
+            .flatten()
+            .or_else(|| upstream.choose(self.worker.index, &self.run.exchange, tried))
+            .ok_or(Fault::NoAddress)
+    }
+
+    /// The server at which the client has signed a connection in.
+    #[cold]
+    fn own_server(&self, upstream: &Upstream) -> Option<Arc<Member>> {
+        let key = |member: &Member| PrivateConnections::key(member.pool_key, self.run.exchange.client_ip);
+        upstream.members.load().list.iter().find(|member| self.peer.private.has(key(member))).cloned()
     }
 
     /// Gives `connecting` as long as `upstream` allows. It is boxed, since few requests need its room.

@@ -1,9 +1,7 @@
 //! What an intermediary does to a request's head before anyone else reads it.
 
-use std::net::{IpAddr, SocketAddr};
-
 use phasegate_engine::networks::TrustedProxies;
-use phasegate_head::{Headers, Known, Length, RequestHead, Version, syntax};
+use phasegate_head::{Known, Length, RequestHead, Version, claims, syntax};
 use phasegate_module::host::Exchange;
 
 use crate::client::Peer;
@@ -19,76 +17,28 @@ pub(crate) fn identify(
     exchange.client_ip = peer.address.unwrap_or(Peer::NO_ADDRESS);
     exchange.secure = peer.tls.is_some();
     if trusted.contains(peer.address) {
-        let headers = &exchange.request.headers;
-        exchange.client_ip = forwarded_client(headers, trusted).unwrap_or(exchange.client_ip);
-        if let Some(scheme) = vouched(headers, Known::XForwardedProto).next_back() {
-            exchange.secure = scheme.eq_ignore_ascii_case(b"https");
-        }
-        let id = vouched(headers, Known::XRequestId).next().filter(|id| is_plain_id(id));
-        exchange.id.push_str(id.and_then(|id| str::from_utf8(id).ok()).unwrap_or(""));
+        trusted.believe(exchange);
     }
     if exchange.id.is_empty() {
         write_new_id(&mut exchange.id);
     }
 }
 
-/// The items of a header that a trusted proxy wrote. It has passed `X_Forwarded_For` on as the client's own words.
-fn vouched(headers: &Headers, name: Known) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let lines = headers.iter().filter(move |line| line.known == Some(name) && !line.name.contains(&b'_'));
-    lines
-        .flat_map(|line| line.value.split(|&byte| byte == b','))
-        .map(<[u8]>::trim_ascii)
-        .filter(|item| !item.is_empty())
-}
-
-/// Says who the client is in the forwarding headers. What an untrusted peer claims in them is dropped, so that
-/// an upstream can believe what is left.
+/// Adds this hop to `CDN-Loop` (RFC 8586), if the request may have been here before: it has our kind of id, or
+/// any from a trusted peer, whose ids we keep. Other requests reach their origin without the header.
 #[inline]
-pub(super) fn annotate(peer: &Peer, trusted: &TrustedProxies, exchange: &mut Exchange) {
-    let headers = &mut exchange.request.headers;
-    if trusted.contains(peer.address) {
-        headers.retain(|header| header.known.is_none() || !header.name.contains(&b'_'));
-    } else {
-        for claim in [Known::XForwardedFor, Known::XForwardedHost, Known::Forwarded, Known::XRealIp] {
-            headers.remove_known(claim);
-        }
+pub(super) fn mark_hop(request: &mut RequestHead, is_trusted: bool) {
+    let headers = &mut request.headers;
+    if headers.has(Known::XRequestId) && (is_trusted || claims::has_own_id(headers)) {
+        headers.join_known(Known::CdnLoop, ", ", Some(b"phasegate"));
     }
-    headers.join_known(Known::XForwardedFor, ", ", Some(peer.address_text.as_bytes()));
-    headers.set_known(Known::XForwardedProto, if exchange.secure { "https" } else { "http" });
-    if !headers.has(Known::XForwardedHost) {
-        headers.copy_known(Known::XForwardedHost, Known::Host);
-    }
-    headers.set_known(Known::XRequestId, &exchange.id);
-    headers.remove_known(Known::XClientCertSha256);
-    let via = match exchange.request.version {
-        Version::Http10 => "1.0 phasegate",
-        Version::Http2 => "2 phasegate",
-        _ => "1.1 phasegate",
-    };
-    headers.join_known(Known::Via, ", ", Some(via.as_bytes()));
 }
 
-/// Reads `X-Forwarded-For` from the right, as far as trusted proxies wrote it.
-fn forwarded_client(headers: &Headers, trusted: &TrustedProxies) -> Option<IpAddr> {
-    let mut client = None;
-    for address in vouched(headers, Known::XForwardedFor).rev().map_while(parse_address) {
-        client = Some(address);
-        if !trusted.contains(client) {
-            break;
-        }
-    }
-    client
-}
-
-/// Some proxies add the port or brackets.
-fn parse_address(text: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(text).ok()?;
-    let bare = text.trim_matches(['[', ']']).parse().ok();
-    bare.or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip())).map(|address: IpAddr| address.to_canonical())
-}
-
-fn is_plain_id(id: &[u8]) -> bool {
-    id.len() <= 128 && id.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=".contains(byte))
+/// Whether the request has passed more Phasegates than any chain of tiers and services has.
+#[inline]
+pub(super) fn is_looping(request: &RequestHead) -> bool {
+    const MAX_HOPS: usize = 16;
+    request.headers.list(Known::CdnLoop).filter(|hop| *hop == b"phasegate").count() > MAX_HOPS
 }
 
 /// Leaves `Upgrade` in the head only if the connection may become a tunnel.

@@ -50,7 +50,7 @@ pub(crate) struct Arrival {
     pub(crate) body: Result<Length, u16>,
     /// Its head breaks the grammar. It may be handed to the legacy proxy, but never served.
     pub(crate) is_odd: bool,
-    /// It is the first on its HTTP/1 connection.
+    /// It is the first on its connection.
     pub(crate) is_first: bool,
 }
 
@@ -250,6 +250,11 @@ impl<'a> Request<'a> {
             Some(name) => self.settings.upstreams.get(name).ok_or(502),
             None => Err(404),
         };
+        if let Some(others) = name.and_then(|name| self.worker.identity_headers(|all| all.for_upstream(name)))
+        {
+            self.run.remove_identity_of_others(&others);
+            self.relay.upload.guarded.push(others);
+        }
         match upstream
             .and_then(|upstream| forwarding::count_hop(&mut self.run.exchange.request).map(|()| upstream))
         {

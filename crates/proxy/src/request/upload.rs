@@ -1,10 +1,12 @@
+//! The request's body on its way to an upstream.
+
 use std::{
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use phasegate_engine::GuardedHeaders;
-use phasegate_head::{Length, ResponseHead};
+use phasegate_head::{Headers, Length, ResponseHead};
 
 use super::{Fault, fallback::TrailerWatch, relay::BACKLOG};
 use crate::side::{ClientSide, Piece, UpstreamSide};
@@ -19,7 +21,7 @@ pub(crate) struct Upload {
     pub(super) received: u64,
     pub(super) limit: u64,
     /// What the trailers lose.
-    pub(super) guarded: Option<Arc<GuardedHeaders>>,
+    pub(super) guarded: Vec<Arc<GuardedHeaders>>,
     /// What they may not have on the way to the legacy proxy.
     pub(super) watch: Option<Box<TrailerWatch>>,
     /// The client waits for `100 Continue`.
@@ -48,7 +50,7 @@ impl Upload {
             length,
             received: 0,
             limit,
-            guarded: None,
+            guarded: Vec::new(),
             watch: None,
             owes_continue: false,
             has_ended,
@@ -171,13 +173,12 @@ impl Upload {
             }
             Piece::End(trailers) => {
                 self.watch.as_ref().map_or(Ok(()), |watch| watch.check_end(trailers))?;
-                (self.has_ended, self.state) = (true, State::Flushing);
-                match (trailers, &self.guarded) {
-                    (Some(trailers), Some(guarded)) => {
-                        upstream.send_end(Some(&guarded.remove_from(trailers)))
-                    }
-                    _ => upstream.send_end(trailers),
-                }
+                self.has_ended = true;
+                self.state = State::Flushing;
+                let strip = |trailers: &Headers| {
+                    self.guarded.iter().fold(trailers.clone(), |rest, it| it.remove_from(&rest))
+                };
+                upstream.send_end(trailers.map(strip).as_ref())
             }
         };
         sent.map(Poll::Ready).map_err(Fault::of_client)

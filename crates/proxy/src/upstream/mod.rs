@@ -27,7 +27,7 @@ pub(crate) use http1::Http1Upstream;
 pub(crate) use members::Member;
 use members::Members;
 use phasegate_module::Text;
-pub(crate) use pool::{Lease, Pools, Reuse};
+pub(crate) use pool::{Connection, Lease, Pools, Reuse};
 use serde::Deserialize;
 pub(crate) use sources::SourceAddresses;
 pub(crate) use stats::UpstreamStats;

@@ -1,3 +1,5 @@
+//! A worker's open connections to upstreams, and the lease that a request holds on one.
+
 use std::{
     cell::RefCell,
     io,
@@ -14,6 +16,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Balance, Endpoint, Member, Protocol, Upstream, http1::Http1Upstream, http2::Http2Connection};
 use crate::{
+    legacy::PrivateConnections,
     net::{Wire, about_now},
     request::Fault,
     side::UpstreamSide,
@@ -51,6 +54,10 @@ enum Kind<One, Two> {
 }
 
 impl Connection {
+    pub(crate) fn reused(wire: Wire) -> Self {
+        Self { kind: Kind::Http1(wire), is_reused: true }
+    }
+
     pub(crate) fn is_reused(&self) -> bool {
         self.is_reused
     }
@@ -70,9 +77,7 @@ impl Pools {
             return None;
         }
         if protocol == Protocol::Http1 {
-            return self
-                .take_idle(cx, member.pool_key)
-                .map(|wire| Connection { kind: Kind::Http1(wire), is_reused: true });
+            return self.take_idle(cx, member.pool_key).map(Connection::reused);
         }
         let mut pools = self.0.borrow_mut();
         let shared = &mut pools.get_mut(&member.pool_key)?.shared;
@@ -170,6 +175,8 @@ impl Upstream {
 pub(crate) struct Lease {
     kind: Kind<Http1Upstream, Box<dyn UpstreamSide>>,
     pool_key: u64,
+    /// Set if the connection goes back to one client, and not to the pool.
+    owner: Option<PrivateConnections>,
     keep: usize,
     keep_for: Duration,
     _load: Option<Load>,
@@ -194,6 +201,7 @@ impl Lease {
         Ok(Self {
             kind,
             pool_key: member.pool_key,
+            owner: None,
             keep: upstream.keepalive_connections,
             keep_for: upstream.keepalive_timeout,
             _load,
@@ -202,7 +210,20 @@ impl Lease {
 
     /// A lease on a side that belongs to no pool, such as a file or a stored response.
     pub(crate) fn unpooled(side: Box<dyn UpstreamSide>) -> Self {
-        Self { kind: Kind::Other(side), pool_key: 0, keep: 0, keep_for: Duration::ZERO, _load: None }
+        Self {
+            kind: Kind::Other(side),
+            pool_key: 0,
+            owner: None,
+            keep: 0,
+            keep_for: Duration::ZERO,
+            _load: None,
+        }
+    }
+
+    /// Keeps the connection for one client from now on, under `key`.
+    pub(crate) fn reserve(&mut self, owner: &PrivateConnections, key: u64) {
+        self.owner = Some(owner.clone());
+        self.pool_key = key;
     }
 
     #[inline]
@@ -219,7 +240,10 @@ impl Lease {
         if let Kind::Http1(upstream) = self.kind
             && let Some(wire) = upstream.into_reusable()
         {
-            pools.put_idle(self.pool_key, wire, self.keep, self.keep_for);
+            match self.owner {
+                Some(owner) => owner.put(self.pool_key, wire, self.keep, self.keep_for),
+                None => pools.put_idle(self.pool_key, wire, self.keep, self.keep_for),
+            }
         }
     }
 }

@@ -108,6 +108,7 @@ impl<'a> Parser<'a, '_> {
     }
 
     fn compare_text(&mut self, text: Text, shape: Shape, operator: Operator) -> Result<Condition> {
+        let text = shape.compared(text);
         let pattern = match operator {
             Operator::Eq | Operator::Ne => self.literal(Place::Whole, shape)?,
             Operator::Contains => self.literal(Place::Anywhere, shape)?,

@@ -90,7 +90,7 @@ pub(super) fn shape_of_elements(array: &Array) -> Shape {
             Shape { form: Form::Token, letters: Letters::Ignored(Case::Lower) }
         }
         (Map::Arguments | Map::Form, Column::Values | Column::Named(_)) => {
-            Shape { form: Form::Escaped, ..Shape::ANY }
+            Shape { form: Form::Argument, ..Shape::ANY }
         }
         _ => Shape::ANY,
     }

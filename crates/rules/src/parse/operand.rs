@@ -167,7 +167,7 @@ impl Parser<'_, '_> {
     fn affix(&mut self, place: Place) -> Result<Operand> {
         let (text, shape) = self.text_argument()?;
         self.cursor.expect(",")?;
-        Ok(Operand::Bool(Condition::Text(text, self.literal(place, shape)?)))
+        Ok(Operand::Bool(Condition::Text(shape.compared(text), self.literal(place, shape)?)))
     }
 
     fn fold(&mut self, case: Case) -> Result<Operand> {

@@ -5,7 +5,10 @@ use alloc::{format, string::String};
 use phasegate_head::{host, path, syntax};
 use phasegate_module::Version;
 
-use crate::{matcher::Place, operand::Case};
+use crate::{
+    matcher::Place,
+    operand::{Case, Text},
+};
 
 /// What is known of every value of a string expression.
 #[derive(Clone, Copy)]
@@ -25,6 +28,8 @@ pub(super) enum Form {
     Query,
     /// Any other part of the target, not decoded.
     Escaped,
+    /// The value of an argument or of a form's field.
+    Argument,
     /// A method or a header's name.
     Token,
     Version,
@@ -49,6 +54,11 @@ impl Shape {
     /// The shape for an operator that lowers both sides.
     pub(super) fn caseless(self) -> Self {
         Self { letters: Letters::Ignored(Case::Lower), ..self }
+    }
+
+    /// What a comparison with `text`, which has this shape, looks at.
+    pub(super) fn compared(self, text: Text) -> Text {
+        if matches!(self.form, Form::Argument) { text.in_either_spelling() } else { text }
     }
 
     /// Tells shapes apart in the key of a shared matcher.
@@ -87,7 +97,7 @@ impl Shape {
     fn check_form(self, text: &str, place: Place) -> Verdict {
         let is_whole = place == Place::Whole;
         match self.form {
-            Form::Any => Ok(()),
+            Form::Any | Form::Argument => Ok(()),
             Form::Host => check_host(&text.to_ascii_lowercase(), place),
             Form::Path if place.is_at_start() && text.contains('?') => {
                 Err("the path ends before the ?; use http.request.uri".into())

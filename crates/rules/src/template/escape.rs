@@ -26,9 +26,9 @@ pub(super) enum Encoding {
     Html,
     Json,
     Plain,
-    /// A path in normal form, as the path of a URL.
+    /// A path as it was written, respelled as the path of a URL.
     Path,
-    /// A path as it was written, likewise.
+    /// A path as it was written, and left so.
     RawPath,
     /// Everything becomes `%XX` except for letters, digits and these.
     Percent(&'static str),
@@ -96,7 +96,7 @@ impl Encoding {
             Self::Plain => value.chars().for_each(|character| push_plain(character, out)),
             // The target of `OPTIONS *` is no path, and would run on from whatever host precedes it.
             Self::Path | Self::RawPath if !value.starts_with('/') => out.push('/'),
-            Self::Path => path::encode(value, out),
+            Self::Path => path::respell(value, out),
             Self::RawPath => Self::Percent("-._~!$&'()*+,;=:@/[]%").write(value, out),
             Self::Percent(kept) => value.bytes().for_each(|byte| {
                 let is_kept = byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte);

@@ -53,6 +53,8 @@ impl Token {
             Self::Scheme if facts.secure() => "https",
             Self::Scheme => "http",
             Self::Host | Self::Hostname => facts.host(),
+            // The normal form of `/docs%3Bold` is `/docs`, and a URL must not lead there.
+            Self::Path if matches!(encoding, Encoding::Path) => facts.raw_path(),
             Self::Path => facts.path(),
             Self::RawPath => facts.raw_path(),
             Self::Query => facts.query(),

@@ -88,9 +88,6 @@ impl<'a> Request<'a> {
     /// Gives the phases the response in the exchange, and says in it what the cache did.
     fn report(&mut self, status: Status, stored: Option<(u64, i64)>) {
         status.write(&self.settings.cache.name, stored, &mut self.run.exchange.response.headers);
-        if self.run.exchange.had_credentials {
-            self.run.exchange.response.headers.set(Wishes::CREDENTIALS_HEADER, "?1");
-        }
         self.count_served(status.served);
         self.run.upstream_answered(self.plan);
     }

@@ -1,27 +1,36 @@
-//! Keeps a client from naming itself to an upstream by way of the legacy proxy, which knows nothing of the zone's
-//! identity headers and would pass them on. A request that has none is left as it is.
+//! Keeps a client from naming itself to an upstream by way of the legacy proxy, which knows nothing of the headers
+//! that we vouch for and would pass them on. A request that has none is left as it is.
 
 use std::sync::Arc;
 
-use phasegate_engine::{GuardedHeaders, Mode, Zone};
-use phasegate_head::Headers;
+use phasegate_engine::GuardedHeaders;
+use phasegate_head::{Headers, Known, claims};
 use phasegate_http1::{BodyDecoder, Decoded, Error, Framing, Limits};
 
 use crate::request::Fault;
 
-/// `None` also in the modes that promise the legacy proxy's behaviour, whatever the zone's modules say.
-#[inline]
-pub(super) fn guarded_by(zone: &Zone) -> Option<Arc<GuardedHeaders>> {
-    let serves = zone.migration.as_ref().is_none_or(|migration| migration.mode == Mode::Serve);
-    zone.plan.identity_headers().filter(|_| serves).cloned()
+/// The headers in which we tell upstreams who the client is.
+#[derive(Clone)]
+pub(super) struct Vouched {
+    /// Those of the logins in the request's zone.
+    pub(super) by_zone: Option<Arc<GuardedHeaders>>,
+    /// Those of the main file's zones, whose sites the legacy proxy may serve under any host.
+    pub(super) by_others: Option<Arc<GuardedHeaders>>,
+}
+
+impl Vouched {
+    pub(super) fn has(&self, name: &[u8]) -> bool {
+        claims::is_same_variable(name, Known::XClientCertSha256.name().as_bytes())
+            || self.by_zone.iter().chain(&self.by_others).any(|headers| headers.is_identity(name))
+    }
 }
 
 /// Removes their lines from the HTTP/1 head that is in `bytes` from `start` on. It goes by the bytes, since an odd
 /// request has lines that were not parsed.
-pub(super) fn remove_lines(guarded: &GuardedHeaders, bytes: &mut Vec<u8>, start: usize) {
+pub(super) fn remove_lines(vouched: &Vouched, bytes: &mut Vec<u8>, start: usize) {
     let is_forged = |line: &[u8]| {
         let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
-        guarded.is_identity(name.trim_ascii_end())
+        vouched.has(name.trim_ascii_end())
     };
     if !bytes[start..].split(|&byte| byte == b'\n').any(is_forged) {
         return;
@@ -37,14 +46,14 @@ pub(super) fn remove_lines(guarded: &GuardedHeaders, bytes: &mut Vec<u8>, start:
 
 /// Fails a body whose trailers have one of them, before the legacy proxy gets its end.
 pub(in crate::request) struct TrailerWatch {
-    guarded: Arc<GuardedHeaders>,
+    vouched: Vouched,
     /// Follows a body that passes with its framing.
     decoder: Option<BodyDecoder>,
 }
 
 impl TrailerWatch {
-    pub(super) fn new(guarded: Arc<GuardedHeaders>, is_raw: bool, limits: Limits) -> Self {
-        Self { guarded, decoder: is_raw.then(|| BodyDecoder::new(Framing::Chunked, limits)) }
+    pub(super) fn new(vouched: Vouched, is_raw: bool, limits: Limits) -> Self {
+        Self { vouched, decoder: is_raw.then(|| BodyDecoder::new(Framing::Chunked, limits)) }
     }
 
     /// `data` is what another decoder has used up, so it never ends within a line of framing.
@@ -57,7 +66,7 @@ impl TrailerWatch {
     }
 
     pub(in crate::request) fn check_end(&self, trailers: Option<&Headers>) -> Result<(), Fault> {
-        let is_forged = trailers.is_some_and(|it| it.iter().any(|line| self.guarded.is_identity(line.name)));
+        let is_forged = trailers.is_some_and(|it| it.iter().any(|line| self.vouched.has(line.name)));
         if is_forged { Err(Fault::BadBody(Error::Trailers)) } else { Ok(()) }
     }
 }
