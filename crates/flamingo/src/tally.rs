@@ -149,7 +149,7 @@ fn example(record: &Record, unit: &Unit, step: &Evidence, finding: &Finding) -> 
         excerpts(&finding.field, [finding.first.as_deref(), finding.second.as_deref()], &step.secrets);
     Example {
         place: printable(&format!("{}:{}", unit.path.display(), record.position), 500),
-        test: unit.test.as_ref().map(|test| printable(&test.name, 500)),
+        test: unit.test.as_ref().map(|test| printable(&step.secrets.replace(&test.name, "[hidden]"), 500)),
         request: printable(&step.request, 300),
         field: printable(&finding.field, 200),
         values: finding.kind.labels().into_iter().zip(values).collect(),

@@ -155,7 +155,7 @@ impl Report {
         });
         let unit_results = units.iter().zip(counts).map(|(unit, counts)| UnitResult {
             file: printable(&unit.path.to_string_lossy(), 500),
-            name: unit.test.as_ref().map(|test| printable(&test.name, 500)),
+            name: unit.test.as_ref().map(|test| printable(&secrets.replace(&test.name, "[hidden]"), 500)),
             counts,
         });
         let skipped =
