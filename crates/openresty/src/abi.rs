@@ -4,29 +4,22 @@
 //! [`load`] and not unloaded, data is as long as it is said to be, and a string ends in NUL.
 
 use std::{
-    cell::RefCell,
     ffi::{CStr, OsStr, c_char, c_int, c_void},
     mem::ManuallyDrop,
     os::unix::ffi::OsStrExt,
-    panic::{AssertUnwindSafe, catch_unwind},
     ptr,
     rc::Rc,
-    slice,
     time::Duration,
 };
 
 use crate::{
     Bridge,
-    config::{Config, Options},
-    nginx::{self, Level, Nginx},
+    config::Config,
+    nginx::{self, Nginx, items},
     step::{Hook, Outcome, Step},
-    worker::Worker,
+    support::Options,
+    worker::{Worker, guarded, with_worker},
 };
-
-thread_local! {
-    // Never dropped: at exit, what it holds may outlive the NGINX that it would call.
-    static WORKER: ManuallyDrop<RefCell<Worker>> = ManuallyDrop::default();
-}
 
 /// `phasegate_loading`
 #[repr(C)]
@@ -72,8 +65,10 @@ impl StepFields {
             Step::Broken => return 1,
             Step::Exit(status) => (2, status.into(), None, &[]),
             Step::Forward { path, query, upstream, target } => {
-                (self.path, self.query) = (Text::of(path), Text::of(query));
-                (self.upstream, self.target) = (Text::of(upstream), Text::of(target));
+                self.path = Text::of(path);
+                self.query = Text::of(query);
+                self.upstream = Text::of(upstream);
+                self.target = Text::of(target);
                 return 3;
             }
             Step::Answer { status, body } => (4, status.into(), None, body),
@@ -87,7 +82,8 @@ impl StepFields {
             Step::Count { key, window, limit } => (12, limit.unwrap_or(0), Some(window), key),
             Step::Sleep(time) => (13, 0, Some(time), &[]),
             Step::Connect { address, port, server_name, request, within } => {
-                (self.address, self.server_name) = (Text::of(Some(address)), Text::of(server_name));
+                self.address = Text::of(Some(address));
+                self.server_name = Text::of(server_name);
                 (14, port.into(), Some(within), request)
             }
             Step::Receive => return 15,
@@ -256,11 +252,6 @@ extern "C" fn phasegate_take_metrics(step: &mut StepFields) -> c_int {
     next_step(step, Worker::take_metrics)
 }
 
-/// NGINX calls this as it frees a request, however that ended.
-pub(crate) extern "C" fn request_ended(key: *mut c_void) {
-    with_worker(|worker| worker.end(key.addr()));
-}
-
 fn take_outcome(nginx: Nginx, outcome: Outcome<'_>, step: &mut StepFields) -> c_int {
     next_step(step, |worker| worker.resume(nginx, |it, host| it.take_outcome(host, outcome)))
 }
@@ -270,32 +261,9 @@ fn next_step(fields: &mut StepFields, call: impl FnOnce(&mut Worker) -> Step<'_>
     with_worker(|worker| fields.fill(call(worker))).unwrap_or_else(|| fields.fill(Step::Broken))
 }
 
-fn with_worker<T>(call: impl FnOnce(&mut Worker) -> T) -> Option<T> {
-    guarded(|| WORKER.with(|worker| call(&mut worker.borrow_mut())))
-}
-
-fn guarded<T>(call: impl FnOnce() -> T) -> Option<T> {
-    let report = |panic: Box<dyn std::any::Any + Send>| {
-        let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref().map(String::as_str));
-        nginx::log(None, Level::Error, format_args!("panicked: {}", text.unwrap_or("(no message)")));
-        // A payload of another type could panic again as it is dropped.
-        if text.is_none() {
-            std::mem::forget(panic);
-        }
-    };
-    catch_unwind(AssertUnwindSafe(call)).map_err(report).ok()
-}
-
 /// # Safety
 /// `config` is from [`load`], and stays loaded while the result is used.
 unsafe fn borrow(config: *const Config) -> ManuallyDrop<Rc<Config>> {
     // SAFETY: the count that this stands for is Lua's, and is not given up.
     ManuallyDrop::new(unsafe { Rc::from_raw(config) })
-}
-
-/// # Safety
-/// `start` points at `length` items that last for `'a`, or `length` is zero.
-pub(crate) unsafe fn items<'a, T>(start: *const T, length: usize) -> &'a [T] {
-    // SAFETY: by the caller's promise. C may give a null pointer for nothing.
-    if length == 0 { &[] } else { unsafe { slice::from_raw_parts(start, length) } }
 }

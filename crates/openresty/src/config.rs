@@ -16,9 +16,9 @@ use phasegate_module::{
 
 use crate::{
     Bridge,
-    effects::Allowance,
+    allowance::Allowance,
     nginx::{self, Level},
-    support,
+    support::{self, Options},
     values::Values,
 };
 
@@ -31,17 +31,6 @@ pub(crate) struct Config {
     /// Whether any zone has work for NGINX's rewrite phase.
     pub(crate) has_rewrite_phases: bool,
     hosts: HostMap<Rc<Site>>,
-}
-
-/// What `phasegate.load` was told.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(crate) struct Options {
-    pub(crate) passes_unknown_hosts: bool,
-    /// NGINX's config has a variable for the upstream's name.
-    pub(crate) takes_upstream: bool,
-    /// It has one for the target, and so can forward that byte for byte.
-    pub(crate) takes_target: bool,
 }
 
 /// A zone, and the hooks that it has work for.

@@ -2,10 +2,7 @@
 
 use std::path::Path;
 
-use crate::{
-    Bridge,
-    config::{Config, Options},
-};
+use crate::{Bridge, config::Config, support::Options};
 
 /// Loads the file at `path` with the stock modules, and gives the zone of each of `hosts`.
 pub fn zones(path: &Path, hosts: &[&str]) -> Result<Vec<Option<String>>, String> {

@@ -14,10 +14,12 @@
 //!
 //! The parts, in the order that a request meets them: `abi` has the functions of `phasegate.h`, and `worker`
 //! finds the `request`, whose zone is in the `config`. `nginx` calls back into the server, and `effects` performs
-//! what modules ask for. `support` says which modules can run here.
+//! what modules ask for, within a zone's `allowance`. `support` says which modules can run here, and
+//! `nginx_version` in which releases of NGINX.
 
 #[allow(unsafe_code)]
 mod abi;
+mod allowance;
 mod config;
 mod effects;
 #[cfg(feature = "fuzzing")]

@@ -6,15 +6,13 @@ use std::{
     fmt,
     mem::{self, MaybeUninit},
     ptr::{null, null_mut},
+    slice,
     sync::OnceLock,
 };
 
 use phasegate_redact::{Form, redact};
 
-use crate::{
-    abi::{items, request_ended},
-    nginx_version,
-};
+use crate::nginx_version;
 
 /// The request that NGINX is handling during one call from Lua.
 #[derive(Clone, Copy)]
@@ -64,11 +62,11 @@ impl Nginx {
         unsafe { (api().is_subrequest)(self.r) != 0 }
     }
 
-    /// Has [`request_ended`] called after the log phase. Unlike a Lua hook, no location can leave that out.
-    pub(crate) fn watch_for_end(self) -> Result<(), Refused> {
+    /// Has `ended` called with the [key](Self::key) after the log phase. Unlike a Lua hook, no location can leave that out.
+    pub(crate) fn watch_for_end(self, ended: extern "C" fn(*mut c_void)) -> Result<(), Refused> {
         // SAFETY: `r` is live, and starts as `RequestStart` does in the versions and builds that `link` accepts.
         let cleanup = unsafe { (api().pool_cleanup_add)((*self.r.cast::<RequestStart>()).pool, 0).as_mut() };
-        *cleanup.ok_or(Refused)? = Cleanup { handler: Some(request_ended), data: self.r };
+        *cleanup.ok_or(Refused)? = Cleanup { handler: Some(ended), data: self.r };
         Ok(())
     }
 
@@ -173,6 +171,13 @@ pub(crate) fn link() -> Result<(), String> {
     let api = Api::find()?;
     API.get_or_init(|| api);
     Ok(())
+}
+
+/// # Safety
+/// `start` points at `length` items that last for `'a`, or `length` is zero.
+pub(crate) unsafe fn items<'a, T>(start: *const T, length: usize) -> &'a [T] {
+    // SAFETY: by the caller's promise. C may give a null pointer for nothing.
+    if length == 0 { &[] } else { unsafe { slice::from_raw_parts(start, length) } }
 }
 
 fn symbol(name: &CStr) -> Result<*mut c_void, String> {

@@ -8,7 +8,16 @@ use phasegate_module::{
     stage::StageId,
 };
 
-use crate::config::Options;
+/// What `phasegate.load` was told.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    pub(crate) passes_unknown_hosts: bool,
+    /// NGINX's config has a variable for the upstream's name.
+    pub(crate) takes_upstream: bool,
+    /// It has one for the target, and so can forward that byte for byte.
+    pub(crate) takes_target: bool,
+}
 
 const MAIN_KEYS: &[&str] = &["version", "server", "upstreams", "tenants", "zones"];
 const SERVER_KEYS: &[&str] = &["zones_dir", "trusted_proxies", "fetch_deny"];
@@ -53,6 +62,7 @@ const INPUTS: &[&str] = &[
 const OUTPUTS: &[&str] = &[
     "Respond",
     "SetPath",
+    "SetRawPath",
     "SetQuery",
     "RequestHeader",
     "ResponseHeader",
@@ -117,7 +127,6 @@ fn objection(port: &Port, stage: StageId, options: Options) -> Option<&'static s
         name if INPUTS.contains(&name) || OUTPUTS.contains(&name) => None,
         "Fetch" | "Verify" => (stage > StageId::Error).then_some("and NGINX cannot wait that late"),
         "UseUpstream" => (!options.takes_upstream).then_some("so give phasegate.load an upstream_variable"),
-        "SetRawPath" => (!options.takes_target).then_some("so give phasegate.load a target_variable"),
         _ => Some("which needs the Phasegate proxy"),
     }
 }

@@ -1,15 +1,23 @@
 //! What one NGINX worker keeps: the requests under way, and what they share.
 
-use std::{collections::BTreeMap, fmt::Write, rc::Rc};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    ffi::c_void,
+    fmt::Write,
+    mem::ManuallyDrop,
+    panic::{AssertUnwindSafe, catch_unwind},
+    rc::Rc,
+};
 
 use foldhash::HashMap;
 use phasegate_engine::Event;
 
 use crate::{
     config::Config,
-    effects::Effects,
+    effects::{Effects, Host},
     nginx::{self, Level, Nginx},
-    request::{Host, Request},
+    request::Request,
     step::{Hook, Step},
 };
 
@@ -59,7 +67,7 @@ impl Worker {
         call(request, Host { nginx, effects: &self.effects })
     }
 
-    pub(crate) fn end(&mut self, key: usize) {
+    fn end(&mut self, key: usize) {
         let Some(mut request) = self.requests.remove(&key) else { return };
         request.finish();
         for (module, event) in &request.run.events {
@@ -154,10 +162,38 @@ impl Worker {
             None => Box::new(Request::new(config.clone(), site.clone())),
         };
         request.read(nginx, host).map_err(Step::Exit)?;
-        nginx.watch_for_end().map_err(|_| Step::Broken)?;
+        nginx.watch_for_end(request_ended).map_err(|_| Step::Broken)?;
         self.requests.insert(nginx.key(), request);
         Ok(())
     }
+}
+
+/// NGINX calls this as it frees a request, however that ended.
+extern "C" fn request_ended(key: *mut c_void) {
+    with_worker(|worker| worker.end(key.addr()));
+}
+
+/// Calls it with this thread's worker. `None` if it panics.
+pub(crate) fn with_worker<T>(call: impl FnOnce(&mut Worker) -> T) -> Option<T> {
+    guarded(|| WORKER.with(|worker| call(&mut worker.borrow_mut())))
+}
+
+/// Logs a panic, and gives `None` for it.
+pub(crate) fn guarded<T>(call: impl FnOnce() -> T) -> Option<T> {
+    let report = |panic: Box<dyn std::any::Any + Send>| {
+        let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref().map(String::as_str));
+        nginx::log(None, Level::Error, format_args!("panicked: {}", text.unwrap_or("(no message)")));
+        // A payload of another type could panic again as it is dropped.
+        if text.is_none() {
+            std::mem::forget(panic);
+        }
+    };
+    catch_unwind(AssertUnwindSafe(call)).map_err(report).ok()
+}
+
+thread_local! {
+    // Never dropped: at exit, what it holds may outlive the NGINX that it would call.
+    static WORKER: ManuallyDrop<RefCell<Worker>> = ManuallyDrop::default();
 }
 
 /// Ended requests that are kept for their memory.

@@ -43,7 +43,6 @@ fn what_this_host_cannot_do_is_refused_with_its_line() {
         ("modules.leave = {}", "its forward phase uses Fallback, which needs the Phasegate proxy"),
         ("modules.late.url = 'http://localhost/'", "its response phase uses Fetch, and NGINX cannot wait"),
         ("modules.routes.rules = [{ upstream = 'app' }]", "give phasegate.load an upstream_variable"),
-        ("modules.normalization.lowercase = true", "give phasegate.load a target_variable"),
         ("modules.compression = {}", "its response phase uses Compress"),
         ("modules.cache = {}", r#"the module "cache" cannot run inside NGINX"#),
         ("protocol = 'tcp'", r#""protocol" is not supported inside NGINX"#),
@@ -64,13 +63,21 @@ fn what_this_host_cannot_do_is_refused_with_its_line() {
 }
 
 #[test]
+fn without_a_target_variable_a_changed_path_cannot_have_an_escaped_separator() {
+    let origin = echo();
+    let nginx = Site::stock(&origin, &format!("{SHOP}modules.normalization.lowercase = true")).start();
+    assert_has(&nginx.get("/Docs").text(), &["GET /docs HTTP/1.1"]);
+    assert_eq!(["/Docs%3Bold", "/Docs%2fold"].map(|path| nginx.get(path).status()), [400, 400]);
+}
+
+#[test]
 fn a_zone_file_cannot_take_a_host_or_a_name() {
     let origin = echo();
     for (file, message) in
         [("thief", r#"already belongs to the zone "shop""#), ("shop", "already a zone named")]
     {
         let site = Site::stock(&origin, &format!("[server]\nzones_dir = 'zones'\n{SHOP}"));
-        site.write(&format!("zones/{file}.toml"), "hosts = ['shop.example']\nupstream = 'app'");
+        site.write(&format!("zones/{file}.toml"), format!("hosts = ['shop.example']\n{}", saying("mine")));
         assert_has(&site.refusal(), &[&format!("zones/{file}.toml"), message]);
     }
 }

@@ -14,14 +14,14 @@ use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_r
 use phasegate_module::effect::{Failed, Fetch, Fetched};
 
 use super::{
-    Effects,
-    job::{Job, Permit, pause_since},
+    Effects, Host,
+    job::{Job, pause_since},
     pages::Page,
 };
 use crate::{
+    allowance::Permit,
     config::{Config, Site},
     nginx::{self, Level},
-    request::Host,
     step::{Outcome, Step},
 };
 

@@ -1,7 +1,6 @@
 //! Runs blocking work on threads, while Lua sleeps and asks again.
 
 use std::{
-    sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -50,17 +49,4 @@ impl<T: Send + 'static> Job<T> {
 /// How long to sleep before asking again: asking adds at most an eighth to a long wait.
 pub(super) fn pause_since(start: Instant) -> Duration {
     (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50))
-}
-
-/// Lets `N` things be under way.
-#[derive(Default)]
-pub(super) struct Permits<const N: usize>(Permit);
-
-/// It is given back by being dropped.
-pub(super) type Permit = Arc<()>;
-
-impl<const N: usize> Permits<N> {
-    pub(super) fn take(&self) -> Option<Permit> {
-        (Arc::strong_count(&self.0) <= N).then(|| self.0.clone())
-    }
 }

@@ -10,18 +10,17 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use fetch::Download;
-use job::Permits;
 use pages::Pages;
-use passwords::{Check, Passwords};
+use passwords::Check;
 use phasegate_module::{
     effect::{Count, Counted, Failed},
     host::{Ask, Reply},
 };
 
 use crate::{
+    allowance::Permits,
     config::{Config, Site},
-    nginx::{self, Level},
-    request::Host,
+    nginx::{self, Level, Nginx},
     step::{Outcome, Step},
 };
 
@@ -34,13 +33,11 @@ pub(crate) struct Effects {
     key: RefCell<Vec<u8>>,
 }
 
-/// What one zone may have under way in a worker, so that it cannot starve another.
-#[derive(Default)]
-pub(crate) struct Allowance {
-    fetches: Permits<512>,
-    /// A lookup can outlast the fetch that wanted it.
-    lookups: Permits<8>,
-    passwords: Passwords,
+/// What a request works with during one call from Lua.
+#[derive(Clone, Copy)]
+pub(crate) struct Host<'a> {
+    pub(crate) nginx: Nginx,
+    pub(crate) effects: &'a Effects,
 }
 
 #[derive(Clone, Copy)]

@@ -6,21 +6,10 @@ use std::{
 };
 
 use phasegate_module::effect::{Failed, Verify};
-use phasegate_services::{KnownPasswords, PasswordTag};
+use phasegate_services::PasswordTag;
 
-use super::{
-    Effects,
-    job::{Job, Permit, Permits},
-};
-use crate::config::Site;
-
-/// One zone's.
-#[derive(Default)]
-pub(super) struct Passwords {
-    waiting: Permits<256>,
-    turn: Permits<1>,
-    known: KnownPasswords,
-}
+use super::{Effects, job::Job};
+use crate::{allowance::Permit, config::Site};
 
 pub(crate) struct Check {
     site: Rc<Site>,

@@ -44,6 +44,11 @@ fn difference<E>(
     Ok(())
 }
 
+/// NGINX would forward it as a real separator, and the path would name something else.
+pub(super) fn has_an_escaped_separator(path: &str) -> bool {
+    path.as_bytes().windows(3).any(|it| it.eq_ignore_ascii_case(b"%2f") || it.eq_ignore_ascii_case(b"%3b"))
+}
+
 /// NGINX keeps a path decoded, and escapes it again for the upstream.
 pub(super) fn unescape(path: &str, out: &mut Vec<u8>) {
     out.clear();

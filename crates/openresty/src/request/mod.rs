@@ -12,7 +12,7 @@ use phasegate_module::{effect::Failed, host::Reply, stage::StageId};
 
 use crate::{
     config::{Config, Site},
-    effects::{Asker, Begun, Effect, Effects},
+    effects::{Asker, Begun, Effect, Host},
     nginx::{self, Level, Nginx, Side},
     step::{Hook, Outcome, Step},
 };
@@ -48,13 +48,6 @@ enum State {
     /// The head of NGINX's response is settled, and its body is to pass.
     Filtering,
     Logged,
-}
-
-/// What a request works with during one call from Lua.
-#[derive(Clone, Copy)]
-pub(crate) struct Host<'a> {
-    pub(crate) nginx: Nginx,
-    pub(crate) effects: &'a Effects,
 }
 
 impl Request {
@@ -202,10 +195,14 @@ impl Request {
         {
             return Step::Broken;
         }
-        let (mut path, mut query) = (None, None);
+        let mut path = None;
+        let mut query = None;
         if request.target != self.given_target {
             let (given_path, _) = self.given_target.split_once('?').unwrap_or((&self.given_target, ""));
             if request.raw_path() != given_path {
+                if !self.config.options.takes_target && edits::has_an_escaped_separator(request.raw_path()) {
+                    return Step::Exit(400);
+                }
                 edits::unescape(request.raw_path(), &mut self.path);
                 path = Some(&self.path[..]);
             }
