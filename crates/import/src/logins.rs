@@ -101,8 +101,7 @@ fn basic(scope: &Scope, line: &Directive) -> Result<Login, Reason> {
     let mut headers = passed(scope, |it| it.arg(1) == "$remote_user");
     headers.truncate(1);
     keys.extend(headers.iter().map(|header| format!("user_header = {}\n", quote(header.arg(0)))));
-    let why =
-        "a removed user or an old password works until Phasegate is reloaded; the challenge names a charset";
+    let why = "the challenge names a charset";
     Ok(Login { module: "basic_auth", keys, identity: names(&headers), notes: vec![Reason::new(file, why)] })
 }
 

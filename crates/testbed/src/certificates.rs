@@ -27,8 +27,14 @@ impl Authority {
 
     /// A certificate for host names or addresses, good for a server and for a client.
     pub fn issue(&self, names: &[&str]) -> Identity {
-        let params =
+        self.issue_until(names, 4000)
+    }
+
+    /// Like [`Self::issue`]. It expires as `year` begins.
+    pub fn issue_until(&self, names: &[&str], year: i32) -> Identity {
+        let mut params =
             CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
         let key = KeyPair::generate().unwrap();
         Identity { cert: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }

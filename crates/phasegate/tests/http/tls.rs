@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use phasegate_testbed::{Authority, Identity, Message, Origin, Proxy, Site};
+use phasegate_testbed::{Authority, Identity, Message, Origin, Proxy, Site, eventually};
 use rustls::{
     ClientConfig, ConfigBuilder, HandshakeKind, RootCertStore, ServerConfig, SupportedProtocolVersion,
     WantsVerifier,
@@ -226,6 +226,58 @@ fn a_revocation_list_is_refused_and_not_passed_over() {
         .write("ca.pem", ca.pem() + "-----BEGIN X509 CRL-----\nMAA=\n-----END X509 CRL-----\n")
         .cli("check", &[]);
     assert!(ran.code == 1 && ran.stderr.contains("holds a revocation list"), "{ran}");
+}
+
+#[test]
+fn a_renewed_certificate_is_shown_once_its_key_has_come_and_ends_old_sessions() {
+    let (origin, old, new) = (echo(), Authority::new("old"), Authority::new("new"));
+    let proxy = start(&origin, &old, "");
+    let (trusts_old, trusts_new) = (client(&old, None, &TLS13), client(&new, None, &TLS13));
+    let shake = |client, name| get(&proxy, client, name, name).map(|it| it.1).ok();
+    assert_eq!(shake(&trusts_old, "shop.example"), Some(HandshakeKind::Full));
+
+    let renewed = new.issue(&["shop.example"]);
+    proxy.write("phasegate.toml", "half edited").write("a.pem", renewed.cert).write("b.key", "garbled");
+    proxy.wait_for_log("a.pem stay in force");
+    proxy.wait_for_log("b.key stay in force");
+    assert_eq!(shake(&trusts_old, "shop.example"), Some(HandshakeKind::Resumed));
+
+    proxy.write("a.key", renewed.key);
+    eventually("the new certificate is shown", || shake(&trusts_new, "shop.example"));
+    assert_eq!(shake(&trusts_old, "shop.example"), None);
+    assert_eq!(shake(&trusts_old, CLOSED), Some(HandshakeKind::Full));
+}
+
+#[test]
+fn a_changed_client_ca_needs_no_reload() {
+    let (origin, ca, next) = (echo(), Authority::new("ca"), Authority::new("next"));
+    let proxy = start(&origin, &ca, &closed_zone(false));
+    let [old, new] = [&ca, &next].map(|issuer| client(&ca, Some(&issuer.issue(&["member"])), &TLS13));
+    assert!(get(&proxy, &old, CLOSED, CLOSED).is_ok());
+    proxy.write("ca.pem", next.pem());
+    eventually("the new authority is trusted", || get(&proxy, &new, CLOSED, CLOSED).ok());
+    assert!(get(&proxy, &old, CLOSED, CLOSED).is_err());
+}
+
+#[test]
+fn an_expired_certificate_fails_a_strict_check_and_is_logged_and_measured() {
+    let (origin, ca) = (echo(), Authority::new("ca"));
+    let upstream = "\n[upstreams.billing]\nservers = ['https://127.0.0.1:1']\ntls.ca = 'billing.pem'";
+    for file in ["b.pem", "ca.pem", "billing.pem"] {
+        let site = tls_site(&origin, &ca, &(closed_zone(false) + upstream));
+        assert_eq!(site.write("billing.pem", ca.pem()).cli("check", &["--strict"]).code, 0);
+        let valid = std::fs::read_to_string(site.path(file)).unwrap();
+        site.write(file, valid + &ca.issue_until(&["old"], 2020).cert);
+
+        let message = format!("a certificate in {file:?} expired at 2020-01-01T00:00:00Z");
+        let ran = site.cli("check", &["--strict"]);
+        assert!(ran.code == 1 && ran.stderr.contains(&message), "{ran}");
+        let proxy = site.start();
+        proxy.wait_for_log(&message);
+        let series =
+            format!("phasegate_certificate_expiry_timestamp_seconds{{source=\"file\",name={file:?}}}");
+        assert_eq!(proxy.metric(&series), 1_577_836_800.0);
+    }
 }
 
 /// A proxy that verifies nothing, a client that has sent a request, and the proxy's connection for it.

@@ -47,7 +47,7 @@ fn a_password_lets_its_user_in_and_names_them() {
     let received = forged.header("x-received").unwrap();
     assert!(received.contains("x-user: ada") && !received.contains("root"), "{received}");
     assert_eq!(ours(&site, migrated.front, "/", "Authorization: Basic YWRhOm5v\r\n").status(), 401);
-    assert!(migrated.imported.stderr.contains("works until Phasegate is reloaded"));
+    assert!(migrated.imported.stderr.contains("names a charset"));
 }
 
 #[test]

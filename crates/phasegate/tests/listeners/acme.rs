@@ -94,7 +94,12 @@ fn a_configured_certificate_wins_and_is_not_ordered() {
 fn a_short_lived_certificate_is_renewed_again_and_again() {
     let pebble = Pebble::start_with(json!({ "certificateValidityPeriod": 9 }));
     let proxy = pebble.site(&pebble.config(&[SHOP])).start();
-    let expiry = || proxy.metric("phasegate_acme_earliest_expiry_timestamp_seconds");
+    let expiry = || {
+        proxy.metric(&format!(
+            r#"phasegate_certificate_expiry_timestamp_seconds{{source="acme",name="{SHOP}"}}"#
+        ))
+    };
+    let earliest = || proxy.metric("phasegate_acme_earliest_expiry_timestamp_seconds");
     let mut shown = pebble.wait_for(SHOP);
     for _ in 0..2 {
         let before = expiry();
@@ -102,6 +107,7 @@ fn a_short_lived_certificate_is_renewed_again_and_again() {
         // Not before two thirds of its time, less the rounding to seconds.
         assert!(expiry() >= before + 5.0);
     }
+    eventually("both gauges agree", || (earliest() == expiry()).then_some(()));
     assert_eq!(proxy.metric(FAILED), 0.0);
 }
 

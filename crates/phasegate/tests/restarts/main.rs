@@ -3,6 +3,7 @@
 //! The tests that make namespaces or change user need root.
 
 mod bad_upgrades;
+mod changed_files;
 mod control;
 mod draining;
 mod examples;

@@ -1,3 +1,5 @@
+//! A certificate from the authority, and when it is due for renewal.
+
 use std::sync::Arc;
 
 use rustls::{
@@ -5,9 +7,8 @@ use rustls::{
     sign::CertifiedKey,
 };
 use serde::{Deserialize, Serialize, Serializer};
-use yasna::{ASN1Result, BERReader, tags::TAG_UTCTIME};
 
-use crate::config::PROVIDER;
+use crate::config::{PROVIDER, validity};
 
 /// A certificate with its key, known to belong together. Times are seconds since the Unix epoch.
 #[derive(Deserialize)]
@@ -60,25 +61,6 @@ impl Serialize for Certificate {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.issued.serialize(serializer)
     }
-}
-
-/// `notBefore` and `notAfter` (RFC 5280 §4.1), which webpki reads but does not give out.
-fn validity(certificate: &[u8]) -> ASN1Result<(u64, u64)> {
-    let items = |der: &[u8]| yasna::parse_der(der, |list| list.collect_sequence_of(|item| item.read_der()));
-    let nth = |der: &[u8], at: usize| Ok(items(der)?.into_iter().nth(at).unwrap_or_default());
-    let signed: ASN1Result<Vec<u8>> = nth(certificate, 0);
-    // It follows the version, the serial number, the algorithm and the issuer.
-    yasna::parse_der(&nth(&signed?, 4)?, |validity| {
-        validity.read_sequence(|times| Ok((time(times.next())?, time(times.next())?)))
-    })
-}
-
-fn time(reader: BERReader<'_, '_>) -> ASN1Result<u64> {
-    let time = match reader.lookahead_tag()? {
-        TAG_UTCTIME => *reader.read_utctime()?.datetime(),
-        _ => *reader.read_generalized_time()?.datetime(),
-    };
-    Ok(time.unix_timestamp().try_into().unwrap_or(0))
 }
 
 #[cfg(test)]

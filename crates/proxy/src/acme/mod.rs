@@ -119,6 +119,15 @@ impl Acme {
         {
             samples.add(Family::AcmeCertificates, &[("state", state)], count as u64);
         }
+        for name in names.keys() {
+            if let Some(held) = self.keyring.certificate(name) {
+                samples.add(
+                    Family::CertificateExpiry,
+                    &[("source", "acme"), ("name", name)],
+                    held.expires_at,
+                );
+            }
+        }
         if let Some(earliest) = held.iter().map(|it| it.expires_at).min() {
             samples.add(Family::AcmeEarliestExpiry, &[], earliest);
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use instant_acme::ExternalAccountKey;
-use phasegate_engine::HostPattern;
+use phasegate_engine::{HostPattern, config::Source};
 use phasegate_module::{
     Text,
     config::{ConfigError, Spanned, Url},
@@ -132,7 +132,8 @@ impl AcmeConfig {
 impl ExternalAccountConfig {
     fn build(&self, files: &Files) -> Result<ExternalAccountKey, ConfigError> {
         let file = &self.key_file;
-        let source = phasegate_files::read_source(&files.path(&**file)).map_err(|error| file.error(error))?;
+        let source = Source::decode("", &files.read(file)?)
+            .map_err(|_| file.error("the file is not text; save it as UTF-8"))?;
         // Authorities hand it out in either alphabet, with or without padding.
         let text = source.text().trim().trim_end_matches('=').replace('+', "-").replace('/', "_");
         match BASE64_URL_SAFE_NO_PAD.decode(text) {

@@ -12,6 +12,8 @@ use phasegate_files::Reach;
 pub(super) struct DataFiles {
     /// By whether a tenant asks, since the operator may follow links that a tenant may not.
     common: HashMap<(bool, PathBuf), Result<Arc<DataFile>, Diagnostic>>,
+    /// The path that was last asked for, as written.
+    pub(super) last_read: Option<String>,
 }
 
 pub(super) struct DataFile {
@@ -22,12 +24,29 @@ pub(super) struct DataFile {
 /// The files that one zone has read, by the paths that it wrote.
 pub(super) type Read = BTreeMap<String, Arc<DataFile>>;
 
+/// What it takes to compile a zone again when one of its files changes.
+pub(super) struct Recipe {
+    /// The zone's text, or the main file's.
+    pub(super) source: Arc<Source>,
+    /// The files' contents, if there are several: one that turns wrong must not hold back the others.
+    pub(super) files: Read,
+}
+
+impl Recipe {
+    /// `None` for a zone that has read no file.
+    pub(super) fn of(source: &Arc<Source>, read: &Read) -> Option<Box<Self>> {
+        let files = if read.len() > 1 { read.clone() } else { Read::new() };
+        (!read.is_empty()).then(|| Box::new(Self { source: source.clone(), files }))
+    }
+}
+
 /// A SHA-256. It is the same in every process, and no tenant can match another's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Fingerprint(pub(super) [u8; 32]);
 
 impl DataFiles {
     pub(super) fn read(&mut self, reach: Reach<'_>, written: &str) -> Result<Arc<DataFile>, Diagnostic> {
+        self.last_read = Some(written.into());
         let read = || reach.read(written).map(DataFile::new);
         let Some(path) = reach.common_path(written) else { return read() };
         self.common.entry((matches!(reach, Reach::Tenant { .. }), path)).or_insert_with(read).clone()

@@ -16,7 +16,7 @@ use phasegate_module::config::ConfigError;
 
 use super::{
     ClientCa, ConfigErrors, Settings,
-    data_files::{DataFile, DataFiles, Fingerprint, Read, refuse_too_many},
+    data_files::{DataFile, DataFiles, Fingerprint, Read, Recipe, refuse_too_many},
     files::Files,
     journal::Journal,
     last_good::LastGood,
@@ -73,7 +73,7 @@ pub(super) struct Draft {
     /// By zone, why the version that served before this process does not compile, if its file has changed since.
     pub(super) refused_pasts: BTreeMap<String, Diagnostic>,
     /// An upstream or a cohort has gone, so zones must be checked again although their text is the same.
-    must_recompile: bool,
+    pub(super) must_recompile: bool,
 }
 
 impl<'a> Drafter<'a> {
@@ -272,7 +272,10 @@ impl<'a> Drafter<'a> {
                 Err(problem) if is_unchanged || entry.lacks_something(self.settings) => {
                     draft.fatal.push(problem.error)
                 }
-                Err(problem) => entry.problem = Some(Arc::new(problem)),
+                Err(problem) => {
+                    entry.has_wrong_data = entry.version.as_ref().is_some_and(|it| Some(it.digest) == digest);
+                    entry.problem = Some(Arc::new(problem));
+                }
             }
         }
         let key = key.or_else(|| Some(entry.version.as_ref()?.name().clone()));
@@ -282,10 +285,10 @@ impl<'a> Drafter<'a> {
     fn propose(&mut self, name: &str, written: Written) -> Result<Proposal, Problem> {
         let source = match written {
             Written::Packed(version) => return Ok(Proposal { version, text: None, data: Read::new() }),
-            Written::Text(source) => source?,
+            Written::Text(source) => Arc::new(source?),
         };
         match self.compile_text(name, &source, Read::new()) {
-            Ok((version, data)) => Ok(Proposal { version: version.into(), text: Some(source.into()), data }),
+            Ok((version, data)) => Ok(Proposal { version: version.into(), text: Some(source), data }),
             Err(error) => Err(Problem::new(error, hosts_in(&source))),
         }
     }
@@ -307,7 +310,7 @@ impl<'a> Drafter<'a> {
         let store = store();
         let kept = Source::new(format!("{}:{name}", store.journal_path().display()), &journal.text(name)?);
         let data = store.read_data(&digest, &mut self.kept_data);
-        Some((digest, self.compile_text(name, &kept, data).map(|(version, _)| version.into())))
+        Some((digest, self.compile_text(name, &kept.into(), data).map(|(version, _)| version.into())))
     }
 
     fn running_version(&self, name: &str) -> Option<&'a Arc<Version>> {
@@ -317,7 +320,7 @@ impl<'a> Drafter<'a> {
     fn compile_text(
         &mut self,
         name: &str,
-        source: &Source,
+        source: &Arc<Source>,
         data: Read,
     ) -> Result<(Version, Read), Diagnostic> {
         let (version, data) = self
@@ -327,11 +330,11 @@ impl<'a> Drafter<'a> {
     }
 
     /// Files that are in `data` stand in for those on disk. It is given back with the others that were read.
-    fn compile(
+    pub(super) fn compile(
         &mut self,
         name: &str,
         table: Node<'_>,
-        source: &Source,
+        source: &Arc<Source>,
         reach: Reach<'_>,
         mut data: Read,
     ) -> Result<(Version, Read), ConfigError> {
@@ -367,6 +370,7 @@ impl<'a> Drafter<'a> {
             .map(|error| source.diagnose(error).into());
         let compiled = Compiled {
             unknown,
+            recipe: Recipe::of(source, &data),
             zone: Arc::new(zone),
             client_ca: client_ca.map(Arc::new),
             data: data.iter().map(|(path, file)| (path.clone(), file.fingerprint)).collect(),

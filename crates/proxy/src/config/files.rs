@@ -1,4 +1,8 @@
+//! The main config, and the files that its settings name.
+
 use std::{
+    cell::RefCell,
+    collections::BTreeMap,
     hash::Hash,
     io,
     path::{Path, PathBuf},
@@ -18,16 +22,23 @@ pub(super) struct Files {
     main: ConfigSource,
     /// Every path that the main file has named, so that none of them is served.
     own: Arc<OwnFiles>,
+    /// What the settings that are being built have read so far, or are to take in place of what is on disk.
+    named: RefCell<NamedFiles>,
+    last_read: RefCell<Option<String>>,
+}
+
+/// The keys, certificates and passwords that settings were built from, by their paths as written.
+pub(super) type NamedFiles = BTreeMap<String, NamedFile>;
+
+#[derive(Clone)]
+pub(super) struct NamedFile {
+    pub(super) bytes: Arc<[u8]>,
+    pub(super) digest: u128,
 }
 
 impl Files {
     pub(super) fn of(main: ConfigSource) -> Self {
-        Self { main, own: Arc::default() }
-    }
-
-    /// Forgets what an earlier text of the main file named.
-    pub(super) fn begin_anew(&mut self) {
-        self.own = Arc::default();
+        Self { main, own: Arc::default(), named: RefCell::default(), last_read: RefCell::default() }
     }
 
     pub(super) fn own_files(&self) -> Arc<OwnFiles> {
@@ -79,8 +90,33 @@ impl Files {
 
     /// Reads a file that the config names.
     pub(super) fn read(&self, written: &Spanned<String>) -> Result<Vec<u8>, ConfigError> {
+        if let Some(known) = self.named.borrow().get(&**written) {
+            return Ok(known.bytes.to_vec());
+        }
+        self.last_read.replace(Some(written.to_string()));
         let path = self.path(&**written);
-        read(&path).map_err(|error| written.error(unreadable(&path, &error)))
+        let bytes = read(&path).map_err(|error| written.error(unreadable(&path, &error)))?;
+        let file = NamedFile { digest: digest(&bytes), bytes: bytes[..].into() };
+        self.named.borrow_mut().insert(written.to_string(), file);
+        Ok(bytes)
+    }
+
+    /// Begins a build of the settings, in which `given` stands in for those files on disk.
+    /// What it names is added to `own`.
+    pub(super) fn begin(&mut self, given: NamedFiles, own: Arc<OwnFiles>) {
+        self.own = own;
+        self.named.replace(given);
+        self.last_read.take();
+    }
+
+    /// What the build has read.
+    pub(super) fn named(&self) -> NamedFiles {
+        self.named.borrow().clone()
+    }
+
+    /// The last file that the build has asked the disk for.
+    pub(super) fn take_last_read(&self) -> Option<String> {
+        self.last_read.take()
     }
 }
 

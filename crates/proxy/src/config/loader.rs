@@ -1,5 +1,8 @@
 //! Runs a load from start to end: drafts the zones, settles them, and commits the result.
 
+mod refresh;
+mod watch;
+
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +13,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use phasegate_engine::{
     Registry,
-    config::{Diagnostic, Source, ZoneCompiler},
+    config::{Diagnostic, Node, Source, ZoneCompiler},
 };
 use phasegate_module::Text;
 
@@ -18,7 +21,7 @@ use super::{
     Config, ConfigErrors, ConfigSource, IdentityHeaders, Settings, Summary, catch_all,
     data_files::DataFiles,
     drafter::{Draft, Drafter, MAX_ERRORS, PackingPolicy},
-    files::Files,
+    files::{Files, NamedFiles},
     hosts::{MANY_ZONES, release_free_memory},
     journal::Mark,
     last_good::LastGood,
@@ -46,6 +49,7 @@ pub(crate) struct Loader {
     unwritten: Option<Vec<Proposal>>,
     journal_mark: Option<Mark>,
     packing: PackingPolicy,
+    watch: watch::Watch,
 }
 
 /// A config that is ready to serve.
@@ -97,6 +101,7 @@ impl Loader {
             passed_over: PassedOver::default(),
             unwritten: None,
             journal_mark: None,
+            watch: watch::Watch::default(),
             packing: PackingPolicy { registry, beyond: MOST_UNPACKED, packer: None },
         }
     }
@@ -289,6 +294,7 @@ impl Loader {
         };
         let config = Arc::new(Config {
             identity_headers: IdentityHeaders::of(&draft.zones, &settings).into(),
+            expiries: zones::expiries(&draft.zones, &settings).into(),
             settings,
             hosts,
             tcp_zones: super::tcp::zones(&draft.zones),
@@ -384,26 +390,16 @@ impl Loader {
     fn draft_all(&mut self, warnings: &mut Vec<String>) -> Result<(Arc<Settings>, Draft), ConfigErrors> {
         let main = Arc::new(self.files.read_main()?);
         let document = main.parse()?;
-        let running = self.current.as_ref().map(|(settings, _)| settings.clone());
-        let mut stats_for = |name: &str, workers| {
-            let workers = running.as_ref().map_or(workers, |running| running.fixed.workers);
-            self.stats.entry(name.into()).or_insert_with(|| Arc::new(UpstreamStats::new(workers))).clone()
-        };
-        let mut warn = |warning| warnings.push(main.diagnose(&warning).to_string());
-        self.files.begin_anew();
-        let mut settings = Settings::build(document.root(), &self.files, &mut stats_for, &mut warn)
-            .map_err(|error| main.diagnose(&error))?;
+        self.files.begin(NamedFiles::new(), Arc::default());
+        let settings = self.build_settings(&main, document.root(), warnings)?;
         super::folder::refuse_own_files(document.root(), &settings, &self.files)
             .map_err(|error| main.diagnose(&error))?;
-        let changed =
-            running.as_ref().map(|running| running.fixed.differences(&settings.fixed)).unwrap_or_default();
+        let running = self.current.as_ref().map(|(settings, _)| settings);
+        let changed = running.map(|running| running.fixed.differences(&settings.fixed)).unwrap_or_default();
         if !changed.is_empty() {
             let message =
                 format!("a reload cannot change {}; that needs `phasegate restart`", changed.join(" or "));
             return Err(Diagnostic::new(message).into());
-        }
-        if let Some(running) = &running {
-            settings.bound = running.bound.clone();
         }
         if settings.etcd.is_some() {
             self.mirror.open(&settings.fixed.state_dir, warnings);
@@ -411,6 +407,27 @@ impl Loader {
         let mut draft = self.drafter(&settings).draft_all(&main, document.root(), warnings)?;
         super::tcp::check_listeners(&settings, &main, &mut draft, warnings);
         Ok((Arc::new(settings), draft))
+    }
+
+    /// `root` is the top table of `main`. Call [`Files::begin`] first.
+    fn build_settings(
+        &mut self,
+        main: &Arc<Source>,
+        root: Node<'_>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Settings, Diagnostic> {
+        let running = self.current.as_ref().map(|(settings, _)| settings.clone());
+        let mut stats_for = |name: &str, workers| {
+            let workers = running.as_ref().map_or(workers, |running| running.fixed.workers);
+            self.stats.entry(name.into()).or_insert_with(|| Arc::new(UpstreamStats::new(workers))).clone()
+        };
+        let mut warn = |warning| warnings.push(main.diagnose(&warning).to_string());
+        let mut settings = Settings::build(main, root, &self.files, &mut stats_for, &mut warn)
+            .map_err(|error| main.diagnose(&error))?;
+        if let Some(running) = running {
+            settings.bound = running.bound.clone();
+        }
+        Ok(settings)
     }
 
     fn drafter<'a>(&'a mut self, settings: &'a Settings) -> Drafter<'a> {

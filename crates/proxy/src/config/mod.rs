@@ -55,7 +55,7 @@ use phasegate_module::Text;
 use serde::{Deserialize, Serialize};
 pub(crate) use servers::{Server, ServerUrl};
 pub(crate) use settings::Settings;
-pub(crate) use tls::{ClientCa, PROVIDER, TlsServer, system_tls};
+pub(crate) use tls::{ClientCa, Expiries, PROVIDER, TlsServer, system_tls, validity};
 pub(crate) use upstreams::{HealthCheck, PassiveHealth};
 
 /// All that is in force at one time.
@@ -68,6 +68,8 @@ pub(crate) struct Config {
     pub(crate) tcp_zones: BTreeMap<Text, Arc<Zone>>,
     /// The names to hold certificates for.
     pub(crate) acme_names: Arc<AcmeNames>,
+    /// Of the certificates that the settings and the zones name.
+    pub(crate) expiries: Arc<Expiries>,
     /// A host that some zone serves, for the probe.
     pub(crate) sample_host: String,
     /// The zones that fall back for holding something unknown, with what that is.
@@ -172,7 +174,8 @@ impl std::error::Error for ConfigErrors {}
 
 /// Loads a config as [`run`](crate::run) would, but binds nothing, resolves no name and writes no file.
 pub fn check(registry: Arc<Registry>, source: ConfigSource) -> Result<Summary, ConfigErrors> {
-    let loaded = Loader::for_check(registry, source).load(None)?;
+    let mut loaded = Loader::for_check(registry, source).load(None)?;
+    loaded.summary.warnings.extend(loaded.config.expiries.warnings(crate::request::unix_time().as_secs()));
     Ok(Summary {
         machine_warnings: crate::server::machine_warnings(&loaded.config.settings),
         ..loaded.summary

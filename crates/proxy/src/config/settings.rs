@@ -11,7 +11,7 @@ use std::{
 
 use foldhash::HashMap;
 use phasegate_engine::{
-    config::{Grants, Node},
+    config::{Grants, Node, Source},
     networks::{FetchDeny, TrustedProxies},
 };
 use phasegate_module::{
@@ -24,12 +24,13 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{
     acme::{AcmeConfig, AcmeSettings},
     cache::CacheSettings,
-    files::Files,
+    files::{Files, NamedFiles},
     fleet::{EtcdConfig, EtcdSettings, RedisConfig, RedisSettings},
     io::Io,
     legacy::{CohortConfig, LegacyConfig, RESERVED_PREFIX},
     limits::Limits,
     listeners::{ADMIN, Listener, ListenerConfig, Tuning, claim_address},
+    tls::Expiries,
     tracing::TracingConfig,
     upstreams::UpstreamConfig,
     values::{Bounded, Timeout, refuse_blank_path, refuse_near_keyword, seconds},
@@ -47,6 +48,11 @@ pub(crate) struct Settings {
     pub(crate) fixed: Fixed,
     /// The addresses that the listeners got. It is set at the start, and each reload takes it over.
     pub(crate) bound: Arc<OnceLock<Vec<SocketAddr>>>,
+    /// What they were built from, to build them again when one of the files changes.
+    pub(super) main: Arc<Source>,
+    pub(super) named_files: NamedFiles,
+    pub(super) own_files: Arc<crate::folder::OwnFiles>,
+    pub(super) expiries: Expiries,
     pub(crate) limits: Limits,
     pub(crate) cache: CacheSettings,
     pub(crate) max_connections: u64,
@@ -160,6 +166,7 @@ impl Settings {
 
     /// `stats_for` gives an upstream's counters, by its name and the number of workers.
     pub(super) fn build(
+        main: &Arc<Source>,
         root: Node<'_>,
         files: &Files,
         stats_for: &mut dyn FnMut(&str, usize) -> Arc<UpstreamStats>,
@@ -255,6 +262,11 @@ impl Settings {
             acme,
             listeners,
             fetch_deny: server.fetch_deny,
+            main: main.clone(),
+            own_files: files.own_files(),
+            // Last, when every file has been read.
+            expiries: Expiries::of(&files.named()),
+            named_files: files.named(),
         })
     }
 

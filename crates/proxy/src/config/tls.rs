@@ -1,11 +1,13 @@
 //! Certificates and keys, from PEM files to rustls configs.
 
 mod client;
+mod expiry;
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 pub(super) use client::UpstreamTlsConfig;
 pub(crate) use client::system_tls;
+pub(crate) use expiry::{Expiries, validity};
 use foldhash::HashMap;
 use phasegate_engine::{ClientCertificates, HostMap, HostPattern};
 use phasegate_module::config::{ConfigError, Spanned};
@@ -149,6 +151,7 @@ pub(crate) struct ClientCa {
     /// Equal for zones that check alike.
     pub(crate) id: u128,
     pub(crate) is_optional: bool,
+    pub(super) expiries: Expiries,
     verifier: Arc<dyn ClientCertVerifier>,
 }
 
@@ -162,8 +165,11 @@ impl ClientCa {
             PROVIDER.clone(),
         );
         let builder = if config.optional { builder.allow_unauthenticated() } else { builder };
+        let mut expiries = Expiries::default();
+        expiries.add_file(&config.ca, pem);
         Ok(Self {
             id,
+            expiries,
             is_optional: config.optional,
             verifier: builder.build().map_err(|error| config.ca.error(error))?,
         })
@@ -209,8 +215,12 @@ fn parse_certificates(
 }
 
 fn pem(file: &Spanned<String>, files: &Files) -> Result<Vec<u8>, ConfigError> {
-    let bytes = files.read(file)?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
+    Ok(pem_text(&files.read(file)?).into())
+}
+
+/// Tools write names in any encoding between the sections, and a key must not be quoted in an error.
+fn pem_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').into()
 }
 
 fn roots(

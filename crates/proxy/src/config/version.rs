@@ -8,7 +8,11 @@ use phasegate_engine::{
 };
 use phasegate_module::{Text, config::Spanned};
 
-use super::{ClientCa, Settings, Site, catch_all, data_files::Fingerprint, packer::Packed};
+use super::{
+    ClientCa, Settings, Site, catch_all,
+    data_files::{Fingerprint, Recipe},
+    packer::Packed,
+};
 use crate::fetch::reach;
 
 /// What one text of a zone compiles to.
@@ -32,6 +36,8 @@ pub(super) struct Compiled {
     pub(super) client_ca: Option<Arc<ClientCa>>,
     /// The files that its modules read, by the paths that it wrote.
     pub(super) data: Box<[(String, Fingerprint)]>,
+    /// Set if there are any.
+    pub(super) recipe: Option<Box<Recipe>>,
     /// What it holds that this build does not know, shown in its place.
     pub(super) unknown: Option<Arc<Diagnostic>>,
 }
@@ -128,6 +134,10 @@ impl Version {
 
     pub(super) fn data(&self) -> &[(String, Fingerprint)] {
         self.compiled().map_or(&[], |compiled| &compiled.data)
+    }
+
+    pub(super) fn recipe(&self) -> Option<&Recipe> {
+        self.compiled()?.recipe.as_deref()
     }
 
     /// Whether it needs an upstream, a cohort or a legacy proxy that the main file does not have.

@@ -13,7 +13,7 @@ use phasegate_engine::{
 use phasegate_module::{Text, config::ConfigError};
 
 use super::{
-    Settings, catch_all,
+    Expiries, Settings, catch_all,
     data_files::Read,
     drafter::MAX_ERRORS,
     hosts::{Holder, Hosts},
@@ -35,6 +35,8 @@ pub(super) struct Entry {
     pub(super) version: Option<Arc<Version>>,
     /// Set if that is not what its file now says.
     pub(super) problem: Option<Arc<Problem>>,
+    /// `problem` is with a data file, and the zone's own file says what `version` does.
+    pub(super) has_wrong_data: bool,
 }
 
 pub(super) struct Problem {
@@ -218,6 +220,14 @@ fn claim(hosts: &mut HostMap<Holder>, version: &Arc<Version>) -> Option<(Text, R
     }
     version.hosts().for_each(|host| _ = hosts.insert(host, Holder::Zone(version.clone())));
     None
+}
+
+/// Of the certificates that `settings` and the client CAs of `zones` hold.
+pub(super) fn expiries(zones: &Zones, settings: &Settings) -> Expiries {
+    let mut expiries = settings.expiries.clone();
+    let client_cas = versions(zones).filter_map(|version| version.compiled()?.client_ca.as_ref());
+    client_cas.for_each(|ca| expiries.merge(&ca.expiries));
+    expiries
 }
 
 /// A host of the first zone that has modules, or else of any.

@@ -36,6 +36,7 @@ families! {
     TcpConnections "counter" "phasegate_tcp_connections_total" "Connections of TCP listeners, by what became of them."
     TcpReceivedBytes "counter" "phasegate_tcp_received_bytes_total" "Bytes from the clients of TCP listeners."
     TcpSentBytes "counter" "phasegate_tcp_sent_bytes_total" "Bytes to the clients of TCP listeners."
+    CertificateExpiry "gauge" "phasegate_certificate_expiry_timestamp_seconds" "When a name's certificate from ACME, or the first in a file, expires."
     AcmeOrders "counter" "phasegate_acme_orders_total" "Attempts to obtain a certificate, by result."
     AcmeCertificates "gauge" "phasegate_acme_certificates" "Names that need a certificate from ACME, by its state."
     AcmeEarliestExpiry "gauge" "phasegate_acme_earliest_expiry_timestamp_seconds" "When the first of those certificates expires."

@@ -17,7 +17,7 @@ use tokio::{
 
 use super::Server;
 use crate::{
-    config::{ConfigErrors, EtcdSettings, Loaded, Loader},
+    config::{ConfigErrors, EtcdSettings, Loaded, Loader, Summary},
     etcd::{Changes, Follower},
     observe::{Family, Samples, log},
     shared_limits,
@@ -25,12 +25,14 @@ use crate::{
 
 pub(super) struct Fleet {
     server: Weak<Server>,
-    /// Held from a load to its commit, since reloads and etcd both make them.
+    /// Held from a load to its commit, since reloads, etcd and changed files all make them.
     pub(super) loading: Mutex<()>,
     /// Only the process that accepts follows etcd, so that one process writes the copy on disk.
     is_accepting: Cell<bool>,
     /// With the id of its settings.
     follower: RefCell<Option<(u128, JoinSet<()>)>>,
+    /// It too runs only in the process that accepts, which writes the last good copies.
+    file_watcher: RefCell<JoinSet<()>>,
     etcd: RefCell<EtcdStatus>,
     redis_thread: RefCell<Option<oneshot::Sender<Infallible>>>,
 }
@@ -52,6 +54,7 @@ impl Fleet {
             loading: Mutex::new(()),
             is_accepting: Cell::new(false),
             follower: RefCell::default(),
+            file_watcher: RefCell::default(),
             etcd: RefCell::default(),
             redis_thread: RefCell::default(),
         }
@@ -132,10 +135,15 @@ impl Server {
         }
     }
 
-    /// Begins or ends following etcd, between two loads.
+    /// Begins or ends following etcd and the files on disk, between two loads.
     pub(super) async fn set_following(&self, is_accepting: bool) {
         let _loading = self.fleet.loading.lock().await;
         self.fleet.is_accepting.set(is_accepting);
+        let mut watcher = JoinSet::new();
+        if is_accepting {
+            watcher.spawn_local(super::refresh::keep_files_fresh(self.fleet.server.clone()));
+        }
+        self.fleet.file_watcher.replace(watcher);
         self.join_fleet();
     }
 
@@ -149,12 +157,8 @@ impl Server {
         let outcome = async {
             let loaded = self.with_loader(move |loader| loader.load_changes(changes)).await?;
             let Some(loaded) = loaded.map_err(|errors| errors.to_string())? else { return Ok(()) };
-            self.workers.shared.config.store(loaded.config.clone());
-            self.take_note(&loaded);
-            let (zones, compiled) = (loaded.summary.zones, loaded.summary.compiled);
-            let result = if loaded.summary.zone_errors.is_empty() { "applied" } else { "partial" };
-            self.with_loader(move |loader| loader.commit(loaded)).await?;
-            self.fit_cache().await;
+            let Summary { zones, compiled, zone_errors, .. } = self.put_in_force(loaded).await?;
+            let result = if zone_errors.is_empty() { "applied" } else { "partial" };
             self.own_samples.borrow_mut().add(Family::EtcdUpdates, &[("result", result)], 1);
             log::info(format_args!("applied changes from etcd: {compiled} compiled, {zones} in all"));
             Ok::<_, String>(())

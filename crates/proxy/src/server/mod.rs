@@ -10,6 +10,7 @@ mod fleet;
 mod lifecycle;
 mod machine;
 mod probe;
+mod refresh;
 mod reload;
 mod scrape;
 mod sockets;

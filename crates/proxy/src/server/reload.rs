@@ -1,3 +1,5 @@
+//! Reloads the config, and puts what has been loaded in force.
+
 use std::{
     fs::File,
     sync::{Arc, PoisonError},
@@ -37,14 +39,20 @@ impl Server {
         let (loaded, stats) =
             self.with_loader(move |loader| (loader.load(zone.as_deref()), loader.upstream_stats())).await?;
         let loaded = loaded.map_err(|errors| errors.to_string())?;
-        let (shared, running) = (&self.workers.shared, self.settings());
-        if !Arc::ptr_eq(&running, &loaded.config.settings) {
-            let access_log = open_access_log(&loaded.config.settings)?;
-            find_members(&loaded.config.settings, Some(&running)).await;
-            shared.access_log.switch(access_log);
+        if !Arc::ptr_eq(&self.settings(), &loaded.config.settings) {
+            self.workers.shared.access_log.switch(open_access_log(&loaded.config.settings)?);
         }
         self.upstream_stats.replace(stats);
-        shared.config.store(loaded.config.clone());
+        self.put_in_force(loaded).await
+    }
+
+    /// Serves and commits what a reload, etcd or a changed file has loaded. The caller holds the lock on loading.
+    pub(super) async fn put_in_force(&self, loaded: Loaded) -> Result<Summary, String> {
+        let running = self.settings();
+        if !Arc::ptr_eq(&running, &loaded.config.settings) {
+            find_members(&loaded.config.settings, Some(&running)).await;
+        }
+        self.workers.shared.config.store(loaded.config.clone());
         self.take_note(&loaded);
         if !Arc::ptr_eq(&running, &loaded.config.settings) {
             self.watch_upstreams();

@@ -43,6 +43,9 @@ impl Server {
         samples.add(Family::DrainingGenerations, &[], draining);
         samples.add(Family::BuildInfo, &[("version", env!("CARGO_PKG_VERSION"))], 1);
         self.add_fleet_gauges(&mut samples);
+        for (path, expires_at) in &self.workers.shared.config.load().expiries.0 {
+            samples.add(Family::CertificateExpiry, &[("source", "file"), ("name", path)], *expires_at);
+        }
         self.acme.add_gauges(&mut samples);
         add_process_gauges(&mut samples);
         samples
