@@ -16,9 +16,8 @@ pub struct Source {
 }
 
 impl Source {
-    /// Drops a byte order mark and reads CRLF as LF.
+    /// Reads CRLF as LF.
     pub fn new(name: impl Into<String>, text: &str) -> Self {
-        let text = text.trim_start_matches('\u{feff}');
         Self {
             name: name.into(),
             text: if text.contains('\r') { text.replace("\r\n", "\n") } else { text.into() },
@@ -27,24 +26,22 @@ impl Source {
 
     /// Reads UTF-8, or UTF-16 with a byte order mark, as some Windows tools save it.
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
-        let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-            let units: Vec<u16> = rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-            let text =
-                String::from_utf16(&units).map_err(|_| Diagnostic::new(format!("{name}: invalid UTF-16")))?;
-            Ok(Self::new(name, &text))
-        };
-        match bytes {
-            [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-            _ => str::from_utf8(bytes).map(|text| Self::new(name, text)).map_err(|error| {
-                // The file may be a key or a list of passwords, so none of it is shown.
-                let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
-                Diagnostic(format!(
-                    "this is not UTF-8; save the file as UTF-8\n --> {name}:{}",
-                    place_after(&valid)
-                ))
-            }),
+        let (source, is_malformed) = Self::decode_lossily(name, bytes);
+        if !is_malformed {
+            return Ok(source);
         }
+        // The file may be a key or a list of passwords, so none of it is shown.
+        let valid = source.text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        Err(Diagnostic(format!(
+            "this is not UTF-8; save the file as UTF-8\n --> {name}:{}",
+            place_after(valid)
+        )))
+    }
+
+    /// Like [`Self::decode`], with U+FFFD for what is malformed. Also says whether anything was.
+    pub fn decode_lossily(name: &str, bytes: &[u8]) -> (Self, bool) {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        (Self::new(name, &text), is_malformed)
     }
 
     /// The name.

@@ -88,8 +88,8 @@ fn a_mistake_is_shown_in_its_place() {
 }
 
 #[test]
-fn letter_case_a_bom_and_crlf_are_no_mistakes() {
-    let toml = "\u{feff}Hosts = ['A']\r\n\r\n[Modules.GATE]\r\nName = 'a'\r\naction = 'Block'\r\n";
+fn letter_case_and_crlf_are_no_mistakes() {
+    let toml = "Hosts = ['A']\r\n\r\n[Modules.GATE]\r\nName = 'a'\r\naction = 'Block'\r\n";
     assert!(!compile(&mut compiler(), toml).unwrap().plan.is_empty());
 }
 

@@ -9,7 +9,7 @@ pub(super) use client::UpstreamTlsConfig;
 pub(crate) use client::system_tls;
 pub(crate) use expiry::{Expiries, validity};
 use foldhash::HashMap;
-use phasegate_engine::{ClientCertificates, HostMap, HostPattern};
+use phasegate_engine::{ClientCertificates, HostMap, HostPattern, config::Source};
 use phasegate_module::config::{ConfigError, Spanned};
 use rustls::{
     RootCertStore, ServerConfig,
@@ -220,7 +220,7 @@ fn pem(file: &Spanned<String>, files: &Files) -> Result<Vec<u8>, ConfigError> {
 
 /// Tools write names in any encoding between the sections, and a key must not be quoted in an error.
 fn pem_text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').into()
+    Source::decode_lossily("", bytes).0.text().into()
 }
 
 fn roots(

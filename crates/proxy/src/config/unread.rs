@@ -80,7 +80,7 @@ pub(super) fn hosts_in_file(path: &Path) -> io::Result<Vec<HostPattern>> {
 }
 
 pub(super) fn hosts_in_bytes(bytes: &[u8]) -> Vec<HostPattern> {
-    hosts_in(&Source::new("", &String::from_utf8_lossy(bytes)))
+    hosts_in(&Source::decode_lossily("", bytes).0)
 }
 
 /// The hosts of a broken zone, as far as they can be made out.

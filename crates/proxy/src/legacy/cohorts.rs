@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, fs, hash::Hasher, io, net::IpAddr, path::Path};
 
 use ipnet::IpNet;
-use phasegate_engine::Share;
+use phasegate_engine::{Share, config::Source};
 use phasegate_files::{Outlasts, replace};
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
@@ -73,9 +73,7 @@ impl CohortShares {
                 return Ok(Self { version: VERSION, shares: BTreeMap::new() });
             }
             read => read.and_then(|bytes| {
-                Ok(serde_json::from_slice::<Self>(
-                    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes),
-                )?)
+                Ok(serde_json::from_str::<Self>(Source::decode_lossily("", &bytes).0.text())?)
             }),
         };
         let newer = || io::Error::other("a newer build wrote it");
