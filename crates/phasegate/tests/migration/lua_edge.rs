@@ -14,14 +14,14 @@ fn two_proxies_that_agree_have_no_mismatch() {
         let found = run(mode, None, "");
         assert_eq!(found.causes, [""; 0], "{mode:?}");
         // The origin's own 301, 302, 403, 404, 429 and 503 could as well be NGINX's.
-        assert_eq!(found.unattributed, if mode == BARE { 7.0 } else { 0.0 }, "{mode:?}");
+        assert_eq!(found.unattributed, if mode.has_header { 0.0 } else { 7.0 }, "{mode:?}");
     }
 }
 
 #[test]
 fn a_firewall_rule_on_one_side_is_reported() {
     let legacy = ("firewall", json!({ "when": seeded() }));
-    assert_legacy_only(&legacy, "legacy blocked with 403, new passed", &[HEADER, DEEP, HEADER_AND_DEEP]);
+    assert_legacy_only(&legacy, "legacy blocked with 403, new passed", &[HEADER, HEADER_AND_DEEP]);
     let new = format!("[[zones.shop.modules.firewall.rules]]\n{SEEDED}action = 'block'");
     assert_new_only(&new, "legacy passed, new blocked with 403 (firewall)", &MODES);
 }
@@ -30,7 +30,7 @@ fn a_firewall_rule_on_one_side_is_reported() {
 fn a_rate_limit_on_one_side_is_reported() {
     let legacy =
         ("rate_limit", json!({ "when": ["starts_with", PATH, "/seeded"], "requests": 1, "seconds": 3600 }));
-    assert_legacy_only(&legacy, "legacy blocked with 429, new passed", &[HEADER, DEEP, HEADER_AND_DEEP]);
+    assert_legacy_only(&legacy, "legacy blocked with 429, new passed", &[HEADER, HEADER_AND_DEEP]);
     let when = format!("when = 'starts_with({PATH}, \"/seeded\")'");
     let new = format!("[[zones.shop.modules.rate_limit.rules]]\n{when}\nrequests = 1\nper = '1h'");
     assert_new_only(&new, "legacy passed, new blocked with 429 (rate_limit)", &MODES);
@@ -39,7 +39,7 @@ fn a_rate_limit_on_one_side_is_reported() {
 #[test]
 fn a_redirect_on_one_side_is_reported() {
     let legacy = ("redirects", json!({ "when": seeded(), "to": "/elsewhere", "status": 302 }));
-    assert_legacy_only(&legacy, "legacy redirected with 302, new passed", &[HEADER, DEEP, HEADER_AND_DEEP]);
+    assert_legacy_only(&legacy, "legacy redirected with 302, new passed", &[HEADER, HEADER_AND_DEEP]);
     let new = format!("[[zones.shop.modules.redirects.rules]]\n{SEEDED}to = '/elsewhere'");
     assert_new_only(&new, "legacy passed, new redirected with 302 (redirects)", &MODES);
 }
@@ -65,7 +65,7 @@ fn a_request_header_on_one_side_is_reported_if_it_changes_the_answer() {
 fn an_error_page_on_one_side_is_reported() {
     let body = "<p>Lost {{request_id}}</p>";
     let legacy = ("custom_errors", json!({ "when": ["eq", PATH, "/lost/404"], "body": body }));
-    assert_legacy_only(&legacy, "the body differs at status 404", &[DEEP, HEADER_AND_DEEP]);
+    assert_legacy_only(&legacy, "the body differs at status 404", &[HEADER_AND_DEEP]);
     let new = format!(
         "[[zones.shop.modules.custom_errors.rules]]\nwhen = '{PATH} eq \"/lost/404\"'\nbody = '{body}'"
     );
@@ -143,7 +143,7 @@ fn run(mode: Mode, legacy_rule: Option<&(&str, Value)>, new_rule: &str) -> Found
     let causes = causes_after(&proxy, TRAFFIC.len());
     if !mode.is_deep {
         assert_eq!(site.seen(), passed, "the origin sees what NGINX passes, once");
-    } else if mode.has_header {
+    } else {
         assert!(site.seen().iter().all(|line| passed.contains(&&**line)), "{:?}", site.seen());
     }
     Found { causes, unattributed: skipped(&proxy, "unattributed") }

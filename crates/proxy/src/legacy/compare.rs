@@ -84,7 +84,7 @@ impl Comparison<'_> {
     }
 
     /// A refusal or a redirect may be the legacy proxy's own or its origin's. `None` if the response does not tell.
-    fn made_by_legacy(&self) -> Option<bool> {
+    pub(super) fn made_by_legacy(&self) -> Option<bool> {
         match (self.legacy.reached_upstream, self.legacy.head.status) {
             (_, Answer::CLOSED) => Some(true),
             (Some(reached), _) => Some(!reached),

@@ -93,8 +93,8 @@ impl Shadow {
             self.need = self.advance(worker);
         }
         self.has_passed = self.need == Need::Upstream;
-        // What the legacy proxy is known to have kept from the origin, we keep from it too.
-        let was_kept_back = answer.head.status == Answer::CLOSED || answer.reached_upstream == Some(false);
+        // What the legacy proxy may have kept from the origin, we keep from it too.
+        let was_kept_back = self.comparison(&answer).made_by_legacy() != Some(false);
         let verdict = match self.need {
             Need::Upstream if self.is_deep && !was_kept_back && worker.deep_comparisons.get() < MAX_DEEP => {
                 let (Some(worker), peer) = (Worker::current(), peer.clone()) else { return };
