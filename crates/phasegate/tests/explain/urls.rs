@@ -103,7 +103,7 @@ fn the_legacy_proxy_gets_a_request_for_a_reason() {
         ("legacy_when = 'not ssl'", &["403 Forbidden, answered by firewall"]),
         ("mode = 'shadow'", &["compared with: 403 Forbidden, answered by firewall (phasegate.toml:12)"]),
     ] {
-        assert_has(&text(&site(&[keys, blocks, legacy].concat()), &["/"]), parts);
+        assert_has(&text(&site(&[keys, blocks, legacy].concat()), &["shop.example/"]), parts);
     }
     for (keys, parts) in [
         (
@@ -112,12 +112,12 @@ fn the_legacy_proxy_gets_a_request_for_a_reason() {
         ),
         ("legacy_when = 'not ssl'", &["legacy_when holds", "matches phasegate.toml:11  not ssl"]),
     ] {
-        assert_has(&text(&site(&[keys, legacy].concat()), &["/"]), parts);
+        assert_has(&text(&site(&[keys, legacy].concat()), &["shop.example/"]), parts);
     }
 
     let site = site(&["cohort = 'free'", blocks, legacy].concat());
     site.write("phasegate.state/cohorts.json", r#"{"version": 1, "shares": {"free": 100}}"#);
-    assert_eq!(explain(&site, &["/"])["outcome"]["answered_by"], "firewall");
+    assert_eq!(explain(&site, &["shop.example/"])["outcome"]["answered_by"], "firewall");
 }
 
 #[test]

@@ -46,6 +46,7 @@ fn a_protected_zone_needs_some_zone_to_take_every_other_host() {
         (LOGIN.into(), true),
         (certificates.into(), true),
         (format!("{certificates}\nmode = 'legacy'"), true),
+        (format!("{LOGIN}\nmode = 'legacy'"), true),
         (format!("{LOGIN}\nmode = 'shadow'"), false),
         (format!("{LOGIN}\n[zones.rest]\nhosts = ['*']\nmode = 'legacy'"), false),
         ("modules.headers.response = [{ set = { a = 'b' } }]".into(), false),
