@@ -1,8 +1,8 @@
+use phasegate_cache_store::{Entry, Key, Role, Store, Turn, Wishes, ZoneLimits, judge, tailor};
 use phasegate_module::{
     cache::{CachePolicy, UseCache},
     host::Exchange,
 };
-use phasegate_store::{Entry, Key, Role, Store, Turn, Wishes, ZoneLimits, judge, tailor};
 
 use crate::{
     http1::{assert_sendable_response, request_head, response_head},

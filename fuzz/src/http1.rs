@@ -1,4 +1,4 @@
-use phasegate_head::{Headers, Known, RequestHead, ResponseHead};
+use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};
 use phasegate_http1::{
     BodyDecoder, BodyEncoder, Decoded, Framing, HeadParser, Limits, Parsed, Persistence, write_request,
     write_response,

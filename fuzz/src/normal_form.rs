@@ -1,4 +1,4 @@
-use phasegate_head::{
+use phasegate_http_head::{
     host,
     path::{self, Reading},
 };

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use phasegate_head::syntax;
+use phasegate_http_head::syntax;
 use phasegate_proxy::{
     ConfigSource,
     explain::{Assumptions, Explanation, Inputs, Octets, Offline},

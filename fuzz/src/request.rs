@@ -2,7 +2,7 @@ use std::sync::LazyLock;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use phasegate_engine::Zone;
-use phasegate_head::path;
+use phasegate_http_head::path;
 
 use crate::{
     config::FILES,

@@ -3,8 +3,8 @@ use std::{
     ops::ControlFlow,
 };
 
-use phasegate_head::syntax;
-use phasegate_traffic::{Options, Recorded, Skip, is_credential, is_safe_method, read};
+use phasegate_http_head::syntax;
+use phasegate_recordings::{Options, Recorded, Skip, is_credential, is_safe_method, read};
 
 /// A log, a list or a HAR file reads the same a byte at a time, and gives only requests that are safe to send.
 pub fn traffic(input: &[u8]) -> bool {

@@ -10,7 +10,7 @@ use phasegate_engine::{
     Counters, Event, Modules, Need, Registry, Run, Zone,
     config::{Diagnostic, Source, ZoneCompiler, no_files},
 };
-use phasegate_head::{Headers, Known, RequestHead, ResponseHead};
+use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};
 use phasegate_module::{
     effect::Fetched,
     host::{Ask, Reply},
@@ -21,7 +21,7 @@ use crate::http1::{assert_sendable_request, assert_sendable_response, request_he
 pub(crate) const NOW: Duration = Duration::from_secs(1_700_000_000);
 
 pub(crate) static STOCK: LazyLock<Arc<Registry>> =
-    LazyLock::new(|| phasegate_stock::add(Modules::new()).into_registry().unwrap());
+    LazyLock::new(|| phasegate_stock_modules::add(Modules::new()).into_registry().unwrap());
 
 pub(crate) fn compiler() -> ZoneCompiler {
     let mut compiler = ZoneCompiler::new(STOCK.clone());
@@ -83,7 +83,7 @@ impl World<'_> {
                     let reply = match ask {
                         Ask::Count(count) => Reply::Counted(counters.count("shop", module, &count, NOW)),
                         Ask::Verify(ask) => {
-                            Reply::Verified(phasegate_services::verify(&ask) || self.is_trusting)
+                            Reply::Verified(phasegate_host_services::verify(&ask) || self.is_trusting)
                         }
                         Ask::Fetch(_) => {
                             Reply::Fetched(Fetched::new(200, Headers::default(), self.page.to_vec().into()))

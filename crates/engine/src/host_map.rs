@@ -3,7 +3,7 @@
 use std::{collections::hash_map::Entry, fmt, str::FromStr};
 
 use foldhash::HashMap;
-use phasegate_head::host;
+use phasegate_http_head::host;
 use phasegate_module::{Text, config::ConfigError};
 use serde::{Deserialize, Deserializer};
 

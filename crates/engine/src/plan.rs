@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use phasegate_head::{Headers, claims};
+use phasegate_http_head::{Headers, claims};
 use phasegate_module::{
     HeaderName, Module, Text,
     config::{ByteSize, Spanned},

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use phasegate_module::config::{ByteSize, TimeSpan};
-use phasegate_traffic::{Url, UrlError};
+use phasegate_recordings::{Url, UrlError};
 use serde::Serialize;
 
 use crate::{

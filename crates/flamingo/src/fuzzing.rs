@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use phasegate_head::ResponseHead;
+use phasegate_http_head::ResponseHead;
 use phasegate_http1::HeadParser;
 
 use crate::{

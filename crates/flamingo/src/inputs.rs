@@ -10,7 +10,7 @@ use std::{
 };
 
 use phasegate_module::config::ConfigError;
-use phasegate_traffic::{Legibility, Options, Skip};
+use phasegate_recordings::{Legibility, Options, Skip};
 use serde::Serialize;
 use tokio::sync::mpsc::Sender;
 
@@ -129,7 +129,7 @@ pub(crate) fn feed(
         };
         let mut legibility = Legibility::default();
         let mut is_any_sent = false;
-        let read = phasegate_traffic::read(file, options, |entry| {
+        let read = phasegate_recordings::read(file, options, |entry| {
             legibility.count(&entry.request);
             let recorded = match entry.request {
                 Ok(recorded) => recorded,

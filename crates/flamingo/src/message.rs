@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use phasegate_head::Headers;
-use phasegate_traffic::is_safe_method;
+use phasegate_http_head::Headers;
+use phasegate_recordings::is_safe_method;
 use serde::{Deserialize, Serialize};
 
 /// A request that is ready to send to any target.

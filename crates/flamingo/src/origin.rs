@@ -13,7 +13,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Buf;
-use phasegate_head::{RequestHead, reason_phrase, syntax};
+use phasegate_http_head::{RequestHead, reason_phrase, syntax};
 use phasegate_http1::HeadParser;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket};

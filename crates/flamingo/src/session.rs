@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use phasegate_traffic::Options;
+use phasegate_recordings::Options;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{sync::mpsc, task::JoinSet};
 

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 
 use crate::{Error, Framing, Limits, framing::MAX_LENGTH, parse::index};
 

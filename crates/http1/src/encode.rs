@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use phasegate_head::{Headers, Known, RequestHead, ResponseHead, reason_phrase};
+use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead, reason_phrase};
 
 use crate::{Error, Framing};
 
@@ -53,7 +53,7 @@ pub fn write_received(head: &[u8], without: &[&str], with: &[u8], out: &mut Vec<
     let mut has_begun = false;
     for (line, next) in crate::odd::lines(head) {
         let name = head[line.clone()].split(|&byte| byte == b':').next().unwrap_or_default();
-        let is_named = |other: &&str| phasegate_head::claims::is_same_variable(name, other.as_bytes());
+        let is_named = |other: &&str| phasegate_http_head::claims::is_same_variable(name, other.as_bytes());
         if has_begun && line.is_empty() {
             out.extend_from_slice(with);
         }

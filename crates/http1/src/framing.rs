@@ -1,4 +1,4 @@
-use phasegate_head::{Headers, Known, Length, Version, syntax};
+use phasegate_http_head::{Headers, Known, Length, Version, syntax};
 
 use crate::Error;
 

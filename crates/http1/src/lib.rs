@@ -7,7 +7,7 @@
 //! parsers might read differently. Every length has a limit, and input may arrive split at any point.
 //!
 //! ```
-//! use phasegate_head::RequestHead;
+//! use phasegate_http_head::RequestHead;
 //! use phasegate_http1::{BodyDecoder, Decoded, HeadParser, Limits};
 //!
 //! let input = b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n";

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use phasegate_head::{Known, RequestHead, Version, path::push_escape, syntax};
+use phasegate_http_head::{Known, RequestHead, Version, path::push_escape, syntax};
 
 use crate::Error;
 

@@ -1,7 +1,7 @@
 use std::{mem::MaybeUninit, ops::Range};
 
 use httparse::{Header, ParserConfig, Status};
-use phasegate_head::{Headers, Known, RequestHead, ResponseHead, Version};
+use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead, Version};
 
 use crate::{Error, Framing};
 

@@ -134,7 +134,7 @@ impl<'a> Port<'a> {
 /// `_` is by custom a name that no client sends, and zones refuse it.
 pub(crate) fn is_host(name: &str) -> bool {
     let (name, mut normal) = (name.strip_prefix("*.").unwrap_or(name), String::new());
-    phasegate_head::host::normalize(name.as_bytes(), &mut normal).is_ok()
+    phasegate_http_head::host::normalize(name.as_bytes(), &mut normal).is_ok()
         && normal == name
         && !matches!(name, "" | "_")
 }

@@ -125,7 +125,7 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// No line of the access log has a request.
-    #[error("{}: this log has no request that can be read; {}", .0.display(), phasegate_traffic::FORMATS)]
+    #[error("{}: this log has no request that can be read; {}", .0.display(), phasegate_recordings::FORMATS)]
     NotALog(PathBuf),
 }
 

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fs::File, io, ops::ControlFlow, path::Path};
 
 use phasegate_module::{host::Exchange, input::Facts};
+use phasegate_recordings::{Options, Recorded};
 use phasegate_rules::When;
-use phasegate_traffic::{Options, Recorded};
 
 use crate::{
     Error,
@@ -38,7 +38,7 @@ impl Traffic {
         let mut traffic = Self { assumed_zone: zones[largest].name.clone(), ..Self::default() };
         let mut options = Options::default();
         options.unsafe_methods = true;
-        let read = phasegate_traffic::read(file, options, |entry| {
+        let read = phasegate_recordings::read(file, options, |entry| {
             if traffic.requests + traffic.skipped == MAX_LINES {
                 return ControlFlow::Break(());
             }
@@ -99,8 +99,8 @@ fn exchange(request: Recorded, has_tls: bool) -> Option<Exchange> {
     let mut exchange = Exchange::default();
     exchange.request.method = request.method;
     exchange.request.target = String::from_utf8(request.url.target).ok().filter(|it| it.starts_with('/'))?;
-    phasegate_head::path::normalize(exchange.request.raw_path(), &mut exchange.path);
-    _ = phasegate_head::host::normalize(host.as_bytes(), &mut exchange.host);
+    phasegate_http_head::path::normalize(exchange.request.raw_path(), &mut exchange.path);
+    _ = phasegate_http_head::host::normalize(host.as_bytes(), &mut exchange.host);
     exchange.client_ip = request.client_ip.unwrap_or(exchange.client_ip);
     exchange.secure =
         has_tls && if request.names_scheme { request.url.secure } else { !host.ends_with(":80") };

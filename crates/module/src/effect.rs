@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use core::{fmt, time::Duration};
 
 pub use password::{PasswordHash, PasswordScheme};
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 pub use verify::{Algorithm, Signed, Verify, VerifyingKey};
 
 use crate::{

@@ -1,7 +1,7 @@
 use alloc::{string::String, vec::Vec};
 use core::{fmt, str::FromStr};
 
-use phasegate_head::{Headers, Known, claims, syntax};
+use phasegate_http_head::{Headers, Known, claims, syntax};
 
 use crate::{
     Bytes, Text,

@@ -72,7 +72,7 @@ pub use cx::Cx;
 pub use header::{HeaderName, HeaderValue, HeadersRef, InvalidHeader};
 pub use module::{Fail, Module};
 pub use phase::{Filter, Phase, Probe};
-pub use phasegate_head::Version;
+pub use phasegate_http_head::Version;
 pub use text::Text;
 pub use value::{ModuleValue, Publish, Value};
 
@@ -83,7 +83,7 @@ mod sealed {
 
 /// Escaping for URLs, matching the normal form of [`input::Path`].
 pub mod path {
-    pub use phasegate_head::path::{encode, push_escape, respell};
+    pub use phasegate_http_head::path::{encode, push_escape, respell};
 }
 
 /// Everything that most modules need, including the parts of `alloc` that `no_std` leaves out.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use phasegate_services::KnownPasswords;
+use phasegate_host_services::KnownPasswords;
 
 #[derive(Default)]
 pub(crate) struct Allowance {

@@ -2,13 +2,13 @@
 
 use std::{path::Path, rc::Rc, sync::Arc};
 
+use phasegate_config_reader::{Reach, read_source, read_zone_file, unreadable, zone_files};
 use phasegate_engine::networks::{FetchDeny, TrustedProxies};
 use phasegate_engine::{
     HostMap, Zone,
     config::{Diagnostic, Grants, Node, Source, ZoneCompiler},
 };
-use phasegate_files::{Reach, read_source, read_zone_file, unreadable, zone_files};
-use phasegate_head::host;
+use phasegate_http_head::host;
 use phasegate_module::{
     config::{ConfigError, Spanned},
     stage::StageId,

@@ -38,7 +38,7 @@ mod worker;
 pub use abi::{Loading, load};
 use phasegate_engine::Modules;
 use phasegate_module::{Module, ModuleValue};
-pub use phasegate_stock::modules;
+pub use phasegate_stock_modules::modules;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// What goes into a library: its modules, and the module values that Lua may read or supply.
@@ -63,7 +63,7 @@ impl Bridge {
 
     /// Adds all of [`modules`], in the order that the stock binary has them.
     pub fn stock_modules(self) -> Self {
-        Self { modules: phasegate_stock::add(self.modules), ..self }
+        Self { modules: phasegate_stock_modules::add(self.modules), ..self }
     }
 
     /// Lets Lua read `V` with `phasegate.value(name)`. It gets what `show` gives, as JSON would have it.

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use phasegate_head::{RequestHead, reason_phrase};
+use phasegate_http_head::{RequestHead, reason_phrase};
 use phasegate_http1::{HeadParser, Limits};
 use serde_json::json;
 

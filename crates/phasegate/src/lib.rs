@@ -27,7 +27,7 @@ pub use phasegate_engine::{Modules, kit};
 use phasegate_module::Module;
 use phasegate_proxy::Layers;
 pub use phasegate_proxy::{Body, ClientAddress, RequestService};
-pub use phasegate_stock::modules;
+pub use phasegate_stock_modules::modules;
 use tower::{BoxError, Layer, Service};
 
 /// A proxy binary: its modules and its layers.
@@ -52,7 +52,7 @@ impl Phasegate {
 
     /// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.
     pub fn stock_modules(self) -> Self {
-        Self { modules: phasegate_stock::add(self.modules), ..self }
+        Self { modules: phasegate_stock_modules::add(self.modules), ..self }
     }
 
     /// Wraps the [`RequestService`] in a tower layer. The first one added is the outermost.

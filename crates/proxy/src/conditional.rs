@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, ops::Range, time::SystemTime};
 
-use phasegate_head::RequestHead;
+use phasegate_http_head::RequestHead;
 
 /// What a `GET` or `HEAD` is judged against.
 pub(crate) struct Representation<'a> {

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header, request, response, uri::Scheme,
 };
-use phasegate_head::{Header, Headers, Known, Length, RequestHead, ResponseHead, Version, syntax};
+use phasegate_http_head::{Header, Headers, Known, Length, RequestHead, ResponseHead, Version, syntax};
 
 use crate::side::Broken;
 

@@ -8,7 +8,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use phasegate_head::{Headers, Length, ResponseHead};
+use phasegate_http_head::{Headers, Length, ResponseHead};
 
 use crate::net::Unwatched;
 

@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
+use phasegate_host_services::{KnownPasswords, PasswordTag};
 use phasegate_module::effect::{Failed, Verify};
-use phasegate_services::{KnownPasswords, PasswordTag};
 use tokio::{
     sync::{Mutex, Semaphore},
     time::{Instant, timeout_at},
@@ -33,7 +33,7 @@ impl Default for ZoneChecks {
 
 impl Verifier {
     pub(crate) async fn verify(&self, zone: &str, ask: Verify) -> Result<bool, Failed> {
-        let Some(tag) = PasswordTag::of(&ask) else { return Ok(phasegate_services::verify(&ask)) };
+        let Some(tag) = PasswordTag::of(&ask) else { return Ok(phasegate_host_services::verify(&ask)) };
         let checked = self.verify_slowly(&self.zones.get(zone), tag, ask).await;
         checked
             .inspect_err(|_| log::warn(format_args!("zone {zone:?}: too many passwords wait to be checked")))
@@ -62,7 +62,7 @@ impl Verifier {
         let check = tokio::task::spawn_blocking(move || {
             // The hash runs on if its request is dropped, so the lock goes with it.
             let _thread = thread;
-            phasegate_services::verify(&ask)
+            phasegate_host_services::verify(&ask)
         });
         let holds = check.await.map_err(|_| Failed::Refused)?;
         if holds {

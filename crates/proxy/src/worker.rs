@@ -195,7 +195,7 @@ impl Worker {
         // A random start and an odd step: no repeat within a worker, and neighbours do not look alike.
         let id =
             self.next_id.replace(self.next_id.get().wrapping_add(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835));
-        let id = id << 16 | u128::from(phasegate_head::claims::OWN_ID_ENDING);
+        let id = id << 16 | u128::from(phasegate_http_head::claims::OWN_ID_ENDING);
         let mut digits = [0; 32];
         for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(id.to_be_bytes()) {
             *pair = [byte >> 4, byte & 15].map(|nibble| nibble + if nibble < 10 { b'0' } else { b'a' - 10 });

@@ -57,7 +57,7 @@ impl Field {
             Self::OriginalPath if has_own_path(facts) => test(facts.path().as_bytes()),
             Self::OriginalPath => {
                 let mut normal = String::new();
-                phasegate_head::path::normalize(received(facts).0, &mut normal);
+                phasegate_http_head::path::normalize(received(facts).0, &mut normal);
                 test(normal.as_bytes())
             }
             Self::Extension => Case::Lower.lend(extension(facts.path()).as_bytes(), test),

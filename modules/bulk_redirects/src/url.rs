@@ -1,6 +1,6 @@
 //! Sources and targets, as they are written and as they are sent.
 
-use phasegate_head::{
+use phasegate_http_head::{
     host,
     path::{encode, normalize, push_escape},
 };

@@ -1,6 +1,6 @@
 //! The edits of a path. Only `normal_form` touches what the others do not name.
 
-use phasegate_head::path::{encode, push_escape, read_plainly, without_dot_segments};
+use phasegate_http_head::path::{encode, push_escape, read_plainly, without_dot_segments};
 use phasegate_module::prelude::*;
 
 /// What is done to a path.

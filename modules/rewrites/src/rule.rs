@@ -3,7 +3,7 @@
 use alloc::collections::BTreeMap;
 use core::ops::Range;
 
-use phasegate_head::path::{Parameters, Reading, Spelled, encode, normalize};
+use phasegate_http_head::path::{Parameters, Reading, Spelled, encode, normalize};
 use phasegate_module::{path::push_escape, prelude::*};
 use regex_automata::{meta::Regex, util::syntax};
 

@@ -1,6 +1,6 @@
 use std::net::{IpAddr, Ipv4Addr};
 
-use phasegate_head::{Headers, Known, RequestHead, ResponseHead};
+use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};
 use phasegate_module::{Text, effect::Fetch, host::Exchange};
 
 /// A request to test with. Unless told otherwise it is plain HTTP/1.1 for `test.example`, from 192.0.2.1.

@@ -30,7 +30,7 @@ mod messages;
 use std::{collections::HashMap, time::Duration};
 
 pub use messages::{Forwarded, Outcome, Request, Response};
-use phasegate_head::Known;
+use phasegate_http_head::Known;
 use phasegate_module::{
     Module,
     config::Url,
@@ -197,7 +197,7 @@ impl Test {
     fn perform(&mut self, module: &str, ask: Ask, outcome: &mut Outcome) {
         let reply = match ask {
             Ask::Count(count) => Reply::Counted(self.counters.count("test", module, &count, self.now)),
-            Ask::Verify(ask) => Reply::Verified(phasegate_services::verify(&ask)),
+            Ask::Verify(ask) => Reply::Verified(phasegate_host_services::verify(&ask)),
             Ask::Fetch(fetch) => {
                 let reply = self.fetch(&fetch).map_or_else(Reply::Failed, Reply::Fetched);
                 outcome.fetches.push(fetch);

@@ -1,6 +1,6 @@
 //! Carries out what a phase emitted.
 
-use phasegate_head::{
+use phasegate_http_head::{
     Headers, Known,
     path::{self, Reading},
     reason_phrase,

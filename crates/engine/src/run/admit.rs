@@ -1,6 +1,6 @@
 //! What happens to a request before its first phase, the same in every host and for every protocol.
 
-use phasegate_head::{
+use phasegate_http_head::{
     Known, RequestHead, Version, host,
     path::{self, Reading},
 };

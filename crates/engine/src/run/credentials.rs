@@ -1,6 +1,6 @@
 //! Keeps what one user was let in for out of caches: the zone's own, and that of an edge before it.
 
-use phasegate_head::{Known, Version};
+use phasegate_http_head::{Known, Version};
 use phasegate_module::{
     host::{Ask, Edit},
     stage::StageId,

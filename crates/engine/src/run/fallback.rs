@@ -1,6 +1,6 @@
 //! When a zone that serves hands one request to the legacy proxy after all.
 
-use phasegate_head::path::{self, Reading};
+use phasegate_http_head::path::{self, Reading};
 use phasegate_module::input::Facts;
 
 use super::Run;

@@ -1,6 +1,6 @@
 //! Who the client is, and the headers that tell modules and upstreams so. Every host does this the same way.
 
-use phasegate_head::{Headers, Known, claims};
+use phasegate_http_head::{Headers, Known, claims};
 use phasegate_module::host::Exchange;
 
 use super::Run;

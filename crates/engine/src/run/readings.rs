@@ -8,7 +8,7 @@
 
 use std::mem;
 
-use phasegate_head::path::{self, Reading, TooManyReadings};
+use phasegate_http_head::path::{self, Reading, TooManyReadings};
 use phasegate_module::{
     host::{Action, Ask, Edit, Exchange, Outbox, Pending, Reply, Slot, View},
     stage::StageId,

@@ -5,7 +5,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use phasegate_head::{Headers, ResponseHead, path};
+use phasegate_http_head::{Headers, ResponseHead, path};
 use phasegate_module::{
     host::{Action, Edit, Exchange, Port, PortKind, View},
     input::Source,

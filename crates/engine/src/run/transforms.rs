@@ -3,9 +3,9 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use phasegate_head::{Headers, Known, ResponseHead, syntax};
+use phasegate_host_services::Compressor;
+use phasegate_http_head::{Headers, Known, ResponseHead, syntax};
 use phasegate_module::output::{Coding, Compress, Transform};
-use phasegate_services::Compressor;
 
 use super::panic_text;
 

@@ -5,7 +5,7 @@ pub(crate) mod describe;
 use std::{any::Any, fmt::Arguments};
 
 pub use describe::Aspect;
-use phasegate_head::ResponseHead;
+use phasegate_http_head::ResponseHead;
 use phasegate_module::{
     Bytes,
     host::{Erased, Reply},

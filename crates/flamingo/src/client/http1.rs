@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Buf;
-use phasegate_head::ResponseHead;
+use phasegate_http_head::ResponseHead;
 use phasegate_http1::{HeadParser, Parsed};
 
 use crate::{

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use phasegate_traffic::Url;
+use phasegate_recordings::Url;
 pub(crate) use tls::{Tls, TlsFiles};
 use tokio::{
     net::TcpStream,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use phasegate_head::syntax;
+use phasegate_http_head::syntax;
 use phasegate_module::config::{ConfigError, Spanned};
 use serde::Deserialize;
 use serde_json::Value;

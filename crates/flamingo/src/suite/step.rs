@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use phasegate_head::syntax;
+use phasegate_http_head::syntax;
 use phasegate_module::config::{ConfigError, Spanned};
-use phasegate_traffic::Url;
+use phasegate_recordings::Url;
 use serde::Deserialize;
 
 use super::Expect;

@@ -1,6 +1,6 @@
 //! Reads a connection's bytes with this crate, the way that the proxy does.
 
-use phasegate_head::{RequestHead, ResponseHead};
+use phasegate_http_head::{RequestHead, ResponseHead};
 use phasegate_http1::{BodyDecoder, Decoded, Error, Framing, HeadParser, Limits};
 
 use crate::{Kind, Seen};

@@ -1,4 +1,4 @@
-use phasegate_head::{Headers, RequestHead, ResponseHead};
+use phasegate_http_head::{Headers, RequestHead, ResponseHead};
 use phasegate_http1::{BodyEncoder, Framing, Limits, Persistence, write_request, write_response};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 

@@ -1,7 +1,7 @@
 use alloc::{format, string::String};
 use core::{fmt, str::FromStr};
 
-use phasegate_head::host;
+use phasegate_http_head::host;
 
 use super::{ConfigError, deserialize_from_str};
 use crate::Text;

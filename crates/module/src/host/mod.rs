@@ -12,7 +12,7 @@ use core::{
 };
 
 pub use erased::{Compiler, Erased, Parts, Pending, PhaseInfo, Port, PortKind, RulePlaces, short_name};
-pub use phasegate_head::{Headers, RequestHead, ResponseHead};
+pub use phasegate_http_head::{Headers, RequestHead, ResponseHead};
 pub use slots::{Slot, Slots};
 
 use crate::{

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use phasegate_head::{Known, RequestHead, ResponseHead};
+use phasegate_http_head::{Known, RequestHead, ResponseHead};
 use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_request};
 use phasegate_module::effect::{Failed, Fetch, Fetched};
 

@@ -68,8 +68,8 @@ impl Effect {
                 let key = host.effects.key_of(asker, &count);
                 return Begun::Waiting(Self::Count { key, window, limit: count.limit() });
             }
-            Ask::Verify(ask) if !phasegate_services::is_slow(&ask) => {
-                return Begun::Done(Reply::Verified(phasegate_services::verify(&ask)));
+            Ask::Verify(ask) if !phasegate_host_services::is_slow(&ask) => {
+                return Begun::Done(Reply::Verified(phasegate_host_services::verify(&ask)));
             }
             Ask::Verify(ask) if asker.can_wait => Self::Verify(Box::new(Check::new(ask, asker.site.clone()))),
             Ask::Fetch(fetch) if asker.can_wait => {

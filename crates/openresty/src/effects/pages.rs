@@ -2,12 +2,12 @@
 
 use std::{cell::Cell, rc::Rc, time::Instant};
 
+use phasegate_host_services::Kept;
 use phasegate_module::{
     Text,
     config::Url,
     effect::{Failed, Fetch, Fetched},
 };
-use phasegate_services::Kept;
 
 #[derive(Default)]
 pub(super) struct Pages {

@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use phasegate_host_services::PasswordTag;
 use phasegate_module::effect::{Failed, Verify};
-use phasegate_services::PasswordTag;
 
 use super::{Effects, job::Job};
 use crate::{allowance::Permit, config::Site};
@@ -22,7 +22,7 @@ impl Check {
     pub(super) fn new(ask: Verify, site: Rc<Site>) -> Self {
         let tag = PasswordTag::of(&ask);
         let place = site.allowance.passwords.waiting.take();
-        Self { site, tag, place, job: Job::new(move || phasegate_services::verify(&ask)) }
+        Self { site, tag, place, job: Job::new(move || phasegate_host_services::verify(&ask)) }
     }
 
     pub(super) fn pause(&self) -> Duration {

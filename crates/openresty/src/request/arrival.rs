@@ -5,7 +5,7 @@ use std::{
     time::SystemTime,
 };
 
-use phasegate_head::{
+use phasegate_http_head::{
     Headers, Known, Version,
     claims::{self, parse_address},
 };

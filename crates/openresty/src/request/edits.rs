@@ -1,6 +1,6 @@
 //! Turns what modules made of a head into the fewest edits of NGINX's.
 
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 
 use crate::nginx::{Edit, Nginx, Refused, Side};
 

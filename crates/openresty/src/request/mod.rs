@@ -7,7 +7,7 @@ mod response;
 use std::rc::Rc;
 
 use phasegate_engine::{Need, Run};
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 use phasegate_module::{effect::Failed, host::Reply, stage::StageId};
 
 use crate::{

@@ -1,7 +1,7 @@
 //! The response: NGINX's, as the filters show it, or a module's own.
 
 use phasegate_engine::Event;
-use phasegate_head::{Headers, Known};
+use phasegate_http_head::{Headers, Known};
 use phasegate_module::input::Source;
 
 use super::{Host, Request, State, edits};

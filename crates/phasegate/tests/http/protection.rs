@@ -8,7 +8,7 @@ use phasegate::{
 use proptest::{prelude::*, test_runner::RngSeed};
 
 pub(crate) fn zone(toml: &str) -> Test {
-    Test::with_modules(phasegate_stock::add(Modules::new()), toml)
+    Test::with_modules(phasegate_stock_modules::add(Modules::new()), toml)
 }
 
 pub(crate) fn seeded() -> ProptestConfig {

@@ -7,7 +7,7 @@ use std::sync::{
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use phasegate_head::RequestHead;
+use phasegate_http_head::RequestHead;
 use phasegate_module::Text;
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::{

@@ -9,8 +9,8 @@ use std::{
     sync::Arc,
 };
 
+use phasegate_config_reader::{Outlasts, replace};
 use phasegate_engine::config::Source;
-use phasegate_files::{Outlasts, replace};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use siphasher::sip::SipHasher13;
 
@@ -147,7 +147,7 @@ pub(super) fn or_set_aside<T>(read: Result<Option<T>, StoreError>) -> Result<Opt
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
-    let bytes = match phasegate_files::read(path) {
+    let bytes = match phasegate_config_reader::read(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             return Ok(None);
         }

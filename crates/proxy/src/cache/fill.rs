@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use phasegate_store::{Entry, Fetch, Outcome};
+use phasegate_cache_store::{Entry, Fetch, Outcome};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{

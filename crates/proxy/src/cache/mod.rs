@@ -1,11 +1,11 @@
-//! What joins `phasegate-store` to sockets. The steps of a request through it are in `request::cached`.
+//! What joins `phasegate-cache-store` to sockets. The steps of a request through it are in `request::cached`.
 
 mod fill;
 mod sides;
 mod status;
 
 pub(crate) use fill::{Fill, Rest};
-use phasegate_store::Store;
+use phasegate_cache_store::Store;
 pub(crate) use sides::{Nobody, StoredSide};
 pub(crate) use status::{Served, Status, Why};
 

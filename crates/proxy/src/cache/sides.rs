@@ -2,8 +2,8 @@
 
 use std::task::{Context, Poll, ready};
 
-use phasegate_head::{Headers, Length, ResponseHead};
-use phasegate_store::{BodyReader, Read};
+use phasegate_cache_store::{BodyReader, Read};
+use phasegate_http_head::{Headers, Length, ResponseHead};
 
 use super::{Rest, fill::Stop};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, io::Write};
 
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 
 /// Where a response came from.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use phasegate_head::{Headers, Known, Length, RequestHead, ResponseHead, Version};
+use phasegate_http_head::{Headers, Known, Length, RequestHead, ResponseHead, Version};
 use phasegate_http1::{
     Framing, HeadParser, Limits, Parsed, Persistence, keeps_alive, write_received, write_response,
 };

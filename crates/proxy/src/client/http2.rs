@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use h2::{Reason, RecvStream, server::SendResponse};
 use phasegate_engine::Run;
-use phasegate_head::{Headers, Length, ResponseHead};
+use phasegate_http_head::{Headers, Length, ResponseHead};
 use tokio::{io::AsyncWriteExt, time::Instant};
 
 use super::{Connection, Peer};

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, fmt::Write, io, sync::Arc};
 
-use phasegate_head::host;
+use phasegate_http_head::host;
 use phasegate_module::Text;
 use rustls::{crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256, server::Acceptor};
 use tokio::io::AsyncWriteExt;

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, fmt::Write, path::PathBuf, sync::Arc};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use foldhash::HashMap;
+use phasegate_config_reader::Reach;
 use phasegate_engine::config::{Diagnostic, Source};
-use phasegate_files::Reach;
 
 /// Reads data files for one load. A file that many zones name is read once, so they also agree on its text.
 #[derive(Default)]

@@ -7,11 +7,11 @@ use std::{
     sync::Arc,
 };
 
+use phasegate_config_reader::{Reach, unreadable, zone_files};
 use phasegate_engine::{
     HostPattern, Registry,
     config::{Diagnostic, Node, Source, ZoneCompiler},
 };
-use phasegate_files::{Reach, unreadable, zone_files};
 use phasegate_module::config::ConfigError;
 
 use super::{

@@ -9,8 +9,8 @@ use std::{
     sync::Arc,
 };
 
+use phasegate_config_reader::{read, unreadable};
 use phasegate_engine::config::Source;
-use phasegate_files::{read, unreadable};
 use phasegate_module::config::{ConfigError, Spanned};
 use siphasher::sip128::{Hasher128, SipHasher};
 

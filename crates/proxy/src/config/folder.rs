@@ -2,8 +2,8 @@
 
 use std::{cell::LazyCell, collections::BTreeMap, io, path::Path};
 
+use phasegate_config_reader::unreadable;
 use phasegate_engine::config::{Diagnostic, Node};
-use phasegate_files::unreadable;
 use phasegate_module::{
     HeaderValue,
     config::{ConfigError, Spanned},

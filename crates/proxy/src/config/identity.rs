@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use foldhash::HashMap;
 use phasegate_engine::GuardedHeaders;
-use phasegate_head::Known;
+use phasegate_http_head::Known;
 use phasegate_module::{HeaderName, Text};
 
 use super::{Settings, version::Version, zones::Zones};

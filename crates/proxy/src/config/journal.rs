@@ -10,7 +10,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use phasegate_files::{Outlasts, replace};
+use phasegate_config_reader::{Outlasts, replace};
 
 use super::data_files::Fingerprint;
 

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use phasegate_files::{Outlasts, read, read_source};
+use phasegate_config_reader::{Outlasts, read, read_source};
 
 use super::{
     data_files::{DataFile, Fingerprint, Read},
@@ -140,7 +140,7 @@ impl LastGood {
 
 /// Replaces a file in one step, making its folder if need be.
 pub(super) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    phasegate_files::replace(path, 0o666, Outlasts::Crash, |file| file.write_all(contents))
+    phasegate_config_reader::replace(path, 0o666, Outlasts::Crash, |file| file.write_all(contents))
 }
 
 /// Removes a file, if it is there.

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use phasegate_engine::{Share, Zone, config::Node, networks::Network};
-use phasegate_head::Known;
+use phasegate_http_head::Known;
 use phasegate_module::{
     HeaderName,
     config::{ConfigError, Spanned},

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use phasegate_files::{read, zone_files};
+use phasegate_config_reader::{read, zone_files};
 
 use super::{
     last_good::{remove, replace},

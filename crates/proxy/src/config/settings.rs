@@ -307,7 +307,7 @@ impl Settings {
 
 fn admin_host(written: &Spanned<String>) -> Result<String, ConfigError> {
     let mut name = String::new();
-    match phasegate_head::host::normalize(written.trim().as_bytes(), &mut name) {
+    match phasegate_http_head::host::normalize(written.trim().as_bytes(), &mut name) {
         Ok(()) if !name.is_empty() => Ok(name),
         _ => Err(written.error(r#"write one whole name, without a scheme or a *, like "edge-3.example""#)),
     }

@@ -10,8 +10,8 @@ use std::{
     thread,
 };
 
+use phasegate_config_reader::read_zone_file;
 use phasegate_engine::config::{Diagnostic, Source, ZoneCompiler};
-use phasegate_files::read_zone_file;
 
 use super::{data_files::Fingerprint, packer::Packer, unread, version::Version, zones::Problem};
 use crate::etcd::MAX_VALUE_SIZE;

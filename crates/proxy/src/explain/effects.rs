@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 use phasegate_module::{
     effect::{Counted, Failed, Fetch, Fetched},
     host::{Ask, Reply},
@@ -107,7 +107,7 @@ impl Assumptions {
 pub(super) fn by_default(ask: &Ask) -> (Reply, &'static str) {
     match ask {
         Ask::Count(count) => (Reply::Counted(Counted::new(1, count.window())), "assumed"),
-        Ask::Verify(verify) => (Reply::Verified(phasegate_services::verify(verify)), "computed"),
+        Ask::Verify(verify) => (Reply::Verified(phasegate_host_services::verify(verify)), "computed"),
         Ask::Fetch(fetch) => (fetched(&Message { status: 200, ..Message::default() }, fetch), "assumed"),
     }
 }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use phasegate_engine::Share;
-use phasegate_head::{Headers, ResponseHead, syntax};
+use phasegate_http_head::{Headers, ResponseHead, syntax};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::Effect;

@@ -12,7 +12,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 use phasegate_engine::{Run, config::Source, trace::Trace};
-use phasegate_head::{Length, Version, path};
+use phasegate_http_head::{Length, Version, path};
 use phasegate_module::{
     Text,
     config::{ConfigError, Setup, Spanned},

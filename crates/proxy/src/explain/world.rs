@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use phasegate_cache_store::{Wishes, judge};
 use phasegate_engine::{Counters, Need, Plan, Run, Share, Zone, trace::Trace};
-use phasegate_head::{Known, Length, RequestHead, Version, host, syntax};
+use phasegate_http_head::{Known, Length, RequestHead, Version, host, syntax};
 use phasegate_http1::HeadParser;
 use phasegate_module::host::{Ask, Reply};
-use phasegate_store::{Wishes, judge};
 
 use super::{Assumptions, Effect, Failure, Inputs, Octets, effects};
 use crate::{

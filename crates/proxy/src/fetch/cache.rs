@@ -2,11 +2,11 @@
 
 use std::{cell::RefCell, rc::Rc, time::Instant};
 
+use phasegate_host_services::Kept;
 use phasegate_module::{
     config::Url,
     effect::{Failed, Fetch, Fetched},
 };
-use phasegate_services::Kept;
 use tokio::sync::Mutex;
 
 #[derive(Default)]

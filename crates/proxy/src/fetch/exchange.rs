@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use phasegate_head::{Known, Length, RequestHead, ResponseHead};
+use phasegate_http_head::{Known, Length, RequestHead, ResponseHead};
 use phasegate_http1::Limits;
 use phasegate_module::{
     config::Url,

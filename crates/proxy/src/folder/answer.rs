@@ -1,6 +1,6 @@
 //! The head of a folder's response.
 
-use phasegate_head::{Known, RequestHead, ResponseHead, reason_phrase};
+use phasegate_http_head::{Known, RequestHead, ResponseHead, reason_phrase};
 use phasegate_module::HeaderValue;
 
 use super::{Body, Selected, validators};

@@ -1,6 +1,6 @@
 //! Between the path of a URL and the name of a file. A path is decoded once, so each name has its own URL.
 
-use phasegate_head::path::push_escape;
+use phasegate_http_head::path::push_escape;
 
 /// The name that `path` stands for, with a leading slash, and with no empty, `.` or `..` segment. It keeps a closing
 /// slash. `None` if it holds a NUL.

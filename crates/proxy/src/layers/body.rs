@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
-use phasegate_head::{Headers, Length};
+use phasegate_http_head::{Headers, Length};
 use tokio::sync::mpsc;
 use tokio_util::sync::PollSender;
 use tower::BoxError;

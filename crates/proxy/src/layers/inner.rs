@@ -6,7 +6,7 @@ use std::{
 };
 
 use http::{Request, Response};
-use phasegate_head::{Headers, Length, ResponseHead};
+use phasegate_http_head::{Headers, Length, ResponseHead};
 use tokio::{sync::oneshot, time::Instant};
 use tower::BoxError;
 

@@ -18,7 +18,7 @@ pub use body::Body;
 use bytes::Bytes;
 use http::{Request, Response};
 pub(crate) use outer::serve;
-use phasegate_head::{Headers, Known, Length};
+use phasegate_http_head::{Headers, Known, Length};
 use tower::{BoxError, Layer, Service, ServiceExt, util::BoxCloneSyncService};
 
 use crate::{convert, observe::log};

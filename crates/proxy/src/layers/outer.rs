@@ -6,7 +6,7 @@ use std::{
 
 use http::Response;
 use phasegate_engine::{Plan, Run};
-use phasegate_head::{Known, Length, ResponseHead};
+use phasegate_http_head::{Known, Length, ResponseHead};
 use tower::{BoxError, ServiceExt};
 
 use super::{

@@ -1,8 +1,8 @@
 use std::{collections::BTreeMap, fs, hash::Hasher, io, net::IpAddr, path::Path};
 
 use ipnet::IpNet;
+use phasegate_config_reader::{Outlasts, replace};
 use phasegate_engine::{Share, config::Source};
-use phasegate_files::{Outlasts, replace};
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use phasegate_engine::ShadowConfig;
-use phasegate_head::{Headers, Known, reason_phrase};
+use phasegate_http_head::{Headers, Known, reason_phrase};
 use phasegate_module::{host::Exchange, input::Source};
 use phasegate_redact::{MASK, is_credential, without_arguments};
 

@@ -8,7 +8,7 @@ use std::{
     task::Context,
 };
 
-use phasegate_head::Version;
+use phasegate_http_head::Version;
 use phasegate_http1::write_received;
 use phasegate_module::host::Exchange;
 use siphasher::sip::SipHasher13;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use phasegate_head::RequestHead;
+use phasegate_http_head::RequestHead;
 use tokio::time::Instant;
 
 #[derive(Default)]

@@ -14,7 +14,7 @@ use std::{
 };
 
 use foldhash::{HashMap, quality::FixedState};
-use phasegate_head::RequestHead;
+use phasegate_http_head::RequestHead;
 use tokio::time::Instant;
 
 use crate::net::Wire;

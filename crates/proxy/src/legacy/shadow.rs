@@ -10,7 +10,7 @@ use std::{
 };
 
 use phasegate_engine::{Event, Need, Run, ShadowConfig, Zone};
-use phasegate_head::{Headers, Length, ResponseHead};
+use phasegate_http_head::{Headers, Length, ResponseHead};
 use phasegate_module::{
     effect::{Failed, Verify},
     host::{Ask, Reply},

@@ -3,7 +3,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 use phasegate_http1::{BodyDecoder, BodyEncoder, Decoded, Framing, Limits};
 use tokio::io::AsyncWrite;
 

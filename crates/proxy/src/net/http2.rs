@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Bytes, BytesMut};
 use h2::{Reason, RecvStream, SendStream};
 use http::HeaderMap;
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 
 use crate::{
     convert,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use phasegate_engine::{Plan, Run};
-use phasegate_head::{Known, Length};
+use phasegate_http_head::{Known, Length};
 
 use super::{Arrival, Record, Relay, Timeouts, Upload};
 use crate::{

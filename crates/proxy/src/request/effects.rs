@@ -1,6 +1,6 @@
 //! Performs what modules ask for.
 
-use phasegate_head::Known;
+use phasegate_http_head::Known;
 use phasegate_module::{
     HeaderName, HeaderValue,
     effect::{Count, Failed, Fetch, Verify},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use phasegate_engine::{Mode, Plan, Run, Share, Zone};
-use phasegate_head::{Known, Length};
+use phasegate_http_head::{Known, Length};
 
 use super::{Fault, Request, Upload, forwarding, unix_time};
 use crate::{

@@ -9,7 +9,7 @@ use std::{future::poll_fn, task::Poll};
 
 pub(super) use identity::TrailerWatch;
 use identity::Vouched;
-use phasegate_head::{Known, Length, ResponseHead};
+use phasegate_http_head::{Known, Length, ResponseHead};
 use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_received};
 
 use super::{Fault, Request, forwarding};

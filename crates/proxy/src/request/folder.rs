@@ -3,7 +3,7 @@
 use std::{future::poll_fn, io, sync::Arc, task::Poll};
 
 use phasegate_engine::{Plan, Run};
-use phasegate_head::{Length, RequestHead};
+use phasegate_http_head::{Length, RequestHead};
 use phasegate_module::{host::Exchange, output::Coding};
 use tokio::{task::spawn_blocking, time::Instant};
 

@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, io, pin::Pin, sync::Arc, task::Poll};
 
-use phasegate_head::{Known, Length, RequestHead, Version};
+use phasegate_http_head::{Known, Length, RequestHead, Version};
 use tokio::time::Instant;
 
 use super::{Fault, Request, Timeouts};

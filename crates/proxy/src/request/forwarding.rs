@@ -1,7 +1,7 @@
 //! What an intermediary does to a request's head before anyone else reads it.
 
 use phasegate_engine::networks::TrustedProxies;
-use phasegate_head::{Known, Length, RequestHead, Version, claims, syntax};
+use phasegate_http_head::{Known, Length, RequestHead, Version, claims, syntax};
 use phasegate_module::host::Exchange;
 
 use crate::client::Peer;

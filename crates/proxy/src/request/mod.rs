@@ -24,7 +24,7 @@ use std::{
 use entry::Entry;
 pub(crate) use fault::Fault;
 use phasegate_engine::{Need, Plan, Run, Zone};
-use phasegate_head::Length;
+use phasegate_http_head::Length;
 use phasegate_module::host::Ask;
 pub(crate) use record::Record;
 pub(crate) use relay::{Relay, Timeouts};

@@ -7,7 +7,7 @@ use std::{
 };
 
 use phasegate_engine::{Event, Run, Transforms};
-use phasegate_head::{Known, Length};
+use phasegate_http_head::{Known, Length};
 use phasegate_module::host::Exchange;
 use tokio::time::Instant;
 

@@ -3,7 +3,7 @@
 use std::{future::poll_fn, task::Poll};
 
 use phasegate_engine::Run;
-use phasegate_head::{Known, Length, Version};
+use phasegate_http_head::{Known, Length, Version};
 
 use super::{Fault, Relay};
 use crate::{

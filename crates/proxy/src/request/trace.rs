@@ -1,7 +1,7 @@
 //! The steps of a request that only run with `[tracing]`.
 
 use phasegate_engine::Stopwatch;
-use phasegate_head::Length;
+use phasegate_http_head::Length;
 
 use super::{Entry, Fault, Record, Request};
 use crate::{

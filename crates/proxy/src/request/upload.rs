@@ -6,7 +6,7 @@ use std::{
 };
 
 use phasegate_engine::GuardedHeaders;
-use phasegate_head::{Headers, Length, ResponseHead};
+use phasegate_http_head::{Headers, Length, ResponseHead};
 
 use super::{Fault, fallback::TrailerWatch, relay::BACKLOG};
 use crate::side::{ClientSide, Piece, UpstreamSide};

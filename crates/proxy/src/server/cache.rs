@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use phasegate_head::{host, path};
+use phasegate_cache_store::{Purge, Store};
+use phasegate_http_head::{host, path};
 use phasegate_module::config::ConfigError;
-use phasegate_store::{Purge, Store};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 

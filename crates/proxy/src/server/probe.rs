@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use phasegate_head::{Known, RequestHead};
+use phasegate_http_head::{Known, RequestHead};
 use tokio::net::UnixStream;
 
 use crate::{

@@ -1,4 +1,4 @@
-use phasegate_head::host;
+use phasegate_http_head::host;
 
 use super::hello::Reader;
 

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 
-use phasegate_head::host;
+use phasegate_http_head::host;
 use rustls::server::Acceptor;
 
 use crate::net::Wire;

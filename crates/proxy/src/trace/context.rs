@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 
 /// A `traceparent`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 use http::Response;
-use phasegate_head::syntax;
+use phasegate_http_head::syntax;
 use tokio::{
     runtime::LocalOptions,
     sync::Notify,

@@ -15,7 +15,7 @@ use std::{net::IpAddr, time::Duration};
 use context::{Parent, RANDOM, SAMPLED};
 pub(crate) use export::Exporter;
 use ipnet::IpNet;
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 use phasegate_module::{Text, config::Url};
 
 use crate::{dial::HttpClient, worker::random};

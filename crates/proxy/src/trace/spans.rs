@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use phasegate_engine::{Event, Plan, Run, TimedPhase};
-use phasegate_head::path;
+use phasegate_http_head::path;
 use phasegate_redact::{Form, redact, without_arguments};
 
 use super::{

@@ -1,6 +1,6 @@
 use std::{cmp::Reverse, hash::Hasher, net::IpAddr, sync::Arc};
 
-use phasegate_head::Known;
+use phasegate_http_head::Known;
 use phasegate_module::{HeaderName, host::Exchange};
 use serde::Deserialize;
 use siphasher::sip::SipHasher13;

@@ -2,7 +2,7 @@
 
 use std::{fmt, future::poll_fn, io, net::SocketAddr, path::PathBuf};
 
-use phasegate_head::{Length, RequestHead, ResponseHead};
+use phasegate_http_head::{Length, RequestHead, ResponseHead};
 use phasegate_http1::Limits;
 use tokio::net::{TcpStream, UnixStream};
 

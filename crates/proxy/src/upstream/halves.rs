@@ -1,6 +1,6 @@
 use std::task::{Context, Poll};
 
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 
 use crate::side::{Broken, Piece, Sink, Source};
 

@@ -1,6 +1,6 @@
 use std::task::{Context, Poll, Waker, ready};
 
-use phasegate_head::{Headers, Length, RequestHead, ResponseHead};
+use phasegate_http_head::{Headers, Length, RequestHead, ResponseHead};
 use phasegate_http1::{Framing, HeadParser, Limits, keeps_alive, write_request};
 
 use crate::{

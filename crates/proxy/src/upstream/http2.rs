@@ -12,7 +12,7 @@ use h2::{
     client::{ResponseFuture, SendRequest},
 };
 use http::uri::Scheme;
-use phasegate_head::{Length, RequestHead, ResponseHead};
+use phasegate_http_head::{Length, RequestHead, ResponseHead};
 use phasegate_http1::Limits;
 use tokio::time::Instant;
 

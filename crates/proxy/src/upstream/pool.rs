@@ -10,7 +10,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use phasegate_head::{Length, RequestHead};
+use phasegate_http_head::{Length, RequestHead};
 use phasegate_http1::Limits;
 use tokio::{sync::Mutex, time::Instant};
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use phasegate_head::{Known, RequestHead};
+use phasegate_http_head::{Known, RequestHead};
 use tokio::{
     task::JoinSet,
     time::{MissedTickBehavior, sleep, timeout},

@@ -61,7 +61,7 @@ fn field_name(head: &[u8]) -> Result<&[u8], Unreadable> {
             b"content-type" => {
                 !has_odd_charset(value) && !value.to_ascii_lowercase().starts_with(b"multipart/")
             }
-            other => phasegate_head::syntax::is_token(other),
+            other => phasegate_http_head::syntax::is_token(other),
         };
         if !is_plain || line.iter().any(|byte| matches!(byte, b'\r' | b'\n' | 0)) {
             return Err(Unreadable);
@@ -94,7 +94,7 @@ fn parameter<'a>(header: &'a [u8], wanted: &[u8]) -> Result<&'a [u8], Unreadable
             || value.contains(&b'\\')
             || value.starts_with(b"'")
             || value.starts_with(b"=?");
-        if !phasegate_head::syntax::is_token(name)
+        if !phasegate_http_head::syntax::is_token(name)
             || hides_another
             || (is_wanted && (is_escaped || found.is_some()))
         {

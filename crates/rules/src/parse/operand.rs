@@ -2,7 +2,7 @@
 
 use alloc::{boxed::Box, format, vec::Vec};
 
-use phasegate_head::syntax;
+use phasegate_http_head::syntax;
 
 use super::{
     Parser, Quantifier, Result,

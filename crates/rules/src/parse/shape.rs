@@ -2,7 +2,7 @@
 
 use alloc::{format, string::String};
 
-use phasegate_head::{host, path, syntax};
+use phasegate_http_head::{host, path, syntax};
 use phasegate_module::Version;
 
 use crate::{

@@ -3,7 +3,7 @@
 use alloc::string::String;
 use core::fmt::Write;
 
-use phasegate_head::reason_phrase;
+use phasegate_http_head::reason_phrase;
 use phasegate_module::input::Facts;
 
 use super::escape::Encoding;

@@ -68,7 +68,7 @@ pub struct Request(pub Exchange);
 pub fn get(target: &str) -> Request {
     let mut exchange = Exchange::default();
     (exchange.request.method, exchange.request.target) = ("GET".into(), target.into());
-    phasegate_head::path::normalize(exchange.request.raw_path(), &mut exchange.path);
+    phasegate_http_head::path::normalize(exchange.request.raw_path(), &mut exchange.path);
     (exchange.host, exchange.id) = ("shop.example".into(), "r1".into());
     (exchange.now, exchange.response.status) = (Duration::from_secs(1_700_000_000), 502);
     Request(exchange).ip("192.0.2.1")

@@ -60,7 +60,9 @@ fn changed_files(old: &Written, new: &Written) -> BTreeSet<String> {
     let mut changed = BTreeSet::new();
     for (name, after) in &new.files {
         let Some(before) = old.files.get(name).filter(|before| *before != after) else { continue };
-        if after.is_file() && phasegate_files::read(before).ok() != phasegate_files::read(after).ok() {
+        if after.is_file()
+            && phasegate_config_reader::read(before).ok() != phasegate_config_reader::read(after).ok()
+        {
             changed.insert(format!("{}  differs, and no request shows what that does", after.display()));
         }
     }
@@ -96,14 +98,20 @@ impl Written {
     fn read(path: &Path, matches: MatchesByLine) -> Result<Self, Failure> {
         let mut written = Self { parts: BTreeMap::new(), files: BTreeMap::new(), matches };
         let home = path.with_file_name("");
-        written.add_file(&phasegate_files::read_source(path).map_err(Failure::unable)?, &home, Vec::new())?;
+        written.add_file(
+            &phasegate_config_reader::read_source(path).map_err(Failure::unable)?,
+            &home,
+            Vec::new(),
+        )?;
         // These say where the zones are and how the file is read, and the zones themselves are compared.
         written.parts.remove(&["version".to_owned()][..]);
         let zones_dir = written.parts.remove(&["server", "zones_dir"].map(String::from)[..]);
         if let Some(dir) = zones_dir.and_then(|items| serde_json::from_str::<String>(&items[0].value).ok()) {
             let dir = home.join(dir);
-            for (name, path) in phasegate_files::zone_files(&dir, &mut Vec::new()).map_err(Failure::unable)? {
-                let source = phasegate_files::read_zone_file(&path).map_err(Failure::unable)?;
+            for (name, path) in
+                phasegate_config_reader::zone_files(&dir, &mut Vec::new()).map_err(Failure::unable)?
+            {
+                let source = phasegate_config_reader::read_zone_file(&path).map_err(Failure::unable)?;
                 written.add_file(&source, &dir, vec!["zones".into(), name])?;
             }
         }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Arguments, Display};
 
 use phasegate_engine::trace::{Aspect, Deed};
-use phasegate_head::Headers;
+use phasegate_http_head::Headers;
 use phasegate_proxy::explain::{Action, Fate, Offline, Rule};
 use phasegate_redact::{Form, Redactor, redact};
 

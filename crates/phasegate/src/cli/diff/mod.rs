@@ -23,8 +23,8 @@ use phasegate_proxy::{
     ConfigSource,
     explain::{Action, Fate, Inputs, Message, Offline, Tls},
 };
+use phasegate_recordings::{FORMATS, Legibility, Options, Recorded, Url};
 use phasegate_redact::{Form, redact};
-use phasegate_traffic::{FORMATS, Legibility, Options, Recorded, Url};
 use read_ahead::read_ahead;
 use report::Report;
 
@@ -133,7 +133,7 @@ impl Replay {
         options.credentials = true;
         let mut legibility = Legibility::default();
         let (replayed, hostless) = (self.report.requests, self.report.skipped_for(NO_HOST));
-        let each = |entry: &mut phasegate_traffic::Entry| {
+        let each = |entry: &mut phasegate_recordings::Entry| {
             legibility.count(&entry.request);
             let place = || format!("{name}:{}", entry.position);
             match &mut entry.request {

@@ -2,9 +2,9 @@
 
 use std::{io::Read, mem, ops::ControlFlow, sync::mpsc, thread};
 
-use phasegate_traffic::{Entry, Error, Options, Recorded};
+use phasegate_recordings::{Entry, Error, Options, Recorded};
 
-/// Like [`phasegate_traffic::read`]. It is at most three batches ahead.
+/// Like [`phasegate_recordings::read`]. It is at most three batches ahead.
 pub(super) fn read_ahead(
     input: impl Read + Send,
     options: Options,
@@ -16,7 +16,7 @@ pub(super) fn read_ahead(
     thread::scope(|scope| {
         let reader = thread::Builder::new().spawn_scoped(scope, move || {
             let (mut batch, mut size) = (Vec::new(), 0);
-            let outcome = phasegate_traffic::read(input, options, |entry| {
+            let outcome = phasegate_recordings::read(input, options, |entry| {
                 size += size_of::<Entry>() + entry.request.as_ref().map_or(0, size_held);
                 batch.push(entry);
                 if size < BATCH_SIZE {

@@ -8,9 +8,9 @@ use std::{
 
 use clap::{Args, builder::BoolishValueParser};
 use jiff::Timestamp;
-use phasegate_head::syntax;
+use phasegate_http_head::syntax;
 use phasegate_proxy::explain::{self, Assumptions, EffectResult, Inputs, Message, Octets, Tls};
-use phasegate_traffic::Url;
+use phasegate_recordings::Url;
 
 use crate::cli::{Failure, args::ConfigFile};
 
@@ -244,9 +244,9 @@ fn header(text: &str) -> Result<Octets, &'static str> {
 
 fn body(text: &str) -> Result<Octets, String> {
     let Some(path) = text.strip_prefix('@').map(Path::new) else { return Ok(text.as_bytes().into()) };
-    phasegate_files::read(path)
+    phasegate_config_reader::read(path)
         .map(Octets)
-        .map_err(|error| phasegate_files::unreadable(path, &error).to_string())
+        .map_err(|error| phasegate_config_reader::unreadable(path, &error).to_string())
 }
 
 fn fingerprint(text: &str) -> Result<String, &'static str> {

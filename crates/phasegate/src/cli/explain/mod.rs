@@ -89,7 +89,7 @@ fn read_captures(path: &Path) -> Result<Vec<Capture>, Failure> {
         }
         Source::decode("standard input", &bytes)
     } else {
-        phasegate_files::read_source(path)
+        phasegate_config_reader::read_source(path)
     };
     let source = source.map_err(Failure::unable)?;
     match Capture::read_all(source.text()) {

@@ -1,7 +1,7 @@
 //! An explanation as text.
 
 use phasegate_engine::trace::{Note, NoteKind, State, Step, Trace};
-use phasegate_head::reason_phrase;
+use phasegate_http_head::reason_phrase;
 use phasegate_proxy::explain::{Action, Capture, Explanation, Octets, Outcome};
 
 /// `servers` are those of the upstream or legacy proxy that gets the request.

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use phasegate_head::Known;
+use phasegate_http_head::Known;
 use phasegate_proxy::explain::{
     self, Action, Assumptions, EffectResult, Inputs, Message, Octets, Offline, Outcome,
 };
@@ -144,7 +144,7 @@ impl Request {
             return Err("the request is malformed; write the test with `raw`".into());
         };
         let is_writable = target.starts_with('/') && *method == method.to_uppercase();
-        if !is_writable || phasegate_traffic::Url::check_authority(host.as_bytes()).is_err() {
+        if !is_writable || phasegate_recordings::Url::check_authority(host.as_bytes()).is_err() {
             return Err("the request is unusual; write the test with `raw`".into());
         }
         headers.retain(|name, _| {

@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, mem, path::Path, sync::Arc};
 
 use foldhash::HashMap;
+use phasegate_config_reader::Reach;
 use phasegate_engine::config::{Diagnostic, Node, Source};
-use phasegate_files::Reach;
 use phasegate_module::Text;
 
 use super::{Loaded, Loader, watch::Watch};
@@ -77,7 +77,7 @@ impl Loader {
         let (main, last_good) = (&running.main, &running.named_files);
         let mut unchanged = last_good.clone();
         unchanged.retain(|path, file| {
-            phasegate_files::read(&self.files.path("").join(path)).is_ok_and(|now| now == *file.bytes)
+            phasegate_config_reader::read(&self.files.path("").join(path)).is_ok_and(|now| now == *file.bytes)
         });
         let build = |given: NamedFiles| {
             let document = main.parse().map_err(|error| (error, None))?;

@@ -8,8 +8,8 @@ use std::{
     },
 };
 
+use phasegate_config_reader::Reach;
 use phasegate_engine::{Modules, Zone};
-use phasegate_files::Reach;
 use phasegate_module::prelude::*;
 use tempfile::TempDir;
 

@@ -1,8 +1,8 @@
 //! Requests that are not looked up.
 
-use phasegate_head::{Length, host};
+use phasegate_cache_store::Wishes;
+use phasegate_http_head::{Length, host};
 use phasegate_module::cache::UseCache;
-use phasegate_store::Wishes;
 
 use super::Answered;
 use crate::{

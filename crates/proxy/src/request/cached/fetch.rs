@@ -2,9 +2,9 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use phasegate_head::{Known, Length, Version};
+use phasegate_cache_store::{BodyReader, Entry, Fetch, Freshness, Outcome, Wishes, ZoneLimits, judge};
+use phasegate_http_head::{Known, Length, Version};
 use phasegate_module::cache::CachePolicy;
-use phasegate_store::{BodyReader, Entry, Fetch, Freshness, Outcome, Wishes, ZoneLimits, judge};
 
 use super::{Answered, miss::Lookup};
 use crate::{

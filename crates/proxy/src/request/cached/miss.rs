@@ -2,11 +2,11 @@
 
 use std::{future::poll_fn, mem, sync::Arc, task::Poll};
 
-use phasegate_head::Length;
-use phasegate_module::cache::UseCache;
-use phasegate_store::{
+use phasegate_cache_store::{
     Entry, Fetch, Flight, Key, Miss, Outcome, Role, Turn, Wishes, is_not_modified, make_not_modified,
 };
+use phasegate_http_head::Length;
+use phasegate_module::cache::UseCache;
 use tokio::time::Instant;
 
 use super::{

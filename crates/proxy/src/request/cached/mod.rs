@@ -10,10 +10,10 @@ mod refresh;
 
 use std::{cell::RefCell, time::Duration};
 
+use phasegate_cache_store::{BodyReader, Entry, Key, Store, Wishes, ZoneLimits, tailor};
 use phasegate_engine::Event;
-use phasegate_head::{Length, ResponseHead};
+use phasegate_http_head::{Length, ResponseHead};
 use phasegate_module::Text;
-use phasegate_store::{BodyReader, Entry, Key, Store, Wishes, ZoneLimits, tailor};
 pub(super) use refresh::Refresh;
 
 use super::Request;

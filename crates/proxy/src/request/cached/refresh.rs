@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use phasegate_head::Length;
+use phasegate_cache_store::{Entry, Fetch};
+use phasegate_http_head::Length;
 use phasegate_module::{Text, host::Exchange};
-use phasegate_store::{Entry, Fetch};
 use tokio::time::Instant;
 
 use super::{fetch::Got, miss::Lookup};

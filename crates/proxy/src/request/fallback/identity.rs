@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use phasegate_engine::GuardedHeaders;
-use phasegate_head::{Headers, Known, claims};
+use phasegate_http_head::{Headers, Known, claims};
 use phasegate_http1::{BodyDecoder, Decoded, Error, Framing, Limits};
 
 use crate::request::Fault;

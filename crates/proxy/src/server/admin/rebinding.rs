@@ -4,7 +4,7 @@
 use std::net::Ipv4Addr;
 
 use http::{Request, header};
-use phasegate_head::host;
+use phasegate_http_head::host;
 
 /// Whether the request names us in a way that no stranger can. `own_names` are those of `server.admin_hosts`.
 pub(super) fn has_a_safe_host<B>(request: &Request<B>, own_names: &[String]) -> bool {

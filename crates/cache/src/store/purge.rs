@@ -1,0 +1,194 @@
+//! Removing entries: by a purge, after an unsafe request, and once they are of no use.
+
+use std::{
+    ops::Bound,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use phasegate_http_head::path;
+use phasegate_module::cache::UseCache;
+
+use super::{Store, Stored, books::Place};
+use crate::{
+    Key,
+    key::{split_target, url_of},
+    lock,
+};
+
+/// What to remove from a zone. A host is in normal form, and `None` is every host.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Purge {
+    /// Every variant of one target, by either scheme.
+    Url(Option<String>, String),
+    /// The targets that start so.
+    Prefix(Option<String>, String),
+    /// The responses that list this in `Cache-Tag` or `Surrogate-Key`.
+    Tag(Arc<str>),
+    /// All.
+    Everything,
+}
+
+/// A purge, with its path in normal form. That covers every spelling that an upstream may take for the path.
+struct Sieve<'a> {
+    purge: &'a Purge,
+    /// `None` for a prefix that says nothing of the normal form, since it ends in a `;parameter`.
+    path: Option<String>,
+}
+
+/// The URL of an entry or a fetch.
+struct Url<'a> {
+    host: &'a str,
+    target: &'a str,
+    /// In normal form, as is the next.
+    path: String,
+    received_path: Option<String>,
+}
+
+impl<'a> Url<'a> {
+    fn new(key: &'a [u8], received_path: Option<&str>) -> Self {
+        let [_, host, target] = url_of(key);
+        Self { host, target, path: normal(split_target(target).0), received_path: received_path.map(normal) }
+    }
+}
+
+impl<'a> Sieve<'a> {
+    fn new(purge: &'a Purge) -> Self {
+        let path = match purge {
+            // The mark keeps the last segment open, so that `/.` is the start of a name and not the root.
+            Purge::Prefix(_, start) if !start.contains('?') => {
+                normal(&format!("{start}?")).strip_suffix('?').map(Into::into)
+            }
+            Purge::Url(_, target) | Purge::Prefix(_, target) => Some(normal(split_target(target).0)),
+            Purge::Tag(_) | Purge::Everything => None,
+        };
+        Self { purge, path }
+    }
+
+    /// A response whose target was rewritten is also known by the path that its client wrote, with any query.
+    /// Without `cache`, which says what of a query counts, every query matches.
+    fn covers_url(&self, url: &Url<'_>, cache: Option<&UseCache>) -> bool {
+        let (path, received_path) = (self.path.as_deref(), url.received_path.as_deref());
+        let own_query = &url.target[split_target(url.target).0.len()..];
+        match self.purge {
+            Purge::Url(Some(host), _) | Purge::Prefix(Some(host), _) if host != url.host => false,
+            Purge::Url(_, target) => {
+                let has_query = |cache: &UseCache| {
+                    let (query, mut rest) = (split_target(target).1, Some(own_query));
+                    cache
+                        .policy()
+                        .query
+                        .write(query, |piece| rest = rest.and_then(|it| it.strip_prefix(piece)));
+                    rest == Some("")
+                };
+                received_path == path || (Some(&*url.path) == path && cache.is_none_or(has_query))
+            }
+            Purge::Prefix(_, start) if let Some(at) = start.find('?') => {
+                received_path == path || (Some(&*url.path) == path && own_query.starts_with(&start[at..]))
+            }
+            Purge::Prefix(_, start) => {
+                let covers = |own: &str| path.is_some_and(|path| own.starts_with(path));
+                url.target.starts_with(start) || covers(&url.path) || received_path.is_some_and(covers)
+            }
+            Purge::Tag(_) => false,
+            Purge::Everything => true,
+        }
+    }
+
+    fn covers(&self, stored: &Stored, url: &Url<'_>) -> bool {
+        match self.purge {
+            Purge::Tag(tag) => stored.has_tag(tag),
+            _ => self.covers_url(url, Some(&stored.cache)),
+        }
+    }
+}
+
+fn normal(written: &str) -> String {
+    let mut normal = String::new();
+    path::normalize(written, &mut normal);
+    normal
+}
+
+impl Store {
+    /// Removes what any of `purges` covers, and returns how many entries that was. Nothing that they cover and
+    /// that is being fetched now will be stored. It reads all of the zone's entries, so call it on no worker.
+    pub fn purge(&self, zone: &str, purges: &[Purge]) -> u64 {
+        let tags =
+            purges.iter().filter_map(|purge| if let Purge::Tag(tag) = purge { Some(tag) } else { None });
+        let sieves: Vec<_> = purges.iter().map(Sieve::new).collect();
+        let mut books = lock(&self.0.books);
+        let Some(shelf) = books.shelves.get_mut(zone) else { return 0 };
+        shelf.flights.retain(|(key, _), flight| {
+            let mut state = lock(&flight.state);
+            state.purged_tags.extend(tags.clone().cloned());
+            // A request that comes after the purge must not get what was fetched before it.
+            state.is_joinable &= state.purged_tags.is_empty();
+            let url = Url::new(key, flight.received_path.as_deref());
+            state.purged_tags.len() <= MAX_PURGED_TAGS && !sieves.iter().any(|it| it.covers_url(&url, None))
+        });
+        drop(books);
+        self.remove_where(zone, |stored| {
+            let url = Url::new(&stored.key, stored.received_path.as_deref());
+            sieves.iter().any(|sieve| sieve.covers(stored, &url))
+        })
+    }
+
+    /// Removes every variant of a target as it is forwarded, after an unsafe request (RFC 9111 §4.4).
+    pub fn invalidate(&self, zone: &str, host: &str, target: &str) {
+        let mut books = lock(&self.0.books);
+        let Some(shelf) = books.shelves.get_mut(zone) else { return };
+        let mut url = Key::default();
+        let mut entries = Vec::new();
+        for query_key in &shelf.query_keys {
+            url.set_url(zone, host, target, query_key);
+            let from = (Arc::from(&*url.0), 0);
+            let is_its = |(key, _): &Place| key.starts_with(&url.0);
+            let flights = shelf.flights.range(&from..).map(|(place, _)| place.clone()).take_while(is_its);
+            flights.collect::<Vec<_>>().iter().for_each(|place| _ = shelf.flights.remove(place));
+            let found = shelf.by_key.range(&from..).take_while(|(place, _)| is_its(place));
+            entries.extend(found.map(|(_, stored)| stored.clone()));
+        }
+        entries.iter().for_each(|stored| _ = books.remove(stored, &self.0.index));
+    }
+
+    /// The zones that have used the store.
+    pub fn zones(&self) -> Vec<Arc<str>> {
+        lock(&self.0.books).shelves.keys().cloned().collect()
+    }
+
+    /// Frees what has long been stale. Like [`Self::purge`], it is not for a worker.
+    pub fn sweep(&self, now: Duration) {
+        for zone in self.zones() {
+            self.remove_where(&zone, |stored| stored.freshness.is_dead(now));
+            let mut books = lock(&self.0.books);
+            let shelf = books.shelf(&zone);
+            shelf.unshared.retain(|_, until| now < *until);
+            if shelf.held.load(Relaxed) == 0 && shelf.fetches == 0 && shelf.unshared.is_empty() {
+                books.shelves.remove(&zone);
+            }
+        }
+    }
+
+    /// Goes through the entries that the zone has now, in batches, so that misses do not wait for the lock.
+    fn remove_where(&self, zone: &str, is_doomed: impl Fn(&Stored) -> bool) -> u64 {
+        let (mut after, mut end, mut removed) = (0, None, 0);
+        loop {
+            let mut books = lock(&self.0.books);
+            // What is stored from now on was fetched or confirmed after the purge began.
+            let end = *end.get_or_insert_with(|| books.next_id());
+            let rest = books.shelf(zone).by_age.range((Bound::Excluded(after), Bound::Included(end)));
+            let mut batch: Vec<_> = rest.take(BATCH).map(|(_, stored)| stored.clone()).collect();
+            drop(books);
+            let Some(last) = batch.last() else { return removed };
+            after = last.id;
+            batch.retain(|stored| is_doomed(stored));
+            let mut books = lock(&self.0.books);
+            removed += batch.iter().filter(|stored| books.remove(stored, &self.0.index)).count() as u64;
+        }
+    }
+}
+
+const BATCH: usize = 256;
+/// A fetch that has seen more purged tags than this is not stored, whatever its own are.
+const MAX_PURGED_TAGS: usize = 4096;
