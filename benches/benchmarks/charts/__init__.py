@@ -1,1 +1,1 @@
-"""The tables in docs/benchmarks.md are the one source of its charts and verdicts."""
+"""The tables in docs/internals/benchmarks.md are the one source of its charts and verdicts."""

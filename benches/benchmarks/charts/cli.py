@@ -9,7 +9,7 @@ from .chart import Chart
 from .page import BadTable, paste, table_with
 from .targets import others, targets
 
-DOCS = Path(__file__).resolve().parents[3] / "docs"
+DOCS = Path(__file__).resolve().parents[3] / "docs/internals"
 PAGE, CHARTS = DOCS / "benchmarks.md", DOCS / "charts"
 
 
@@ -71,7 +71,7 @@ def _read(path: Path) -> str:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="benches/charts",
-        description="Draw docs/charts from the tables in docs/benchmarks.md, and write its verdicts.",
+        description="Draw the charts from the tables in docs/internals/benchmarks.md, and write its verdicts.",
         epilog="Exit codes: 0 done; 1 --check found a stale file; 2 a table is wrong, so nothing is written.",
     )
     add = parser.add_argument

@@ -1,5 +1,5 @@
 //! Tries each documented limit at ten times its size, and at the limit itself, under a cap on memory.
-//! `docs/limits.md` says how to run the ignored tests.
+//! `docs/reference/limits.md` says how to run the ignored tests.
 
 use std::{
     io::{self, Read, Write},

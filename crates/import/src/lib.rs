@@ -2,7 +2,7 @@
 //!
 //! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
 //!
-//! What cannot be translated exactly is left to NGINX, by `legacy_when` or a legacy zone. `docs/import.md` says
+//! What cannot be translated exactly is left to NGINX, by `legacy_when` or a legacy zone. `docs/guides/import.md` says
 //! what "exactly" covers.
 //!
 //! ```no_run

@@ -1,4 +1,4 @@
--- Runs Phasegate's modules in NGINX's phases. docs/openresty.md shows the nginx.conf that goes with it.
+-- Runs Phasegate's modules in NGINX's phases. docs/guides/openresty.md shows the nginx.conf that goes with it.
 --
 -- Each hook calls the library, which returns a step: something that only Lua can do. phasegate.h lists them.
 -- All requests of a worker share `step`, so what is needed of it is copied before anything that can yield.

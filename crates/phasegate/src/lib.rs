@@ -12,7 +12,7 @@
 //!
 //! Modules are written against `phasegate-module`, in crates of their own, and tested with the [`kit`].
 //! What needs IO of its own goes in a tower [layer](Phasegate::layer).
-//! `docs/compatibility.md` says what later releases keep.
+//! `docs/reference/compatibility.md` says what later releases keep.
 
 #![forbid(unsafe_code)]
 

@@ -1,6 +1,6 @@
 //! The language of `when = "..."`, and the `{{tokens}}` of pages, redirects and headers.
 //!
-//! Everything is parsed and type-checked while a zone compiles, so evaluating cannot fail. `docs/rules.md`
+//! Everything is parsed and type-checked while a zone compiles, so evaluating cannot fail. `docs/reference/rules.md`
 //! is the reference for the language itself.
 //!
 //! ```

@@ -1,4 +1,4 @@
-//! The limits that `docs/rules.md` lists.
+//! The limits that `docs/reference/rules.md` lists.
 
 /// Bytes in one expression. Nearly all of a long one is the members of sets.
 pub(crate) const EXPRESSION_BYTES: usize = 32 << 20;

@@ -4,9 +4,9 @@
 //! tries `scripts/check-no-io`. The library only holds the docs' examples, as doctests.
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/module-api.md")]
+#[doc = include_str!("../../../docs/reference/module-api.md")]
 mod module_api {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/layers.md")]
+#[doc = include_str!("../../../docs/guides/layers.md")]
 mod layers {}

@@ -1,4 +1,4 @@
-//! Follows `docs/tutorial.md`: writes its files, runs its commands, and holds them to the output shown.
+//! Follows `docs/guides/tutorial.md`: writes its files, runs its commands, and holds them to the output shown.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 fn the_tutorial_works_as_written() {
     program("curl", "apt-get install curl");
     let mut reader = Reader::new();
-    let page = fs::read_to_string(reader.checkout.join("docs/tutorial.md")).unwrap();
+    let page = fs::read_to_string(reader.checkout.join("docs/guides/tutorial.md")).unwrap();
     for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("console", session) => {

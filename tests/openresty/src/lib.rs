@@ -24,5 +24,5 @@ library!(
 );
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/openresty.md")]
+#[doc = include_str!("../../../docs/guides/openresty.md")]
 mod page {}

@@ -1,4 +1,4 @@
-//! Holds the promises of `docs/compatibility.md`. `v1/` is never edited: if a test here fails, mend the product.
+//! Holds the promises of `docs/reference/compatibility.md`. `v1/` is never edited: if a test here fails, mend the product.
 
 use std::process::Command;
 

@@ -9,7 +9,7 @@ fn block(page: &str, start: &str) -> String {
 
 #[test]
 fn the_first_example_prints_what_the_page_shows() {
-    let example = block("flamingo.md", "```console\n$ flamingo ");
+    let example = block("guides/flamingo.md", "```console\n$ flamingo ");
     let (command, shown) = example.split_once('\n').unwrap();
     let desk = Desk::with("unused", "");
     std::os::unix::fs::symlink(repository().join("flamingo-tests"), desk.path("flamingo-tests")).unwrap();
@@ -22,6 +22,6 @@ fn the_first_example_prints_what_the_page_shows() {
 #[test]
 fn the_example_suite_passes_against_the_origin() {
     let (desk, origin) =
-        (Desk::with("suite.toml", block("suites.md", "```toml\n# suite.toml")), free_address());
+        (Desk::with("suite.toml", block("reference/suites.md", "```toml\n# suite.toml")), free_address());
     desk.flamingo(&format!("run suite.toml --origin {origin} --target {origin}")).assert(0, "2 passed");
 }

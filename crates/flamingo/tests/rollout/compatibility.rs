@@ -1,4 +1,4 @@
-//! Holds the promises of `docs/compatibility.md`. `v1/` changes only by a release's upgrade steps.
+//! Holds the promises of `docs/reference/compatibility.md`. `v1/` changes only by a release's upgrade steps.
 //!
 //! It has a plan, and the state that version 1 left when it was killed in the last bake. By then the instance had got
 //! a new config, and its cohort a new share.

@@ -31,7 +31,8 @@ fn the_commented_plan_is_valid() {
 
 #[test]
 fn the_manual_s_plan_prints_what_the_manual_shows() {
-    let (fleet, page) = (Fleet::new(), fs::read_to_string(repository().join("docs/rollout.md")).unwrap());
+    let (fleet, page) =
+        (Fleet::new(), fs::read_to_string(repository().join("docs/guides/rollout.md")).unwrap());
     let block = |kind: &str| page.split(&format!("```{kind}\n")).nth(1).unwrap().split("```").next().unwrap();
     let mut plan =
         block("toml").replace("config = \"/etc", &format!("phasegate = {:?}\nconfig = \"/etc", phasegate()));

@@ -98,7 +98,7 @@ fn the_commands_in_the_docs_print_what_they_show() {
     for target in ["/cart?id=1", "/img/a", "/img/b", "/product-42", "/"] {
         rig.proxy.connect().get("shop.example", target);
     }
-    let page = include_str!("../../../../docs/cache.md");
+    let page = include_str!("../../../../docs/guides/cache.md");
     let shown = page.split("```console\n").nth(1).unwrap().split("```").next().unwrap();
     let start = "$ phasegate purge -c phasegate.toml ";
     let run = |line: &str| format!("{start}{line}\n{}", purge(&rig.proxy, &line.replace('\'', "")));

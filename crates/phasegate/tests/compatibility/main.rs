@@ -1,4 +1,4 @@
-//! Holds the promises of `docs/compatibility.md`.
+//! Holds the promises of `docs/reference/compatibility.md`.
 //!
 //! `v1/` is what version 1 offered and wrote, and changes only by a release's upgrade steps. What a
 //! later version adds goes in a folder beside it.

@@ -8,7 +8,7 @@ use crate::{binary, run, workspace};
 
 #[test]
 fn the_commands_on_the_pages_print_what_they_show() {
-    for page in ["docs/explain.md", "docs/diff.md"] {
+    for page in ["docs/guides/explain.md", "docs/guides/diff.md"] {
         let (markdown, site) =
             (std::fs::read_to_string(workspace().join(page)).unwrap(), Site::new(binary(), ""));
         let blocks = markdown.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());

@@ -1,4 +1,4 @@
-//! The command's inputs, its report, and the example of `docs/import.md`.
+//! The command's inputs, its report, and the example of `docs/guides/import.md`.
 
 use std::fs;
 
@@ -21,7 +21,7 @@ const APP: &str = "location / {\n  proxy_pass http://127.0.0.1:3000;\n}\n";
 
 #[test]
 fn the_example_in_the_docs_is_what_the_command_prints() {
-    let page = include_str!("../../../../docs/import.md");
+    let page = include_str!("../../../../docs/guides/import.md");
     let block = |kind: &str| page.split(&format!("```{kind}\n")).nth(1).unwrap().split("```").next().unwrap();
     let (command, report) = block("console").split_once('\n').unwrap();
     assert_eq!(
@@ -131,7 +131,8 @@ fn a_config_that_was_already_changed_needs_no_more_changes() {
 
 #[test]
 fn the_server_of_the_migration_guide_is_translated_with_its_added_lines() {
-    let page = include_str!("../../../../docs/migration.md").replace("127.0.0.1:8080", "127.0.0.1:8081");
+    let page =
+        include_str!("../../../../docs/guides/migration.md").replace("127.0.0.1:8080", "127.0.0.1:8081");
     let block = |kind: &str| page.split(&format!("```{kind}\n")).nth(1).unwrap().split("```").next().unwrap();
     let added: Vec<_> = block("diff").lines().filter_map(|line| line.strip_prefix('+')).collect();
     let server = block("nginx").replace("listen 127.0.0.1:8081;", &added.join("\n"));

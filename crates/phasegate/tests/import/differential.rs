@@ -182,7 +182,7 @@ fn is_built_in(answer: &Message) -> bool {
     answer.status() >= 300 && answer.header("content-type") == Some("text/html") && !has_text
 }
 
-/// What `docs/import.md` calls the same answer.
+/// What `docs/guides/import.md` calls the same answer.
 fn essence(answer: &Message, is_built_in: bool) -> (u16, Vec<String>, String) {
     // Only files have an `ETag` here, and ours is a digest.
     let mut ignored = vec!["server", "date", "connection", "transfer-encoding", "etag"];

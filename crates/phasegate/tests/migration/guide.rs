@@ -1,4 +1,4 @@
-//! Follows docs/migration.md from top to bottom with a real NGINX, and runs the examples in docs/shadow.md.
+//! Follows docs/guides/migration.md from top to bottom with a real NGINX, and runs the examples in docs/guides/shadow.md.
 
 use std::process::Command;
 
@@ -13,7 +13,7 @@ fn the_guide_leads_from_day_one_to_turning_nginx_off() {
         response(200, "", if request.header("x-request-id").is_some() { "by Phasegate" } else { "by NGINX" })
     });
     let (address, folder) = (unused_address(), TempDir::new().unwrap());
-    let page = read("docs/migration.md")
+    let page = read("docs/guides/migration.md")
         .replace("127.0.0.1:8080", &address.to_string())
         .replace("127.0.0.1:3000", &origin.address().to_string())
         .replace("127.0.0.1:9901", "127.0.0.1:0")
@@ -86,7 +86,7 @@ fn the_guide_leads_from_day_one_to_turning_nginx_off() {
 #[test]
 fn the_reference_shows_what_the_commands_print() {
     let legacy = Origin::new().answering(|_| response(403, "", ""));
-    let page = read("docs/shadow.md").replace("127.0.0.1:8080", &legacy.address().to_string());
+    let page = read("docs/guides/shadow.md").replace("127.0.0.1:8080", &legacy.address().to_string());
     let blocks: Vec<_> = blocks(&page).collect();
     let [("toml", shadow), ("console", mismatches), ("toml", cohorts), ("console", cohort)] = blocks[..]
     else {

@@ -72,7 +72,7 @@ fn an_error_page_on_one_side_is_reported() {
     assert_new_only(&new, "the body differs at status 404", &MODES);
 }
 
-/// The modes in `seen_by` report it once and nothing else. The others report nothing, as docs/shadow.md says.
+/// The modes in `seen_by` report it once and nothing else. The others report nothing, as docs/guides/shadow.md says.
 #[track_caller]
 fn assert_legacy_only(rule: &(&str, Value), cause: &str, seen_by: &[Mode]) {
     for mode in MODES {

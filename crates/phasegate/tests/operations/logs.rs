@@ -42,7 +42,7 @@ fn a_json_line_has_every_field_and_the_docs_name_them() {
     });
     assert_eq!(entry, expected);
 
-    let page = include_str!("../../../../docs/observability.md");
+    let page = include_str!("../../../../docs/guides/observability.md");
     entry.as_object().unwrap().keys().for_each(|key| assert!(page.contains(&format!("`{key}`")), "{key}"));
 }
 

@@ -138,7 +138,8 @@ fn every_family_is_documented() {
     let families: Vec<_> = table.lines().filter_map(|line| line.split('"').nth(3)).collect();
     assert!(families.contains(&"phasegate_requests_total"), "{families:?}");
 
-    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let folders = ["docs/guides", "docs/reference"].map(|folder| fs::read_dir(root.join(folder)).unwrap());
+    let pages = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let docs: String = pages
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
         .map(|path| fs::read_to_string(path).unwrap())

@@ -13,7 +13,7 @@ use crate::scene::{Scene, command, output};
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ALERTS: &str = include_str!("../../../../deploy/alerts.yml");
 const DASHBOARD: &str = include_str!("../../../../deploy/dashboard.json");
-const DOCS: &str = include_str!("../../../../docs/observability.md");
+const DOCS: &str = include_str!("../../../../docs/guides/observability.md");
 
 #[test]
 fn every_alert_fires_stays_quiet_and_is_documented() {

@@ -1,4 +1,4 @@
-//! The file that holds the last good text of every zone. `docs/restarts.md` has its format.
+//! The file that holds the last good text of every zone. `docs/guides/restarts.md` has its format.
 //!
 //! It is only ever appended to, or replaced whole by a rename, so a crash can damage nothing but its end.
 

@@ -98,7 +98,7 @@ fn a_mistake_in_nginx_conf_says_what_to_write() {
 
 #[test]
 fn the_example_on_the_page_runs() {
-    let (origin, page) = (echo(), fs::read_to_string(repository().join("docs/openresty.md")).unwrap());
+    let (origin, page) = (echo(), fs::read_to_string(repository().join("docs/guides/openresty.md")).unwrap());
     let block = |kind: &str| {
         page.split(&format!("```{kind}\n")).nth(1).unwrap().split("```").next().unwrap().to_owned()
     };

@@ -44,7 +44,7 @@ fn every_relative_link_resolves() {
 fn the_commands_on_the_configuration_page_print_what_it_shows() {
     let site = Site::new(BINARY, "");
     std::os::unix::fs::symlink(workspace().join("config"), site.path("config")).unwrap();
-    let page = Page::read(workspace().join("docs/configuration.md"));
+    let page = Page::read(workspace().join("docs/reference/configuration.md"));
     assert_none(page.blocks("console").map(|block| {
         let commands = block.text.lines().filter_map(|line| line.strip_prefix("$ "));
         let real: String = commands.map(|line| format!("$ {line}\n{}", shell(&site, line).stdout)).collect();
@@ -59,7 +59,7 @@ fn a_mistake_in_a_fragment_or_a_link_is_found() {
         None
     );
     assert!(refusal(&whole_config("[upstreams.app]\nretrys = 1\n")).unwrap().contains("retrys"));
-    let page = Page::read(workspace().join("docs/configuration.md"));
+    let page = Page::read(workspace().join("docs/reference/configuration.md"));
     let links = ["#exit-codes", "../config/minimal.toml", "#exit-code", "nowhere.md"];
     assert_eq!(links.map(|link| page.follow(link).is_ok()), [true, true, false, false]);
 }
