@@ -1,13 +1,12 @@
 //! The first process stays for whatever watches it.
 
-mod harness;
-
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use harness::*;
 use rustix::process::Signal;
 use serde_json::json;
+
+use crate::harness::*;
 
 #[test]
 fn anchor_reaps_forwards_signals_and_exits_last() {

@@ -1,7 +1,5 @@
 //! The control socket.
 
-mod harness;
-
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -9,10 +7,11 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use harness::*;
 use phasegate_restart::Client;
 use rustix::process::Signal;
 use serde_json::{Value, json};
+
+use crate::harness::*;
 
 fn exchange(site: &Site, bytes: &[u8]) -> Value {
     let mut stream = UnixStream::connect(site.path("control.sock")).unwrap();

@@ -1,10 +1,9 @@
 //! Older generations: their reports, their end, and a stop.
 
-mod harness;
-
-use harness::*;
 use rustix::process::Signal;
 use serde_json::json;
+
+use crate::harness::*;
 
 #[test]
 fn status_lists_each_generation_with_what_it_holds() {

@@ -1,13 +1,12 @@
 //! Restarts that fail.
 
-mod harness;
-
 use std::path::Path;
 use std::time::Duration;
 
-use harness::*;
 use rustix::process::Signal;
 use serde_json::json;
+
+use crate::harness::*;
 
 /// Returns the error of a restart under load, having checked that the old process is as it was.
 #[track_caller]

@@ -1,16 +1,15 @@
 //! Restarts that succeed.
 
-mod harness;
-
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 
-use harness::*;
 use phasegate_restart::ClientError;
 use rustix::process::Signal;
 use serde_json::json;
+
+use crate::harness::*;
 
 #[test]
 fn hundred_restarts_lose_no_connection_count_or_descriptor() {

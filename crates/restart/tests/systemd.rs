@@ -1,15 +1,14 @@
 //! Under a real systemd, which `scripts/with-systemd` boots for each test.
 
-mod harness;
-
 use std::net::{SocketAddr, TcpListener};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixDatagram};
 use std::process::Command;
 
-use harness::*;
 use rustix::process::Signal;
 use serde_json::json;
+
+use crate::harness::*;
 
 /// Runs the calling test again beside systemd, and there runs `test`.
 fn with_systemd(test: impl FnOnce()) {

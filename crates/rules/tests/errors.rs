@@ -1,10 +1,9 @@
 //! What is refused, where the error points, and what it advises.
 
-mod common;
-
-use common::{Zones, get, spanned, when};
 use phasegate_module::{config::Setup, stage};
 use phasegate_rules::{RuleSet, When};
+
+use crate::common::{Zones, get, spanned, when};
 
 /// Each line has an expression with the place of its error between `«` and `»`, then ` => ` and words of the message.
 #[track_caller]

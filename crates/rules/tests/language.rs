@@ -1,10 +1,9 @@
 //! What expressions mean.
 
-mod common;
-
-use common::{Zones, get, spanned};
 use phasegate_module::{config::Setup, stage};
 use phasegate_rules::{Selected, Selector};
+
+use crate::common::{Request, Zones, get, spanned};
 
 #[test]
 fn not_binds_tightest_then_and_xor_or() {
@@ -127,7 +126,7 @@ fn letter_case_that_means_nothing_hides_nothing() {
 #[test]
 fn a_repeated_header_hides_no_line() {
     for (first, second) in [("bad", "good"), ("good", "bad")] {
-        let lines = |request: common::Request, name| request.header(name, first).header(name, second);
+        let lines = |request: Request, name| request.header(name, first).header(name, second);
         let holding = r#"
             http.user_agent eq "bad" and upper(http.user_agent) matches "^BAD$"
             starts_with(http.referer, "bad")

@@ -1,12 +1,11 @@
 //! The fast paths against slow and plain ones, and arbitrary input against panics.
 
-mod common;
-
-use common::{Request, Zones, get, seeded, spanned, when};
 use phasegate_module::{config::Setup, stage};
 use phasegate_rules::{Escape, Selector, Template};
 use proptest::{collection::vec, prelude::*, sample::select};
 use regex_automata::{meta, util::syntax};
+
+use crate::common::{Request, Zones, get, seeded, spanned, when};
 
 /// Few letters, so that literals often overlap and often match.
 const WORD: &str = "[abA]{0,4}";

@@ -1,13 +1,12 @@
 //! Tokens, and how their values are escaped.
 
-mod common;
-
-use common::{Zones, get, spanned};
 use phasegate_module::{
     config::{ConfigError, Setup},
     stage::{self, Stage},
 };
 use phasegate_rules::{Escape, Template};
+
+use crate::common::{Zones, get, spanned};
 
 fn compile<S: Stage>(source: &str, escape: Escape) -> Result<Template, ConfigError> {
     Template::compile::<S>(&spanned(source), escape, &mut Setup::new(&mut Zones::default()))

@@ -3,7 +3,7 @@ use phasegate::{
     modules::BasicAuth,
 };
 
-use crate::rig::*;
+use crate::auth::rig::*;
 
 fn with_file(keys: &str, file: &str) -> Test {
     let config = format!("[[rules]]\nusers_file = 'file'\n{keys}");

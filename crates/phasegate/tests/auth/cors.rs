@@ -3,7 +3,7 @@ use phasegate::{
     modules::Cors,
 };
 
-use crate::rig::{assert_has, refusal};
+use crate::auth::rig::{assert_has, refusal};
 
 const APP: &str = "https://app.example";
 

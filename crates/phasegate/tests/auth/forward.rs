@@ -4,7 +4,7 @@ use phasegate::{
 };
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::rig::*;
+use crate::auth::rig::*;
 
 const URL: &str = "http://login.test/verify";
 

@@ -8,7 +8,7 @@ use std::{
 use phasegate_testbed::{Origin, Proxy, eventually};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::auth::rig::*;
 
 struct KeyServer {
     /// What it answers, and how often it has.

@@ -5,7 +5,7 @@ use phasegate::{
 };
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::auth::rig::*;
 
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
 const KEYS_URL: &str = "http://login.test/keys";

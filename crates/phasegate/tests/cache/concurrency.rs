@@ -3,7 +3,7 @@
 use phasegate_testbed::{Origin, eventually};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::rig::*;
+use crate::cache::rig::*;
 
 #[test]
 fn a_thousand_concurrent_misses_on_four_workers_cause_one_fetch() {

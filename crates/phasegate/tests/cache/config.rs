@@ -2,7 +2,7 @@
 
 use phasegate_testbed::Origin;
 
-use crate::rig::*;
+use crate::cache::rig::*;
 
 #[test]
 fn a_reload_keeps_responses_unless_their_policy_or_their_zone_is_gone() {

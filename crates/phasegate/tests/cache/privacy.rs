@@ -7,7 +7,7 @@ use phasegate_engine::{
 use phasegate_module::prelude::*;
 use phasegate_testbed::Origin;
 
-use crate::rig::*;
+use crate::cache::rig::*;
 
 const FORCED: &str = "force_lifetime = { any = '1h' }";
 

@@ -1,6 +1,6 @@
 use phasegate_testbed::Proxy;
 
-use crate::rig::*;
+use crate::cache::rig::*;
 
 #[track_caller]
 fn purge(proxy: &Proxy, line: &str) -> String {

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::eventually;
 
-use crate::rig::*;
+use crate::cache::rig::*;
 
 #[test]
 fn a_hit_has_the_upstreams_response_with_its_age() {

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::eventually;
 
-use crate::rig::*;
+use crate::cache::rig::*;
 
 const STALE: &str = "Cache-Control: max-age=60\r\nAge: 61\r\nETag: \"v\"\r\n";
 

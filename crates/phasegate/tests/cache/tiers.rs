@@ -7,7 +7,7 @@ use std::sync::{
 
 use phasegate_testbed::{Origin, Proxy, one_zone};
 
-use crate::rig::*;
+use crate::cache::rig::*;
 
 const KEY: &str = "key = { ignore_params = ['utm'] }";
 

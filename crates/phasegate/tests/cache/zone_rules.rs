@@ -2,7 +2,7 @@
 
 use phasegate_testbed::eventually;
 
-use crate::rig::*;
+use crate::cache::rig::*;
 
 const ANN: &str = "Cookie: session=ann\r\n";
 const BOB: &str = "Cookie: session=bob\r\n";

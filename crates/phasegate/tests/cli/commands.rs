@@ -3,7 +3,7 @@ use std::fs;
 use phasegate_testbed::{Authority, Connection, Origin, Site, eventually};
 use serde_json::Value;
 
-use crate::{BASE, BINARY, command, run, shell};
+use crate::cli::{BASE, BINARY, command, run, shell};
 
 #[test]
 fn a_valid_config_exits_with_0_and_check_leaves_nothing_behind() {

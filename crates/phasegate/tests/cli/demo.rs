@@ -5,7 +5,7 @@ use std::{
 
 use phasegate_testbed::{Site, program};
 
-use crate::{BINARY, command, shell};
+use crate::cli::{BINARY, command, shell};
 
 #[test]
 fn each_line_that_the_demo_prints_shows_what_it_says() {

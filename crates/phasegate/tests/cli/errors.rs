@@ -5,7 +5,7 @@ use std::fs::File;
 use insta::assert_snapshot;
 use phasegate_testbed::{Authority, Site};
 
-use crate::{BASE, BINARY};
+use crate::cli::{BASE, BINARY};
 
 #[test]
 fn unknown_keys() {

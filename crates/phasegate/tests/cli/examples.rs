@@ -7,7 +7,7 @@ use std::{
 
 use phasegate_testbed::{Origin, Proxy, Site, eventually};
 
-use crate::{BINARY, workspace};
+use crate::cli::{BINARY, workspace};
 
 #[test]
 fn no_example_is_left_untested() {

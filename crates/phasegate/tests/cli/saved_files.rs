@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Authority, Origin, Site};
 
-use crate::{BASE, BINARY};
+use crate::cli::{BASE, BINARY};
 
 const ZONE: &str = r#"hosts = ["blog.example"]  # café
 upstream = "app"

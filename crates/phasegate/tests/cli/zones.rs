@@ -1,6 +1,6 @@
 use phasegate_testbed::{Origin, Proxy, Site};
 
-use crate::BINARY;
+use crate::cli::BINARY;
 
 #[test]
 fn an_exact_host_beats_the_longest_wildcard_which_beats_the_catch_all() {

@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use phasegate_testbed::{Connection, Origin, Proxy, eventually};
 use serde_json::Value;
 
-use crate::{BINARY, Running, sample};
+use crate::compatibility::{BINARY, Running, sample};
 
 #[test]
 fn verbs_and_flags_remain() {

@@ -5,7 +5,7 @@ use std::fs;
 use phasegate_testbed::{Authority, Origin, eventually};
 use serde_json::{Value, json};
 
-use crate::{Running, sample, site};
+use crate::compatibility::{Running, sample, site};
 
 #[test]
 fn a_config_loads_and_decides_as_it_did() {

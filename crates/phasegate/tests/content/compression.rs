@@ -4,7 +4,7 @@ use std::{io::Write, process::Command};
 
 use phasegate_testbed::{Origin, Proxy, one_zone, program};
 
-use crate::{ask, site};
+use crate::content::{ask, site};
 
 const CODINGS: [&str; 3] = ["gzip", "br", "zstd"];
 
@@ -159,7 +159,7 @@ fn head_has_the_headers_of_get_and_the_upstream_need_not_see_accept_encoding() {
 
 #[test]
 fn a_compressed_file_validates_by_its_weak_tag() {
-    let site = crate::files::folder("", "[zones.shop.modules.compression]");
+    let site = crate::content::files::folder("", "[zones.shop.modules.compression]");
     // Each piece of it compresses to almost nothing, so the socket never makes the response wait.
     let body = vec![b'a'; 3 << 20];
     site.write("public/a.txt", &body);

@@ -17,7 +17,7 @@ use std::{
 use phasegate_testbed::{Site, program};
 use rustix::fs::{Advice, CWD, FileType, Mode, RenameFlags};
 
-use crate::{ask, refusal, site};
+use crate::content::{ask, refusal, site};
 
 /// A zone that serves `public`, which has an index. Beside that folder is `secret.txt`.
 pub(crate) fn folder(upstream_keys: &str, rest: &str) -> Site {

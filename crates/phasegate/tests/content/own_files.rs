@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::symlink};
 
 use phasegate_testbed::{Authority, Site};
 
-use crate::{files::folder, refusal};
+use crate::content::{files::folder, refusal};
 
 const USERS: &str = "ann:{SHA}qUqP5cyxm6YcTAhz05Hph5gvu9M=\n";
 

@@ -10,7 +10,7 @@ use phasegate_testbed::{Authority, Origin, PATIENCE, Proxy, Site, eventually, on
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::{ask, refusal, site};
+use crate::content::{ask, refusal, site};
 
 const TRACE: &str = "000102030405060708090a0b0c0d0e0f";
 const PARENT: &str = "00000000000000ab";
@@ -283,7 +283,7 @@ fn a_busy_collector_gets_the_batch_again_and_a_reload_moves_to_another() {
 
 #[test]
 fn a_folders_span_reaches_a_collector_over_tls() {
-    let (site, authority) = (crate::files::folder("", ""), Authority::new("collector"));
+    let (site, authority) = (crate::content::files::folder("", ""), Authority::new("collector"));
     let identity = authority.issue(&["127.0.0.1"]);
     site.write("ca.pem", authority.pem()).write("both.pem", identity.cert + &identity.key);
     let receiver = Receiver::with_identity(Some(site.path("both.pem")));

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use phasegate_testbed::{Message, Origin, Proxy};
 use serde_json::{Value, json};
 
-use crate::{Capturing, binary, explain};
+use crate::explain::{Capturing, binary, explain};
 
 #[test]
 fn explain_and_the_live_proxy_agree() {

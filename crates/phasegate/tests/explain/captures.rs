@@ -1,7 +1,7 @@
 use phasegate_testbed::{Origin, Proxy, Site};
 use serde_json::Value;
 
-use crate::{Capturing, assert_has, base, binary};
+use crate::explain::{Capturing, assert_has, base, binary};
 
 #[test]
 fn the_expression_chooses_and_recorded_effects_replay() {

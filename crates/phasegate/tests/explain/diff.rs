@@ -3,7 +3,7 @@ use std::process::Command;
 use phasegate_testbed::{Ran, Site};
 use serde_json::{Value, json};
 
-use crate::{NOWHERE, assert_has, base, binary, run};
+use crate::explain::{NOWHERE, assert_has, base, binary, run};
 
 /// `old` and `new` go in `[zones.shop]`, from line 11 on.
 fn diff(old: &str, new: &str, traffic: &str, args: &[&str]) -> Ran {

@@ -13,7 +13,7 @@ use phasegate_proxy::{
 };
 use phasegate_testbed::Site;
 
-use crate::{NOWHERE, base, binary};
+use crate::explain::{NOWHERE, base, binary};
 
 struct Words {
     rows: Vec<(usize, String)>,

@@ -1,6 +1,6 @@
 use phasegate_testbed::{Authority, Origin, Site};
 
-use crate::{NOWHERE, assert_has, base, binary, explain};
+use crate::explain::{NOWHERE, assert_has, base, binary, explain};
 
 fn site(more: &str) -> Site {
     Site::new(binary(), &(base(NOWHERE) + more))

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Connection, Origin, Proxy};
 
-use crate::{
+use crate::fallback::{
     nginx::Nginx,
     rig::{GET, OK, passes, played, receives, site},
 };

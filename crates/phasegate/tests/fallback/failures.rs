@@ -2,7 +2,7 @@
 
 use phasegate_testbed::Origin;
 
-use crate::{
+use crate::fallback::{
     nginx::Nginx,
     rig::{GET, OK, begin, passes, played, receives, site},
 };

@@ -3,9 +3,11 @@
 use phasegate_testbed::{Origin, Proxy};
 
 use crate::{
-    io::Io,
-    peer::{Peer, Protocol::Http2},
-    rig::{CHECKOUT, OK, begin, passes, played, receives, shop},
+    fallback::rig::{CHECKOUT, OK, begin, passes, played, receives, shop},
+    http::{
+        io::Io,
+        peer::{Peer, Protocol::Http2},
+    },
 };
 
 /// `shop`, with a login that names its user in `X-User`.

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::Origin;
 
-use crate::{
+use crate::fallback::{
     nginx::Nginx,
     rig::{CHECKOUT, assert_counted, played, shop, site},
 };
@@ -111,7 +111,7 @@ fn nothing_from_a_bad_chunk_on_is_handed_over() {
     let (legacy, proxy) = played("");
     for chunk in ["1\nx\r\n", "1;a\nx\r\n", "0x1\r\nx\r\n", "-1\r\nx\r\n", "10000000000000001\r\nx\r\n"] {
         let head = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
-        let (mut client, mut behind) = crate::rig::begin(&proxy, &legacy, head);
+        let (mut client, mut behind) = crate::fallback::rig::begin(&proxy, &legacy, head);
         assert_eq!(client.send(format!("{chunk}0\r\n\r\n")).response().status(), 400, "{chunk:?}");
         assert_eq!((behind.rest().unwrap(), client.rest().unwrap()), (vec![], vec![]), "{chunk:?}");
     }

@@ -3,7 +3,7 @@
 use phasegate_testbed::{Origin, eventually};
 use serde_json::Value;
 
-use crate::rig::{CHECKOUT, assert_counted, site};
+use crate::fallback::rig::{CHECKOUT, assert_counted, site};
 
 const AHEAD: &str = "[zones.ahead]\nhosts = ['ahead.example']\non_unknown = 'legacy'\n";
 

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Authority, Origin, Site};
 
-use crate::rig::site;
+use crate::fallback::rig::site;
 
 const ADVICE: &str = r#"add "*" to the hosts"#;
 const LOGIN: &str = "modules.basic_auth.rules = [{ users = {} }]";
@@ -35,7 +35,7 @@ fn the_flag_says_how_the_address_travels() {
     command.args(["run", "--listen", "127.0.0.1:0", "--client-address", "header", "--legacy", &legacy.url()]);
     let proxy = site.start_with(command);
     let mut client = proxy.connect();
-    client.send(crate::rig::GET);
+    client.send(crate::fallback::rig::GET);
     assert_eq!(legacy.accept().request().header("x-forwarded-for"), Some("127.0.0.1"));
 }
 

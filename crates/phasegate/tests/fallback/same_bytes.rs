@@ -5,7 +5,7 @@ use std::thread;
 use fastrand::Rng;
 use phasegate_testbed::{Connection, Origin};
 
-use crate::rig::{CHECKOUT, played, receives, shop};
+use crate::fallback::rig::{CHECKOUT, played, receives, shop};
 
 #[test]
 fn any_request_falls_back_unchanged_however_it_is_split_and_whatever_surrounds_it() {

@@ -4,7 +4,7 @@ use std::net::Shutdown;
 
 use phasegate_testbed::eventually;
 
-use crate::rig::{GET, OK, begin, passes, played};
+use crate::fallback::rig::{GET, OK, begin, passes, played};
 
 #[test]
 fn the_legacy_proxy_answers_expect_itself() {

@@ -11,9 +11,11 @@ use rustls::{
 use tokio_rustls::TlsConnector;
 
 use crate::{
-    io::{Io, wait},
-    nginx::Nginx,
-    rig::{shop, site},
+    fallback::{
+        nginx::Nginx,
+        rig::{shop, site},
+    },
+    http::io::{Io, wait},
 };
 
 #[test]

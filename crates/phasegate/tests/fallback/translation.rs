@@ -3,9 +3,11 @@
 use phasegate_testbed::{Origin, Proxy};
 
 use crate::{
-    io::Io,
-    peer::{Peer, Protocol::Http2},
-    rig::{CHECKOUT, OK, played, shop},
+    fallback::rig::{CHECKOUT, OK, played, shop},
+    http::{
+        io::Io,
+        peer::{Peer, Protocol::Http2},
+    },
 };
 
 fn connect(proxy: &Proxy) -> Peer {
@@ -72,7 +74,7 @@ fn bodies_trailers_and_interim_responses_pass() {
 #[test]
 fn each_stream_gets_its_own_decision() {
     let (app, legacy) = (Origin::saying("app"), Origin::saying("legacy"));
-    let proxy = crate::rig::site(legacy.address(), &shop(&app, CHECKOUT)).start();
+    let proxy = crate::fallback::rig::site(legacy.address(), &shop(&app, CHECKOUT)).start();
     let mut client = connect(&proxy);
     assert_eq!(client.send("GET /checkout").receive().text(), "legacy");
     assert_eq!(client.send("GET /admin").receive().status(), 403);

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::Origin;
 
-use crate::rig::site;
+use crate::fleet::rig::site;
 
 #[test]
 fn each_mistake_is_named_with_its_line() {

@@ -5,7 +5,7 @@ use std::io::Write;
 use phasegate_testbed::{Authority, Origin, Proxy, eventually};
 use rustix::process::Signal;
 
-use crate::{rig::*, servers::Redis};
+use crate::fleet::{rig::*, servers::Redis};
 
 /// A zone named like its host.
 fn limited(name: &str, rule: &str) -> String {
@@ -206,7 +206,7 @@ fn a_secret_changes_the_keys() {
 
 #[test]
 fn a_cluster_is_refused_by_name() {
-    let bus = crate::servers::free_port();
+    let bus = crate::fleet::servers::free_port();
     let redis = Redis::start(&format!("--cluster-enabled yes --cluster-port {bus}"), None);
     site(&Origin::new(), &redis.table()).start().wait_for_log("Redis Cluster is not supported");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use phasegate_testbed::{Origin, eventually};
 
-use crate::{
+use crate::fleet::{
     relay::Relay,
     rig::*,
     servers::{Etcd, free_port},

@@ -7,7 +7,7 @@ use std::{
 
 use phasegate_testbed::{Origin, Proxy, eventually};
 
-use crate::{
+use crate::fleet::{
     rig::*,
     servers::{Etcd, Redis},
 };

@@ -4,7 +4,7 @@ use std::fs;
 
 use phasegate_testbed::{Authority, Origin, Proxy};
 
-use crate::{rig::*, servers::Etcd};
+use crate::fleet::{rig::*, servers::Etcd};
 
 /// The zones `a` and `b`, which were in etcd before the proxy started.
 pub(crate) fn serving() -> (Proxy, Etcd, Origin) {

@@ -1,7 +1,7 @@
 use phasegate_testbed::{Connection, Origin, Proxy};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::{
+use crate::http::{
     io::{Io, wait},
     peer::{
         Peer,

@@ -1,4 +1,4 @@
-use crate::{
+use crate::http::{
     peer::Protocol::{Http1, Http2},
     rig::{Rig, complete, each_pair},
 };

@@ -1,4 +1,4 @@
-use crate::rig::{complete, each_pair};
+use crate::http::rig::{complete, each_pair};
 
 const GUARDED: &str = r#"
     [zones.shop.modules.firewall]

@@ -4,7 +4,7 @@ use std::net::Shutdown;
 
 use phasegate_testbed::Origin;
 
-use crate::{
+use crate::http::{
     peer::Protocol::Http1,
     rig::{config, echo, echoed, raw, site},
 };

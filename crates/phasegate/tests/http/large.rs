@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{peer::Peer, rig::each_pair};
+use crate::http::{peer::Peer, rig::each_pair};
 
 #[test]
 fn large_bodies_wait_for_their_reader_and_take_no_memory() {

@@ -1,4 +1,4 @@
-use crate::rig::site;
+use crate::http::rig::site;
 
 const SERVER: &str = "[server]\nworkers = 1\n[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n";
 

@@ -10,7 +10,7 @@ use h2::{RecvStream, SendStream, client, server};
 use http::{HeaderMap, HeaderName, Request, Response};
 use phasegate_testbed::{Connection, Message, PATIENCE};
 
-use crate::io::{Io, RUNTIME, wait};
+use crate::http::io::{Io, RUNTIME, wait};
 
 pub(crate) type Outcome<T> = Result<T, Box<dyn Error>>;
 

@@ -1,6 +1,6 @@
 use phasegate_testbed::{Connection, Origin};
 
-use crate::{
+use crate::http::{
     peer::Protocol::{Http1, Http2},
     rig::raw,
 };

@@ -3,7 +3,7 @@
 use phasegate_testbed::{Message, Origin, Proxy, Site, one_zone};
 use tokio::net::TcpListener;
 
-use crate::{
+use crate::http::{
     io::{Io, wait},
     peer::{
         Peer,

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 
-use crate::protection::{seeded, zone};
+use crate::http::protection::{seeded, zone};
 
 fn forwarded(toml: &str, target: &str) -> String {
     let outcome = zone(toml).get(target);

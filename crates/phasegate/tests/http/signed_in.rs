@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Origin, one_zone};
 
-use crate::rig::site;
+use crate::http::rig::site;
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: shop.example\r\n\r\n";
 const PAGE: &str = "HTTP/1.1 200 OK\r\nCache-Control: max-age=60\r\nContent-Length: 3\r\n\r\nada";

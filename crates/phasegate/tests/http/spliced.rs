@@ -4,7 +4,7 @@ use std::thread;
 
 use phasegate_testbed::Origin;
 
-use crate::{
+use crate::http::{
     peer::Protocol::Http1,
     rig::{config, raw, site},
 };

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::{
+use crate::http::{
     io::{Io, wait},
     peer::{
         Outcome, Peer,

@@ -3,7 +3,7 @@
 use phasegate_testbed::{Origin, Proxy, one_zone};
 use proptest::{prelude::*, test_runner::TestRunner};
 
-use crate::{
+use crate::http::{
     protection::seeded,
     rig::{echo, echoed, site},
 };

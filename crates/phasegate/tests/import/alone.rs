@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Message, Proxy};
 
-use crate::{command::run, requests::echo, rig::binary};
+use crate::import::{command::run, requests::echo, rig::binary};
 
 /// `locations` pass requests to `@ORIGIN@`.
 fn without_nginx(locations: &str, origin: &str) -> Proxy {

@@ -8,7 +8,7 @@ use std::{fs, io::Read, path::Path};
 use fastrand::Rng;
 use phasegate_testbed::{Message, eventually};
 
-use crate::{
+use crate::import::{
     requests::{Request, echo, header_lines},
     rig::Site,
 };

@@ -1,6 +1,6 @@
 //! What goes wrong behind a proxy without the lines that the report names, and not with them.
 
-use crate::{
+use crate::import::{
     requests::{Request, echo},
     rig::{Migrated, Site},
 };

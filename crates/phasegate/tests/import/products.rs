@@ -9,7 +9,7 @@ use std::sync::{
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use phasegate_testbed::{Message, Origin, Ran, eventually};
 
-use crate::{
+use crate::import::{
     command::run,
     requests::{ADA, Request, echo},
     rig::{Front, Site, binary},
@@ -297,7 +297,7 @@ fn traces_go_to_the_collector_unless_a_location_opts_out() {
     });
     let config = run(&[("nginx.conf", &text(""))], &[]).stdout.replace("\":80\"", "\"127.0.0.1:0\"");
     let config = config.replace("http://127.0.0.1:4318", &collector.url());
-    let proxy = phasegate_testbed::Proxy::start(binary(), &(config + crate::rig::SERVER));
+    let proxy = phasegate_testbed::Proxy::start(binary(), &(config + crate::import::rig::SERVER));
     assert_eq!(proxy.connect().get("a.example", "/").status(), 204);
     eventually("a span arrives", || (spans.load(Ordering::SeqCst) > 0).then_some(()));
 }

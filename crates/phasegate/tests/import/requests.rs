@@ -11,7 +11,7 @@ use phasegate_testbed::{Connection, Message, Origin, PATIENCE};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use socket2::{Domain, Socket, Type};
 
-use crate::rig::{Front, Site};
+use crate::import::rig::{Front, Site};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Request {

@@ -10,7 +10,7 @@ use std::{
 use phasegate_testbed::PATIENCE;
 use socket2::{Domain, Socket, Type};
 
-use crate::{
+use crate::import::{
     command::run,
     rig::{Front, Site},
 };
@@ -106,5 +106,8 @@ fn a_stream_server_stays_unless_it_is_asked_for_and_wholly_understood() {
     for part in ["`listen 53 udp`", "`limit_conn each 1`", "both an HTTP zone and a TCP zone"] {
         assert!(asked.stderr.contains(part), "{part}: {asked:?}");
     }
-    assert_eq!(phasegate_testbed::Site::new(crate::rig::binary(), &asked.stdout).cli("check", &[]).code, 0);
+    assert_eq!(
+        phasegate_testbed::Site::new(crate::import::rig::binary(), &asked.stdout).cli("check", &[]).code,
+        0
+    );
 }

@@ -3,7 +3,7 @@ use std::fs::{self, File};
 use phasegate_testbed::eventually;
 use tempfile::TempDir;
 
-use crate::peers::{Server, access_log, command, logged, output, proxy_for};
+use crate::interop::peers::{Server, access_log, command, logged, output, proxy_for};
 
 #[test]
 fn chromium_runs_the_prometheus_ui_over_tls_and_http2() {

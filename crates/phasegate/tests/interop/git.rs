@@ -2,7 +2,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::peers::{Server, command, logged, output, proxy_for, python};
+use crate::interop::peers::{Server, command, logged, output, proxy_for, python};
 
 #[test]
 fn git_pushes_and_clones_over_http1() {

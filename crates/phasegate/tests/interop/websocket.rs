@@ -1,4 +1,4 @@
-use crate::peers::{Server, logged, output, proxy_for, python};
+use crate::interop::peers::{Server, logged, output, proxy_for, python};
 
 #[test]
 fn websocket_works_in_the_clear() {

@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use phasegate_testbed::{Ran, Site, limit::*, limits, one_zone};
 
-use crate::rig::*;
+use crate::limits::rig::*;
 
 const VALID: &str = "exit 0";
 

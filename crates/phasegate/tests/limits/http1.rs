@@ -4,7 +4,7 @@ use std::{io::Write, time::Duration};
 
 use phasegate_testbed::{Connection, Origin, Site, limit::*, limits, one_zone};
 
-use crate::rig::*;
+use crate::limits::rig::*;
 
 const OK: &str = "HTTP/1.1 200";
 

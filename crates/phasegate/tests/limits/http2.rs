@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 
 use phasegate_testbed::{Connection, Origin, Proxy, limit::*, limits};
 
-use crate::rig::*;
+use crate::limits::rig::*;
 
 limits! {
     head: [640 * KIB, 64 * KIB - 1], "body: ok", "GOAWAY", |n| serving(site(""), |proxy| {

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Ran, Site, limit::*, limits};
 
-use crate::rig::*;
+use crate::limits::rig::*;
 
 const TRANSLATED: &str = "exit 0 … Translated 1 of 1";
 

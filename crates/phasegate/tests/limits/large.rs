@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use phasegate_testbed::{Origin, eventually, limit::*, limits};
 
-use crate::{
+use crate::limits::{
     config::{REDIRECTS, tenant},
     import::{import, nginx},
     rig::*,

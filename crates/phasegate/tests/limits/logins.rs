@@ -8,7 +8,7 @@ use base64::{
 use phasegate_testbed::{limit::*, limits};
 use serde_json::json;
 
-use crate::{http1::once, rig::*};
+use crate::limits::{http1::once, rig::*};
 
 const OK: &str = "HTTP/1.1 200";
 

@@ -10,7 +10,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use phasegate_testbed::{Authority, Origin, PATIENCE, eventually, limit::*, limits, one_zone};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::limits::rig::*;
 
 limits! {
     etcd_value: around(MIB), "HTTP/1.1 200", "HTTP/1.1 503 … 1 MiB",

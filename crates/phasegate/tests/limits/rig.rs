@@ -117,7 +117,7 @@ fn answer(request: &Message) -> String {
         "chunk-line" => up_to(KIB, chunked(200, "", "x").replace("1\r\nx", &padded("1;~\r\nx", size + 1))),
         "page" => up_to(MIB, chunked(200, "", &letters(size))),
         "denial" => up_to(64 * KIB, chunked(401, "", &letters(size))),
-        "keys" => up_to(128 * KIB, chunked(200, "", &padded(crate::logins::KEY_SET, size))),
+        "keys" => up_to(128 * KIB, chunked(200, "", &padded(crate::limits::logins::KEY_SET, size))),
         "fresh" => chunked(200, FRESH, &letters(size)),
         "varied" => response(200, &format!("{FRESH}Vary: X-Variant\r\n"), ""),
         "marked" => response(403, &format!("X-{size}: 1\r\n"), ""),

@@ -5,7 +5,7 @@ use std::{io, os::unix::fs::symlink, sync::mpsc};
 use phasegate_testbed::{Origin, PATIENCE, eventually, limit::*, limits};
 use serde_json::Value;
 
-use crate::{http1::once, rig::*};
+use crate::limits::{http1::once, rig::*};
 
 const CACHE: &str = "modules.cache = {}\n";
 

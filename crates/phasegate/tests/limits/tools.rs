@@ -9,7 +9,7 @@ use std::{
 use phasegate_testbed::{Proxy, Ran, Site, limit::*, limits};
 use serde_json::Value;
 
-use crate::rig::*;
+use crate::limits::rig::*;
 
 limits! {
     capture_count: around(100), "no request matched", "exit 2 … 1..=100", |n| serving(site(""), |proxy| {

@@ -3,7 +3,7 @@
 use phasegate_testbed::{Authority, Origin, eventually};
 use serde_json::json;
 
-use crate::{
+use crate::listeners::{
     pebble::{FAILED, Pebble, certificates},
     reload, tls,
 };
@@ -31,7 +31,7 @@ fn http_01_passes_a_firewall_that_blocks_everything() {
     let proxy = pebble.site(&format!("{}challenges = ['http-01']\n{rule}", pebble.config(&[SHOP]))).start();
     pebble.wait_for(SHOP);
     assert!(pebble.count("w/ HTTP") > 0);
-    let asked = crate::logged(&proxy, "status", 200);
+    let asked = crate::listeners::logged(&proxy, "status", 200);
     // The proof is withdrawn with the order's end.
     assert_eq!(proxy.connect().get(SHOP, asked["target"].as_str().unwrap()).status(), 403);
 }
@@ -152,7 +152,7 @@ fn an_authority_that_hangs_delays_no_request_and_no_restart() {
     let proxy = pebble.site(&format!("{start}{keys}")).start();
     let mut held = silent.accept();
     assert_eq!(proxy.connect().get(SHOP, "/").text(), "shop");
-    crate::succeed(&proxy, "restart");
+    crate::listeners::succeed(&proxy, "restart");
     // The old generation has given up its request, and the new one makes its own.
     held.rest().unwrap();
     silent.accept();

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 use phasegate_testbed::{Proxy, eventually};
 use serde_json::Value;
 
-use crate::{
+use crate::listeners::{
     pebble::{FAILED, Pebble, certificates},
     reload, succeed,
 };

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Authority, Origin, Ran};
 
-use crate::site;
+use crate::listeners::site;
 
 const TCP: &str = "[[listeners]]\naddress = '127.0.0.1:0'\nprotocol = 'tcp'\nzone = 'db'\n\
     [upstreams.app]\nservers = ['http://127.0.0.1:1']\n\

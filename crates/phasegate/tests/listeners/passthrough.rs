@@ -7,7 +7,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use crate::{SERVER, is_closed, logged, site, succeed, tls, tls_client};
+use crate::listeners::{SERVER, is_closed, logged, site, succeed, tls, tls_client};
 
 /// Two TCP zones and an HTTP one. The listener `strict` has no zone of its own, and `lenient` has `mail`.
 struct Scene {

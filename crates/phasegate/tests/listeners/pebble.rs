@@ -20,7 +20,7 @@ use phasegate_testbed::{Authority, Connection, Origin, Proxy, Site, eventually, 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{SERVER, site, tls};
+use crate::listeners::{SERVER, site, tls};
 
 pub(crate) struct Pebble {
     ip: Ipv4Addr,

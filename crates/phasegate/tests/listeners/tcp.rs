@@ -9,7 +9,7 @@ use std::{
 use phasegate_testbed::{Connection, Origin, Proxy, eventually};
 use socket2::SockRef;
 
-use crate::{SERVER, is_closed, logged, reload, site, succeed};
+use crate::listeners::{SERVER, is_closed, logged, reload, site, succeed};
 
 /// The listener `tcp` leads to the zone `db`, and `proxied` does after a PROXY header. What is appended goes in
 /// `[zones.db]`.

@@ -3,7 +3,7 @@ use std::{net::SocketAddr, os::unix::net::UnixListener};
 use phasegate_testbed::{Connection, Origin, PATIENCE, eventually};
 use socket2::{Domain, Socket, Type};
 
-use crate::{
+use crate::listeners::{
     is_closed, logged, site,
     tcp::{config, connect, connect_as},
 };

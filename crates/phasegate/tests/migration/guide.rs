@@ -5,7 +5,7 @@ use std::process::Command;
 use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone};
 use tempfile::TempDir;
 
-use crate::rig::{Nginx, binary, causes_after, read, response, unused_address};
+use crate::migration::rig::{Nginx, binary, causes_after, read, response, unused_address};
 
 #[test]
 fn the_guide_leads_from_day_one_to_turning_nginx_off() {

@@ -6,7 +6,9 @@ use phasegate_testbed::{Message, Proxy};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::rig::{Nginx, Witness, binary, causes_after, read, response, skipped, unused_address, workspace};
+use crate::migration::rig::{
+    Nginx, Witness, binary, causes_after, read, response, skipped, unused_address, workspace,
+};
 
 #[test]
 fn two_proxies_that_agree_have_no_mismatch() {

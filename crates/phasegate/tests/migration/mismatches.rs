@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::rig::{binary, causes_after, mismatches, response, shadowed};
+use crate::migration::rig::{binary, causes_after, mismatches, response, shadowed};
 
 /// Only the legacy proxy refuses, with the status in the first segment of the path.
 fn refusing() -> (Proxy, Origin) {

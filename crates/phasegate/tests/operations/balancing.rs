@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use phasegate_testbed::{Origin, Proxy, one_zone};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 fn weighted(heavy: &Origin, light: &Origin, keys: &str) -> String {
     let list = format!("{{ url = '{}', weight = 3 }}, '{}'", heavy.url(), light.url());

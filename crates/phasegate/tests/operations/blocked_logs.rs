@@ -11,7 +11,7 @@ use std::{
 use phasegate_testbed::{Connection, Origin, PATIENCE, Site, eventually, one_zone};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 /// A proxy whose stdout and stderr are pipes that are read only until it listens.
 struct Unread {

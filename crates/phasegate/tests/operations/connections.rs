@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, process::Command, sync::Barrier, thread, ti
 
 use phasegate_testbed::{Connection, Origin, Proxy, Site, eventually, one_zone, program};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 const OPEN: &str = "phasegate_open_connections";
 const SHED: &str = "phasegate_connections_shed_total";

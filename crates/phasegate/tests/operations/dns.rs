@@ -8,7 +8,7 @@ use std::{
 use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone, program};
 use socket2::{Domain, Socket, Type};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 /// Origins that say `a` and `b`, on one port of 127.0.0.2 and 127.0.0.3.
 fn origins() -> [Origin; 2] {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use phasegate_testbed::{Origin, eventually, one_zone};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 fn failing() -> Origin {
     Origin::new().answering(|_| response(500, "raw"))

@@ -8,7 +8,7 @@ use std::{
 
 use phasegate_testbed::{Origin, Proxy, eventually, one_zone};
 
-use crate::{http2_client::Http2Client, plumbing::*};
+use crate::operations::{http2_client::Http2Client, plumbing::*};
 
 const UP: &str = "phasegate_upstream_server_up";
 const FAILURES: &str = "phasegate_upstream_failures_total";

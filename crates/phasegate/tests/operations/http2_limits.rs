@@ -1,6 +1,6 @@
 use phasegate_testbed::{Connection, Origin, Proxy};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 /// A client that writes its own frames, since a library would keep to the limits.
 struct Frames(Connection);

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use h2::{Reason, RecvStream, server::SendResponse};
 use phasegate_testbed::{PATIENCE, one_zone};
 
-use crate::{http2_client::wait, plumbing::*};
+use crate::operations::{http2_client::wait, plumbing::*};
 
 /// An HTTP/2 origin that hands each stream to the test.
 struct Http2Origin {

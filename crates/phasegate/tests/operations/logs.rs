@@ -6,7 +6,7 @@ use std::{
 use phasegate_testbed::{Origin, Proxy, one_zone};
 use serde_json::{Value, json};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 fn logging(config: &str, format: &str) -> Proxy {
     start(&with_server_keys(config, &format!("access_log = 'access.log'\naccess_log_format = '{format}'")))

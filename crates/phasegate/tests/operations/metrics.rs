@@ -9,7 +9,7 @@ use std::{
 use phasegate_testbed::{Connection, Origin, Proxy, eventually, one_zone, program};
 use serde_json::Value;
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 /// A proxy with two workers that has served five requests on as many connections.
 fn after_traffic() -> Proxy {

@@ -6,7 +6,7 @@ use std::{
 
 use phasegate_testbed::{Origin, one_zone};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 #[test]
 fn clients_share_one_upstream_connection() {

@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use phasegate_testbed::{Origin, one_zone};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 const RETRIES: &str = "phasegate_upstream_retries_total";
 

@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::{
+use crate::operations::{
     http2_client::{Http2Client, status},
     plumbing::*,
 };

@@ -7,7 +7,7 @@ use std::{
 
 use phasegate_testbed::{Connection, Origin};
 
-use crate::{
+use crate::operations::{
     http2_client::{Http2Client, status, wait},
     plumbing::*,
 };

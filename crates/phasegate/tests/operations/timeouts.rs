@@ -7,7 +7,7 @@ use std::{
 
 use phasegate_testbed::{Connection, Origin, one_zone};
 
-use crate::plumbing::*;
+use crate::operations::plumbing::*;
 
 const SHORT: Duration = Duration::from_millis(300);
 

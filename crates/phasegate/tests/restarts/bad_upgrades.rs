@@ -4,7 +4,7 @@ use std::{fs, thread};
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::{load::under_load, support::*};
+use crate::restarts::{load::under_load, support::*};
 
 fn serving() -> (Proxy, Origin) {
     let origin = echo(Origin::new());

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use phasegate_testbed::{Connection, Origin, Proxy};
 use serde_json::json;
 
-use crate::support::*;
+use crate::restarts::support::*;
 
 /// Restarts, and returns the old pid once its workers know that they drain.
 fn begin_draining(proxy: &Proxy) -> u32 {

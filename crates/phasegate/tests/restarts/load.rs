@@ -10,7 +10,7 @@ use std::{
 
 use phasegate_testbed::{Connection, Message};
 
-use crate::support::{post, until};
+use crate::restarts::support::{post, until};
 
 /// Runs `work` while one client makes a connection for each POST, and two keep theirs alive until told to
 /// close. The origin must echo. One failed request fails the test.

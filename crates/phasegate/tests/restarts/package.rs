@@ -5,7 +5,7 @@ use std::{fs, path::Path, process::Command};
 use phasegate_testbed::{Connection, Origin, program};
 use tempfile::TempDir;
 
-use crate::{
+use crate::restarts::{
     examples::run_console_blocks,
     load::under_load,
     support::*,

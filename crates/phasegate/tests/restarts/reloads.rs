@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use phasegate_testbed::Origin;
 
-use crate::{load::under_load, support::*};
+use crate::restarts::{load::under_load, support::*};
 
 #[test]
 fn websockets_connections_and_pools_are_kept() {

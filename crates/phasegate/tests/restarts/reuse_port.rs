@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::{load::under_load, support::*};
+use crate::restarts::{load::under_load, support::*};
 
 /// The inodes of the sockets that listen on its port.
 fn sockets(proxy: &Proxy) -> BTreeSet<String> {

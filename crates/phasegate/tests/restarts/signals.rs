@@ -5,7 +5,7 @@ use std::{fs, net::TcpStream};
 use phasegate_testbed::Origin;
 use rustix::process::Signal;
 
-use crate::support::*;
+use crate::restarts::support::*;
 
 #[test]
 fn sighup_reloads_and_logs_a_mistake() {

@@ -12,7 +12,7 @@ use std::{
 use phasegate_testbed::{Origin, Proxy};
 use rustix::process::Signal;
 
-use crate::{load::under_load, support::*};
+use crate::restarts::{load::under_load, support::*};
 
 fn limit(path: &str, requests: u32) -> String {
     format!(

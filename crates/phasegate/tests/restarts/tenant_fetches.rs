@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::{support::*, zone_files::serving};
+use crate::restarts::{support::*, zone_files::serving};
 
 /// The zone `b`, whose 404 is the page at `authority`, or else "spare".
 fn publish(proxy: &Proxy, authority: &str) {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{
+use crate::restarts::{
     support::*,
     zone_files::{marks, serving, zone},
 };

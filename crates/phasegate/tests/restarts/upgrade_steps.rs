@@ -7,7 +7,7 @@ use std::fs;
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::{
+use crate::restarts::{
     support::*,
     zone_files::{marks, zone},
 };

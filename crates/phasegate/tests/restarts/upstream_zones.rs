@@ -2,7 +2,7 @@
 
 use phasegate_testbed::Proxy;
 
-use crate::{
+use crate::restarts::{
     support::*,
     zone_files::{marks, serving, zone},
 };

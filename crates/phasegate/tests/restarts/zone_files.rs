@@ -4,7 +4,7 @@ use std::fs;
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::support::*;
+use crate::restarts::support::*;
 
 /// A zone whose answers carry `mark`.
 pub(crate) fn zone(hosts: &str, mark: &str) -> String {

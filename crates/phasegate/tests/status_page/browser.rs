@@ -1,7 +1,7 @@
 use phasegate_testbed::{Proxy, program};
 use tempfile::TempDir;
 
-use crate::scene::{command, output};
+use crate::status_page::scene::{command, output};
 
 /// The status page's DOM, as Chromium built it. `PHASEGATE_SCREENSHOT` names a PNG file to draw it to as well.
 pub(crate) fn render(proxy: &Proxy) -> String {

@@ -8,7 +8,7 @@ use std::{
 use phasegate_testbed::{Connection, Proxy, eventually};
 use serde_json::Value;
 
-use crate::scene::{Scene, command, output};
+use crate::status_page::scene::{Scene, command, output};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ALERTS: &str = include_str!("../../../../deploy/alerts.yml");

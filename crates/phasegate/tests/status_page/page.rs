@@ -1,6 +1,6 @@
 use phasegate_testbed::{Connection, Message, Origin, Proxy, Site, eventually, one_zone};
 
-use crate::{
+use crate::status_page::{
     browser::{open, render, rows, section},
     scene::{BINARY, HOSTILE_PATH, HOSTILE_ZONE, Scene, wait_for},
 };

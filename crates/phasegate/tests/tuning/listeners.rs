@@ -5,7 +5,7 @@ use std::{io::Write, time::Duration};
 use phasegate_testbed::{Connection, Origin, Proxy, Site, eventually};
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::rig::*;
+use crate::tuning::rig::*;
 
 /// Waits until the kernel holds at least `at_least` unsent bytes for a client that reads nothing, and the origin
 /// can write no more. Returns how many it holds.

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use phasegate_testbed::Site;
 
-use crate::rig::*;
+use crate::tuning::rig::*;
 
 #[test]
 fn check_and_run_warn_of_low_limits_and_strict_judges_only_the_files() {

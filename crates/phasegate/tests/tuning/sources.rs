@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Connection, Origin, Proxy};
 
-use crate::rig::*;
+use crate::tuning::rig::*;
 
 const TWO: &str = "source_addresses = ['127.0.0.2', '127.0.0.3']";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use phasegate_testbed::{Proxy, eventually};
 
-use crate::rig::*;
+use crate::tuning::rig::*;
 
 /// Opens `count` connections at once, and returns how many each worker holds.
 fn spread(proxy: &Proxy, count: usize) -> Vec<usize> {

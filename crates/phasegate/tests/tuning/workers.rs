@@ -7,7 +7,7 @@ use std::{
 
 use phasegate_testbed::{Origin, Proxy, Site, eventually};
 
-use crate::rig::*;
+use crate::tuning::rig::*;
 
 /// Whether the workers have `wanted`, in order, and every other thread all of `allowed`.
 fn is_pinned(proxy: &Proxy, wanted: &[usize], allowed: &[usize]) -> bool {

@@ -1,5 +1,4 @@
 //! Runs the toy server in a directory of its own.
-#![allow(dead_code, reason = "each test file uses a part")]
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};

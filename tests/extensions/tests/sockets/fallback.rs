@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Origin, Proxy, eventually};
 
-use crate::{BINARY, OK, config, pattern, with_layer};
+use crate::sockets::{BINARY, OK, config, pattern, with_layer};
 
 fn in_front_of(legacy: &Origin, app: &Origin) -> String {
     format!(

@@ -1,6 +1,6 @@
 use phasegate_testbed::Origin;
 
-use crate::{CHUNKED, GET, OK, assert_recorded, begin, config, with_layer};
+use crate::sockets::{CHUNKED, GET, OK, assert_recorded, begin, config, with_layer};
 
 #[test]
 fn a_layer_edits_headers_both_ways() {

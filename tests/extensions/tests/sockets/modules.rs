@@ -1,6 +1,6 @@
 use phasegate_testbed::{Origin, Proxy, Site};
 
-use crate::{BINARY, CHUNKED, GET, OK, assert_recorded, begin, config, pattern};
+use crate::sockets::{BINARY, CHUNKED, GET, OK, assert_recorded, begin, config, pattern};
 
 fn with_module(name: &str, origin: &Origin) -> Proxy {
     Proxy::start(BINARY, &format!("{}[zones.shop.modules.{name}]", config(origin)))

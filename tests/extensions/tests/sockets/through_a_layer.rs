@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use phasegate_testbed::{Origin, PATIENCE, Proxy};
 
-use crate::{CHUNKED, GET, OK, assert_recorded, begin, config, pattern, with_layer};
+use crate::sockets::{CHUNKED, GET, OK, assert_recorded, begin, config, pattern, with_layer};
 
 fn layered(origin: &Origin) -> Proxy {
     with_layer("stamp", &config(origin))

@@ -10,7 +10,7 @@ mod page;
 use page::Page;
 use phasegate_testbed::{Authority, Site};
 
-use crate::{BASE, BINARY, shell, workspace};
+use crate::cli::{BASE, BINARY, shell, workspace};
 
 #[test]
 fn every_config_passes_check() {
