@@ -71,7 +71,7 @@ def _read(path: Path) -> str:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="benches/charts",
-        description="Draw the charts from the tables in docs/internals/benchmarks.md, and write its verdicts.",
+        description="Draw the charts from docs/internals/benchmarks.md, and write its verdicts.",
         epilog="Exit codes: 0 done; 1 --check found a stale file; 2 a table is wrong, so nothing is written.",
     )
     add = parser.add_argument
