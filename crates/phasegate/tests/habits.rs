@@ -4,8 +4,10 @@ use std::process::Command;
 
 use phasegate_testbed::{Connection, Origin, Site, one_zone, program};
 
+use crate::binary;
+
 fn site(config: &str) -> Site {
-    Site::new(std::env::var("PHASEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_phasegate").into()), config)
+    Site::new(binary(), config)
 }
 
 /// Makes `NAME.pem` and `NAME.key` the way that every guide does.

@@ -19,3 +19,14 @@ mod operations;
 mod restarts;
 mod status_page;
 mod tuning;
+
+use std::path::{Path, PathBuf};
+
+/// The binary under test. `PHASEGATE_BINARY` names another build of it, by a path from the workspace's root.
+fn binary() -> PathBuf {
+    workspace().join(std::env::var_os("PHASEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_phasegate").into()))
+}
+
+fn workspace() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}

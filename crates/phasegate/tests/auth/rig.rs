@@ -1,6 +1,5 @@
 use std::{
     io::{BufRead, BufReader, Write},
-    path::PathBuf,
     process::{Child, Command, Stdio},
     sync::{LazyLock, Mutex},
 };
@@ -11,9 +10,7 @@ use phasegate_module::Module;
 use phasegate_testbed::{Message, Origin, Proxy, one_zone, program};
 use serde_json::{Value, json};
 
-pub(crate) fn binary() -> PathBuf {
-    std::env::var_os("PHASEGATE_BINARY").map_or(env!("CARGO_BIN_EXE_phasegate").into(), PathBuf::from)
-}
+use crate::binary;
 
 /// A proxy whose upstream answers with the `X-User` that it got. `keys` go in its one zone.
 pub(crate) fn start(keys: &str) -> (Proxy, Origin) {

@@ -3,7 +3,7 @@
 use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone};
 use serde_json::json;
 
-use crate::auth::rig::*;
+use crate::{auth::rig::*, binary};
 
 /// Each way to log in has a path of its own, and all name the user in `X-User`.
 fn rules(keys: &Origin, service: &Origin) -> String {

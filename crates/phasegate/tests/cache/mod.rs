@@ -1,4 +1,4 @@
-//! The cache on the wire, against the real binary. `PHASEGATE_BINARY` names another build of it.
+//! The cache on the wire, against the real binary.
 //!
 //! A response is made stale by the `Age` that it is sent with, so that no test sleeps.
 

@@ -2,6 +2,8 @@ use std::sync::{Arc, Mutex};
 
 use phasegate_testbed::{Connection, Message, Origin, Proxy, Site, one_zone};
 
+use crate::binary;
+
 pub(crate) const FRESH: &str = "Cache-Control: max-age=600\r\n";
 
 /// A zone with the cache on. `rest` begins in the cache's table.
@@ -10,7 +12,7 @@ pub(crate) fn config(origin: &Origin, rest: &str) -> String {
 }
 
 pub(crate) fn site(config: &str) -> Site {
-    Site::new(std::env::var_os("PHASEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_phasegate").into()), config)
+    Site::new(binary(), config)
 }
 
 /// A proxy before an origin that the test plays by hand. Nobody gives up waiting.

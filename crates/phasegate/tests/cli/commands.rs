@@ -3,13 +3,16 @@ use std::fs;
 use phasegate_testbed::{Authority, Connection, Origin, Site, eventually};
 use serde_json::Value;
 
-use crate::cli::{BASE, BINARY, command, run, shell};
+use crate::{
+    binary,
+    cli::{BASE, command, run, shell},
+};
 
 #[test]
 fn a_valid_config_exits_with_0_and_check_leaves_nothing_behind() {
     let taken = Origin::new();
     let config = format!("[server]\naccess_log = 'access.log'\n{BASE}");
-    let site = Site::new(BINARY, &config.replace("127.0.0.1:0", &taken.address().to_string()));
+    let site = Site::new(binary(), &config.replace("127.0.0.1:0", &taken.address().to_string()));
     let ran = site.cli("check", &["--strict"]);
     assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (0, "phasegate.toml: valid, 1 zone\n", ""));
     assert_eq!(fs::read_dir(site.path("")).unwrap().count(), 1);
@@ -17,7 +20,7 @@ fn a_valid_config_exits_with_0_and_check_leaves_nothing_behind() {
 
 #[test]
 fn a_wrong_config_exits_with_1() {
-    let site = Site::new(BINARY, &format!("{BASE}upstraem = 1"));
+    let site = Site::new(binary(), &format!("{BASE}upstraem = 1"));
     for verb in ["check", "run"] {
         let ran = site.cli(verb, &[]);
         assert_eq!((ran.code, &*ran.stdout), (1, ""), "{ran:?}");
@@ -27,7 +30,7 @@ fn a_wrong_config_exits_with_1() {
 
 #[test]
 fn a_command_that_cannot_run_exits_with_2() {
-    let (site, taken) = (Site::new(BINARY, BASE), Origin::new());
+    let (site, taken) = (Site::new(binary(), BASE), Origin::new());
     let port_in_use = format!("run --listen {} --upstream 127.0.0.1:3000", taken.address());
     let cases = [
         ("", "Usage:"),
@@ -54,7 +57,7 @@ fn a_command_that_cannot_run_exits_with_2() {
 
 #[test]
 fn a_refused_reload_exits_with_1_and_status_still_works() {
-    let proxy = Site::new(BINARY, BASE).start();
+    let proxy = Site::new(binary(), BASE).start();
     let pid = proxy.status()["pid"].clone();
     proxy.write("phasegate.toml", "[[listeners\n");
     assert_eq!(proxy.cli("reload", &[]).code, 1);
@@ -63,7 +66,7 @@ fn a_refused_reload_exits_with_1_and_status_still_works() {
 
 #[test]
 fn a_warning_fails_only_a_strict_check() {
-    let site = Site::new(BINARY, "[[listeners]]\naddress = '127.0.0.1:0'");
+    let site = Site::new(binary(), "[[listeners]]\naddress = '127.0.0.1:0'");
     let (lenient, strict) = (site.cli("check", &[]), site.cli("check", &["--strict"]));
     assert_eq!(
         (lenient.code, &*lenient.stderr),
@@ -75,7 +78,7 @@ fn a_warning_fails_only_a_strict_check() {
 
 #[test]
 fn flags_alone_serve_several_upstreams_with_metrics_and_a_log() {
-    let (one, two, site) = (Origin::saying("one"), Origin::saying("two"), Site::new(BINARY, ""));
+    let (one, two, site) = (Origin::saying("one"), Origin::saying("two"), Site::new(binary(), ""));
     let upstreams = format!("--upstream {} --upstream {}", one.url(), two.address());
     let run = command(
         &site,
@@ -96,7 +99,8 @@ fn flags_alone_serve_several_upstreams_with_metrics_and_a_log() {
 
 #[test]
 fn flags_alone_serve_tls() {
-    let (origin, site, authority) = (Origin::saying("hello"), Site::new(BINARY, ""), Authority::new("test"));
+    let (origin, site, authority) =
+        (Origin::saying("hello"), Site::new(binary(), ""), Authority::new("test"));
     let identity = authority.issue(&["127.0.0.1"]);
     site.write("ca.pem", authority.pem()).write("a.pem", identity.cert).write("a.key", identity.key);
     let run = command(
@@ -112,7 +116,7 @@ fn flags_alone_serve_tls() {
 
 #[test]
 fn relative_paths_start_at_the_config_file() {
-    let site = Site::new(BINARY, "");
+    let site = Site::new(binary(), "");
     site.write(
         "etc/main.toml",
         format!("[server]\nzones_dir = 'zones'\n{BASE}")
@@ -124,7 +128,7 @@ fn relative_paths_start_at_the_config_file() {
 
 #[test]
 fn modules_lists_the_phases_in_running_order() {
-    let listed = run(command(&Site::new(BINARY, ""), "modules")).stdout;
+    let listed = run(command(&Site::new(binary(), ""), "modules")).stdout;
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
     let expected = "normalization::Normalize \
                     compression::Negotiate rewrites::Rewrite firewall::ScreenBeforeLogin firewall::Screen firewall::Inspect \
@@ -139,7 +143,7 @@ fn modules_lists_the_phases_in_running_order() {
 
 #[test]
 fn the_graph_shows_which_module_affects_which() {
-    let site = Site::new(BINARY, "");
+    let site = Site::new(binary(), "");
     let graph = |format: &str| run(command(&site, &format!("modules --graph {format}"))).stdout;
     assert_eq!(graph(""), graph("DOT"));
     assert!(graph("dot").contains(r#""firewall" -> "custom_errors" [label="Respond""#));
@@ -163,7 +167,7 @@ fn the_graph_shows_which_module_affects_which() {
 
 #[test]
 fn completions_and_manual_pages_know_the_flags() {
-    let site = Site::new(BINARY, "");
+    let site = Site::new(binary(), "");
     assert!(run(command(&site, "completions bash")).stdout.contains("--strict"));
     assert_eq!(run(command(&site, "man pages")).code, 0);
     assert!(fs::read_to_string(site.path("pages/phasegate-check.1")).unwrap().contains("strict"));

@@ -5,12 +5,15 @@ use std::{
 
 use phasegate_testbed::{Site, program};
 
-use crate::cli::{BINARY, command, shell};
+use crate::{
+    binary,
+    cli::{command, shell},
+};
 
 #[test]
 fn each_line_that_the_demo_prints_shows_what_it_says() {
     program("curl", "scripts/install-test-tools");
-    let site = Site::new(BINARY, "");
+    let site = Site::new(binary(), "");
     let mut demo = command(&site, "demo --listen 127.0.0.1:0 --admin 127.0.0.1:0");
     demo.stdout(Stdio::piped());
     let mut proxy = site.start_with(demo);

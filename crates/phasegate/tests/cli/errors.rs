@@ -5,7 +5,7 @@ use std::fs::File;
 use insta::assert_snapshot;
 use phasegate_testbed::{Authority, Site};
 
-use crate::cli::{BASE, BINARY};
+use crate::{binary, cli::BASE};
 
 #[test]
 fn unknown_keys() {
@@ -119,7 +119,7 @@ fn certificates() {
 
 #[test]
 fn a_zone_file_is_named_in_its_error() {
-    let site = Site::new(BINARY, &before("[server]\nzones_dir = 'zones'"));
+    let site = Site::new(binary(), &before("[server]\nzones_dir = 'zones'"));
     site.write("zones/blog.toml", "hosts = ['blog.example']\nupstraem = 'app'\n");
     let ran = site.cli("check", &[]);
     assert_eq!((ran.code, site.cli("check", &["--main-only"]).code), (1, 0));
@@ -128,7 +128,7 @@ fn a_zone_file_is_named_in_its_error() {
 
 #[test]
 fn an_oversized_file_is_refused() {
-    let site = Site::new(BINARY, "");
+    let site = Site::new(binary(), "");
     File::create(site.path("phasegate.toml")).unwrap().set_len((64 << 20) + 1).unwrap();
     let ran = site.cli("check", &[]);
     assert_eq!(
@@ -140,7 +140,7 @@ fn an_oversized_file_is_refused() {
 /// What `check` says of each config, all of which it must refuse.
 #[track_caller]
 fn errors(configs: &[String]) -> String {
-    let (site, authority) = (Site::new(BINARY, ""), Authority::new("test"));
+    let (site, authority) = (Site::new(binary(), ""), Authority::new("test"));
     let (ours, other) = (authority.issue(&["shop.example"]), authority.issue(&["other.example"]));
     site.write("a.pem", ours.cert).write("a.key", ours.key).write("other.key", other.key);
     let mut said = Vec::new();

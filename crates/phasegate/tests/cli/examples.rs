@@ -7,7 +7,7 @@ use std::{
 
 use phasegate_testbed::{Origin, Proxy, Site, eventually};
 
-use crate::cli::{BINARY, workspace};
+use crate::{binary, workspace};
 
 #[test]
 fn no_example_is_left_untested() {
@@ -77,7 +77,7 @@ fn start(name: &str, origins: &[&Origin]) -> Proxy {
             config = config.replace(&format!("127.0.0.1:{port}{end}"), &format!("{}{end}", origin.address()));
         }
     }
-    let site = Site::new(BINARY, &config);
+    let site = Site::new(binary(), &config);
     for tenant in file_names("config/tenants").iter().map(|name| format!("tenants/{name}")) {
         site.write(&tenant, read(&tenant));
     }

@@ -8,14 +8,11 @@ mod examples;
 mod saved_files;
 mod zones;
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::process::Command;
 
 use phasegate_testbed::{Ran, Site};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_phasegate");
+use crate::binary;
 
 /// A valid config. What is appended goes in `[zones.shop]`.
 const BASE: &str = r#"[[listeners]]
@@ -30,13 +27,9 @@ hosts = ["shop.example"]
 upstream = "app"
 "#;
 
-fn workspace() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
-}
-
 /// The binary with the words of `line` as its arguments, in the site's folder.
 fn command(site: &Site, line: &str) -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     command.args(line.split_whitespace()).current_dir(site.path(""));
     command
 }
@@ -49,7 +42,7 @@ fn run(mut command: Command) -> Ran {
 
 /// Runs a line as a user's shell would, with our binary on the PATH. Both outputs end up in `stdout`.
 fn shell(site: &Site, line: &str) -> Ran {
-    let path = format!("{}:/usr/bin:/bin", Path::new(BINARY).parent().unwrap().display());
+    let path = format!("{}:/usr/bin:/bin", binary().parent().unwrap().display());
     let mut shell = Command::new("sh");
     shell
         .args(["-c", &format!("exec 2>&1; {line}")])

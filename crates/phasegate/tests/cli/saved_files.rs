@@ -2,7 +2,7 @@
 
 use phasegate_testbed::{Authority, Origin, Site};
 
-use crate::cli::{BASE, BINARY};
+use crate::{binary, cli::BASE};
 
 const ZONE: &str = r#"hosts = ["blog.example"]  # café
 upstream = "app"
@@ -40,7 +40,7 @@ fn every_form_serves_alike() {
         format!("[server]\nzones_dir = 'zones'\n{BASE}").replace("http://127.0.0.1:3000", &origin.url());
     let main = main.replace("[upstreams.app]", "[upstreams.app]\nzones = ['blog']");
     for (form, save) in ENCODINGS.into_iter().chain(typed) {
-        let site = Site::new(BINARY, "");
+        let site = Site::new(binary(), "");
         site.write("phasegate.toml", save(&main)).write("zones/blog.toml", save(ZONE));
         assert_eq!(site.cli("check", &["--strict"]).stderr, "", "{form}");
         let proxy = site.start();
@@ -55,7 +55,7 @@ fn every_form_serves_alike() {
 
 #[test]
 fn an_error_keeps_its_line() {
-    let site = Site::new(BINARY, "");
+    let site = Site::new(binary(), "");
     for (form, save) in ENCODINGS {
         let ran = site.write("phasegate.toml", save(&format!("{BASE}upstraem = 1\n"))).cli("check", &[]);
         assert!(ran.stderr.contains("phasegate.toml:11:"), "{form}: {ran:?}");
@@ -65,7 +65,7 @@ fn an_error_keeps_its_line() {
 #[test]
 fn pem_files_from_windows_load() {
     let site = Site::new(
-        BINARY,
+        binary(),
         &BASE.replace("name =", "certificates = [{ cert = 'a.pem', key = 'a.key' }]\nname ="),
     );
     let identity = Authority::new("test").issue(&["shop.example"]);

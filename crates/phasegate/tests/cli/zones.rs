@@ -1,6 +1,6 @@
 use phasegate_testbed::{Origin, Proxy, Site};
 
-use crate::cli::BINARY;
+use crate::binary;
 
 #[test]
 fn an_exact_host_beats_the_longest_wildcard_which_beats_the_catch_all() {
@@ -85,7 +85,7 @@ fn site(origin: &Origin, zones: &str) -> Site {
         {zones}",
         origin.url()
     );
-    let site = Site::new(BINARY, &config);
+    let site = Site::new(binary(), &config);
     site.write("zones/.keep", "");
     site
 }

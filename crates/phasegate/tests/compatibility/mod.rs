@@ -15,7 +15,7 @@ use std::{
 
 use phasegate_testbed::{Authority, Origin, Proxy, Site};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_phasegate");
+use crate::binary;
 
 fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/compatibility/v1").join(name)
@@ -23,7 +23,7 @@ fn sample(name: &str) -> PathBuf {
 
 /// A copy of a folder of samples, with each `@WORD@` filled in.
 fn site(folder: &str, words: &[(&str, String)]) -> Site {
-    let (site, mut folders) = (Site::new(BINARY, ""), vec![sample(folder)]);
+    let (site, mut folders) = (Site::new(binary(), ""), vec![sample(folder)]);
     while let Some(next) = folders.pop() {
         for path in fs::read_dir(next).unwrap().map(|entry| entry.unwrap().path()) {
             if path.is_dir() {

@@ -5,12 +5,15 @@ use std::{fs, process::Command};
 use phasegate_testbed::{Connection, Origin, Proxy, eventually};
 use serde_json::Value;
 
-use crate::compatibility::{BINARY, Running, sample};
+use crate::{
+    binary,
+    compatibility::{Running, sample},
+};
 
 #[test]
 fn verbs_and_flags_remain() {
     for (verb, flags) in list("flags.txt") {
-        let output = Command::new(BINARY).args(verb.split_whitespace()).arg("--help").output().unwrap();
+        let output = Command::new(binary()).args(verb.split_whitespace()).arg("--help").output().unwrap();
         assert!(output.status.success(), "`phasegate {verb}` is gone");
         let help = String::from_utf8(output.stdout).unwrap();
         // A flag that a description merely mentions does not count.
@@ -70,7 +73,7 @@ fn json_outputs_keep_their_fields() {
             let text = match &*command {
                 "access.log" => fs::read_to_string(proxy.path("access.log")).ok()?,
                 _ => {
-                    let mut run = Command::new(BINARY);
+                    let mut run = Command::new(binary());
                     String::from_utf8(
                         run.args(command.split(' ')).current_dir(proxy.path("")).output().ok()?.stdout,
                     )

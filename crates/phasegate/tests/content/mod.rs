@@ -1,4 +1,4 @@
-//! Compression, static files and tracing, in the real binary. `PHASEGATE_BINARY` names another build to test.
+//! Compression, static files and tracing, in the real binary.
 
 mod compression;
 mod files;
@@ -7,9 +7,10 @@ mod tracing;
 
 use phasegate_testbed::{Connection, Message, Site};
 
+use crate::binary;
+
 fn site(config: &str) -> Site {
-    let binary = std::env::var_os("PHASEGATE_BINARY");
-    Site::new(binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_phasegate").into()), config)
+    Site::new(binary(), config)
 }
 
 /// `headers` are whole lines, without the last one's end.

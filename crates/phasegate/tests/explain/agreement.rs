@@ -9,18 +9,22 @@ use fastrand::Rng;
 use phasegate_testbed::{Message, Origin, Proxy};
 use serde_json::{Value, json};
 
-use crate::explain::{Capturing, binary, explain};
+use crate::{
+    binary,
+    explain::{Capturing, explain},
+};
 
 #[test]
 fn explain_and_the_live_proxy_agree() {
-    let configs = std::env::var("EXPLAIN_CONFIGS").map_or(16, |count| count.parse().unwrap());
+    let configs = std::env::var("EXPLAIN_CONFIGS").map_or(20, |count| count.parse().unwrap());
     let mut kinds = BTreeSet::new();
     for seed in 0..configs {
         let mut random = Rng::with_seed(seed);
         let received = Received::default();
         let [app, api, legacy] = ["app", "api", "legacy"].map(|name| origin(name, &received));
         let page = Origin::saying(PAGE);
-        let config = config(&mut random, &app, &api, &legacy, &page);
+        let is_open = seed % 20 >= 16;
+        let config = config(&mut random, is_open, &app, &api, &legacy, &page);
         let proxy = Proxy::start(binary(), &config);
         let capturing = Capturing::start(&proxy, "http.response.code ge 0", REQUESTS);
 
@@ -47,8 +51,8 @@ fn explain_and_the_live_proxy_agree() {
         let same = replayed.stdout.matches("the same outcome as live").count();
         assert_eq!((replayed.code, same), (0, REQUESTS), "seed {seed}\n{config}\n{}", replayed.stdout);
     }
-    let wanted = ["forwarded", "firewall", "rate_limit", "redirects", "custom_errors", "mode", "legacy_when"];
-    assert!(wanted.iter().all(|kind| kinds.contains(*kind)) && kinds.len() >= 13, "only {kinds:?}");
+    let wanted = "forwarded firewall rate_limit redirects custom_errors mode unknown_host legacy_when";
+    assert!(wanted.split(' ').all(|kind| kinds.contains(kind)) && kinds.len() >= 14, "only {kinds:?}");
 }
 
 /// Which server got what.
@@ -67,7 +71,15 @@ fn origin(name: &'static str, received: &Received) -> Origin {
     })
 }
 
-fn config(random: &mut Rng, app: &Origin, api: &Origin, legacy: &Origin, page: &Origin) -> String {
+/// An open config protects nothing, so it needs no zone for `"*"`, and unknown hosts go to its legacy proxy.
+fn config(
+    random: &mut Rng,
+    is_open: bool,
+    app: &Origin,
+    api: &Origin,
+    legacy: &Origin,
+    page: &Origin,
+) -> String {
     let trusted = if random.bool() { "trusted_proxies = ['127.0.0.1']" } else { "" };
     let mut config = format!(
         "[server]\nworkers = 1\n{trusted}\n[[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n\
@@ -75,13 +87,15 @@ fn config(random: &mut Rng, app: &Origin, api: &Origin, legacy: &Origin, page: &
         app.url(),
         api.url()
     );
-    let has_legacy = random.bool();
+    let has_legacy = is_open || random.bool();
     if has_legacy {
         config += &format!(
-            "[legacy]\nclient_address = 'none'\naddress = '{}'\n[cohorts.some]\nshare = 50\nby = 'client'\n\
-             [zones.others]\nhosts = ['*']\nmode = 'legacy'\n",
+            "[legacy]\nclient_address = 'none'\naddress = '{}'\n[cohorts.some]\nshare = 50\nby = 'client'\n",
             legacy.address()
         );
+        if !is_open {
+            config += "[zones.others]\nhosts = ['*']\nmode = 'legacy'\n";
+        }
     }
     for (zone, host) in [("shop", "shop.example"), ("rest", "*.example")] {
         config += &format!("[zones.{zone}]\nhosts = ['{host}']\n");
@@ -137,6 +151,9 @@ fn config(random: &mut Rng, app: &Origin, api: &Origin, legacy: &Origin, page: &
             ),
         ];
         for (key, choices) in modules {
+            if is_open && ["firewall.rules", "rate_limit.rules"].contains(&key) {
+                continue;
+            }
             let rules: Vec<_> = (0..random.usize(..3))
                 .map(|_| {
                     let may_be_broad = !["firewall", "redirects", "responses", "rewrites"]

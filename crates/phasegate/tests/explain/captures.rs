@@ -1,7 +1,10 @@
 use phasegate_testbed::{Origin, Proxy, Site};
 use serde_json::Value;
 
-use crate::explain::{Capturing, assert_has, base, binary};
+use crate::{
+    binary,
+    explain::{Capturing, assert_has, base},
+};
 
 #[test]
 fn the_expression_chooses_and_recorded_effects_replay() {

@@ -3,7 +3,10 @@ use std::process::Command;
 use phasegate_testbed::{Ran, Site};
 use serde_json::{Value, json};
 
-use crate::explain::{NOWHERE, assert_has, base, binary, run};
+use crate::{
+    binary,
+    explain::{NOWHERE, assert_has, base, run},
+};
 
 /// `old` and `new` go in `[zones.shop]`, from line 11 on.
 fn diff(old: &str, new: &str, traffic: &str, args: &[&str]) -> Ran {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use phasegate_testbed::Site;
 
-use crate::explain::{binary, run, workspace};
+use crate::{binary, explain::run, workspace};
 
 #[test]
 fn the_commands_on_the_pages_print_what_they_show() {

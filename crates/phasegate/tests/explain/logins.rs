@@ -2,7 +2,11 @@
 
 use phasegate_testbed::{Origin, Site};
 
-use crate::explain::{Capturing, assert_has, base, binary, workspace};
+use crate::{
+    binary,
+    explain::{Capturing, assert_has, base},
+    workspace,
+};
 
 /// Each request is its lines after `Host`, with the status that it gets. Gives the captures and their replay.
 fn replayed(modules: &str, requests: &[(&str, u16)]) -> (String, String) {

@@ -12,23 +12,11 @@ mod urls;
 
 use std::{
     io::{BufRead, BufReader},
-    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
 use phasegate_testbed::{Proxy, Ran, Site};
 use serde_json::Value;
-
-fn binary() -> PathBuf {
-    std::path::absolute(
-        std::env::var_os("PHASEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_phasegate").into()),
-    )
-    .unwrap()
-}
-
-fn workspace() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
-}
 
 /// Ten lines. What is appended goes in `[zones.shop]`.
 fn base(upstream: &str) -> String {

@@ -13,7 +13,10 @@ use phasegate_proxy::{
 };
 use phasegate_testbed::Site;
 
-use crate::explain::{NOWHERE, base, binary};
+use crate::{
+    binary,
+    explain::{NOWHERE, base},
+};
 
 struct Words {
     rows: Vec<(usize, String)>,

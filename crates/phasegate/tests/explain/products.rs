@@ -6,7 +6,11 @@ use phasegate_engine::config::Source;
 use phasegate_testbed::Site;
 use serde_json::Value;
 
-use crate::explain::{NOWHERE, base, binary, run, workspace};
+use crate::{
+    binary,
+    explain::{NOWHERE, base, run},
+    workspace,
+};
 
 #[test]
 fn every_request_of_every_suite_is_explained() {

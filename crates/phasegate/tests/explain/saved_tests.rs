@@ -4,7 +4,11 @@ use std::{path::PathBuf, process::Command};
 
 use phasegate_testbed::{Origin, Proxy, Ran, Site};
 
-use crate::explain::{Capturing, NOWHERE, assert_has, base, binary, run, workspace};
+use crate::{
+    binary,
+    explain::{Capturing, NOWHERE, assert_has, base, run},
+    workspace,
+};
 
 const MODULES: &str = r#"
 modules.rewrites.rules = [{ prefix = "/api/", path = "/" }]

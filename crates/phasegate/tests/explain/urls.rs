@@ -1,6 +1,9 @@
 use phasegate_testbed::{Authority, Origin, Site};
 
-use crate::explain::{NOWHERE, assert_has, base, binary, explain};
+use crate::{
+    binary,
+    explain::{NOWHERE, assert_has, base, explain},
+};
 
 fn site(more: &str) -> Site {
     Site::new(binary(), &(base(NOWHERE) + more))

@@ -1,4 +1,4 @@
-//! Requests that go to the legacy proxy, against the real binary. `PHASEGATE_BINARY` names another build of it.
+//! Requests that go to the legacy proxy, against the real binary.
 
 mod addresses;
 mod decisions;

@@ -2,6 +2,8 @@ use std::io::{Read, Write};
 
 use phasegate_testbed::{Connection, Origin, Proxy, Site, eventually};
 
+use crate::binary;
+
 pub(crate) const GET: &str = "GET / HTTP/1.1\r\nHost: old.example\r\n\r\n";
 pub(crate) const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
@@ -13,8 +15,7 @@ pub(crate) fn site(legacy: impl std::fmt::Display, rest: &str) -> Site {
          [[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n\
          [legacy]\naddress = '{legacy}'\nkeepalive_timeout = '5m'\n{carrier}\n{rest}"
     );
-    let binary = std::env::var_os("PHASEGATE_BINARY");
-    Site::new(binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_phasegate").into()), &config)
+    Site::new(binary(), &config)
 }
 
 /// A proxy in front of a legacy one that the test plays.

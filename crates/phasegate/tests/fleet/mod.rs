@@ -1,4 +1,4 @@
-//! Instances of the real binary, which `PHASEGATE_BINARY` can replace, around a real etcd and a real Redis.
+//! Instances of the real binary around a real etcd and a real Redis.
 
 mod config;
 mod limits;

@@ -5,10 +5,11 @@ use std::{
 
 use phasegate_testbed::{Connection, Origin, Proxy, Site, eventually};
 
+use crate::binary;
+
 /// A folder whose config has `tables`, the upstream `app`, and no zone.
 pub(crate) fn site(origin: &Origin, tables: &str) -> Site {
-    let binary = std::env::var_os("PHASEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_phasegate").into());
-    Site::new(binary, &config(origin, tables))
+    Site::new(binary(), &config(origin, tables))
 }
 
 pub(crate) fn config(origin: &Origin, tables: &str) -> String {

@@ -1,4 +1,4 @@
-//! HTTP and TLS on the wire, against the real binary. `PHASEGATE_BINARY` names another build of it.
+//! HTTP and TLS on the wire, against the real binary.
 
 mod addresses;
 mod bodies;

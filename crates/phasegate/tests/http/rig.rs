@@ -3,11 +3,14 @@
 use phasegate_testbed::{Message, Origin, Proxy, Site, one_zone};
 use tokio::net::TcpListener;
 
-use crate::http::{
-    io::{Io, wait},
-    peer::{
-        Peer,
-        Protocol::{self, Http1, Http2},
+use crate::{
+    binary,
+    http::{
+        io::{Io, wait},
+        peer::{
+            Peer,
+            Protocol::{self, Http1, Http2},
+        },
     },
 };
 
@@ -67,8 +70,7 @@ pub(crate) fn config(url: &str, protocol: Protocol, upstream_keys: &str) -> Stri
 }
 
 pub(crate) fn site(config: &str) -> Site {
-    let binary = std::env::var_os("PHASEGATE_BINARY");
-    Site::new(binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_phasegate").into()), config)
+    Site::new(binary(), config)
 }
 
 /// For tests that write raw bytes on both sides.

@@ -2,7 +2,10 @@
 
 use phasegate_testbed::{Message, Proxy};
 
-use crate::import::{command::run, requests::echo, rig::binary};
+use crate::{
+    binary,
+    import::{command::run, requests::echo},
+};
 
 /// `locations` pass requests to `@ORIGIN@`.
 fn without_nginx(locations: &str, origin: &str) -> Proxy {

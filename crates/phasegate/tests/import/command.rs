@@ -5,7 +5,7 @@ use std::fs;
 use phasegate_testbed::{Ran, Site};
 use tempfile::TempDir;
 
-use crate::import::rig::{binary, import};
+use crate::{binary, import::rig::import};
 
 /// Imports the first of `files`.
 pub(crate) fn run(files: &[(&str, &str)], flags: &[&str]) -> Ran {

@@ -1,4 +1,4 @@
-//! `phasegate import`, against real NGINX with Lua. `PHASEGATE_BINARY` names another binary to test.
+//! `phasegate import`, against real NGINX with Lua.
 
 mod alone;
 mod command;

@@ -9,10 +9,13 @@ use std::sync::{
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use phasegate_testbed::{Message, Origin, Ran, eventually};
 
-use crate::import::{
-    command::run,
-    requests::{ADA, Request, echo},
-    rig::{Front, Site, binary},
+use crate::{
+    binary,
+    import::{
+        command::run,
+        requests::{ADA, Request, echo},
+        rig::{Front, Site},
+    },
 };
 
 fn get(site: &Site, front: Front, path: &str, headers: &str) -> Message {

@@ -4,7 +4,7 @@ use std::{
     fs,
     net::{SocketAddr, TcpListener, TcpStream},
     os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Child, Command},
     sync::atomic::{AtomicU8, Ordering},
 };
@@ -12,12 +12,10 @@ use std::{
 use phasegate_testbed::{Authority, Proxy, Ran, eventually, program};
 use tempfile::TempDir;
 
-pub(crate) fn binary() -> PathBuf {
-    std::env::var_os("PHASEGATE_BINARY").map_or(env!("CARGO_BIN_EXE_phasegate").into(), PathBuf::from)
-}
+use crate::binary;
 
 pub(crate) fn import(folder: &Path, args: &[&str]) -> Ran {
-    let mut command = Command::new(std::path::absolute(binary()).unwrap());
+    let mut command = Command::new(binary());
     let output = command.arg("import").args(args).current_dir(folder).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Ran { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }

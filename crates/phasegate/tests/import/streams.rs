@@ -10,9 +10,12 @@ use std::{
 use phasegate_testbed::PATIENCE;
 use socket2::{Domain, Socket, Type};
 
-use crate::import::{
-    command::run,
-    rig::{Front, Site},
+use crate::{
+    binary,
+    import::{
+        command::run,
+        rig::{Front, Site},
+    },
 };
 
 /// Answers each connection with its name and the first bytes that it got.
@@ -106,8 +109,5 @@ fn a_stream_server_stays_unless_it_is_asked_for_and_wholly_understood() {
     for part in ["`listen 53 udp`", "`limit_conn each 1`", "both an HTTP zone and a TCP zone"] {
         assert!(asked.stderr.contains(part), "{part}: {asked:?}");
     }
-    assert_eq!(
-        phasegate_testbed::Site::new(crate::import::rig::binary(), &asked.stdout).cli("check", &[]).code,
-        0
-    );
+    assert_eq!(phasegate_testbed::Site::new(binary(), &asked.stdout).cli("check", &[]).code, 0);
 }

@@ -2,7 +2,11 @@ use std::{fs, process::Command};
 
 use phasegate_testbed::{Origin, Site};
 
-use crate::interop::peers::{Server, binary, command, output, proxy_for, python, workspace};
+use crate::{
+    binary,
+    interop::peers::{Server, command, output, proxy_for, python},
+    workspace,
+};
 
 #[test]
 fn grpc_works_in_the_clear() {

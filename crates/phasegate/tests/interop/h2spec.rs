@@ -1,6 +1,9 @@
 use phasegate_testbed::Origin;
 
-use crate::interop::peers::{command, output, proxy_for, workspace};
+use crate::{
+    interop::peers::{command, output, proxy_for},
+    workspace,
+};
 
 #[test]
 fn h2spec_passes_over_tls() {

@@ -1,4 +1,4 @@
-//! Real clients and servers on both sides of the real binary. `PHASEGATE_BINARY` names another build to test.
+//! Real clients and servers on both sides of the real binary.
 
 mod browser;
 mod git;

@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{BufRead, BufReader},
     os::unix::process::CommandExt,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Child, Command, Stdio},
 };
 
@@ -12,17 +12,9 @@ use phasegate_testbed::{Authority, Proxy, Site, eventually, program};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
+use crate::{binary, workspace};
+
 pub(crate) const INSTALL: &str = "scripts/install-test-tools";
-
-pub(crate) fn binary() -> PathBuf {
-    // Cargo runs tests in the package's folder, but people name paths from the workspace's.
-    let named = std::env::var_os("PHASEGATE_BINARY").map(|path| workspace().join(path));
-    named.unwrap_or_else(|| env!("CARGO_BIN_EXE_phasegate").into())
-}
-
-pub(crate) fn workspace() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
 
 /// A proxy for the server on `port`, with the listeners `http`, `h2c` and `https`. Clients trust `ca.pem`.
 pub(crate) fn proxy_for(port: u16, upstream_keys: &str) -> Proxy {

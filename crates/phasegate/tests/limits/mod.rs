@@ -1,5 +1,5 @@
 //! Tries each documented limit at ten times its size, and at the limit itself, under a cap on memory.
-//! `PHASEGATE_BINARY` chooses another build. `docs/reference/limits.md` says how to run the tests in `large`.
+//! `docs/reference/limits.md` says how to run the tests in `large`.
 
 mod config;
 mod http1;

@@ -3,6 +3,8 @@ use std::{io::Write, sync::LazyLock};
 use phasegate_testbed::{Connection, Message, Origin, Proxy, Ran, Site, limit::*, one_zone};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::binary;
+
 /// In MiB, unless a test says otherwise.
 pub(crate) const CAP: usize = 64;
 
@@ -18,8 +20,7 @@ pub(crate) fn site_with(config: &str) -> Site {
         setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard }).unwrap();
         Origin::new().answering(answer)
     });
-    let binary = std::env::var_os("PHASEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_phasegate").into());
-    Site::new(binary, &config.replace("ORIGIN", &ORIGIN.address().to_string())).capped(CAP)
+    Site::new(binary(), &config.replace("ORIGIN", &ORIGIN.address().to_string())).capped(CAP)
 }
 
 /// A site whose zone has these keys, and whose upstream `other` is `origin`. It takes the host `other`.

@@ -11,7 +11,6 @@ mod tcp_upstreams;
 use std::{
     io,
     net::{SocketAddr, TcpStream},
-    path::PathBuf,
     sync::Arc,
 };
 
@@ -23,11 +22,12 @@ use rustls::{
 };
 use serde_json::Value;
 
+use crate::binary;
+
 const SERVER: &str = "[server]\nworkers = 2\nadmin = '127.0.0.1:0'\naccess_log = 'access.log'\ntrusted_proxies = ['127.0.0.1']\n";
 
 fn site(config: &str) -> Site {
-    let binary = std::env::var_os("PHASEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_phasegate").into());
-    Site::new(PathBuf::from(binary), config)
+    Site::new(binary(), config)
 }
 
 #[track_caller]

@@ -1,6 +1,6 @@
 use phasegate_testbed::{Origin, Proxy, Site};
 
-use crate::migration::rig::binary;
+use crate::binary;
 
 /// The places of the zones and clients in the cohort `free` are SipHash-1-3, with a key of zeros, of `free\0` and
 /// the name or address, modulo 10,000. A release that moved them would move live traffic.

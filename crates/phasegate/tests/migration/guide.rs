@@ -5,7 +5,10 @@ use std::process::Command;
 use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone};
 use tempfile::TempDir;
 
-use crate::migration::rig::{Nginx, binary, causes_after, read, response, unused_address};
+use crate::{
+    binary,
+    migration::rig::{Nginx, causes_after, read, response, unused_address},
+};
 
 #[test]
 fn the_guide_leads_from_day_one_to_turning_nginx_off() {
@@ -126,7 +129,7 @@ fn apply(text: &mut String, diff: &str) {
 }
 
 fn command(site: &Site, line: &str) -> Command {
-    let mut command = Command::new(std::path::absolute(binary()).unwrap());
+    let mut command = Command::new(binary());
     command.args(line.strip_prefix("phasegate ").unwrap().split_whitespace()).current_dir(site.path(""));
     command
 }

@@ -6,8 +6,10 @@ use phasegate_testbed::{Message, Proxy};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::migration::rig::{
-    Nginx, Witness, binary, causes_after, read, response, skipped, unused_address, workspace,
+use crate::{
+    binary,
+    migration::rig::{Nginx, Witness, causes_after, read, response, skipped, unused_address},
+    workspace,
 };
 
 #[test]
@@ -106,8 +108,11 @@ struct Found {
 fn run(mode: Mode, legacy_rule: Option<&(&str, Value)>, new_rule: &str) -> Found {
     let (site, folder, address) = (Witness::new(origin), TempDir::new().unwrap(), unused_address());
     let origin = site.origin.address().to_string();
-    let copied =
-        Command::new("cp").arg("-R").arg(workspace(TARGETS).join("lua-edge/.")).arg(folder.path()).status();
+    let copied = Command::new("cp")
+        .arg("-R")
+        .arg(workspace().join(TARGETS).join("lua-edge/."))
+        .arg(folder.path())
+        .status();
     assert!(copied.unwrap().success());
     let mut zone: Value = serde_json::from_str(&read(&format!("{TARGETS}/zones.jsonl"))).unwrap();
     if let Some((product, rule)) = legacy_rule {

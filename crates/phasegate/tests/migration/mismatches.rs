@@ -2,7 +2,10 @@
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::migration::rig::{binary, causes_after, mismatches, response, shadowed};
+use crate::{
+    binary,
+    migration::rig::{causes_after, mismatches, response, shadowed},
+};
 
 /// Only the legacy proxy refuses, with the status in the first segment of the path.
 fn refusing() -> (Proxy, Origin) {

@@ -1,4 +1,4 @@
-//! Shadow mode, cohorts and the migration guide, against the real binary. `PHASEGATE_BINARY` names another one.
+//! Shadow mode, cohorts and the migration guide, against the real binary.
 
 mod cohorts;
 mod guide;

@@ -1,7 +1,7 @@
 use std::{
     fs,
     net::{SocketAddr, TcpListener, TcpStream},
-    path::{Path, PathBuf},
+    path::Path,
     process::{Child, Command},
     sync::{
         Arc, Mutex,
@@ -12,16 +12,10 @@ use std::{
 use phasegate_testbed::{Message, Origin, Proxy, eventually, one_zone, program};
 use serde_json::Value;
 
-pub(crate) fn binary() -> PathBuf {
-    std::env::var_os("PHASEGATE_BINARY").map_or(env!("CARGO_BIN_EXE_phasegate").into(), PathBuf::from)
-}
-
-pub(crate) fn workspace(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
-}
+use crate::workspace;
 
 pub(crate) fn read(path: &str) -> String {
-    fs::read_to_string(workspace(path)).unwrap()
+    fs::read_to_string(workspace().join(path)).unwrap()
 }
 
 /// `headers` are whole lines.

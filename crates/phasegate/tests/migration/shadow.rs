@@ -2,7 +2,10 @@
 
 use phasegate_testbed::{Origin, Proxy};
 
-use crate::migration::rig::{Witness, binary, causes_after, response, shadowed, skipped};
+use crate::{
+    binary,
+    migration::rig::{Witness, causes_after, response, shadowed, skipped},
+};
 
 const PASSED: &str = "X-Upstream-Status: 200\r\n";
 

@@ -11,7 +11,7 @@ use std::{
 use phasegate_testbed::{Connection, Origin, PATIENCE, Site, eventually, one_zone};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::operations::plumbing::*;
+use crate::{binary, operations::plumbing::*};
 
 /// A proxy whose stdout and stderr are pipes that are read only until it listens.
 struct Unread {
@@ -24,7 +24,7 @@ struct Unread {
 
 impl Unread {
     fn start(config: &str) -> Self {
-        let site = Site::new(BINARY, config);
+        let site = Site::new(binary(), config);
         let child = site.command("run").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut process = Running(child.unwrap());
         let mut stderr = BufReader::new(process.0.stderr.take().unwrap());

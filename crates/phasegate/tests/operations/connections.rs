@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, process::Command, sync::Barrier, thread, ti
 
 use phasegate_testbed::{Connection, Origin, Proxy, Site, eventually, one_zone, program};
 
-use crate::operations::plumbing::*;
+use crate::{binary, operations::plumbing::*};
 
 const OPEN: &str = "phasegate_open_connections";
 const SHED: &str = "phasegate_connections_shed_total";
@@ -12,7 +12,7 @@ const SHED: &str = "phasegate_connections_shed_total";
 fn start_with_descriptors(config: &str, limit: u32) -> Proxy {
     let mut prlimit = Command::new(program("prlimit", "apt-get install util-linux"));
     prlimit.arg(format!("--nofile={limit}"));
-    let proxy = start_under(Site::new(BINARY, config), prlimit);
+    let proxy = start_under(Site::new(binary(), config), prlimit);
     wait_for_metric(&proxy, OPEN, 0.0);
     proxy
 }

@@ -8,7 +8,7 @@ use std::{
 use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone, program};
 use socket2::{Domain, Socket, Type};
 
-use crate::operations::plumbing::*;
+use crate::{binary, operations::plumbing::*};
 
 /// Origins that say `a` and `b`, on one port of 127.0.0.2 and 127.0.0.3.
 fn origins() -> [Origin; 2] {
@@ -26,7 +26,7 @@ fn config(origin: &Origin, keys: &str) -> String {
 }
 
 fn start_with_hosts(config: &str, hosts: &str) -> Proxy {
-    let site = Site::new(BINARY, config);
+    let site = Site::new(binary(), config);
     site.write("hosts", hosts).write("nsswitch.conf", "hosts: files\n").write("host.conf", "multi on\n");
     // A caching daemon would answer from outside of the namespace.
     let script = r#"set -e

@@ -9,12 +9,13 @@ use std::{
 use phasegate_testbed::{Connection, Message, Origin, Proxy, Site, eventually, one_zone};
 use socket2::{Domain, Socket, Type};
 
-pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_phasegate");
+use crate::binary;
+
 pub(crate) const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 pub(crate) const POST: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nhi";
 
 pub(crate) fn start(config: &str) -> Proxy {
-    Proxy::start(BINARY, config)
+    Proxy::start(binary(), config)
 }
 
 /// Like [`one_zone`], with several servers.
@@ -38,7 +39,7 @@ pub(crate) fn with_workers(config: &str, workers: usize) -> String {
 
 /// Starts the proxy as the last arguments of `wrapper`.
 pub(crate) fn start_under(site: Site, mut wrapper: Command) -> Proxy {
-    wrapper.args([BINARY, "run", "-c", "phasegate.toml"]).current_dir(site.path(""));
+    wrapper.arg(binary()).args(["run", "-c", "phasegate.toml"]).current_dir(site.path(""));
     site.start_with(wrapper)
 }
 

@@ -4,6 +4,8 @@ use std::{fs, os::unix::fs::symlink};
 
 use phasegate_testbed::{Origin, Proxy, Site, eventually, one_zone};
 
+use crate::binary;
+
 /// The password is `sesame`.
 const HASH: &str = "$apr1$k7LUsicA$fTn0THmAOTqC4vpQVHjn9/";
 const LOGIN: &str = "modules.basic_auth.rules = [{ users_file = 'FOLDER/users' }]\n";
@@ -17,7 +19,7 @@ fn site(origin: &Origin, keys: &str) -> Site {
     let main = one_zone(&origin.url(), "zones = ['shop', 'blog']")
         .replace("[server]", "[server]\nzones_dir = 'zones'");
     let main = main.replace("hosts = ['*']", "hosts = ['shop']") + &keys.replace("FOLDER", "zones/own");
-    let site = Site::new(env!("CARGO_BIN_EXE_phasegate"), &main);
+    let site = Site::new(binary(), &main);
     site.write(
         "zones/blog.toml",
         format!("hosts = ['blog']\nupstream = 'app'\n{}", keys.replace("FOLDER", "blog")),

@@ -9,7 +9,7 @@ use std::{
 use phasegate_testbed::{Connection, Origin, PATIENCE, Proxy};
 use serde_json::{Value, json};
 
-use crate::restarts::support::*;
+use crate::{binary, restarts::support::*};
 
 fn ask(proxy: &Proxy, message: &str) -> Value {
     let stream = UnixStream::connect(proxy.path("phasegate.sock")).unwrap();

@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use phasegate_testbed::Origin;
 
-use crate::restarts::support::*;
+use crate::{binary, restarts::support::*};
 
 /// Runs each `$ command` of a page in `dir`, and compares what it prints. `as_shown` rewrites what differs
 /// between machines.

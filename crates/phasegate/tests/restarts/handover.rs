@@ -10,7 +10,10 @@ use std::{
 use phasegate_testbed::{Connection, Origin, PATIENCE};
 use rustix::process::Signal;
 
-use crate::restarts::{load::under_load, support::*};
+use crate::{
+    binary,
+    restarts::{load::under_load, support::*},
+};
 
 #[test]
 fn descriptors_are_close_on_exec_and_flat_after_a_hundred_restarts() {

@@ -1,4 +1,4 @@
-//! Restarts, reloads, stops and crashes of the real binary, which `PHASEGATE_BINARY` can replace.
+//! Restarts, reloads, stops and crashes of the real binary.
 //!
 //! The tests that make namespaces or change user need root.
 

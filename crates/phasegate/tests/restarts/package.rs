@@ -5,11 +5,14 @@ use std::{fs, path::Path, process::Command};
 use phasegate_testbed::{Connection, Origin, program};
 use tempfile::TempDir;
 
-use crate::restarts::{
-    examples::run_console_blocks,
-    load::under_load,
-    support::*,
-    systemd::{CONFIG, HTTP, main_pid, property, sh, with_systemd},
+use crate::{
+    binary,
+    restarts::{
+        examples::run_console_blocks,
+        load::under_load,
+        support::*,
+        systemd::{CONFIG, HTTP, main_pid, property, sh, with_systemd},
+    },
 };
 
 fn build(output: &TempDir) -> String {

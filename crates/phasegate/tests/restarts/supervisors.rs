@@ -9,7 +9,10 @@ use std::{
 use phasegate_testbed::{Origin, Proxy, program};
 use rustix::process::Signal;
 
-use crate::restarts::{load::under_load, support::*};
+use crate::{
+    binary,
+    restarts::{load::under_load, support::*},
+};
 
 fn children(pid: u32) -> Vec<u32> {
     let listed = run(Command::new(program("pgrep", "apt-get install procps")).args(["-P", &pid.to_string()]));

@@ -4,7 +4,6 @@ use std::{
     fs,
     net::{SocketAddr, TcpStream},
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
     process::Command,
     sync::Arc,
 };
@@ -17,12 +16,9 @@ use rustls::{
 };
 use serde_json::Value;
 
-pub(crate) const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+use crate::binary;
 
-pub(crate) fn binary() -> PathBuf {
-    let chosen = std::env::var_os("PHASEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_phasegate").into());
-    std::path::absolute(chosen).unwrap()
-}
+pub(crate) const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// Two workers, the listener `http`, and the zone `shop` that sends every host to `origin`. `server_keys` go in
 /// `[server]`, and `rest` follows the keys of `[zones.shop]`.

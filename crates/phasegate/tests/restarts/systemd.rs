@@ -5,7 +5,10 @@ use std::{fs, net::SocketAddr, process::Command};
 use phasegate_testbed::{Connection, Origin, program};
 use rustix::process::Signal;
 
-use crate::restarts::{load::under_load, support::*};
+use crate::{
+    binary,
+    restarts::{load::under_load, support::*},
+};
 
 pub(crate) const CONFIG: &str = "/etc/phasegate/phasegate.toml";
 pub(crate) const HTTP: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 80);

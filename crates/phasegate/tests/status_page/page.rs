@@ -1,8 +1,11 @@
 use phasegate_testbed::{Connection, Message, Origin, Proxy, Site, eventually, one_zone};
 
-use crate::status_page::{
-    browser::{open, render, rows, section},
-    scene::{BINARY, HOSTILE_PATH, HOSTILE_ZONE, Scene, wait_for},
+use crate::{
+    binary,
+    status_page::{
+        browser::{open, render, rows, section},
+        scene::{HOSTILE_PATH, HOSTILE_ZONE, Scene, wait_for},
+    },
 };
 
 fn fetch(proxy: &Proxy, target: &str) -> Message {
@@ -17,7 +20,7 @@ fn assert_has(text: &str, part: &str) {
 #[test]
 fn a_browser_reads_nothing_under_a_public_name_until_that_is_listed() {
     let config = one_zone("http://127.0.0.1:1", "");
-    let proxy = Proxy::start(BINARY, &config);
+    let proxy = Proxy::start(binary(), &config);
     let shown =
         |path| open(&format!("http://rebound.example:{}{path}", proxy.address("admin").port()))[0].clone();
     for path in ["/", "/metrics"] {
@@ -33,7 +36,7 @@ fn a_browser_reads_nothing_under_a_public_name_until_that_is_listed() {
 
 #[test]
 fn scrapers_and_health_checks_may_use_any_name() {
-    let proxy = Proxy::start(BINARY, &one_zone("http://127.0.0.1:1", ""));
+    let proxy = Proxy::start(binary(), &one_zone("http://127.0.0.1:1", ""));
     let statuses = |host: &str, more: &str| {
         ["/", "/metrics", "/healthz"].map(|path| {
             let request = format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n{more}\r\n");
@@ -55,7 +58,7 @@ fn scrapers_and_health_checks_may_use_any_name() {
 #[test]
 fn a_wrong_zone_shows_no_secret_on_the_page_or_in_the_log() {
     let config = one_zone("http://127.0.0.1:1", "").replace("[server]", "[server]\nzones_dir = 'zones'");
-    let site = Site::new(BINARY, &config);
+    let site = Site::new(binary(), &config);
     for (name, rule) in [
         ("a", "forward_auth.rules = [{ url = 'http://svc:hush/word@a/?key=hush' }]"),
         ("b", "basic_auth.rules = [{ users = { ada = 'hush', bo = 'hush-too' } }]"),
@@ -138,7 +141,7 @@ fn chromium_shows_a_migration_across_a_restart() {
 #[test]
 fn no_traffic_is_a_gap_and_a_request_shows_at_once() {
     let origin = Origin::saying("ok");
-    let proxy = Proxy::start(BINARY, &one_zone(&origin.url(), ""));
+    let proxy = Proxy::start(binary(), &one_zone(&origin.url(), ""));
     let page = fetch(&proxy, "/").text();
     assert_has(section(&page, "served"), "<strong>no traffic</strong>");
     assert!(!page.contains("<rect"), "{page}");
@@ -154,7 +157,7 @@ fn no_traffic_is_a_gap_and_a_request_shows_at_once() {
 #[test]
 fn the_policy_allows_only_the_pages_own_style_and_refreshing_can_be_paused() {
     let origin = Origin::new();
-    let proxy = Proxy::start(BINARY, &one_zone(&origin.url(), ""));
+    let proxy = Proxy::start(binary(), &one_zone(&origin.url(), ""));
     let (answer, paused) = (fetch(&proxy, "/"), fetch(&proxy, "/?paused").text());
     let page = answer.text();
     let nonce = page.split_once("<style nonce=\"").unwrap().1.split_once('"').unwrap().0;
@@ -170,7 +173,7 @@ fn the_policy_allows_only_the_pages_own_style_and_refreshing_can_be_paused() {
 fn a_long_list_is_capped_and_says_so() {
     let origin = Origin::new();
     let site = Site::new(
-        BINARY,
+        binary(),
         &one_zone(&origin.url(), "zones = ['*']").replace("workers", "zones_dir = 'zones'\nworkers"),
     );
     site.write("zones/0.toml", "hosts = ['zero']\nupstream = 'app'\n");

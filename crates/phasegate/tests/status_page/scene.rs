@@ -8,7 +8,8 @@ use std::{
 use phasegate_testbed::{Origin, Proxy, Site, eventually, program};
 use socket2::{Domain, Socket, Type};
 
-pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_phasegate");
+use crate::binary;
+
 pub(crate) const HOSTILE_ZONE: &str = "<img src=x onerror=alert(1)>&amp;";
 pub(crate) const HOSTILE_PATH: &str = "/</td><script>document.title='owned'</script>";
 
@@ -51,7 +52,7 @@ impl Scene {
             legacy.address(),
             app.url(),
         );
-        let site = Site::new(BINARY, &config);
+        let site = Site::new(binary(), &config);
         site.write("zones/blog.toml", "hosts = ['blog']\nupstream = 'app'\n");
         let proxy = site.start();
         for (host, path, times, status) in [

@@ -5,7 +5,7 @@ use std::{io::Write, time::Duration};
 use phasegate_testbed::{Connection, Origin, Proxy, Site, eventually};
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::tuning::rig::*;
+use crate::{binary, tuning::rig::*};
 
 /// Waits until the kernel holds at least `at_least` unsent bytes for a client that reads nothing, and the origin
 /// can write no more. Returns how many it holds.
@@ -65,7 +65,7 @@ fn multipath_listener_serves_both_kinds_of_client_also_after_a_restart() {
 #[test]
 fn multipath_that_the_kernel_refuses_is_an_error() {
     with_sysctls(&[("net.mptcp.enabled", "0")], || {
-        let site = Site::new(BINARY, &config("http://127.0.0.1:1", "", "multipath = true", ""));
+        let site = Site::new(binary(), &config("http://127.0.0.1:1", "", "multipath = true", ""));
         assert_ran(&site.cli("check", &[]), 0, "until net.mptcp.enabled is 1");
         assert_ran(&site.cli("run", &[]), 2, "no Multipath TCP");
     });

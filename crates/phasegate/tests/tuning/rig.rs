@@ -14,7 +14,7 @@ use rustix::{
     thread::{CpuSet, sched_getaffinity},
 };
 
-pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_phasegate");
+use crate::binary;
 
 /// The listener `http`, and a zone that sends every host to `url`, each table with the keys given for it.
 pub(crate) fn config(url: &str, server: &str, listener: &str, upstream: &str) -> String {
@@ -28,18 +28,18 @@ pub(crate) fn config(url: &str, server: &str, listener: &str, upstream: &str) ->
 
 /// Returns once it takes commands.
 pub(crate) fn start(config: &str) -> Proxy {
-    let proxy = Proxy::start(BINARY, config);
+    let proxy = Proxy::start(binary(), config);
     proxy.status();
     proxy
 }
 
 /// Starts it on one socket, passed as systemd does.
 pub(crate) fn start_activated(config: &str) -> Proxy {
-    let site = Site::new(BINARY, config);
+    let site = Site::new(binary(), config);
     let script =
         "LISTEN_PID=$$ LISTEN_FDS=1 LISTEN_FDNAMES=http exec \"$0\" run -c phasegate.toml 3<&0 </dev/null";
     let mut command = Command::new("sh");
-    command.args(["-c", script, BINARY]).current_dir(site.path(""));
+    command.args(["-c", script]).arg(binary()).current_dir(site.path(""));
     command.stdin(OwnedFd::from(TcpListener::bind("127.0.0.1:0").unwrap()));
     site.start_with(command)
 }

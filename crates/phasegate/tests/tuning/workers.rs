@@ -7,7 +7,7 @@ use std::{
 
 use phasegate_testbed::{Origin, Proxy, Site, eventually};
 
-use crate::tuning::rig::*;
+use crate::{binary, tuning::rig::*};
 
 /// Whether the workers have `wanted`, in order, and every other thread all of `allowed`.
 fn is_pinned(proxy: &Proxy, wanted: &[usize], allowed: &[usize]) -> bool {
@@ -116,7 +116,7 @@ fn settings_that_could_not_act_are_refused() {
         (config(url, "", "", "source_addresses = ['::1']"), "connect to the server 127.0.0.1:1"),
         (config("unix:/a.sock", "", "", "source_addresses = ['::1']"), "connect to the server unix:"),
     ] {
-        let ran = Site::new(BINARY, &config).cli("check", &[]);
+        let ran = Site::new(binary(), &config).cli("check", &[]);
         assert_ran(&ran, 1, error);
         assert_ran(&ran, 1, "--> phasegate.toml:");
     }

@@ -10,7 +10,11 @@ mod page;
 use page::Page;
 use phasegate_testbed::{Authority, Site};
 
-use crate::cli::{BASE, BINARY, shell, workspace};
+use crate::{
+    binary,
+    cli::{BASE, shell},
+    workspace,
+};
 
 #[test]
 fn every_config_passes_check() {
@@ -42,7 +46,7 @@ fn every_relative_link_resolves() {
 
 #[test]
 fn the_commands_on_the_configuration_page_print_what_it_shows() {
-    let site = Site::new(BINARY, "");
+    let site = Site::new(binary(), "");
     std::os::unix::fs::symlink(workspace().join("config"), site.path("config")).unwrap();
     let page = Page::read(workspace().join("docs/reference/configuration.md"));
     assert_none(page.blocks("console").map(|block| {
@@ -117,7 +121,7 @@ fn refusal(config: &str) -> Option<String> {
         };
         local += quote;
     }
-    let (site, identity) = (Site::new(BINARY, &local), Authority::new("docs").issue(&["shop.example"]));
+    let (site, identity) = (Site::new(binary(), &local), Authority::new("docs").issue(&["shop.example"]));
     site.write("both.pem", identity.cert + &identity.key).write("zones/.keep", "").write("public/.keep", "");
     site.write("blocked.txt", "192.0.2.0/24")
         .write("redirects.csv", "/old,/new")

@@ -2,7 +2,7 @@ use std::{fs, path::PathBuf};
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
-use crate::cli::workspace;
+use crate::workspace;
 
 /// What the tests need from a Markdown file.
 #[derive(Default)]
