@@ -292,7 +292,9 @@ fn no_path_leaves_the_folder_or_gets_past_the_firewall() {
         let get = |target: &str| ask(&mut proxy.connect(), "GET", target, "Accept-Encoding: gzip");
 
         for up in ["../", "%2e%2e/", "..%2f", "%252e%252e%252f", "..\\", "..;/", "private/../../", "up/"] {
-            assert_eq!(get(&format!("/{up}secret.txt")).status(), 404, "{up}");
+            // The firewall also reads the path as it was sent.
+            let status = if rules == block && up.starts_with("private") { 403 } else { 404 };
+            assert_eq!(get(&format!("/{up}secret.txt")).status(), status, "{up}");
         }
         for target in
             ["/out", "/absolute", "/pipe", "/socket", &format!("/{}", proxy.path("secret.txt").display())]

@@ -102,7 +102,8 @@ fn a_request_has_a_span_of_its_own_one_for_each_phase_and_one_for_the_upstream()
     let before = now();
     let got = passed_on(&proxy, "/cart;jsessionid=hunter2?token=hunter2&hunter2&hunter2==", &headers);
     let spans = receiver.spans();
-    let [server, firewall, edit, client] = &spans;
+    // The firewall reads the path with its parameter and without.
+    let [server, firewall, second_reading, edit, client] = &spans;
 
     assert_eq!(got, format!("00-{TRACE}-{}-01|a=1,b=2", client["id"].as_str().unwrap()));
     assert_has(
@@ -119,6 +120,7 @@ fn a_request_has_a_span_of_its_own_one_for_each_phase_and_one_for_the_upstream()
         firewall,
         json!({"kind": "SPAN_KIND_INTERNAL", "phasegate.module": "firewall", "phasegate.stage": "protect"}),
     );
+    assert_has(second_reading, json!({"name": firewall["name"]}));
     assert_has(edit, json!({"name": "headers::EditRequest", "phasegate.stage": "forward"}));
     assert_has(
         client,
@@ -135,7 +137,7 @@ fn a_request_has_a_span_of_its_own_one_for_each_phase_and_one_for_the_upstream()
     }
     times.push(&server["end"]);
     let times: Vec<_> = times.iter().map(|time| time.as_u64().unwrap()).collect();
-    assert!(times.is_sorted() && times[5] < times[6] && (before..now()).contains(&times[7]), "{times:?}");
+    assert!(times.is_sorted() && times[7] < times[8] && (before..now()).contains(&times[9]), "{times:?}");
     for span in &spans {
         assert_has(span, json!({"trace": TRACE, "failed": false}));
         assert!(!span.to_string().contains("hunter2"), "{span}");

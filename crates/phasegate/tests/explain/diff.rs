@@ -100,6 +100,7 @@ fn ids_moved_rules_and_the_order_of_headers_are_no_difference() {
 #[test]
 fn rate_limits_run_on_the_clock_of_the_log() {
     let limit = "modules.rate_limit.rules = [{ requests = 2, per = '1m' }]";
+    // The third and fourth are over the limit. So is the sixth, since the window slides.
     let times =
         ["10:00:00", "10:00:30", "10:00:29", "10:00:59", "10:01:00", "10:01:01", "08:00:00", "08:02:00"];
     let combined = times.map(|time| line(time, "/", 200)).concat();
@@ -112,7 +113,7 @@ fn rate_limits_run_on_the_clock_of_the_log() {
     for traffic in [combined, json.concat(), json!({ "log": { "entries": entries } }).to_string()] {
         assert_eq!(
             causes(diff("", limit, &traffic, &["--json"])),
-            ["2 would now be blocked by new.toml:11 (rate_limit)"]
+            ["3 would now be blocked by new.toml:11 (rate_limit)"]
         );
     }
 }

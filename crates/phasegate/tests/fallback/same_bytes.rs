@@ -148,7 +148,8 @@ fn send_in_pieces(connection: &mut Connection, mut bytes: &[u8], random: &mut Rn
     let longest = pick(random, &[1, 8, 100, 100_000]).max(bytes.len() / 200);
     while !bytes.is_empty() {
         connection.send(bytes.split_off(..random.usize(1..=longest).min(bytes.len())).unwrap());
-        thread::yield_now();
+        // Lets the proxy read the piece alone. To yield instead would cost a whole time slice on a busy machine.
+        thread::sleep(std::time::Duration::from_micros(1));
     }
 }
 

@@ -50,8 +50,11 @@ fn ten_times_the_fetches_are_refused_but_for_the_limit() {
             service.accept()
         };
         let questions = Vec::from_iter(streams.by_ref().take(512).map(ask));
-        streams
-            .for_each(|stream| assert!(client.get(stream, "guarded", &[]).next().starts_with("body: 503")));
+        // In batches, since a busy machine would not do them one by one before the first fetches time out.
+        for batch in Vec::from_iter(streams).chunks(256) {
+            batch.iter().for_each(|&stream| _ = client.get(stream, "guarded", &[]));
+            batch.iter().for_each(|_| assert!(client.next().starts_with("body: 503")));
+        }
         for mut question in questions {
             question.request();
             question.send(response(200, "", ""));

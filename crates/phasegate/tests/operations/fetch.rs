@@ -110,14 +110,15 @@ fn concurrent_errors_share_one_fetch_even_if_its_client_leaves() {
 }
 
 #[test]
-fn a_page_that_leads_back_to_its_own_zone_ends_at_the_limit_on_fetches() {
+fn a_page_that_leads_back_to_its_own_zone_ends_at_the_limit_on_hops() {
     let origin = failing();
     let proxy = start(&one_zone(&origin.url(), ""));
     let own_url = format!("http://{}", proxy.address("http"));
     proxy.write("phasegate.toml", config(&origin, &own_url, "timeout = '30s'\ncache_for = '0s'"));
     assert_eq!(proxy.cli("reload", &[]).code, 0);
     assert_eq!(ask(&proxy, GET).text(), "fallback");
-    assert_eq!(proxy.metric("phasegate_upstream_requests_total"), 513.0);
+    assert_eq!(proxy.metric("phasegate_upstream_requests_total"), 17.0);
+    proxy.wait_for_log("sends this request back to us");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::{binary, restarts::support::*};
 /// Runs each `$ command` of a page in `dir`, and compares what it prints. `as_shown` rewrites what differs
 /// between machines.
 pub(crate) fn run_console_blocks(page: &str, dir: &Path, as_shown: impl Fn(&str) -> String) {
-    let text = fs::read_to_string(format!("{ROOT}/docs/{page}")).unwrap();
+    let text = fs::read_to_string(format!("{ROOT}/docs/guides/{page}")).unwrap();
     let blocks = text.split("```console").skip(1).map(|rest| rest.split("\n```").next().unwrap());
     let examples: Vec<_> = blocks.flat_map(|block| block.split("\n$ ").skip(1)).collect();
     assert!(!examples.is_empty());

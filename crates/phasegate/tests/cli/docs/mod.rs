@@ -64,7 +64,7 @@ fn a_mistake_in_a_fragment_or_a_link_is_found() {
     );
     assert!(refusal(&whole_config("[upstreams.app]\nretrys = 1\n")).unwrap().contains("retrys"));
     let page = Page::read(workspace().join("docs/reference/configuration.md"));
-    let links = ["#exit-codes", "../config/minimal.toml", "#exit-code", "nowhere.md"];
+    let links = ["#exit-codes", "../../config/minimal.toml", "#exit-code", "nowhere.md"];
     assert_eq!(links.map(|link| page.follow(link).is_ok()), [true, true, false, false]);
 }
 
