@@ -5,6 +5,7 @@
 //! - A `toml` block that starts with a comment such as `# Cargo.toml` is that file, and its page's own test runs it.
 //! - Each line of a `rule` block is a valid `when`.
 
+mod getting_started;
 mod page;
 
 use page::Page;
