@@ -132,7 +132,7 @@ unsafe extern "C" fn phasegate_enter(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn phasegate_http_head(
+unsafe extern "C" fn phasegate_head(
     r: *mut c_void,
     status: c_int,
     lines: *const Text,
