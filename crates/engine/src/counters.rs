@@ -18,8 +18,8 @@ pub(crate) use window::{Slot, Window};
 
 /// The counters behind `Count` effects, shared by all workers and bounded in memory.
 ///
-/// When it is full, empty windows go first, and then the half with the lowest counts: a flood of new keys
-/// cannot push out a client that is being limited.
+/// When it is full, empty windows go first, and then the half that has asked least, refusals included: a flood of
+/// new keys cannot push out a client that is being limited.
 pub struct Counters {
     /// Keys are kept as keyed hashes, so that nobody can aim at another client's counter.
     secret: [AtomicU64; 2],
@@ -109,7 +109,7 @@ impl Counters {
 fn make_room(windows: &mut HashMap<u64, Window>, keep: usize, now: u64) {
     keep_highest(windows, keep, |window| {
         window.expire(now);
-        window.total()
+        window.demand()
     });
 }
 
@@ -239,6 +239,14 @@ pub(crate) mod tests {
         (0..50_000).for_each(|key| _ = count(&counters, "shop", &key.to_string(), 1));
         assert_eq!(count(&counters, "shop", "heavy", 2).0, 6);
         assert!(counters.export(Duration::ZERO).len() <= 16 + 2048 * 24);
+    }
+
+    #[test]
+    fn a_flood_of_keys_spares_a_client_that_a_limit_of_one_has_refused() {
+        let counters = Counters::new(2048, [1, 2]);
+        assert_eq!([0, 1].map(|now| limited(&counters, 1, 60_000, now).count), [1, 2]);
+        (0..50_000).for_each(|key| _ = count(&counters, "shop", &key.to_string(), 1));
+        assert_eq!(limited(&counters, 1, 60_000, 2000).count, 2);
     }
 
     #[test]

@@ -94,6 +94,8 @@ struct Counter {
     sent: u64,
     unsent: Window,
     waiting: Vec<Waiter>,
+    /// Here, since the counter was last empty.
+    refusals: u64,
     is_queued: [bool; 2],
 }
 
@@ -135,6 +137,7 @@ impl SharedCounters {
         counter.expire(now);
         let total = counter.total();
         if total >= limit {
+            counter.refusals = counter.refusals.saturating_add(1);
             return (counter.refusal(now), false);
         }
 
@@ -297,11 +300,11 @@ impl SharedCounters {
 }
 
 impl Shard {
-    /// Drops empty counters, and then those with the lowest totals until at most `keep` are left.
+    /// Drops empty counters, and then those that have asked least until at most `keep` are left.
     fn make_room(&mut self, keep: usize, now: u64) {
         keep_highest(&mut self.counters, keep, |counter| {
             counter.expire(now);
-            counter.total()
+            counter.total().saturating_add(counter.refusals)
         });
         self.queues.iter_mut().for_each(|queue| queue.retain(|(key, _)| self.counters.contains_key(key)));
     }
@@ -311,6 +314,9 @@ impl Counter {
     fn expire(&mut self, now: u64) {
         self.known.expire(now);
         self.unsent.expire(now);
+        if self.refusals > 0 && self.total() == 0 {
+            self.refusals = 0;
+        }
     }
 
     fn pass(&mut self, count: u64, now: u64) {

@@ -11,6 +11,8 @@ use phasegate_module::effect::Counted;
 pub(crate) struct Window {
     /// In the order of their ends.
     slots: Vec<Slot>,
+    /// Since the window was last empty. They take no place in it.
+    refusals: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -25,6 +27,7 @@ impl Window {
         self.expire(now);
         let total = self.total();
         if total >= limit {
+            self.refusals = self.refusals.saturating_add(1);
             return self.refusal(total, limit, length, now);
         }
         self.add(Slot { ends_at: now.saturating_add(length), count: 1 }, length);
@@ -83,6 +86,14 @@ impl Window {
     /// Forgets the slots that have ended.
     pub(crate) fn expire(&mut self, now: u64) {
         self.slots.retain(|slot| slot.ends_at > now);
+        if self.slots.is_empty() {
+            self.refusals = 0;
+        }
+    }
+
+    /// How many have asked, whether or not they passed.
+    pub(crate) fn demand(&self) -> u64 {
+        self.total().saturating_add(self.refusals)
     }
 
     pub(crate) fn total(&self) -> u64 {

@@ -208,6 +208,18 @@ fn a_lost_tally_is_among_what_the_next_restores_unless_it_is_nearly_over() {
 }
 
 #[test]
+fn a_flood_of_keys_spares_a_client_that_a_limit_of_one_has_refused() {
+    let counters = SharedCounters::new(1000);
+    let ask = |key: u32| {
+        let count = Count::per(WINDOW).key(key.to_le_bytes()).shared_up_to(1);
+        counters.count((&"shop".into(), "limit"), &count, &SHARING, Duration::ZERO, || unreachable!()).0.count
+    };
+    assert_eq!([ask(0), ask(0)], [1, 2]);
+    (1..20_000).for_each(|key| _ = ask(key));
+    assert_eq!(ask(0), 2);
+}
+
+#[test]
 fn a_flood_of_keys_stays_bounded_and_neither_frees_nor_delays_a_busy_one() {
     let mut fleet = Fleet::new(3, 20);
     let flood = |fleet: &Fleet, keys: std::ops::Range<u32>| {
