@@ -92,6 +92,12 @@ impl Download {
             failed
         });
         if let Some(page) = self.shared.as_ref().filter(|_| self.permit.is_some()) {
+            if let Some(useless) = result.as_ref().ok().filter(|fetched| !self.fetch.keeps(fetched)) {
+                let (server, status) = (self.fetch.url.authority(), useless.status);
+                let why = if status < 300 { ", but not with what was asked for" } else { "" };
+                let message = format_args!("cannot fetch from {server}: it answered {status}{why}");
+                nginx::log(Some(host.nginx), Level::Warn, message);
+            }
             host.effects.pages.borrow_mut().fill(page, &result);
         }
         Some(

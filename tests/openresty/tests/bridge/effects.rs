@@ -172,6 +172,7 @@ fn a_fetch_may_prefer_an_old_or_empty_result_to_a_failure() {
     // The result must be older than `cache_for`.
     std::thread::sleep(std::time::Duration::from_millis(2));
     assert_eq!(exchange("/a", response(500, "", "down")), (200, "old".into()));
+    nginx.wait_for_log(&format!("cannot fetch from {}: it answered 500", pages.address()));
 }
 
 #[test]
