@@ -11,7 +11,7 @@ fn every_protocol_works_with_and_without_tls() {
         name = "HTTP/2"
         request = { method = "POST", url = "/a%2Fb?c", protocol = "http2", body = "up" }
         origin = { body = "0123456789", repeat = 20000, trailers = { grpc-status = "0" } }
-        expect = { trailers = { grpc-status = "0" }, upstream = { target = "/a%2Fb?c", body = "up", headers = { x-forwarded-proto = "http" } } }
+        expect = { trailers = { grpc-status = "0" }, upstream = { target = "/a%2Fb?c", body = "up", headers = { x-version = "2" } } }
         [[tests]]
         name = "WebSocket"
         request = { url = "/", websocket = { send = ["one", "two"] } }
@@ -23,10 +23,10 @@ fn every_protocol_works_with_and_without_tls() {
     "#;
     let (origin, authority) = (free_address(), Authority::new("test"));
     let tls = "[[listeners]]\nname = 'https'\naddress = '127.0.0.1:0'\ncertificates = [{ cert = 'a.pem', key = 'a.key' }]";
-    let (site, identity) = (
-        Site::new(phasegate(), &(one_zone(&format!("http://{origin}"), "") + tls)),
-        authority.issue(&["shop.example"]),
-    );
+    let mark =
+        r#"modules.headers.request = [{ when = 'http.request.version eq "HTTP/2"', set.x-version = "2" }]"#;
+    let site = Site::new(phasegate(), &format!("{}{mark}\n{tls}", one_zone(&format!("http://{origin}"), "")));
+    let identity = authority.issue(&["shop.example"]);
     site.write("a.pem", identity.cert).write("a.key", identity.key);
     let (proxy, desk) = (site.start(), Desk::with("a.toml", suite));
     std::fs::write(desk.path("ca.pem"), authority.pem()).unwrap();
