@@ -3,7 +3,11 @@
 use phasegate_testbed::{Origin, Site, program};
 
 use super::page::Page;
-use crate::cli::{BINARY, command, shell, workspace};
+use crate::{
+    binary,
+    cli::{command, shell},
+    workspace,
+};
 
 #[test]
 fn the_page_leads_from_an_empty_folder_to_a_protected_site() {
@@ -17,7 +21,7 @@ fn the_page_leads_from_an_empty_folder_to_a_protected_site() {
 
     // Serve a page over TLS.
     let mut config = first_config.replace(":8443", ":0");
-    let site = Site::new(BINARY, &config);
+    let site = Site::new(binary(), &config);
     let made = shell(&site, &format!("set -e; {make_files}"));
     assert_eq!(made.code, 0, "{made}");
     assert_prints(&site, check);
