@@ -5,10 +5,9 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use phasegate_engine::config::{Diagnostic, Source};
 use rustix::fs::{Mode, OFlags, open, openat};
 
-use crate::{read_opened, read_source, unreadable};
+use crate::{Diagnostic, Source, files::read_opened, read_source, unreadable};
 
 /// The files that one zone's modules may read.
 ///

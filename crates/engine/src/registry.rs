@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use phasegate_config_reader::Node;
 use phasegate_module::{
     Fail, Module,
     config::{ConfigError, Setup},
@@ -8,7 +9,7 @@ use phasegate_module::{
 };
 use serde::Deserialize;
 
-use crate::{config::Node, plan::Guard};
+use crate::plan::Guard;
 
 /// The modules of one binary. Within a stage they run in the order listed, except that the producer of a module
 /// value runs before its readers.

@@ -6,7 +6,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use phasegate_module::config::{ConfigError, Spanned};
 use phasegate_redact::{ConfigExcerpt, Form, redact};
 
-use super::Document;
+use crate::Document;
 
 /// The text of one config file, with the name by which errors call it.
 #[derive(Clone, Debug)]
@@ -54,7 +54,8 @@ impl Source {
         &self.text
     }
 
-    pub(super) fn into_parts(self) -> (String, String) {
+    /// The name and the text.
+    pub fn into_parts(self) -> (String, String) {
         (self.name, self.text)
     }
 

@@ -11,42 +11,9 @@ use serde::{
         DeserializeSeed, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer,
     },
 };
+use toml::de::DeValue;
 
-use super::{
-    plain_toml,
-    tree::{Entry, Item, Toml},
-};
-
-/// A parsed TOML file.
-pub struct Document<'a>(Toml<'a>);
-
-impl<'a> Document<'a> {
-    pub(super) fn parse(text: &'a str) -> Result<Self, ConfigError> {
-        if let Some(table) = plain_toml::parse(text) {
-            // So every test, and every input of the fuzzer, holds the quick reader against the crate.
-            debug_assert!(text.len() > 4096 || Toml::parse(text).is_ok_and(|same| same == table));
-            return Ok(Self(table));
-        }
-        Toml::parse(text).map(Self)
-    }
-
-    pub(super) fn parse_what_can_be(text: &'a str) -> Self {
-        Self(Toml::parse_what_can_be(text))
-    }
-
-    /// A document whose one key, `name`, holds this one.
-    pub(crate) fn nest_under(self, name: &'a str) -> Self {
-        let item = Item { value: self.0, span: 0..0 };
-        Self(Toml::Table(vec![Entry { key: name.into(), key_span: 0..0, item }]))
-    }
-
-    /// The top-level table.
-    pub fn root(&self) -> Node<'_> {
-        Node { value: Value::Toml(&self.0), start: 0, end: 0 }
-    }
-}
-
-/// A value in a [`Document`].
+/// A value in a [`Document`](crate::Document).
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     value: Value<'a>,
@@ -56,11 +23,15 @@ pub struct Node<'a> {
 
 #[derive(Clone, Copy)]
 enum Value<'a> {
-    Toml(&'a Toml<'a>),
+    Toml(&'a DeValue<'a>),
     Key(&'a str),
 }
 
 impl<'a> Node<'a> {
+    pub(crate) fn root(table: &'a DeValue<'a>) -> Self {
+        Self::at(Value::Toml(table), 0..0)
+    }
+
     /// Reads the value as a `T`.
     pub fn read<T: Deserialize<'a>>(self) -> Result<T, ConfigError> {
         self.place(T::deserialize(self))
@@ -73,19 +44,18 @@ impl<'a> Node<'a> {
 
     /// The keys and values of this table, in the file's order.
     pub fn entries(self) -> Result<impl Iterator<Item = (Spanned<&'a str>, Self)>, ConfigError> {
-        let Value::Toml(Toml::Table(table)) = self.value else { return Err(self.mismatch("a table")) };
-        Ok(table
-            .iter()
-            .map(|entry| (Spanned::new(&*entry.key, entry.key_span.clone()), Self::of(&entry.item))))
+        let Value::Toml(DeValue::Table(table)) = self.value else { return Err(self.mismatch("a table")) };
+        Ok(table.iter().map(|(key, value)| (Spanned::new(&**key.get_ref(), key.span()), Self::of(value))))
     }
 
-    pub(super) fn is_table(self) -> bool {
-        matches!(self.value, Value::Toml(Toml::Table(_)))
+    /// Whether this is a table.
+    pub fn is_table(self) -> bool {
+        matches!(self.value, Value::Toml(DeValue::Table(_)))
     }
 
     /// The items of this list, or none if it is no list.
-    pub(super) fn items(self) -> impl Iterator<Item = Self> {
-        let items = if let Value::Toml(Toml::Array(items)) = self.value { &items[..] } else { &[] };
+    pub fn items(self) -> impl Iterator<Item = Self> {
+        let items = if let Value::Toml(DeValue::Array(items)) = self.value { &items[..] } else { &[] };
         items.iter().map(Self::of)
     }
 
@@ -94,8 +64,8 @@ impl<'a> Node<'a> {
         Spanned::new((), self.start..self.end)
     }
 
-    fn of(item: &'a Item<'a>) -> Self {
-        Self::at(Value::Toml(&item.value), item.span.clone())
+    fn of(item: &'a toml::Spanned<DeValue<'a>>) -> Self {
+        Self::at(Value::Toml(item.get_ref()), item.span())
     }
 
     fn at(value: Value<'a>, span: Range<usize>) -> Self {
@@ -108,7 +78,7 @@ impl<'a> Node<'a> {
 
     fn text(self) -> Option<&'a str> {
         match self.value {
-            Value::Toml(Toml::String(text)) => Some(text),
+            Value::Toml(DeValue::String(text)) => Some(text),
             Value::Toml(_) => None,
             Value::Key(key) => Some(key),
         }
@@ -116,22 +86,23 @@ impl<'a> Node<'a> {
 
     fn mismatch(self, expected: &str) -> ConfigError {
         let found = match self.value {
-            Value::Key(_) | Value::Toml(Toml::String(_)) => "a string",
-            Value::Toml(Toml::Integer(_)) => "a whole number",
-            Value::Toml(Toml::Float(_)) => "a fraction",
-            Value::Toml(Toml::Boolean(_)) => "true or false",
-            Value::Toml(Toml::Datetime(_)) => "a date",
-            Value::Toml(Toml::Array(_)) => "a list",
-            Value::Toml(Toml::Table(_)) => "a table",
+            Value::Key(_) | Value::Toml(DeValue::String(_)) => "a string",
+            Value::Toml(DeValue::Integer(_)) => "a whole number",
+            Value::Toml(DeValue::Float(_)) => "a fraction",
+            Value::Toml(DeValue::Boolean(_)) => "true or false",
+            Value::Toml(DeValue::Datetime(_)) => "a date",
+            Value::Toml(DeValue::Array(_)) => "a list",
+            Value::Toml(DeValue::Table(_)) => "a table",
         };
         self.spot().error(format!("expected {expected}, found {found}"))
     }
 
     fn integer(self, min: i64, max: i64) -> Result<i64, ConfigError> {
-        let Value::Toml(Toml::Integer(number)) = self.value else {
+        let Value::Toml(DeValue::Integer(number)) = self.value else {
             return Err(self.mismatch("a whole number"));
         };
         let out_of_range = || self.spot().error(format!("expected a number from {min} to {max}"));
+        let number = i64::from_str_radix(number.as_str(), number.radix()).ok();
         number.filter(|number| (min..=max).contains(number)).ok_or_else(out_of_range)
     }
 
@@ -157,21 +128,21 @@ impl<'de> Deserializer<'de> for Node<'de> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         self.place(match self.value {
             Value::Key(key) => visitor.visit_borrowed_str(key),
-            Value::Toml(Toml::String(text)) => visitor.visit_borrowed_str(text),
-            Value::Toml(Toml::Integer(_)) => visitor.visit_i64(self.integer(i64::MIN, i64::MAX)?),
-            Value::Toml(Toml::Float(float)) => {
-                float.parse().map_err(Error::custom).and_then(|float| visitor.visit_f64(float))
+            Value::Toml(DeValue::String(text)) => visitor.visit_borrowed_str(text),
+            Value::Toml(DeValue::Integer(_)) => visitor.visit_i64(self.integer(i64::MIN, i64::MAX)?),
+            Value::Toml(DeValue::Float(float)) => {
+                float.as_str().parse().map_err(Error::custom).and_then(|float| visitor.visit_f64(float))
             }
-            Value::Toml(Toml::Boolean(boolean)) => visitor.visit_bool(*boolean),
-            Value::Toml(Toml::Datetime(date)) => visitor.visit_string(date.to_string()),
-            Value::Toml(Toml::Array(items)) => {
+            Value::Toml(DeValue::Boolean(boolean)) => visitor.visit_bool(*boolean),
+            Value::Toml(DeValue::Datetime(date)) => visitor.visit_string(date.to_string()),
+            Value::Toml(DeValue::Array(items)) => {
                 let mut items = Items(items.iter().map(Self::of));
                 let read = visitor.visit_seq(&mut items);
                 read.and_then(|read| {
                     items.0.next().map_or(Ok(read), |extra| Err(extra.spot().error("one item too many")))
                 })
             }
-            Value::Toml(Toml::Table(_)) => visitor.visit_map(self.table(None)?),
+            Value::Toml(DeValue::Table(_)) => visitor.visit_map(self.table(None)?),
         })
     }
 
@@ -184,14 +155,14 @@ impl<'de> Deserializer<'de> for Node<'de> {
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match self.value {
-            Value::Toml(Toml::Float(_) | Toml::Integer(_)) => self.deserialize_any(visitor),
+            Value::Toml(DeValue::Float(_) | DeValue::Integer(_)) => self.deserialize_any(visitor),
             _ => Err(self.mismatch("a number without quotes")),
         }
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match self.value {
-            Value::Toml(Toml::Boolean(_)) => self.deserialize_any(visitor),
+            Value::Toml(DeValue::Boolean(_)) => self.deserialize_any(visitor),
             _ => Err(self.mismatch("true or false")),
         }
     }
@@ -204,8 +175,8 @@ impl<'de> Deserializer<'de> for Node<'de> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ConfigError> {
         match self.value {
-            Value::Toml(Toml::Array(_)) => self.deserialize_any(visitor),
-            Value::Toml(Toml::Table(_)) => Err(self.mismatch("a list of tables, written [[like.this]]")),
+            Value::Toml(DeValue::Array(_)) => self.deserialize_any(visitor),
+            Value::Toml(DeValue::Table(_)) => Err(self.mismatch("a list of tables, written [[like.this]]")),
             _ => Err(self.mismatch("a list in [brackets]")),
         }
     }
