@@ -32,6 +32,7 @@
 pub mod config;
 mod counters;
 mod graph;
+mod guarded_headers;
 mod host_map;
 pub mod kit;
 mod migration;
@@ -44,9 +45,10 @@ pub mod trace;
 
 pub use counters::Counters;
 pub use graph::Graph;
+pub use guarded_headers::GuardedHeaders;
 pub use host_map::{HostMap, HostPattern};
 pub use migration::{Migration, Mode, ShadowConfig, Share};
-pub use plan::{BodyLimit, ClientCertificates, GuardedHeaders, Plan, Zone};
+pub use plan::{BodyLimit, ClientCertificates, Plan, Zone};
 pub use registry::{Modules, Registry, RegistryError};
 pub use run::{Event, FallbackCause, Need, Run, Stopwatch, TimedPhase, TransformFailed, Transforms};
 pub use shared_counters::{SharedCounters, Sharing, Stored, Tally, Waiter};

@@ -9,7 +9,7 @@ use phasegate_module::{
 };
 use serde::Deserialize;
 
-use crate::plan::Guard;
+use crate::guarded_headers::Guard;
 
 /// The modules of one binary. Within a stage they run in the order listed, except that the producer of a module
 /// value runs before its readers.

@@ -6,7 +6,7 @@ use phasegate_module::input::Facts;
 
 use crate::{
     form,
-    operand::{Case, Decode, Scope, Test},
+    value::{Case, Decode, Scope, Test},
 };
 
 /// A list of strings taken from a map.

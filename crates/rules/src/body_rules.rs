@@ -8,7 +8,7 @@ use phasegate_module::{
     stage::Stage,
 };
 
-use crate::{Matches, RuleSet, condition::Condition, form, operand::Scope};
+use crate::{Matches, RuleSet, condition::Condition, form, value::Scope};
 
 /// A [`RuleSet`] whose rules may read the request body.
 ///

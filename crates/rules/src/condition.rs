@@ -3,7 +3,8 @@ use alloc::{boxed::Box, sync::Arc};
 use crate::{
     array::Array,
     matcher::{AddressSet, NumberSet, Pattern},
-    operand::{Number, Scope, Text},
+    operand::{Number, Text},
+    value::Scope,
 };
 
 /// A checked expression that is true or false.

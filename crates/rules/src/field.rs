@@ -2,7 +2,7 @@ use alloc::string::String;
 
 use phasegate_module::input::Facts;
 
-use crate::operand::{Buffer, Case, Test};
+use crate::value::{Buffer, Case, Test};
 
 /// A field that is a string. None is ever missing: an absent header reads as the empty string.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -65,6 +65,7 @@ mod parse;
 mod rule_set;
 mod selector;
 mod template;
+mod value;
 mod when;
 
 pub use body_rules::{BodyRules, Verdict};

@@ -14,8 +14,9 @@ use crate::{
     limits,
     lists::Lists,
     matcher::Pattern,
-    operand::{Number, Scope},
+    operand::Number,
     parse,
+    value::Scope,
 };
 
 /// The conditions of an ordered list of rules. A match is the rule's position in that list.

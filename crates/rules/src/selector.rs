@@ -11,8 +11,9 @@ use phasegate_module::{
 
 use crate::{
     lists::Lists,
-    operand::{Buffer, Operand, Scope},
     parse,
+    parse::Operand,
+    value::{Buffer, Scope},
 };
 
 /// An expression that yields a value, such as `lower(http.request.headers["x-api-key"][0])`.

@@ -2,7 +2,7 @@
 
 use phasegate_module::{HeaderName, host::PortKind, stage::StageId};
 
-use crate::plan::{Guard, Step};
+use crate::{guarded_headers::Guard, plan::Step};
 
 /// What the modules of one zone have said, as they were compiled, about the headers that name the user.
 #[derive(Default)]

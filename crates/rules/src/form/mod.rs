@@ -7,7 +7,7 @@ mod multipart;
 
 use phasegate_module::input::Facts;
 
-use crate::operand::Buffer;
+use crate::value::Buffer;
 
 /// Takes a field's name and value, and says whether it is the one looked for.
 type FieldTest<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;

@@ -7,7 +7,8 @@ use crate::{
     array::Array,
     condition::{Condition, Logic},
     matcher::{AddressRange, Pattern},
-    operand::{Case, Scope, Text},
+    operand::Text,
+    value::{Case, Scope},
 };
 
 /// A literal to look for in some part of the request.

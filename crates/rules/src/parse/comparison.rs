@@ -5,12 +5,13 @@ use core::cmp::Ordering;
 
 use phasegate_module::config::ConfigError;
 
-use super::{Parser, Result, Shape, cursor::Token, literal};
+use super::{Operand, Parser, Result, Shape, cursor::Token, literal};
 use crate::{
     condition::Condition,
     limits,
     matcher::{AddressSet, NumberSet, Pattern, Place, StringSet},
-    operand::{Case, Number, Operand, Text},
+    operand::{Number, Text},
+    value::Case,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use core::{fmt, ops::Range};
 use phasegate_module::config::ConfigError;
 
 use super::Result;
-use crate::{limits, operand::unhex};
+use crate::{limits, value::unhex};
 
 /// A position in an expression. What a token is depends on where it stands, so the parser asks for each kind.
 pub(super) struct Cursor<'a> {

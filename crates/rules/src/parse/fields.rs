@@ -4,7 +4,7 @@ use super::shape::{Form, Letters, Shape};
 use crate::{
     array::{Array, Column, Map},
     field::Field,
-    operand::Case,
+    value::Case,
 };
 
 #[derive(Clone, Copy)]

@@ -13,11 +13,12 @@ mod shape;
 
 use alloc::{boxed::Box, format, string::String, vec};
 
+pub(crate) use operand::Operand;
 use phasegate_module::{
     config::{ConfigError, Setup, Spanned},
     stage::StageId,
 };
-pub(crate) use shape::Shape;
+use shape::Shape;
 
 use self::cursor::Cursor;
 use crate::{
@@ -25,7 +26,6 @@ use crate::{
     condition::{Condition, Logic},
     limits,
     matcher::AddressRange,
-    operand::Operand,
 };
 
 type Result<T> = core::result::Result<T, ConfigError>;

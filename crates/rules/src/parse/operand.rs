@@ -15,8 +15,32 @@ use crate::{
     condition::Condition,
     limits,
     matcher::Place,
-    operand::{Case, Decode, Derived, Number, Operand, Text},
+    operand::{Derived, Number, Text},
+    value::{Case, Decode},
 };
+
+/// A checked expression of any type.
+pub(crate) enum Operand {
+    Text(Text, Shape),
+    Number(Number),
+    /// `ip.src`, the only address.
+    Address,
+    Bool(Condition),
+    Array(Array),
+}
+
+impl Operand {
+    /// Calls `visitor` with the name of each request header that it reads.
+    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+        match self {
+            Self::Text(text, _) => text.each_header(visitor),
+            Self::Number(number) => number.each_header(visitor),
+            Self::Bool(condition) => condition.each_header(visitor),
+            Self::Array(array) => array.each_header(visitor),
+            Self::Address => {}
+        }
+    }
+}
 
 const FUNCTIONS: [&str; 9] =
     ["all", "any", "concat", "ends_with", "len", "lower", "starts_with", "upper", "url_decode"];

@@ -5,10 +5,7 @@ use alloc::{format, string::String};
 use phasegate_http_head::{host, path, syntax};
 use phasegate_module::Version;
 
-use crate::{
-    matcher::Place,
-    operand::{Case, Text},
-};
+use crate::{matcher::Place, operand::Text, value::Case};
 
 /// What is known of every value of a string expression.
 #[derive(Clone, Copy)]
