@@ -92,6 +92,14 @@ pub fn encode(normal: &str, out: &mut String) {
     }
 }
 
+/// Appends `bytes`, with `%XX` for each but those that `is_kept` accepts. It must accept only ASCII.
+#[inline]
+pub fn push_escaped(bytes: &[u8], is_kept: impl Fn(u8) -> bool, out: &mut String) {
+    for &byte in bytes {
+        if is_kept(byte) { out.push(byte.into()) } else { push_escape(byte, out) }
+    }
+}
+
 /// Appends `%XX`.
 pub fn push_escape(byte: u8, out: &mut String) {
     let digit = |value: u8| char::from(b"0123456789ABCDEF"[usize::from(value)]);
@@ -140,7 +148,7 @@ fn is_slash(byte: u8) -> bool {
 }
 
 /// Each byte that `raw` stands for, with the bytes that spell it.
-fn decode_once(mut raw: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+pub fn decode_once(mut raw: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     core::iter::from_fn(move || {
         let (byte, length) = match *raw {
             [] => return None,
@@ -166,7 +174,9 @@ fn decode_fully(raw: &[u8]) -> Vec<u8> {
     out
 }
 
-fn unhex(high: u8, low: u8) -> Option<u8> {
+/// The byte that two hexadecimal digits stand for.
+#[inline]
+pub fn unhex(high: u8, low: u8) -> Option<u8> {
     Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
 }
 

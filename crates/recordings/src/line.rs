@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use phasegate_http_head::path::unhex;
 
 use crate::{Recorded, Skip, Url, fields::Fields};
 
@@ -142,14 +143,11 @@ fn add_header(recorded: &mut Recorded, name: &str, value: &[u8]) {
 /// The next text in quotes, without NGINX's `\xHH` and Apache's `\"`, and what follows it.
 fn quoted(text: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     let (mut value, mut rest) = (Vec::new(), &text[text.iter().position(|&byte| byte == b'"')? + 1..]);
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
     loop {
         let (byte, length) = match rest {
             [] => return None,
             [b'"', after @ ..] => return Some((value, after)),
-            [b'\\', b'x', high, low, ..] if digit(high).and(digit(low)).is_some() => {
-                ((digit(high)? * 16 + digit(low)?) as u8, 4)
-            }
+            [b'\\', b'x', high, low, ..] if let Some(byte) = unhex(*high, *low) => (byte, 4),
             [b'\\', escaped @ (b'"' | b'\\'), ..] => (*escaped, 2),
             [byte, ..] => (*byte, 1),
         };

@@ -1,6 +1,7 @@
 //! Finds the secrets in URLs, sentences and headers. An `offset` is where `text` starts in the whole.
 
 use memchr::{memchr, memchr_iter, memmem};
+use phasegate_http_head::path::decode_once;
 
 use crate::{
     names::{is_among, is_credential, is_secret_argument, leads_to_a_token},
@@ -145,15 +146,13 @@ fn hides_a_separator(text: &[u8]) -> bool {
 
 /// Undoes `%XX`. Also gives where in `text` each byte came from, and then its end.
 pub(crate) fn decode(text: &[u8]) -> (Vec<u8>, Vec<usize>) {
-    let digit = |at: usize| char::from(*text.get(at)?).to_digit(16);
     let mut decoded = Vec::with_capacity(text.len());
     let mut origins = Vec::with_capacity(text.len() + 1);
     let mut at = 0;
-    while let Some(&byte) = text.get(at) {
+    for (byte, spelling) in decode_once(text) {
+        decoded.push(byte);
         origins.push(at);
-        let escaped = (byte == b'%').then(|| Some(digit(at + 1)? * 16 + digit(at + 2)?)).flatten();
-        decoded.push(escaped.map_or(byte, |escaped| escaped as u8));
-        at += if escaped.is_some() { 3 } else { 1 };
+        at += spelling.len();
     }
     origins.push(at);
     (decoded, origins)

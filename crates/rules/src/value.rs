@@ -3,6 +3,7 @@
 //! A value is lent to a closure and not returned. A computed one can then live on the stack, a missing one is
 //! no call, and a header that came twice is two calls.
 
+use phasegate_http_head::path::unhex;
 use phasegate_module::input::Facts;
 use smallvec::SmallVec;
 
@@ -89,8 +90,4 @@ impl Decode {
         }
         test(&decoded)
     }
-}
-
-pub(crate) fn unhex(high: u8, low: u8) -> Option<u8> {
-    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
 }

@@ -2,7 +2,7 @@
 
 use phasegate_http_head::{
     host,
-    path::{encode, normalize, push_escape},
+    path::{self, encode, normalize},
 };
 use phasegate_module::prelude::*;
 
@@ -101,10 +101,8 @@ pub(crate) fn check_target(written: &str, source: &Parts) -> Result<(), String> 
 
 /// Appends `text`, with what cannot stand in a URL escaped. Browsers read a backslash as a slash.
 pub(crate) fn push_escaped(text: &str, out: &mut String) {
-    for byte in text.bytes() {
-        let is_kept = byte.is_ascii_graphic() && !matches!(byte, b'\\' | b'"' | b'<' | b'>');
-        if is_kept { out.push(byte.into()) } else { push_escape(byte, out) }
-    }
+    let is_kept = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'\\' | b'"' | b'<' | b'>');
+    path::push_escaped(text.as_bytes(), is_kept, out);
 }
 
 /// `rest`, the end of the request's normal path, in the client's own spelling: `a%2Fb;v=1` names something else

@@ -15,7 +15,8 @@
 mod path;
 mod query;
 
-use phasegate_module::{path::push_escape, prelude::*};
+use phasegate_http_head::path::push_escaped;
+use phasegate_module::prelude::*;
 use phasegate_rules::When;
 
 use crate::{
@@ -147,12 +148,8 @@ impl Phase for Normalize {
 fn location(path: &str, query: &str) -> HeaderValue {
     let mut url = String::from("/");
     let mark = if query.is_empty() { "" } else { "?" };
-    for byte in [path.trim_start_matches('/'), mark, query].into_iter().flat_map(str::bytes) {
-        if byte.is_ascii_graphic() && byte != b'\\' {
-            url.push(byte.into())
-        } else {
-            push_escape(byte, &mut url)
-        }
+    for part in [path.trim_start_matches('/'), mark, query] {
+        push_escaped(part.as_bytes(), |byte| byte.is_ascii_graphic() && byte != b'\\', &mut url);
     }
     HeaderValue::escape(url)
 }

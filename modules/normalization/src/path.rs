@@ -1,6 +1,6 @@
 //! The edits of a path. Only `normal_form` touches what the others do not name.
 
-use phasegate_http_head::path::{encode, push_escape, read_plainly, without_dot_segments};
+use phasegate_http_head::path::{encode, push_escape, read_plainly, unhex, without_dot_segments};
 use phasegate_module::prelude::*;
 
 /// What is done to a path.
@@ -43,10 +43,11 @@ impl PathEdits {
         let mut characters = path.chars();
         while let Some(character) = characters.next() {
             let rest = characters.as_str();
-            let digits = rest
-                .get(..2)
-                .filter(|it| character == '%' && it.bytes().all(|byte| byte.is_ascii_hexdigit()));
-            match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            let escaped = match (character, rest.as_bytes()) {
+                ('%', &[high, low, ..]) => unhex(high, low),
+                _ => None,
+            };
+            match escaped {
                 Some(byte) if self.lowercase && byte.is_ascii_uppercase() => {
                     // After a stray `%`, a bare letter could complete another escape.
                     let is_after_percent = out.bytes().rev().take(2).any(|it| it == b'%');
@@ -58,7 +59,7 @@ impl PathEdits {
                 None if self.lowercase => out.push(character.to_ascii_lowercase()),
                 None => out.push(character),
             }
-            if digits.is_some() {
+            if escaped.is_some() {
                 characters.nth(1);
             }
         }

@@ -1,3 +1,4 @@
+use phasegate_http_head::path::decode_once;
 use phasegate_module::prelude::*;
 
 /// What is done to a query.
@@ -46,20 +47,9 @@ impl QueryEdits {
 
 /// The name as an origin reads it, so that `a` and `%61` keep their order.
 fn name(argument: &str) -> impl Iterator<Item = u8> {
-    let mut rest = argument.as_bytes();
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    core::iter::from_fn(move || {
-        let (byte, length) = match *rest {
-            [] | [b'=', ..] => return None,
-            [b'%', high, low, ..] if let Some((high, low)) = digit(high).zip(digit(low)) => {
-                ((high * 16 + low) as u8, 3)
-            }
-            [b'+', ..] => (b' ', 1),
-            [byte, ..] => (byte, 1),
-        };
-        rest = &rest[length..];
-        Some(byte)
-    })
+    decode_once(argument.as_bytes())
+        .take_while(|(_, spelling)| *spelling != b"=")
+        .map(|(byte, spelling)| if spelling == b"+" { b' ' } else { byte })
 }
 
 const MAX_NAMES: usize = 256;

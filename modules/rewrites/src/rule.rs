@@ -3,8 +3,8 @@
 use alloc::collections::BTreeMap;
 use core::ops::Range;
 
-use phasegate_http_head::path::{Parameters, Reading, Spelled, encode, normalize};
-use phasegate_module::{path::push_escape, prelude::*};
+use phasegate_http_head::path::{Parameters, Reading, Spelled, encode, normalize, push_escaped};
+use phasegate_module::prelude::*;
 use regex_automata::{meta::Regex, util::syntax};
 
 /// One rule, checked.
@@ -193,14 +193,12 @@ fn new_path<'a>(pieces: impl Iterator<Item = Piece<'a>>, old: &Spelled) -> Optio
 
 /// What a client wrote stays within one argument.
 fn new_arguments(text: &str, groups: &Groups, old: &Spelled) -> String {
+    let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte);
     let mut out = String::new();
     for piece in pieces(text, groups) {
         match piece {
             Piece::Own(text) => out.push_str(text),
-            Piece::Clients(part) => old.text()[part].iter().for_each(|&byte| {
-                let is_kept = byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte);
-                if is_kept { out.push(byte.into()) } else { push_escape(byte, &mut out) }
-            }),
+            Piece::Clients(part) => push_escaped(&old.text()[part], is_kept, &mut out),
         }
     }
     out

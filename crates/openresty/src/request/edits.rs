@@ -1,6 +1,6 @@
 //! Turns what modules made of a head into the fewest edits of NGINX's.
 
-use phasegate_http_head::Headers;
+use phasegate_http_head::{Headers, path::decode_once};
 
 use crate::nginx::{Edit, Nginx, Refused, Side};
 
@@ -52,12 +52,7 @@ pub(super) fn has_an_escaped_separator(path: &str) -> bool {
 /// NGINX keeps a path decoded, and escapes it again for the upstream.
 pub(super) fn unescape(path: &str, out: &mut Vec<u8>) {
     out.clear();
-    let (mut rest, digit) = (path.as_bytes(), |byte: u8| char::from(byte).to_digit(16));
-    while let [byte, after @ ..] = rest {
-        let escaped = if let [b'%', high, low, ..] = *rest { digit(high).zip(digit(low)) } else { None };
-        out.push(escaped.map_or(*byte, |(high, low)| (high * 16 + low) as u8));
-        rest = if escaped.is_some() { &after[2..] } else { after };
-    }
+    out.extend(decode_once(path.as_bytes()).map(|(byte, _)| byte));
 }
 
 #[cfg(test)]

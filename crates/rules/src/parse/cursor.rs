@@ -1,10 +1,11 @@
 use alloc::{format, vec::Vec};
 use core::{fmt, ops::Range};
 
+use phasegate_http_head::path::unhex;
 use phasegate_module::config::ConfigError;
 
 use super::Result;
-use crate::{limits, value::unhex};
+use crate::limits;
 
 /// A position in an expression. What a token is depends on where it stands, so the parser asks for each kind.
 pub(super) struct Cursor<'a> {

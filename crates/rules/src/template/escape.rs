@@ -1,6 +1,6 @@
 use alloc::{format, string::String};
 
-use phasegate_module::path::{self, push_escape};
+use phasegate_http_head::path::{self, push_escape, push_escaped};
 
 use super::token::Token;
 
@@ -98,10 +98,10 @@ impl Encoding {
             Self::Path | Self::RawPath if !value.starts_with('/') => out.push('/'),
             Self::Path => path::respell(value, out),
             Self::RawPath => Self::Percent("-._~!$&'()*+,;=:@/[]%").write(value, out),
-            Self::Percent(kept) => value.bytes().for_each(|byte| {
-                let is_kept = byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte);
-                if is_kept { out.push(byte.into()) } else { push_escape(byte, out) }
-            }),
+            Self::Percent(kept) => {
+                let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte);
+                push_escaped(value.as_bytes(), is_kept, out);
+            }
         }
     }
 }
