@@ -56,6 +56,8 @@ mod condition;
 mod field;
 mod form;
 mod index;
+#[doc(hidden)]
+pub mod keys;
 mod limits;
 mod lists;
 mod matcher;

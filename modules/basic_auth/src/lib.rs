@@ -24,7 +24,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use phasegate_module::{HeadersRef, prelude::*};
-use phasegate_rules::RuleSet;
+use phasegate_rules::{RuleSet, keys};
 
 use crate::users::Users;
 
@@ -93,13 +93,7 @@ impl Rule {
         if config.users.is_none() && config.users_file.is_none() {
             return Err(config.error(r#"this rule has no users; give it "users", "users_file" or both"#));
         }
-        let realm = match &config.realm {
-            Some(realm) if realm.contains(char::is_control) => {
-                return Err(realm.error("a realm cannot have a control character"));
-            }
-            Some(realm) => realm.replace('\\', r"\\").replace('"', r#"\""#),
-            None => "Restricted".into(),
-        };
+        let realm = keys::realm(config.realm.as_ref())?;
         let file = config.users_file.as_ref().map(|path| setup.read(path)).transpose()?;
         Ok(Self {
             challenge: HeaderValue::escape(format!(r#"Basic realm="{realm}", charset="UTF-8""#)),

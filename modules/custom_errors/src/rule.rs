@@ -1,5 +1,5 @@
 use phasegate_module::prelude::*;
-use phasegate_rules::{Escape, Template};
+use phasegate_rules::{Escape, Template, keys};
 
 /// One rule, checked and ready to serve.
 pub(crate) struct Rule {
@@ -64,12 +64,6 @@ impl RuleConfig {
         };
         let cache_for = self.cache_for.as_ref().map_or(Duration::from_secs(60), |span| span.0);
         let fetch = Fetch::get(url.clone()).cache_for(cache_for);
-        match &self.timeout {
-            Some(timeout) if timeout.0.is_zero() || timeout.0 > Duration::from_secs(30) => {
-                Err(timeout.error(r#"the timeout must be from "1ms" to "30s""#))
-            }
-            Some(timeout) => Ok(Some(fetch.timeout(timeout.0))),
-            None => Ok(Some(fetch)),
-        }
+        keys::with_timeout(fetch, self.timeout.as_ref()).map(Some)
     }
 }

@@ -1,4 +1,5 @@
 use phasegate_module::prelude::*;
+use phasegate_rules::keys;
 
 use crate::question;
 
@@ -41,13 +42,7 @@ type List = Vec<Spanned<HeaderName>>;
 impl Rule {
     pub(crate) fn compile(config: &RuleConfig) -> Result<Self, ConfigError> {
         let fetch = Fetch::get(config.url.clone()).max_size(MAX_BODY).drop_large_body();
-        let fetch = match &config.timeout {
-            Some(timeout) if timeout.0.is_zero() || timeout.0 > Duration::from_secs(30) => {
-                return Err(timeout.error(r#"the timeout must be from "1ms" to "30s""#));
-            }
-            Some(timeout) => fetch.timeout(timeout.0),
-            None => fetch,
-        };
+        let fetch = keys::with_timeout(fetch, config.timeout.as_ref())?;
         let (all, listed): (List, List) =
             config.request_headers.iter().flatten().cloned().partition(|name| name.as_str() == "*");
         if let Some(own) = listed.iter().find(|name| question::is_always_sent(name)) {

@@ -77,13 +77,7 @@ impl Rule {
                 );
             }
         };
-        let realm = match &config.realm {
-            Some(realm) if realm.contains(char::is_control) => {
-                return Err(realm.error("a realm cannot have a control character"));
-            }
-            Some(realm) => realm.replace('\\', r"\\").replace('"', r#"\""#),
-            None => "Restricted".into(),
-        };
+        let realm = phasegate_rules::keys::realm(config.realm.as_ref())?;
         if let Some(cookie) = &config.cookie
             && let Err(InvalidHeader::Name(name)) = cookie.parse::<HeaderName>()
         {

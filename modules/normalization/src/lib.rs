@@ -17,7 +17,7 @@ mod query;
 
 use phasegate_http_head::path::push_escaped;
 use phasegate_module::prelude::*;
-use phasegate_rules::When;
+use phasegate_rules::{When, keys};
 
 use crate::{
     path::{PathEdits, TrailingSlash},
@@ -87,14 +87,7 @@ impl Module for Normalization {
                 return Err(status.error(r#"this has no effect without action = "redirect""#));
             }
             (Action::Redirect, None) => Some(308),
-            (Action::Redirect, Some(written)) => match u16::from(*written) {
-                status @ (301 | 302 | 303 | 307 | 308) => Some(status),
-                other => {
-                    return Err(
-                        written.error(format!("{other} is not a redirect; use 301, 302, 303, 307 or 308"))
-                    );
-                }
-            },
+            (Action::Redirect, Some(written)) => Some(keys::redirect_status(&written)?),
         };
         Ok(Self {
             when: When::compile::<stage::Normalize>(config.when.as_ref(), setup)?,

@@ -15,7 +15,7 @@
 mod destination;
 
 use phasegate_module::prelude::*;
-use phasegate_rules::RuleSet;
+use phasegate_rules::{RuleSet, keys};
 
 use crate::destination::Destination;
 
@@ -73,10 +73,7 @@ impl Module for Redirects {
 
 impl Rule {
     fn compile(config: &RuleConfig, constants: &mut String, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let status = config.status.as_ref().map_or(Ok(302), |written| match u16::from(**written) {
-            status @ (301 | 302 | 303 | 307 | 308) => Ok(status),
-            other => Err(written.error(format!("{other} is not a redirect; use 301, 302, 303, 307 or 308"))),
-        })?;
+        let status = config.status.as_ref().map_or(Ok(302), keys::redirect_status)?;
         Ok(Self { to: Destination::compile(&config.to, config.preserve_query, constants, setup)?, status })
     }
 }
