@@ -2,12 +2,13 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
+use phasegate_config_reader::{Outlasts, replace};
 use serde_json::{Value, json};
 
 use crate::{
@@ -141,14 +142,8 @@ impl Store {
 
     /// A crash or a power cut leaves the old file or the new one.
     fn write(&self, name: &str, bytes: &[u8]) -> Result<(), String> {
-        let write = || {
-            let mut partial = tempfile::NamedTempFile::new_in(&self.dir)?;
-            partial.write_all(bytes)?;
-            partial.as_file().sync_all()?;
-            partial.persist(self.path(name))?;
-            File::open(&self.dir)?.sync_all()
-        };
-        write().map_err(|error| self.failure(name, &error))
+        replace(&self.path(name), 0o600, Outlasts::PowerCut, |file| file.write_all(bytes))
+            .map_err(|error| self.failure(name, &error))
     }
 
     fn failure(&self, name: &str, error: &io::Error) -> String {
