@@ -42,9 +42,11 @@ impl Reach<'_> {
             )));
         };
         // A tenant who uploads files may upload a link.
-        let (path, folder) = (dir.join(written), dir.join(folder));
+        let path = dir.join(written);
+        let folder = dir.join(folder);
         let real = |place: &Path| place.canonicalize().map_err(|error| unreadable(&path, &error));
-        let (real_path, real_folder) = (real(&path)?, real(&folder)?);
+        let real_path = real(&path)?;
+        let real_folder = real(&folder)?;
         let Ok(inside) = real_path.strip_prefix(&real_folder) else {
             let folder = folder.display();
             return Err(Diagnostic::new(format!(

@@ -167,7 +167,8 @@ fn shorten(message: String) -> String {
     if message.len() <= 1000 {
         return message;
     }
-    let (head, tail) = (message.floor_char_boundary(200), message.floor_char_boundary(message.len() - 200));
+    let head = message.floor_char_boundary(200);
+    let tail = message.floor_char_boundary(message.len() - 200);
     format!("{}…{}", &message[..head], &message[tail..])
 }
 

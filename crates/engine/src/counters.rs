@@ -41,7 +41,8 @@ impl Counters {
 
     /// Performs `count` for `module` in `zone`. `now` is on any clock that never goes back.
     pub fn count(&self, zone: &str, module: &str, count: &Count, now: Duration) -> Counted {
-        let (now, length) = (millis(now), millis(count.window()));
+        let now = millis(now);
+        let length = millis(count.window());
         let mut hasher =
             SipHasher13::new_with_keys(self.secret[0].load(Relaxed), self.secret[1].load(Relaxed));
         hasher.write_u64(length);
@@ -252,7 +253,8 @@ pub(crate) mod tests {
     #[test]
     fn nothing_is_forgotten_while_a_tenth_is_free() {
         for capacity in [1000, 8192, 40_000] {
-            let (counters, keys) = (Counters::new(capacity, [1, 2]), capacity / 10 * 9);
+            let counters = Counters::new(capacity, [1, 2]);
+            let keys = capacity / 10 * 9;
             (0..keys).for_each(|key| _ = count(&counters, "shop", &key.to_string(), 0));
             assert_eq!(counters.export(Duration::ZERO).len(), 16 + keys * 24);
         }
@@ -260,7 +262,8 @@ pub(crate) mod tests {
 
     #[test]
     fn counts_pass_to_another_instance() {
-        let (old, new) = (Counters::new(1000, [1, 2]), Counters::new(1000, [3, 4]));
+        let old = Counters::new(1000, [1, 2]);
+        let new = Counters::new(1000, [3, 4]);
         count(&old, "shop", "a", 0);
         new.import(&old.export(Duration::from_secs(1)));
         assert_eq!(count(&new, "shop", "a", 2), (2, 8));

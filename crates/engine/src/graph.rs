@@ -53,7 +53,8 @@ impl<'a> Graph<'a> {
         let mut edges = BTreeMap::new();
         for (at, writer) in registry.phases.iter().enumerate() {
             for reader in &registry.phases[at + 1..] {
-                let (from, to) = (writer.module, reader.module);
+                let from = writer.module;
+                let to = reader.module;
                 for output in writer.info.outputs.iter().filter(|output| reaches(output, writer, reader)) {
                     let new = || Edge { from, to, values: BTreeSet::new(), outputs: BTreeSet::new() };
                     let edge = edges.entry((from, to)).or_insert_with(new);
@@ -129,7 +130,8 @@ impl fmt::Display for Graph<'_> {
             self.phases.iter().map(|phase| format!("{}::{}", phase.module, phase.name)).collect();
         let width = titles.iter().map(String::len).max().unwrap_or(0);
         self.phases.iter().zip(&titles).try_for_each(|(phase, title)| {
-            let (inputs, outputs) = (phase.inputs.join(", "), phase.outputs.join(", "));
+            let inputs = phase.inputs.join(", ");
+            let outputs = phase.outputs.join(", ");
             writeln!(f, "{:9}  {title:width$}  ({inputs}) -> ({outputs})", phase.stage)
         })
     }

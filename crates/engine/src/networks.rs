@@ -177,7 +177,8 @@ mod tests {
     /// It opens no socket.
     #[test]
     fn a_deny_list_adds_to_the_default_unless_it_is_empty() {
-        let (link_local, own) = ("fe80::1".parse().unwrap(), "10.0.0.0/8".to_owned().try_into().unwrap());
+        let link_local = "fe80::1".parse().unwrap();
+        let own = "10.0.0.0/8".to_owned().try_into().unwrap();
         assert!(!FetchDeny::from(vec![own]).allows(link_local));
         assert!(FetchDeny::from(Vec::new()).allows(link_local));
     }

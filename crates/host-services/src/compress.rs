@@ -121,7 +121,8 @@ mod tests {
         });
         let body = noise.map(|x| (x >> 56) as u8).take(100_000).collect::<Vec<_>>().repeat(2);
         let finds_repeat = |coding| {
-            let (mut compressor, mut out) = (Compressor::new(coding, 5, None).unwrap(), Vec::new());
+            let mut compressor = Compressor::new(coding, 5, None).unwrap();
+            let mut out = Vec::new();
             compressor.write(&body, &mut out).and_then(|()| compressor.finish(&mut out)).unwrap();
             let mut plain = Vec::new();
             match coding {

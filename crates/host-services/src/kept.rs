@@ -27,8 +27,12 @@ impl Kept {
 
     /// For the request that `fetch` makes, with no result yet.
     pub fn new(fetch: &Fetch) -> Self {
-        let (good, bad) = Default::default();
-        Self { fetch: fetch.clone(), good, bad, keep_for: usable_for(fetch).into() }
+        Self {
+            fetch: fetch.clone(),
+            good: RefCell::default(),
+            bad: RefCell::default(),
+            keep_for: usable_for(fetch).into(),
+        }
     }
 
     /// Returns whether `fetch`, of the same URL, makes this request. If so, results are kept as long as it needs.
@@ -79,7 +83,8 @@ impl Kept {
 
     /// About the bytes that it holds.
     pub fn size(&self) -> usize {
-        let (good, bad) = (self.good.borrow(), self.bad.borrow());
+        let good = self.good.borrow();
+        let bad = self.bad.borrow();
         let pages = good.iter().map(|(page, _)| page).chain(bad.iter().flat_map(|(result, _)| result));
         ENTRY_COST + pages.map(|page| page.body.len()).sum::<usize>()
     }

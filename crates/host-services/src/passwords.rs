@@ -71,7 +71,8 @@ mod tests {
 
     #[test]
     fn a_success_counts_for_ten_minutes() {
-        let (known, start) = (KnownPasswords::default(), Instant::now());
+        let known = KnownPasswords::default();
+        let start = Instant::now();
         known.insert(PasswordTag(1), start);
         for (seconds, counts) in [(599, true), (600, false)] {
             let now = start + Duration::from_secs(seconds);
@@ -81,7 +82,8 @@ mod tests {
 
     #[test]
     fn the_oldest_success_makes_room() {
-        let (known, start) = (KnownPasswords::default(), Instant::now());
+        let known = KnownPasswords::default();
+        let start = Instant::now();
         for number in 0..=MAX_KNOWN as u64 {
             known.insert(PasswordTag(number.into()), start + Duration::from_millis(number));
         }

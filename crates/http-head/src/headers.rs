@@ -62,7 +62,8 @@ impl Headers {
         self.bytes.clone_from(&other.bytes);
         self.lines.clone_from(&other.lines);
         self.saved.clone_from(&other.saved);
-        (self.received, self.seen) = (other.received, other.seen);
+        self.received = other.received;
+        self.seen = other.seen;
     }
 
     /// Marks one line of the received head.

@@ -108,7 +108,8 @@ pub fn push_escape(byte: u8, out: &mut String) {
 
 /// Appends the path that `segments` lead to, and returns whether any was `..`.
 fn resolve<'a>(segments: impl Iterator<Item = &'a [u8]>, out: &mut String) -> bool {
-    let (mut is_folder, mut went_up) = (true, false);
+    let mut is_folder = true;
+    let mut went_up = false;
     for segment in segments {
         is_folder = matches!(segment, b"" | b"." | b"..");
         if segment == b".." {

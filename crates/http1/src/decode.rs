@@ -86,7 +86,8 @@ impl BodyDecoder {
                 State::Trailers { searched } => self.read_trailers(rest, searched)?,
             };
             let Some((length, next)) = framing else { return Ok((used, Decoded::NeedMore)) };
-            (used, self.state) = (used + length, next);
+            used = used + length;
+            self.state = next;
         }
     }
 
@@ -177,7 +178,8 @@ fn chunk_size(input: &[u8]) -> Result<Option<(usize, State)>, Error> {
 }
 
 fn quotes_are_closed(extension: &[u8]) -> bool {
-    let (mut bytes, mut quoted) = (extension.iter(), false);
+    let mut bytes = extension.iter();
+    let mut quoted = false;
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => quoted = !quoted,

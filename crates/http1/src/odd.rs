@@ -47,7 +47,9 @@ fn may_be_method(start: &[u8]) -> bool {
 
 fn request_line(line: &[u8], head: &mut RequestHead) -> Option<()> {
     let mut words = line.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
-    let (method, target, version) = (words.next()?, words.next()?, words.next()?);
+    let method = words.next()?;
+    let target = words.next()?;
+    let version = words.next()?;
     if words.next().is_some() || !line.starts_with(method) || line.iter().any(u8::is_ascii_control) {
         return None;
     }
@@ -112,8 +114,8 @@ mod tests {
     use super::*;
 
     fn parse(input: &[u8]) -> Result<(bool, Framing), Error> {
-        let (mut parser, mut head) =
-            (HeadParser::new(Limits::default()).allowing_odd(true), RequestHead::default());
+        let mut parser = HeadParser::new(Limits::default()).allowing_odd(true);
+        let mut head = RequestHead::default();
         let parsed = (0..=input.len())
             .find_map(|end| parser.request(&input[..end], &mut head).transpose())
             .unwrap()?;

@@ -58,7 +58,8 @@ impl HeadParser {
 
     /// Parses the request at the start of `input` into `head`. `None` asks for the same input, and more.
     pub fn request(&mut self, input: &[u8], head: &mut RequestHead) -> Result<Option<Parsed>, Error> {
-        let (allows_odd, mut is_odd) = (self.allows_odd, false);
+        let allows_odd = self.allows_odd;
+        let mut is_odd = false;
         let length = self.parse(input, |input, slots| {
             let mut request = httparse::Request::new(&mut []);
             let length = match request.parse_with_uninit_headers(input, slots) {
@@ -192,7 +193,9 @@ mod tests {
     #[test]
     fn empty_lines_that_trickle_in_are_not_parsed_again() {
         for blank in ["\r\n", "\n"] {
-            let (input, mut parser, mut parses) = (blank.repeat(100), HeadParser::new(Limits::default()), 0);
+            let input = blank.repeat(100);
+            let mut parser = HeadParser::new(Limits::default());
+            let mut parses = 0;
             for end in 1..=input.len() {
                 let parsed = parser.parse(&input.as_bytes()[..end], |_, _| {
                     parses += 1;

@@ -72,7 +72,9 @@ impl Coding {
         offered: impl IntoIterator<Item = Self>,
         accept_encoding: impl Iterator<Item = &'a [u8]>,
     ) -> Option<Self> {
-        let (mut weights, mut any, mut identity) = ([None; 3], None, None);
+        let mut weights = [None; 3];
+        let mut any = None;
+        let mut identity = None;
         for item in accept_encoding.flat_map(|line| line.split(|&byte| byte == b',')) {
             let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
             let name = parts.next().unwrap_or_default();

@@ -26,7 +26,8 @@ pub(crate) fn guide(addresses: &[(String, String)]) -> String {
     let address = |name: &str| {
         addresses.iter().find(|(listener, _)| listener == name).map_or("", |(_, address)| address)
     };
-    let (site, admin) = (address("http"), address("admin"));
+    let site = address("http");
+    let admin = address("admin");
     let tries = [
         (format!("curl -i http://{site}/"), "headers: the origin shows what it got"),
         (format!("curl -i http://{site}/admin"), "firewall: 403"),
@@ -53,8 +54,10 @@ pub(crate) fn start_origin() -> io::Result<SocketAddr> {
 
 fn answer(mut stream: TcpStream) -> io::Result<()> {
     stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-    let (mut parser, mut request) = (HeadParser::new(Limits::default()), RequestHead::default());
-    let (mut input, mut piece) = (Vec::new(), [0; 4096]);
+    let mut parser = HeadParser::new(Limits::default());
+    let mut request = RequestHead::default();
+    let mut input = Vec::new();
+    let mut piece = [0; 4096];
     while parser.request(&input, &mut request).map_err(io::Error::other)?.is_none() {
         match stream.read(&mut piece)? {
             0 => return Ok(()),
@@ -69,7 +72,8 @@ fn answer(mut stream: TcpStream) -> io::Result<()> {
         }
         _ => (200, format!("The origin got:\n\n{}", String::from_utf8_lossy(request.headers.received()))),
     };
-    let (reason, length) = (reason_phrase(status), body.len());
+    let reason = reason_phrase(status);
+    let length = body.len();
     let headers = "Content-Type: text/plain; charset=utf-8\r\nX-Powered-By: demo\r\nConnection: close";
     let body = if request.method == "HEAD" { "" } else { &body };
     stream.write_all(

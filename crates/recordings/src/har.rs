@@ -28,7 +28,8 @@ pub(crate) fn starts(start: &[u8]) -> bool {
 }
 
 pub(crate) fn read(text: impl Read, emit: Emit<'_>) -> Result<(), Error> {
-    let (allowance, stopped) = (Cell::new(MAX_ENTRY), Cell::new(false));
+    let allowance = Cell::new(MAX_ENTRY);
+    let stopped = Cell::new(false);
     let text = WellFormed::new(text);
     let mut json =
         serde_json::Deserializer::from_reader(BufReader::new(Limited { text, allowance: &allowance }));

@@ -142,7 +142,8 @@ fn add_header(recorded: &mut Recorded, name: &str, value: &[u8]) {
 
 /// The next text in quotes, without NGINX's `\xHH` and Apache's `\"`, and what follows it.
 fn quoted(text: &[u8]) -> Option<(Vec<u8>, &[u8])> {
-    let (mut value, mut rest) = (Vec::new(), &text[text.iter().position(|&byte| byte == b'"')? + 1..]);
+    let mut value = Vec::new();
+    let mut rest = &text[text.iter().position(|&byte| byte == b'"')? + 1..];
     loop {
         let (byte, length) = match rest {
             [] => return None,

@@ -94,7 +94,8 @@ fn by_name(argument: &[u8], offset: usize, found: &mut Found) {
         if equals < used {
             continue;
         }
-        let (before, value) = (&argument[..equals], &argument[equals + 1..]);
+        let before = &argument[..equals];
+        let value = &argument[equals + 1..];
         let name = last_name(before);
         if is_secret_argument(name) {
             // A parameter of the path, such as `;jsessionid`, ends at the query.
@@ -119,7 +120,8 @@ fn by_shape(text: &[u8], offset: usize, found: &mut Found) {
         }
     }
     for slash in memchr_iter(b'/', text) {
-        let (before, start) = (&text[..slash], offset + slash + 1);
+        let before = &text[..slash];
+        let start = offset + slash + 1;
         let segment = leading(&text[slash + 1..], |byte| !matches!(byte, b'/' | b'?' | b'#'));
         if before.ends_with(b"/") {
             let user = &segment[..segment.iter().rposition(|&byte| byte == b'@').unwrap_or(0)];

@@ -71,7 +71,8 @@ impl Generations {
 
     /// Returns the table as the successor should have it, with this process as its last row.
     pub(crate) fn for_successor(&self, generation: u64, report: Report) -> io::Result<Vec<Entry>> {
-        let (pid, since) = (std::process::id(), SystemTime::now());
+        let pid = std::process::id();
+        let since = SystemTime::now();
         let row = Row { since, pid, generation, sequence: 0, report, ended: false, reopen_logs: false };
         let mut entries = self.0.borrow().clone();
         entries.push(Entry { row, pidfd: Rc::new(child::pidfd(pid)?) });

@@ -116,7 +116,8 @@ impl Held {
 /// Returns at least one socket for each of `wanted`, inherited where possible. The rest are closed.
 pub(crate) fn resolve(wanted: &[Listener], inherited: Vec<Held>) -> Result<Vec<Held>, Error> {
     check_distinct(wanted)?;
-    let (mut held, mut unwanted) = (Vec::new(), Vec::new());
+    let mut held = Vec::new();
+    let mut unwanted = Vec::new();
     for mut socket in inherited {
         let owner = match &socket.label.systemd_name {
             Some(name) => Some(owner_of_systemd_socket(wanted, name, &socket.label.bound)?),

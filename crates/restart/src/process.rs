@@ -218,7 +218,9 @@ impl<'a, A: Application> Process<'a, A> {
         let mut stream = UnixStream::from_std(socket_file::connect(&self.options.control)?)?;
         let sequence = self.reports_sent.get() + 1;
         self.reports_sent.set(sequence);
-        let (pid, generation, report) = (std::process::id(), self.generation, self.application.report());
+        let pid = std::process::id();
+        let generation = self.generation;
+        let report = self.application.report();
         wire::send(&mut stream, &Request::Progress(Progress { pid, generation, sequence, last, report }))
             .await?;
         let orders: Orders = match wire::receive(&mut stream).await? {

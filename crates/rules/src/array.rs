@@ -65,7 +65,8 @@ impl Array {
 
     /// Whether there is an element at `position` and `test` accepts it.
     pub(crate) fn nth(&self, position: usize, facts: Facts<'_>, test: Test<'_>) -> bool {
-        let (mut seen, mut accepted) = (0, false);
+        let mut seen = 0;
+        let mut accepted = false;
         self.any(facts, &mut |element| {
             accepted = seen == position && test(element);
             seen += 1;

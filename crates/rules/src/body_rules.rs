@@ -87,7 +87,8 @@ impl BodyRules {
         facts: Facts<'a>,
     ) -> impl Iterator<Item = (usize, Verdict)> {
         let mut candidates = self.rules.head_index().map(|index| index.candidates(start, facts));
-        let (mut all, scope) = (start.., Scope::new(facts));
+        let mut all = start..;
+        let scope = Scope::new(facts);
         core::iter::from_fn(move || {
             loop {
                 let rule = candidates.as_mut().map_or_else(|| all.next(), Iterator::next)?;

@@ -49,7 +49,8 @@ impl Page {
     ) -> Result<Self, ConfigError> {
         let unknown = || path.error(r#"this file's extension tells no type; give "content_type""#);
         let content_type = given.or_else(|| type_of(path)).ok_or_else(unknown)?;
-        let (file, escape) = (setup.read(path)?, Escape::for_content_type(content_type.as_bytes()));
+        let file = setup.read(path)?;
+        let escape = Escape::for_content_type(content_type.as_bytes());
         if file.text().len() > limits::PAGE_BYTES {
             return Err(path.error(format!("a page may have {} bytes", limits::PAGE_BYTES)));
         }

@@ -61,7 +61,8 @@ impl RuleSet {
             |rule: &'a Spanned<R>| (when(rule), when(rule).map_or_else(|| rule.span(), Spanned::span));
         let (sources, spans): (Vec<_>, Vec<_>) = rules.into_iter().map(placed).unzip();
         if sources.len() > limits::RULES {
-            let (count, limit) = (sources.len(), limits::RULES);
+            let count = sources.len();
+            let limit = limits::RULES;
             return Err(ConfigError::new(format!("{count} rules are over the limit of {limit}")));
         }
         let key = key(&sources, stage, has_body, setup)?;
@@ -70,7 +71,8 @@ impl RuleSet {
         // A list that was found compiled counts too, or a reload would accept what a start refuses.
         let counted = setup.count_regex_bytes(0)? - before;
         setup.count_regex_bytes(shared.regex_bytes - counted)?;
-        let (conditions, marks) = (shared.conditions.clone(), setup.marks(spans));
+        let conditions = shared.conditions.clone();
+        let marks = setup.marks(spans);
         let rules = Self { conditions, is_indexed: shared.index.is_some(), marks, shared };
         for (rule, source) in sources.iter().enumerate().filter(|_| stage <= StageId::Protect) {
             if let Some(source) = source.filter(|_| rules.reads_user(rule, setup) && stage < StageId::Protect)

@@ -60,7 +60,9 @@ impl Selector {
     /// Lends this request's value to `take`, so that a computed string needs no allocation.
     pub fn select<R>(&self, facts: Facts<'_>, take: impl FnOnce(Selected<'_>) -> R) -> R {
         let scope = &Scope::new(facts);
-        let (mut text, mut number, mut count) = (Buffer::new(), 0, 0);
+        let mut text = Buffer::new();
+        let mut number = 0;
+        let mut count = 0;
         let mut keep_text = |value: &[u8]| {
             text.extend_from_slice(value);
             count += 1;

@@ -131,7 +131,8 @@ impl Phase for Check {
     fn run(zone: &BasicAuth, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let Some(position) = zone.conditions.first_match(facts) else { return };
-        let (rule, headers) = (&zone.rules[position], facts.request_headers());
+        let rule = &zone.rules[position];
+        let headers = facts.request_headers();
         if headers.get("authorization").is_none() {
             cx.emit(Metric("challenged"));
             return cx.emit(challenge(rule));

@@ -67,7 +67,8 @@ impl Columns {
 
     pub(crate) fn read<'a>(&self, row: &'a Row) -> Result<Cells<'a>, String> {
         if row.cells.len() > self.width {
-            let (count, width) = (row.cells.len(), self.width);
+            let count = row.cells.len();
+            let width = self.width;
             return Err(format!(
                 "this row has {count} cells, not {width}; put a URL with a separator in quotes"
             ));

@@ -14,7 +14,8 @@ pub(crate) fn check(table: &Table, file: &DataFile) -> Result<(), ConfigError> {
             at = next(table, row);
         }
         if let Some(row) = at.filter(|&row| reached_from[row] == start) {
-            let (line, target) = (table.row(row).line, table.target(table.row(row)));
+            let line = table.row(row).line;
+            let target = table.target(table.row(row));
             let why = match next(table, row).filter(|&other| other != row) {
                 Some(other) => format!("leads back to this row by way of line {}", table.row(other).line),
                 None => "matches this row's own source".into(),
@@ -29,7 +30,8 @@ pub(crate) fn check(table: &Table, file: &DataFile) -> Result<(), ConfigError> {
 fn next(table: &Table, position: usize) -> Option<usize> {
     let row = table.row(position);
     let target = Some(Parts::of(table.target(row))).filter(|target| !target.has_port())?;
-    let (host, own_host) = (target.host()?, table.key(row).host);
+    let host = target.host()?;
+    let own_host = table.key(row).host;
     let is_same_site = host.is_empty() || host == own_host;
     let mut path = target.normal_path();
     if target.is_prefix {

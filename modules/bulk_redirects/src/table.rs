@@ -98,7 +98,8 @@ impl Table {
         }
         let source = url::source(cells.source)?;
         url::check_target(cells.target, &source)?;
-        let (host, path) = (source.host().unwrap_or_default(), source.normal_path());
+        let host = source.host().unwrap_or_default();
+        let path = source.normal_path();
         // A cell's limit keeps it within 16 bits when escaped, and a file's limit all of them within 32.
         let start = self.text.len() as u32;
         self.text.extend([&*host, &*path]);
@@ -112,7 +113,8 @@ impl Table {
         let row =
             Row { start, lengths, is_prefix: source.is_prefix, line: line as u32, status, preserve_query };
 
-        let (key, key_at) = (row.key(&self.text), |at: &u32| self.rows[*at as usize].key(&self.text));
+        let key = row.key(&self.text);
+        let key_at = |at: &u32| self.rows[*at as usize].key(&self.text);
         match self.by_source.entry(
             key.hash(self.hasher),
             |at| key_at(at) == key,
@@ -190,8 +192,8 @@ impl Row {
     fn parts<'t>(&self, text: &'t str) -> [&'t str; 4] {
         let mut rest = &text[self.start as usize..];
         self.lengths.map(|length| {
-            let part;
-            (part, rest) = rest.split_at(length.into());
+            let (part, after) = rest.split_at(length.into());
+            rest = after;
             part
         })
     }

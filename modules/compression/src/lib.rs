@@ -139,7 +139,8 @@ impl Phase for Encode {
     type Outputs = (Compress, ResponseHeader, Metric);
 
     fn run(zone: &Compression, mut cx: Cx<Self>) {
-        let (facts, status) = (cx.get(Fields), cx.get(Status));
+        let facts = cx.get(Fields);
+        let status = cx.get(Status);
         let headers = facts.response_headers();
         let is_listed = match headers.get("content-type") {
             // A 304 seldom names its type, yet must have the `Vary` of the response that it stands for.

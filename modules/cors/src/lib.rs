@@ -80,7 +80,8 @@ impl Phase for Preflight {
 
     fn run(zone: &Cors, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
-        let (rule, headers) = (zone.conditions.first_match(facts), facts.request_headers());
+        let rule = zone.conditions.first_match(facts);
+        let headers = facts.request_headers();
         let is_preflight = facts.method() == "OPTIONS"
             && headers.get("origin").is_some()
             && headers.get("access-control-request-method").is_some();
@@ -120,7 +121,8 @@ impl Phase for Allow {
             // Something answered first. A page should be able to read that 403 or 429 too.
             None => zone.conditions.first_match(facts),
         };
-        let (rule, response) = (rule.map(|rule| &zone.rules[rule]), facts.response_headers());
+        let rule = rule.map(|rule| &zone.rules[rule]);
+        let response = facts.response_headers();
         if (zone.always_varies || rule.is_some_and(Rule::depends_on_origin))
             && let Some(vary) = vary_with_origin(response)
         {

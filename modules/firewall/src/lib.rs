@@ -127,7 +127,8 @@ impl Rule {
             return Err(body.error("a blocked TCP connection is closed without an answer; leave this out"));
         }
         let template = |body| Template::compile::<stage::Protect>(body, Escape::Plain, setup);
-        let (body, name) = (config.body.as_ref().map(template).transpose()?, config.name.clone());
+        let body = config.body.as_ref().map(template).transpose()?;
+        let name = config.name.clone();
         Ok(Self {
             action: config.action,
             status: config.status.as_deref().map_or(403, |&status| status.into()),
@@ -154,7 +155,8 @@ impl Rule {
 macro_rules! act {
     ($cx:ident, $zone:ident, $position:ident, $logged:ident) => {{
         let rule = &$zone.rules[$position];
-        let (event, name) = (rule.action.event(), rule.name($position));
+        let event = rule.action.event();
+        let name = rule.name($position);
         if rule.action == Action::Block {
             $cx.emit(rule.refusal($cx.get(Fields)));
         }
@@ -259,7 +261,9 @@ impl Phase for Inspect {
 
     fn run(zone: &Firewall, mut cx: Cx<Self>) {
         let Some(undecided) = cx.get(Value::<Undecided>) else { return };
-        let (facts, body, mut logged) = (cx.get(Fields), cx.get(Body), undecided.logged.clone());
+        let facts = cx.get(Fields);
+        let body = cx.get(Body);
+        let mut logged = undecided.logged.clone();
         let Some(start) = zone.first_to_need_body(facts) else { return };
         let refusal = zone.body.refusal(body, facts.request_headers());
         let is_only_form = refusal.is_none();

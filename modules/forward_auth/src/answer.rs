@@ -23,7 +23,8 @@ pub(crate) fn approval(fetched: &Fetched, rule: &Rule) -> Approval {
 
 /// The service's own response. If it has no body, or had one that was too large, it gets the stock one.
 pub(crate) fn denial(fetched: &Fetched) -> Respond {
-    let (headers, has_body) = (fetched.headers(), !fetched.body.is_empty());
+    let headers = fetched.headers();
+    let has_body = !fetched.body.is_empty();
     let for_connection: Vec<&[u8]> =
         headers.all("connection").flat_map(|line| line.split(|&byte| byte == b',')).collect();
     let is_left_out = |name: &[u8]| {

@@ -87,7 +87,8 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub(crate) fn judge(&self, claims: &Claims, now: Duration) -> Result<(), Refusal> {
-        let (now, leeway) = (now.as_secs_f64(), self.leeway.as_secs_f64());
+        let now = now.as_secs_f64();
+        let leeway = self.leeway.as_secs_f64();
         let need = |holds: bool, otherwise| if holds { Ok(()) } else { Err(Refusal::Invalid(otherwise)) };
         let expiry = claims.time("exp")?;
         need(expiry.is_some() || !self.require_exp, "the token has no exp")?;

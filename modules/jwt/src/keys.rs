@@ -57,7 +57,8 @@ pub(crate) fn secret(bytes: &[u8]) -> Result<VerifyingKey, &'static str> {
 
 pub(crate) fn rsa(modulus: &[u8], exponent: &[u8]) -> Result<VerifyingKey, &'static str> {
     let trimmed = |number: &[u8]| number.iter().copied().skip_while(|&byte| byte == 0).collect::<Bytes>();
-    let (modulus, exponent) = (trimmed(modulus), trimmed(exponent));
+    let modulus = trimmed(modulus);
+    let exponent = trimmed(exponent);
     let bits = modulus.first().map_or(0, |first| 8 * modulus.len() - first.leading_zeros() as usize);
     match (bits, exponent.len()) {
         (2048..=8192, 1..=4) => Ok(VerifyingKey::Rsa { modulus, exponent }),

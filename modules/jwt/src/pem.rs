@@ -7,7 +7,8 @@ use crate::keys::{self, Key, UNSUPPORTED};
 
 /// Text around the blocks is a comment (RFC 7468 §2).
 pub(crate) fn read_file(file: &DataFile) -> Result<Vec<Key>, ConfigError> {
-    let (mut lines, mut keys) = (file.lines(), Vec::new());
+    let mut lines = file.lines();
+    let mut keys = Vec::new();
     while let Some((number, line)) = lines.next() {
         let Some(label) = line.strip_prefix("-----BEGIN ") else { continue };
         let body = lines.by_ref().map(|(_, line)| line).take_while(|line| !line.starts_with("-----END "));

@@ -64,8 +64,9 @@ impl Module for Maintenance {
         if let Some(until) = config.until.as_ref().filter(|until| Some(***until) <= config.from) {
             return Err(until.error(r#""until" must be later than "from""#));
         }
-        let (body, file, content_type) =
-            (config.body.as_ref(), config.file.as_ref(), config.content_type.as_ref());
+        let body = config.body.as_ref();
+        let file = config.file.as_ref();
+        let content_type = config.content_type.as_ref();
         if setup.is_tcp() && (body.or(file).is_some() || config.retry_after.is_some()) {
             let advice = "leave out body, file and retry_after";
             return Err(ConfigError::new(format!("a TCP connection is closed without an answer; {advice}")));

@@ -26,7 +26,8 @@ impl Moment {
 fn days(date: &str) -> Option<i64> {
     let (year, (month, day)) =
         date.split_once('-').and_then(|(year, rest)| Some((year, rest.split_once('-')?)))?;
-    let (year, month) = (number(year, 1970..=9999)?, number(month, 1..=12)? as usize);
+    let year = number(year, 1970..=9999)?;
+    let month = number(month, 1..=12)? as usize;
     let leap_years = |through: i64| through / 4 - through / 100 + through / 400;
     let lengths = [31, 28 + leap_years(year) - leap_years(year - 1), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
     let before_year = (year - 1970) * 365 + leap_years(year - 1) - leap_years(1969);

@@ -114,8 +114,8 @@ impl Phase for Normalize {
         if !facts.raw_path().starts_with('/') || !zone.when.holds(facts) {
             return;
         }
-        let (path, query) =
-            (zone.path.apply(facts.raw_path(), facts.path()), zone.query.apply(facts.query()));
+        let path = zone.path.apply(facts.raw_path(), facts.path());
+        let query = zone.query.apply(facts.query());
         if path.is_none() && query.is_none() {
             return;
         }

@@ -47,7 +47,8 @@ impl Module for RateLimit {
         if let Some(extra) = config.rules.get(MAX_RULES) {
             return Err(extra.error(format!("a zone may have {MAX_RULES} rate limits")));
         }
-        let (mut kept, mut rules) = (Vec::new(), Vec::<Rule>::new());
+        let mut kept = Vec::new();
+        let mut rules = Vec::<Rule>::new();
         for written in &config.rules {
             let rule = Rule::compile(written, setup)?;
             // A twin has the same counter, and would count each request a second time.

@@ -35,7 +35,8 @@ pub(crate) struct RuleConfig {
 
 impl Rule {
     pub(crate) fn compile(config: &RuleConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
-        let (requests, per) = (*config.requests, config.per.0);
+        let requests = *config.requests;
+        let per = config.per.0;
         if requests == 0 {
             return Err(config
                 .requests

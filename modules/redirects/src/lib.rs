@@ -63,7 +63,8 @@ impl Module for Redirects {
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let conditions =
             RuleSet::compile::<stage::Answer, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
-        let (mut rules, mut constants) = (Vec::with_capacity(config.rules.len()), String::new());
+        let mut rules = Vec::with_capacity(config.rules.len());
+        let mut constants = String::new();
         for rule in &config.rules {
             rules.push(Rule::compile(rule, &mut constants, setup)?);
         }

@@ -73,8 +73,9 @@ impl Module for Responses {
 impl Rule {
     fn compile(config: &RuleConfig, setup: &mut Setup) -> Result<Self, ConfigError> {
         let status = config.status.map_or(200, u16::from);
-        let (body, file, content_type) =
-            (config.body.as_ref(), config.file.as_ref(), config.content_type.as_ref());
+        let body = config.body.as_ref();
+        let file = config.file.as_ref();
+        let content_type = config.content_type.as_ref();
         if let Some(body) = body.or(file).filter(|_| matches!(status, 204 | 205 | 304)) {
             return Err(body.error(format!("a {status} response cannot have a body")));
         }

@@ -96,7 +96,8 @@ impl Rule {
             );
         }
         let text = |text: &Option<Spanned<String>>| text.as_ref().map(|text| text.as_str().into());
-        let (path, query) = (text(&config.path), text(&config.query));
+        let path = text(&config.path);
+        let query = text(&config.query);
         Ok(Self { pattern, path, query, preserve_query, headers: config.headers.clone() })
     }
 

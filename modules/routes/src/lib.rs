@@ -183,7 +183,8 @@ impl Phase for MapRedirects {
 
     fn run(_: &Routes, mut cx: Cx<Self>) {
         let Some(map) = cx.get(Value::<RedirectMap>) else { return };
-        let (facts, headers) = (cx.get(Fields), cx.get(ResponseHeaders));
+        let facts = cx.get(Fields);
+        let headers = cx.get(ResponseHeaders);
         if let Some(mapped) = headers.get("location").and_then(|value| map.apply(value, 0, facts)) {
             cx.emit(ResponseHeader::set(LOCATION, mapped));
         }

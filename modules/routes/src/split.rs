@@ -68,11 +68,13 @@ pub(crate) fn hash(key: &[u8]) -> u64 {
 fn exponential(lot: u64) -> u64 {
     let zeros = (lot | 1).leading_zeros();
     // From 1 up to 2, with 63 bits after the point. Squaring it doubles its logarithm, which gives the next bit.
-    let (mut mantissa, mut fraction) = ((lot | 1) << zeros, 0);
+    let mut mantissa = (lot | 1) << zeros;
+    let mut fraction = 0;
     for _ in 0..32 {
         let square = u128::from(mantissa) * u128::from(mantissa);
         let bit = (square >> 127) as u64;
-        (mantissa, fraction) = ((square >> (63 + bit)) as u64, fraction << 1 | bit);
+        mantissa = (square >> (63 + bit)) as u64;
+        fraction = fraction << 1 | bit;
     }
     (u64::from(zeros + 1) << 32) - fraction
 }

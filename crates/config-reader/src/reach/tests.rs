@@ -96,7 +96,8 @@ fn only_shared_files_are_common_to_tenants() {
 
 #[test]
 fn folders_of_data_are_not_taken_for_stray_files() {
-    let (site, mut warnings) = (site(), Vec::new());
+    let site = site();
+    let mut warnings = Vec::new();
     fs::create_dir(site.path().join("zones/shop.example")).unwrap();
     fs::write(site.path().join("zones/b.yaml"), "").unwrap();
     let zones = crate::zone_files(&site.path().join("zones"), &mut warnings).unwrap();

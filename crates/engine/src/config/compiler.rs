@@ -302,7 +302,9 @@ impl ZoneCompiler {
         read: ReadFile<'_>,
     ) -> Result<Plan, ConfigError> {
         let registry = self.registry.clone();
-        let (mut used, mut steps, mut guarded) = (Vec::new(), Vec::new(), Vec::new());
+        let mut used = Vec::new();
+        let mut steps = Vec::new();
+        let mut guarded = Vec::new();
         for (name, table) in modules.entries()? {
             let unknown =
                 || ConfigError::unknown("module", &name, registry.modules.iter().map(|m| m.name)).at(&name);
@@ -370,7 +372,8 @@ impl Compiler for ZoneSetup<'_> {
     }
 
     fn use_upstream(&mut self, name: &Text) -> Result<(), String> {
-        let (compiler, zone) = (&mut *self.compiler, self.zone);
+        let compiler = &mut *self.compiler;
+        let zone = self.zone;
         if compiler.is_tenant && !compiler.grants.has_upstream(zone, name) {
             return Err(compiler.grants.upstream_refusal(zone, name));
         }

@@ -49,7 +49,8 @@ pub(super) fn check_upstream(
 }
 
 pub(super) fn check_step(step: &Step) -> Result<(), ConfigError> {
-    let (module, phase) = (step.phase.module, &step.phase.info);
+    let module = step.phase.module;
+    let phase = &step.phase.info;
     let beyond = |ports: &[Port], allowed: &[&str]| {
         let fits = |port: &&Port| matches!(port.kind, PortKind::Value(_)) || allowed.contains(&&*port.name);
         ports.iter().find(|port| !fits(port)).map(|port| port.name.clone())

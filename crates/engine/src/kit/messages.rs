@@ -17,8 +17,10 @@ impl Request {
     /// `target` is a path with an optional query, or a whole URL.
     pub fn new(method: &str, target: &str) -> Self {
         let mut head = RequestHead::default();
-        (head.method, head.target) = (method.into(), target.into());
-        let (ip, secure) = (Ipv4Addr::new(192, 0, 2, 1).into(), target.starts_with("https://"));
+        head.method = method.into();
+        head.target = target.into();
+        let ip = Ipv4Addr::new(192, 0, 2, 1).into();
+        let secure = target.starts_with("https://");
         Self { head, ip, secure, certificate: None, body: Vec::new() }
     }
 
@@ -68,7 +70,8 @@ impl Request {
         if !self.head.headers.has(Known::Host) {
             exchange.request.headers.set_known(Known::Host, "test.example");
         }
-        (exchange.client_ip, exchange.secure) = (self.ip, self.secure);
+        exchange.client_ip = self.ip;
+        exchange.secure = self.secure;
         exchange.client_certificate.clone_from(&self.certificate);
     }
 }
@@ -137,8 +140,10 @@ impl Outcome {
     }
 
     pub(super) fn set_response(&mut self, head: &ResponseHead, body: Vec<u8>) {
-        (self.status, self.headers) = (head.status, pairs(&head.headers));
-        (self.body, self.body_bytes) = (String::from_utf8_lossy(&body).into(), body);
+        self.status = head.status;
+        self.headers = pairs(&head.headers);
+        self.body = String::from_utf8_lossy(&body).into();
+        self.body_bytes = body;
     }
 }
 
@@ -163,7 +168,8 @@ impl Forwarded {
     }
 
     pub(super) fn new(head: &RequestHead, upstream: &str) -> Self {
-        let (method, target) = (head.method.clone(), head.target.clone());
+        let method = head.method.clone();
+        let target = head.target.clone();
         Self { upstream: upstream.into(), method, target, headers: pairs(&head.headers) }
     }
 }

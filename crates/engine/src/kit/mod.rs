@@ -123,7 +123,8 @@ impl Test {
         self.run.reset();
         self.run.can_fall_back = self.has_legacy;
         request.fill(&mut self.run.exchange);
-        (self.run.exchange.id, self.run.exchange.now) = (format!("r{}", self.sent), self.now);
+        self.run.exchange.id = format!("r{}", self.sent);
+        self.run.exchange.now = self.now;
         match self.run.admit() {
             Ok(()) => {
                 self.run.exchange.request.headers.remove_connection_options();
@@ -135,7 +136,8 @@ impl Test {
         loop {
             match self.run.advance(&self.plan) {
                 Need::Body(_) => {
-                    (self.run.exchange.body, self.run.exchange.body_ended) = (request.body.clone(), true)
+                    self.run.exchange.body = request.body.clone();
+                    self.run.exchange.body_ended = true;
                 }
                 Need::Effect(module, ask) => self.perform(module, ask, &mut outcome),
                 Need::Upstream => self.forward(&mut outcome),

@@ -262,7 +262,8 @@ impl Run {
 
     /// Runs the phase if its filters allow, or returns how much body it must wait for.
     fn run_step(&mut self, step: &Step) -> Option<usize> {
-        let (phase, settings) = (&step.phase.info, &*step.settings);
+        let phase = &step.phase.info;
+        let settings = &*step.settings;
         let view = View { exchange: &self.exchange, values: &self.values };
         if phase.passes_request_filters.is_some_and(|passes| !passes(settings, view)) {
             return None;

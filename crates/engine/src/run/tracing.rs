@@ -26,7 +26,8 @@ impl Run {
             }
             trace.note_rules(&self.exchange.matched.borrow());
         }
-        let (module, rules) = (phase.module, self.exchange.matched.borrow().len());
+        let module = phase.module;
+        let rules = self.exchange.matched.borrow().len();
         let keep = |trace: &mut Trace, kind, aspect, said: Arguments<'_>| {
             let words = if matches!(aspect, Aspect::Other) { said.to_string() } else { String::new() };
             trace.deeds.push(Deed { module, aspect, rules, words });
@@ -78,7 +79,8 @@ impl Run {
         match need {
             Need::Upstream => trace.has_passed = true,
             Need::Send => {
-                (trace.answer, trace.is_transformed) = (self.answer.clone(), !self.transforms.is_empty())
+                trace.answer = self.answer.clone();
+                trace.is_transformed = !self.transforms.is_empty();
             }
             _ => trace.pass_over(plan, plan.steps.len()),
         }
@@ -87,7 +89,9 @@ impl Run {
     /// Says whether the phase ran, and what it was given. What it emitted has not been applied yet, so all of
     /// that is still as the phase saw it.
     fn begin_step(&self, trace: &mut Trace, plan: &Plan, at: usize) {
-        let (phase, settings, exchange) = (&plan.steps[at].phase, &*plan.steps[at].settings, &self.exchange);
+        let phase = &plan.steps[at].phase;
+        let settings = &*plan.steps[at].settings;
+        let exchange = &self.exchange;
         // It was begun before, and waited for the body.
         if trace.covered > at {
             trace.steps.pop();

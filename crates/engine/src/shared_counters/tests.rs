@@ -57,7 +57,8 @@ impl Fleet {
             let mut waits = false;
             let wait = || -> Waiter {
                 waits = true;
-                let (passed, clock) = (self.passed.clone(), self.clock.clone());
+                let passed = self.passed.clone();
+                let clock = self.clock.clone();
                 Box::new(move |counted| {
                     passed.lock().unwrap().extend((counted.count <= limit).then(|| clock.load(Relaxed)));
                 })

@@ -100,7 +100,9 @@ struct Policy<'a>(&'a CachePolicy);
 
 impl fmt::Display for Policy<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (its, usual, mut gap) = (self.0, CachePolicy::default(), ", with");
+        let its = self.0;
+        let usual = CachePolicy::default();
+        let mut gap = ", with";
         let mut say = |words: Arguments<'_>| write!(f, "{} {words}", std::mem::replace(&mut gap, ","));
         for (key, lifetimes) in
             [("default_lifetime", &its.default_lifetimes), ("force_lifetime", &its.forced_lifetimes)]

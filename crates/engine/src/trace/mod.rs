@@ -227,14 +227,21 @@ impl Trace {
     }
 
     fn open(&mut self, stage: &str) {
-        let (module, phase, notes) = Default::default();
-        self.steps.push(Step { stage: stage.into(), module, phase, state: State::Ran, filter: None, notes });
+        self.steps.push(Step {
+            stage: stage.into(),
+            module: String::new(),
+            phase: String::new(),
+            state: State::Ran,
+            filter: None,
+            notes: Vec::new(),
+        });
     }
 }
 
 impl Step {
     pub(crate) fn of(phase: &PhaseEntry, state: State) -> Self {
-        let (stage, module) = (phase.info.stage.name().into(), phase.module.into());
+        let stage = phase.info.stage.name().into();
+        let module = phase.module.into();
         Self { stage, module, phase: phase.info.name.clone(), state, filter: None, notes: Vec::new() }
     }
 }

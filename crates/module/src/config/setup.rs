@@ -99,7 +99,8 @@ impl<'a> Setup<'a> {
         key: impl AsRef<[u8]>,
         build: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<Arc<T>, E> {
-        let (kind, key) = (TypeId::of::<T>(), key.as_ref());
+        let kind = TypeId::of::<T>();
+        let key = key.as_ref();
         if let Some(Ok(found)) = self.host.find_shared(kind, key).map(Arc::downcast) {
             return Ok(found);
         }

@@ -47,7 +47,8 @@ impl FromStr for ByteSize {
 
 /// Adds up one or more numbers, each followed by a unit in any letter case.
 fn sum_of_units(text: &str, units: &[(&str, u64)]) -> Option<u64> {
-    let (mut rest, mut sum) = (text.trim(), 0u64);
+    let mut rest = text.trim();
+    let mut sum = 0u64;
     loop {
         let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
         let after = after.trim_start();

@@ -63,7 +63,8 @@ impl PhaseInfo {
                     .all(|filter| !matches!(filter, Filter::Zone(_, passes) if !passes(zone::<P>(module))))
             },
             passes_request_filters: has_request_filter.then_some(|module, view| {
-                let (zone, probe) = (zone::<P>(module), Probe::new(view));
+                let zone = zone::<P>(module);
+                let probe = Probe::new(view);
                 P::FILTERS
                     .iter()
                     .all(|filter| !matches!(filter, Filter::Request(_, passes) if !passes(zone, &probe)))

@@ -36,10 +36,12 @@ pub(super) fn run(args: CaptureArgs) -> Result<u8, Failure> {
     };
     let trap = ask(CaptureCommand::Set { expression: args.expression, count: args.count.into() })?;
     let trap = trap.as_u64().ok_or_else(|| Failure::unable("the running process gave no trap"))?;
-    let (wanted, timeout) = (u64::from(args.count), args.timeout.0);
+    let wanted = u64::from(args.count);
+    let timeout = args.timeout.0;
     complain("info", format_args!("waiting up to {timeout:?} for {}", count(wanted, "request")));
 
-    let (started, mut caught) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut caught = 0;
     while caught < wanted {
         match ask(CaptureCommand::Collect { trap })? {
             Value::Null if started.elapsed() >= timeout => break,

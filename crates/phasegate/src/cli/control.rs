@@ -93,7 +93,9 @@ fn describe(status: &Status) -> String {
         (_, true) => "restarting",
         _ => "serving",
     };
-    let (generation, pid, holding) = (status.generation, status.pid, &status.holding);
+    let generation = status.generation;
+    let pid = status.pid;
+    let holding = &status.holding;
     let mut text = format!("generation {generation}, pid {pid}: {state}, {}\n", connections(holding));
     _ = writeln!(text, "  binary: {}\n  zones: {}", status.binary.display(), holding["zones"]);
     for name in holding["broken_zone_names"].as_array().into_iter().flatten() {
@@ -124,7 +126,9 @@ fn describe(status: &Status) -> String {
     }
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
     for older in &status.draining {
-        let (generation, pid, seconds) = (older.generation, older.pid, now.saturating_sub(older.since));
+        let generation = older.generation;
+        let pid = older.pid;
+        let seconds = now.saturating_sub(older.since);
         _ = writeln!(
             text,
             "generation {generation}, pid {pid}: draining for {seconds} s, {}",

@@ -32,8 +32,11 @@ pub(super) fn run(args: PurgeArgs) -> Result<u8, Failure> {
         complain("warning", format!("the * in {url:?} is no wildcard; --prefix takes how the URLs start"));
     }
     let mut request = PurgeRequest::default();
-    (request.zone, request.all) = (args.zone, args.all);
-    (request.urls, request.prefixes, request.tags) = (args.urls, args.prefix, args.tag);
+    request.zone = args.zone;
+    request.all = args.all;
+    request.urls = args.urls;
+    request.prefixes = args.prefix;
+    request.tags = args.tag;
     let answer =
         Client::new(control_path(&args.file.path)?).command(json!(ControlCommand::Purge(request)))?;
     let removed = serde_json::from_value(answer).map_err(Failure::unable)?;

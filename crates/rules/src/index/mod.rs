@@ -51,7 +51,8 @@ impl Index {
 
     fn new(conditions: &[Condition], has_body: bool) -> Result<Self, ConfigError> {
         let popularity = Popularity::of(conditions, has_body);
-        let (mut by_clue, mut always) = (BTreeMap::<Clue, Vec<u32>>::new(), Vec::new());
+        let mut by_clue = BTreeMap::<Clue, Vec<u32>>::new();
+        let mut always = Vec::new();
         for (rule, condition) in (0..).zip(conditions) {
             match popularity.best_clues(condition, None) {
                 Some(clues) => clues.into_iter().for_each(|clue| by_clue.entry(clue).or_default().push(rule)),
@@ -60,7 +61,8 @@ impl Index {
         }
         let (clues, rules): (Vec<Clue>, Vec<Box<[u32]>>) =
             by_clue.into_iter().map(|(clue, rules)| (clue, rules.into())).unzip();
-        let (mut searches, mut first) = (Vec::new(), 0);
+        let mut searches = Vec::new();
+        let mut first = 0;
         for clues in clues.chunk_by(|a, b| a.subject == b.subject) {
             searches.push(Search::new(clues, first)?);
             first += clues.len() as u32;

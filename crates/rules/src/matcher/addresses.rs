@@ -16,7 +16,8 @@ pub(crate) enum AddressRange {
 
 impl AddressSet {
     pub(crate) fn new(members: &[AddressRange]) -> Self {
-        let (mut v4, mut v6) = (Vec::new(), Vec::new());
+        let mut v4 = Vec::new();
+        let mut v6 = Vec::new();
         for &member in members {
             match member {
                 AddressRange::V4(first, last) => v4.push((first, last)),
@@ -69,7 +70,8 @@ const LEAF_RANGES: usize = 8;
 impl<A: Copy + Ord + Into<u128>> Trie<A> {
     fn new(ranges: Vec<(A, A)>) -> Self {
         let ranges = super::disjoint(ranges);
-        let (mut branches, mut links) = (Vec::new(), Vec::new());
+        let mut branches = Vec::new();
+        let mut links = Vec::new();
         let root = Self::link(&ranges, 0, &mut branches, &mut links);
         Self { ranges: ranges.into(), branches: branches.into(), links: links.into(), root }
     }
@@ -79,11 +81,13 @@ impl<A: Copy + Ord + Into<u128>> Trie<A> {
         if ranges.len() <= LEAF_RANGES {
             return offset as Link;
         }
-        let (lowest, highest): (u128, u128) = (ranges[0].1.into(), ranges[ranges.len() - 1].1.into());
+        let lowest: u128 = ranges[0].1.into();
+        let highest: u128 = ranges[ranges.len() - 1].1.into();
         let differing = u128::BITS - (lowest ^ highest).leading_zeros();
         let bits = ranges.len().ilog2() - 1;
         let prefix = lowest & u128::MAX.unbounded_shl(differing);
-        let (shift, first_link) = ((differing - bits) as u8, links.len());
+        let shift = (differing - bits) as u8;
+        let first_link = links.len();
         links.resize(first_link + (1 << bits) + 1, (offset + ranges.len()) as Link);
         let mut start = 0;
         for child in 0..1 << bits {

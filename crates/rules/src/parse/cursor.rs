@@ -135,7 +135,8 @@ impl<'a> Cursor<'a> {
     }
 
     fn run(&mut self, belongs: impl Fn(char) -> bool) -> Token<'a> {
-        let (start, rest) = (self.position(), self.rest());
+        let start = self.position();
+        let rest = self.rest();
         self.at += rest.find(|c| !belongs(c)).unwrap_or(rest.len());
         self.since(start)
     }

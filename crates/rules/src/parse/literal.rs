@@ -51,7 +51,8 @@ impl Parser<'_, '_> {
 }
 
 fn between_stars(pattern: &[u8]) -> core::result::Result<Vec<Vec<u8>>, &'static str> {
-    let (mut pieces, mut piece) = (vec![], vec![]);
+    let mut pieces = vec![];
+    let mut piece = vec![];
     let mut bytes = pattern.iter().copied();
     while let Some(byte) = bytes.next() {
         match byte {

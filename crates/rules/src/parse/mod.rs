@@ -31,7 +31,8 @@ use crate::{
 type Result<T> = core::result::Result<T, ConfigError>;
 
 pub(crate) fn check_length(source: &Spanned<String>) -> Result<()> {
-    let (length, limit) = (source.len(), limits::EXPRESSION_BYTES);
+    let length = source.len();
+    let limit = limits::EXPRESSION_BYTES;
     if length > limit {
         return Err(source.error(format!("this expression has {length} bytes, over the limit of {limit}")));
     }

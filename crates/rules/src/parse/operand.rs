@@ -67,7 +67,8 @@ impl Parser<'_, '_> {
             });
         };
         if name.text.starts_with("http.response.") && !self.stage.has_response() {
-            let (field, stage) = (name.text, self.stage.name());
+            let field = name.text;
+            let stage = self.stage.name();
             return Err(
                 name.error(format!("{field:?} cannot be read in stage {stage}: there is no response yet"))
             );
@@ -222,7 +223,8 @@ impl Parser<'_, '_> {
     }
 
     fn concat(&mut self, name: Token<'_>) -> Result<Operand> {
-        let (mut parts, mut count) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut count = 0;
         loop {
             let part = self.concat_part()?;
             count += part.parts();

@@ -160,7 +160,8 @@ impl Shape {
         require(!text.ends_with("/*"), STAR)?;
         let before = if place.is_at_start() { "" } else { "/x" };
         let after = if place.is_at_end() { "" } else { "x" };
-        let (filled, mut normal) = (format!("{before}{text}{after}"), String::new());
+        let filled = format!("{before}{text}{after}");
+        let mut normal = String::new();
         path::normalize(&filled, &mut normal);
         if self.same(&filled, &normal) {
             return Ok(());

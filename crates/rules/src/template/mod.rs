@@ -125,7 +125,9 @@ fn nginx_variable(text: &str) -> Option<(core::ops::Range<usize>, &'static str)>
 
 impl Parsed {
     fn new(source: &str, escape: Escape) -> Self {
-        let (mut text, mut slots, mut read) = (String::with_capacity(source.len()), Vec::new(), 0);
+        let mut text = String::with_capacity(source.len());
+        let mut slots = Vec::new();
+        let mut read = 0;
         let tokens = mentions(source).filter_map(|mention| {
             Some((Token::named(mention.name).filter(|_| mention.is_closed)?, mention.span))
         });

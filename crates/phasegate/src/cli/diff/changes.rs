@@ -20,7 +20,8 @@ pub(super) fn untried(
     old: (&Path, MatchesByLine),
     new: (&Path, MatchesByLine),
 ) -> Result<Vec<String>, Failure> {
-    let (old, new) = (Written::read(old.0, old.1)?, Written::read(new.0, new.1)?);
+    let old = Written::read(old.0, old.1)?;
+    let new = Written::read(new.0, new.1)?;
     let mut untried = Vec::new();
     for key in old.parts.keys().chain(new.parts.keys()).collect::<BTreeSet<_>>() {
         let name = key.join(".");

@@ -22,7 +22,8 @@ pub(super) fn compare(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
     if !ends_alike(old, new, found) {
         return;
     }
-    let (before, after) = (old.fate, new.fate);
+    let before = old.fate;
+    let after = new.fate;
     if before.zone() != after.zone() {
         let [from, to] = [before, after].map(|fate| fate.zone().unwrap_or("(none)"));
         found(format_args!("would be in the zone {to}, not {from}"), &summary);
@@ -103,7 +104,8 @@ fn compare_removals(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
             if [old, new].iter().all(|it| it.headers(Part::Response).get(name).is_none())
                 && !edits(other, name)
             {
-                let (blame, lower) = (side.blame(deed, Some(name)), name.to_ascii_lowercase());
+                let blame = side.blame(deed, Some(name));
+                let lower = name.to_ascii_lowercase();
                 found(
                     format_args!(
                         "would now {change} the response header {lower} if the upstream sends it, {how} {blame}"
@@ -116,7 +118,8 @@ fn compare_removals(old: Side<'_>, new: Side<'_>, found: Found<'_>) {
 }
 
 fn ends_alike(old: Side<'_>, new: Side<'_>, found: Found<'_>) -> bool {
-    let (from, to) = (old.status(), new.status());
+    let from = old.status();
+    let to = new.status();
     let [was_why, why] = [old, new].map(|side| side.fate.reason().unwrap_or(""));
     let is_answer = |aspect: &Aspect| matches!(aspect, Aspect::Answer);
     let mut cause = |words: Arguments<'_>| found(words, &summary);
@@ -147,7 +150,8 @@ fn verb(status: u16) -> &'static str {
 }
 
 fn summary(side: Side<'_>) -> String {
-    let (fate, status) = (side.fate, side.status());
+    let fate = side.fate;
+    let status = side.status();
     match (fate.upstream(), side.answerer()) {
         _ if fate.action() == Action::Legacy => "the legacy proxy".into(),
         (Some(upstream), _) => format!("{status} from {upstream}"),
@@ -165,7 +169,8 @@ enum Part {
 }
 
 fn compare_headers(old: Side<'_>, new: Side<'_>, part: Part, found: Found<'_>) {
-    let (before, after) = (old.headers(part), new.headers(part));
+    let before = old.headers(part);
+    let after = new.headers(part);
     if before.iter().map(|it| (it.name, it.value)).eq(after.iter().map(|it| (it.name, it.value))) {
         return;
     }
@@ -203,7 +208,8 @@ fn compare_headers(old: Side<'_>, new: Side<'_>, part: Part, found: Found<'_>) {
                 values.iter().map(hide).collect::<Vec<_>>().join(", ")
             }
         };
-        let (why, name) = (Why::of(old, new, &is_its, Some(name)), name.to_ascii_lowercase());
+        let why = Why::of(old, new, &is_its, Some(name));
+        let name = name.to_ascii_lowercase();
         let part = if part == Part::Request { "request" } else { "response" };
         found(format_args!("would {change} the {part} header {name}{why}"), &values);
     }

@@ -51,7 +51,8 @@ pub(super) struct DiffArgs {
 }
 
 pub(super) fn run(args: &DiffArgs, registry: Arc<Registry>) -> Result<u8, Failure> {
-    let (mut old, mut new) = (load(&args.old, &registry)?, load(&args.new, &registry)?);
+    let mut old = load(&args.old, &registry)?;
+    let mut new = load(&args.new, &registry)?;
     // They outlive a reload.
     old.shares = old.stored_shares().map_err(Failure::unable)?;
     new.shares = old.shares.clone();
@@ -132,7 +133,8 @@ impl Replay {
         options.unsafe_methods = true;
         options.credentials = true;
         let mut legibility = Legibility::default();
-        let (replayed, hostless) = (self.report.requests, self.report.skipped_for(NO_HOST));
+        let replayed = self.report.requests;
+        let hostless = self.report.skipped_for(NO_HOST);
         let each = |entry: &mut phasegate_recordings::Entry| {
             legibility.count(&entry.request);
             let place = || format!("{name}:{}", entry.position);
@@ -146,8 +148,8 @@ impl Replay {
         };
         read_ahead(input, options, each).map_err(|error| unreadable(&error))?;
 
-        let (replayed, hostless) =
-            (self.report.requests - replayed, self.report.skipped_for(NO_HOST) - hostless);
+        let replayed = self.report.requests - replayed;
+        let hostless = self.report.skipped_for(NO_HOST) - hostless;
         // A real log has a few lines that name a host, as a scanner's do. They must not pass for all of it.
         let gap = legibility
             .complaint()
@@ -194,7 +196,8 @@ impl Replay {
 
         let scheme = if is_secure { "https" } else { "http" };
         let describe = || {
-            let (method, target) = (&request.method, String::from_utf8_lossy(&request.url.target));
+            let method = &request.method;
+            let target = String::from_utf8_lossy(&request.url.target);
             let client = request.client_ip.map_or(String::new(), |ip| format!(" from {ip}"));
             (place(), format!("{method} {scheme}://{host}{}{client}", redact(Form::Url, &target)))
         };

@@ -15,7 +15,8 @@ pub(super) fn read_ahead(
     let (give_back, played) = mpsc::channel::<Vec<Entry>>();
     thread::scope(|scope| {
         let reader = thread::Builder::new().spawn_scoped(scope, move || {
-            let (mut batch, mut size) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut size = 0;
             let outcome = phasegate_recordings::read(input, options, |entry| {
                 size += size_of::<Entry>() + entry.request.as_ref().map_or(0, size_held);
                 batch.push(entry);

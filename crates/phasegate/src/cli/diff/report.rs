@@ -57,8 +57,9 @@ impl Report {
         self.requests += 1;
         self.in_a_zone += u64::from(before.zone().or(after.zone()).is_some());
 
-        let (old, new, mut differs) =
-            (Side { config: old, fate: before }, Side { config: new, fate: after }, false);
+        let old = Side { config: old, fate: before };
+        let new = Side { config: new, fate: after };
+        let mut differs = false;
         compare(old, new, &mut |cause, detail| {
             differs = true;
             self.cause.clear();

@@ -194,7 +194,8 @@ impl ExplainArgs {
     }
 
     pub(super) fn assumptions(&self) -> Assumptions {
-        let (headers, body) = (&self.fetch_header, &self.fetch_body);
+        let headers = &self.fetch_header;
+        let body = &self.fetch_body;
         let rest = (!headers.is_empty() || body.is_some()).then_some((String::new(), Answer::Status(200)));
         let result = |answer| match answer {
             Answer::Status(status) => {

@@ -40,7 +40,8 @@ pub(super) fn run(args: &ExplainArgs, registry: Arc<Registry>) -> Result<u8, Fai
         }
     };
 
-    let (assumed, mut code) = (args.assumptions(), 0);
+    let assumed = args.assumptions();
+    let mut code = 0;
     for (at, (inputs, capture)) in requests.iter().enumerate() {
         let mut explanation = offline.explain(inputs, &assumed);
         let replay =

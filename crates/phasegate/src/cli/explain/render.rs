@@ -75,7 +75,8 @@ fn table(steps: &[Step], outcome: &Outcome) -> Vec<String> {
     };
     let titles: Vec<_> = steps.iter().map(title).collect();
     let width = titles.iter().map(String::len).max().unwrap_or(0);
-    let (mut lines, mut last_stage) = (Vec::new(), "");
+    let mut lines = Vec::new();
+    let mut last_stage = "";
     for (step, title) in steps.iter().zip(&titles) {
         let rows = match step.state {
             State::Ran if step.notes.is_empty() => vec!["does nothing".into()],
@@ -113,7 +114,8 @@ fn result(outcome: &Outcome, told: &Explanation, servers: &str) -> String {
         place.map_or(module.clone(), |place| format!("{module} ({place})"))
     };
     let servers = if servers.is_empty() { String::new() } else { format!(" ({servers})") };
-    let (upstream, reason) = (outcome.upstream.as_ref().map(|it| &*it.name), outcome.reason.as_deref());
+    let upstream = outcome.upstream.as_ref().map(|it| &*it.name);
+    let reason = outcome.reason.as_deref();
     let mut text = match (outcome.action, &outcome.answered_by) {
         (Action::Forward, _) if told.is_connection => {
             format!("relayed to {}{servers}", upstream.unwrap_or(""))

@@ -246,8 +246,8 @@ fn table(lines: &[Octets]) -> Table {
     let mut table = Table::new();
     for line in lines {
         let Some((name, value)) = line.as_header() else { continue };
-        let (value, separator) =
-            (String::from_utf8_lossy(value), if is_named(line, b"cookie") { "; " } else { ", " });
+        let value = String::from_utf8_lossy(value);
+        let separator = if is_named(line, b"cookie") { "; " } else { ", " };
         let entry = table.entry(String::from_utf8_lossy(name).to_lowercase());
         entry.and_modify(|earlier| *earlier += &format!("{separator}{value}")).or_insert(value.to_string());
     }
@@ -256,7 +256,8 @@ fn table(lines: &[Octets]) -> Table {
 
 /// The headers that two plays agree on, without credentials and those that every proxy writes.
 fn stable(one: &[Octets], other: &[Octets]) -> Table {
-    let (mut one, other) = (table(one), table(other));
+    let mut one = table(one);
+    let other = table(other);
     one.retain(|name, value| {
         let is_plumbing = Known::find(name.as_bytes()).is_some() || name == "retry-after";
         other.get(name) == Some(value) && !is_plumbing && !is_credential(name)
