@@ -1,3 +1,5 @@
+//! Keeps a tenant's zone to the files in its own folder and the shared one.
+
 use std::{
     ffi::OsStr,
     fs::File,

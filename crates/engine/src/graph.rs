@@ -1,3 +1,5 @@
+//! The graph of which phase's outputs reach which phase's inputs.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::{self, Write},

@@ -1,3 +1,5 @@
+//! The keys that share a zone's traffic with the legacy proxy.
+
 use phasegate_module::{
     HeaderName, Text,
     config::{ConfigError, Setup, Spanned},

@@ -1,3 +1,5 @@
+//! The list of a binary's modules, and the order in which their phases run.
+
 use std::sync::Arc;
 
 use phasegate_config_reader::Node;

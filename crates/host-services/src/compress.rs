@@ -1,3 +1,5 @@
+//! Compresses response bodies as streams, in bounded memory.
+
 use std::{
     io::{self, Write},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},

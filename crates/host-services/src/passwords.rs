@@ -1,3 +1,5 @@
+//! Remembers correct passwords for a while, so that a slow hash is not computed for every request.
+
 use std::{
     cell::RefCell,
     hash::Hash,

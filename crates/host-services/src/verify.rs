@@ -1,3 +1,5 @@
+//! Performs the `Verify` effect, for passwords and signatures.
+
 mod password;
 mod signature;
 

@@ -36,7 +36,7 @@ pub fn is_plain_spelling(name: &[u8]) -> bool {
 
 /// Whether `name`, in any spelling, is a claim.
 #[inline]
-pub fn is_claim(name: &[u8]) -> bool {
+pub(crate) fn is_claim(name: &[u8]) -> bool {
     let is = |claim: &str| is_same_variable(name, claim.as_bytes());
     let starts =
         |start: &str| name.get(..start.len()).is_some_and(|it| is_same_variable(it, start.as_bytes()));

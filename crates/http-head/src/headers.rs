@@ -1,3 +1,5 @@
+//! Header lines as offsets into the received bytes, so that an edit copies nothing else.
+
 use alloc::vec::Vec;
 use core::{fmt, ops::Range};
 

@@ -1,3 +1,5 @@
+//! The header names that the proxy itself acts on, which are recognised once for each line.
+
 macro_rules! known {
     ($($variant:ident $name:literal)*) => {
         /// A header name that the proxy itself acts on.

@@ -1,3 +1,5 @@
+//! The heads of requests and responses, with their versions and body lengths.
+
 use alloc::string::String;
 
 use crate::{Headers, Known};

@@ -129,10 +129,10 @@ fn resolve<'a>(segments: impl Iterator<Item = &'a [u8]>, out: &mut String) -> bo
 fn is_normal(raw: &[u8]) -> bool {
     let mut after_slash = false;
     raw.iter().all(|&byte| {
-        let odd = matches!(byte, b'%' | b'\\' | b';' | ..=0x1f | 0x7f)
+        let needs_work = matches!(byte, b'%' | b'\\' | b';' | ..=0x1f | 0x7f)
             || (after_slash && matches!(byte, b'/' | b'.'));
         after_slash = byte == b'/';
-        !odd
+        !needs_work
     })
 }
 

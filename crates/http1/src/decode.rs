@@ -1,3 +1,5 @@
+//! Finds a body's data and its end in the bytes of a connection.
+
 use std::ops::Range;
 
 use phasegate_http_head::Headers;

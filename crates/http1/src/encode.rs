@@ -1,3 +1,5 @@
+//! Writes heads and chunked bodies for the next hop.
+
 use std::io::Write;
 
 use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead, reason_phrase};
@@ -51,7 +53,7 @@ pub fn write_response(head: &ResponseHead, framing: Framing, persistence: Persis
 /// are added. Names match in any letter case, and with `_` for `-`.
 pub fn write_received(head: &[u8], without: &[&str], with: &[u8], out: &mut Vec<u8>) {
     let mut has_begun = false;
-    for (line, next) in crate::odd::lines(head) {
+    for (line, next) in crate::malformed::lines(head) {
         let name = head[line.clone()].split(|&byte| byte == b':').next().unwrap_or_default();
         let is_named = |other: &&str| phasegate_http_head::claims::is_same_variable(name, other.as_bytes());
         if has_begun && line.is_empty() {

@@ -1,3 +1,5 @@
+//! Why a message is refused.
+
 /// Why a message cannot be framed. The connection is unusable after any of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

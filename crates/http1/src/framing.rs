@@ -1,3 +1,5 @@
+//! Decides from a message's headers where its body ends (RFC 9112 §6).
+
 use phasegate_http_head::{Headers, Known, Length, Version, syntax};
 
 use crate::Error;

@@ -30,7 +30,7 @@ mod decode;
 mod encode;
 mod error;
 mod framing;
-mod odd;
+mod malformed;
 mod parse;
 
 pub use decode::{BodyDecoder, Decoded};

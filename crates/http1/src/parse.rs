@@ -1,3 +1,5 @@
+//! Parses the head of a request or response as its bytes arrive, within limits.
+
 use std::{mem::MaybeUninit, ops::Range};
 
 use httparse::{Header, ParserConfig, Status};
@@ -11,7 +13,7 @@ pub struct HeadParser {
     limits: Limits,
     /// How much input is known not to hold the end of the head.
     searched: usize,
-    allows_odd: bool,
+    allows_malformed: bool,
 }
 
 /// Bounds on a head, and on trailers.
@@ -46,28 +48,28 @@ pub struct Parsed {
 impl HeadParser {
     /// A parser at the start of a message.
     pub fn new(limits: Limits) -> Self {
-        Self { limits, searched: 0, allows_odd: false }
+        Self { limits, searched: 0, allows_malformed: false }
     }
 
     /// Sets whether a request that breaks the grammar, but whose framing is beyond doubt, is parsed and marked
-    /// as [odd](Parsed::is_odd), and not refused.
+    /// as [malformed](Parsed::is_odd), and not refused.
     #[must_use]
-    pub fn allowing_odd(self, allows_odd: bool) -> Self {
-        Self { allows_odd, ..self }
+    pub fn allowing_odd(self, allows_malformed: bool) -> Self {
+        Self { allows_malformed, ..self }
     }
 
     /// Parses the request at the start of `input` into `head`. `None` asks for the same input, and more.
     pub fn request(&mut self, input: &[u8], head: &mut RequestHead) -> Result<Option<Parsed>, Error> {
-        let allows_odd = self.allows_odd;
+        let allows_malformed = self.allows_malformed;
         let mut is_odd = false;
         let length = self.parse(input, |input, slots| {
             let mut request = httparse::Request::new(&mut []);
             let length = match request.parse_with_uninit_headers(input, slots) {
                 Ok(Status::Complete(length)) => length,
                 Ok(Status::Partial) => return Ok(None),
-                Err(error) if allows_odd => {
+                Err(error) if allows_malformed => {
                     is_odd = true;
-                    return crate::odd::request(input, head).map_err(|_| error.into());
+                    return crate::malformed::request(input, head).map_err(|_| error.into());
                 }
                 Err(error) => return Err(error.into()),
             };

@@ -1,3 +1,5 @@
+//! The context through which a phase reads its inputs, emits its outputs and asks for effects.
+
 use core::marker::PhantomData;
 
 use crate::{

@@ -1,3 +1,5 @@
+//! Headers as modules read them, and names and values that are safe to write.
+
 use alloc::{string::String, vec::Vec};
 use core::{fmt, str::FromStr};
 

@@ -1,3 +1,5 @@
+//! The trait that ties a module's name, settings and phases together.
+
 use alloc::vec::Vec;
 
 use serde::de::DeserializeOwned;

@@ -1,3 +1,5 @@
+//! The trait for one step of a module, and the filters that skip it.
+
 use core::marker::PhantomData;
 
 use crate::{

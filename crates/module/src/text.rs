@@ -1,3 +1,5 @@
+//! An immutable string that is cheap to clone.
+
 use alloc::{string::String, sync::Arc};
 use core::{cmp::Ordering, fmt, hash, ops::Deref};
 

@@ -1,3 +1,5 @@
+//! Values that one phase publishes and later phases read, in its own module or another.
+
 use alloc::string::String;
 use core::{any::TypeId, convert::Infallible, marker::PhantomData};
 

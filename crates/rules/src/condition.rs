@@ -1,3 +1,5 @@
+//! A parsed condition, and its evaluation for a request.
+
 use alloc::{boxed::Box, sync::Arc};
 
 use crate::{

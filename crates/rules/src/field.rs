@@ -1,3 +1,5 @@
+//! The string fields of a request, such as `http.host`, and where each gets its value.
+
 use alloc::string::String;
 
 use phasegate_module::input::Facts;

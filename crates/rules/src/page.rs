@@ -1,3 +1,5 @@
+//! Reads the keys that give a module's own response its body.
+
 use alloc::{format, string::String, sync::Arc};
 
 use phasegate_module::{

@@ -11,8 +11,7 @@ use phasegate_module::{
 
 use crate::{
     lists::Lists,
-    parse,
-    parse::Operand,
+    parse::{self, Operand},
     value::{Buffer, Scope},
 };
 

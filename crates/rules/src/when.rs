@@ -1,3 +1,5 @@
+//! A single optional condition: the `when` key of a table.
+
 use alloc::string::String;
 
 use phasegate_module::{

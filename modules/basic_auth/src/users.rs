@@ -1,3 +1,5 @@
+//! Reads a rule's users and their password hashes, from the config and an htpasswd file.
+
 use alloc::collections::BTreeMap;
 
 use phasegate_module::{effect::PasswordHash, prelude::*};
@@ -53,8 +55,8 @@ impl Users {
 }
 
 fn add(users: &mut BTreeMap<Text, Text>, name: &str, hash: &str) -> Result<(), String> {
-    let has_odd_character = name.contains(|letter: char| letter == ':' || letter.is_control());
-    if !(1..=255).contains(&name.len()) || name.trim() != name || has_odd_character {
+    let has_forbidden_character = name.contains(|letter: char| letter == ':' || letter.is_control());
+    if !(1..=255).contains(&name.len()) || name.trim() != name || has_forbidden_character {
         return Err(
             "a user's name has 1 to 255 bytes, no colon or control character, and no blank at an end".into(),
         );

@@ -1,3 +1,5 @@
+//! Packs a file's redirects into a hash table, and finds the most specific row for a request.
+
 use core::hash::Hasher;
 
 use hashbrown::{HashTable, hash_table::Entry};

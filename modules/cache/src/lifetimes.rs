@@ -1,3 +1,5 @@
+//! Reads how long responses stay fresh, by their status.
+
 use core::{fmt, ops::RangeInclusive};
 
 use phasegate_module::{cache::CachePolicy, prelude::*};

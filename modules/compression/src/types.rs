@@ -1,3 +1,5 @@
+//! Matches a response's `Content-Type` against the types to compress.
+
 use phasegate_module::prelude::*;
 
 /// The media types that are worth compressing. Each is kept as the text around its `*`, if it has one.

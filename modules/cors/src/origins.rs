@@ -1,3 +1,5 @@
+//! Reads the allowed origins, and matches a request's `Origin` against them.
+
 use core::net::Ipv6Addr;
 
 use phasegate_module::prelude::*;

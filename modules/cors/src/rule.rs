@@ -1,3 +1,5 @@
+//! One CORS rule: its keys, its answer to a preflight and the headers that it adds.
+
 use phasegate_module::{HeadersRef, InvalidHeader, prelude::*};
 
 use crate::{items, origins::Pattern};

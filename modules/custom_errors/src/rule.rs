@@ -1,3 +1,5 @@
+//! One error page: its keys, and where its text comes from.
+
 use phasegate_module::prelude::*;
 use phasegate_rules::{Escape, Template, keys};
 

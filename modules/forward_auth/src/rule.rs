@@ -1,3 +1,5 @@
+//! One rule's keys: which service is asked, and which headers go each way.
+
 use phasegate_module::prelude::*;
 use phasegate_rules::keys;
 

@@ -1,3 +1,5 @@
+//! Compiles the rules that set, add and remove headers, and finds the edits for a message.
+
 use alloc::collections::{BTreeMap, BTreeSet};
 
 use phasegate_module::{prelude::*, stage::Stage};

@@ -1,3 +1,5 @@
+//! The phase that fetches keys, has the signature verified and admits the request.
+
 use phasegate_module::{effect::VerifyingKey, prelude::*};
 
 use crate::{

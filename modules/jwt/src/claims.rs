@@ -1,3 +1,5 @@
+//! A token's claims, and what a rule requires of them.
+
 use core::slice;
 
 use phasegate_module::prelude::*;

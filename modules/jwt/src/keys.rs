@@ -1,3 +1,5 @@
+//! Verifying keys: which are strong enough, and which may have signed a token.
+
 use phasegate_module::{
     effect::{Algorithm, VerifyingKey},
     prelude::*,

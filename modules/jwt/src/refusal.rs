@@ -1,3 +1,5 @@
+//! The reasons to refuse a request, and the response for each.
+
 use phasegate_module::prelude::*;
 
 /// Why a request does not pass, in the terms of RFC 6750 §3.1. No reason quotes the token.

@@ -1,3 +1,5 @@
+//! Reads and checks the config of one rule.
+
 use alloc::collections::BTreeMap;
 
 use phasegate_module::{InvalidHeader, effect::Algorithm, prelude::*};

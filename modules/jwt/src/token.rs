@@ -1,3 +1,5 @@
+//! Finds the token in a request, and splits it into its parts.
+
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use phasegate_module::{
     HeadersRef,

@@ -1,3 +1,5 @@
+//! Reads the times in `from` and `until`.
+
 use core::{fmt, ops::RangeInclusive, time::Duration};
 
 use serde::de::{Deserialize, Deserializer, Error, Visitor};

@@ -1,3 +1,5 @@
+//! The edits of a query: sorting its arguments, and dropping some.
+
 use phasegate_http_head::path::decode_once;
 use phasegate_module::prelude::*;
 

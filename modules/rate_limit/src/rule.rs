@@ -1,3 +1,5 @@
+//! One limit: its keys, and the counter that a request belongs to.
+
 use core::{fmt, net::IpAddr};
 
 use phasegate_module::prelude::*;

@@ -1,3 +1,5 @@
+//! Builds a redirect's `Location`, without letting the client choose the site.
+
 use core::ops::Range;
 
 use phasegate_module::prelude::*;

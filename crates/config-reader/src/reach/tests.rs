@@ -1,3 +1,5 @@
+//! Tests that a tenant reads its own and the shared files, and no others.
+
 use std::{fs, os::unix::fs::symlink};
 
 use rustix::fs::{CWD, FileType, mknodat};

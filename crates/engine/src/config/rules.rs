@@ -1,3 +1,5 @@
+//! Where each list of rules is written, so that `explain` and `diff` can name a rule's line.
+
 use std::ops::Range;
 
 use phasegate_module::{Text, host::RulePlaces};

@@ -1,3 +1,5 @@
+//! Lets zones with equal rules or files share one compiled copy.
+
 use std::{
     any::TypeId,
     collections::VecDeque,

@@ -1,3 +1,5 @@
+//! The requests and responses that a module's test sends, and the outcome that it checks.
+
 use std::net::{IpAddr, Ipv4Addr};
 
 use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};

@@ -52,7 +52,7 @@ pub struct Run {
     pub events: Vec<(&'static str, Event)>,
     /// Set by a host that has a legacy proxy, and so can meet [`Need::Legacy`].
     pub can_fall_back: bool,
-    /// Set by [`Self::admit`] if what it refuses is merely odd: NGINX accepts it, for the host in the exchange.
+    /// Set by [`Self::admit`] if what it refuses is merely malformed: NGINX accepts it, for the host in the exchange.
     pub is_odd: bool,
     /// The module that answered before any upstream was asked.
     pub answered_by: Option<&'static str>,

@@ -1,3 +1,5 @@
+//! Times the phases of one request.
+
 use std::time::Duration;
 
 use phasegate_module::stage::StageId;

@@ -1,3 +1,5 @@
+//! Passes a response body through the modules' transforms and compression, piece by piece.
+
 use std::{
     io, mem,
     panic::{AssertUnwindSafe, catch_unwind},

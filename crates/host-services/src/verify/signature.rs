@@ -1,3 +1,5 @@
+//! Checks a signature or an HMAC.
+
 use aws_lc_rs::{
     hmac,
     signature::{self, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm},

@@ -7,7 +7,7 @@ use alloc::{string::String, vec, vec::Vec};
 
 use super::{decode_once, is_normal, push_readable};
 
-/// The path is so odd that judging each of its readings would cost too much.
+/// The path has so many readings that judging each would cost too much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooManyReadings;
 

@@ -1,3 +1,5 @@
+//! Mistakes in a config, and the suggestion for a misspelled name.
+
 use alloc::{
     format,
     string::{String, ToString},

@@ -1,3 +1,5 @@
+//! A data file that a zone names, and errors that point at its lines.
+
 use alloc::string::String;
 use core::fmt;
 

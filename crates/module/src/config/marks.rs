@@ -1,3 +1,5 @@
+//! Lets a module report which of its rules matched.
+
 use core::num::NonZero;
 
 use crate::input::Facts;

@@ -1,3 +1,5 @@
+//! What a module can ask of the host while it compiles a zone: files, upstreams and shared values.
+
 use alloc::{string::String, sync::Arc};
 use core::{any::TypeId, ops::Range};
 

@@ -1,3 +1,5 @@
+//! A config value that remembers where it was written.
+
 use core::{cmp::Ordering, fmt, marker::PhantomData, ops::Deref, ops::Range};
 
 use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};

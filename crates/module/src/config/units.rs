@@ -1,3 +1,5 @@
+//! Durations, sizes and status codes, as a config writes them.
+
 use alloc::format;
 use core::{fmt, str::FromStr, time::Duration};
 

@@ -1,3 +1,5 @@
+//! An absolute URL in a module's settings.
+
 use alloc::{format, string::String};
 use core::{fmt, str::FromStr};
 

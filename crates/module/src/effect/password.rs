@@ -1,3 +1,5 @@
+//! Recognises the password hashes that a host can verify.
+
 use core::ops::RangeInclusive;
 
 /// A hash that [`Verify::Password`](super::Verify::Password) can check. Its parts are for the host.

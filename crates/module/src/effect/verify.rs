@@ -1,3 +1,5 @@
+//! The effect that has the host check a password or a signature.
+
 use alloc::{boxed::Box, vec::Vec};
 use core::{fmt, str::FromStr};
 

@@ -1,3 +1,5 @@
+//! Holds one request's module values, in boxes that the next request uses again.
+
 use alloc::{boxed::Box, string::String, vec::Vec};
 use core::any::{Any, TypeId};
 

@@ -1,3 +1,5 @@
+//! `phasegate purge`: removes responses from a running proxy's cache.
+
 use clap::{ArgGroup, Args};
 use phasegate_proxy::{ControlCommand, PurgeRequest, control_path};
 use phasegate_restart::Client;

@@ -1,3 +1,5 @@
+//! Tests of which sockets are inherited, bound anew or refused.
+
 use std::net::TcpStream;
 
 use super::*;

@@ -60,12 +60,13 @@ fn search(facts: Facts<'_>, test: FieldTest<'_>) -> Result<bool, Unreadable> {
         false
     };
     // Origins differ in which of two types they believe.
-    let is_in_doubt = types.next().is_some() || content_type.contains(&b',') || has_odd_charset(content_type);
+    let is_in_doubt =
+        types.next().is_some() || content_type.contains(&b',') || has_unreadable_charset(content_type);
     if !found && is_in_doubt { Err(Unreadable) } else { Ok(found) }
 }
 
 /// Whether it names a character set in which ASCII is not itself, as in UTF-16 and EBCDIC.
-fn has_odd_charset(content_type: &[u8]) -> bool {
+fn has_unreadable_charset(content_type: &[u8]) -> bool {
     pairs(content_type, b';')
         .any(|(name, value)| name.eq_ignore_ascii_case(b"charset") && !keeps_ascii(value))
 }

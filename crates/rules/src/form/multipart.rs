@@ -6,7 +6,7 @@
 use memchr::memmem;
 use phasegate_module::input::BodyPrefix;
 
-use super::{FieldTest, Unreadable, has_odd_charset, keeps_ascii};
+use super::{FieldTest, Unreadable, has_unreadable_charset, keeps_ascii};
 
 pub(super) fn search(
     content_type: &[u8],
@@ -59,7 +59,7 @@ fn field_name(head: &[u8]) -> Result<&[u8], Unreadable> {
                 matches!(&value.to_ascii_lowercase()[..], b"7bit" | b"8bit" | b"binary")
             }
             b"content-type" => {
-                !has_odd_charset(value) && !value.to_ascii_lowercase().starts_with(b"multipart/")
+                !has_unreadable_charset(value) && !value.to_ascii_lowercase().starts_with(b"multipart/")
             }
             other => phasegate_http_head::syntax::is_token(other),
         };

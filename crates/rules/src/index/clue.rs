@@ -1,3 +1,5 @@
+//! Finds what a request must have for a rule to match, so that the index can pass over the rule.
+
 use alloc::{collections::BTreeMap, vec, vec::Vec};
 use core::net::IpAddr;
 

@@ -1,3 +1,5 @@
+//! Finds all the literals that a value starts with.
+
 use alloc::{boxed::Box, vec::Vec};
 
 /// Sorted literals, among which one binary search finds all that start a value.

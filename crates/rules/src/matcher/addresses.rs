@@ -1,3 +1,5 @@
+//! Sets of IP addresses and networks, searched through a trie.
+
 use alloc::{boxed::Box, vec::Vec};
 use core::net::IpAddr;
 

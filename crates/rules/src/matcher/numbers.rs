@@ -1,3 +1,5 @@
+//! Sets of integers, for comparisons and `in {...}`.
+
 use alloc::vec::Vec;
 
 use smallvec::SmallVec;

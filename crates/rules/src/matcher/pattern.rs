@@ -1,3 +1,5 @@
+//! Compares a string with a literal, a wildcard, a set or a regex.
+
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::{cmp::Ordering, ops::RangeInclusive};
 

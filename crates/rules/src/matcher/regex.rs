@@ -1,3 +1,5 @@
+//! Regexes within limits of size, built only once a request needs them where that is safe.
+
 use alloc::{boxed::Box, format, vec::Vec};
 
 use phasegate_module::config::ConfigError;

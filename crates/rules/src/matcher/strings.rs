@@ -1,3 +1,5 @@
+//! Sets of strings, for `in {...}` and named lists.
+
 use alloc::{sync::Arc, vec::Vec};
 
 /// The members of `in {"a" "b"}`, in one run of bytes. They are ordered by length first, which settles most

@@ -1,3 +1,5 @@
+//! Takes words, signs and quoted strings from an expression, as the parser asks for them.
+
 use alloc::{format, vec::Vec};
 use core::{fmt, ops::Range};
 

@@ -1,3 +1,5 @@
+//! Escapes a token's value for the place where it is written: HTML, JSON, a URL or a header.
+
 use alloc::{format, string::String};
 
 use phasegate_http_head::path::{self, push_escape, push_escaped};

@@ -11,7 +11,7 @@ use crate::Error;
 /// of `head`, but stay in its received bytes.
 ///
 /// Accepted: extra spaces in the request line, a minor version above 1, a target that is not UTF-8, any number of
-/// headers, a line without a colon, and odd characters in a header that the proxy does not act on.
+/// headers, a line without a colon, and forbidden characters in a header that the proxy does not act on.
 pub(crate) fn request(input: &[u8], head: &mut RequestHead) -> Result<Option<usize>, Error> {
     let mut lines = lines(input).skip_while(|(line, _)| line.is_empty());
     let Some((first, _)) = lines.next() else {
@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn odd_heads_keep_their_framing() {
+    fn malformed_heads_keep_their_framing() {
         let many = format!("GET / HTTP/1.1\r\n{}", "A: 1\r\n".repeat(500));
         for start in [
             &b"GET  /  HTTP/1.1 \r\n"[..],
@@ -142,7 +142,7 @@ mod tests {
     }
 
     #[test]
-    fn an_odd_method_has_the_same_fate_wherever_it_is_split() {
+    fn a_malformed_method_has_the_same_fate_wherever_it_is_split() {
         for (method, is_accepted) in [("PUT", true), ("put", false), ("~PUT", false)] {
             let input = format!("{method} / HTTP/1.5\r\n\r\n");
             for split in 0..=input.len() {
@@ -156,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn oddness_is_no_cover_for_ambiguity() {
+    fn a_malformed_head_is_no_cover_for_ambiguity() {
         for lines in [
             "Content-Length : 3",
             "A: 1\r\n Content-Length: 3",
