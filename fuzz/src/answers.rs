@@ -1,5 +1,7 @@
 use phasegate_flamingo::fuzzing::{frames, responses};
-use phasegate_proxy::fuzzing::{certificate, collector, etcd};
+use phasegate_acme::fuzzing::certificate;
+use phasegate_telemetry::fuzzing::collector;
+use phasegate_fleet::fuzzing::etcd;
 use phasegate_restart::fuzzing::message;
 use phasegate_rollout::fuzzing::metrics;
 

@@ -1,6 +1,7 @@
 use std::{cell::RefCell, os::unix::fs::symlink};
 
-use phasegate_proxy::{explain::Offline, fuzzing::hello};
+use phasegate_explain::Offline;
+use phasegate_proxy::fuzzing::hello;
 use tempfile::TempDir;
 
 use crate::{

@@ -3,10 +3,8 @@
 use std::{fs, path::Path};
 
 use phasegate_http_head::syntax;
-use phasegate_proxy::{
-    ConfigSource,
-    explain::{Assumptions, Explanation, Inputs, Octets, Offline},
-};
+use phasegate_config::ConfigSource;
+use phasegate_explain::{Assumptions, Explanation, Inputs, Octets, Offline};
 use tempfile::TempDir;
 
 use crate::{

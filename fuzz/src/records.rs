@@ -2,10 +2,8 @@ use std::{cell::RefCell, fs, time::Duration};
 
 use phasegate_engine::{Counters, SharedCounters};
 use phasegate_import::{Options, import};
-use phasegate_proxy::{
-    explain::{Capture, Offline},
-    fuzzing::last_good_zones,
-};
+use phasegate_explain::{Capture, Offline};
+use phasegate_config::fuzzing::last_good_zones;
 use tempfile::TempDir;
 
 use crate::{

@@ -41,7 +41,8 @@ impl Entry {
         body: Arc<Body>,
         now: Duration,
     ) -> Self {
-        let (response, mut head) = (&exchange.response, ResponseHead::default());
+        let response = &exchange.response;
+        let mut head = ResponseHead::default();
         head.reset(response.status);
         head.reason.clone_from(&response.reason);
         for header in response.headers.iter() {
@@ -104,7 +105,8 @@ impl Entry {
 
     /// Its head with the headers of `not_modified` (RFC 9111 §3.2), unless that 304 is about another body.
     pub fn updated_by(&self, not_modified: &ResponseHead) -> Option<ResponseHead> {
-        let (mut head, new) = (self.head.clone(), &not_modified.headers);
+        let mut head = self.head.clone();
+        let new = &not_modified.headers;
         if new.get("etag").zip(head.headers.get("etag")).is_some_and(|(new, old)| !same_tag(new, old)) {
             return None;
         }

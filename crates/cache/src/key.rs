@@ -26,7 +26,8 @@ impl Key {
     /// Like [`Self::new`], in the memory that it has.
     #[inline]
     pub fn set(&mut self, zone: &str, upstream: &str, exchange: &Exchange, cache: &UseCache) {
-        let (request, policy) = (&exchange.request, cache.policy());
+        let request = &exchange.request;
+        let policy = cache.policy();
         self.set_url(zone, &exchange.host, &request.target, &policy.query);
         let (fingerprint, parts) = cache.identity();
         self.0.extend_from_slice(&fingerprint.to_le_bytes());

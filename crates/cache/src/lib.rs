@@ -37,6 +37,7 @@ mod body;
 mod entry;
 mod key;
 mod rules;
+mod status;
 mod store;
 mod wakers;
 
@@ -44,6 +45,7 @@ pub use body::{Body, BodyReader, Read};
 pub use entry::Entry;
 pub use key::Key;
 pub use rules::{Freshness, Wishes, ZoneLimits, is_not_modified, judge, make_not_modified, tailor};
+pub use status::{Served, Status, Why};
 pub use store::{Fetch, Flight, Miss, Outcome, Purge, Role, Store, Turn, Usage};
 
 /// A panic elsewhere must not end caching for every zone.

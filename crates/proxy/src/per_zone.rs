@@ -1,3 +1,5 @@
+//! State that a worker keeps for each zone.
+
 use std::{cell::RefCell, rc::Rc};
 
 /// A worker's `T` for each zone that has needed one, so that no zone uses up another's limits.

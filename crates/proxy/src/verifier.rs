@@ -1,13 +1,16 @@
+//! The `Verify` effect: checks passwords and signatures off the worker.
+
 use std::{sync::Arc, time::Duration};
 
 use phasegate_host_services::{KnownPasswords, PasswordTag};
 use phasegate_module::effect::{Failed, Verify};
+use phasegate_telemetry::log;
 use tokio::{
     sync::{Mutex, Semaphore},
     time::{Instant, timeout_at},
 };
 
-use crate::{observe::log, per_zone::PerZone};
+use crate::per_zone::PerZone;
 
 /// Performs one worker's `Verify` effects.
 ///

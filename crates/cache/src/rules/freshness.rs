@@ -94,7 +94,8 @@ pub fn judge(
     asked: Duration,
     now: Duration,
 ) -> Option<Freshness> {
-    let (headers, said) = (&response.headers, Said::by(&response.headers, now));
+    let headers = &response.headers;
+    let said = Said::by(&response.headers, now);
     let is_for_all = said.public || said.s_maxage.is_some();
     if !CachePolicy::can_store(response.status)
         || is_private(headers, &said)

@@ -14,7 +14,8 @@ pub fn tailor(request: &RequestHead, response: &mut ResponseHead, length: Option
         return Some(0..0);
     }
     let applies = request.method == "GET" && response.status == 200 && is_same_body(request, response);
-    let (range, length) = (request.headers.get("range").filter(|_| applies)?, length?);
+    let range = request.headers.get("range").filter(|_| applies)?;
+    let length = length?;
     let part = single_range(range, length)?;
     response.reason.clear();
     let headers = &mut response.headers;
@@ -34,7 +35,8 @@ pub fn tailor(request: &RequestHead, response: &mut ResponseHead, length: Option
 
 /// Whether the client's own copy is that of `response` (RFC 9111 §4.3.2).
 pub fn is_not_modified(request: &RequestHead, response: &ResponseHead) -> bool {
-    let (asked, has) = (&request.headers, &response.headers);
+    let asked = &request.headers;
+    let has = &response.headers;
     if !(200..300).contains(&response.status) {
         return false;
     }
@@ -83,7 +85,8 @@ fn single_range(header: &[u8], length: u64) -> Option<Range<u64>> {
         ([], suffix) => (length.saturating_sub(syntax::decimal(suffix)?), length),
         (first, []) => (syntax::decimal(first)?, length),
         (first, last) => {
-            let (first, last) = (syntax::decimal(first)?, syntax::decimal(last)?);
+            let first = syntax::decimal(first)?;
+            let last = syntax::decimal(last)?;
             (first <= last).then_some((first, last.saturating_add(1).min(length)))?
         }
     };

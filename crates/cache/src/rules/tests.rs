@@ -23,13 +23,15 @@ fn headers(lines: &str) -> Headers {
 
 fn request(lines: &str) -> Exchange {
     let mut exchange = Exchange::default();
-    (exchange.request.method, exchange.request.headers) = ("GET".into(), headers(lines));
+    exchange.request.method = "GET".into();
+    exchange.request.headers = headers(lines);
     exchange
 }
 
 fn response(status: u16, lines: &str) -> ResponseHead {
     let mut head = ResponseHead::default();
-    (head.status, head.headers) = (status, headers(lines));
+    head.status = status;
+    head.headers = headers(lines);
     head
 }
 
@@ -179,8 +181,8 @@ fn a_request_may_ask_for_more_or_less_freshness() {
 #[test]
 fn stale_use_ends_with_its_window_or_never_begins() {
     let mut policy = CachePolicy::default();
-    (policy.stale_while_revalidate, policy.stale_if_error) =
-        (Duration::from_secs(10), Duration::from_secs(20));
+    policy.stale_while_revalidate = Duration::from_secs(10);
+    policy.stale_if_error = Duration::from_secs(20);
     for (cache_control, age, uses) in [
         ("max-age=5", 14, [true, true, true]),
         ("max-age=5", 15, [false, true, true]),

@@ -126,7 +126,9 @@ impl Books {
 
     fn change_size(&mut self, zone: &str, change: impl FnOnce(u64) -> u64) {
         let shelf = self.shelf(zone);
-        let (name, before, after) = (shelf.name.clone(), shelf.size, change(shelf.size));
+        let name = shelf.name.clone();
+        let before = shelf.size;
+        let after = change(shelf.size);
         shelf.size = after;
         self.by_size.remove(&(before, name.clone()));
         if after > 0 {

@@ -97,8 +97,11 @@ impl Store {
     /// Decides who fetches for the request in `exchange`.
     pub fn take_turn(&self, key: &Key, exchange: &Exchange, role: Role<'_>, now: Duration) -> Turn {
         let request = &exchange.request;
-        let (index, mut books) = (&self.0.index, lock(&self.0.books));
-        let (id, hash, owned) = (books.next_id(), index.hasher.hash_one(&key.0), Arc::<[u8]>::from(&*key.0));
+        let index = &self.0.index;
+        let mut books = lock(&self.0.books);
+        let id = books.next_id();
+        let hash = index.hasher.hash_one(&key.0);
+        let owned = Arc::<[u8]>::from(&*key.0);
         let shelf = books.shelf(url_of(&key.0)[0]);
         let is_unshared = shelf.unshared.get(&hash).is_some_and(|until| now < *until);
         let mut own_variant = Vec::new();
@@ -197,7 +200,8 @@ impl Fetch {
 
     /// Removes an entry of its key that the upstream has superseded.
     pub fn discard(&self, entry: &Arc<Entry>) {
-        let (index, mut books) = (&self.store.0.index, lock(&self.store.0.books));
+        let index = &self.store.0.index;
+        let mut books = lock(&self.store.0.books);
         let stored =
             index.read(&self.place.0, |all| all.iter().find(|it| Arc::ptr_eq(&it.entry, entry)).cloned());
         stored.into_iter().for_each(|stored| _ = books.remove(&stored, index));
@@ -220,7 +224,8 @@ impl Fetch {
     }
 
     fn insert(&self, entry: &Arc<Entry>) -> Option<()> {
-        let (inner, key) = (&self.store.0, &self.place.0);
+        let inner = &self.store.0;
+        let key = &self.place.0;
         let mut books = lock(&inner.books);
         books.shelf(self.zone()).flights.remove(&self.place)?;
         if lock(&self.flight.state).purged_tags.iter().any(|tag| entry.has_tag(tag)) {
@@ -233,7 +238,8 @@ impl Fetch {
         });
         let was_used = (!replaced.is_empty()).into();
         replaced.extend(kept.drain(..kept.len().saturating_sub(MAX_VARIANTS - 1)));
-        let (id, size) = (books.next_id(), overhead + entry.body.length().unwrap_or(0));
+        let id = books.next_id();
+        let size = overhead + entry.body.length().unwrap_or(0);
         let stored = Stored { entry: entry.clone(), key: key.clone(), id, size, was_used, _reservation };
         books.insert(stored.into(), &replaced, &inner.index);
         if entry.freshness.can_be_shared() {

@@ -37,7 +37,8 @@ impl Inner {
     /// Makes room for `bytes` more of `zone`, at the cost of whichever zone holds the most. One zone may thus use
     /// all that is free, but takes nothing from a zone that holds less than itself.
     pub(super) fn reserve(&self, books: &mut Books, zone: &str, bytes: u64) -> Option<Reservation> {
-        let (own, capacity) = (books.shelf(zone).held.clone(), self.capacity.load(Relaxed));
+        let own = books.shelf(zone).held.clone();
+        let capacity = self.capacity.load(Relaxed);
         if bytes > capacity {
             return None;
         }

@@ -69,13 +69,15 @@ impl<'a> Sieve<'a> {
     /// A response whose target was rewritten is also known by the path that its client wrote, with any query.
     /// Without `cache`, which says what of a query counts, every query matches.
     fn covers_url(&self, url: &Url<'_>, cache: Option<&UseCache>) -> bool {
-        let (path, received_path) = (self.path.as_deref(), url.received_path.as_deref());
+        let path = self.path.as_deref();
+        let received_path = url.received_path.as_deref();
         let own_query = &url.target[split_target(url.target).0.len()..];
         match self.purge {
             Purge::Url(Some(host), _) | Purge::Prefix(Some(host), _) if host != url.host => false,
             Purge::Url(_, target) => {
                 let has_query = |cache: &UseCache| {
-                    let (query, mut rest) = (split_target(target).1, Some(own_query));
+                    let query = split_target(target).1;
+                    let mut rest = Some(own_query);
                     cache
                         .policy()
                         .query
@@ -172,7 +174,9 @@ impl Store {
 
     /// Goes through the entries that the zone has now, in batches, so that misses do not wait for the lock.
     fn remove_where(&self, zone: &str, is_doomed: impl Fn(&Stored) -> bool) -> u64 {
-        let (mut after, mut end, mut removed) = (0, None, 0);
+        let mut after = 0;
+        let mut end = None;
+        let mut removed = 0;
         loop {
             let mut books = lock(&self.0.books);
             // What is stored from now on was fetched or confirmed after the purge began.

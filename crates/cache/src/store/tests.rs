@@ -18,8 +18,10 @@ struct Page {
 
 impl Page {
     fn new(zone: &str, target: &str) -> Self {
-        let (mut exchange, cache) = (Exchange::default(), UseCache::new(CachePolicy::default()));
-        (exchange.host, exchange.request.target) = ("a.example".into(), target.into());
+        let mut exchange = Exchange::default();
+        let cache = UseCache::new(CachePolicy::default());
+        exchange.host = "a.example".into();
+        exchange.request.target = target.into();
         exchange.response.reset(200);
         exchange.response.headers.append("Cache-Control", "max-age=60");
         Self { key: Key::new(zone, "app", &exchange, &cache), exchange, cache }
@@ -33,7 +35,8 @@ impl Page {
     }
 
     fn end(&self, fetch: &Fetch, size: u64) -> bool {
-        let (policy, now) = (self.cache.policy(), Duration::ZERO);
+        let policy = self.cache.policy();
+        let now = Duration::ZERO;
         let freshness = judge(&self.exchange.response, &Wishes::default(), policy, now, now).unwrap();
         let Some(body) = fetch.body(None, u64::MAX) else { return false };
         fetch.append(&body, &vec![0; size as usize])
@@ -68,7 +71,9 @@ fn count_in(store: &Store, pages: &[Page]) -> usize {
 #[test]
 fn a_flood_in_one_zone_leaves_a_smaller_zone_alone_and_gives_way_to_a_new_one() {
     let store = Store::new(1000 * KIB);
-    let (small, flood, late) = (pages("small", 20), pages("flood", 500), pages("late", 500));
+    let small = pages("small", 20);
+    let flood = pages("flood", 500);
+    let late = pages("late", 500);
     for page in small.iter().chain(&flood).chain(&late) {
         assert!(page.put(&store, 9 * KIB));
         assert!(store.usage().bytes <= 1000 * KIB);
@@ -80,7 +85,8 @@ fn a_flood_in_one_zone_leaves_a_smaller_zone_alone_and_gives_way_to_a_new_one() 
 
 #[test]
 fn a_crawl_does_not_evict_what_is_in_use() {
-    let (store, popular) = (Store::new(100 * KIB), Page::new("a", "/popular"));
+    let store = Store::new(100 * KIB);
+    let popular = Page::new("a", "/popular");
     popular.put(&store, KIB);
     for page in pages("a", 500) {
         assert!(popular.is_in(&store) && page.put(&store, KIB));
@@ -90,7 +96,9 @@ fn a_crawl_does_not_evict_what_is_in_use() {
 
 #[test]
 fn fills_and_readers_count_until_they_end() {
-    let (store, pages, other) = (Store::new(100 * KIB), pages("a", 3), Page::new("b", "/"));
+    let store = Store::new(100 * KIB);
+    let pages = pages("a", 3);
+    let other = Page::new("b", "/");
     other.put(&store, 10 * KIB);
     let before = store.usage().bytes;
     let filling = pages[0].begin(&store).body(Some(60 * KIB), u64::MAX).unwrap();
@@ -108,7 +116,8 @@ fn fills_and_readers_count_until_they_end() {
 
 #[test]
 fn variants_are_bounded_and_the_oldest_go() {
-    let (store, mut pages) = (Store::new(1000 * KIB), Vec::new());
+    let store = Store::new(1000 * KIB);
+    let mut pages = Vec::new();
     for at in 0..40 {
         let mut page = Page::new("a", "/");
         page.exchange.request.headers.append("Accept", at.to_string());
@@ -131,7 +140,8 @@ fn a_purge_stops_exactly_the_fetches_that_it_covers() {
         ("a", Purge::Everything, false),
         ("b", Purge::Everything, true),
     ] {
-        let (store, mut page) = (Store::new(100 * KIB), Page::new("a", "/p?q"));
+        let store = Store::new(100 * KIB);
+        let mut page = Page::new("a", "/p?q");
         page.exchange.response.headers.append("Cache-Tag", "one, two");
         let fetch = page.begin(&store);
         store.purge(zone, std::slice::from_ref(&purge));

@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use phasegate_config::control_path;
 use phasegate_module::config::TimeSpan;
-use phasegate_proxy::{ControlCommand, control_path, explain::CaptureCommand};
+use phasegate_proxy::CaptureCommand;
 use phasegate_restart::{Client, ClientError};
+use phasegate_server::ControlCommand;
 use serde_json::{Value, json};
 
 use super::{Failure, args::ConfigFile, complain, count, print};

@@ -7,10 +7,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use phasegate_config::{Summary, control_path};
 use phasegate_engine::Share;
 use phasegate_module::config::ConfigError;
-use phasegate_proxy::{CohortStatus, ControlCommand, MismatchLog, Summary, control_path};
+use phasegate_proxy::MismatchLog;
 use phasegate_restart::{Client, ClientError, Status};
+use phasegate_server::{CohortStatus, ControlCommand};
 use serde_json::{Value, json};
 
 use super::{Failure, count, print, show_problems};

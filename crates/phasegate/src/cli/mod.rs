@@ -19,8 +19,9 @@ use std::{
 
 use args::{Cli, Command, GraphFormat};
 use clap::{CommandFactory, Parser};
+use phasegate_config::{ConfigErrors, ConfigSource, Summary};
 use phasegate_engine::{Graph, Modules, Registry};
-use phasegate_proxy::{ConfigErrors, ConfigSource, Layers, Summary};
+use phasegate_proxy::Layers;
 
 pub(crate) fn main(modules: Modules, layers: Layers) -> ExitCode {
     let command = Cli::parse().command;
@@ -79,7 +80,7 @@ fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result
 
 fn check(file: PathBuf, registry: Arc<Registry>, strict: bool, main_only: bool) -> Result<u8, Failure> {
     let name = file.display().to_string();
-    let summary = phasegate_proxy::check(registry, ConfigSource::File(file))?;
+    let summary = phasegate_config::check(registry, ConfigSource::File(file))?;
     if main_only {
         return print(format!("{name}: the main file is valid\n"));
     }

@@ -1,8 +1,9 @@
 //! `phasegate purge`: removes responses from a running proxy's cache.
 
 use clap::{ArgGroup, Args};
-use phasegate_proxy::{ControlCommand, PurgeRequest, control_path};
+use phasegate_config::control_path;
 use phasegate_restart::Client;
+use phasegate_server::{ControlCommand, PurgeRequest};
 use serde_json::json;
 
 use super::{Failure, args::ConfigFile, complain, count, print};

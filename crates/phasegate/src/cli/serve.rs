@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use phasegate_config::ConfigSource;
 use phasegate_engine::Registry;
-use phasegate_proxy::{ConfigSource, Layers, RunError};
+use phasegate_proxy::Layers;
+use phasegate_server::RunError;
 use serde_json::json;
 
 use super::{Failure, args::RunArgs, print};
@@ -34,7 +36,7 @@ fn serve(
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, Failure> {
     let is_file = matches!(source, ConfigSource::File(_));
-    phasegate_proxy::run(registry, layers, source, on_ready).map_err(|error| match error {
+    phasegate_server::run(registry, layers, source, on_ready).map_err(|error| match error {
         RunError::Config(errors) if is_file => errors.into(),
         RunError::Probe(_) => Failure::wrong(error),
         error => Failure::unable(error),

@@ -1,15 +1,13 @@
 //! What no stock module shows by itself: a data file, the body, a value without words, a transform and a panic.
 
 use phasegate::Modules;
+use phasegate_config::ConfigSource;
 use phasegate_engine::trace::State;
+use phasegate_explain::{Assumptions, Explanation, Inputs, Message, Offline};
 use phasegate_module::{
     config::RuleMarks,
     output::{Transform, TransformBody},
     prelude::*,
-};
-use phasegate_proxy::{
-    ConfigSource,
-    explain::{Assumptions, Explanation, Inputs, Message, Offline},
 };
 use phasegate_testbed::Site;
 

@@ -133,7 +133,7 @@ fn healthz_speaks_of_the_proxy_and_the_admin_port_is_read_only() {
 #[test]
 fn every_family_is_documented() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let source = fs::read_to_string(root.join("crates/proxy/src/observe/samples.rs")).unwrap();
+    let source = fs::read_to_string(root.join("crates/telemetry/src/samples.rs")).unwrap();
     let table = source.split_once("\nfamilies! {\n").unwrap().1.split_once("\n}").unwrap().0;
     let families: Vec<_> = table.lines().filter_map(|line| line.split('"').nth(3)).collect();
     assert!(families.contains(&"phasegate_requests_total"), "{families:?}");

@@ -60,7 +60,7 @@ fn every_dashboard_query_works_on_a_scraped_proxy() {
         });
     }
 
-    let declared = include_str!("../../../proxy/src/observe/samples.rs");
+    let declared = include_str!("../../../telemetry/src/samples.rs");
     for name in metric_names(DASHBOARD).union(&metric_names(ALERTS)) {
         let is_declared = absent.contains(name) && declared.contains(&format!("\"{name}\""));
         assert!(is_declared || prometheus.count_series(name) > 0, "there is no metric {name}");

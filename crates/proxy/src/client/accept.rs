@@ -1,64 +1,17 @@
 //! One worker accepts from a socket and, by default, deals its connections to whichever worker holds the fewest.
 //! That spreads load evenly from any socket, also one inherited from systemd, and wakes no worker in vain.
 
-use std::{
-    fs::File,
-    io,
-    net::SocketAddr,
-    os::fd::{AsRawFd, OwnedFd, RawFd},
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
-};
+use std::{fs::File, io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
-use phasegate_module::Text;
+use phasegate_net::{is_exhaustion, waiting_connections};
+use phasegate_telemetry::log;
 use rustix::net::{SocketFlags, acceptfrom_with, sockopt::socket_incoming_cpu};
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    task::coop,
-};
+use tokio::task::coop;
 
-use super::{Accepted, Via};
-use crate::{
-    net::{is_exhaustion, waiting_connections},
-    observe::log,
-    worker::{Command, Worker},
-};
-
-/// A listening socket, with the name of its listener.
-pub(crate) struct ListenSocket {
-    pub(crate) listener: Text,
-    pub(crate) socket: OwnedFd,
-    pub(crate) dealing: Dealing,
-}
-
-/// Which worker gets a connection.
-#[derive(Clone)]
-pub(crate) enum Dealing {
-    LeastLoaded,
-    /// The one that accepted it: the kernel has chosen among a socket for each.
-    Keep,
-    /// The one on the CPU that received it, or else the least loaded. This holds each worker's CPU.
-    ByCpu(Arc<[usize]>),
-}
-
-impl ListenSocket {
-    /// Registers the socket with this thread's runtime, until the result is dropped.
-    #[expect(unsafe_code)]
-    pub(crate) fn watch(self: &Arc<Self>) -> io::Result<AsyncFd<Arc<Self>>> {
-        // SAFETY: the `Arc` keeps the descriptor open for as long as it is registered, and nothing replaces it.
-        Ok(unsafe { AsyncFd::register_with_interest(self.clone(), Interest::READABLE) }?)
-    }
-}
-
-impl AsRawFd for ListenSocket {
-    fn as_raw_fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
-    }
-}
+use crate::worker::{Accepted, Command, Dealing, ListenSocket, Via, Worker};
 
 /// Accepts until it is dropped.
-pub(crate) async fn accept(worker: Rc<Worker>, socket: Arc<ListenSocket>) {
+pub(super) async fn accept(worker: Rc<Worker>, socket: Arc<ListenSocket>) {
     let mut acceptor = Acceptor { worker, spare: None, turn: 0 };
     loop {
         let Err(error) = acceptor.accept_from(&socket).await;

@@ -1,3 +1,5 @@
+//! A client's HTTP/1 connection.
+
 use std::{
     future::poll_fn,
     pin::Pin,
@@ -9,15 +11,13 @@ use phasegate_http_head::{Headers, Known, Length, RequestHead, ResponseHead, Ver
 use phasegate_http1::{
     Framing, HeadParser, Limits, Parsed, Persistence, keeps_alive, write_received, write_response,
 };
+use phasegate_net::{
+    Broken, ClientSide, Deadline, Ending, Http1Bodies, Left, Piece, Sink, Source, Unwatched, Wire, about_now,
+};
 use tokio::{io::AsyncWrite, time::Instant};
 
-use super::{Connection, Peer};
-use crate::{
-    net::{Deadline, Http1Bodies, Unwatched, Wire, about_now},
-    request::{self, Arrival},
-    side::{Broken, ClientSide, Ending, Left, Piece, Sink, Source},
-    worker::Worker,
-};
+use super::{Connection, dispatch::dispatch};
+use crate::{peer::Peer, request::Arrival, worker::Worker};
 
 /// Serves requests one after another until the connection ends.
 pub(super) async fn serve(connection: &mut Connection, wire: &mut Wire, peer: &Peer, first_head_by: Instant) {
@@ -114,7 +114,7 @@ async fn serve_one(
         is_odd: parsed.is_ok_and(|parsed| parsed.is_odd),
         is_first,
     };
-    let ending = request::serve(worker, peer, &mut client, &mut run, deadline, arrival).await;
+    let ending = dispatch(worker, peer, &mut client, &mut run, deadline, arrival).await;
     worker.recycle_run(run);
     if ending == Ending::Whole && client.keep_alive && client.bodies.received_all() {
         client.wire.release();

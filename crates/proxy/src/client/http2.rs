@@ -1,3 +1,5 @@
+//! A client's HTTP/2 connection.
+
 use std::{
     cell::Cell,
     future::poll_fn,
@@ -10,17 +12,15 @@ use bytes::Bytes;
 use h2::{Reason, RecvStream, server::SendResponse};
 use phasegate_engine::Run;
 use phasegate_http_head::{Headers, Length, ResponseHead};
+use phasegate_net::{
+    Broken, CONNECTION_WINDOW, ClientSide, Corked, Deadline, Ending, Http2Sink, Http2Source, Left, Piece,
+    STREAM_WINDOW, Sink, Source, Wire, convert,
+};
+use phasegate_telemetry::log;
 use tokio::{io::AsyncWriteExt, time::Instant};
 
-use super::{Connection, Peer};
-use crate::{
-    convert,
-    net::{CONNECTION_WINDOW, Corked, Deadline, Http2Sink, Http2Source, STREAM_WINDOW, Wire},
-    observe::log,
-    request::{self, Arrival},
-    side::{Broken, ClientSide, Ending, Left, Piece, Sink, Source},
-    worker::Worker,
-};
+use super::{Connection, dispatch::dispatch};
+use crate::{peer::Peer, request::Arrival, worker::Worker};
 
 /// Drives the connection, and gives each stream a task.
 pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Peer, first_head_by: Instant) {
@@ -47,7 +47,8 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
         resets: Cell::new((Instant::now(), 0)),
         driver: poll_fn(|cx| Poll::Ready(cx.waker().clone())).await,
     });
-    let (mut closing_since, mut is_punished) = (None, false);
+    let mut closing_since = None;
+    let mut is_punished = false;
     let has_ended_well = poll_fn(|cx| {
         loop {
             if streams.resets.get().1 > limits.http2_max_resets.get()
@@ -191,7 +192,7 @@ async fn serve_stream(
 
     let is_first = u32::from(client.respond.stream_id()) == 1;
     let arrival = Arrival { started: Instant::now(), body, is_odd: false, is_first };
-    let ending = request::serve(worker, peer, &mut client, &mut run, &mut Deadline::default(), arrival).await;
+    let ending = dispatch(worker, peer, &mut client, &mut run, &mut Deadline::default(), arrival).await;
     worker.recycle_run(run);
     if ending == Ending::CutShort {
         if poll_fn(|cx| Poll::Ready(client.poll_left(cx))).await.is_ready() {

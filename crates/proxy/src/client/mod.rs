@@ -1,85 +1,37 @@
 //! A client's connection, from `accept` until it is known what it speaks.
 
 mod accept;
+mod dispatch;
 mod http1;
 mod http2;
+mod run;
 mod tls;
 
 use std::{
     future::poll_fn,
     io,
-    net::{IpAddr, SocketAddr},
-    os::fd::OwnedFd,
+    net::SocketAddr,
     rc::Rc,
     sync::Arc,
     task::{Poll, ready},
 };
 
-pub(crate) use accept::{Dealing, ListenSocket, accept};
+use phasegate_config::{PLAIN_LISTENER, Protocols};
 use phasegate_module::Text;
+use phasegate_net::{Deadline, Stream, Wire};
+use phasegate_telemetry::log;
+use phasegate_upstream::PrivateConnections;
 use proxy_header::{ParseConfig, ProxyHeader};
-pub(crate) use tls::TlsSession;
+pub use run::run_worker;
 use tokio::{net::UnixStream, time::Instant};
 
 use crate::{
-    config::{PLAIN_LISTENER, Protocols},
-    legacy::PrivateConnections,
-    net::{Deadline, Stream, Wire},
-    observe::log,
+    peer::Peer,
     tcp,
-    worker::Worker,
+    worker::{Accepted, Via, Worker},
 };
 
-/// A connection on its way to a worker. It is already counted as that worker's.
-pub(crate) struct Accepted {
-    pub(crate) socket: OwnedFd,
-    /// `None` on a Unix socket.
-    pub(crate) address: Option<SocketAddr>,
-    pub(crate) via: Via,
-}
-
-pub(crate) enum Via {
-    Listener(Text),
-    Probe(Probe),
-}
-
-/// A process's request to itself, before it takes traffic. It is not logged or counted.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Probe {
-    /// Runs the phases, and pretends that the upstream answered.
-    Phases,
-    /// Goes all the way.
-    Upstream,
-}
-
-/// Who is at the other end of a connection.
-#[derive(Clone)]
-pub(crate) struct Peer {
-    /// From the socket or the PROXY header. `None` on a Unix socket.
-    pub(crate) address: Option<IpAddr>,
-    /// The same as text, made once for all its requests.
-    pub(crate) address_text: Text,
-    pub(crate) port: u16,
-    /// The socket's own peer, whatever a PROXY header says.
-    pub(crate) socket_address: Option<IpAddr>,
-    /// The address that the client connected to. Only looked up for a legacy proxy or a TCP listener.
-    pub(crate) local: Option<SocketAddr>,
-    pub(crate) private: PrivateConnections,
-    pub(crate) tls: Option<Arc<TlsSession>>,
-    pub(crate) probe: Option<Probe>,
-}
-
-impl Peer {
-    /// A peer on a Unix socket has no address, and must not pass for loopback.
-    pub(crate) const NO_ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED);
-
-    /// Whether `address` is the one that it connected to, and so this machine's.
-    pub(crate) fn is_local(&self, address: IpAddr) -> bool {
-        self.local.is_some_and(|local| local.ip().to_canonical() == address)
-    }
-}
-
-/// An open connection. Dropping it takes it off the worker's books.
+/// An open connection. Dropping it ends the worker's count of it.
 struct Connection {
     worker: Rc<Worker>,
     deadline: Deadline,
@@ -144,7 +96,8 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         && settings.trusted_proxies.contains(socket_address)
         && let Some((source, destination)) = read_proxy_header(&mut wire).await?
     {
-        (address, local) = (Some(source), Some(destination));
+        address = Some(source);
+        local = Some(destination);
     }
     let (port, address) = (address.map_or(0, |it| it.port()), address.map(|it| it.ip().to_canonical()));
     let address_text = address.unwrap_or(Peer::NO_ADDRESS).to_string().into();

@@ -1,56 +1,17 @@
-//! A client's TLS handshake, and what it settled.
+//! A client's TLS handshake.
 
 use std::{cell::RefCell, fmt::Write, io, sync::Arc};
 
+use phasegate_config::{ClientCa, Site, TlsServer};
 use phasegate_http_head::host;
 use phasegate_module::Text;
+use phasegate_net::{Stream, Wire, describe_tls_error, tls_error, uptime};
+use phasegate_telemetry::log;
 use rustls::{crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256, server::Acceptor};
 use tokio::io::AsyncWriteExt;
 use tokio_rustls::LazyConfigAcceptor;
 
-use crate::{
-    config::{ClientCa, Site, TlsServer},
-    dial::{describe_tls_error, tls_error},
-    net::{Stream, Wire, uptime},
-    observe::log,
-    worker::Worker,
-};
-
-/// What a client's handshake settled.
-pub(crate) struct TlsSession {
-    /// The name that it asked for, in normal form. Empty if it gave none.
-    pub(crate) server_name: String,
-    /// Whose certificates it was asked for.
-    client_ca: Option<u128>,
-    /// The SHA-256 of the certificate that it proved to hold.
-    pub(crate) certificate: Option<Text>,
-    pub(super) chose_http2: bool,
-}
-
-impl TlsSession {
-    /// What [`accept`] would settle with the authority of the zone for `server_name`, unless it would fail.
-    pub(crate) fn assumed(
-        server_name: String,
-        ca: Option<&ClientCa>,
-        certificate: Option<Text>,
-    ) -> Option<Self> {
-        let certificate = certificate.filter(|_| ca.is_some());
-        let is_let_in = certificate.is_some() || ca.is_none_or(|ca| ca.is_optional);
-        is_let_in.then(|| Self {
-            server_name,
-            client_ca: ca.map(|ca| ca.id),
-            certificate,
-            chose_http2: false,
-        })
-    }
-
-    /// The client's certificate, if the handshake checked it the way that the zone for `host` demands. A
-    /// handshake for another name did not: the client must connect again (RFC 9110 §15.5.20).
-    pub(crate) fn certificate_for(&self, host: &str, ca: &ClientCa) -> Result<Option<Text>, u16> {
-        let is_same_name = self.server_name.is_empty() || self.server_name == host;
-        if is_same_name && self.client_ca == Some(ca.id) { Ok(self.certificate.clone()) } else { Err(421) }
-    }
-}
+use crate::{peer::TlsSession, worker::Worker};
 
 /// Shakes hands with the certificate for the client's SNI, and asks for its own if that name's zone does.
 /// Gives `None` if the client was a certificate authority that came for a proof, and is done.

@@ -10,7 +10,7 @@ use phasegate_module::{
 use tokio::sync::Mutex;
 
 #[derive(Default)]
-pub(super) struct Cache(RefCell<foldhash::HashMap<Url, Vec<Rc<Entry>>>>);
+pub(crate) struct Cache(RefCell<foldhash::HashMap<Url, Vec<Rc<Entry>>>>);
 
 struct Entry {
     kept: Kept,
@@ -20,12 +20,13 @@ struct Entry {
 
 impl Cache {
     /// A kept result, or else that of `perform`, which concurrent callers share.
-    pub(super) async fn get(
+    pub(crate) async fn get(
         &self,
         fetch: &Fetch,
         perform: impl AsyncFnOnce() -> Result<Fetched, Failed>,
     ) -> Result<Fetched, Failed> {
-        let (entry, asked) = (self.entry(fetch), Instant::now());
+        let entry = self.entry(fetch);
+        let asked = Instant::now();
         if let Some(kept) = entry.kept.answer(fetch, asked, entry.turn.try_lock().is_err()) {
             return kept;
         }
@@ -33,18 +34,20 @@ impl Cache {
         if let Some(came_meanwhile) = entry.kept.answer(fetch, asked, false) {
             return came_meanwhile;
         }
-        let (result, now) = (perform().await, Instant::now());
+        let result = perform().await;
+        let now = Instant::now();
         entry.kept.keep(&result, now);
         entry.kept.usable(fetch, now).map_or(result, Ok)
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.0.borrow().values().flatten().map(|entry| entry.kept.size()).sum()
     }
 
     /// Drops what is too old, and what does not fit in `room`. Returns the size of the rest.
-    pub(super) fn sweep(&self, room: usize) -> usize {
-        let (now, mut size) = (Instant::now(), 0);
+    pub(crate) fn sweep(&self, room: usize) -> usize {
+        let now = Instant::now();
+        let mut size = 0;
         self.0.borrow_mut().retain(|_, entries| {
             entries.retain(|entry| {
                 let is_kept = Rc::strong_count(entry) > 1

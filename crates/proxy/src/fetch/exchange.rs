@@ -2,27 +2,20 @@
 
 use std::{
     fmt::Display,
-    future::poll_fn,
     net::SocketAddr,
     task::{Context, Waker},
     time::Duration,
 };
 
-use phasegate_http_head::{Known, Length, RequestHead, ResponseHead};
+use phasegate_config::{Settings, reach, system_tls};
+use phasegate_http_head::{Known, Length, RequestHead};
 use phasegate_http1::Limits;
 use phasegate_module::{
     config::Url,
     effect::{Failed, Fetch, Fetched},
 };
-
-use super::reach;
-use crate::{
-    config::{Settings, system_tls},
-    dial,
-    net::Wire,
-    side::{Broken, Piece, Sink, Source, UpstreamSide},
-    upstream::{Address, Http1Upstream, Pools, Protocol},
-};
+use phasegate_net::{Broken, Wire, dial};
+use phasegate_upstream::{Address, Http1Upstream, Pools, Protocol, final_head, handshake, read_body};
 
 /// With the reason, for the log.
 pub(super) type Failure = (Failed, String);
@@ -35,7 +28,8 @@ pub(super) async fn get(
     pools: &Pools,
     pool_key: u64,
 ) -> Result<Fetched, Failure> {
-    let (request, max_size) = (request_for(fetch), fetch.max_size.min(MAX_SIZE));
+    let request = request_for(fetch);
+    let max_size = fetch.max_size.min(MAX_SIZE);
     let mut idle = pools.take_idle(&mut Context::from_waker(Waker::noop()), pool_key);
     let (mut upstream, head) = loop {
         let is_reused = idle.is_some();
@@ -51,7 +45,7 @@ pub(super) async fn get(
             Err(broken) => return Err(unreachable(broken)),
         }
     };
-    let body = match body(&mut upstream, max_size).await.map_err(unreachable)? {
+    let body = match read_body(&mut upstream, max_size).await.map_err(unreachable)? {
         Some(body) => body,
         None if fetch.drops_large_body => Vec::new(),
         None => return Err((Failed::TooLarge, format!("the body is over {max_size} bytes"))),
@@ -64,7 +58,8 @@ pub(super) async fn get(
 
 fn request_for(fetch: &Fetch) -> RequestHead {
     let mut request = RequestHead::default();
-    (request.method, request.target) = ("GET".into(), fetch.url.target().into());
+    request.method = "GET".into();
+    request.target = fetch.url.target().into();
     for (name, value) in fetch.headers.iter().filter(|(name, _)| !name.is_reserved()) {
         request.headers.append(name.as_str(), value.as_bytes());
     }
@@ -87,7 +82,7 @@ async fn connect(url: &Url, tenant: Option<&str>, settings: &Settings) -> Result
     let addresses: Vec<_> = addresses.into_iter().map(Address::Tcp).collect();
     let wire = Address::connect_to_any(&addresses, None).await.map_err(unreachable)?;
     let Some(tls) = tls else { return Ok(wire) };
-    tls.handshake(wire, url.host(), Protocol::Http1).await.map_err(unreachable)
+    handshake(&tls, wire, url.host(), Protocol::Http1).await.map_err(unreachable)
 }
 
 fn check_address(address: SocketAddr, tenant: Option<&str>, settings: &Settings) -> Result<(), String> {
@@ -95,34 +90,6 @@ fn check_address(address: SocketAddr, tenant: Option<&str>, settings: &Settings)
         return Err("its address is in server.fetch_deny".into());
     }
     tenant.map_or(Ok(()), |tenant| reach::check_connection(tenant, address, settings))
-}
-
-async fn final_head(upstream: &mut Http1Upstream) -> Result<ResponseHead, Broken> {
-    upstream.send_end(None)?;
-    poll_fn(|cx| upstream.poll_flush(cx)).await.map_err(|_| Broken::Unanswered)?;
-    let mut head = ResponseHead::default();
-    while head.status < 200 {
-        poll_fn(|cx| upstream.poll_head(cx, &mut head)).await?;
-    }
-    Ok(head)
-}
-
-/// `None` if it is over `max_size`.
-async fn body(upstream: &mut Http1Upstream, max_size: usize) -> Result<Option<Vec<u8>>, Broken> {
-    let mut body = Vec::new();
-    while body.len() <= max_size {
-        let mut is_end = |piece: Piece<'_>| match piece {
-            Piece::Data(data) => {
-                body.extend_from_slice(data);
-                false
-            }
-            Piece::End(_) => true,
-        };
-        if poll_fn(|cx| upstream.poll_piece(cx).map_ok(&mut is_end)).await? {
-            return Ok(Some(body));
-        }
-    }
-    Ok(None)
 }
 
 fn unreachable(error: impl Display) -> Failure {

@@ -1,3 +1,5 @@
+//! Takes a request from the innermost tower layer.
+
 use std::{
     pin::Pin,
     rc::Rc,
@@ -7,38 +9,33 @@ use std::{
 
 use http::{Request, Response};
 use phasegate_http_head::{Headers, Length, ResponseHead};
+use phasegate_net::{Broken, ClientSide, Deadline, Left, Piece, Sink, Source, convert};
 use tokio::{sync::oneshot, time::Instant};
 use tower::BoxError;
 
-use super::{
-    Body,
-    body::{self, BodySink, BodySource},
-    settle_length,
-};
+use super::settle_length;
 use crate::{
-    client::Peer,
-    convert,
-    net::Deadline,
+    peer::Peer,
     request::{self, Arrival},
-    side::{Broken, ClientSide, Left, Piece, Sink, Source},
+    service::{Body, BodySink, BodySource, body},
     worker::Worker,
 };
 
 /// What travels past the layers, as a request extension.
 #[derive(Clone)]
-pub(super) struct Passage(pub(super) Arc<PassageState>);
+pub(super) struct Passage(pub Arc<PassageState>);
 
 pub(super) struct PassageState {
-    pub(super) peer: Peer,
-    pub(super) started: Instant,
-    pub(super) is_first: bool,
+    pub(crate) peer: Peer,
+    pub(crate) started: Instant,
+    pub(crate) is_first: bool,
     /// The inner ends of an upgraded connection, which no layer should see as bodies. Taking them also tells
     /// the outside that the request got here, and is logged here.
-    pub(super) tunnel: Mutex<Option<(BodySink, Body)>>,
+    pub(crate) tunnel: Mutex<Option<(BodySink, Body)>>,
 }
 
 /// The innermost service. It starts the request path as a task, which goes on to stream the response's body.
-pub(super) async fn call(request: Request<Body>) -> Result<Response<Body>, BoxError> {
+pub(crate) async fn call(request: Request<Body>) -> Result<Response<Body>, BoxError> {
     let passage =
         request.extensions().get::<Passage>().ok_or("a layer dropped the request's extensions")?.clone();
     let (respond, response) = oneshot::channel();
@@ -55,7 +52,8 @@ fn spawn(
     // Taken before the task starts, or a layer that gives up at once would have the request logged twice.
     let tunnel = passage.0.tunnel.lock().unwrap_or_else(PoisonError::into_inner).take();
     tokio::task::spawn_local(async move {
-        let (mut run, (parts, body)) = (worker.take_run(), request.into_parts());
+        let mut run = worker.take_run();
+        let (parts, body) = request.into_parts();
         convert::request_from_parts(&parts, &mut run.exchange.request);
         let length = settle_length(&body, &mut run.exchange.request.headers);
         run.exchange.request.headers.checkpoint();
@@ -67,15 +65,8 @@ fn spawn(
             is_odd: false,
             is_first: passage.0.is_first,
         };
-        request::serve_directly(
-            &worker,
-            &passage.0.peer,
-            &mut client,
-            &mut run,
-            &mut Deadline::default(),
-            arrival,
-        )
-        .await;
+        request::serve(&worker, &passage.0.peer, &mut client, &mut run, &mut Deadline::default(), arrival)
+            .await;
         worker.recycle_run(run);
     });
     Ok(())

@@ -1,3 +1,5 @@
+//! Gives a request to the outermost tower layer.
+
 use std::{
     pin::Pin,
     sync::{Arc, Mutex},
@@ -7,22 +9,19 @@ use std::{
 use http::Response;
 use phasegate_engine::{Plan, Run};
 use phasegate_http_head::{Known, Length, ResponseHead};
+use phasegate_net::{Broken, ClientSide, Deadline, Ending, Fault, convert};
+use phasegate_telemetry::log;
+use phasegate_upstream::{GivesHead, Halves};
 use tower::{BoxError, ServiceExt};
 
 use super::{
-    Body, ClientAddress, RequestService,
-    body::{self, BodySink, BodySource, BrokeOff},
     inner::{Passage, PassageState},
-    poll_guarded, settle_length,
+    settle_length,
 };
 use crate::{
-    client::Peer,
-    convert,
-    net::Deadline,
-    observe::log,
-    request::{Arrival, Fault, Record, Relay, Timeouts, Upload, forwarding},
-    side::{Broken, ClientSide, Ending, UpstreamSide},
-    upstream::Halves,
+    peer::Peer,
+    request::{Arrival, Record, Relay, Timeouts, Upload, forwarding},
+    service::{Body, BodySink, BodySource, BrokeOff, ClientAddress, RequestService, body, poll_guarded},
     worker::Worker,
 };
 
@@ -36,7 +35,8 @@ pub(crate) async fn serve(
     deadline: &mut Deadline,
     arrival: Arrival,
 ) -> Ending {
-    let (settings, no_phases) = (worker.settings(), Plan::default());
+    let settings = worker.settings();
+    let no_phases = Plan::default();
     let admitted =
         arrival.body.and_then(|length| if arrival.is_odd { Err(400) } else { run.admit().map(|()| length) });
     let length = admitted.unwrap_or(Length::Empty);
@@ -55,8 +55,8 @@ pub(crate) async fn serve(
         arrival.started,
     );
 
-    let ((to_inner, from_outer), (to_outer, from_inner)) =
-        (body::channel(Length::Unknown), body::channel(Length::Unknown));
+    let (to_inner, from_outer) = body::channel(Length::Unknown);
+    let (to_outer, from_inner) = body::channel(Length::Unknown);
     let tunnel = Mutex::new(Some((to_outer, from_outer)));
     let passage = Passage(Arc::new(PassageState {
         peer: peer.clone(),
@@ -69,8 +69,8 @@ pub(crate) async fn serve(
         let mut request = request.map(|()| body);
         request.extensions_mut().insert(passage.clone());
         request.extensions_mut().insert(ClientAddress(run.exchange.client_ip));
-        let (response, is_head) =
-            (Box::pin(service.clone().oneshot(request)), run.exchange.request.method == "HEAD");
+        let response = Box::pin(service.clone().oneshot(request));
+        let is_head = run.exchange.request.method == "HEAD";
         Stack { head: Call { response, is_head, tunnel: Some((to_inner, from_inner)) }, sink, source: None }
     });
 
@@ -115,23 +115,27 @@ struct Call {
     tunnel: Option<(BodySink, Body)>,
 }
 
-impl UpstreamSide for Stack {
-    fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
-        let polled = poll_guarded(|| self.head.response.as_mut().poll(cx));
+impl GivesHead<BodySink, BodySource> for Call {
+    fn poll_head(
+        side: &mut Stack,
+        cx: &mut Context<'_>,
+        head: &mut ResponseHead,
+    ) -> Poll<Result<Length, Broken>> {
+        let polled = poll_guarded(|| side.head.response.as_mut().poll(cx));
         let (parts, mut body) = ready!(polled).map_err(Broken::Layer)?.into_parts();
         convert::response_from_parts(&parts, head);
-        let length = match (head.status, self.head.tunnel.take()) {
+        let length = match (head.status, side.head.tunnel.take()) {
             (101, Some(tunnel)) if head.headers.has(Known::Upgrade) => {
-                (self.sink, body) = tunnel;
+                (side.sink, body) = tunnel;
                 Length::Unknown
             }
             (..200 | 600.., _) => {
                 return Poll::Ready(Err(Broken::Layer("responded with no final status".into())));
             }
-            _ if self.head.is_head || head.forbids_body() => return Poll::Ready(Ok(Length::Empty)),
+            _ if side.head.is_head || head.forbids_body() => return Poll::Ready(Ok(Length::Empty)),
             _ => settle_length(&body, &mut head.headers),
         };
-        self.source = Some(BodySource::new(body));
+        side.source = Some(BodySource::new(body));
         Poll::Ready(Ok(length))
     }
 }

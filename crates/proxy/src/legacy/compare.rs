@@ -3,44 +3,58 @@
 use std::collections::BTreeSet;
 
 use phasegate_engine::ShadowConfig;
-use phasegate_http_head::{Headers, Known, reason_phrase};
+use phasegate_http_head::{Headers, Known, ResponseHead, reason_phrase};
 use phasegate_module::{host::Exchange, input::Source};
 use phasegate_redact::{MASK, is_credential, without_arguments};
+use phasegate_upstream::BodySample;
 
-use super::{Answer, BodySample};
+/// What the legacy proxy did with the request.
+pub(crate) struct Answer {
+    pub(crate) head: ResponseHead,
+    pub(crate) body: BodySample,
+    /// Known if `legacy.upstream_status_header` is set.
+    pub(crate) reached_upstream: Option<bool>,
+    /// The start of the request's body, and whether that is all of it.
+    pub(crate) request_body: (Vec<u8>, bool),
+}
 
-pub(super) enum Verdict {
+impl Answer {
+    /// The status under which NGINX closes a connection without answering.
+    pub(crate) const CLOSED: u16 = 444;
+}
+
+pub(crate) enum Verdict {
     Match,
     Mismatch(Difference),
     /// Nothing can be said, for this reason.
     Skipped(&'static str),
 }
 
-pub(super) struct Difference {
+pub struct Difference {
     /// `action`, `status`, `header`, `body` or `fault`.
-    pub(super) kind: &'static str,
+    pub(crate) kind: &'static str,
     /// What requests with the same cause have in common. It never holds a client's text.
-    pub(super) cause: String,
-    pub(super) legacy: String,
-    pub(super) new: String,
+    pub(crate) cause: String,
+    pub(crate) legacy: String,
+    pub(crate) new: String,
 }
 
-pub(super) struct Comparison<'a> {
-    pub(super) legacy: &'a Answer,
+pub(crate) struct Comparison<'a> {
+    pub(crate) legacy: &'a Answer,
     /// After our `response` phases. Unless the comparison is deep, a request that we pass is given the legacy
     /// proxy's response as if it were the upstream's.
-    pub(super) ours: &'a Exchange,
+    pub(crate) ours: &'a Exchange,
     /// Whether our phases let the request through to an upstream.
-    pub(super) has_passed: bool,
+    pub(crate) has_passed: bool,
     /// The module that answered before any upstream.
-    pub(super) answered_by: Option<&'static str>,
-    pub(super) config: &'a ShadowConfig,
+    pub(crate) answered_by: Option<&'static str>,
+    pub(crate) config: &'a ShadowConfig,
 }
 
 impl Comparison<'_> {
     /// From the legacy proxy's response alone: the action, the status, the headers that our modules set, and the
     /// `page` that they made, if any.
-    pub(super) fn shallow(&self, page: Option<&BodySample>) -> Verdict {
+    pub(crate) fn shallow(&self, page: Option<&BodySample>) -> Verdict {
         let made_by_legacy = self.made_by_legacy();
         let action = match (self.has_passed, made_by_legacy) {
             (true, Some(true)) => Some(self.action()),
@@ -55,7 +69,7 @@ impl Comparison<'_> {
     }
 
     /// With our own response, all the way from the upstream.
-    pub(super) fn deep(&self, body: &BodySample) -> Verdict {
+    pub(crate) fn deep(&self, body: &BodySample) -> Verdict {
         let excused: &[&str] = if self.is_recoded() { &["vary"] } else { &[] };
         self.status()
             .or_else(|| self.headers(excused))
@@ -84,7 +98,7 @@ impl Comparison<'_> {
     }
 
     /// A refusal or a redirect may be the legacy proxy's own or its origin's. `None` if the response does not tell.
-    pub(super) fn made_by_legacy(&self) -> Option<bool> {
+    pub(crate) fn made_by_legacy(&self) -> Option<bool> {
         match (self.legacy.reached_upstream, self.legacy.head.status) {
             (_, Answer::CLOSED) => Some(true),
             (Some(reached), _) => Some(!reached),
@@ -119,13 +133,14 @@ impl Comparison<'_> {
         let with_status = |action, status| {
             if action == "passed" { "passed".into() } else { format!("{action} with {status}") }
         };
-        let (legacy, new) =
-            (with_status(legacy, self.legacy.head.status), with_status(new, self.ours.response.status));
+        let legacy = with_status(legacy, self.legacy.head.status);
+        let new = with_status(new, self.ours.response.status);
         Difference { kind: "action", cause: format!("legacy {legacy}, new {new}{by}"), legacy, new }
     }
 
     fn status(&self) -> Option<Difference> {
-        let (legacy, new) = (self.legacy.head.status, self.ours.response.status);
+        let legacy = self.legacy.head.status;
+        let new = self.ours.response.status;
         if legacy == new {
             return None;
         }
@@ -142,7 +157,8 @@ impl Comparison<'_> {
 
     /// The first header that differs.
     fn headers(&self, excused: &[&str]) -> Option<Difference> {
-        let (theirs, ours) = (&self.legacy.head.headers, &self.ours.response.headers);
+        let theirs = &self.legacy.head.headers;
+        let ours = &self.ours.response.headers;
         let lines = ours.iter().chain(theirs.iter());
         let lines = lines.filter(|line| !line.known.is_some_and(Known::is_hop_by_hop));
         let names: BTreeSet<_> =
@@ -156,7 +172,8 @@ impl Comparison<'_> {
             listed || describes_our_body || VARYING.contains(&name) || excused.contains(&name)
         };
         names.iter().filter(|name| !is_ignored(name)).find_map(|name| {
-            let (legacy, new) = (self.values(theirs, name), self.values(ours, name));
+            let legacy = self.values(theirs, name);
+            let new = self.values(ours, name);
             let agree = legacy == new || (!legacy.is_empty() && self.agree_loosely(name, &legacy, &new));
             let show = |values: &BTreeSet<String>| match values
                 .iter()

@@ -8,17 +8,11 @@ use std::{
     task::Context,
 };
 
-use phasegate_http_head::Version;
-use phasegate_http1::write_received;
-use phasegate_module::host::Exchange;
+use phasegate_net::Wire;
+use phasegate_upstream::{Address, ClientAddress, Legacy, Member, Pools, Protocol, Upstream, handshake};
 use siphasher::sip::SipHasher13;
 
-use super::{ClientAddress, Legacy};
-use crate::{
-    client::Peer,
-    net::Wire,
-    upstream::{Address, Member, Pools, Protocol, Upstream},
-};
+use crate::peer::Peer;
 
 /// One request's way to the legacy proxy.
 pub(crate) struct Route<'a> {
@@ -31,20 +25,16 @@ pub(crate) struct Route<'a> {
     key: u64,
 }
 
-impl Legacy {
-    pub(crate) fn upstream_for(&self, exchange: &Exchange) -> &Upstream {
-        self.secure.as_ref().filter(|_| exchange.secure).unwrap_or(&self.plain)
-    }
-
+impl<'a> Route<'a> {
     #[inline]
-    pub(crate) fn route<'a>(
-        &'a self,
+    pub(crate) fn new(
+        legacy: &'a Legacy,
         upstream: &'a Upstream,
         member: &'a Member,
         peer: &'a Peer,
         client: IpAddr,
     ) -> Route<'a> {
-        let mut route = Route { legacy: self, upstream, member, peer, client, key: member.pool_key };
+        let mut route = Route { legacy, upstream, member, peer, client, key: member.pool_key };
         if route.is_private() || upstream.tls.is_some() {
             let mut hasher = SipHasher13::new();
             (route.key, route.server_name(), route.is_private().then_some(client)).hash(&mut hasher);
@@ -53,35 +43,6 @@ impl Legacy {
         route
     }
 
-    /// Writes the head that the client sent, with our word on its address if that travels by header.
-    #[inline]
-    pub(crate) fn write_head(&self, exchange: &Exchange, out: &mut Vec<u8>) {
-        let received = exchange.request.headers.received();
-        let ClientAddress::Header(name) = &self.client_address else {
-            return out.extend_from_slice(received);
-        };
-        let lines = format!("{}: {}\r\n{PROTO}: {}\r\n", name.as_str(), exchange.client_ip, scheme(exchange));
-        write_received(received, &[name.as_str(), PROTO], lines.as_bytes(), out);
-    }
-
-    /// Makes a head that did not come as HTTP/1 bytes what the client sent again, with the same word.
-    pub(crate) fn restore_head(&self, exchange: &mut Exchange) {
-        exchange.request.target = exchange.received_target().into();
-        let (scheme, request) = (scheme(exchange), &mut exchange.request);
-        request.headers.roll_back();
-        if request.version != Version::Http2 {
-            request.headers.remove_connection_options();
-        }
-        if let ClientAddress::Header(name) = &self.client_address {
-            for (name, value) in [(name.as_str(), &*exchange.client_ip.to_string()), (PROTO, scheme)] {
-                request.headers.remove_lookalikes(name);
-                request.headers.append(name, value);
-            }
-        }
-    }
-}
-
-impl Route<'_> {
     #[inline]
     pub(crate) fn take_idle(&self, cx: &mut Context<'_>, pools: &Pools) -> Option<Wire> {
         if !self.is_private() {
@@ -92,7 +53,8 @@ impl Route<'_> {
 
     #[inline]
     pub(crate) fn put_idle(&self, wire: Wire, pools: &Pools) {
-        let (keep, keep_for) = (self.upstream.keepalive_connections, self.upstream.keepalive_timeout);
+        let keep = self.upstream.keepalive_connections;
+        let keep_for = self.upstream.keepalive_timeout;
         if !self.is_private() {
             return pools.put_idle(self.key, wire, keep, keep_for);
         }
@@ -111,7 +73,7 @@ impl Route<'_> {
         }
         let Some(tls) = &self.upstream.tls else { return Ok(wire) };
         poll_fn(|cx| wire.poll_send(cx)).await?;
-        tls.handshake(wire, self.server_name(), Protocol::Http1).await
+        handshake(tls, wire, self.server_name(), Protocol::Http1).await
     }
 
     fn is_private(&self) -> bool {
@@ -143,9 +105,3 @@ impl Route<'_> {
         format!("PROXY {addresses} {port} {}\r\n", local.port())
     }
 }
-
-fn scheme(exchange: &Exchange) -> &'static str {
-    if exchange.secure { "https" } else { "http" }
-}
-
-const PROTO: &str = "X-Forwarded-Proto";

@@ -15,7 +15,7 @@ use phasegate_http_head::RequestHead;
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub(crate) struct LoopGuard {
+pub struct LoopGuard {
     /// By a hash of the method and the target's end, which stays when each round adds a prefix. An entry goes as soon as any of its requests is answered.
     piles: Mutex<HashMap<u64, Pile>>,
 }
@@ -107,7 +107,9 @@ mod tests {
     /// How many requests arrive before a loop is declared. `next` gives an arrival's time from the last one's
     /// time and verdict.
     fn arrivals_until_loop(mut next: impl FnMut(Instant, Verdict) -> Instant) -> Option<u32> {
-        let (mut pile, mut now, mut random) = (Pile::default(), Instant::now(), fastrand::Rng::with_seed(1));
+        let mut pile = Pile::default();
+        let mut now = Instant::now();
+        let mut random = fastrand::Rng::with_seed(1);
         (1..20_000).find(|_| {
             let verdict = pile.arrive(now, Duration::from_millis(random.u64(20..80)));
             now = next(now, verdict);

@@ -14,45 +14,45 @@ use super::compare::Difference;
 
 /// What shadow mode has found, shared by all workers.
 #[derive(Default)]
-pub(crate) struct Mismatches(Mutex<MismatchLog>);
+pub struct Mismatches(Mutex<MismatchLog>);
 
 /// Shadow mode's mismatches, bounded in size and free of credentials. `Display` gives a list for people.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct MismatchLog {
     /// The most frequent first.
-    pub(crate) groups: Vec<Group>,
+    pub groups: Vec<Group>,
     /// Mismatches for which no group was left.
-    pub(crate) ungrouped: u64,
+    pub ungrouped: u64,
     /// The newest last.
-    pub(crate) recent: VecDeque<Mismatch>,
+    pub recent: VecDeque<Mismatch>,
 }
 
 /// The mismatches with one cause in one zone.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub(crate) struct Group {
-    pub(crate) count: u64,
-    pub(crate) latest: Mismatch,
+pub struct Group {
+    pub count: u64,
+    pub latest: Mismatch,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub(crate) struct Mismatch {
-    pub(crate) time: String,
-    pub(crate) zone: String,
-    pub(crate) kind: String,
-    pub(crate) cause: String,
+pub struct Mismatch {
+    pub time: String,
+    pub zone: String,
+    pub kind: String,
+    pub cause: String,
     /// Method, host and target.
-    pub(crate) request: String,
-    pub(crate) request_id: String,
-    pub(crate) legacy: String,
-    pub(crate) new: String,
+    pub request: String,
+    pub request_id: String,
+    pub legacy: String,
+    pub new: String,
 }
 
 impl Mismatches {
     /// Returns whether it is the first with its cause.
-    pub(super) fn record(&self, zone: &str, exchange: &Exchange, difference: &Difference) -> bool {
+    pub fn record(&self, zone: &str, exchange: &Exchange, difference: &Difference) -> bool {
         let mismatch = Mismatch {
             time: format!("{:.0}", jiff::Timestamp::now()),
             zone: zone.into(),
@@ -89,16 +89,16 @@ impl Mismatches {
         false
     }
 
-    pub(crate) fn snapshot(&self) -> MismatchLog {
+    pub fn snapshot(&self) -> MismatchLog {
         self.lock().clone().sorted()
     }
 
     /// Starts afresh. Every mismatch is either in the result or in the new log.
-    pub(crate) fn take(&self) -> MismatchLog {
+    pub fn take(&self) -> MismatchLog {
         std::mem::take(&mut *self.lock()).sorted()
     }
 
-    pub(crate) fn replace(&self, log: MismatchLog) {
+    pub fn replace(&self, log: MismatchLog) {
         *self.lock() = log;
     }
 

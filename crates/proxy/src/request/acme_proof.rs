@@ -3,16 +3,17 @@
 use bytes::Bytes;
 use phasegate_engine::{Plan, Run};
 use phasegate_http_head::{Known, Length};
+use phasegate_net::{ClientSide, Deadline, Ending};
 
-use super::{Arrival, Record, Relay, Timeouts, Upload};
-use crate::{
-    client::Peer,
-    net::Deadline,
-    side::{ClientSide, Ending},
-    worker::Worker,
+use super::{
+    Arrival,
+    record::Record,
+    relay::{Relay, Timeouts},
+    upload::Upload,
 };
+use crate::{peer::Peer, worker::Worker};
 
-pub(super) async fn answer(
+pub(crate) async fn answer_challenge(
     worker: &Worker,
     peer: &Peer,
     client: &mut dyn ClientSide,

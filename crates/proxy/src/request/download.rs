@@ -1,3 +1,5 @@
+//! Copies a body from a source to a sink, through the transforms of modules.
+
 use std::{
     pin::pin,
     task::{Context, Poll},
@@ -5,15 +7,15 @@ use std::{
 
 use bytes::Bytes;
 use phasegate_engine::{TransformFailed, Transforms};
+use phasegate_net::{Broken, Piece, Sink, Source};
 
 use super::relay::BACKLOG;
-use crate::side::{Broken, Piece, Sink, Source};
 
 /// A body on its way from a source to a sink: the response, or one direction of an upgraded connection.
 #[derive(Default)]
 pub(super) struct Download {
     /// Bytes given to the sink.
-    pub(super) sent: u64,
+    pub(crate) sent: u64,
     has_ended: bool,
     is_done: bool,
 }
@@ -32,14 +34,15 @@ impl Download {
 
     /// Moves all that can move now, and returns whether anything did. Nothing is held back to wait for more.
     #[inline]
-    pub(super) fn advance(
+    pub(crate) fn advance(
         &mut self,
         cx: &mut Context<'_>,
         source: &mut dyn Source,
         sink: &mut dyn Sink,
         transforms: &mut Transforms,
     ) -> Result<bool, Stopped> {
-        let (mut moved, mut transformed) = (false, 0);
+        let mut moved = false;
+        let mut transformed = 0;
         while !self.is_done {
             let has_more = !self.has_ended && sink.backlog() < BACKLOG;
             if has_more && self.sent >= LARGE && transforms.is_empty() && self.splice(cx, source, sink)? {
@@ -131,13 +134,13 @@ const LARGE: u64 = 8 * 1024;
 const TURN: usize = 64 * 1024;
 
 /// A body that is already in memory.
-pub(super) struct Whole {
+pub(crate) struct Whole {
     rest: Bytes,
     taken: usize,
 }
 
 impl Whole {
-    pub(super) fn new(body: Bytes) -> Self {
+    pub(crate) fn new(body: Bytes) -> Self {
         Self { rest: body, taken: 0 }
     }
 }

@@ -6,13 +6,14 @@ use phasegate_module::{
     effect::{Count, Failed, Fetch, Verify},
     host::Reply,
 };
+use phasegate_net::uptime;
 
 use super::{Request, forwarding};
-use crate::{client::Probe, net::uptime};
+use crate::peer::Probe;
 
 impl Request<'_> {
     #[inline]
-    pub(super) async fn count(&self, module: &str, count: &Count) -> Reply {
+    pub(crate) async fn count(&self, module: &str, count: &Count) -> Reply {
         let counting = match self.zone {
             Some(zone) => self.worker.shared.count(self.settings, &zone.name, module, count),
             None => self.worker.shared.counters.count("", module, count, uptime()).into(),
@@ -20,7 +21,7 @@ impl Request<'_> {
         Reply::Counted(counting.decided().await)
     }
 
-    pub(super) async fn fetch(&self, mut fetch: Fetch) -> Reply {
+    pub(crate) async fn fetch(&self, mut fetch: Fetch) -> Reply {
         // A service that hangs must not block an upgrade, and should not be asked about a made-up request.
         let request = &self.run.exchange.request;
         if self.is_shadow || self.peer.probe == Some(Probe::Phases) || forwarding::is_looping(request) {
@@ -43,7 +44,7 @@ impl Request<'_> {
         fetched.await.map_or_else(Reply::Failed, Reply::Fetched)
     }
 
-    pub(super) async fn verify(&self, ask: Verify) -> Reply {
+    pub(crate) async fn verify(&self, ask: Verify) -> Reply {
         self.worker.verifier.verify(self.zone_name(), ask).await.map_or_else(Reply::Failed, Reply::Verified)
     }
 

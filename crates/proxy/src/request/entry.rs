@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
+use phasegate_config::{Settings, Site};
 use phasegate_engine::{Mode, Plan, Run, Share, Zone};
 use phasegate_http_head::{Known, Length};
+use phasegate_net::{Fault, unix_time};
+use phasegate_telemetry::Reason;
 
-use super::{Fault, Request, Upload, forwarding, unix_time};
-use crate::{
-    client::Peer,
-    config::{Settings, Site},
-    legacy::{Cohort, Reason, Shadow},
-    worker::Worker,
-};
+use super::{Request, forwarding, shadow::Shadow, upload::Upload};
+use crate::{peer::Peer, worker::Worker};
 
 /// What becomes of a request before any module has seen it.
-pub(super) enum Entry {
+pub(crate) enum Entry {
     /// The phases run, if only those for a refusal.
     Phases,
     Legacy(Reason, Option<Box<Shadow>>),
@@ -23,7 +21,7 @@ pub(super) enum Entry {
 impl Request<'_> {
     /// `admitted` and `is_odd` are from [`admit`].
     #[inline]
-    pub(super) fn enter(&mut self, site: Option<&Site>, admitted: Result<(), u16>, is_odd: bool) -> Entry {
+    pub(crate) fn enter(&mut self, site: Option<&Site>, admitted: Result<(), u16>, is_odd: bool) -> Entry {
         let Self { worker, peer, settings, zone, plan, .. } = *self;
         let upload = &mut self.relay.upload;
         let mut gate = Gate { around: worker, peer, settings, zone, plan, run: self.run, upload };
@@ -56,7 +54,7 @@ impl Request<'_> {
 
 /// Gives the status for a request that cannot be served, and whether it is merely odd.
 #[inline]
-pub(crate) fn admit(run: &mut Run, body: Result<Length, u16>, has_odd_head: bool) -> (Result<(), u16>, bool) {
+pub fn admit(run: &mut Run, body: Result<Length, u16>, has_odd_head: bool) -> (Result<(), u16>, bool) {
     let admitted = body.and_then(|_| run.admit());
     let is_odd = run.is_odd || (has_odd_head && admitted.is_ok());
     (if is_odd { Err(400) } else { admitted }, is_odd)
@@ -64,12 +62,12 @@ pub(crate) fn admit(run: &mut Run, body: Result<Length, u16>, has_odd_head: bool
 
 /// The limit on the request's body.
 #[inline]
-pub(crate) fn body_limit(zone: Option<&Zone>, settings: &Settings) -> u64 {
+pub fn body_limit(zone: Option<&Zone>, settings: &Settings) -> u64 {
     zone.and_then(|zone| zone.max_body_size).unwrap_or(settings.limits.max_body_size.0)
 }
 
 /// What a [`Gate`] needs to know beside the request and the settings.
-pub(crate) trait Surroundings {
+pub trait Surroundings {
     fn site(&self, host: &str) -> Option<Site>;
 
     /// A cohort's share, if it was set at run time.
@@ -94,25 +92,20 @@ impl Surroundings for Worker {
 }
 
 /// One request before its first phase.
-pub(crate) struct Gate<'a, S> {
-    pub(crate) around: &'a S,
-    pub(crate) peer: &'a Peer,
-    pub(crate) settings: &'a Settings,
-    pub(crate) zone: Option<&'a Zone>,
-    pub(crate) plan: &'a Plan,
-    pub(crate) run: &'a mut Run,
-    pub(crate) upload: &'a mut Upload,
+pub struct Gate<'a, S> {
+    pub around: &'a S,
+    pub peer: &'a Peer,
+    pub settings: &'a Settings,
+    pub zone: Option<&'a Zone>,
+    pub plan: &'a Plan,
+    pub run: &'a mut Run,
+    pub upload: &'a mut Upload,
 }
 
 impl<S: Surroundings> Gate<'_, S> {
     /// Says why the legacy proxy gets the request, or else [prepares](Self::prepare) it.
     #[inline]
-    pub(crate) fn decide(
-        &mut self,
-        site: Option<&Site>,
-        admitted: Result<(), u16>,
-        is_odd: bool,
-    ) -> Option<Reason> {
+    pub fn decide(&mut self, site: Option<&Site>, admitted: Result<(), u16>, is_odd: bool) -> Option<Reason> {
         self.run.can_fall_back = self.settings.legacy.is_some();
         let handed_over = if self.run.can_fall_back { self.reason_to_skip(site) } else { None };
         let checked = match admitted {
@@ -160,8 +153,7 @@ impl<S: Surroundings> Gate<'_, S> {
     }
 
     fn is_in_cohort(&self, name: &str, zone: &Zone) -> bool {
-        let undescribed = Cohort::default();
-        let cohort = self.settings.cohorts.get(name).unwrap_or(&undescribed);
+        let Some(cohort) = self.settings.cohorts.get(name) else { return false };
         let share = self.around.share(name).unwrap_or(cohort.share);
         cohort.takes(name, share, &zone.name, self.run.exchange.client_ip)
     }
@@ -186,7 +178,7 @@ impl<S: Surroundings> Gate<'_, S> {
     /// Readies the run for its first phase. `legacy_when` sees the head as it came; modules see it as the
     /// upstream will.
     #[inline]
-    pub(crate) fn prepare(&mut self, checked: Result<(), u16>) {
+    pub fn prepare(&mut self, checked: Result<(), u16>) {
         let (run, length): (&mut Run, _) = (self.run, self.upload.length);
         if checked.is_err() {
             run.exchange.client_certificate = None;

@@ -3,22 +3,21 @@
 //! Between HTTP/1 connections both travel as the bytes that they came in; we only follow their framing, to know
 //! where the next request begins. Any other client's request is translated, with its headers as they came.
 
-mod identity;
+pub(crate) mod identity;
 
 use std::{future::poll_fn, task::Poll};
 
-pub(super) use identity::TrailerWatch;
-use identity::Vouched;
+use identity::{TrailerWatch, Vouched};
 use phasegate_http_head::{Known, Length, ResponseHead};
 use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_received};
+use phasegate_net::{Broken, Ending, Fault, Wire};
+use phasegate_telemetry::Reason;
+use phasegate_upstream::{BodySample, Http1Upstream, Legacy, Member, Upstream};
 
-use super::{Fault, Request, forwarding};
+use super::{Request, forwarding, shadow::Shadow};
 use crate::{
-    client::Probe,
-    legacy::{Answer, BodySample, Legacy, Reason, Route, Shadow, Watched},
-    net::Wire,
-    side::{Broken, Ending},
-    upstream::{Http1Upstream, Member, Upstream},
+    legacy::{Answer, Route, Watched},
+    peer::Probe,
 };
 
 /// One request's hand-over.
@@ -62,8 +61,8 @@ impl<'a> Request<'a> {
         };
         if let Some(shadow) = shadow {
             let answer = answer.map(|(body, reached_upstream)| {
-                let (head, request_body) =
-                    (self.run.exchange.response.clone(), self.kept_request_body(is_raw));
+                let head = self.run.exchange.response.clone();
+                let request_body = self.kept_request_body(is_raw);
                 Answer { head, body, reached_upstream, request_body }
             });
             shadow.finish(self.worker, self.peer, answer);
@@ -88,10 +87,11 @@ impl<'a> Request<'a> {
         let worker = self.worker;
         let watched = self.watch_for_loop(upstream).await?;
 
-        let (mut tried, mut may_reuse) = (Vec::new(), true);
+        let mut tried = Vec::new();
+        let mut may_reuse = true;
         loop {
             let member = self.choose(upstream, &tried)?;
-            let route = legacy.route(upstream, &member, self.peer, self.run.exchange.client_ip);
+            let route = Route::new(legacy, upstream, &member, self.peer, self.run.exchange.client_ip);
             let idle =
                 poll_fn(|cx| Poll::Ready(may_reuse.then(|| route.take_idle(cx, &worker.pools)).flatten()))
                     .await;
@@ -170,7 +170,8 @@ impl<'a> Request<'a> {
         let keep = if may_repeat || for_shadow > 0 { 2 * for_shadow + KEPT } else { 0 };
         self.relay.upload.begin_attempt(keep);
 
-        let (exchange, limits) = (&mut self.run.exchange, self.settings.limits.http1());
+        let exchange = &mut self.run.exchange;
+        let limits = self.settings.limits.http1();
         if handover.is_raw {
             let out = wire.output();
             let start = out.len();
@@ -233,14 +234,15 @@ impl<'a> Request<'a> {
     /// Removes the header by which the legacy proxy reports to us, and returns whether it reached an upstream.
     #[inline]
     fn take_upstream_status(&mut self, legacy: &Legacy, is_raw: bool) -> Option<bool> {
-        let (name, response) =
-            (legacy.upstream_status_header.as_ref()?.as_str(), &mut self.run.exchange.response);
+        let name = legacy.upstream_status_header.as_ref()?.as_str();
+        let response = &mut self.run.exchange.response;
         let Some(reached) = response.headers.get(name).map(|value| !matches!(value, b"" | b"-")) else {
             return Some(false);
         };
         response.headers.remove(name);
         if is_raw {
-            let (mut bytes, mut cleaned) = (Vec::new(), ResponseHead::default());
+            let mut bytes = Vec::new();
+            let mut cleaned = ResponseHead::default();
             write_received(response.headers.received(), &[name], b"", &mut bytes);
             let limits = Limits { head_size: bytes.len(), headers: bytes.len() / 3 };
             if let Ok(Some(_)) = HeadParser::new(limits).response(&bytes, false, &mut cleaned) {
@@ -257,8 +259,9 @@ impl<'a> Request<'a> {
         if !is_raw || self.relay.upload.length != Length::Unknown {
             return (kept, is_whole);
         }
-        let (mut decoder, mut rest, mut body) =
-            (BodyDecoder::new(Framing::Chunked, self.settings.limits.http1()), &kept[..], Vec::new());
+        let mut decoder = BodyDecoder::new(Framing::Chunked, self.settings.limits.http1());
+        let mut rest = &kept[..];
+        let mut body = Vec::new();
         while let Ok((used, Decoded::Data(data))) = decoder.decode(rest) {
             body.extend_from_slice(&rest[data]);
             rest = &rest[used..];

@@ -3,15 +3,12 @@
 use std::{future::poll_fn, io, pin::Pin, sync::Arc, task::Poll};
 
 use phasegate_http_head::{Known, Length, RequestHead, Version};
+use phasegate_net::{Broken, Fault};
+use phasegate_telemetry::log;
+use phasegate_upstream::{Connection, Lease, Member, PrivateConnections, Protocol, Reuse, Upstream};
 use tokio::time::Instant;
 
-use super::{Fault, Request, Timeouts};
-use crate::{
-    legacy::PrivateConnections,
-    observe::log,
-    side::Broken,
-    upstream::{Connection, Lease, Member, Protocol, Reuse, Upstream},
-};
+use super::{Request, relay::Timeouts};
 
 impl Request<'_> {
     /// Leaves the response's head in the exchange, and returns the connection that has its body.
@@ -33,7 +30,8 @@ impl Request<'_> {
         let is_unmarked = !self.run.exchange.request.headers.has(Known::XRequestId);
         let _watched = if is_unmarked { self.watch_for_loop(upstream).await? } else { None };
 
-        let (mut tried, mut reuse) = (Vec::new(), Reuse::Allowed);
+        let mut tried = Vec::new();
+        let mut reuse = Reuse::Allowed;
         loop {
             let member = self.choose(upstream, &tried)?;
             let mut is_reused = false;
@@ -109,7 +107,8 @@ impl Request<'_> {
             }
         };
         *is_reused = connection.is_reused();
-        let (request, limits) = (&self.run.exchange.request, self.settings.limits.http1());
+        let request = &self.run.exchange.request;
+        let limits = self.settings.limits.http1();
         let mut lease =
             Lease::begin(connection, upstream, member, request, self.relay.upload.length, limits)?;
         if let Some(key) = private_key {
@@ -138,7 +137,7 @@ impl Request<'_> {
     }
 
     #[inline]
-    pub(super) fn choose(&self, upstream: &Upstream, tried: &[Arc<Member>]) -> Result<Arc<Member>, Fault> {
+    pub(crate) fn choose(&self, upstream: &Upstream, tried: &[Arc<Member>]) -> Result<Arc<Member>, Fault> {
         let signed_in =
             (self.peer.private.is_signed_in() && tried.is_empty()).then(|| self.own_server(upstream));
         signed_in
@@ -155,7 +154,7 @@ impl Request<'_> {
     }
 
     /// Gives `connecting` as long as `upstream` allows. It is boxed, since few requests need its room.
-    pub(super) async fn connect<T>(
+    pub(crate) async fn connect<T>(
         &mut self,
         upstream: &Upstream,
         connecting: Pin<Box<impl Future<Output = io::Result<T>>>>,
@@ -165,7 +164,7 @@ impl Request<'_> {
     }
 
     /// Makes the head say of the body what an HTTP/1 origin expects to hear.
-    pub(super) async fn settle_length(&mut self) -> Result<(), Fault> {
+    pub(crate) async fn settle_length(&mut self) -> Result<(), Fault> {
         let exchange = &mut self.run.exchange;
         let usually_has_body =
             !matches!(&*exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "DELETE" | "TRACE");

@@ -4,11 +4,11 @@ use phasegate_engine::networks::TrustedProxies;
 use phasegate_http_head::{Known, Length, RequestHead, Version, claims, syntax};
 use phasegate_module::host::Exchange;
 
-use crate::client::Peer;
+use crate::peer::Peer;
 
 /// Settles who the client is, and gives the request its id. The head is left as it is.
 #[inline]
-pub(crate) fn identify(
+pub fn identify(
     write_new_id: impl FnOnce(&mut String),
     peer: &Peer,
     trusted: &TrustedProxies,
@@ -73,7 +73,7 @@ pub(crate) fn take_expectation(request: &mut RequestHead) -> bool {
 }
 
 /// Counts this hop against `Max-Forwards`, or gives our own status if it is the last (RFC 9110 §7.6.2).
-pub(crate) fn count_hop(request: &mut RequestHead) -> Result<(), u16> {
+pub fn count_hop(request: &mut RequestHead) -> Result<(), u16> {
     match (request.headers.first(Known::MaxForwards).and_then(syntax::decimal), &*request.method) {
         (Some(0), "OPTIONS") => return Err(204),
         (Some(0), "TRACE") => return Err(501),

@@ -1,44 +1,43 @@
 //! One request, from its parsed head to its log line. Every protocol takes this path.
 
 mod acme_proof;
-mod cached;
+mod cache;
 mod download;
 mod effects;
-pub(crate) mod entry;
+pub mod entry;
 mod fallback;
-mod fault;
-pub(crate) mod folder;
 mod forward;
-pub(crate) mod forwarding;
+pub mod forwarding;
 mod record;
 mod relay;
 mod respond;
+mod shadow;
+pub mod static_files;
 mod trace;
 mod upload;
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::sync::Arc;
 
+pub(crate) use acme_proof::answer_challenge;
 use entry::Entry;
-pub(crate) use fault::Fault;
+pub use entry::{Gate, Surroundings};
+use phasegate_config::{Settings, Site};
 use phasegate_engine::{Need, Plan, Run, Zone};
 use phasegate_http_head::Length;
 use phasegate_module::host::Ask;
+use phasegate_net::{ClientSide, Deadline, Ending, Fault};
+use phasegate_telemetry::{Reason, Trace};
+use phasegate_upstream::{Lease, Member};
 pub(crate) use record::Record;
-pub(crate) use relay::{Relay, Timeouts};
+pub use relay::Relay;
+pub(crate) use relay::Timeouts;
+pub use static_files::read_static_head;
 use tokio::time::Instant;
-pub(crate) use upload::Upload;
+pub use upload::Upload;
 
 use crate::{
-    client::{Peer, Probe},
-    config::{Settings, Site},
-    explain, layers,
-    legacy::Reason,
-    net::Deadline,
-    side::{ClientSide, Ending},
-    upstream::{Lease, Member},
+    capture::hand_in,
+    peer::{Peer, Probe},
     worker::Worker,
 };
 
@@ -54,30 +53,8 @@ pub(crate) struct Arrival {
     pub(crate) is_first: bool,
 }
 
-/// Answers the request whose head is in `run`.
+/// Answers the request whose head is in `run`, inside of any tower layers.
 pub(crate) async fn serve(
-    worker: &Worker,
-    peer: &Peer,
-    client: &mut dyn ClientSide,
-    run: &mut Run,
-    deadline: &mut Deadline,
-    arrival: Arrival,
-) -> Ending {
-    if let Some(proof) = worker.shared.keyring.http_proof(&run.exchange.request)
-        && arrival.body == Ok(Length::Empty)
-    {
-        return Box::pin(acme_proof::answer(worker, peer, client, run, deadline, arrival, proof)).await;
-    }
-    match &worker.shared.layers {
-        Some(service) if arrival.body.is_ok() => {
-            Box::pin(layers::serve(service, worker, peer, client, run, deadline, arrival)).await
-        }
-        _ => serve_directly(worker, peer, client, run, deadline, arrival).await,
-    }
-}
-
-/// Like [`serve`], inside of any tower layers.
-pub(crate) async fn serve_directly(
     worker: &Worker,
     peer: &Peer,
     client: &mut dyn ClientSide,
@@ -120,10 +97,13 @@ pub(crate) async fn serve_directly(
     };
 
     if request.run.trace.is_some() {
-        explain::hand_in(worker, request.run, site.as_ref(), request.fell_back, request.fault.as_ref());
+        let shares = worker.shared.cohort_shares.load();
+        hand_in(&shares, request.run, site.as_ref(), request.fell_back, request.fault.as_ref());
     }
-    (record.zone, record.server) = (site.as_ref().map(Site::name), request.server.as_deref());
-    (record.fault, record.fell_back) = (request.fault.take(), request.fell_back);
+    record.zone = site.as_ref().map(Site::name);
+    record.server = request.server.as_deref();
+    record.fault = request.fault.take();
+    record.fell_back = request.fell_back;
     if let Some(trace) = request.trace.take() {
         request.end_trace(&trace, &record);
         record.trace = Some(trace);
@@ -141,7 +121,8 @@ pub(crate) async fn resume(
     client: &mut dyn ClientSide,
     run: &mut Run,
 ) {
-    let (settings, mut deadline) = (worker.settings(), Deadline::default());
+    let settings = worker.settings();
+    let mut deadline = Deadline::default();
     let timeouts = Timeouts::for_client(settings.limits.idle_timeout.0);
     let relay = Relay::new(client, &mut deadline, Upload::new(Length::Empty, 0), timeouts, Instant::now());
     let mut request = Request::new(worker, peer, &settings, Some(zone), &zone.plan, run, relay);
@@ -162,13 +143,13 @@ struct Request<'a> {
     /// The first thing that went wrong.
     fault: Option<Fault>,
     fell_back: Option<Reason>,
-    trace: Option<Box<crate::trace::Trace>>,
+    trace: Option<Box<Trace>>,
     /// It is only run to be compared, so no system but the upstream may notice it.
     is_shadow: bool,
     /// See [`Arrival::is_first`].
     is_first: bool,
     /// It was served a stale response, which is fetched anew when it has ended.
-    refresh: Option<Box<cached::Refresh>>,
+    refresh: Option<Box<cache::refresh::Refresh>>,
 }
 
 impl<'a> Request<'a> {
@@ -202,7 +183,8 @@ impl<'a> Request<'a> {
 
     /// Does what the engine needs until it is done, or until it needs the legacy proxy.
     async fn drive(&mut self) -> Result<Ending, Reason> {
-        let (mut answered, mut ending) = (None, Ending::CutShort);
+        let mut answered = None;
+        let mut ending = Ending::CutShort;
         loop {
             let outcome = match self.run.advance(self.plan) {
                 Need::Effect(module, ask) => {
@@ -288,8 +270,4 @@ impl<'a> Request<'a> {
         }
         self.relay.conclude(sent, &mut self.fault).await
     }
-}
-
-pub(crate) fn unix_time() -> Duration {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

@@ -1,18 +1,16 @@
+//! Counts and logs a request.
+
 use std::time::Duration;
 
+use phasegate_config::Settings;
 use phasegate_engine::{Event, Run};
+use phasegate_net::{Fault, unix_time};
+use phasegate_telemetry::{AccessEntry, LogFormat, Reason, Trace, log};
+use phasegate_upstream::Member;
 use tokio::time::Instant;
 
-use super::{Fault, Relay, forwarding, unix_time};
-use crate::{
-    client::Peer,
-    config::Settings,
-    legacy::Reason,
-    observe::{AccessEntry, LogFormat, log},
-    trace::Trace,
-    upstream::Member,
-    worker::Worker,
-};
+use super::{forwarding, relay::Relay};
+use crate::{peer::Peer, worker::Worker};
 
 /// What is counted and logged of one request.
 pub(crate) struct Record<'a> {
@@ -20,8 +18,8 @@ pub(crate) struct Record<'a> {
     pub(crate) server: Option<&'a Member>,
     pub(crate) fault: Option<Fault>,
     pub(crate) fell_back: Option<Reason>,
-    pub(super) trace: Option<Box<Trace>>,
-    pub(super) started: Instant,
+    pub(crate) trace: Option<Box<Trace>>,
+    pub(crate) started: Instant,
     is_probe: bool,
     /// `None` if there is no access log.
     logged: Option<LogFormat>,
@@ -58,7 +56,8 @@ impl Record<'_> {
 
     #[inline]
     pub(crate) fn finish(self, worker: &Worker, run: &Run, relay: &Relay<'_>) {
-        let (zone, id) = (self.zone.unwrap_or(""), &run.exchange.id);
+        let zone = self.zone.unwrap_or("");
+        let id = &run.exchange.id;
         if let Some(fault) = self.fault.as_ref().filter(|fault| (502..600).contains(&fault.status())) {
             let server =
                 self.server.map(|server| format!(", server {}", server.endpoint.label)).unwrap_or_default();
@@ -83,13 +82,16 @@ impl Record<'_> {
             return;
         }
 
-        let (duration, received, sent) = (self.started.elapsed(), relay.upload.received, relay.sent());
+        let duration = self.started.elapsed();
+        let received = relay.upload.received;
+        let sent = relay.sent();
         let fell_back = self.fell_back;
         worker.metrics().request(run.exchange.response.status, fell_back.is_some(), duration, received, sent);
         // The access log has every one. This shows each reason to an operator who keeps none.
         if let Some(reason) = fell_back.filter(|&reason| worker.metrics().fell_back(reason).is_power_of_two())
         {
-            let (host, reason) = (&run.exchange.host, reason.label());
+            let host = &run.exchange.host;
+            let reason = reason.label();
             log::info(format_args!("request {id} for {host:?} went to the legacy proxy: {reason}"));
         }
         if let Some(format) = self.logged {
@@ -97,7 +99,7 @@ impl Record<'_> {
         }
     }
 
-    pub(super) fn entry<'e>(
+    pub(crate) fn entry<'e>(
         &'e self,
         run: &'e Run,
         relay: &Relay<'_>,
@@ -106,7 +108,7 @@ impl Record<'_> {
         AccessEntry {
             run,
             zone: self.zone,
-            server: self.server,
+            server: self.server.map(Member::describe),
             fault: self.fault.as_ref(),
             fell_back: self.fell_back,
             trace_id: self.trace.as_deref().map(Trace::id),

@@ -9,23 +9,20 @@ use std::{
 use phasegate_engine::{Event, Run, Transforms};
 use phasegate_http_head::{Known, Length};
 use phasegate_module::host::Exchange;
+use phasegate_net::{Broken, ClientSide, Deadline, Fault, Left, UpstreamSide, about_now};
 use tokio::time::Instant;
 
 use super::{
-    Fault, Upload,
     download::{Download, Stopped, Whole},
-};
-use crate::{
-    net::{Deadline, about_now},
-    side::{Broken, ClientSide, Left, UpstreamSide},
+    upload::Upload,
 };
 
 /// The client's half of a request, which outlasts each attempt at an upstream.
-pub(crate) struct Relay<'a> {
-    pub(super) client: &'a mut dyn ClientSide,
-    pub(super) upload: Upload,
+pub struct Relay<'a> {
+    pub(crate) client: &'a mut dyn ClientSide,
+    pub(crate) upload: Upload,
     pub(super) timeouts: Timeouts,
-    pub(super) deadline: &'a mut Deadline,
+    pub(crate) deadline: &'a mut Deadline,
     download: Download,
     /// When a byte last moved, in either direction.
     moved_at: Instant,
@@ -38,7 +35,7 @@ pub(crate) struct Relay<'a> {
 /// How long each party may keep the other waiting without a byte moving.
 #[derive(Clone, Copy)]
 pub(crate) struct Timeouts {
-    pub(super) client: Duration,
+    pub(crate) client: Duration,
     /// From the end of the request to the head of the response.
     pub(crate) header: Duration,
     pub(crate) upstream: Duration,
@@ -88,7 +85,7 @@ impl<'a> Relay<'a> {
     }
 
     /// Reads the request body into the exchange until it holds more than `limit` bytes or has ended.
-    pub(super) async fn read_body(&mut self, exchange: &mut Exchange, limit: usize) -> Result<(), Fault> {
+    pub(crate) async fn read_body(&mut self, exchange: &mut Exchange, limit: usize) -> Result<(), Fault> {
         while exchange.body.len() <= limit && !self.upload.has_ended() {
             let piece = poll_fn(|cx| self.upload.poll_keep(cx, self.client, &mut exchange.body));
             self.deadline
@@ -106,7 +103,8 @@ impl<'a> Relay<'a> {
         upstream: &mut dyn UpstreamSide,
         exchange: &mut Exchange,
     ) -> impl Future<Output = Result<Length, Fault>> {
-        let (mut interim, mut moved) = (0, true);
+        let mut interim = 0;
+        let mut moved = true;
         poll_fn(move |cx| {
             moved |= self.upload.advance(cx, self.client, upstream, &mut exchange.body)?;
             let head = &mut exchange.response;
@@ -138,7 +136,7 @@ impl<'a> Relay<'a> {
 
     /// Sends the upstream's body. The upload goes on beside it, and after it if the upstream has accepted the
     /// request and still reads.
-    pub(super) fn stream(
+    pub(crate) fn stream(
         &mut self,
         upstream: &mut dyn UpstreamSide,
         run: &mut Run,
@@ -162,8 +160,9 @@ impl<'a> Relay<'a> {
     }
 
     /// Sends the body that is in `run`.
-    pub(super) async fn answer(&mut self, run: &mut Run) -> Result<(), Fault> {
-        let (mut body, mut moved) = (Whole::new(run.answer.take().unwrap_or_default()), true);
+    pub(crate) async fn answer(&mut self, run: &mut Run) -> Result<(), Fault> {
+        let mut body = Whole::new(run.answer.take().unwrap_or_default());
+        let mut moved = true;
         poll_fn(|cx| {
             let downloaded = self.download.advance(cx, &mut body, self.client, &mut run.transforms);
             moved |= downloaded.map_err(|stopped| blame(stopped, run))?;
@@ -176,8 +175,9 @@ impl<'a> Relay<'a> {
     }
 
     /// Copies both ways after a 101. There is no timeout until one side has closed.
-    pub(super) async fn tunnel(&mut self, upstream: &mut dyn UpstreamSide) -> Result<(), Fault> {
-        let (mut inbound, mut untouched) = (Download::default(), Transforms::default());
+    pub(crate) async fn tunnel(&mut self, upstream: &mut dyn UpstreamSide) -> Result<(), Fault> {
+        let mut inbound = Download::default();
+        let mut untouched = Transforms::default();
         let outcome = poll_fn(|cx| {
             let sides = |stopped, is_inbound| match (stopped, is_inbound) {
                 (Stopped::Sink(broken), true) | (Stopped::Source(broken), false) => Fault::Upstream(broken),
@@ -206,7 +206,7 @@ impl<'a> Relay<'a> {
     }
 
     /// Sends what the client is still owed of a response that broke off.
-    pub(super) async fn flush(&mut self) {
+    pub(crate) async fn flush(&mut self) {
         let flush = poll_fn(|cx| self.client.poll_flush(cx));
         self.deadline.limit(Instant::now() + self.timeouts.client, flush).await;
     }

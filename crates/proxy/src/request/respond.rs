@@ -4,12 +4,10 @@ use std::{future::poll_fn, task::Poll};
 
 use phasegate_engine::Run;
 use phasegate_http_head::{Known, Length, Version};
+use phasegate_net::{Ending, Fault, UpstreamSide};
 
-use super::{Fault, Relay};
-use crate::{
-    side::{Ending, UpstreamSide},
-    worker::Worker,
-};
+use super::relay::Relay;
+use crate::worker::Worker;
 
 impl Relay<'_> {
     /// Sends it with the body that `upstream` announced as `length`.
@@ -53,7 +51,8 @@ impl Relay<'_> {
     }
 
     fn send_head(&mut self, worker: &Worker, run: &mut Run, length: Length) -> Result<(), Fault> {
-        let (length, response) = (Self::frame(run, length), &mut run.exchange.response);
+        let length = Self::frame(run, length);
+        let response = &mut run.exchange.response;
         if !response.headers.has(Known::Date) && response.status != 101 {
             worker.with_date(|date| response.headers.set_known(Known::Date, date));
         }
@@ -62,8 +61,9 @@ impl Relay<'_> {
 
     /// Makes the head agree with a body that came with `length`, and returns the length that it leaves with.
     #[inline]
-    pub(crate) fn frame(run: &mut Run, length: Length) -> Length {
-        let (request, response) = (&run.exchange.request, &mut run.exchange.response);
+    pub fn frame(run: &mut Run, length: Length) -> Length {
+        let request = &run.exchange.request;
+        let response = &mut run.exchange.response;
         // HTTP/2 allows trailers after a body of known length; in HTTP/1 only chunks can carry them.
         let may_lose_trailers = response.version == Version::Http2
             && request.version == Version::Http11

@@ -2,13 +2,11 @@
 
 use phasegate_engine::Stopwatch;
 use phasegate_http_head::Length;
+use phasegate_net::{Fault, uptime};
+use phasegate_telemetry::{Call, Trace, Tracing};
+use phasegate_upstream::{Lease, Upstream};
 
-use super::{Entry, Fault, Record, Request};
-use crate::{
-    net::uptime,
-    trace::{Call, Trace, Tracing},
-    upstream::{Lease, Upstream},
-};
+use super::{Request, entry::Entry, record::Record};
 
 impl Request<'_> {
     /// Modules see the new headers, and may remove them. The legacy proxy gets the head as it came.

@@ -7,23 +7,23 @@ use std::{
 
 use phasegate_engine::GuardedHeaders;
 use phasegate_http_head::{Headers, Length, ResponseHead};
+use phasegate_net::{ClientSide, Fault, Piece, UpstreamSide};
 
-use super::{Fault, fallback::TrailerWatch, relay::BACKLOG};
-use crate::side::{ClientSide, Piece, UpstreamSide};
+use super::{fallback::identity::TrailerWatch, relay::BACKLOG};
 
 /// The request body on its way from the client to an upstream, through any number of attempts.
 ///
 /// Its start may be kept: because a module asked to see it, or so that it can be sent again. Once more has been
 /// read than is kept, no further attempt is possible.
-pub(crate) struct Upload {
-    pub(super) length: Length,
+pub struct Upload {
+    pub(crate) length: Length,
     /// Bytes read from the client.
-    pub(super) received: u64,
-    pub(super) limit: u64,
+    pub(crate) received: u64,
+    pub(crate) limit: u64,
     /// What the trailers lose.
     pub(super) guarded: Vec<Arc<GuardedHeaders>>,
     /// What they may not have on the way to the legacy proxy.
-    pub(super) watch: Option<Box<TrailerWatch>>,
+    pub(crate) watch: Option<Box<TrailerWatch>>,
     /// The client waits for `100 Continue`.
     owes_continue: bool,
     has_ended: bool,
@@ -43,7 +43,7 @@ enum State {
 }
 
 impl Upload {
-    pub(crate) fn new(length: Length, limit: u64) -> Self {
+    pub fn new(length: Length, limit: u64) -> Self {
         let has_ended = length == Length::Empty;
 
         Self {
@@ -68,14 +68,16 @@ impl Upload {
 
     /// Leaves the limit and `Expect` to the legacy proxy. `kept` is all that has been read.
     pub(super) fn hand_over(&mut self, kept: &[u8]) {
-        (self.limit, self.owes_continue, self.received) = (u64::MAX, false, kept.len() as u64);
+        self.limit = u64::MAX;
+        self.owes_continue = false;
+        self.received = kept.len() as u64;
     }
 
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.has_ended
     }
 
-    pub(super) fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.state == State::Over
     }
 
@@ -86,7 +88,9 @@ impl Upload {
 
     /// Starts over for a new upstream connection, keeping a body of up to `keep` bytes for the one after.
     pub(super) fn begin_attempt(&mut self, keep: usize) {
-        (self.keep, self.replayed, self.state) = (keep, 0, State::Sending);
+        self.keep = keep;
+        self.replayed = 0;
+        self.state = State::Sending;
     }
 
     /// Reads one piece into `kept`, without an upstream.
@@ -121,7 +125,7 @@ impl Upload {
 
     /// Moves all that can move now, and returns whether anything did.
     #[inline]
-    pub(super) fn advance(
+    pub(crate) fn advance(
         &mut self,
         cx: &mut Context<'_>,
         client: &mut dyn ClientSide,

@@ -1,3 +1,5 @@
+//! The fuzz target for TLS ClientHellos.
+
 use phasegate_http_head::host;
 
 use super::hello::Reader;
@@ -5,7 +7,8 @@ use super::hello::Reader;
 /// A ClientHello gives the same name however it arrives, and that name is in normal form.
 pub fn hello(input: &[u8]) -> bool {
     let at_once = |input: &[u8]| Reader::default().read(input).ok().flatten();
-    let (mut reader, step) = (Reader::default(), 1 + input.len() % 61);
+    let mut reader = Reader::default();
+    let step = 1 + input.len() % 61;
     let mut ends = (1..input.len()).step_by(step).chain([input.len()]);
     let settled = ends.find_map(|end| Some((end, reader.read(&input[..end]).transpose()?)));
     let Some((end, Ok(name))) = settled else {

@@ -3,13 +3,12 @@
 use std::future::poll_fn;
 
 use phasegate_http_head::host;
+use phasegate_net::Wire;
 use rustls::server::Acceptor;
-
-use crate::net::Wire;
 
 /// Why there is no ClientHello to go by.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum NoHello {
+pub enum NoHello {
     #[error("the client left before its ClientHello was complete")]
     ClientLeft,
     #[error("no ClientHello within header_timeout")]
@@ -42,7 +41,7 @@ pub(super) struct Reader {
 
 impl Reader {
     /// `input` is all that the client has sent so far. Gives `None` if more is needed.
-    pub(super) fn read(&mut self, input: &[u8]) -> Result<Option<String>, NoHello> {
+    pub(crate) fn read(&mut self, input: &[u8]) -> Result<Option<String>, NoHello> {
         if input.first().is_some_and(|&kind| kind != HANDSHAKE_RECORD) {
             return Err(NoHello::Invalid("it does not begin like TLS".into()));
         }
@@ -59,7 +58,8 @@ impl Reader {
             let accepted =
                 self.acceptor.accept().map_err(|(error, _)| NoHello::Invalid(error.to_string()))?;
             if let Some(accepted) = accepted {
-                let (hello, mut name) = (accepted.client_hello(), String::new());
+                let hello = accepted.client_hello();
+                let mut name = String::new();
                 return match host::normalize(hello.server_name().unwrap_or("").as_bytes(), &mut name) {
                     Ok(()) => Ok(Some(name)),
                     Err(_) => Err(NoHello::Invalid("its SNI is no host name".into())),

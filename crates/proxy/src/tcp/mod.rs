@@ -3,31 +3,27 @@
 //! The deciding is done by two plain functions, [`route`] and [`Run::screen_connection`].
 
 #[cfg(feature = "fuzzing")]
-pub(crate) mod fuzzing;
+pub mod fuzzing;
 mod hello;
 mod record;
 mod relay;
 
 use std::{net::SocketAddr, ops::ControlFlow, sync::Arc, time::Duration};
 
+use phasegate_config::{Config, Site, TcpRoute};
 use phasegate_engine::{Run, Zone};
 use phasegate_module::host::Reply;
-pub(crate) use record::TcpMetrics;
-use record::{Outcome, Record};
+use phasegate_net::{Deadline, Fault, Wire, unix_time};
+use phasegate_telemetry::TcpOutcome;
+use phasegate_upstream::{TcpLease, Upstream};
+use record::Record;
 use tokio::time::Instant;
 
-use crate::{
-    client::Peer,
-    config::{Config, Site, TcpRoute},
-    net::{Deadline, Wire},
-    request::{Fault, unix_time},
-    upstream::{TcpLease, Upstream},
-    worker::Worker,
-};
+use crate::{peer::Peer, worker::Worker};
 
 /// Why a connection was not relayed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub enum Refusal {
     #[error(transparent)]
     Hello(#[from] hello::NoHello),
     #[error("no TCP zone takes it")]
@@ -40,8 +36,19 @@ pub(crate) enum Refusal {
     Upstream(#[from] Fault),
 }
 
+impl Refusal {
+    fn outcome(&self) -> TcpOutcome {
+        match self {
+            Self::Hello(_) => TcpOutcome::BadHello,
+            Self::NoZone | Self::BrokenZone => TcpOutcome::NoZone,
+            Self::Module(_) => TcpOutcome::Refused,
+            Self::Upstream(_) => TcpOutcome::UpstreamFailed,
+        }
+    }
+}
+
 /// Serves a connection of the listener with this name, to its end.
-pub(crate) async fn serve(
+pub async fn serve(
     worker: &Worker,
     deadline: &mut Deadline,
     client: &mut Wire,
@@ -53,13 +60,13 @@ pub(crate) async fn serve(
     // Boxed, so that a connection that lasts for days holds neither the room for this nor the config that it saw.
     match Box::pin(connect(worker, deadline, client, peer, hello_by, &mut record)).await {
         Ok((mut upstream, idle_timeout)) => {
-            worker.metrics().tcp.count(Outcome::Relayed);
+            worker.metrics().tcp.count(TcpOutcome::Relayed);
             let count = |received, sent| record.add_bytes(worker, received, sent);
             let relayed = relay::relay(client, &mut upstream.wire, deadline, idle_timeout, count).await;
             record.finish(worker, Ok(relayed));
         }
         Err(refusal) => {
-            worker.metrics().tcp.count(Outcome::of(&refusal));
+            worker.metrics().tcp.count(refusal.outcome());
             record.finish(worker, Err(refusal));
         }
     }
@@ -67,7 +74,7 @@ pub(crate) async fn serve(
 
 /// The zone for a connection whose SNI is `server_name`: in normal form, and empty if there is none.
 /// It is never one that serves HTTP, whose rules the bytes would pass by.
-pub(crate) fn route(config: &Config, listener: &TcpRoute, server_name: &str) -> Result<Arc<Zone>, Refusal> {
+pub fn route(config: &Config, listener: &TcpRoute, server_name: &str) -> Result<Arc<Zone>, Refusal> {
     match config.hosts.find_for_handshake(server_name).filter(|_| listener.reads_sni) {
         Some(Site::Tcp(zone)) => Ok(zone.clone()),
         Some(Site::Broken(_)) => Err(Refusal::BrokenZone),
@@ -114,8 +121,10 @@ async fn screen(worker: &Worker, run: &mut Run, record: &mut Record<'_>) -> Resu
     record.zone = Some(zone.name.clone());
 
     let exchange = &mut run.exchange;
-    (exchange.client_ip, exchange.now) = (record.client_ip, unix_time());
-    (exchange.id, exchange.host) = (record.id.clone(), record.host.clone());
+    exchange.client_ip = record.client_ip;
+    exchange.now = unix_time();
+    exchange.id = record.id.clone();
+    exchange.host = record.host.clone();
     let verdict = loop {
         match run.screen_connection(&zone.plan) {
             ControlFlow::Break(verdict) => break verdict,

@@ -5,26 +5,23 @@ use std::{collections::BTreeMap, io::Write, net::IpAddr, sync::Arc};
 use jiff::Timestamp;
 use phasegate_engine::Event;
 use phasegate_module::Text;
+use phasegate_telemetry::{LogFormat, TcpOutcome, log};
+use phasegate_upstream::Member;
 use serde::Serialize;
 use tokio::time::Instant;
 
 use super::{Refusal, relay::Cut};
-use crate::{
-    client::Peer,
-    observe::{Counter, Family, LogFormat, Samples, log},
-    upstream::Member,
-    worker::Worker,
-};
+use crate::{peer::Peer, worker::Worker};
 
-pub(super) struct Record<'a> {
-    pub(super) listener: &'a str,
-    pub(super) id: String,
-    pub(super) client_ip: IpAddr,
+pub(crate) struct Record<'a> {
+    pub(crate) listener: &'a str,
+    pub(crate) id: String,
+    pub(crate) client_ip: IpAddr,
     /// The SNI in normal form, which needs no escaping. Empty if there is none.
-    pub(super) host: String,
-    pub(super) zone: Option<Text>,
+    pub(crate) host: String,
+    pub(crate) zone: Option<Text>,
     /// The last server tried.
-    pub(super) server: Option<Arc<Member>>,
+    pub(crate) server: Option<Arc<Member>>,
     /// By `MODULE.KEY`.
     fields: BTreeMap<String, String>,
     started: Instant,
@@ -33,7 +30,7 @@ pub(super) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub(super) fn begin(worker: &Worker, peer: &Peer, listener: &'a str) -> Self {
+    pub(crate) fn begin(worker: &Worker, peer: &Peer, listener: &'a str) -> Self {
         let mut id = String::new();
         worker.write_request_id(&mut id);
         Self {
@@ -55,7 +52,8 @@ impl<'a> Record<'a> {
         worker: &Worker,
         events: impl Iterator<Item = (&'static str, Event)>,
     ) {
-        let (zone, id) = (self.zone.as_deref().unwrap_or(""), &self.id);
+        let zone = self.zone.as_deref().unwrap_or("");
+        let id = &self.id;
         for (module, event) in events {
             worker.metrics().module_event(module, &event);
             let what = match event {
@@ -75,23 +73,25 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn add_bytes(&mut self, worker: &Worker, received: u64, sent: u64) {
-        (self.received, self.sent) = (self.received + received, self.sent + sent);
+        self.received += received;
+        self.sent += sent;
         worker.metrics().tcp.received.add(received);
         worker.metrics().tcp.sent.add(sent);
     }
 
-    pub(super) fn finish(self, worker: &Worker, ending: Result<Result<(), Cut>, Refusal>) {
+    pub(crate) fn finish(self, worker: &Worker, ending: Result<Result<(), Cut>, Refusal>) {
         let server = self.server.as_ref().map(|server| &*server.endpoint.label);
         if let Err(Refusal::Upstream(fault)) = &ending {
-            let (zone, id) = (self.zone.as_deref().unwrap_or(""), &self.id);
+            let zone = self.zone.as_deref().unwrap_or("");
+            let id = &self.id;
             let server = server.map(|server| format!(", server {server}")).unwrap_or_default();
             log::warn(format_args!("zone {zone:?}, connection {id}{server}: {fault}"));
         }
         let Some(format) = worker.settings().access_log.as_ref().map(|log| log.format) else { return };
         let (outcome, status, error) = match &ending {
-            Ok(relayed) => (Outcome::Relayed, 200, relayed.as_ref().err().map(Cut::to_string)),
-            Err(Refusal::Module(status)) => (Outcome::Refused, *status, None),
-            Err(refusal) => (Outcome::of(refusal), status_of(refusal), Some(refusal.to_string())),
+            Ok(relayed) => (TcpOutcome::Relayed, 200, relayed.as_ref().err().map(Cut::to_string)),
+            Err(Refusal::Module(status)) => (TcpOutcome::Refused, *status, None),
+            Err(refusal) => (refusal.outcome(), status_of(refusal), Some(refusal.to_string())),
         };
         let now = Timestamp::now();
         let line = Line {
@@ -115,7 +115,9 @@ impl<'a> Record<'a> {
             match format {
                 LogFormat::Json => _ = serde_json::to_writer(&mut *out, &line),
                 LogFormat::Combined => {
-                    let (client, time, sent) = (self.client_ip, now.strftime("%d/%b/%Y:%H:%M:%S"), self.sent);
+                    let client = self.client_ip;
+                    let time = now.strftime("%d/%b/%Y:%H:%M:%S");
+                    let sent = self.sent;
                     _ = write!(out, r#"{client} - - [{time} +0000] "TCP" {status} {sent} "-" "-""#);
                 }
             }
@@ -153,53 +155,5 @@ fn status_of(refusal: &Refusal) -> u16 {
         Refusal::BrokenZone => 503,
         Refusal::Module(status) => *status,
         Refusal::Upstream(fault) => fault.status(),
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Outcome {
-    Relayed,
-    Refused,
-    BadHello,
-    NoZone,
-    UpstreamFailed,
-}
-
-impl Outcome {
-    const LABELS: [&str; 5] = ["relayed", "refused", "bad_hello", "no_zone", "upstream_failed"];
-
-    pub(super) fn of(refusal: &Refusal) -> Self {
-        match refusal {
-            Refusal::Hello(_) => Self::BadHello,
-            Refusal::NoZone | Refusal::BrokenZone => Self::NoZone,
-            Refusal::Module(_) => Self::Refused,
-            Refusal::Upstream(_) => Self::UpstreamFailed,
-        }
-    }
-
-    fn label(self) -> &'static str {
-        Self::LABELS[self as usize]
-    }
-}
-
-/// One worker's counts. They move while a connection is open, since that may be days.
-#[derive(Default)]
-pub(crate) struct TcpMetrics {
-    by_outcome: [Counter; Outcome::LABELS.len()],
-    received: Counter,
-    sent: Counter,
-}
-
-impl TcpMetrics {
-    pub(super) fn count(&self, outcome: Outcome) {
-        self.by_outcome[outcome as usize].add(1);
-    }
-
-    pub(crate) fn collect(&self, samples: &mut Samples) {
-        for (label, counter) in Outcome::LABELS.iter().zip(&self.by_outcome) {
-            samples.add(Family::TcpConnections, &[("result", label)], counter.get());
-        }
-        samples.add(Family::TcpReceivedBytes, &[], self.received.get());
-        samples.add(Family::TcpSentBytes, &[], self.sent.get());
     }
 }

@@ -14,9 +14,8 @@ use std::{
     time::Duration,
 };
 
+use phasegate_net::{Deadline, Wire, about_now};
 use tokio::io::AsyncWrite;
-
-use crate::net::{Deadline, Wire, about_now};
 
 /// Why a relay ended before both sides had closed.
 #[derive(Debug, thiserror::Error)]
@@ -30,14 +29,16 @@ pub(super) enum Cut {
 }
 
 /// `count` is told of bytes from the client and to the client, as they move.
-pub(super) async fn relay(
+pub(crate) async fn relay(
     client: &mut Wire,
     upstream: &mut Wire,
     deadline: &mut Deadline,
     idle_timeout: Duration,
     mut count: impl FnMut(u64, u64),
 ) -> Result<(), Cut> {
-    let (mut inbound, mut outbound, mut moved_at) = (Flow::default(), Flow::default(), about_now());
+    let mut inbound = Flow::default();
+    let mut outbound = Flow::default();
+    let mut moved_at = about_now();
     let outcome = poll_fn(|cx| {
         let received = inbound.advance(cx, client, upstream, outbound.met_reset());
         let sent = outbound.advance(cx, upstream, client, inbound.met_reset());

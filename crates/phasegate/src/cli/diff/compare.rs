@@ -3,8 +3,8 @@
 use std::fmt::{self, Arguments, Display};
 
 use phasegate_engine::trace::{Aspect, Deed};
+use phasegate_explain::{Action, Fate, Offline, Rule};
 use phasegate_http_head::Headers;
-use phasegate_proxy::explain::{Action, Fate, Offline, Rule};
 use phasegate_redact::{Form, Redactor, redact};
 
 /// One config, and what it did with the request.

@@ -5,7 +5,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use phasegate_proxy::explain::{Action, Fate, Offline, Places, Rule};
+use phasegate_explain::{Action, Fate, Offline, Places, Rule};
 
 /// By list and position.
 pub(super) struct Matches(Vec<Vec<Matched>>);

@@ -18,11 +18,9 @@ use std::{
 
 use clap::Args;
 use matches::Matches;
+use phasegate_config::ConfigSource;
 use phasegate_engine::{Registry, trace::Aspect};
-use phasegate_proxy::{
-    ConfigSource,
-    explain::{Action, Fate, Inputs, Message, Offline, Tls},
-};
+use phasegate_explain::{Action, Fate, Inputs, Message, Offline, Tls};
 use phasegate_recordings::{FORMATS, Legibility, Options, Recorded, Url};
 use phasegate_redact::{Form, redact};
 use read_ahead::read_ahead;

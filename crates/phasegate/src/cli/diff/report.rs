@@ -5,7 +5,7 @@ use std::{
     fmt::Write,
 };
 
-use phasegate_proxy::explain::{Offline, Rule};
+use phasegate_explain::{Offline, Rule};
 use phasegate_redact::{Form, redact};
 use serde_json::{Value, json};
 

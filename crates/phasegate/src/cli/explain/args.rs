@@ -8,8 +8,9 @@ use std::{
 
 use clap::{Args, builder::BoolishValueParser};
 use jiff::Timestamp;
+use phasegate_explain as explain;
+use phasegate_explain::{Assumptions, EffectResult, Inputs, Message, Octets, Tls};
 use phasegate_http_head::syntax;
-use phasegate_proxy::explain::{self, Assumptions, EffectResult, Inputs, Message, Octets, Tls};
 use phasegate_recordings::Url;
 
 use crate::cli::{Failure, args::ConfigFile};

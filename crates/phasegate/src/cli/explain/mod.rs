@@ -7,11 +7,9 @@ mod suite;
 use std::{io::Read, path::Path, sync::Arc};
 
 pub(super) use args::ExplainArgs;
+use phasegate_config::ConfigSource;
 use phasegate_engine::{Registry, config::Source};
-use phasegate_proxy::{
-    ConfigSource,
-    explain::{Capture, Offline},
-};
+use phasegate_explain::{Capture, Offline};
 pub(super) use render::printable;
 use serde_json::json;
 

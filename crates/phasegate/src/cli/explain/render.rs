@@ -1,8 +1,8 @@
 //! An explanation as text.
 
 use phasegate_engine::trace::{Note, NoteKind, State, Step, Trace};
+use phasegate_explain::{Action, Capture, Explanation, Octets, Outcome};
 use phasegate_http_head::reason_phrase;
-use phasegate_proxy::explain::{Action, Capture, Explanation, Octets, Outcome};
 
 /// `servers` are those of the upstream or legacy proxy that gets the request.
 pub(super) fn explanation(told: &Explanation, servers: &str) -> String {

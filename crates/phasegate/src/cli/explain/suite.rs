@@ -13,10 +13,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use phasegate_explain as explain;
+use phasegate_explain::{Action, Assumptions, EffectResult, Inputs, Message, Octets, Offline, Outcome};
 use phasegate_http_head::Known;
-use phasegate_proxy::explain::{
-    self, Action, Assumptions, EffectResult, Inputs, Message, Octets, Offline, Outcome,
-};
 use phasegate_redact::{Form, Redactor, is_credential, redact};
 use serde_json::json;
 

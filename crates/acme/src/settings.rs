@@ -1,0 +1,41 @@
+//! What the config asks of ACME.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use instant_acme::ExternalAccountKey;
+use phasegate_module::Text;
+use phasegate_net::TlsClient;
+use serde::{Deserialize, Serialize};
+
+/// The settings and the names, from one config.
+pub struct Demand {
+    pub settings: Option<Arc<AcmeSettings>>,
+    pub names: Arc<AcmeNames>,
+}
+
+/// `[acme]`, checked.
+pub struct AcmeSettings {
+    pub directory: String,
+    /// As `mailto:` URLs.
+    pub contact: Vec<String>,
+    /// For connections to the authority.
+    pub tls: TlsClient,
+    pub external_account: Option<ExternalAccountKey>,
+    /// Not empty. Each failure moves on to the next.
+    pub challenges: Vec<ChallengeKind>,
+    /// The wait after a name's first failure.
+    pub retry_after: Duration,
+    /// In place of the zones' exact hosts.
+    pub names: Option<Vec<Text>>,
+}
+
+/// Each name, with its position among those of its zone. Ordering by that lets zones take turns.
+pub type AcmeNames = BTreeMap<Text, usize>;
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq, Serialize)]
+pub enum ChallengeKind {
+    #[serde(rename = "tls-alpn-01")]
+    TlsAlpn,
+    #[serde(rename = "http-01")]
+    Http,
+}

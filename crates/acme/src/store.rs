@@ -1,0 +1,179 @@
+//! The folder `acme` in the state dir. Each file is JSON with a `version`, for its owner alone, and is replaced
+//! in one step.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use phasegate_config_reader::{Outlasts, replace};
+use phasegate_engine::config::Source;
+use phasegate_telemetry::log;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use siphasher::sip::SipHasher13;
+
+use crate::{certificate::Certificate, proof::Proof};
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    dir: PathBuf,
+}
+
+/// `names/NAME.json`
+#[derive(Clone, Default)]
+pub(crate) struct NameRecord {
+    pub(crate) certificate: Option<Arc<Certificate>>,
+    /// Attempts that have failed since it was issued, and when the last did. A crash loop must not undo the waits.
+    pub(crate) failures: u32,
+    pub(crate) failed_at: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+struct NameFile<C> {
+    certificate: Option<C>,
+    failures: u32,
+    failed_at: u64,
+}
+
+/// `orders/NAME.json`: an order that has been placed and has not ended.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct OpenOrder {
+    /// The URL of the account that placed it.
+    pub(crate) account: String,
+    pub(crate) url: String,
+    /// The key that the certificate will be for, as PEM.
+    pub(crate) key: String,
+    /// `None` if the authority still holds the name as validated.
+    pub(crate) proof: Option<Proof>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    #[error("cannot use {0}: {1}")]
+    Io(PathBuf, io::Error),
+    #[error("{0} is corrupt: {1}")]
+    Corrupt(PathBuf, String),
+}
+
+#[derive(Deserialize, Serialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+impl Store {
+    pub(crate) fn under(state_dir: &Path) -> Self {
+        Self { dir: state_dir.join("acme") }
+    }
+
+    /// The right to order and to write, until the file is closed. `None` if another process has it.
+    pub(crate) fn lock(&self) -> Result<Option<File>, StoreError> {
+        let path = self.dir.join("lock");
+        let locked = create(&path).and_then(|file| match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        });
+        locked.map_err(|error| StoreError::Io(path, error))
+    }
+
+    pub(crate) fn read_name(&self, name: &str) -> Result<Option<NameRecord>, StoreError> {
+        let path = self.path("names", name);
+        let Some(NameFile::<Certificate> { certificate, failures, failed_at }) = read(&path)? else {
+            return Ok(None);
+        };
+        if certificate.as_ref().is_some_and(|certificate| !certificate.is_for(name)) {
+            return Err(StoreError::Corrupt(path, "its certificate is for another name".into()));
+        }
+        Ok(Some(NameRecord { certificate: certificate.map(Arc::new), failures, failed_at }))
+    }
+
+    pub(crate) fn write_name(&self, name: &str, record: &NameRecord) -> Result<(), StoreError> {
+        let NameRecord { certificate, failures, failed_at } = record;
+        let file =
+            NameFile { certificate: certificate.as_deref(), failures: *failures, failed_at: *failed_at };
+        write(&self.path("names", name), &file)
+    }
+
+    pub(crate) fn read_order(&self, name: &str) -> Result<Option<OpenOrder>, StoreError> {
+        read(&self.path("orders", name))
+    }
+
+    pub(crate) fn write_order(&self, name: &str, order: &OpenOrder) -> Result<(), StoreError> {
+        write(&self.path("orders", name), order)
+    }
+
+    pub(crate) fn remove_order(&self, name: &str) {
+        _ = fs::remove_file(self.path("orders", name));
+    }
+
+    /// Those that can be read, by name.
+    pub(crate) fn open_orders(&self) -> impl Iterator<Item = (String, OpenOrder)> {
+        fs::read_dir(self.dir.join("orders")).into_iter().flatten().flatten().filter_map(|entry| {
+            let name = entry.file_name().to_str()?.strip_suffix(".json")?.to_owned();
+            Some((name, read(&entry.path()).ok()??))
+        })
+    }
+
+    pub(crate) fn read_account<T: DeserializeOwned>(&self, directory: &str) -> Result<Option<T>, StoreError> {
+        read(&self.account_path(directory))
+    }
+
+    pub(crate) fn write_account(&self, directory: &str, account: &impl Serialize) -> Result<(), StoreError> {
+        write(&self.account_path(directory), account)
+    }
+
+    /// One for each authority, so that a trial with another does not cost the account.
+    pub(crate) fn account_path(&self, directory: &str) -> PathBuf {
+        self.path("accounts", &format!("{:016x}", SipHasher13::new().hash(directory.as_bytes())))
+    }
+
+    fn path(&self, kind: &str, name: &str) -> PathBuf {
+        self.dir.join(kind).join(format!("{name}.json"))
+    }
+}
+
+/// Reports a corrupt file and moves it out of the way, after which it reads as absent. Needs the lock.
+pub(crate) fn or_set_aside<T>(read: Result<Option<T>, StoreError>) -> Result<Option<T>, StoreError> {
+    let Err(error @ StoreError::Corrupt(path, _)) = &read else { return read };
+    let aside = path.with_extension("bad");
+    fs::rename(path, &aside).map_err(|error| StoreError::Io(path.clone(), error))?;
+    log::error(format_args!("ACME: {error}; it is kept as {} and replaced", aside.display()));
+    Ok(None)
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
+    let bytes = match phasegate_config_reader::read(path) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        read => read.map_err(|error| StoreError::Io(path.into(), error))?,
+    };
+    let corrupt = |why: String| StoreError::Corrupt(path.into(), why);
+    let source = Source::decode("", &bytes).map_err(|_| corrupt("it is not text".into()))?;
+    let file: Versioned<serde_json::Value> =
+        serde_json::from_str(source.text()).map_err(|error| corrupt(error.to_string()))?;
+    if file.version != VERSION {
+        return Err(corrupt(format!("it has version {}, and this build reads {VERSION}", file.version)));
+    }
+    serde_json::from_value(file.content).map(Some).map_err(|error| corrupt(error.to_string()))
+}
+
+/// Returns once the content would survive a power cut.
+fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
+    let written = replace(path, 0o600, Outlasts::PowerCut, |file| {
+        Ok(serde_json::to_writer_pretty(file, &Versioned { version: VERSION, content })?)
+    });
+    written.map_err(|error| StoreError::Io(path.into(), error))
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
+    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+const VERSION: u32 = 1;

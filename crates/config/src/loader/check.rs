@@ -1,0 +1,20 @@
+//! `phasegate check`.
+
+use std::sync::Arc;
+
+use phasegate_engine::Registry;
+use phasegate_net::unix_time;
+use serde::{Deserialize, Serialize};
+
+use super::{Loader, snapshot::Summary};
+use crate::{
+    settings::machine_warnings,
+    source::{ConfigErrors, ConfigSource},
+};
+
+/// Loads a config as a running proxy would, but binds nothing, resolves no name and writes no file.
+pub fn check(registry: Arc<Registry>, source: ConfigSource) -> Result<Summary, ConfigErrors> {
+    let mut loaded = Loader::for_check(registry, source).load(None)?;
+    loaded.summary.warnings.extend(loaded.config.expiries.warnings(unix_time().as_secs()));
+    Ok(Summary { machine_warnings: machine_warnings(&loaded.config.settings), ..loaded.summary })
+}

@@ -1,0 +1,217 @@
+//! The `[[listeners]]` tables.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use phasegate_engine::networks::TrustedProxies;
+use phasegate_module::{
+    Text,
+    config::{ByteSize, ConfigError, Spanned},
+};
+use phasegate_restart::Address;
+use phasegate_upstream::Protocol;
+use serde::Deserialize;
+
+use super::tls::{CertificateConfig, TlsServer};
+use crate::source::Files;
+
+/// One entry of `[[listeners]]`, ready for connections.
+pub struct Listener {
+    pub name: Text,
+    pub protocols: Protocols,
+    pub proxy_protocol: bool,
+    pub tls: Option<TlsServer>,
+    /// Set if it relays bytes, and speaks no HTTP.
+    pub tcp: Option<TcpRoute>,
+}
+
+/// What a listener asks of its TCP sockets.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tuning {
+    pub reuse_port: bool,
+    pub(crate) multipath: bool,
+    pub max_unsent: Option<u32>,
+}
+
+/// How a listener that relays bytes finds a connection's zone.
+pub struct TcpRoute {
+    /// It waits for a ClientHello, whose SNI is looked up among the hosts of TCP zones.
+    pub reads_sni: bool,
+    /// For the connections that no SNI leads to a zone.
+    pub zone: Option<Spanned<String>>,
+}
+
+/// For the process's connections to itself.
+pub static PLAIN_LISTENER: Listener = Listener {
+    name: Text::from_static(""),
+    protocols: Protocols { http1: true, http2: false },
+    proxy_protocol: false,
+    tls: None,
+    tcp: None,
+};
+
+#[derive(Clone, Copy)]
+pub struct Protocols {
+    pub http1: bool,
+    pub http2: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ListenerConfig {
+    /// The address, unless given.
+    name: Option<Spanned<String>>,
+    address: Spanned<String>,
+    #[serde(default)]
+    protocol: ListenerProtocol,
+    /// See [`TcpRoute::zone`].
+    zone: Option<Spanned<String>>,
+    certificates: Option<Spanned<Vec<CertificateConfig>>>,
+    /// Whether it speaks TLS with the certificates that `[acme]` obtains.
+    acme: Option<Spanned<bool>>,
+    /// Both, unless given.
+    protocols: Option<Spanned<Vec<Protocol>>>,
+    /// Trusted peers must then begin with a PROXY header, and others must not.
+    proxy_protocol: Option<Spanned<bool>>,
+    /// A socket for each worker, among which the kernel spreads connections.
+    reuse_port: Option<Spanned<bool>>,
+    /// Whether it also takes Multipath TCP.
+    multipath: Option<Spanned<bool>>,
+    /// What the kernel may hold for a client beyond the bytes in flight. The system's setting, unless given.
+    max_unsent: Option<Spanned<ByteSize>>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+enum ListenerProtocol {
+    #[default]
+    Http,
+    Tcp,
+    TlsPassthrough,
+}
+
+/// The name under which the admin port's socket is inherited.
+pub(super) const ADMIN: &str = "admin";
+
+impl ListenerConfig {
+    /// Checks the listener, also against the sockets in `taken`, and adds its own there.
+    pub(crate) fn build(
+        self,
+        files: &Files,
+        trusted: &TrustedProxies,
+        taken: &mut Vec<phasegate_restart::Listener>,
+    ) -> Result<Listener, ConfigError> {
+        let name = self.name.as_ref().unwrap_or(&self.address);
+        if **name == ADMIN || name.is_empty() {
+            return Err(name.error(format!("a listener cannot be named {:?}", **name)));
+        }
+        let address = claim_address(&self.address, files, taken)?;
+        if taken.iter().any(|other| other.name == **name) {
+            return Err(name.error(format!("two listeners are named {:?}", **name)));
+        }
+        taken.push(phasegate_restart::Listener::new(&**name, address));
+
+        let tcp = self.tcp_route()?;
+        let proxy_protocol = self.proxy_protocol.filter(|is_on| **is_on);
+        if let Some(setting) = proxy_protocol.as_ref().filter(|_| trusted.is_empty()) {
+            return Err(
+                setting.error("the PROXY protocol is only taken from server.trusted_proxies, which is empty")
+            );
+        }
+        if let Some(none) = self.protocols.as_ref().filter(|protocols| protocols.is_empty()) {
+            return Err(none.error(r#"list "http1", "http2" or both"#));
+        }
+        let speaks = |protocol| self.protocols.as_ref().is_none_or(|protocols| protocols.contains(&protocol));
+        let protocols = Protocols { http1: speaks(Protocol::Http1), http2: speaks(Protocol::Http2) };
+        let tls =
+            TlsServer::new(self.certificates.as_ref(), self.acme.filter(|is_on| **is_on), protocols, files)?;
+        Ok(Listener {
+            name: name.as_str().into(),
+            protocols,
+            proxy_protocol: proxy_protocol.is_some(),
+            tls,
+            tcp,
+        })
+    }
+
+    /// Returns it with the listener's name.
+    pub(crate) fn tuning(&self, steer_by_cpu: bool) -> Result<(String, Tuning), ConfigError> {
+        let [reuse_port, multipath] =
+            [&self.reuse_port, &self.multipath].map(|key| key.as_ref().filter(|is_on| ***is_on));
+        if self.address.trim().starts_with("unix:") {
+            const UNUSED: &str = "this has no use here: it tunes TCP, and the listener is a Unix socket";
+            let unused = reuse_port.or(multipath).map(|key| key.error(UNUSED));
+            unused.or(self.max_unsent.as_ref().map(|key| key.error(UNUSED))).map_or(Ok(()), Err)?;
+        }
+        if let Some(key) = multipath.filter(|_| reuse_port.is_some() || steer_by_cpu) {
+            return Err(key.error("Multipath TCP cannot be combined with reuse_port or server.steer_by_cpu"));
+        }
+        let max_unsent = self.max_unsent.as_ref().map(|size| match size.0 {
+            bytes @ 0x1000..=0x4000_0000 => Ok(bytes as u32),
+            _ => Err(size.error("expected a size from 4KiB to 1GiB")),
+        });
+        let tuning = Tuning {
+            reuse_port: reuse_port.is_some(),
+            multipath: multipath.is_some(),
+            max_unsent: max_unsent.transpose()?,
+        };
+        Ok((self.name.as_ref().unwrap_or(&self.address).to_string(), tuning))
+    }
+
+    fn tcp_route(&self) -> Result<Option<TcpRoute>, ConfigError> {
+        const UNUSED: &str =
+            "this has no use here: the listener relays bytes, and speaks neither TLS nor HTTP";
+        let unused = [
+            self.certificates.as_ref().map(|it| it.error(UNUSED)),
+            self.acme.as_ref().filter(|is_on| ***is_on).map(|it| it.error(UNUSED)),
+            self.protocols.as_ref().map(|it| it.error(UNUSED)),
+        ];
+        match (self.protocol, &self.zone, unused.into_iter().flatten().next()) {
+            (ListenerProtocol::Http, None, _) => Ok(None),
+            (ListenerProtocol::Http, Some(zone), _) => {
+                Err(zone.error(r#"an HTTP listener serves every zone; naming one needs protocol = "tcp""#))
+            }
+            (_, _, Some(error)) => Err(error),
+            (ListenerProtocol::Tcp, None, _) => Err(self
+                .address
+                .error(r#"a listener with protocol = "tcp" must name its zone; add zone = "NAME""#)),
+            (protocol, zone, None) => Ok(Some(TcpRoute {
+                reads_sni: protocol == ListenerProtocol::TlsPassthrough,
+                zone: zone.clone(),
+            })),
+        }
+    }
+}
+
+/// Parses an address that none of `taken` has.
+pub(super) fn claim_address(
+    written: &Spanned<String>,
+    files: &Files,
+    taken: &[phasegate_restart::Listener],
+) -> Result<Address, ConfigError> {
+    let address = parse_address(written.trim(), files).ok_or_else(|| {
+        let advice = r#"write it like "127.0.0.1:8080", "[::]:443", ":80" or "unix:proxy.sock""#;
+        written.error(format!("{:?} is not an address to listen on; {advice}", **written))
+    })?;
+    let is_any_port = matches!(address, Address::Tcp(address) if address.port() == 0);
+    match taken.iter().find(|other| other.address == address && !is_any_port) {
+        Some(other) => Err(written.error(format!("the listener {:?} already has this address", other.name))),
+        None => Ok(address),
+    }
+}
+
+fn parse_address(text: &str, files: &Files) -> Option<Address> {
+    if let Some(path) = text.strip_prefix("unix:") {
+        return (!path.is_empty()).then(|| Address::Unix(files.path(path)));
+    }
+    let (host, port) = text.rsplit_once(':')?;
+    let ip = match &*host.to_ascii_lowercase() {
+        "" if has_ipv6() => std::net::Ipv6Addr::UNSPECIFIED.into(),
+        "" => Ipv4Addr::UNSPECIFIED.into(),
+        "localhost" => Ipv4Addr::LOCALHOST.into(),
+        _ => return text.parse().ok().map(Address::Tcp),
+    };
+    Some(Address::Tcp(SocketAddr::new(ip, port.parse().ok()?)))
+}
+
+fn has_ipv6() -> bool {
+    socket2::Socket::new(socket2::Domain::IPV6, socket2::Type::STREAM, None).is_ok()
+}

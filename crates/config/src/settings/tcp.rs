@@ -1,0 +1,84 @@
+//! The config of TCP upstreams.
+
+use std::time::Duration;
+
+use phasegate_engine::config::{Node, Source};
+use phasegate_module::config::ConfigError;
+use phasegate_upstream::{Balance, HashKey, ServerUrl, TcpUpstream, Upstream};
+use serde::Deserialize;
+
+/// An upstream's `protocol`.
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum UpstreamProtocol {
+    Http1,
+    Http2,
+    /// A `tcp://` server implies it; Unix sockets need it said.
+    Tcp,
+}
+
+/// What only a TCP upstream has, if `upstream` is one. `root` is the top table of the main file.
+pub(super) fn upstream(root: Node<'_>, upstream: &Upstream) -> Result<Option<TcpUpstream>, ConfigError> {
+    let mut tables = root.child("upstreams").map(Node::entries).transpose()?.into_iter().flatten();
+    let Some((_, table)) = tables.find(|(name, _)| ***name == *upstream.name) else { return Ok(None) };
+    let error_at = |key, message: &str| table.child(key).unwrap_or(table).spot().error(message);
+    let has = |fits: fn(&ServerUrl) -> bool| upstream.servers.iter().any(|server| fits(&server.url));
+
+    let protocol = table.child("protocol").map(Node::read::<UpstreamProtocol>).transpose()?;
+    if protocol != Some(UpstreamProtocol::Tcp) && !has(|url| matches!(url, ServerUrl::Tcp(_))) {
+        return match table.child("proxy_protocol") {
+            Some(unused) => {
+                Err(unused.spot().error("only an upstream with tcp:// servers gets a PROXY header"))
+            }
+            None => Ok(None),
+        };
+    }
+    if protocol.is_some_and(|protocol| protocol != UpstreamProtocol::Tcp) {
+        return Err(error_at(
+            "protocol",
+            r#"tcp:// servers get bytes as they come; write "tcp" or leave this out"#,
+        ));
+    }
+    if has(|url| !matches!(url, ServerUrl::Tcp(_) | ServerUrl::Unix(_))) {
+        return Err(error_at("servers", "every server of a TCP upstream must start with tcp:// or unix:"));
+    }
+    if matches!(&upstream.balance, Balance::Rendezvous(key) if !matches!(key, HashKey::Ip | HashKey::Host)) {
+        return Err(error_at(
+            "hash_by",
+            r#"a TCP connection can be hashed by "ip", or by "host" for its SNI"#,
+        ));
+    }
+    refuse_other_keys(table, UPSTREAM_KEYS)?;
+    table.child("health_check").map_or(Ok(()), |check| refuse_other_keys(check, HEALTH_CHECK_KEYS))?;
+    Ok(Some(TcpUpstream {
+        proxy_protocol: table.child("proxy_protocol").map(Node::read).transpose()?,
+        idle_timeout: table.child("idle_timeout").map_or(IDLE_TIMEOUT, |_| upstream.idle_timeout),
+    }))
+}
+
+fn refuse_other_keys(table: Node<'_>, keys: &[&str]) -> Result<(), ConfigError> {
+    match table.entries()?.find(|(key, _)| !keys.iter().any(|known| key.eq_ignore_ascii_case(known))) {
+        Some((key, _)) => Err(key.error(format!("{:?} has no use in a TCP upstream", *key))),
+        None => Ok(()),
+    }
+}
+
+/// Pooled database connections and shells sit idle for long, and TCP keepalive finds the peers that vanish.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
+const UPSTREAM_KEYS: &[&str] = &[
+    "servers",
+    "zones",
+    "protocol",
+    "proxy_protocol",
+    "balance",
+    "hash_by",
+    "source_addresses",
+    "connect_timeout",
+    "idle_timeout",
+    "retries",
+    "retry_budget",
+    "dns_refresh",
+    "passive_health",
+    "health_check",
+];
+const HEALTH_CHECK_KEYS: &[&str] = &["interval", "timeout", "failures", "passes"];

@@ -1,0 +1,45 @@
+//! The names that certificates are obtained for.
+
+use base64::Engine;
+use phasegate_acme::AcmeNames;
+use phasegate_engine::{HostPattern, config::Source};
+use serde::{Deserialize, Serialize};
+
+use super::{Zones, drafter::MAX_ERRORS, versions};
+use crate::settings::{Settings, certifiable};
+
+/// The names for which some listener would show a certificate from ACME. Warns of hosts that cannot have one.
+pub(crate) fn acme_names(zones: &Zones, settings: &Settings, warnings: &mut Vec<String>) -> AcmeNames {
+    let Some(acme) = &settings.acme else { return AcmeNames::new() };
+    let is_needed =
+        |name: &str| settings.listeners.iter().flat_map(|it| &it.tls).any(|tls| tls.needs_acme_for(name));
+    if let Some(listed) = &acme.names {
+        return listed.iter().filter(|name| is_needed(name)).cloned().zip(0..).collect();
+    }
+    let mut warn = |warning| warnings.extend((warnings.len() < MAX_ERRORS).then_some(warning));
+    let mut names = AcmeNames::new();
+    for zone in versions(zones).filter(|zone| !zone.is_tcp()) {
+        let mut own = Vec::new();
+        // A catch-all promises no name a certificate.
+        for host in zone
+            .written_hosts()
+            .iter()
+            .filter(|host| ***host != HostPattern::Any && is_needed(&host.to_string()))
+        {
+            match certifiable(host) {
+                Ok(name) => own.push(name.clone()),
+                Err(why) => {
+                    warn(format!("ACME leaves out \"{}\" of the zone {:?}: {why}", **host, zone.name()))
+                }
+            }
+        }
+        if own.len() > NAMES_FOR_A_ZONE {
+            warn(format!("ACME takes only the first {NAMES_FOR_A_ZONE} hosts of the zone {:?}", zone.name()));
+        }
+        names.extend(own.into_iter().zip(0..NAMES_FOR_A_ZONE));
+    }
+    names
+}
+
+/// All zones order through one account, whose allowance at the authority one tenant must not use up.
+const NAMES_FOR_A_ZONE: usize = 100;

@@ -1,0 +1,351 @@
+//! A host of the engine that has no sockets. It parses, admits and prepares a request with the proxy's own code.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use phasegate_cache_store::{Wishes, judge};
+use phasegate_config::{Config, Settings, Site};
+use phasegate_engine::{Counters, Need, Plan, Run, Share, Zone, trace::Trace};
+use phasegate_http_head::{Known, Length, RequestHead, Version, host, syntax};
+use phasegate_http1::HeadParser;
+use phasegate_module::host::{Ask, Reply};
+use phasegate_net::Fault;
+use phasegate_proxy::{
+    Assumptions, Effect, Failure, Gate, Inputs, Octets, Peer, Relay, Surroundings, TlsSession, Upload,
+    effects, entry, forwarding, read_static_head,
+};
+use phasegate_telemetry::Reason;
+
+/// What stands in for the process around one request.
+pub(super) struct World<'a> {
+    pub(super) config: &'a Config,
+    pub(super) shares: &'a BTreeMap<String, Share>,
+    pub(super) inputs: &'a Inputs,
+    pub(super) assumed: &'a Assumptions,
+    pub(super) counters: Option<&'a Counters>,
+}
+
+/// What is known of a request that has been played, beside its run.
+#[derive(Default)]
+pub(super) struct Last {
+    pub(super) trace: Option<Box<Trace>>,
+    pub(super) site: Option<Site>,
+    pub(super) legacy: Option<Reason>,
+    pub(super) failure: Option<Failure>,
+    /// The body as the client gets it, if that is known.
+    pub(super) body: Option<Vec<u8>>,
+}
+
+impl Surroundings for World<'_> {
+    fn site(&self, host: &str) -> Option<Site> {
+        self.config.hosts.find(host)
+    }
+
+    fn share(&self, cohort: &str) -> Option<Share> {
+        self.shares.get(cohort).copied()
+    }
+
+    fn now(&self) -> Duration {
+        self.inputs.time
+    }
+}
+
+impl World<'_> {
+    /// Follows `request::serve_directly`.
+    pub(super) fn serve(&self, run: &mut Run, last: &mut Last) {
+        let settings = &*self.config.settings;
+        let (body, has_odd_head) = match self.parse(&mut run.exchange.request) {
+            Ok((length, is_odd)) => (Ok(length), is_odd),
+            Err(failure) => (Err(last.failure.insert(failure).status), false),
+        };
+        let (admitted, is_odd) = entry::admit(run, body, has_odd_head);
+        last.site = self.site(&run.exchange.host).filter(|_| admitted.is_ok() || is_odd);
+        let (peer, has_connected) = self.peer();
+        let write_id = |id: &mut String| id.push_str(&self.inputs.request_id);
+        forwarding::identify(write_id, &peer, &settings.trusted_proxies, &mut run.exchange);
+        if !has_connected {
+            let why = "the TLS handshake fails, since the zone demands a client certificate".into();
+            last.failure = Some(Failure { status: 0, why });
+            return trace(run, |trace| trace.refusal = Some(0));
+        }
+
+        let site = last.site.clone();
+        let no_phases = Plan::default();
+        let limit = entry::body_limit(site.as_ref().and_then(Site::zone), settings);
+        let zone = site.as_ref().and_then(Site::zone).filter(|_| admitted.is_ok());
+        let plan = zone.map_or(&no_phases, |zone| &zone.plan);
+        let length = body.unwrap_or(Length::Empty);
+        let upload = &mut Upload::new(length, limit);
+        let mut gate = Gate { around: self, peer: &peer, settings, zone, plan, run, upload };
+        last.legacy = gate.decide(site.as_ref(), admitted, is_odd);
+        match last.legacy {
+            None => {}
+            Some(Reason::Shadow) => gate.prepare(Ok(())),
+            Some(_) => return,
+        }
+        if let Some(tracing) = settings.tracing.as_ref().filter(|_| last.legacy.is_none()) {
+            let headers = &mut run.exchange.request.headers;
+            phasegate_telemetry::Trace::begin(tracing, headers, run.exchange.client_ip).propagate(headers);
+        }
+        if let Some(trace) = &mut run.trace {
+            trace.remark_rules(&run.exchange.matched.borrow());
+        }
+        if last.legacy.is_some() && run.falls_back() {
+            last.legacy = Some(Reason::LegacyWhen);
+            return;
+        }
+        let limit = if run.falls_back() { u64::MAX } else { limit };
+        self.drive(run, last, zone, plan, (length, limit));
+    }
+
+    /// Follows `Request::drive`.
+    fn drive(&self, run: &mut Run, last: &mut Last, zone: Option<&Zone>, plan: &Plan, upload: (Length, u64)) {
+        let mut unused = Vec::from_iter(&self.inputs.effects);
+        let mut length = Length::Empty;
+        loop {
+            let outcome = match run.advance(plan) {
+                Need::Effect(module, ask) => {
+                    self.perform(run, zone, plan, (module, &ask), &mut unused);
+                    continue;
+                }
+                Need::Body(wanted) => self.read_body(run, wanted, upload),
+                Need::Upstream => self.ask_upstream(run, zone, plan, upload).map(|its| length = its),
+                Need::Send => {
+                    last.body = self.send(run, length);
+                    run.finish(plan);
+                    continue;
+                }
+                Need::Legacy(cause) => return last.legacy = last.legacy.or(Some(cause.into())),
+                Need::Done => return,
+            };
+            if let Err(failure) = outcome {
+                run.refuse(plan, failure.status);
+                if last.failure.insert(failure).status == Fault::CLIENT_LEFT {
+                    run.finish(plan);
+                }
+            }
+        }
+    }
+
+    /// Gives the body's length, and whether the head is odd.
+    fn parse(&self, head: &mut RequestHead) -> Result<(Length, bool), Failure> {
+        let Settings { limits, legacy, .. } = &*self.config.settings;
+        let mut parser = HeadParser::new(limits.http1()).allowing_odd(legacy.is_some());
+        let failure = match parser.request(&self.inputs.head.0, head) {
+            Ok(Some(parsed)) => {
+                if self.inputs.is_http2 {
+                    head.version = Version::Http2;
+                }
+                let length = if self.inputs.is_streamed { Length::Unknown } else { parsed.framing.into() };
+                return Ok((length, parsed.is_odd));
+            }
+            Ok(None) => Failure { status: 408, why: "the head does not end".into() },
+            Err(error) => Failure { status: error.status(), why: error.to_string() },
+        };
+        *head = RequestHead::default();
+        Err(failure)
+    }
+
+    /// Also says whether the handshake, if there is one, succeeds.
+    fn peer(&self) -> (Peer, bool) {
+        let session = self.inputs.tls.as_ref().map(|tls| {
+            let name = normal_name(&tls.server_name);
+            let site = self.config.hosts.find(&name);
+            let ca = match &site {
+                Some(Site::Serving { client_ca, .. }) => client_ca.as_deref(),
+                _ => None,
+            };
+            TlsSession::assumed(name, ca, tls.certificate.as_deref().map(Into::into)).map(Arc::new)
+        });
+        let address = self.inputs.peer.map(|ip| ip.to_canonical());
+        let has_connected = !matches!(session, Some(None));
+        let peer = Peer {
+            address,
+            address_text: address.unwrap_or(Peer::NO_ADDRESS).to_string().into(),
+            port: 0,
+            socket_address: address,
+            local: None,
+            private: Default::default(),
+            tls: session.flatten(),
+            probe: None,
+        };
+        (peer, has_connected)
+    }
+
+    /// `unused` are the recorded effects that have not been asked for yet.
+    fn perform(
+        &self,
+        run: &mut Run,
+        zone: Option<&Zone>,
+        plan: &Plan,
+        (module, ask): (&str, &Ask),
+        unused: &mut Vec<&Effect>,
+    ) {
+        let recorded = run.trace.as_ref().and_then(|trace| trace.effects.last()).and_then(|(_, asks, _)| {
+            let at = unused.iter().position(|effect| effect.is_for(module, asks))?;
+            Some(unused.remove(at).result.to_reply(ask))
+        });
+        let (reply, origin) = match (self.assumed.reply(ask), recorded, ask, self.counters) {
+            (Some(reply), ..) => (reply, "assumed"),
+            (_, Some(reply), ..) => (reply, "recorded"),
+            (_, _, Ask::Count(count), Some(counters)) => {
+                let counted = counters.count(zone.map_or("", |zone| &zone.name), module, count, self.now());
+                (Reply::Counted(counted), "counted")
+            }
+            _ => effects::by_default(ask),
+        };
+        trace(run, |trace| trace.origin = origin);
+        run.reply(plan, reply);
+    }
+
+    fn read_body(&self, run: &mut Run, wanted: usize, (length, limit): (Length, u64)) -> Result<(), Failure> {
+        let Inputs { body: Octets(body), body_ended, failure, .. } = self.inputs;
+        let exchange = &mut run.exchange;
+        exchange.body_ended = *body_ended || length == Length::Empty;
+        if body.len().min(wanted + 1) as u64 > limit {
+            return Err(too_large());
+        }
+        exchange.body.clone_from(body);
+        if !exchange.body_ended && body.len() <= wanted {
+            failure.clone().map_or(Ok(()), Err)?;
+            // Redaction has shortened it, or this config reads more than was recorded.
+            exchange.body.resize(wanted + 1, b' ');
+        }
+        Ok(())
+    }
+
+    /// Gives the length of the upstream's body.
+    fn ask_upstream(
+        &self,
+        run: &mut Run,
+        zone: Option<&Zone>,
+        plan: &Plan,
+        (sent, limit): (Length, u64),
+    ) -> Result<Length, Failure> {
+        let name = run.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()));
+        let upstream = name.ok_or(404).and_then(|name| self.config.settings.upstreams.get(name).ok_or(502));
+        if let Some(others) = name.and_then(|name| self.config.identity_headers.for_upstream(name)) {
+            run.remove_identity_of_others(others);
+        }
+        let request = &mut run.exchange.request;
+        let upstream = match upstream.and_then(|upstream| forwarding::count_hop(request).map(|()| upstream)) {
+            Ok(upstream) => upstream,
+            Err(status) => {
+                run.refuse(plan, status);
+                return Ok(Length::Empty);
+            }
+        };
+        let lacks_host = request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty);
+        if let Some(server) = upstream.servers.first().filter(|_| lacks_host) {
+            request.headers.set_known(Known::Host, server.url.authority());
+        }
+        if self.inputs.body.0.len() as u64 > limit {
+            return Err(too_large());
+        }
+        let wishes = meet_cache(run);
+        self.inputs.failure.clone().map_or(Ok(()), Err)?;
+
+        let message = self.inputs.upstream.as_ref();
+        let is_full = run.trace.as_ref().is_some_and(|it| it.is_full());
+        let mut origin = if self.inputs.is_recorded { "recorded" } else { "assumed" };
+        // `diff` leaves folders alone, since two copies of a file have different dates.
+        if let Some(folder) = upstream.folder.as_ref().filter(|_| message.is_none() && is_full) {
+            let unreadable = |error| Failure {
+                status: 502,
+                why: format!("cannot read {}: {error}", folder.root.display()),
+            };
+            read_static_head(folder, plan, &mut run.exchange).map_err(unreadable)?;
+            origin = "read from the folder";
+        } else {
+            run.exchange.response.reset(message.map_or(200, |message| message.status));
+            message.inspect(|message| message.add_headers_to(&mut run.exchange.response.headers));
+        }
+        let response = &mut run.exchange.response;
+        response.headers.remove_connection_options();
+        if let Some(body) =
+            message.and_then(|message| message.body.as_ref()).filter(|_| !response.forbids_body())
+        {
+            response.headers.set_known(Known::ContentLength, body.0.len().to_string());
+        }
+        let length = response.headers.first(Known::ContentLength).and_then(syntax::decimal);
+        // A recorded answer may be the cache's own, and has a Cache-Status that tells.
+        let wishes = wishes.filter(|_| is_full && !self.inputs.is_recorded);
+        let storing = wishes.and_then(|wishes| self.storing(run, &wishes, sent, length));
+        trace(run, |trace| trace.origin = origin);
+        run.upstream_answered(plan);
+        storing.inspect(|words| trace(run, |trace| trace.remark(Trace::PROXY, format_args!("{words}"))));
+        Ok(length
+            .map_or(Length::Unknown, |bytes| if bytes == 0 { Length::Empty } else { Length::Exact(bytes) }))
+    }
+
+    /// What an empty cache does with the upstream's answer, whose body has `length`.
+    fn storing(&self, run: &Run, wishes: &Wishes, sent: Length, length: Option<u64>) -> Option<String> {
+        let exchange = &run.exchange;
+        let now = self.now();
+        let policy = exchange.cache.as_ref().map(|cache| cache.policy()).filter(|policy| !policy.bypass)?;
+        let why_not = match judge(&exchange.response, wishes, policy, now, now) {
+            _ if exchange.request.method != "GET" => "the method is not GET",
+            _ if wishes.is_for_origin || sent != Length::Empty => "the request bypasses it",
+            _ if wishes.no_store => "the request says no-store",
+            _ if length.is_some_and(|length| length > self.config.settings.cache.max_object_size) => {
+                "it is over max_object_size"
+            }
+            Some(freshness) => {
+                return Some(format!("stores it in the cache, fresh for {}s", freshness.ttl(now).max(0)));
+            }
+            None if wishes.has_credentials => "it is not for all, and the request has credentials",
+            None => "it has no lifetime, or is never shared",
+        };
+        Some(format!("does not store it in the cache: {why_not}"))
+    }
+
+    /// Gives the body that the client gets, if it is known and the trace is a full one.
+    fn send(&self, run: &mut Run, upstreams: Length) -> Option<Vec<u8>> {
+        let length = run.answer.as_ref().map_or(upstreams, |body| Length::Exact(body.len() as u64));
+        let length = Relay::frame(run, length);
+        run.trace.as_ref().filter(|trace| trace.is_full())?;
+        let body = match (&run.answer, &self.inputs.upstream) {
+            _ if length == Length::Empty => &[][..],
+            (Some(answer), _) => answer,
+            (None, upstream) => &upstream.as_ref()?.body.as_ref()?.0,
+        };
+        if run.transforms.is_empty() {
+            return Some(body.into());
+        }
+        let transformed = run.transforms.apply(body, true).map(Vec::from);
+        transformed
+            .inspect_err(|failed| {
+                let module = failed.module;
+                let message = &failed.message;
+                let words =
+                    format_args!("cuts the response short: the transform of {module} panicked: {message}");
+                trace(run, |trace| trace.remark(Trace::PROXY, words));
+            })
+            .ok()
+    }
+}
+
+/// Follows the start of `Request::ask_cache`. `None` if no module has asked for the cache.
+fn meet_cache(run: &mut Run) -> Option<Wishes> {
+    let exchange = &mut run.exchange;
+    let wishes = Wishes::of(exchange, exchange.cache.as_ref()?.policy());
+    if wishes.has_credentials && exchange.request.headers.get("authorization").is_none() {
+        exchange.request.headers.set(Wishes::CREDENTIALS_HEADER, "?1");
+    }
+    Some(wishes)
+}
+
+fn trace(run: &mut Run, change: impl FnOnce(&mut Trace)) {
+    if let Some(trace) = &mut run.trace {
+        change(trace);
+    }
+}
+
+fn too_large() -> Failure {
+    Failure { status: Fault::BodyTooLarge.status(), why: Fault::BodyTooLarge.to_string() }
+}
+
+pub(super) fn normal_name(server_name: &str) -> String {
+    let mut name = String::new();
+    _ = host::normalize(server_name.as_bytes(), &mut name);
+    name
+}

@@ -1,0 +1,18 @@
+//! The `[etcd]` table, checked.
+
+use std::time::Duration;
+
+use phasegate_net::Peer;
+
+/// Where zones come from.
+pub struct EtcdSettings {
+    /// Equal for settings that are alike, their files included.
+    pub id: u128,
+    /// At least one.
+    pub endpoints: Vec<Peer>,
+    /// Not empty.
+    pub prefix: String,
+    /// A user and a password.
+    pub login: Option<(String, String)>,
+    pub timeout: Duration,
+}

@@ -1,0 +1,78 @@
+//! The ways in which a request can fail, and the status for each.
+
+use std::io;
+
+use crate::{exhaustion::is_exhaustion, side::Broken};
+
+/// Why a request could not be relayed.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the client left")]
+    ClientLeft,
+    #[error("the client stalled")]
+    ClientStalled,
+    #[error("bad request body: {0}")]
+    BadBody(phasegate_http1::Error),
+    #[error("the request body is over the limit")]
+    BodyTooLarge,
+    #[error("the request cannot be expressed in HTTP/2")]
+    Untranslatable,
+    #[error("no server has an address")]
+    NoAddress,
+    #[error("cannot connect: {0}")]
+    Connect(io::Error),
+    #[error("connecting timed out")]
+    ConnectTimeout,
+    #[error("the upstream failed: {0}")]
+    Upstream(Broken),
+    #[error("the upstream timed out")]
+    UpstreamTimeout,
+    #[error("an upstream or the legacy proxy sends this request back to us")]
+    Loop,
+    #[error("a module's transform panicked")]
+    Transform,
+}
+
+impl Fault {
+    /// The status of a request that the client abandoned. It is only logged, never sent.
+    pub const CLIENT_LEFT: u16 = 499;
+
+    pub fn of_client(broken: Broken) -> Self {
+        match broken {
+            Broken::Http1(error) => Self::BadBody(error),
+            _ => Self::ClientLeft,
+        }
+    }
+
+    /// The answer to give, if none has been begun.
+    pub fn status(&self) -> u16 {
+        match self {
+            Self::ClientLeft => Self::CLIENT_LEFT,
+            Self::ClientStalled => 408,
+            Self::BadBody(error) => error.status(),
+            Self::Untranslatable => 400,
+            Self::BodyTooLarge => 413,
+            Self::Transform => 500,
+            Self::Loop => 508,
+            Self::Connect(error) if is_exhaustion(error) => 503,
+            Self::NoAddress | Self::Connect(_) | Self::Upstream(_) => 502,
+            Self::ConnectTimeout | Self::UpstreamTimeout => 504,
+        }
+    }
+
+    /// One of a few words, for `error.type`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::ClientLeft | Self::ClientStalled | Self::BadBody(_) | Self::BodyTooLarge => "client",
+            Self::NoAddress | Self::Connect(_) => "connect",
+            Self::ConnectTimeout | Self::UpstreamTimeout => "timeout",
+            Self::Upstream(_) => "upstream",
+            _ => "_OTHER",
+        }
+    }
+
+    /// Whether it counts against the server. What a client does, or what this machine lacks, never does.
+    pub fn blames_server(&self) -> bool {
+        matches!(self.status(), 502 | 504)
+    }
+}

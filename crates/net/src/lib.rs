@@ -1,0 +1,37 @@
+//! Sockets, and the bodies that pass between a client and an upstream. It knows nothing of zones or config.
+//!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
+//! - `socket` has a connection with its buffers ([`Wire`]), on io_uring or epoll.
+//! - `side` makes either end of a request a [`Source`] and a [`Sink`] of body pieces, whatever protocol it speaks.
+//! - A [`Deadline`] bounds each wait, and a [`Fault`] says why a request failed.
+//! - [`dial`] connects the threads that are not workers to other systems, such as etcd or a certificate authority.
+
+#![expect(missing_docs, reason = "internal: an item has a comment where its name does not say it all")]
+
+mod affinity;
+mod clock;
+mod crypto;
+mod current;
+mod deadline;
+pub mod dial;
+mod exhaustion;
+mod fault;
+mod side;
+mod socket;
+
+pub use affinity::{allowed_cpus, pin_to, unpin};
+pub use clock::{unix_time, uptime};
+pub use crypto::{PROVIDER, random, validity};
+pub use current::Current;
+pub use deadline::{Deadline, about_now};
+pub use dial::{HttpClient, Peer, TlsClient, backoff, describe_tls_error, read_piece, tls_error, within};
+pub use exhaustion::{OutOfPorts, is_exhaustion};
+pub use fault::Fault;
+pub use side::{
+    Broken, CONNECTION_WINDOW, ClientSide, Ending, Http1Bodies, Http2Sink, Http2Source, Left, Piece, Pipe,
+    STREAM_WINDOW, Sink, Source, Unwatched, UpstreamSide, convert,
+};
+pub use socket::{
+    Corked, Ring, Stream, Wire, choose_sockets_by, defer_port_choice, tune, waiting_connections,
+};

@@ -1,0 +1,17 @@
+//! Connections and their buffers, on io_uring or epoll.
+
+mod buffer;
+mod corked;
+mod options;
+mod ring;
+mod send_queue;
+mod stream;
+mod wire;
+
+pub(crate) use buffer::SMALL;
+pub use corked::Corked;
+pub use options::{choose_sockets_by, defer_port_choice, tune, waiting_connections};
+pub use ring::Ring;
+pub use stream::Stream;
+pub(crate) use wire::MAX_READ;
+pub use wire::Wire;

@@ -1,0 +1,126 @@
+//! Where the results of effects come from when nothing may be performed.
+
+use std::time::Duration;
+
+use phasegate_http_head::Headers;
+use phasegate_module::{
+    effect::{Counted, Failed, Fetch, Fetched},
+    host::{Ask, Reply},
+};
+use phasegate_redact::{Form, could_be, redact};
+use serde::{Deserialize, Serialize};
+
+use super::inputs::{Message, Octets};
+
+/// An effect that was performed.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct Effect {
+    /// Who asked.
+    pub module: String,
+    /// For what, in the words of the trace.
+    pub asks: String,
+    /// What came back.
+    pub result: EffectResult,
+}
+
+impl Effect {
+    /// Whether this was recorded when `module` asked in these words. Only the record has been redacted.
+    pub fn is_for(&self, module: &str, asks: &str) -> bool {
+        self.module == module && could_be(&redact(Form::Words, &self.asks), &redact(Form::Words, asks))
+    }
+}
+
+/// What an effect gave.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each stands for the reply of the same name")]
+pub enum EffectResult {
+    Fetched(Message),
+    Counted { count: u64, resets_in: Duration },
+    Verified(bool),
+    Unreachable,
+    TimedOut,
+    TooLarge,
+    Refused,
+}
+
+impl EffectResult {
+    pub fn of(reply: &Reply) -> Self {
+        match reply {
+            Reply::Fetched(page) => Self::Fetched(Message {
+                status: page.status,
+                headers: page
+                    .headers()
+                    .iter()
+                    .map(|(name, value)| Octets([name, b": ", value].concat()))
+                    .collect(),
+                body: Some(page.body[..].into()),
+            }),
+            Reply::Counted(counted) => Self::Counted { count: counted.count, resets_in: counted.resets_in },
+            Reply::Verified(holds) => Self::Verified(*holds),
+            Reply::Failed(Failed::Unreachable) => Self::Unreachable,
+            Reply::Failed(Failed::TimedOut) => Self::TimedOut,
+            Reply::Failed(Failed::TooLarge) => Self::TooLarge,
+            Reply::Failed(_) => Self::Refused,
+        }
+    }
+
+    pub fn to_reply(&self, ask: &Ask) -> Reply {
+        match (self, ask) {
+            (Self::Fetched(page), Ask::Fetch(fetch)) => fetched(page, fetch),
+            (Self::Counted { count, resets_in }, _) => Reply::Counted(Counted::new(*count, *resets_in)),
+            (Self::Verified(holds), _) => Reply::Verified(*holds),
+            (Self::Unreachable, _) => Reply::Failed(Failed::Unreachable),
+            (Self::TimedOut, _) => Reply::Failed(Failed::TimedOut),
+            (Self::TooLarge, _) => Reply::Failed(Failed::TooLarge),
+            (Self::Refused | Self::Fetched(_), _) => Reply::Failed(Failed::Refused),
+        }
+    }
+}
+
+/// Results that the user has chosen. They count over recorded ones.
+#[derive(Clone, Debug, Default)]
+pub struct Assumptions {
+    /// For every counter, this request included.
+    pub count: Option<u64>,
+    /// For every password and signature.
+    pub verify: Option<bool>,
+    /// For the URLs that start so. The first that fits counts.
+    pub fetches: Vec<(String, EffectResult)>,
+}
+
+impl Assumptions {
+    pub fn reply(&self, ask: &Ask) -> Option<Reply> {
+        match ask {
+            Ask::Count(count) => self.count.map(|sum| Reply::Counted(Counted::new(sum, count.window()))),
+            Ask::Verify(_) => self.verify.map(Reply::Verified),
+            Ask::Fetch(fetch) => {
+                let fits = |(start, _): &&(String, _)| fetch.url.to_string().starts_with(start);
+                self.fetches.iter().find(fits).map(|(_, result)| result.to_reply(ask))
+            }
+        }
+    }
+}
+
+/// The result when none was chosen or recorded, with a word on where it is from.
+pub fn by_default(ask: &Ask) -> (Reply, &'static str) {
+    match ask {
+        Ask::Count(count) => (Reply::Counted(Counted::new(1, count.window())), "assumed"),
+        Ask::Verify(verify) => (Reply::Verified(phasegate_host_services::verify(verify)), "computed"),
+        Ask::Fetch(fetch) => (fetched(&Message { status: 200, ..Message::default() }, fetch), "assumed"),
+    }
+}
+
+/// A body that is not known names its URL, so that two pages do not pass for one.
+fn fetched(page: &Message, fetch: &Fetch) -> Reply {
+    let body = match &page.body {
+        Some(body) if body.0.len() > fetch.max_size && fetch.drops_large_body => Vec::new(),
+        Some(body) if body.0.len() > fetch.max_size => return Reply::Failed(Failed::TooLarge),
+        Some(body) => body.0.clone(),
+        None => format!("(the page at {})", fetch.url).into(),
+    };
+    let mut headers = Headers::default();
+    page.add_headers_to(&mut headers);
+    Reply::Fetched(Fetched::new(page.status, headers, body.into()))
+}

@@ -1,0 +1,78 @@
+//! Who is at the other end of a connection, and what its TLS handshake settled.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use phasegate_config::ClientCa;
+use phasegate_module::Text;
+use phasegate_upstream::PrivateConnections;
+
+/// Who is at the other end of a connection.
+#[derive(Clone)]
+pub struct Peer {
+    /// From the socket or the PROXY header. `None` on a Unix socket.
+    pub address: Option<IpAddr>,
+    /// The same as text, made once for all its requests.
+    pub address_text: Text,
+    pub port: u16,
+    /// The socket's own peer, whatever a PROXY header says.
+    pub socket_address: Option<IpAddr>,
+    /// The address that the client connected to. Only looked up for a legacy proxy or a TCP listener.
+    pub local: Option<SocketAddr>,
+    pub private: PrivateConnections,
+    pub tls: Option<Arc<TlsSession>>,
+    pub probe: Option<Probe>,
+}
+
+impl Peer {
+    /// A peer on a Unix socket has no address, and must not pass for loopback.
+    pub const NO_ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED);
+
+    /// Whether `address` is the one that it connected to, and so this machine's.
+    pub(crate) fn is_local(&self, address: IpAddr) -> bool {
+        self.local.is_some_and(|local| local.ip().to_canonical() == address)
+    }
+}
+
+/// A process's request to itself, before it takes traffic. It is not logged or counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Probe {
+    /// Runs the phases, and pretends that the upstream answered.
+    Phases,
+    /// Goes all the way.
+    Upstream,
+}
+
+/// What a client's handshake settled.
+pub struct TlsSession {
+    /// The name that it asked for, in normal form. Empty if it gave none.
+    pub(crate) server_name: String,
+    /// Whose certificates it was asked for.
+    pub(crate) client_ca: Option<u128>,
+    /// The SHA-256 of the certificate that it proved to hold.
+    pub(crate) certificate: Option<Text>,
+    pub(crate) chose_http2: bool,
+}
+
+impl TlsSession {
+    /// What a handshake would settle with the authority of the zone for `server_name`, unless it would fail.
+    pub fn assumed(server_name: String, ca: Option<&ClientCa>, certificate: Option<Text>) -> Option<Self> {
+        let certificate = certificate.filter(|_| ca.is_some());
+        let is_let_in = certificate.is_some() || ca.is_none_or(|ca| ca.is_optional);
+        is_let_in.then(|| Self {
+            server_name,
+            client_ca: ca.map(|ca| ca.id),
+            certificate,
+            chose_http2: false,
+        })
+    }
+
+    /// The client's certificate, if the handshake checked it the way that the zone for `host` demands. A
+    /// handshake for another name did not: the client must connect again (RFC 9110 §15.5.20).
+    pub(crate) fn certificate_for(&self, host: &str, ca: &ClientCa) -> Result<Option<Text>, u16> {
+        let is_same_name = self.server_name.is_empty() || self.server_name == host;
+        if is_same_name && self.client_ca == Some(ca.id) { Ok(self.certificate.clone()) } else { Err(421) }
+    }
+}

@@ -1,0 +1,55 @@
+//! Requests that are not looked up.
+
+use phasegate_cache_store::{Served, Status, Why, Wishes};
+use phasegate_http_head::{Length, host};
+use phasegate_module::cache::UseCache;
+use phasegate_net::Fault;
+use phasegate_upstream::Upstream;
+
+use super::Answered;
+use crate::request::Request;
+
+impl Request<'_> {
+    #[inline]
+    pub(super) fn reason_to_bypass(&self, cache: &UseCache, wishes: &Wishes) -> Option<Why> {
+        if !matches!(&*self.run.exchange.request.method, "GET" | "HEAD") {
+            return Some(Why::Method);
+        }
+        // An upstream may read a GET's body, which is in no key.
+        let has_body = self.relay.upload.length != Length::Empty;
+        (cache.policy().bypass || wishes.is_for_origin || has_body).then_some(Why::Bypass)
+    }
+
+    pub(crate) async fn bypass(&mut self, upstream: &Upstream, why: Why) -> Result<Answered, Fault> {
+        let answered = self.forward(upstream).await.inspect_err(|_| self.count_served(Served::Bypass))?;
+        let status = self.run.exchange.response.status;
+        let is_safe = matches!(&*self.run.exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "TRACE");
+        if !is_safe && (200..400).contains(&status) {
+            self.invalidate();
+        }
+        self.report(Status::forwarded(Served::Bypass, why, Some(status)), None);
+        Ok(answered)
+    }
+
+    /// RFC 9111 §4.4.
+    fn invalidate(&self) {
+        let exchange = &self.run.exchange;
+        let named = ["location", "content-location"].map(|name| exchange.response.headers.get(name));
+        let named = named.into_iter().flatten().filter_map(|url| target_on(&exchange.host, url));
+        for target in named.chain([&*exchange.request.target]) {
+            self.store().invalidate(self.zone_name(), &exchange.host, target);
+        }
+    }
+}
+
+/// The path and query of `url`, if it is a path or is on `own_host`.
+fn target_on<'a>(own_host: &str, url: &'a [u8]) -> Option<&'a str> {
+    let url = str::from_utf8(url).ok()?.split('#').next()?;
+    let Some(rest) = ["http://", "https://", "//"].iter().find_map(|start| url.strip_prefix(start)) else {
+        return url.starts_with('/').then_some(url);
+    };
+    let (authority, target) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));
+    let mut named = String::new();
+    host::normalize(authority.as_bytes(), &mut named).ok()?;
+    (named == own_host).then_some(target)
+}

@@ -1,0 +1,150 @@
+//! Purging and tidying the cache. Both read many entries, so they run on no worker and not on this thread.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use phasegate_cache_store::{Purge, Store};
+use phasegate_http_head::{host, path};
+use phasegate_module::config::ConfigError;
+use phasegate_net::{unix_time, uptime};
+use phasegate_telemetry::log;
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+
+use crate::Server;
+
+/// What to remove from the cache.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PurgeRequest {
+    /// Needed for all but whole URLs, whose host tells their zone.
+    pub zone: Option<String>,
+    /// URLs, or paths on any of the zone's hosts.
+    pub urls: Vec<String>,
+    /// The same, for all that start so.
+    pub prefixes: Vec<String>,
+    /// Of `Cache-Tag` or `Surrogate-Key`.
+    pub tags: Vec<String>,
+    /// Everything in the zone.
+    pub all: bool,
+}
+
+impl Server {
+    /// Returns how many responses were removed. After an error, none was.
+    pub(crate) async fn purge(&self, request: PurgeRequest) -> Result<u64, String> {
+        if let Some(zone) = &request.zone {
+            let names = self.with_loader(|loader| loader.zone_names()).await?;
+            if !names.iter().any(|name| **name == **zone) {
+                return Err(ConfigError::unknown("zone", zone, names.iter().map(|name| &**name)).to_string());
+            }
+        }
+        let by_zone = self.purges_by_zone(&request)?;
+        let store = self.workers.shared.cache.clone();
+        let purge = move || {
+            let removed = by_zone.iter().map(|(zone, purges)| (zone, store.purge(zone, purges)));
+            let logged = removed.inspect(|(zone, count)| {
+                log::info(format_args!("zone {zone:?}: purged {count} from the cache"))
+            });
+            logged.map(|(_, count)| count).sum()
+        };
+        spawn_blocking(purge).await.map_err(|error| error.to_string())
+    }
+
+    /// After a reload: applies the size, and forgets the zones that are gone. Their names may go to other tenants.
+    pub(crate) async fn fit_cache(&self) {
+        let store = self.workers.shared.cache.clone();
+        let size = self.settings().cache.size;
+        let fit = self.with_loader(move |loader| {
+            let mut gone = store.zones();
+            if !gone.is_empty() {
+                let names = loader.zone_names();
+                gone.retain(|zone| names.binary_search_by(|name| (**name).cmp(zone)).is_err());
+            }
+            gone.iter().for_each(|zone| _ = store.purge(zone, &[Purge::Everything]));
+            store.resize(size);
+        });
+        _ = fit.await;
+    }
+
+    fn purges_by_zone(&self, request: &PurgeRequest) -> Result<BTreeMap<String, Vec<Purge>>, String> {
+        let count = request.urls.len() + request.prefixes.len() + request.tags.len();
+        if count > MAX_PURGES {
+            return Err(format!("{count} URLs, prefixes and tags are over the limit of {MAX_PURGES}"));
+        }
+        let mut by_zone = BTreeMap::<_, Vec<_>>::new();
+        let urls = request.urls.iter().map(|url| (url, Purge::Url as fn(_, _) -> _));
+        for (url, purge) in
+            urls.chain(request.prefixes.iter().map(|url| (url, Purge::Prefix as fn(_, _) -> _)))
+        {
+            let (host, target) = split_url(url)?;
+            by_zone.entry(self.zone_for(request, host.as_deref())?).or_default().push(purge(host, target));
+        }
+        for tag in &request.tags {
+            if tag.is_empty() || tag.contains([',', ' ', '\t']) {
+                return Err(format!("{tag:?} is not one tag; repeat --tag for several"));
+            }
+            by_zone.entry(self.zone_for(request, None)?).or_default().push(Purge::Tag(tag.as_str().into()));
+        }
+        if request.all {
+            by_zone.insert(self.zone_for(request, None)?, vec![Purge::Everything]);
+        }
+        Ok(by_zone)
+    }
+
+    fn zone_for(&self, request: &PurgeRequest, host: Option<&str>) -> Result<String, String> {
+        let Some(host) = host else {
+            return request
+                .zone
+                .clone()
+                .ok_or_else(|| "without a whole URL, name the zone with --zone".into());
+        };
+        let config = self.workers.shared.config.load();
+        let owner = config.hosts.owner(host).ok_or_else(|| format!("no zone serves the host {host:?}"))?;
+        match &request.zone {
+            Some(zone) if zone != owner => {
+                Err(format!("the host {host:?} belongs to the zone {owner:?}, not {zone:?}"))
+            }
+            _ => Ok(owner.into()),
+        }
+    }
+}
+
+/// The host, unless it is only a path, and the target as a browser would send it.
+fn split_url(url: &str) -> Result<(Option<String>, String), String> {
+    let invalid = || format!("{url:?} is neither a URL such as https://shop.example/cart nor a path");
+    let written = url.trim().split('#').next().unwrap_or_default();
+    let (host, rest) = match written.split_once("://") {
+        _ if written.starts_with('/') => (None, written),
+        Some((scheme, rest)) if ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) => {
+            let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+            let mut host = String::new();
+            host::normalize(authority.as_bytes(), &mut host)
+                .ok()
+                .filter(|()| !host.is_empty())
+                .ok_or_else(invalid)?;
+            (Some(host), rest)
+        }
+        _ => return Err(invalid()),
+    };
+    let mut target = String::from(if rest.starts_with('/') { "" } else { "/" });
+    for byte in rest.bytes() {
+        if byte.is_ascii_graphic() { target.push(byte.into()) } else { path::push_escape(byte, &mut target) }
+    }
+    Ok((host, target))
+}
+
+/// Frees what has long been stale, for ever.
+pub(crate) async fn sweep(store: Store) {
+    loop {
+        // By the clock, so that frequent reloads cannot put it off.
+        tokio::time::sleep(Duration::from_secs(SWEEP_EVERY - uptime().as_secs() % SWEEP_EVERY)).await;
+        if !store.zones().is_empty() {
+            let store = store.clone();
+            _ = spawn_blocking(move || store.sweep(unix_time())).await;
+        }
+    }
+}
+
+const MAX_PURGES: usize = 256;
+/// In seconds.
+const SWEEP_EVERY: u64 = 300;

@@ -1,0 +1,142 @@
+//! Starts and ends the worker threads.
+
+use std::{io, sync::Arc, thread::JoinHandle, time::Duration};
+
+use arc_swap::ArcSwap;
+use phasegate_cache_store::Store;
+use phasegate_config::{CohortShares, Config, Io};
+use phasegate_engine::Counters;
+use phasegate_fleet::SharedLimits;
+use phasegate_net::{Current, Pipe, Ring, random, unpin};
+use phasegate_proxy::{
+    Command, Layers, ListenSocket, LoopGuard, Mismatches, Shared, WorkerHandle, run_worker,
+};
+use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
+use tokio::{
+    runtime::{LocalOptions, LocalRuntime},
+    sync::mpsc,
+};
+
+use crate::{busy_poll, cpus};
+
+/// The worker threads. Dropping this ends them, with whatever connections they still hold.
+pub(crate) struct Workers {
+    pub shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Workers {
+    /// `cpus` has a CPU for each worker, if they are to be pinned.
+    pub(crate) fn start(config: Arc<Config>, layers: Layers, cpus: Option<&[usize]>) -> io::Result<Self> {
+        let fixed = config.settings.fixed.clone();
+        let (senders, inboxes): (Vec<_>, Vec<_>) =
+            (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
+        let config = Arc::new(ArcSwap::new(config));
+        let shared = Arc::new(Shared {
+            cache: Store::new(config.load().settings.cache.size),
+            spans: Exporter::new(current(&config, |it| it.settings.tracing.clone()), fixed.workers),
+            config,
+            counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),
+            shared_limits: SharedLimits::new(fixed.max_counters).into(),
+            cohort_shares: ArcSwap::from_pointee(CohortShares::read(&fixed.state_dir)?),
+            keyring: Arc::default(),
+            loop_guard: LoopGuard::default(),
+            mismatches: Mismatches::default(),
+            traps: Default::default(),
+            access_log: AccessLog::start(fixed.workers)?,
+            layers: layers.build(),
+            workers: senders
+                .into_iter()
+                .map(|commands| WorkerHandle { commands, metrics: WorkerMetrics::default() })
+                .collect(),
+        });
+        let mut workers = Self { shared, threads: Vec::new() };
+        for (index, inbox) in inboxes.into_iter().enumerate() {
+            let shared = workers.shared.clone();
+            let (started, outcome) = std::sync::mpsc::channel();
+            let cpu = cpus.map(|cpus| cpus[index]);
+            workers.threads.push(std::thread::Builder::new().name(format!("worker-{index}")).spawn(
+                move || match runtime(index, fixed.io, cpu, fixed.busy_poll) {
+                    Ok(runtime) => {
+                        drop(started);
+                        // A task, and not the future that is blocked on, so that it takes fair turns.
+                        _ = runtime.block_on(runtime.spawn_local(run_worker(index, shared, inbox)));
+                        runtime.shutdown_background();
+                    }
+                    Err(error) => _ = started.send(error),
+                },
+            )?);
+            if let Ok(error) = outcome.recv() {
+                return Err(error);
+            }
+        }
+        Ok(workers)
+    }
+
+    /// Gives each socket to the worker named beside it, and returns once no other socket is accepted from.
+    pub(crate) async fn listen(&self, sockets: Vec<(usize, Arc<ListenSocket>)>) {
+        let (done, mut all_done) = mpsc::channel(1);
+        self.tell(|index| {
+            let own = sockets.iter().filter(|(worker, _)| *worker == index);
+            Command::Listen(own.map(|(_, socket)| socket.clone()).collect(), done.clone())
+        });
+        drop(done);
+        all_done.recv().await;
+    }
+
+    pub(crate) fn tell(&self, command: impl Fn(usize) -> Command) {
+        self.shared
+            .workers
+            .iter()
+            .enumerate()
+            .for_each(|(index, worker)| _ = worker.commands.send(command(index)));
+    }
+
+    pub(crate) fn sum(&self, count: impl Fn(&WorkerMetrics) -> u64) -> u64 {
+        self.shared.workers.iter().map(|worker| count(&worker.metrics)).sum()
+    }
+}
+
+/// A part of whichever config is in force.
+pub(crate) fn current<T: 'static>(config: &Arc<ArcSwap<Config>>, part: fn(&Config) -> T) -> Current<T> {
+    let config = config.clone();
+    Arc::new(move || part(&config.load()))
+}
+
+fn runtime(index: usize, io: Io, cpu: Option<usize>, poll_for: Option<Duration>) -> io::Result<LocalRuntime> {
+    cpu.map_or(Ok(()), cpus::pin)?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // One look at the sockets serves a larger batch of requests than tokio's 61 would.
+    builder.enable_all().event_interval(256).on_thread_start(unpin);
+    let polling = poll_for.map(|time| busy_poll::after_each_wake(&mut builder, time));
+    let runtime = builder.build_local(LocalOptions::default())?;
+    if let Some(polling) = polling {
+        runtime.spawn_local(polling);
+    }
+    Pipe::open();
+    if io == Io::Epoll {
+        return Ok(runtime);
+    }
+    match runtime.block_on(async { Ring::start() }) {
+        Err(error) if io == Io::Uring => {
+            let advice = "it needs Linux 6.0 and a sandbox that allows it; set server.io = \"auto\"";
+            return Err(io::Error::other(format!("cannot use io_uring: {error}; {advice}")));
+        }
+        Err(error) => log::info(format_args!("worker {index} uses epoll, as io_uring is refused: {error}")),
+        Ok(()) => {}
+    }
+    Ok(runtime)
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.tell(|_| Command::Exit);
+        // A worker that is stuck in a module must not keep the process from ending.
+        let give_up = std::time::Instant::now() + Duration::from_secs(2);
+        while !self.threads.iter().all(JoinHandle::is_finished) && std::time::Instant::now() < give_up {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.shared.access_log.flush();
+        self.shared.spans.finish();
+    }
+}

@@ -1,0 +1,88 @@
+//! The addresses of an upstream's servers.
+
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
+use phasegate_telemetry::ServerUsed;
+use siphasher::sip::SipHasher13;
+
+use super::{Upstream, balance, health::Endpoint};
+use crate::address::{Address, Server};
+
+/// One address of one server.
+pub struct Member {
+    pub endpoint: Arc<Endpoint>,
+    pub server: Server,
+    /// The `Host` for a request that has none.
+    pub authority: String,
+    /// The same on every machine, for rendezvous hashing.
+    pub(crate) identity: u64,
+    /// Equal for members whose connections are interchangeable, across reloads too.
+    pub pool_key: u64,
+}
+
+impl Member {
+    /// What logs and traces say of it.
+    pub fn describe(&self) -> ServerUsed<'_> {
+        let address = match self.endpoint.address {
+            Address::Tcp(address) => Some(address),
+            Address::Unix(_) => None,
+        };
+        ServerUsed { label: &self.endpoint.label, url: self.server.url.network(), address }
+    }
+
+    pub(super) fn is_among(&self, others: &[Arc<Self>]) -> bool {
+        others.iter().any(|other| other.pool_key == self.pool_key)
+    }
+}
+
+#[derive(Default)]
+pub struct Members {
+    pub list: Vec<Arc<Member>>,
+    /// Indices into `list`, each as often as its weight and evenly spread.
+    pub(crate) turns: Vec<u32>,
+}
+
+impl Upstream {
+    /// Builds the members, keeping the health of those that `previous` had. A server for which `resolved` has no
+    /// answer keeps the addresses that it had.
+    pub fn set_members(&self, previous: &Members, resolved: impl Fn(&Server) -> Option<Vec<Address>>) {
+        let mut list = Vec::new();
+        for server in &self.servers {
+            let known: Vec<_> =
+                previous.list.iter().filter(|member| member.server.url == server.url).collect();
+            let addresses =
+                server.url.fixed_address().map(|address| vec![address]).or_else(|| resolved(server));
+            for address in
+                addresses.unwrap_or_else(|| known.iter().map(|m| m.endpoint.address.clone()).collect())
+            {
+                let kept = known.iter().find(|member| member.endpoint.address == address);
+                let endpoint =
+                    kept.map_or_else(|| Arc::new(Endpoint::new(address)), |kept| kept.endpoint.clone());
+                if self.health_check.is_none() {
+                    endpoint.forget_checks();
+                }
+                list.push(Arc::new(self.member(server, endpoint)));
+            }
+        }
+        let turns = balance::turns(&list.iter().map(|member| member.server.weight).collect::<Vec<_>>());
+        self.members.store(Arc::new(Members { list, turns }));
+    }
+
+    fn member(&self, server: &Server, endpoint: Arc<Endpoint>) -> Member {
+        let mut hasher = SipHasher13::new();
+        hasher.write(endpoint.label.as_bytes());
+        let identity = hasher.finish();
+        (&self.name, server.url.to_string(), self.tls.as_ref().map(|tls| tls.id)).hash(&mut hasher);
+        self.sources.as_ref().map(|sources| &sources.addresses).hash(&mut hasher);
+        Member {
+            authority: server.url.authority().into(),
+            server: server.clone(),
+            endpoint,
+            identity,
+            pool_key: hasher.finish(),
+        }
+    }
+}

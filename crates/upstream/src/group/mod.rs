@@ -1,0 +1,88 @@
+//! Groups of servers: which one gets a request, and the connections to it.
+//!
+//! An [`Upstream`] has a [`Member`] for each address of each of its servers. A reload builds both anew, but
+//! they keep their [`Endpoint`], so health outlives it, and their pool key, so connections do.
+
+mod balance;
+mod health;
+mod members;
+mod policy;
+mod pool;
+mod stats;
+mod tcp;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+pub use balance::{Balance, HashKey};
+pub use health::Health;
+pub use members::Member;
+use members::Members;
+use phasegate_module::Text;
+use phasegate_net::TlsClient;
+use phasegate_telemetry::log;
+pub use policy::{HealthCheck, PassiveHealth};
+pub use pool::{Connection, Lease, Pools, Reuse};
+pub use stats::UpstreamStats;
+pub use tcp::{TcpLease, TcpUpstream};
+pub use watch::watch;
+
+use crate::{
+    address::{Server, SourceAddresses},
+    protocol::Protocol,
+    static_files::Folder,
+};
+
+/// One entry of `[upstreams]`, ready for requests.
+pub struct Upstream {
+    pub name: Text,
+    pub servers: Vec<Server>,
+    /// Set if it is static files, and has no servers.
+    pub folder: Option<Arc<Folder>>,
+    pub protocol: Protocol,
+    /// Set if it takes TCP connections, and no requests.
+    pub tcp: Option<TcpUpstream>,
+    /// Set if any server is `https`.
+    pub tls: Option<TlsClient>,
+    pub sources: Option<SourceAddresses>,
+    pub balance: Balance,
+    pub connect_timeout: Duration,
+    pub header_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub keepalive_timeout: Duration,
+    pub keepalive_connections: usize,
+    pub retries: usize,
+    pub retry_budget: f64,
+    pub dns_refresh: Duration,
+    pub passive_health: PassiveHealth,
+    pub health_check: Option<HealthCheck>,
+    pub members: ArcSwap<Members>,
+    pub stats: Arc<UpstreamStats>,
+}
+
+impl Upstream {
+    /// Counts a request, which also earns a part of a retry.
+    #[inline]
+    pub fn count_request(&self, worker: usize) {
+        self.stats.count_request(worker, self.retry_budget);
+    }
+
+    pub fn record_failure(&self, member: &Member) {
+        self.stats.count_failure();
+        if member.endpoint.failed(&self.passive_health) {
+            let name = &self.name;
+            let server = &member.endpoint.label;
+            let time = self.passive_health.eject_for.0;
+            log::warn(format_args!(
+                "upstream {name:?}: server {server} keeps failing, and is left out for {time:?}"
+            ));
+        }
+    }
+
+    /// Takes a retry from the budget, if there is another server to try.
+    pub fn may_retry(&self, worker: usize, tried: &[Arc<Member>]) -> bool {
+        let has_another = self.members.load().list.iter().any(|member| !member.is_among(tried));
+        tried.len() <= self.retries && has_another && self.stats.take_retry(worker)
+    }
+}

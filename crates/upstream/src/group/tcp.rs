@@ -1,0 +1,145 @@
+//! Connections to an upstream that takes bytes and no requests. None is pooled: each belongs to one client.
+
+use std::{
+    future::poll_fn,
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use phasegate_module::host::Exchange;
+use phasegate_net::{Fault, Wire};
+use phasegate_telemetry::log;
+use proxy_header::{ProxiedAddress, ProxyHeader};
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use super::{Upstream, balance::Balance, members::Member, pool::Load};
+use crate::protocol::Protocol;
+
+/// What only a TCP upstream has.
+pub struct TcpUpstream {
+    /// The header that each connection begins with.
+    pub proxy_protocol: Option<ProxyVersion>,
+    /// Without a byte moving in either direction.
+    pub idle_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProxyVersion {
+    V1,
+    V2,
+}
+
+/// A client's own connection to a server. It counts as load until it is dropped.
+pub struct TcpLease {
+    pub wire: Wire,
+    _load: Option<Load>,
+}
+
+impl TcpUpstream {
+    /// Connects to one server of `upstream` after another; `server` is left with the last one tried. No byte of
+    /// the client's has been sent by then, so trying again is always safe.
+    pub async fn lease(
+        &self,
+        upstream: &Upstream,
+        worker: usize,
+        exchange: &Exchange,
+        ends: Option<[SocketAddr; 2]>,
+        server: &mut Option<Arc<Member>>,
+    ) -> Result<TcpLease, Fault> {
+        upstream.count_request(worker);
+        let mut tried = Vec::new();
+        loop {
+            let member = &*server.insert(upstream.choose(worker, exchange, &tried).ok_or(Fault::NoAddress)?);
+            let _load = matches!(upstream.balance, Balance::LeastLoaded).then(|| Load::on(&member.endpoint));
+            let fault = match timeout(upstream.connect_timeout, self.connect(upstream, member, ends)).await {
+                Ok(Ok(wire)) => {
+                    member.endpoint.succeeded();
+                    return Ok(TcpLease { wire, _load });
+                }
+                Ok(Err(error)) => Fault::Connect(error),
+                Err(_) => Fault::ConnectTimeout,
+            };
+            if !fault.blames_server() {
+                return Err(fault);
+            }
+            upstream.record_failure(member);
+            tried.push(member.clone());
+            if !upstream.may_retry(worker, &tried) {
+                return Err(fault);
+            }
+            let name = &upstream.name;
+            let label = &member.endpoint.label;
+            log::warn(format_args!("upstream {name:?}, server {label}: {fault}; trying another"));
+        }
+    }
+
+    /// `ends` are the client's address and the one that it connected to. Without them, the PROXY header says
+    /// that we speak for ourselves.
+    pub(crate) async fn connect(
+        &self,
+        upstream: &Upstream,
+        member: &Member,
+        ends: Option<[SocketAddr; 2]>,
+    ) -> io::Result<Wire> {
+        let mut wire =
+            member.endpoint.address.connect_from(upstream.sources.as_ref(), None, Protocol::Http1).await?;
+        if let Some(version) = self.proxy_protocol {
+            write_proxy_header(version, ends, wire.output())?;
+            poll_fn(|cx| wire.poll_send(cx)).await?;
+        }
+        Ok(wire)
+    }
+}
+
+fn write_proxy_header(
+    version: ProxyVersion,
+    ends: Option<[SocketAddr; 2]>,
+    out: &mut Vec<u8>,
+) -> io::Result<()> {
+    let header = ends.map(in_one_family).map_or_else(ProxyHeader::with_local, |[from, to]| {
+        ProxyHeader::with_address(ProxiedAddress::stream(from, to))
+    });
+    let written = match version {
+        ProxyVersion::V1 => header.encode_v1(out),
+        ProxyVersion::V2 => header.encode_v2(out),
+    };
+    written.map_err(io::Error::other)
+}
+
+/// The protocol has one family for both addresses. That is IPv4 if both have such a form.
+fn in_one_family(ends: [SocketAddr; 2]) -> [SocketAddr; 2] {
+    let is_v4 = ends.iter().all(|end| end.ip().to_canonical().is_ipv4());
+    ends.map(|end| match end.ip().to_canonical() {
+        IpAddr::V4(ip) if !is_v4 => (ip.to_ipv6_mapped(), end.port()).into(),
+        ip => (ip, end.port()).into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_has_both_addresses_in_one_family() {
+        let header = |ends: Option<[&str; 2]>| {
+            let mut out = Vec::new();
+            write_proxy_header(
+                ProxyVersion::V1,
+                ends.map(|ends| ends.map(|end| end.parse().unwrap())),
+                &mut out,
+            )
+            .unwrap();
+            String::from_utf8(out).unwrap()
+        };
+        assert_eq!(
+            header(Some(["192.0.2.1:5", "[::ffff:192.0.2.2]:6"])),
+            "PROXY TCP4 192.0.2.1 192.0.2.2 5 6\r\n"
+        );
+        assert_eq!(header(Some(["192.0.2.1:5", "[::1]:6"])), "PROXY TCP6 ::ffff:192.0.2.1 ::1 5 6\r\n");
+        assert_eq!(header(None), "PROXY UNKNOWN\r\n");
+    }
+}

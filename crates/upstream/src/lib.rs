@@ -1,0 +1,34 @@
+//! Whatever gives a response: groups of servers, and folders of static files.
+//!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+//!
+//! The parts, in the order that a request meets them:
+//!
+//! - `group` has the [`Upstream`], which chooses a server, keeps connections to it, and tracks its health.
+//! - `address` connects to one address of a server.
+//! - `protocol` speaks to it. A new protocol is a variant of [`Protocol`] and a file there.
+//! - `static_files` answers from a [`Folder`] in place of servers.
+//! - `legacy` is the proxy that Phasegate replaces, and `private` has the connections that belong to one client.
+
+#![expect(missing_docs, reason = "internal: an item has a comment where its name does not say it all")]
+
+mod address;
+pub mod group;
+mod legacy;
+mod private;
+mod protocol;
+mod static_files;
+
+pub use address::{Address, Server, ServerUrl, SourceAddresses, handshake};
+pub use group::{
+    Balance, Connection, HashKey, Health, HealthCheck, Lease, Member, PassiveHealth, Pools, Reuse, TcpLease,
+    TcpUpstream, Upstream, UpstreamStats, watch,
+};
+pub use legacy::{ClientAddress, Legacy};
+pub use private::PrivateConnections;
+pub use protocol::{
+    BodySample, GivesHead, Halves, Http1Upstream, Protocol, exchange_once, final_head, read_body,
+};
+pub use static_files::{
+    Body, Digests, Folder, Found, OwnFiles, Patience, Survey, Wanted, Watch, describe, name, plain,
+};

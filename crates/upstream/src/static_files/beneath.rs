@@ -1,0 +1,151 @@
+//! Opens files under a folder, and never outside of it, whatever links it holds and whoever changes it meanwhile.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+};
+
+use rustix::{
+    fs::{CWD, Mode, OFlags, ResolveFlags, fstat, openat, openat2, readlinkat},
+    io::Errno,
+};
+
+use super::own_files::FileId;
+
+/// Whether a lookup may wait for the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// It fails unless the kernel has the answer in memory.
+    None,
+    Wait,
+}
+
+pub(super) struct Root {
+    folder: OwnedFd,
+    pub(crate) patience: Patience,
+}
+
+impl Root {
+    /// Links on the way to the folder itself are the operator's, and are followed.
+    pub(crate) fn open(path: &Path, patience: Patience) -> Result<Self, Errno> {
+        let folder = match patience {
+            Patience::None => openat2(CWD, path, FOLDER, Mode::empty(), ResolveFlags::CACHED),
+            Patience::Wait => openat(CWD, path, FOLDER, Mode::empty()),
+        };
+        Ok(Self { folder: folder?, patience })
+    }
+
+    pub(crate) fn id(&self) -> Result<FileId, Errno> {
+        fstat(&self.folder).map(|status| FileId { device: status.st_dev, inode: status.st_ino })
+    }
+
+    /// Fails with `EXDEV` for a link that is absolute or that leads out.
+    pub(super) fn open_beneath(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
+        let open = |also| {
+            let rules = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS | also;
+            openat2(&self.folder, name, FILE, Mode::empty(), rules)
+        };
+        match self.patience {
+            Patience::None => open(ResolveFlags::CACHED),
+            Patience::Wait => match open(ResolveFlags::empty()) {
+                // An old kernel, a seccomp filter, or a rename that made the kernel unsure of a `..`.
+                Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => self.walk(name),
+                opened => opened,
+            },
+        }
+    }
+
+    /// The same, one segment at a time. The kernel never follows a link or a `..` for us: a link's text takes its
+    /// place in the path, and `..` returns to a folder that we hold.
+    fn walk(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
+        let mut ahead = segments(name)?;
+        let mut entered = Vec::<OwnedFd>::new();
+        let mut links = 0;
+        loop {
+            let here = entered.last().unwrap_or(&self.folder).as_fd();
+            let Some(segment) = ahead.pop() else { return openat(here, ".", FILE, Mode::empty()) };
+            match &segment[..] {
+                b"" | b"." => continue,
+                b".." => {
+                    entered.pop().ok_or(Errno::XDEV)?;
+                    continue;
+                }
+                _ => {}
+            }
+            let flags = if ahead.is_empty() { FILE } else { FOLDER };
+            match openat(here, &segment[..], flags | OFlags::NOFOLLOW, Mode::empty()) {
+                Ok(file) if ahead.is_empty() => return Ok(file),
+                Ok(folder) => entered.push(folder),
+                Err(error @ (Errno::LOOP | Errno::NOTDIR)) if links < MAX_LINKS => {
+                    let target = readlinkat(here, &segment[..], Vec::new()).map_err(|_| error)?;
+                    ahead.extend(segments(target.as_bytes())?);
+                    links += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+/// The last one first.
+fn segments(path: &[u8]) -> Result<Vec<Vec<u8>>, Errno> {
+    if path.starts_with(b"/") {
+        return Err(Errno::XDEV);
+    }
+    Ok(path.rsplit(|&byte| byte == b'/').map(<[u8]>::to_vec).collect())
+}
+
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+/// Without `NONBLOCK`, opening a pipe would wait for its writer.
+const FILE: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+/// As in Linux.
+pub(super) const MAX_LINKS: u32 = 40;
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, io::read_to_string, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn the_walk_opens_what_the_kernel_would() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().join("root");
+        fs::create_dir_all(root.join("a/b")).unwrap();
+        fs::write(root.join("a/file"), "inside").unwrap();
+        fs::write(dir.path().join("secret"), "outside").unwrap();
+        for (link, target) in [
+            ("near", "a/file"),
+            ("deep", "a/b/"),
+            ("a/b/up", "../file"),
+            ("out", "../secret"),
+            ("parent", ".."),
+            ("around", "../root/a/file"),
+            ("ring", "ring"),
+        ] {
+            symlink(target, root.join(link)).unwrap();
+        }
+        symlink(root.join("a/file"), root.join("absolute")).unwrap();
+
+        let root = Root::open(&root, Patience::Wait).unwrap();
+        let read = |opened: Result<OwnedFd, Errno>| {
+            read_to_string(fs::File::from(opened?)).map_err(|error| Errno::from_io_error(&error).unwrap())
+        };
+        for (names, outcome) in [
+            (&["a/file", "near", "deep/up", "deep/../file"][..], Ok("inside".to_owned())),
+            (
+                &["out", "parent/secret", "around", "absolute", "../secret", "deep/../../../secret"],
+                Err(Errno::XDEV),
+            ),
+            (&["a", "deep"], Err(Errno::ISDIR)),
+            (&["a/file/", "near/x"], Err(Errno::NOTDIR)),
+            (&["ring"], Err(Errno::LOOP)),
+            (&["a/none"], Err(Errno::NOENT)),
+        ] {
+            for name in names {
+                assert_eq!(read(root.walk(name.as_bytes())), outcome, "{name}");
+                assert_eq!(read(root.open_beneath(name.as_bytes())), outcome, "{name}");
+            }
+        }
+    }
+}
