@@ -33,7 +33,7 @@ struct Message {
 /// may notice a fault at any point up to the end of a head.
 fn read(input: &[u8], step: usize, limits: Limits, allows_odd: bool) -> Option<Message> {
     let mut arrivals = (1..=input.len().div_ceil(step.max(1))).map(|count| input.len().min(count * step));
-    let (mut parser, mut written) = (HeadParser::new(limits).allowing_odd(allows_odd), Vec::new());
+    let (mut parser, mut written) = (HeadParser::new(limits).allowing_malformed(allows_odd), Vec::new());
     let (mut request, mut response) = (RequestHead::default(), ResponseHead::default());
     let is_response = input.starts_with(b"HTTP/");
     let (parsed, mut end) = loop {

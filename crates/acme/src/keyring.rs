@@ -17,7 +17,6 @@ use rustls::{
     server::ClientHello,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use serde::{Deserialize, Serialize};
 
 use crate::{certificate::Certificate, failure::Failure, proof::Proof, settings::ChallengeKind};
 

@@ -1,3 +1,5 @@
+//! A stored body, and its readers.
+
 use std::{
     ops::Range,
     sync::{Arc, Mutex, OnceLock},

@@ -1,3 +1,5 @@
+//! Wakes the tasks that wait for a body or a fetch.
+
 use std::task::Waker;
 
 /// The tasks, on any thread, that wait for one thing to change.

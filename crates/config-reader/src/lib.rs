@@ -33,5 +33,5 @@ pub use files::{read, read_source, read_zone_file, unreadable, zone_files};
 pub use node::Node;
 pub use reach::Reach;
 pub use replace::{Outlasts, replace};
-pub use values::{Bounded, Timeout, seconds};
 pub use source::{Diagnostic, Source};
+pub use values::{Bounded, Timeout, seconds};

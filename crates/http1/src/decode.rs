@@ -88,7 +88,7 @@ impl BodyDecoder {
                 State::Trailers { searched } => self.read_trailers(rest, searched)?,
             };
             let Some((length, next)) = framing else { return Ok((used, Decoded::NeedMore)) };
-            used = used + length;
+            used += length;
             self.state = next;
         }
     }

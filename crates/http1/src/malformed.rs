@@ -114,13 +114,13 @@ mod tests {
     use super::*;
 
     fn parse(input: &[u8]) -> Result<(bool, Framing), Error> {
-        let mut parser = HeadParser::new(Limits::default()).allowing_odd(true);
+        let mut parser = HeadParser::new(Limits::default()).allowing_malformed(true);
         let mut head = RequestHead::default();
         let parsed = (0..=input.len())
             .find_map(|end| parser.request(&input[..end], &mut head).transpose())
             .unwrap()?;
         assert_eq!((parsed.length, head.headers.received()), (input.len(), input));
-        Ok((parsed.is_odd, parsed.framing))
+        Ok((parsed.is_malformed, parsed.framing))
     }
 
     #[test]
@@ -146,7 +146,7 @@ mod tests {
         for (method, is_accepted) in [("PUT", true), ("put", false), ("~PUT", false)] {
             let input = format!("{method} / HTTP/1.5\r\n\r\n");
             for split in 0..=input.len() {
-                let mut parser = HeadParser::new(Limits::default()).allowing_odd(true);
+                let mut parser = HeadParser::new(Limits::default()).allowing_malformed(true);
                 let parsed = [split, input.len()].into_iter().find_map(|end| {
                     parser.request(&input.as_bytes()[..end], &mut RequestHead::default()).transpose()
                 });

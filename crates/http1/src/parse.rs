@@ -41,8 +41,8 @@ pub struct Parsed {
     pub framing: Framing,
     /// Whether the sender allows another message after this one.
     pub keep_alive: bool,
-    /// It must not be served, but may be handed on as it is. See [`HeadParser::allowing_odd`].
-    pub is_odd: bool,
+    /// It must not be served, but may be handed on as it is. See [`HeadParser::allowing_malformed`].
+    pub is_malformed: bool,
 }
 
 impl HeadParser {
@@ -52,23 +52,23 @@ impl HeadParser {
     }
 
     /// Sets whether a request that breaks the grammar, but whose framing is beyond doubt, is parsed and marked
-    /// as [malformed](Parsed::is_odd), and not refused.
+    /// as [malformed](Parsed::is_malformed), and not refused.
     #[must_use]
-    pub fn allowing_odd(self, allows_malformed: bool) -> Self {
+    pub fn allowing_malformed(self, allows_malformed: bool) -> Self {
         Self { allows_malformed, ..self }
     }
 
     /// Parses the request at the start of `input` into `head`. `None` asks for the same input, and more.
     pub fn request(&mut self, input: &[u8], head: &mut RequestHead) -> Result<Option<Parsed>, Error> {
         let allows_malformed = self.allows_malformed;
-        let mut is_odd = false;
+        let mut is_malformed = false;
         let length = self.parse(input, |input, slots| {
             let mut request = httparse::Request::new(&mut []);
             let length = match request.parse_with_uninit_headers(input, slots) {
                 Ok(Status::Complete(length)) => length,
                 Ok(Status::Partial) => return Ok(None),
                 Err(error) if allows_malformed => {
-                    is_odd = true;
+                    is_malformed = true;
                     return crate::malformed::request(input, head).map_err(|_| error.into());
                 }
                 Err(error) => return Err(error.into()),
@@ -81,7 +81,12 @@ impl HeadParser {
         })?;
         let Some(length) = length else { return Ok(None) };
         let framing = Framing::declared(&mut head.headers, head.version)?.unwrap_or(Framing::Empty);
-        Ok(Some(Parsed { length, framing, keep_alive: keeps_alive(&head.headers, head.version), is_odd }))
+        Ok(Some(Parsed {
+            length,
+            framing,
+            keep_alive: keeps_alive(&head.headers, head.version),
+            is_malformed,
+        }))
     }
 
     /// Like [`Self::request`], for a response. An answer to `HEAD` has no body, whatever it declares.
@@ -114,7 +119,7 @@ impl HeadParser {
         let keep_alive = framing != Framing::UntilClose
             && !may_send_stray_body
             && keeps_alive(&head.headers, head.version);
-        Ok(Some(Parsed { length, framing, keep_alive, is_odd: false }))
+        Ok(Some(Parsed { length, framing, keep_alive, is_malformed: false }))
     }
 
     #[inline]

@@ -129,10 +129,12 @@ fn key(scope: &Scope, served: &mut Served) -> Result<String, Reason> {
             }
             (_, Some(("cookie", cookie))) if !is_edited("cookie") => {
                 let is_exact = format!(r#"len(http.request.cookies["{cookie}"]) eq 1"#);
-                let is_odd = is_present(name).unwrap_or(Condition::ALWAYS).and(!Condition::Other(is_exact));
-                served
-                    .exceptions
-                    .push((is_odd, Reason::new(line, "cookies that are repeated or in another letter case")));
+                let is_malformed =
+                    is_present(name).unwrap_or(Condition::ALWAYS).and(!Condition::Other(is_exact));
+                served.exceptions.push((
+                    is_malformed,
+                    Reason::new(line, "cookies that are repeated or in another letter case"),
+                ));
                 cookies.push(cookie.to_owned());
             }
             _ => return Err(Reason::new(line, &format!("${name} cannot be in our key"))),

@@ -33,7 +33,7 @@ reasons! {
     Cohort "cohort"
     Module "module"
     Panic "panic"
-    OddRequest "odd_request"
+    MalformedRequest "odd_request"
 }
 
 impl From<FallbackCause> for Reason {

@@ -1,3 +1,5 @@
+//! Tests of the rules of RFC 9111.
+
 use std::time::Duration;
 
 use phasegate_http_head::{Headers, ResponseHead};

@@ -1,3 +1,5 @@
+//! Reads a request's directives to caches.
+
 use std::time::Duration;
 
 use phasegate_http_head::Known;

@@ -1,3 +1,5 @@
+//! Counts the store's memory.
+
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering::Relaxed},

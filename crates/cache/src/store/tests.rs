@@ -1,3 +1,5 @@
+//! Tests of the store.
+
 use std::time::Duration;
 
 use phasegate_module::{

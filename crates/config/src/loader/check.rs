@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use phasegate_engine::Registry;
 use phasegate_net::unix_time;
-use serde::{Deserialize, Serialize};
 
 use super::{Loader, snapshot::Summary};
 use crate::{

@@ -11,7 +11,7 @@ use phasegate_module::{
     Text,
     config::{ConfigError, Spanned, Url},
 };
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{listeners::Listener, tls::client::UpstreamTlsConfig};
 use crate::source::Files;

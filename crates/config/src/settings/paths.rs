@@ -1,7 +1,6 @@
 //! Refuses paths that cannot have been meant.
 
 use phasegate_module::config::{ConfigError, Spanned};
-use serde::{Deserialize, de::Error};
 
 /// A blank path, as an unset variable in a template leaves, would name the config's own folder.
 pub(super) fn refuse_blank_path(written: &Spanned<String>) -> Result<(), ConfigError> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use phasegate_engine::config::{Node, Source};
+use phasegate_engine::config::Node;
 use phasegate_module::config::ConfigError;
 use phasegate_upstream::{Balance, HashKey, ServerUrl, TcpUpstream, Upstream};
 use serde::Deserialize;

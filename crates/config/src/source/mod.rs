@@ -11,8 +11,6 @@ use std::{
 pub(crate) use data_files::{DataFile, DataFiles, Fingerprint, Read, Recipe, refuse_too_many};
 pub(crate) use files::{Files, NamedFiles, digest};
 use phasegate_engine::config::Diagnostic;
-use phasegate_module::Text;
-use serde::{Deserialize, Serialize};
 
 /// Where the main config comes from.
 #[derive(Clone, Debug)]

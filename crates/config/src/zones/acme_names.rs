@@ -1,9 +1,7 @@
 //! The names that certificates are obtained for.
 
-use base64::Engine;
 use phasegate_acme::AcmeNames;
-use phasegate_engine::{HostPattern, config::Source};
-use serde::{Deserialize, Serialize};
+use phasegate_engine::HostPattern;
 
 use super::{Zones, drafter::MAX_ERRORS, versions};
 use crate::settings::{Settings, certifiable};

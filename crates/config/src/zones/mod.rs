@@ -32,7 +32,6 @@ pub use identity::IdentityHeaders;
 pub(crate) use journal::Mark;
 pub(crate) use last_good::LastGood;
 pub(crate) use mirror::Mirror;
-pub(crate) use packer::{MAX_STALL, thread_time};
 use phasegate_engine::{
     HostMap, HostPattern,
     config::{Diagnostic, Source},

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use phasegate_engine::Zone;
 use phasegate_module::Text;
-use serde::{Deserialize, Serialize};
 
 use crate::settings::ClientCa;
 

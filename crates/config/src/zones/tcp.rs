@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use phasegate_engine::{Zone, config::Source};
 use phasegate_module::{Text, config::ConfigError};
-use serde::Deserialize;
 
 use super::{
     Zones,

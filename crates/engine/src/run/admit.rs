@@ -32,8 +32,8 @@ impl Run {
             self.exchange.host = host::read_leniently(authority).ok_or(400u16)?;
         }
         // An origin may cut the target at a fragment, and so serve a path that no rule saw.
-        self.is_odd = !is_http || !is_valid_host || request.target.as_bytes().contains(&b'#');
-        if self.is_odd { Err(400) } else { Ok(()) }
+        self.is_malformed = !is_http || !is_valid_host || request.target.as_bytes().contains(&b'#');
+        if self.is_malformed { Err(400) } else { Ok(()) }
     }
 
     /// Prepares the request for the phases of `plan`.

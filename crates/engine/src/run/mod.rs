@@ -53,7 +53,7 @@ pub struct Run {
     /// Set by a host that has a legacy proxy, and so can meet [`Need::Legacy`].
     pub can_fall_back: bool,
     /// Set by [`Self::admit`] if what it refuses is merely malformed: NGINX accepts it, for the host in the exchange.
-    pub is_odd: bool,
+    pub is_malformed: bool,
     /// The module that answered before any upstream was asked.
     pub answered_by: Option<&'static str>,
     /// Set by a host that wants to know what each phase does, before [`Self::start`].
@@ -227,7 +227,7 @@ impl Run {
         self.answered_by = None;
         self.can_fall_back = false;
         self.fallback = None;
-        self.is_odd = false;
+        self.is_malformed = false;
         self.is_from_edge = false;
         self.needs_readings = false;
         self.readings = None;

@@ -53,12 +53,12 @@ impl World<'_> {
     /// Follows `request::serve_directly`.
     pub(super) fn serve(&self, run: &mut Run, last: &mut Last) {
         let settings = &*self.config.settings;
-        let (body, has_odd_head) = match self.parse(&mut run.exchange.request) {
-            Ok((length, is_odd)) => (Ok(length), is_odd),
+        let (body, has_malformed_head) = match self.parse(&mut run.exchange.request) {
+            Ok((length, is_malformed)) => (Ok(length), is_malformed),
             Err(failure) => (Err(last.failure.insert(failure).status), false),
         };
-        let (admitted, is_odd) = entry::admit(run, body, has_odd_head);
-        last.site = self.site(&run.exchange.host).filter(|_| admitted.is_ok() || is_odd);
+        let (admitted, is_malformed) = entry::admit(run, body, has_malformed_head);
+        last.site = self.site(&run.exchange.host).filter(|_| admitted.is_ok() || is_malformed);
         let (peer, has_connected) = self.peer();
         let write_id = |id: &mut String| id.push_str(&self.inputs.request_id);
         forwarding::identify(write_id, &peer, &settings.trusted_proxies, &mut run.exchange);
@@ -76,7 +76,7 @@ impl World<'_> {
         let length = body.unwrap_or(Length::Empty);
         let upload = &mut Upload::new(length, limit);
         let mut gate = Gate { around: self, peer: &peer, settings, zone, plan, run, upload };
-        last.legacy = gate.decide(site.as_ref(), admitted, is_odd);
+        last.legacy = gate.decide(site.as_ref(), admitted, is_malformed);
         match last.legacy {
             None => {}
             Some(Reason::Shadow) => gate.prepare(Ok(())),
@@ -126,17 +126,17 @@ impl World<'_> {
         }
     }
 
-    /// Gives the body's length, and whether the head is odd.
+    /// Gives the body's length, and whether the head is malformed.
     fn parse(&self, head: &mut RequestHead) -> Result<(Length, bool), Failure> {
         let Settings { limits, legacy, .. } = &*self.config.settings;
-        let mut parser = HeadParser::new(limits.http1()).allowing_odd(legacy.is_some());
+        let mut parser = HeadParser::new(limits.http1()).allowing_malformed(legacy.is_some());
         let failure = match parser.request(&self.inputs.head.0, head) {
             Ok(Some(parsed)) => {
                 if self.inputs.is_http2 {
                     head.version = Version::Http2;
                 }
                 let length = if self.inputs.is_streamed { Length::Unknown } else { parsed.framing.into() };
-                return Ok((length, parsed.is_odd));
+                return Ok((length, parsed.is_malformed));
             }
             Ok(None) => Failure { status: 408, why: "the head does not end".into() },
             Err(error) => Failure { status: error.status(), why: error.to_string() },

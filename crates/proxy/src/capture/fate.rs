@@ -126,7 +126,7 @@ fn why_legacy(reason: Reason) -> &'static str {
         Reason::Cohort => "it is outside the share of the zone's cohort",
         Reason::Module => "a module asked for that",
         Reason::Panic => "a module that fails open has panicked",
-        Reason::OddRequest => "it breaks HTTP's grammar, so it is only passed on",
+        Reason::MalformedRequest => "it breaks HTTP's grammar, so it is only passed on",
     }
 }
 

@@ -83,7 +83,7 @@ async fn serve_one(
     };
     let mut run = worker.take_run();
     let head = &mut run.exchange.request;
-    let mut parser = HeadParser::new(limits).allowing_odd(has_legacy);
+    let mut parser = HeadParser::new(limits).allowing_malformed(has_legacy);
     let read = poll_fn(|cx| poll_head(cx, wire, &mut parser, head));
     let parsed = match deadline.limit(head_by, read).await {
         Some(Some(parsed)) => parsed,
@@ -111,7 +111,7 @@ async fn serve_one(
     let arrival = Arrival {
         started,
         body: parsed.map(|parsed| parsed.framing.into()),
-        is_odd: parsed.is_ok_and(|parsed| parsed.is_odd),
+        is_malformed: parsed.is_ok_and(|parsed| parsed.is_malformed),
         is_first,
     };
     let ending = dispatch(worker, peer, &mut client, &mut run, deadline, arrival).await;

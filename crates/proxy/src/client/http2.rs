@@ -191,7 +191,7 @@ async fn serve_stream(
     }
 
     let is_first = u32::from(client.respond.stream_id()) == 1;
-    let arrival = Arrival { started: Instant::now(), body, is_odd: false, is_first };
+    let arrival = Arrival { started: Instant::now(), body, is_malformed: false, is_first };
     let ending = dispatch(worker, peer, &mut client, &mut run, &mut Deadline::default(), arrival).await;
     worker.recycle_run(run);
     if ending == Ending::CutShort {

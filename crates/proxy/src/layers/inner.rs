@@ -62,7 +62,7 @@ fn spawn(
         let arrival = Arrival {
             started: passage.0.started,
             body: Ok(length),
-            is_odd: false,
+            is_malformed: false,
             is_first: passage.0.is_first,
         };
         request::serve(&worker, &passage.0.peer, &mut client, &mut run, &mut Deadline::default(), arrival)

@@ -37,8 +37,9 @@ pub(crate) async fn serve(
 ) -> Ending {
     let settings = worker.settings();
     let no_phases = Plan::default();
-    let admitted =
-        arrival.body.and_then(|length| if arrival.is_odd { Err(400) } else { run.admit().map(|()| length) });
+    let admitted = arrival
+        .body
+        .and_then(|length| if arrival.is_malformed { Err(400) } else { run.admit().map(|()| length) });
     let length = admitted.unwrap_or(Length::Empty);
     run.exchange.request.headers.remove_connection_options();
     forwarding::vet_upgrade(&mut run.exchange.request, length);

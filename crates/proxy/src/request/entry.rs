@@ -19,13 +19,18 @@ pub(crate) enum Entry {
 }
 
 impl Request<'_> {
-    /// `admitted` and `is_odd` are from [`admit`].
+    /// `admitted` and `is_malformed` are from [`admit`].
     #[inline]
-    pub(crate) fn enter(&mut self, site: Option<&Site>, admitted: Result<(), u16>, is_odd: bool) -> Entry {
+    pub(crate) fn enter(
+        &mut self,
+        site: Option<&Site>,
+        admitted: Result<(), u16>,
+        is_malformed: bool,
+    ) -> Entry {
         let Self { worker, peer, settings, zone, plan, .. } = *self;
         let upload = &mut self.relay.upload;
         let mut gate = Gate { around: worker, peer, settings, zone, plan, run: self.run, upload };
-        let entry = match (gate.decide(site, admitted, is_odd), site) {
+        let entry = match (gate.decide(site, admitted, is_malformed), site) {
             (None, _) => Entry::Phases,
             (Some(Reason::Shadow), Some(Site::Serving { zone, .. })) => {
                 let mut copy = worker.take_run();
@@ -52,12 +57,12 @@ impl Request<'_> {
     }
 }
 
-/// Gives the status for a request that cannot be served, and whether it is merely odd.
+/// Gives the status for a request that cannot be served, and whether it is merely malformed.
 #[inline]
-pub fn admit(run: &mut Run, body: Result<Length, u16>, has_odd_head: bool) -> (Result<(), u16>, bool) {
+pub fn admit(run: &mut Run, body: Result<Length, u16>, has_malformed_head: bool) -> (Result<(), u16>, bool) {
     let admitted = body.and_then(|_| run.admit());
-    let is_odd = run.is_odd || (has_odd_head && admitted.is_ok());
-    (if is_odd { Err(400) } else { admitted }, is_odd)
+    let is_malformed = run.is_malformed || (has_malformed_head && admitted.is_ok());
+    (if is_malformed { Err(400) } else { admitted }, is_malformed)
 }
 
 /// The limit on the request's body.
@@ -105,17 +110,22 @@ pub struct Gate<'a, S> {
 impl<S: Surroundings> Gate<'_, S> {
     /// Says why the legacy proxy gets the request, or else [prepares](Self::prepare) it.
     #[inline]
-    pub fn decide(&mut self, site: Option<&Site>, admitted: Result<(), u16>, is_odd: bool) -> Option<Reason> {
+    pub fn decide(
+        &mut self,
+        site: Option<&Site>,
+        admitted: Result<(), u16>,
+        is_malformed: bool,
+    ) -> Option<Reason> {
         self.run.can_fall_back = self.settings.legacy.is_some();
         let handed_over = if self.run.can_fall_back { self.reason_to_skip(site) } else { None };
         let checked = match admitted {
-            Err(status) if !is_odd || handed_over.is_none() => Err(status),
+            Err(status) if !is_malformed || handed_over.is_none() => Err(status),
             _ if handed_over.is_some() && self.names_a_served_zone_by_sni() => Err(421),
             _ if site.is_none() && handed_over.is_some() => Ok(()),
             _ => self.check_client(site),
         };
         match (checked, handed_over) {
-            (Ok(()), Some(_)) if is_odd => Some(Reason::OddRequest),
+            (Ok(()), Some(_)) if is_malformed => Some(Reason::MalformedRequest),
             (Ok(()), Some(reason)) => Some(reason),
             (checked, _) => {
                 self.prepare(checked);

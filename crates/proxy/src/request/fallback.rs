@@ -136,9 +136,10 @@ impl<'a> Request<'a> {
     }
 
     fn vouched(&self, reason: Reason) -> Vouched {
-        // An odd request is not given its host's zone, since no module may see it.
-        let site =
-            (reason == Reason::OddRequest).then(|| self.worker.find(&self.run.exchange.host).1).flatten();
+        // A malformed request is not given its host's zone, since no module may see it.
+        let site = (reason == Reason::MalformedRequest)
+            .then(|| self.worker.find(&self.run.exchange.host).1)
+            .flatten();
         let zone = self.zone.or_else(|| site.as_ref()?.zone());
         Vouched {
             by_zone: zone.and_then(|zone| zone.plan.identity_headers().cloned()),

@@ -48,7 +48,7 @@ pub(crate) struct Arrival {
     /// An error is the status with which the request must be refused.
     pub(crate) body: Result<Length, u16>,
     /// Its head breaks the grammar. It may be handed to the legacy proxy, but never served.
-    pub(crate) is_odd: bool,
+    pub(crate) is_malformed: bool,
     /// It is the first on its connection.
     pub(crate) is_first: bool,
 }
@@ -62,9 +62,9 @@ pub(crate) async fn serve(
     deadline: &mut Deadline,
     arrival: Arrival,
 ) -> Ending {
-    let (admitted, is_odd) = entry::admit(run, arrival.body, arrival.is_odd);
+    let (admitted, is_malformed) = entry::admit(run, arrival.body, arrival.is_malformed);
     let (settings, site) = worker.find(&run.exchange.host);
-    let site = site.filter(|_| admitted.is_ok() || is_odd);
+    let site = site.filter(|_| admitted.is_ok() || is_malformed);
     let zone = site.as_ref().and_then(Site::zone);
     let no_phases = Plan::default();
     let plan = zone.filter(|_| admitted.is_ok()).map_or(&no_phases, |zone| &zone.plan);
@@ -74,8 +74,10 @@ pub(crate) async fn serve(
         worker.shared.traps.watch(peer, run, arrival.body);
     }
     let limit = entry::body_limit(zone, &settings);
-    let upload =
-        Upload::new(arrival.body.ok().filter(|_| admitted.is_ok() || is_odd).unwrap_or(Length::Empty), limit);
+    let upload = Upload::new(
+        arrival.body.ok().filter(|_| admitted.is_ok() || is_malformed).unwrap_or(Length::Empty),
+        limit,
+    );
     let relay = Relay::new(
         client,
         deadline,
@@ -87,7 +89,7 @@ pub(crate) async fn serve(
         Request::new(worker, peer, &settings, zone.filter(|_| admitted.is_ok()), plan, run, relay);
     request.is_first = arrival.is_first;
 
-    let ending = match request.enter(site.as_ref(), admitted, is_odd) {
+    let ending = match request.enter(site.as_ref(), admitted, is_malformed) {
         Entry::Phases => request.drive().await.map_err(|reason| (reason, None)),
         Entry::Legacy(reason, shadow) => Err((reason, shadow)),
     };

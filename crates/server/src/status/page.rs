@@ -103,7 +103,7 @@ fn meaning(reason: &str) -> &'static str {
         "cohort" => "Outside the cohort's share",
         "module" => "A module asked for it",
         "panic" => "A module panicked",
-        "odd_request" => "The request was odd",
+        "odd_request" => "The request was malformed",
         _ => "",
     }
 }

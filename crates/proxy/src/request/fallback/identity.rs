@@ -24,7 +24,7 @@ impl Vouched {
     }
 }
 
-/// Removes their lines from the HTTP/1 head that is in `bytes` from `start` on. It goes by the bytes, since an odd
+/// Removes their lines from the HTTP/1 head that is in `bytes` from `start` on. It goes by the bytes, since a malformed
 /// request has lines that were not parsed.
 pub(super) fn remove_lines(vouched: &Vouched, bytes: &mut Vec<u8>, start: usize) {
     let is_forged = |line: &[u8]| {
