@@ -155,7 +155,7 @@ fn a_request_has_a_span_of_its_own_one_for_each_phase_and_one_for_the_upstream()
         json!({"name": "HTTP", "parent": "", "phasegate.answered_by": "firewall", "failed": false}),
     );
     assert_eq!(firewall["parent"], server["id"]);
-    eventually("all are counted", || (counted(&proxy, "exported") == 6.0).then_some(()));
+    eventually("all are counted", || (counted(&proxy, "exported") == 7.0).then_some(()));
 }
 
 #[test]

@@ -53,10 +53,13 @@ fn generated_trees_of_locations_are_searched_as_nginx_does() {
         let text = format!("server {{ listen 80;\n{}}}\n", locations(&mut rng, "", 0));
         let mut own = Tally::default();
         compare("generated", &text, &mut own);
-        assert!(own.differences.is_empty(), "{text}\n{}", own.differences.join("\n"));
+        if !own.differences.is_empty() {
+            total.differences.push(format!("{text}\n{}", own.differences.join("\n")));
+        }
         total.requests += own.requests;
         total.served_requests += own.served_requests;
     }
+    assert!(total.differences.is_empty(), "{}", total.differences.join("\n\n"));
     assert!(total.served_requests * 5 > total.requests, "too few were served to tell");
 }
 
@@ -152,8 +155,9 @@ fn compare(file: &str, text: &str, total: &mut Tally) {
         let expected = (expected.0, expected.1.iter().map(unclaimed).collect(), expected.2);
         let is_refused_alike = match (expected.0, got.0) {
             (400, 400) => request.target.contains("%00"),
-            // The zone's login comes before the hand-over.
+            // The zone's login and its list of addresses come before the hand-over.
             (400, 401) => true,
+            (400, 403) => request.client == 3 && text.contains("deny 127.0.0.3;"),
             (405, 401 | 403) => request.method == "TRACE",
             (_, 401) => request.target.starts_with("/open/..;"),
             // Any refusal wins, and one reading keeps an escaped slash, whose 2 is a digit.

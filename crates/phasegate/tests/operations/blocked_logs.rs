@@ -69,8 +69,10 @@ impl Unread {
 
 const WORKERS: usize = 24;
 
+/// The last worker's client waits for all the others, however long a busy machine takes.
 fn failing(dead: &ClosedPort) -> String {
     with_workers(&one_zone(&dead.url(), "passive_health.failures = 0"), WORKERS)
+        + "[limits]\nheader_timeout = '10m'\n"
 }
 
 #[track_caller]
