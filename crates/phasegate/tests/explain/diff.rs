@@ -294,15 +294,41 @@ fn a_change_that_no_request_has_tried_is_no_pass() {
 }
 
 #[test]
+fn a_match_on_the_unchanged_part_of_a_rule_does_not_try_its_change() {
+    let rule = |action: &str, paths: &str| {
+        format!("{{ when = 'http.request.uri.path in {{{paths}}}', action = '{action}' }}")
+    };
+    let firewall = |rules: &[&str]| format!("modules.firewall.rules = [{}]", rules.join(",\n"));
+    let block = |paths: &str| firewall(&[&rule("block", paths)]);
+    let limit =
+        |requests: u32| format!("modules.rate_limit.rules = [{{ requests = {requests}, per = '1m' }}]");
+    let (block_ax, allow_bx) = (rule("block", r#""/a" "/x""#), rule("allow", r#""/b" "/x""#));
+    let old = firewall(&[&block_ax]);
+    for (old, new) in [
+        (&old, block(r#""/a""#)),
+        (&old, block(r#""/a" "/y""#)),
+        (&old, old.replace("}', ", r#"} or http.cookie contains "s="', "#)),
+        (&block(r#""/a" "/b" "/x""#), firewall(&[&rule("block", r#""/a""#), &rule("block", r#""/b""#)])),
+        (&firewall(&[&block_ax, &allow_bx]), firewall(&[&allow_bx, &block_ax])),
+        (&limit(1000), limit(5)),
+        (&String::new(), limit(5)),
+    ] {
+        let ran = diff(old, &new, "/a\n/b", &[]);
+        assert!(ran.code == 2 && ran.stdout.contains("Not checked\n  new.toml:11"), "{new}: {ran:?}");
+    }
+    assert_eq!(diff(&old, &block(r#""/a""#), "/a\n/x", &[]).code, 1);
+}
+
+#[test]
 fn a_change_that_was_tried_or_is_only_in_the_layout_is_a_pass() {
     let idle = "{ when = 'http.request.uri.path eq \"/b\"', requests = 1, per = '1m' }";
-    let inline = format!("modules.rate_limit.rules = [{{ requests = 9, per = '1m' }}, {idle}]");
-    let tables = "# Halved.\n[[zones.shop.Modules.rate_limit.Rules]]\nper = '1m'\nrequests = 4\n\
+    let inline = format!("modules.rate_limit.rules = [{{ requests = 4, per = '1m' }}, {idle}]");
+    let tables = "# As tables.\n[[zones.shop.Modules.rate_limit.Rules]]\nper = '1m'\nrequests = 4\n\
                   [[zones.shop.Modules.rate_limit.Rules]]\nper = \"1m\"\nrequests = 1\nwhen = 'http.request.uri.path eq \"/b\"'";
-    for (old, new) in
-        [(&*inline, tables), (tables, &inline), ("", "modules.firewall.rules = [{ action = 'log' }]")]
-    {
-        let ran = diff(old, new, "/a", &[]);
+    let log_all = "modules.firewall.rules = [{ action = 'log' }]";
+    let log_a = "modules.firewall.rules = [{ when = 'http.request.uri.path eq \"/a\"', action = 'log' }]";
+    for (old, new) in [(&*inline, tables), (tables, &inline), ("", log_all), (log_all, log_a)] {
+        let ran = diff(old, new, "/a\n/c", &[]);
         assert_eq!(ran.code, 0, "{ran:?}");
     }
 }

@@ -1,7 +1,8 @@
 //! What is written differently in two configs, and whether the replayed requests have tried it.
 //!
-//! This is asked only if no request was treated differently. A changed rule has then been tried if some request
-//! matched it. Any other change has not: either no request met it, or it shows in nothing that is compared.
+//! This is asked only if no request was treated differently. A changed rule has then been tried if it matched other
+//! requests than it did before. Any other change has not: either no request met it, or it shows in nothing that is
+//! compared.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +13,7 @@ use phasegate_engine::config::{Node, Source};
 use phasegate_module::config::Spanned;
 use serde_json::Value;
 
-use super::matches::{Matched, MatchesByLine};
+use super::matches::{Matched, MatchesByLine, Met};
 use crate::cli::Failure;
 
 /// A sentence for each change that the requests have not tried. It has no value in it, as that may be a secret.
@@ -26,14 +27,16 @@ pub(super) fn untried(
     for key in old.parts.keys().chain(new.parts.keys()).collect::<BTreeSet<_>>() {
         let name = key.join(".");
         let [before, after] = [&old, &new].map(|side| side.parts.get(key).map_or(&[][..], |items| items));
-        for (side, items, others) in [(&new, after, before), (&old, before, after)] {
-            let changed = changed(items, others).into_iter().filter(|&at| !side.has_tried(key, items, at));
+        let of_old = old.changed_items(key, before, after);
+        let of_new = new.changed_items(key, after, before);
+        for (own, others) in [(&of_new, &of_old), (&of_old, &of_new)] {
             let what = match Kind::of(key) {
                 Kind::Setting => "differs, and no request shows what that does",
                 Kind::Rules { .. } => "has a changed rule that no request has tried",
             };
             let found = untried.len();
-            untried.extend(changed.map(|at| format!("{}:{}  {name} {what}", items[at].file, items[at].line)));
+            let items = without_evidence(Kind::of(key), own, others);
+            untried.extend(items.iter().map(|item| format!("{}:{}  {name} {what}", item.file, item.line)));
             // The old side of a change says nothing more.
             if untried.len() > found {
                 break;
@@ -42,6 +45,41 @@ pub(super) fn untried(
     }
     untried.extend(changed_files(&old, &new));
     Ok(untried)
+}
+
+/// An item that the other config lacks or has elsewhere, and the requests that it matched.
+struct Changed<'a> {
+    item: &'a Item,
+    met: Met,
+}
+
+/// Those of one side's changes to a list that no request has tried. `others` are the other side's.
+fn without_evidence<'a>(kind: Kind<'_>, own: &[Changed<'a>], others: &[Changed<'_>]) -> Vec<&'a Item> {
+    let needs = match kind {
+        // Only a refusal shows what a limit does, and that is a difference.
+        Kind::Setting | Kind::Rules { module: Some("rate_limit"), .. } => {
+            return own.iter().map(|it| it.item).collect();
+        }
+        Kind::Rules { needs, .. } => needs,
+    };
+    let sum = |side: &[Changed<'_>]| side.iter().map(|it| it.met.requests).fold(0, u64::wrapping_add);
+    // The sums are equal if a rule was split, or several joined, and they still match the same requests.
+    let matches_as_a_whole = sum(own) == sum(others);
+    let matched_by_others: BTreeSet<_> = others.iter().map(|it| it.met.requests).collect();
+    let is_order_tried = is_tried_reordering(own, others);
+    let is_tried = |met: Met| {
+        let matches_as_before = matches_as_a_whole || matched_by_others.contains(&met.requests);
+        met.furthest >= needs && (is_order_tried || !matches_as_before)
+    };
+    own.iter().filter(|it| !is_tried(it.met)).map(|it| it.item).collect()
+}
+
+/// Whether the rules have only moved, and each request that met one of them met them all.
+fn is_tried_reordering(own: &[Changed<'_>], others: &[Changed<'_>]) -> bool {
+    let [own_values, other_values] =
+        [own, others].map(|side| side.iter().map(|it| &it.item.value).collect::<BTreeSet<_>>());
+    let matched: BTreeSet<_> = own.iter().chain(others).map(|it| it.met.requests).collect();
+    own_values == other_values && matched.len() == 1
 }
 
 /// The positions of the items that `others` lacks, or has in another order.
@@ -170,10 +208,15 @@ impl Written {
         }
     }
 
-    fn has_tried(&self, key: &[String], items: &[Item], position: usize) -> bool {
-        let Kind::Rules { zone, module, needs } = Kind::of(key) else { return false };
+    fn changed_items<'a>(&self, key: &[String], items: &'a [Item], others: &[Item]) -> Vec<Changed<'a>> {
+        let with_matches = |at: usize| Changed { item: &items[at], met: self.met(key, items, at) };
+        changed(items, others).into_iter().map(with_matches).collect()
+    }
+
+    fn met(&self, key: &[String], items: &[Item], position: usize) -> Met {
+        let Kind::Rules { zone, module, .. } = Kind::of(key) else { return Met::default() };
         let last_line = items.get(position + 1).map_or(usize::MAX, |next| next.line);
-        self.matches.of_rule(zone, module, items[position].line..=last_line, position) >= needs
+        self.matches.of_rule(zone, module, items[position].line..=last_line, position)
     }
 }
 

@@ -189,7 +189,7 @@ impl Replay {
         }
         new.play(inputs);
         for (config, matches) in [(&*old, &mut self.old_matches), (&*new, &mut self.new_matches)] {
-            config.last().into_iter().for_each(|fate| matches.add(&config.places, fate));
+            config.last().into_iter().for_each(|fate| matches.add(&config.places, report.requests, fate));
         }
 
         let scheme = if is_secure { "https" } else { "http" };
