@@ -68,7 +68,7 @@ pub(crate) struct Pair {
     /// The proxy that is to replace it [default: from the folder's flamingo.toml]
     #[arg(long, value_name = "URL")]
     pub(crate) new: Option<Target>,
-    /// New's admin port, to count the answers that came through fallback
+    /// New's admin port, to count the answers that came through fallback. A Phasegate gets no pass without it
     #[arg(long, value_name = "URL")]
     pub(crate) new_admin: Option<Target>,
     /// Leave out a field, such as header.server or json.items[].id; `*` is any text

@@ -5,9 +5,38 @@ use std::time::{Duration, Instant};
 use crate::{
     Fatal,
     client::Client,
-    message::{Request, text},
+    message::{Failure, Form, Request, text},
     report::Fallback,
 };
+
+/// Without an admin port, adds to `gaps` unless new is known to be no Phasegate, and so to have no fallback.
+/// `authority` is a name under which it has answered.
+pub(crate) async fn uncounted(new: &Client, authority: &str, gaps: &mut Vec<String>) -> Fallback {
+    let advice = "add --new-admin URL, or new_admin in flamingo.toml";
+    match is_phasegate(new, authority).await {
+        Ok(false) => return Fallback::unknown("give --new-admin URL to count them"),
+        Ok(true) => gaps.push(format!("new is a Phasegate, so its answers may all be legacy's; {advice}")),
+        Err(failure) => gaps.push(format!("it is not known whether new can fall back ({failure}); {advice}")),
+    }
+    Fallback::unknown("only new's admin port counts them")
+}
+
+/// Phasegate adds nothing to what it passes on. But it refuses an unknown version of HTTP by itself, before any zone
+/// could change the answer, and other servers word that differently.
+async fn is_phasegate(new: &Client, authority: &str) -> Result<bool, Failure> {
+    let head = format!("OPTIONS * HTTP/9.9\r\nHost: {authority}\r\n\r\n");
+    let request = Request {
+        method: "OPTIONS".into(),
+        authority: authority.into(),
+        form: Form::Raw(head.into()),
+        ..Request::default()
+    };
+    match new.send(&request).await {
+        Ok(answer) => Ok(answer.status == 400 && answer.body.whole() == Some(b"400 Bad Request\n")),
+        Err(Failure::Closed | Failure::CutShort | Failure::Malformed(_)) => Ok(false),
+        Err(failure) => Err(failure),
+    }
+}
 
 /// New's admin port, and what it had counted before the run.
 pub(crate) struct Admin {

@@ -60,6 +60,8 @@ pub(crate) struct Stage {
 pub(crate) struct Figures {
     pub(crate) latency: Histogram,
     pub(crate) statuses: BTreeMap<u16, u64>,
+    /// The host of the first request that got an answer.
+    pub(crate) authority: Option<String>,
 }
 
 impl Player {
@@ -95,7 +97,9 @@ impl Player {
     /// Counts the answers towards this side's figures. Legacy's second ones are not counted, as they find warm caches.
     pub(crate) fn count(&self, all: &[Played]) {
         let mut figures = self.figures.borrow_mut();
-        for view in all.iter().flat_map(|played| &played.outcome) {
+        for played in all {
+            let Ok(view) = &played.outcome else { continue };
+            figures.authority.get_or_insert_with(|| played.request.authority.clone());
             figures.latency.record(view.answer.latency);
             *figures.statuses.entry(view.answer.status).or_default() += 1;
         }

@@ -16,7 +16,7 @@ use crate::{
     Fatal,
     args::{self, Common, Mode, Pair},
     client::{Client, Limits, Target},
-    fallback::Admin,
+    fallback::{self, Admin},
     finding::Side,
     folder::Folder,
     inputs::{self, Reading, Unit},
@@ -25,7 +25,7 @@ use crate::{
     play::{Player, Stage},
     progress::Progress,
     recheck,
-    report::{Fallback, Outputs, Report, Reproducer, Results, Secrets},
+    report::{Outputs, Report, Reproducer, Results, Secrets},
     suite::{Defaults, Loader},
     tally::Tally,
 };
@@ -97,7 +97,14 @@ pub(crate) async fn run(mode: Mode, pair: Pair, mut common: Common) -> Result<Ex
             let answers = judge.new.figures.borrow().statuses.values().sum();
             Some(admin.fallback(answers, &mut gaps).await)
         }
-        None => (mode == Mode::Compare).then(|| Fallback::unknown("give --new-admin URL to count them")),
+        None if mode == Mode::Compare => {
+            let answered = judge.new.figures.borrow().authority.clone();
+            match answered {
+                Some(authority) => Some(fallback::uncounted(&judge.new.client, &authority, &mut gaps).await),
+                None => None,
+            }
+        }
+        None => None,
     };
     recheck::settle_all(&judge, &units, common.concurrency as usize).await?;
 

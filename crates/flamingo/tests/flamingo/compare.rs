@@ -82,9 +82,10 @@ fn what_the_origin_is_sent_is_compared() {
         "[[tests]]\nname = 'a'\nrequest = { url = '/' }\norigin = { body = 'the same' }",
     );
     let command = format!(
-        "compare a.toml --origin {origin} --legacy {} --new {}",
+        "compare a.toml --origin {origin} --legacy {} --new {} --new-admin {}",
         legacy.address("http"),
-        new.address("http")
+        new.address("http"),
+        new.address("admin")
     );
     assert_eq!(desk.flamingo(&command).causes(), ["upstream.header.x-a is only on new"]);
     desk.flamingo(&format!("{command} --ignore upstream.header.X-*"))
@@ -115,8 +116,8 @@ fn a_log_is_replayed_with_care_and_its_skipped_lines_are_counted() {
 fn an_unsafe_request_is_sent_once_and_only_to_the_targets() {
     let (named, count) = (Origin::new(), Arc::new(AtomicU64::new(0)));
     let counted = count.clone();
-    let answer = move |_: &Message| {
-        counted.fetch_add(1, Relaxed);
+    let answer = move |request: &Message| {
+        counted.fetch_add(u64::from(request.target() == "/pay"), Relaxed);
         ok("", "")
     };
     Desk::with("urls", format!("POST {}/pay", named.url()))
@@ -174,4 +175,20 @@ fn answers_through_fallback_are_counted() {
     desk.flamingo(&format!("run urls --target {http} --new-admin {}", new.address("admin")))
         .assert(2, "2 answers came from legacy");
     desk.flamingo(&format!("{command} {}", origin.url())).assert(2, "is this new's admin port?");
+}
+
+#[test]
+fn a_phasegate_gets_no_pass_without_its_admin_port() {
+    let legacy = always("Date: Fri, 25 Dec 2026 06:00:00 GMT\r\n", "page");
+    let config = format!(
+        "{}mode = 'legacy'\nmodules.custom_errors.rules = [{{ body = 'sorry' }}]\n\
+         [legacy]\nclient_address = 'none'\naddress = '{}'",
+        one_zone(&legacy.url(), ""),
+        legacy.address()
+    );
+    let new = Proxy::start(phasegate(), &config);
+    let command = format!("compare urls --legacy {} --new {}", legacy.url(), new.address("http"));
+    let ran = Desk::with("urls", "/a\n/b\n").flamingo(&command);
+    ran.assert(2, "2 alike");
+    ran.assert(2, "new is a Phasegate, so its answers may all be legacy's; add --new-admin");
 }

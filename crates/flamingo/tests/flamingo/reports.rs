@@ -60,7 +60,8 @@ fn the_curl_line_sends_the_same_request_whatever_is_in_it() {
             "{line}"
         );
         let seen = seen.lock().unwrap();
-        assert_eq!(seen[0], seen[1], "{line}");
+        let sent: Vec<_> = seen.iter().filter(|it| it.starts_with("PUT ")).collect();
+        assert_eq!(sent[0], sent[1], "{line}");
         assert!(!desk.path("owned").exists());
     }
 }
