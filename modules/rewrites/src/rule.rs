@@ -10,6 +10,9 @@ use regex_automata::{meta::Regex, util::syntax};
 /// One rule, checked.
 pub(crate) struct Rule {
     pattern: Pattern,
+    /// How many bytes at the start of a path the pattern spells out. There it also takes `%2F` for a slash, as
+    /// routes and a legacy proxy do, so that the firewall sees the rewritten path for either spelling.
+    fixed: usize,
     path: Option<Box<str>>,
     query: Option<Box<str>>,
     preserve_query: bool,
@@ -42,14 +45,25 @@ pub(crate) struct RuleConfig {
 }
 
 /// The request's path, to match in this order: whole, and without the `;parameters` that servlets add to it.
-pub(crate) struct Paths(Spelled, Option<Spelled>);
+pub(crate) struct Paths<'a> {
+    raw: &'a str,
+    has_escaped_slash: bool,
+    whole: Spelled,
+    bare: Option<Spelled>,
+}
 
-impl Paths {
-    pub(crate) fn of(raw: &str) -> Self {
-        Self(
-            Spelled::new(raw, Parameters::Kept),
-            raw.contains(';').then(|| Spelled::new(raw, Parameters::Hidden)),
-        )
+impl<'a> Paths<'a> {
+    pub(crate) fn of(raw: &'a str) -> Self {
+        Self::with_fixed_start(raw, 0)
+    }
+
+    fn with_fixed_start(raw: &'a str, fixed: usize) -> Self {
+        Self {
+            raw,
+            has_escaped_slash: raw.contains("%2F") || raw.contains("%2f"),
+            whole: Spelled::new(raw, Parameters::Kept, fixed),
+            bare: raw.contains(';').then(|| Spelled::new(raw, Parameters::Hidden, fixed)),
+        }
     }
 }
 
@@ -98,11 +112,18 @@ impl Rule {
         let text = |text: &Option<Spanned<String>>| text.as_ref().map(|text| text.as_str().into());
         let path = text(&config.path);
         let query = text(&config.query);
-        Ok(Self { pattern, path, query, preserve_query, headers: config.headers.clone() })
+        let fixed = match (&config.prefix, &config.regex) {
+            (Some(prefix), _) => prefix.len(),
+            (_, Some(regex)) => literal_start(regex),
+            (None, None) => 0,
+        };
+        Ok(Self { pattern, fixed, path, query, preserve_query, headers: config.headers.clone() })
     }
 
     /// Nothing, if the rule's prefix or regex does not fit the path.
-    pub(crate) fn apply(&self, Paths(whole, bare): &Paths, query: &str) -> Option<NewTarget> {
+    pub(crate) fn apply(&self, paths: &Paths<'_>, query: &str) -> Option<NewTarget> {
+        let own = paths.has_escaped_slash.then(|| Paths::with_fixed_start(paths.raw, self.fixed));
+        let Paths { whole, bare, .. } = own.as_ref().unwrap_or(paths);
         self.apply_to(whole, query).or_else(|| self.apply_to(bare.as_ref()?, query))
     }
 
@@ -173,9 +194,11 @@ fn pieces<'a>(mut text: &'a str, groups: &'a Groups) -> impl Iterator<Item = Pie
     })
 }
 
-/// Two slashes that meet where pieces join become one. `None` if a group cuts a character in two.
+/// Two slashes that meet where pieces join become one. The parameters of replaced segments go last, where a servlet
+/// looks for its session. `None` if a group cuts a character in two, or if such a parameter hides a slash.
 fn new_path<'a>(pieces: impl Iterator<Item = Piece<'a>>, old: &Spelled) -> Option<String> {
     let mut out = String::new();
+    let mut carried = Vec::new();
     for piece in pieces {
         let starts_with_slash = match &piece {
             Piece::Own(text) => text.starts_with('/'),
@@ -186,10 +209,14 @@ fn new_path<'a>(pieces: impl Iterator<Item = Piece<'a>>, old: &Spelled) -> Optio
         }
         match piece {
             Piece::Own(text) => encode(text, &mut out),
-            Piece::Clients(part) => out.push_str(old.written(part)?),
+            Piece::Clients(part) => {
+                out.push_str(old.written(part.clone())?);
+                carried.push(part);
+            }
         }
     }
-    Some(out)
+    let parameters = old.parameters_outside(&carried);
+    (normalize(&parameters, &mut String::new()) == Reading::Clear).then(|| out + &parameters)
 }
 
 /// What a client wrote stays within one argument.
@@ -199,10 +226,23 @@ fn new_arguments(text: &str, groups: &Groups, old: &Spelled) -> String {
     for piece in pieces(text, groups) {
         match piece {
             Piece::Own(text) => out.push_str(text),
-            Piece::Clients(part) => push_escaped(&old.text()[part], is_kept, &mut out),
+            Piece::Clients(part) => {
+                for &byte in &old.text()[part] {
+                    match byte {
+                        Spelled::ESCAPED_SLASH => out.push_str("%2F"),
+                        _ => push_escaped(&[byte], is_kept, &mut out),
+                    }
+                }
+            }
         }
     }
     out
+}
+
+/// The length of the plain text after a regex's `^`, such as `/api/` in `^/api/(.*)`.
+fn literal_start(regex: &str) -> usize {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/-_".contains(byte);
+    regex.strip_prefix('^').map_or(0, |rest| rest.bytes().take_while(is_plain).count())
 }
 
 fn check_groups(text: &Spanned<String>, groups: usize) -> Result<(), ConfigError> {

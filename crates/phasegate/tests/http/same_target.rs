@@ -38,10 +38,45 @@ fn an_escaped_semicolon_is_a_part_of_the_name() {
     let strip = "[[rewrites.rules]]\nprefix = '/dav/'\npath = '/'";
     assert_eq!(forwarded(strip, "/dav/docs%3Bold/"), "/docs%3Bold/");
     assert_eq!(forwarded(strip, "/dav%3Bold/docs"), "/dav%3Bold/docs");
-    assert_eq!(forwarded(strip, "/dav;jsessionid=1/docs"), "/docs");
 
     let to_query = "[[rewrites.rules]]\nregex = '^/files/(.*)$'\npath = '/get'\nquery = 'name=$1'";
     assert_eq!(forwarded(to_query, "/files/a%3Bb%2520c"), "/get?name=a%3Bb%2520c");
+}
+
+fn rewritten(rule: &str, target: &str) -> String {
+    forwarded(&format!("rewrites.rules = [{{ {rule} }}]"), target)
+}
+
+#[test]
+fn an_escaped_slash_stays_in_its_segment() {
+    let project = "regex = '^/p/([^/]+)/(.*)$', path = '/projects/$1/files/$2'";
+    for (rule, target, expected) in [
+        (project, "/p/grp%2Fproj/readme", "/projects/grp%2Fproj/files/readme"),
+        (project, "/p/%2f/a%2Fb", "/projects/%2f/files/a%2Fb"),
+        (project, "/p/grp%2Fproj", "/p/grp%2Fproj"),
+        ("regex = '^/pkg/([^/]+)$', path = '/npm/$1'", "/pkg/@scope%2Fname", "/npm/@scope%2Fname"),
+        ("regex = '^/pkg/([^/]+)$', path = '/npm', query = 'n=$1'", "/pkg/a%2Fb", "/npm?n=a%2Fb"),
+        ("prefix = '/app', path = '/v2/'", "/app%2Fa", "/v2/%2Fa"),
+        ("prefix = '/api/', path = '/'", "/api%2Fa%2Fb", "/a%2Fb"),
+        ("regex = '^/api/(.*)', path = '/$1'", "/api%2Fa%2Fb", "/a%2Fb"),
+    ] {
+        assert_eq!(rewritten(rule, target), expected, "{rule}");
+    }
+}
+
+#[test]
+fn the_parameters_of_a_replaced_segment_end_the_new_path() {
+    let strip = "prefix = '/app/', path = '/'";
+    let item = r"regex = '^/item/(\d+)$', path = '/item', query = 'id=$1'";
+    for (rule, target, expected) in [
+        (strip, "/app;jsessionid=1/y", "/y;jsessionid=1"),
+        (strip, "/app;a=1;b=2/x;c=3/y", "/x;c=3/y;a=1;b=2"),
+        (strip, "/app;a%2Fb/y", "/app;a%2Fb/y"),
+        (item, "/item/7;jsessionid=1", "/item;jsessionid=1?id=7"),
+        (r"regex = '^/item/(\d+)$', path = '/i/$1'", "/item/7;jsessionid=1", "/i/7;jsessionid=1"),
+    ] {
+        assert_eq!(rewritten(rule, target), expected, "{rule}");
+    }
 }
 
 #[test]
