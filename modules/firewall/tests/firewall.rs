@@ -193,6 +193,25 @@ fn a_form_is_read_whenever_an_origin_might_read_one() {
 }
 
 #[test]
+fn a_json_object_is_a_form_whatever_its_type() {
+    let rule =
+        r#"rules = [{ when = 'any(http.request.body.form["role"][*] eq "admin")', action = "block" }]"#;
+    let mut test = Test::new::<Firewall>(rule);
+    for kind in [None, Some("text/plain"), Some("application/x-www-form-urlencoded"), Some("image/png")] {
+        for (body, status) in [
+            (r#"{"role":"admin"}"#, 403),
+            ("\u{feff} {\"a\": 1,\n\"role\": [\"admin\"]}\n", 403),
+            (r#"{"role":"guest"}"#, 200),
+            ("{\"a\":1}\n{\"a\":2}\n", 200),
+            ("{ not JSON", 200),
+        ] {
+            let request = kind.iter().fold(post(body), |it, kind| it.header("Content-Type", kind));
+            assert_eq!(test.send(request).status, status, "{kind:?} {body}");
+        }
+    }
+}
+
+#[test]
 fn a_body_setting_without_effect_is_refused() {
     for (config, words) in [
         ("body.limit = 1\nrules = [{ action = 'log' }]".into(), "no rule reads"),

@@ -12,13 +12,30 @@ use super::{FieldTest, Unreadable};
 /// A string gives its text, a list each of its items, and any other value its JSON.
 pub(super) fn search(body: BodyPrefix<'_>, test: FieldTest<'_>) -> Result<bool, Unreadable> {
     let mut is_found = false;
-    let mut reader = serde_json::Deserializer::from_slice(body.bytes);
+    let mut reader = serde_json::Deserializer::from_slice(text(body));
     let read = reader.deserialize_map(Members { test, is_found: &mut is_found }).and_then(|()| reader.end());
     let is_json = || {
         read.is_ok()
-            || serde_json::from_slice::<&RawValue>(body.bytes).is_ok_and(|it| !it.get().starts_with('{'))
+            || serde_json::from_slice::<&RawValue>(text(body)).is_ok_and(|it| !it.get().starts_with('{'))
     };
     if is_found || !body.is_complete || is_json() { Ok(is_found) } else { Err(Unreadable) }
+}
+
+/// Like [`search`], for a body of another type, since many origins parse JSON without a look at the type. Such a
+/// body need not be JSON at all.
+pub(super) fn search_unlabelled(body: BodyPrefix<'_>, test: FieldTest<'_>) -> Result<bool, Unreadable> {
+    if !text(body).trim_ascii_start().starts_with(b"{") {
+        return Ok(false);
+    }
+    match search(body, test) {
+        Err(Unreadable) if serde_json::from_slice::<&RawValue>(text(body)).is_err() => Ok(false),
+        outcome => outcome,
+    }
+}
+
+/// Many parsers skip a byte order mark (RFC 8259 §8.1).
+fn text(body: BodyPrefix<'_>) -> &[u8] {
+    body.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body.bytes)
 }
 
 /// Visits every member, since origins differ in which of two with one name they keep.

@@ -46,9 +46,13 @@ fn search(facts: Facts<'_>, test: FieldTest<'_>) -> Result<bool, Unreadable> {
         content_type.split(|byte| b";, \t".contains(byte)).next().unwrap_or_default().to_ascii_lowercase();
 
     let mut test_decoded = |name: &[u8], value: &[u8]| test(&escaped(name), &escaped(value));
+    let is_labelled_json = essence.ends_with(b"/json") || essence.ends_with(b"+json");
+    if !is_labelled_json && json::search_unlabelled(body, &mut test_decoded)? {
+        return Ok(true);
+    }
     let found = if essence.starts_with(b"multipart/") {
         multipart::search(content_type, body, &mut test_decoded)?
-    } else if essence.ends_with(b"/json") || essence.ends_with(b"+json") {
+    } else if is_labelled_json {
         json::search(body, &mut test_decoded)?
     } else if essence == b"text/plain" {
         pairs(body.bytes, b'\n').any(|(name, value)| test_decoded(name, value))
