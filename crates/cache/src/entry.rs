@@ -7,6 +7,7 @@ use std::{
 
 use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};
 use phasegate_module::{cache::UseCache, host::Exchange};
+use phasegate_redact::is_credential;
 
 use crate::{
     Body, Freshness, ZoneLimits,
@@ -60,7 +61,7 @@ impl Entry {
         vary.extend(response.headers.get("content-encoding").map(|_| "accept-encoding".into()));
         // A page for one user often says nothing of caching.
         if freshness.is_presumed {
-            vary.extend(API_KEYS.map(Box::from));
+            vary.push(CREDENTIALS.into());
             vary.extend((!cache.policy().ignores_other_cookies).then(|| "cookie".into()));
         }
         vary.sort_unstable();
@@ -158,6 +159,10 @@ pub(crate) fn variant(vary: &[Box<str>], request: &RequestHead) -> Vec<u8> {
 #[inline]
 fn write_variant(vary: &[Box<str>], request: &RequestHead, mut write: impl FnMut(&[u8])) {
     for name in vary {
+        if **name == *CREDENTIALS {
+            write_credentials(request, &mut write);
+            continue;
+        }
         let is_list = matches!(&**name, "accept-encoding" | "accept-language");
         for header in request.headers.iter().filter(|header| is_named(header.name, name)) {
             if is_list {
@@ -172,5 +177,15 @@ fn write_variant(vary: &[Box<str>], request: &RequestHead, mut write: impl FnMut
     }
 }
 
-/// Where clients commonly put a key that only the upstream checks.
-const API_KEYS: [&str; 5] = ["api-key", "apikey", "x-access-token", "x-api-key", "x-auth-token"];
+/// The headers in which a client may put a key that only the upstream checks. `Authorization` and `Cookie`, which are
+/// known headers, have rules of their own.
+fn write_credentials(request: &RequestHead, write: &mut impl FnMut(&[u8])) {
+    for header in request.headers.iter().filter(|header| header.known.is_none() && is_credential(header.name))
+    {
+        [header.name, b":", header.value, b"\n"].into_iter().for_each(&mut *write);
+    }
+    write(b"\0");
+}
+
+/// Stands among the names that an entry varies by for all that tell of a secret. No header can have this name.
+const CREDENTIALS: &str = "(credentials)";

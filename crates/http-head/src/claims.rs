@@ -2,6 +2,7 @@
 //!
 //! Frameworks believe them because a proxy stands in front, so a client's own must not pass.
 
+use alloc::{format, string::String};
 use core::{
     cmp::Ordering,
     net::{IpAddr, SocketAddr},
@@ -34,7 +35,7 @@ pub fn is_plain_spelling(name: &[u8]) -> bool {
     name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
-/// Whether `name`, in any spelling, is a claim.
+/// Whether `name`, in any spelling, is a claim. A name that is added here also belongs in [`pattern`].
 #[inline]
 pub(crate) fn is_claim(name: &[u8]) -> bool {
     let is = |claim: &str| is_same_variable(name, claim.as_bytes());
@@ -45,13 +46,21 @@ pub(crate) fn is_claim(name: &[u8]) -> bool {
             is("cf-connecting-ip") || is("client-ip") || is("client-cert") || is("client-cert-chain")
         }
         Some(b'f') => starts("forwarded") || is("fastly-client-ip") || is("front-end-https"),
-        Some(b'p') => is("proxy"),
+        Some(b'p') => is("proxy") || (is("phasegate-credentials") && !is_plain_spelling(name)),
         Some(b'r') => starts("remote-"),
         Some(b's') => starts("ssl-client-"),
         Some(b't') => is("true-client-ip"),
         Some(b'x') => X_STARTS.into_iter().any(starts) || X_NAMES.into_iter().any(is),
         _ => false,
     }
+}
+
+/// A regex for the plain spellings of what [`is_claim`] accepts, in lower case.
+pub fn pattern() -> String {
+    let starts = format!("forwarded|remote-|ssl-client-|{}", X_STARTS.join("|"));
+    let names = "cf-connecting-ip|client-ip|client-cert|client-cert-chain|fastly-client-ip|front-end-https|proxy|\
+                 true-client-ip";
+    format!("^({starts})|^({names}|{})$", X_NAMES.join("|"))
 }
 
 /// Whether `header` is a claim that its sender may not make. Only we verify certificates, and `Proxy` becomes

@@ -1,6 +1,6 @@
-//! Finds the secrets in a body: JSON, a form, a page or plain text. It may be cut short anywhere.
+//! Finds the secrets in a body: JSON, XML, a form, a page or plain text. It may be cut short anywhere.
 
-use memchr::{memchr3_iter, memmem};
+use memchr::{memchr, memchr2_iter, memmem};
 
 use crate::{
     find::{in_words, last_name, leading},
@@ -16,6 +16,7 @@ pub(crate) fn in_body(text: &[u8], found: &mut Found) {
         }
         _ => {
             by_label(text, found);
+            in_elements(text, found);
             in_form_fields(text, found);
         }
     }
@@ -57,15 +58,16 @@ fn in_json(text: &[u8], found: &mut Found) {
     }
 }
 
-/// `token: VALUE`, `"token": "VALUE"`, `token = 'VALUE'` and `<token>VALUE`.
+/// `token: VALUE`, `"token": "VALUE"` and `token = 'VALUE'`.
 fn by_label(text: &[u8], found: &mut Found) {
     let mut used = 0;
-    for mark in memchr3_iter(b':', b'=', b'>', text) {
+    for mark in memchr2_iter(b':', b'=', text) {
         let before = text[..mark].trim_ascii_end();
         let before = if matches!(before, [.., b'"' | b'\'']) { &before[..before.len() - 1] } else { before };
         let name = last_name(before);
-        let is_opening_tag = before[..before.len() - name.len()].ends_with(b"<");
-        if mark < used || (text[mark] == b'>' && !is_opening_tag) || !is_credential(name) {
+        // That is the prefix of an element's name.
+        let is_in_a_tag = matches!(before[..before.len() - name.len()], [.., b'<'] | [.., b'<', b'/']);
+        if mark < used || is_in_a_tag || !is_credential(name) {
             continue;
         }
         let start = mark + 1 + leading(&text[mark + 1..], |byte| byte == b' ').len();
@@ -77,6 +79,46 @@ fn by_label(text: &[u8], found: &mut Found) {
         };
         used = start + value.len();
         found.add(start..used, name, Kind::Sure);
+    }
+}
+
+/// All text inside an element that names a credential, whatever its prefix and attributes.
+fn in_elements(text: &[u8], found: &mut Found) {
+    let mut at = 0;
+    // The name of the credential's element.
+    let mut under: Option<&[u8]> = None;
+    while at < text.len() {
+        let rest = &text[at..];
+        let content = if let Some(data) = rest.strip_prefix(CDATA) {
+            at += CDATA.len();
+            &data[..memmem::find(data, b"]]>").unwrap_or(data.len())]
+        } else if let Some(tag) = rest.strip_prefix(b"<") {
+            let tag = leading(tag, |byte| byte != b'<' && byte != b'>');
+            at += 1 + tag.len();
+            if text.get(at) == Some(&b'>') {
+                at += 1;
+                under = after_tag(tag, under);
+            }
+            continue;
+        } else {
+            &rest[..memchr(b'<', rest).unwrap_or(rest.len())]
+        };
+        if let Some(name) = under {
+            let start = at + content.len() - content.trim_ascii_start().len();
+            found.add(start..start + content.trim_ascii().len(), name, Kind::Sure);
+        }
+        at += content.len() + if rest.starts_with(CDATA) { "]]>".len() } else { 0 };
+    }
+}
+
+/// The credential's element that is open after `tag`, which is what stands between `<` and `>`.
+fn after_tag<'a>(tag: &'a [u8], under: Option<&'a [u8]>) -> Option<&'a [u8]> {
+    let is_closing = tag.starts_with(b"/");
+    let name = last_name(leading(tag, |byte| !byte.is_ascii_whitespace()));
+    match under {
+        Some(open) if is_closing && open.eq_ignore_ascii_case(name) => None,
+        None if !is_closing && !tag.ends_with(b"/") && is_credential(name) => Some(name),
+        _ => under,
     }
 }
 
@@ -112,3 +154,5 @@ pub(crate) fn quoted(text: &[u8]) -> &[u8] {
     }
     &text[1..end.min(text.len())]
 }
+
+const CDATA: &[u8] = b"<![CDATA[";

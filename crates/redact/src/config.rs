@@ -81,14 +81,26 @@ impl<'a> Key<'a> {
             let is_variable = value.starts_with(b"$") || value.starts_with(b"{{");
             let is_plain = self.is_of_a_response || is_variable || is_descriptive(self.name);
             is_credential(self.name) || (!is_plain && value.len() >= Kind::Sure.shortest_copy())
+        } else if words(self.name).last().is_some_and(|it| is_among(it, &["file"])) {
+            // People paste the secret where its file's name belongs.
+            let holds_secrets = is_credential(self.name) || is_among(self.name, &["keys_file", "users_file"]);
+            holds_secrets && !is_evidently_a_path(value)
         } else {
             // Such a key says where the secret is.
             let is_a_place = is_among(self.name, &["key", "cookie"])
-                || words(self.name).last().is_some_and(|it| is_among(it, &["file", "header", "url"]));
+                || words(self.name).last().is_some_and(|it| is_among(it, &["header", "url"]));
             is_credential(self.name) && !is_a_place && !is_among(value, &["true", "false"])
         };
         is_secret.then_some(self.name)
     }
+}
+
+/// Whether it has a folder or an extension, and none of the capitals and signs that random text has.
+fn is_evidently_a_path(value: &[u8]) -> bool {
+    let extension = value.iter().rposition(|&byte| byte == b'.').map(|dot| &value[dot + 1..]);
+    let has_extension = extension.is_some_and(|it| it.len() <= 8 && it.iter().all(u8::is_ascii_lowercase));
+    let is_plain = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"/._-".contains(byte);
+    value.iter().all(is_plain) && (has_extension || value.contains(&b'/'))
 }
 
 fn in_toml(text: &str, line: Range<usize>, found: &mut Found) {

@@ -74,6 +74,8 @@ fn fields_of_bodies_are_found_in_each_format() {
         r#"{"a":{"token":"«x\"y»"},"secrets":["«p»",{"q":"«r»"}],"code":"c","password":"«cut»"#,
         "--b\r\nX: y; name=\"password\"\r\n\r\n«p q»\r\n--b\r\nX: y; name=\"a\"\r\n\r\n1\r\n--b--",
         r#"<input name="csrf" value="«a»"><input name="q" value="b"><password>«c»</password> d"#,
+        r#"<wsse:Password Type="x#Text">«a b»</wsse:Password><auth:Realm>c</auth:Realm><token/>d"#,
+        "<Password\n  a='1'>\n  «a»\n</Password><pwd><![CDATA[«b<c»]]></pwd><secret><v>«d»</v></secret>e",
         "  \"token\": \"«a»\", b\nAuthorization: «Bearer c»\napiKey = '«d»';",
     ] {
         assert_hides(Form::Body, body);
@@ -102,6 +104,7 @@ fn a_line_of_a_config_is_read_under_its_table() {
         "[tracing.headers]\nx-team = \"«abcdef»\" «# or this»",
         "[etcd]\npassword: \"«a»\"",
         "endpoints = ['http://«root:a/b#c d»@etcd:2379', '«root:p»@etcd:2379']",
+        "a = { secret_file = '«/k3Jx+9/Qw==»', password_file = '«hunter2»', keys_file = '/etc/keys' }",
         "redis = { password_file = 'redis.pw', tls = { key = 'a.key' } }",
     ] {
         let (text, expected) = plain_and_masked(marked);
@@ -120,6 +123,14 @@ fn an_error_still_points_at_its_place_and_quotes_no_secret() {
         ConfigExcerpt::new(text, 0..text.len(), at..at + 1, r#""http://u:long/password@a" is wrong"#);
     assert_eq!(&excerpt.line[excerpt.marked], "b");
     assert_eq!(excerpt.message, r#""http://REDACTED@a" is wrong"#);
+}
+
+#[test]
+fn a_secret_in_place_of_its_file_is_not_in_the_message() {
+    let text = "secret_file = 'Zm9v/YmFy+42'";
+    let excerpt =
+        ConfigExcerpt::new(text, 0..text.len(), 14..text.len(), "cannot read etc/Zm9v/YmFy+42: gone");
+    assert_eq!(excerpt.message, "cannot read etc/REDACTED: gone");
 }
 
 #[test]

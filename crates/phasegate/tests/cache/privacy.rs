@@ -54,6 +54,16 @@ fn a_configured_lifetime_keeps_users_apart_until_the_key_says_which_cookies_coun
 }
 
 #[test]
+fn a_configured_lifetime_keeps_users_apart_by_any_header_that_is_named_like_a_secret() {
+    for name in ["Private-Token", "X-Session-Id", "X_Auth_Token", "Ocp-Apim-Subscription-Key"] {
+        let rig = Rig::counting("default_lifetime = '1h'", "");
+        let [ann, bob] = ["ann", "bob"].map(|user| format!("{name}: {user}\r\n"));
+        let bodies = [&*ann, "", &bob, &ann, "X-Theme: dark\r\n"].map(|who| rig.get("/", who).text());
+        assert_eq!(bodies, ["1", "2", "3", "1", "2"], "{name}");
+    }
+}
+
+#[test]
 fn targets_that_an_upstream_could_tell_apart_share_nothing() {
     let rig = Rig::new("", |request, _| reply(200, FRESH, request.target()));
     let targets =

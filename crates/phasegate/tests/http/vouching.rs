@@ -92,6 +92,16 @@ fn the_word_on_credentials_passes_only_between_tiers() {
     let by_edge = ask(&proxy, "shop.example", "Phasegate-Credentials: ?1\r\nVia: 1.1 phasegate\r\n");
     assert_eq!((&*by_edge.text(), by_edge.header("phasegate-credentials")), ("?1", Some("?1")));
 
+    let echo = Origin::new().answering(|request| {
+        let seen = request.header("phasegate_credentials").or(request.header("phasegate.credentials"));
+        format!("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}", seen.unwrap_or("no"))
+    });
+    let alone = site(&one_zone(&echo.url(), "")).start();
+    for via in ["", "Via: 1.1 phasegate\r\n"] {
+        let lines = format!("Phasegate_Credentials: ?1\r\nPhasegate.Credentials: ?1\r\n{via}");
+        assert_eq!(ask(&alone, "shop.example", &lines).text(), "no");
+    }
+
     let no_via = "[zones.shop.modules.cache]\n[[zones.shop.modules.headers.request]]\nremove = ['via']";
     let edge = site(&(one_zone(&format!("http://{}", proxy.address("http")), "") + no_via)).start();
     for _ in 0..2 {
