@@ -132,8 +132,8 @@ fn jwt(scope: &Scope, line: &Directive) -> Result<Login, Reason> {
     let pairs: Vec<_> =
         headers.iter().filter_map(|it| Some(format!("{} = {}", quote(it.arg(0)), claim(it)?))).collect();
     keys += &format!("claim_headers = {{ {} }}\n", pairs.join(", "));
-    let why = "the challenge has other words; weak keys are refused; a withdrawn key works until Phasegate is \
-        reloaded, or if fetched, for 5 minutes, and an hour more while its server fails";
+    let why = "the challenge has other words; weak keys are refused; a withdrawn key works for a few \
+        seconds, or if fetched, for 5 minutes, and an hour more while its server fails";
     Ok(Login { module: "jwt", keys, identity: names(&headers), notes: vec![Reason::new(line, why)] })
 }
 

@@ -10,7 +10,7 @@ use crate::{
     syntax::Directive,
     table::{Action, Reason},
     traffic::Traffic,
-    zone::{UNUSUAL, Zone},
+    zone::{self, Zone},
 };
 
 pub(crate) fn write(
@@ -63,17 +63,13 @@ pub(crate) fn write(
     section("Stays on NGINX:", list(entries().filter_map(|entry| entry.outcome.as_ref().err()).collect()));
     let exceptions = entries().flat_map(|entry| &entry.outcome).flat_map(|served| &served.exceptions);
     section("Translated, but for these requests:", list(exceptions.map(|(_, reason)| reason).collect()));
-    let switches = zones
-        .iter()
-        .filter(|zone| zone.table.served().next().is_some())
-        .flat_map(|zone| &zone.table.switches);
     let own = entries().flat_map(|entry| &entry.outcome).flat_map(|served| &served.notes);
-    let notes: BTreeSet<_> = own.chain(switches.map(|(_, note)| note)).chain(notes).collect();
+    let notes: BTreeSet<_> = own.chain(notes).collect();
     section("Translated, with a difference:", lines(notes));
     let unusual = traffic.map_or(String::new(), |traffic| format!(" ({})", share(traffic.unusual).trim()));
     section(
         &format!("Goes to NGINX in every zone{unusual}:"),
-        UNUSUAL.map(|(_, what)| format!("  {what}\n")).concat(),
+        zone::unusual().map(|(_, what)| format!("  {what}\n")).concat(),
     );
     out
 }

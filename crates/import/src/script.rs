@@ -42,23 +42,17 @@ pub(crate) fn is_built_in(variable: &str) -> bool {
     ["$args", "$limit_rate", "$http_", "$proxy_"].iter().any(|start| name.starts_with(start))
 }
 
-/// A map of redirects, or a file that switches maintenance on. It says whether `branch` is one of these.
+/// A map of redirects, or a test for a file, as for maintenance. It says whether `branch` is one of these.
 fn add_idiom(table: &mut Table, scope: &Scope, when: &Condition, branch: &Directive) -> bool {
     match words(branch).as_deref() {
         Some([variable] | [variable, "!=", ""]) => {
             variables::add_redirects(table, scope, when, branch, variable)
         }
-        Some(["-f", file]) => {
-            let root = scope.list(&["root", "alias"]).pop().map_or("$", |line| line.arg(0));
-            let file = file.replace("$document_root", root);
-            let is_off =
-                file.starts_with('/') && !file.contains('$') && std::fs::exists(&file).is_ok_and(|it| !it);
-            let is_switch = is_off
-                && matches!(&branch.block[..], [only] if only.name == "return" && only.words() == ["503"]);
-            let why = "the file will close only what NGINX serves; to close the rest, give the zone's maintenance \
-                table its page, set `enabled`, and reload";
-            table.switches.extend(is_switch.then(|| (when.clone(), Reason::new(branch, why))));
-            is_switch
+        Some(["-f", _]) => {
+            let why = "Phasegate does not look for the file; if it switches maintenance on, remove this and use the \
+                maintenance module";
+            table.push(when.clone(), scope.own(), Err(Reason::new(branch, why)));
+            true
         }
         _ => false,
     }

@@ -14,8 +14,6 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Table {
     pub(crate) entries: Vec<Entry>,
-    /// The requests that NGINX answers with 503 once a file exists, and what the report says of that.
-    pub(crate) switches: Vec<(Condition, Reason)>,
 }
 
 pub(crate) struct Entry {

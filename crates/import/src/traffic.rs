@@ -10,7 +10,7 @@ use crate::{
     Error,
     condition::Condition,
     table::Reason,
-    zone::{UNUSUAL, Zone},
+    zone::{Zone, unusual},
 };
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl Traffic {
         let unreadable = |source| Error::Unreadable { path: path.into(), source };
         let file = File::open(path).map_err(unreadable)?;
         let tables: Vec<_> = zones.iter().map(compile).collect();
-        let unusual = Condition::any(UNUSUAL.map(|(when, _)| Condition::other(when))).compile().ok();
+        let unusual = Condition::any(unusual().map(|(when, _)| when)).compile().ok();
         let largest = (0..zones.len()).rev().max_by_key(|&at| zones[at].table.entries.len()).unwrap_or(0);
         let mut traffic = Self { assumed_zone: zones[largest].name.clone(), ..Self::default() };
         let mut options = Options::default();

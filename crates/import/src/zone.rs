@@ -1,5 +1,7 @@
 //! The hosts that NGINX treats alike, and the requests of theirs that go to it.
 
+use phasegate_http_head::claims;
+
 use crate::{
     compression,
     condition::Condition,
@@ -78,7 +80,7 @@ impl Zone {
     /// The parts of `legacy_when`, any of which sends a request to NGINX.
     pub(crate) fn legacy_clauses(&self) -> Vec<Condition> {
         let served: Vec<_> = self.table.served().map(|(at, _)| at).collect();
-        let mut clauses: Vec<_> = UNUSUAL.iter().map(|(when, _)| Condition::other(*when)).collect();
+        let mut clauses: Vec<_> = unusual().map(|(when, _)| when).into();
         let legacy = (0..self.table.entries.len()).filter(|at| !served.contains(at));
         clauses.extend(legacy.map(|at| self.table.select(&[at], &served)));
 
@@ -101,7 +103,12 @@ impl Zone {
 }
 
 /// Requests that the two proxies read or pass on differently, whatever the config.
-pub(crate) const UNUSUAL: [(&str, &str); 4] = [
+pub(crate) fn unusual() -> [(Condition, &'static str); 4] {
+    UNUSUAL.map(|(when, what)| (Condition::other(when.replace("CLAIMS", &claims::pattern())), what))
+}
+
+/// `CLAIMS` stands for the headers that Phasegate removes and NGINX passes on.
+const UNUSUAL: [(&str, &str); 4] = [
     (
         r#"(not raw.http.request.uri.path matches r"^/([\w/.~!$&'()*+,=:@-]|%20|(?i:%[CD][0-9A-F]|%E[0-9A-F]%[89AB][0-9A-F])%[89ABab][0-9A-Fa-f])*$" or raw.http.request.uri.path matches r"//|/\.\.?(/|$)" or http.request.uri.path contains "%")"#,
         "paths with a dot segment, // ; \\ or an escape other than of a space or a letter beyond ASCII",
@@ -111,8 +118,8 @@ pub(crate) const UNUSUAL: [(&str, &str); 4] = [
         "unusual methods, a missing host, and queries that are empty or have unescaped specials",
     ),
     (
-        r#"(any(http.request.headers.names[*] matches r"[^a-z0-9-]|^(x-forwarded-(for|host|proto)|forwarded|x-real-ip|x-request-id|x-client-cert-sha256|via|max-forwards|te|proxy-connection|http2-settings)$") or len(http.request.headers["connection"]) ge 0 and not all(http.request.headers["connection"][*] matches r"(?i)^((close|keep-alive|upgrade)[, ]*)+$") or len(http.request.headers["user-agent"]) gt 1 or len(http.request.headers["referer"]) gt 1)"#,
-        "requests that bring forwarding or hop-by-hop headers, or header names with an underscore",
+        r#"(any(http.request.headers.names[*] matches r"[^a-z0-9-]|CLAIMS|^(phasegate-credentials|via|max-forwards|te|proxy-connection|http2-settings)$") or len(http.request.headers["connection"]) ge 0 and not all(http.request.headers["connection"][*] matches r"(?i)^((close|keep-alive|upgrade)[, ]*)+$") or len(http.request.headers["user-agent"]) gt 1 or len(http.request.headers["referer"]) gt 1)"#,
+        "requests with forwarding headers such as CF-Connecting-IP, hop-by-hop headers, or a header name with an underscore",
     ),
     (
         r#"(len(http.request.headers["transfer-encoding"]) ge 0 or http.request.version eq "HTTP/2" and not http.request.method in {"GET" "HEAD" "OPTIONS"} and not len(http.request.headers["content-length"]) ge 0)"#,

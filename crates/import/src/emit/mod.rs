@@ -28,7 +28,6 @@ pub(crate) fn zone(zone: &Zone, upstreams: &mut Upstreams) -> Result<String, Str
     writer.legacy_when()?;
     writer.rewrites()?;
     writer.gates()?;
-    writer.maintenance()?;
     writer.logins()?;
     writer.answers()?;
     writer.routes(upstreams)?;

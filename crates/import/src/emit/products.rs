@@ -1,4 +1,4 @@
-//! The rules for logins, the cache, compression, maintenance and folders, and the zone's lists.
+//! The rules for logins, the cache, compression and folders, and the zone's lists.
 
 use super::{Writer, is_routed};
 use crate::{
@@ -37,15 +37,6 @@ impl Writer<'_> {
         groups.iter().try_for_each(|((keys, when), holders)| {
             self.table("compression", when.and(self.after_rewrites(holders, |_| true)), keys)
         })
-    }
-
-    pub(super) fn maintenance(&mut self) -> Result<(), String> {
-        let switches = &self.zone.table.switches;
-        if switches.is_empty() {
-            return Ok(());
-        }
-        let when = Condition::any(switches.iter().map(|(when, _)| when.before_rewrites()));
-        self.table("maintenance", when, "enabled = false\n")
     }
 
     /// NGINX names no `Accept-Ranges` in a 206, and may have a page for 404.

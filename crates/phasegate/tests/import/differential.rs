@@ -149,15 +149,10 @@ fn compare(file: &str, text: &str, total: &mut Tally) {
         let (expected, got) = (essence(&expected, is_built_in), essence(&got, is_built_in));
         let report = if is_served { &*migrated.imported.stderr } else { "" };
         let (expected, got) = (less_reported(expected, report), less_reported(got, report));
-        // Phasegate does not pass a client's claim on.
-        let unclaimed =
-            |line: &String| line.replace(if is_served { "x-original-uri: / | " } else { "\0" }, "");
-        let expected = (expected.0, expected.1.iter().map(unclaimed).collect(), expected.2);
         let is_refused_alike = match (expected.0, got.0) {
             (400, 400) => request.target.contains("%00"),
-            // The zone's login and its list of addresses come before the hand-over.
-            (400, 401) => true,
-            (400, 403) => request.client == 3 && text.contains("deny 127.0.0.3;"),
+            // The zone's firewall and login come before the hand-over.
+            (400, 401 | 403) => true,
             (405, 401 | 403) => request.method == "TRACE",
             (_, 401) => request.target.starts_with("/open/..;"),
             // Any refusal wins, and one reading keeps an escaped slash, whose 2 is a digit.

@@ -54,7 +54,7 @@ fn a_password_lets_its_user_in_and_names_them() {
 }
 
 #[test]
-fn the_idioms_become_a_list_a_preflight_and_a_switch() {
+fn the_idioms_become_a_list_and_a_preflight() {
     let origin = echo("one");
     let site = product("idioms", &origin);
     let migrated = site.migrated();
@@ -62,15 +62,37 @@ fn the_idioms_become_a_list_a_preflight_and_a_switch() {
         Request { method: "OPTIONS", ..Request::get("http://i.example/api/a") }.send(&site, migrated.front);
     assert_eq!((preflight.status(), preflight.header("server")), (204, None));
     assert_eq!(preflight.header("access-control-allow-methods"), Some("GET, POST, OPTIONS"));
-    let Ran { stdout: config, stderr: report, .. } = &migrated.imported;
+    let config = &migrated.imported.stdout;
     assert!(config.contains("ip.src in $addresses_1"), "{config}");
-    assert!(report.contains("the file will close only what NGINX serves"), "{report}");
+}
 
-    let closed = site.migrated_without(&["enabled = false"], &[]);
-    assert_eq!(ours(&site, closed.front, "/", "").status(), 503);
-    site.write("maintenance.html", "");
-    let answer = get(&site, site.migrated().front, "/", "");
-    assert_eq!((answer.status(), answer.header("server").is_some()), (503, true));
+#[test]
+fn a_maintenance_file_still_closes_its_server() {
+    let origin = echo("one");
+    let site = Site::new(&format!(
+        "server {{ listen 80; if (-f @DIR@/down) {{ return 503; }} location / {{ proxy_pass {}; }} }}",
+        origin.url()
+    ));
+    let migrated = site.migrated();
+    assert_eq!(get(&site, migrated.front, "/", "").status(), 200);
+    site.write("down", "");
+    assert_eq!(get(&site, migrated.front, "/", "").status(), 503);
+    assert!(migrated.imported.stderr.contains("use the maintenance module"));
+}
+
+#[test]
+fn a_claim_reaches_the_origin_as_it_did() {
+    let origin = Origin::new().answering(|request| {
+        let seen = request.header(&request.target()[1..]).unwrap_or("0");
+        format!("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n{seen}")
+    });
+    let site = Site::new(&format!("server {{ listen 80; location / {{ proxy_pass {}; }} }}", origin.url()));
+    let migrated = site.migrated();
+    for name in ["cf-connecting-ip", "x-forwarded-port", "true-client-ip", "remote-user", "x-original-url"] {
+        let answer = get(&site, migrated.front, &format!("/{name}"), &format!("{name}: 1\r\n"));
+        assert_eq!(answer.text(), "1", "{name}");
+    }
+    assert_eq!(ours(&site, migrated.front, "/x-hosting", "X-Hosting: 1\r\n").text(), "1");
 }
 
 #[test]
