@@ -27,7 +27,12 @@ impl Source {
     /// Reads UTF-8, or UTF-16 with a byte order mark, as some Windows tools save it.
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let (source, is_malformed) = Self::decode_lossily(name, bytes);
-        if !is_malformed {
+        if let Some((before, _)) = source.text.split_once('\0') {
+            return Err(Diagnostic(format!(
+                "this has NUL bytes, so it is probably UTF-16 or UTF-32; save the file as UTF-8\n --> {name}:{}",
+                place_after(before)
+            )));
+        } else if !is_malformed {
             return Ok(source);
         }
         // The file may be a key or a list of passwords, so none of it is shown.
@@ -211,6 +216,16 @@ mod tests {
         let error = Source::decode("a.toml", b"a = 1\nb = 'caf\xe9'\n").unwrap_err().to_string();
         assert!(error.contains("a.toml:2:9") && error.contains("save the file as UTF-8"), "{error}");
         assert!(!error.contains("caf"), "{error}");
+    }
+
+    #[test]
+    fn nul_bytes_are_blamed_on_the_encoding() {
+        let utf16: Vec<u8> = "a = 1\n".encode_utf16().flat_map(u16::to_be_bytes).collect();
+        let utf32: Vec<u8> = "\u{feff}a = 1\n".chars().flat_map(|it| u32::from(it).to_le_bytes()).collect();
+        for saved in [utf16, utf32] {
+            let error = Source::decode("a.toml", &saved).unwrap_err().to_string();
+            assert!(error.contains("probably UTF-16 or UTF-32") && error.contains("a.toml:1:1"), "{error}");
+        }
     }
 
     #[test]
