@@ -113,6 +113,14 @@ fn allowing_one_reading_does_not_allow_another() {
 }
 
 #[test]
+fn a_login_can_leave_a_page_open_with_its_session_parameter() {
+    let when = r#"not raw.http.request.uri.path matches r"^/login(;jsessionid=[\w.-]+)?$""#;
+    let mut zone = zone(&format!("[[basic_auth.rules]]\nwhen = '{when}'\n{USERS}"));
+    let paths = ["/login", "/login;jsessionid=A1.node-2", "/login;jsessionid=A1/../a", "/a;jsessionid=A1"];
+    assert_eq!(paths.map(|path| zone.get(path).status), [200, 200, 401, 401]);
+}
+
+#[test]
 fn a_request_with_several_readings_counts_once() {
     let mut zone = zone(&format!(
         "{STRIP_API}[[rate_limit.rules]]\nrequests = 2\nper = '1h'\n[[basic_auth.rules]]\n{USERS}"
