@@ -20,13 +20,14 @@
 //!
 //! The parts: [`RequestHead`] and [`ResponseHead`] hold [`Headers`], in which [`Known`] names are found
 //! without comparing text. [`host`] and [`path`] define the normal forms that rules see, and [`claims`] names
-//! the headers that a client must not write.
+//! the headers that a client must not write. [`Capabilities`] say what a protocol can carry.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+mod capabilities;
 pub mod claims;
 mod headers;
 pub mod host;
@@ -35,6 +36,7 @@ mod message;
 pub mod path;
 pub mod syntax;
 
+pub use capabilities::{Capabilities, Trailers};
 pub use headers::{Header, Headers};
 pub use known::Known;
 pub use message::{Length, RequestHead, ResponseHead, Version, reason_phrase};

@@ -36,6 +36,12 @@ impl RequestHead {
         matches!(&*self.method, "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE")
     }
 
+    /// Whether it asks for its connection to become a tunnel.
+    #[inline]
+    pub fn wants_tunnel(&self) -> bool {
+        self.headers.has(Known::Upgrade)
+    }
+
     /// Whether its credentials sign in the connection that carries it, and not only the request (RFC 4559 §6).
     #[inline]
     pub fn signs_connection_in(&self) -> bool {
@@ -74,6 +80,12 @@ impl ResponseHead {
         self.reason.clear();
         self.version = Version::Http11;
         self.headers.clear();
+    }
+
+    /// Whether the bytes of a tunnel follow it, in both directions.
+    #[inline]
+    pub fn opens_tunnel(&self) -> bool {
+        self.status == 101
     }
 
     /// Whether the status rules out a body, whatever the headers say (RFC 9112 §6.3).

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use phasegate_http_head::Version;
 use phasegate_http1::write_received;
 use phasegate_module::{HeaderName, host::Exchange};
 
@@ -47,7 +46,7 @@ impl Legacy {
         let scheme = scheme(exchange);
         let request = &mut exchange.request;
         request.headers.roll_back();
-        if request.version != Version::Http2 {
+        if request.version.capabilities().connection_options {
             request.headers.remove_connection_options();
         }
         if let ClientAddress::Header(name) = &self.client_address {

@@ -21,8 +21,8 @@ mod static_files;
 
 pub use address::{Address, Server, ServerUrl, SourceAddresses, handshake};
 pub use group::{
-    Balance, Connection, HashKey, Health, HealthCheck, Lease, Member, PassiveHealth, Pools, Reuse, TcpLease,
-    TcpUpstream, Upstream, UpstreamStats, watch,
+    Balance, Begun, Connection, HashKey, Health, HealthCheck, Lease, Member, PassiveHealth, Pools, Reuse,
+    Slot, TcpLease, TcpUpstream, Upstream, UpstreamStats, watch,
 };
 pub use legacy::{ClientAddress, Legacy};
 pub use private::PrivateConnections;
@@ -30,5 +30,5 @@ pub use protocol::{
     BodySample, GivesHead, Halves, Http1Upstream, Protocol, exchange_once, final_head, read_body,
 };
 pub use static_files::{
-    Body, Digests, Folder, Found, OwnFiles, Patience, Survey, Wanted, Watch, describe, name, plain,
+    Digests, FileBody, Folder, Found, OwnFiles, Patience, Survey, Wanted, Watch, describe, name, plain,
 };

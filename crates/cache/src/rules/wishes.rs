@@ -45,7 +45,7 @@ impl Wishes {
         let mut wishes = Self {
             has_credentials: has_credentials(exchange),
             has_cookie: headers.has(Known::Cookie),
-            is_for_origin: headers.has(Known::Upgrade),
+            is_for_origin: exchange.request.wants_tunnel(),
             ..Self::default()
         };
         for header in headers.iter().filter(|header| header.known.is_none()) {

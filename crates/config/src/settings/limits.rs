@@ -25,7 +25,7 @@ pub struct Limits {
     pub http2_max_streams: Bounded<1, 10_000>,
     /// Streams that a client may reset in 10 s. A browser that leaves a page resets all that it has open.
     pub http2_max_resets: Bounded<1, 1_000_000>,
-    /// `Count` keys held at once, at some 50 bytes each.
+    /// `Count` keys held at once, at some 100 bytes each.
     pub(crate) max_counters: Bounded<1000, 40_000_000>,
 }
 

@@ -32,6 +32,8 @@ pub use identity::IdentityHeaders;
 pub(crate) use journal::Mark;
 pub(crate) use last_good::LastGood;
 pub(crate) use mirror::Mirror;
+#[cfg(test)]
+pub(crate) use packer::{MAX_STALL, thread_time};
 use phasegate_engine::{
     HostMap, HostPattern,
     config::{Diagnostic, Source},

@@ -167,7 +167,7 @@ impl Http1Client<'_> {
     /// Sends the legacy proxy's head, which also decides whether the connection lives on.
     fn send_raw_head(&mut self, head: &ResponseHead, length: Length) {
         let is_delimited =
-            head.status != 101 && (length != Length::Unknown || head.headers.has(Known::TransferEncoding));
+            !head.opens_tunnel() && (length != Length::Unknown || head.headers.has(Known::TransferEncoding));
         self.keep_alive &= is_delimited && keeps_alive(&head.headers, head.version);
         if self.keep_alive && self.worker.drain().is_some() {
             self.keep_alive = false;
@@ -237,7 +237,7 @@ impl ClientSide for Http1Client<'_> {
     }
 
     fn send_head(&mut self, head: &ResponseHead, length: Length) -> Result<(), Broken> {
-        if head.status == 101 {
+        if head.opens_tunnel() {
             self.bodies.expect(Framing::UntilClose, self.limits);
         }
         if self.raw == Raw::Both {
@@ -247,7 +247,7 @@ impl ClientSide for Http1Client<'_> {
         let framing = match length {
             Length::Empty => Framing::Empty,
             Length::Exact(length) => Framing::Exact(length),
-            Length::Unknown if self.is_old || head.status == 101 => Framing::UntilClose,
+            Length::Unknown if self.is_old || head.opens_tunnel() => Framing::UntilClose,
             Length::Unknown => Framing::Chunked,
         };
         // A refusal tells the client to stop sending its body, which it can only do by closing.

@@ -97,7 +97,7 @@ impl ClientSide for LayerClient {
     fn send_interim(&mut self, _: &ResponseHead) {}
 
     fn send_head(&mut self, head: &ResponseHead, length: Length) -> Result<(), Broken> {
-        let (sink, body) = match self.tunnel.take().filter(|_| head.status == 101) {
+        let (sink, body) = match self.tunnel.take().filter(|_| head.opens_tunnel()) {
             Some((sink, inbound)) => {
                 self.source = BodySource::new(inbound);
                 (sink, Body::default())

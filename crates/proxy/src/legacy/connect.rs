@@ -5,11 +5,10 @@ use std::{
     hash::{Hash, Hasher},
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    task::Context,
 };
 
 use phasegate_net::Wire;
-use phasegate_upstream::{Address, ClientAddress, Legacy, Member, Pools, Protocol, Upstream, handshake};
+use phasegate_upstream::{Address, ClientAddress, Legacy, Member, Protocol, Slot, Upstream, handshake};
 use siphasher::sip::SipHasher13;
 
 use crate::peer::Peer;
@@ -44,21 +43,8 @@ impl<'a> Route<'a> {
     }
 
     #[inline]
-    pub(crate) fn take_idle(&self, cx: &mut Context<'_>, pools: &Pools) -> Option<Wire> {
-        if !self.is_private() {
-            return pools.take_idle(cx, self.key);
-        }
-        self.peer.private.take(cx, self.key)
-    }
-
-    #[inline]
-    pub(crate) fn put_idle(&self, wire: Wire, pools: &Pools) {
-        let keep = self.upstream.keepalive_connections;
-        let keep_for = self.upstream.keepalive_timeout;
-        if !self.is_private() {
-            return pools.put_idle(self.key, wire, keep, keep_for);
-        }
-        self.peer.private.put(self.key, wire, keep, keep_for);
+    pub(crate) fn slot(&self) -> Slot {
+        Slot { key: self.key, owner: self.is_private().then(|| self.peer.private.clone()) }
     }
 
     pub(crate) async fn connect(&self) -> io::Result<Wire> {

@@ -5,24 +5,22 @@
 
 pub(crate) mod identity;
 
-use std::{future::poll_fn, task::Poll};
-
 use identity::{TrailerWatch, Vouched};
 use phasegate_http_head::{Known, Length, ResponseHead};
 use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_received};
 use phasegate_net::{Broken, Ending, Fault, Wire};
 use phasegate_telemetry::Reason;
-use phasegate_upstream::{BodySample, Http1Upstream, Legacy, Member, Upstream};
+use phasegate_upstream::{BodySample, Http1Upstream, Lease, Legacy, Member, Upstream};
 
 use super::{Request, forwarding, shadow::Shadow};
 use crate::{
-    legacy::{Answer, Route, Watched},
+    legacy::{Answer, Watched},
     peer::Probe,
 };
 
 /// One request's hand-over.
-struct Handover<'a> {
-    legacy: &'a Legacy,
+pub(super) struct Handover<'a> {
+    pub(super) legacy: &'a Legacy,
     upstream: &'a Upstream,
     /// Both messages pass as the bytes that they are.
     is_raw: bool,
@@ -71,9 +69,6 @@ impl<'a> Request<'a> {
     }
 
     /// An error means that no response has been begun.
-    ///
-    /// Only a failure to connect moves on to another address. Once the legacy proxy has the request, closing is
-    /// an answer of its own, and says nothing of its health.
     async fn ask_legacy(&mut self, handover: &Handover<'_>) -> Result<(Ending, Seen), Fault> {
         let Handover { legacy, upstream, .. } = *handover;
         if !handover.is_raw {
@@ -84,55 +79,10 @@ impl<'a> Request<'a> {
         forwarding::vet_upgrade(&mut self.run.exchange.request, self.relay.upload.length);
         self.peer.private.signs_in(&self.run.exchange.request);
         self.turn_to(upstream);
-        let worker = self.worker;
         let watched = self.watch_for_loop(upstream).await?;
-
-        let mut tried = Vec::new();
-        let mut may_reuse = true;
-        loop {
-            let member = self.choose(upstream, &tried)?;
-            let route = Route::new(legacy, upstream, &member, self.peer, self.run.exchange.client_ip);
-            let idle =
-                poll_fn(|cx| Poll::Ready(may_reuse.then(|| route.take_idle(cx, &worker.pools)).flatten()))
-                    .await;
-            let is_reused = idle.is_some();
-            let wire = match idle {
-                Some(wire) => Ok(wire),
-                None => self.connect(upstream, Box::pin(route.connect())).await,
-            };
-            let wire = match wire {
-                Ok(wire) => wire,
-                Err(fault) if !fault.blames_server() => return Err(fault),
-                Err(fault) => {
-                    upstream.record_failure(&member);
-                    tried.push(self.server.insert(member).clone());
-                    if upstream.may_retry(worker.index, &tried) { continue } else { return Err(fault) }
-                }
-            };
-            member.endpoint.succeeded();
-
-            let may_repeat = is_reused && self.run.exchange.request.is_idempotent();
-            let mut connection = self.begin_request(handover, wire, &member, may_repeat);
-            let exchange = &mut self.run.exchange;
-            let relayed = match self.relay.await_head(&mut connection, exchange).await {
-                Ok(_) if exchange.response.status == 101 && !exchange.request.headers.has(Known::Upgrade) => {
-                    Err(Fault::Upstream(UNSAFE_SWITCH))
-                }
-                Ok(length) => {
-                    drop(watched);
-                    Ok(self.pass_response(handover, &route, connection, length).await)
-                }
-                Err(Fault::Upstream(Broken::Unanswered))
-                    if may_repeat && self.relay.upload.can_repeat(&exchange.body) =>
-                {
-                    may_reuse = false;
-                    continue;
-                }
-                Err(fault) => Err(fault),
-            };
-            self.server = Some(member);
-            return relayed;
-        }
+        let (lease, length) = self.ask_servers(upstream, Some(handover)).await?;
+        drop(watched);
+        Ok(self.pass_response(handover, lease, length).await)
     }
 
     fn vouched(&self, reason: Reason) -> Vouched {
@@ -159,13 +109,14 @@ impl<'a> Request<'a> {
 
     /// Writes the head, and readies the body to follow it.
     #[inline]
-    fn begin_request(
+    pub(super) fn begin_handover(
         &mut self,
         handover: &Handover<'_>,
         mut wire: Wire,
         member: &Member,
-        may_repeat: bool,
+        is_reused: bool,
     ) -> Http1Upstream {
+        let may_repeat = is_reused && self.run.exchange.request.is_idempotent();
         let for_shadow = handover.shadow.map_or(0, Shadow::body_wanted);
         // Pieces are kept whole and with their framing, so there must be room beyond what is wanted.
         let keep = if may_repeat || for_shadow > 0 { 2 * for_shadow + KEPT } else { 0 };
@@ -190,19 +141,18 @@ impl<'a> Request<'a> {
     async fn pass_response(
         &mut self,
         handover: &Handover<'_>,
-        route: &Route<'_>,
-        mut connection: Http1Upstream,
+        mut lease: Lease,
         length: Length,
     ) -> (Ending, Seen) {
         let reached_upstream = self.take_upstream_status(handover.legacy, handover.is_raw);
-        connection.sample = handover.shadow.map(Shadow::body_sample);
-        let _tunnel =
-            (self.run.exchange.response.status == 101).then(|| self.worker.metrics().tunnel_opened());
-        let sent = self.relay.respond_from(self.worker, &mut connection, length, self.run).await;
-        let body = connection.sample.take().filter(|_| sent.is_ok());
-        if let Some(wire) = connection.into_reusable() {
-            route.put_idle(wire, &self.worker.pools);
+        if let Some(sample) = lease.sample() {
+            *sample = handover.shadow.map(Shadow::body_sample);
         }
+        let _tunnel =
+            self.run.exchange.response.opens_tunnel().then(|| self.worker.metrics().tunnel_opened());
+        let sent = self.relay.respond_from(self.worker, lease.side(), length, self.run).await;
+        let body = lease.sample().and_then(Option::take).filter(|_| sent.is_ok());
+        lease.release(&self.worker.pools);
         (self.relay.conclude(sent, &mut self.fault).await, body.map(|body| (*body, reached_upstream)))
     }
 
@@ -283,5 +233,3 @@ impl<'a> Request<'a> {
 }
 
 const KEPT: usize = 128 * 1024;
-const UNSAFE_SWITCH: Broken =
-    Broken::Invalid("switched to a protocol that could carry requests past the rules");

@@ -1,7 +1,7 @@
 //! What an intermediary does to a request's head before anyone else reads it.
 
 use phasegate_engine::networks::TrustedProxies;
-use phasegate_http_head::{Known, Length, RequestHead, Version, claims, syntax};
+use phasegate_http_head::{Known, Length, RequestHead, claims, syntax};
 use phasegate_module::host::Exchange;
 
 use crate::peer::Peer;
@@ -46,16 +46,16 @@ pub(super) fn is_looping(request: &RequestHead) -> bool {
 /// A tunnel that speaks HTTP would carry requests past every rule, so those upgrades are declined, which a server
 /// may always do (RFC 9110 §7.8).
 pub(crate) fn vet_upgrade(request: &mut RequestHead, body: Length) {
-    let headers = &mut request.headers;
-    if !headers.has(Known::Upgrade) {
+    if !request.wants_tunnel() {
         return;
     }
+    let headers = &mut request.headers;
     let is_http = |protocol: &[u8]| {
         [&b"h2"[..], b"http", b"tls"]
             .iter()
             .any(|name| protocol.get(..name.len()).is_some_and(|p| p.eq_ignore_ascii_case(name)))
     };
-    let is_asked = request.version == Version::Http11
+    let is_asked = request.version.capabilities().tunnels
         && body == Length::Empty
         && headers.lists(Known::Connection, "upgrade");
     if !is_asked || headers.list(Known::Upgrade).any(is_http) {
@@ -69,7 +69,7 @@ pub(crate) fn take_expectation(request: &mut RequestHead) -> bool {
     if expects {
         request.headers.remove_known(Known::Expect);
     }
-    expects && request.version != Version::Http10
+    expects && request.version.capabilities().interim_responses
 }
 
 /// Counts this hop against `Max-Forwards`, or gives our own status if it is the last (RFC 9110 §7.6.2).

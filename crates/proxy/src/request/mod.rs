@@ -1,7 +1,9 @@
 //! One request, from its parsed head to its log line. Every protocol takes this path.
 
+mod absent_client;
 mod acme_proof;
 mod cache;
+mod content;
 mod download;
 mod effects;
 pub mod entry;
@@ -11,6 +13,7 @@ pub mod forwarding;
 mod record;
 mod relay;
 mod respond;
+mod servers;
 mod shadow;
 pub mod static_files;
 mod trace;
@@ -19,6 +22,7 @@ mod upload;
 use std::sync::Arc;
 
 pub(crate) use acme_proof::answer_challenge;
+use content::{Body, Content};
 use entry::Entry;
 pub use entry::{Gate, Surroundings};
 use phasegate_config::{Settings, Site};
@@ -27,7 +31,7 @@ use phasegate_http_head::Length;
 use phasegate_module::host::Ask;
 use phasegate_net::{ClientSide, Deadline, Ending, Fault};
 use phasegate_telemetry::{Reason, Trace};
-use phasegate_upstream::{Lease, Member};
+use phasegate_upstream::Member;
 pub(crate) use record::Record;
 pub use relay::Relay;
 pub(crate) use relay::Timeouts;
@@ -204,7 +208,7 @@ impl<'a> Request<'a> {
                         .keep_framing(self.run.can_fall_back && self.relay.upload.length == Length::Unknown);
                     Box::pin(self.relay.read_body(&mut self.run.exchange, limit)).await
                 }
-                Need::Upstream => self.ask_upstream().await.map(|lease| answered = lease),
+                Need::Upstream => self.ask_upstream().await.map(|content| answered = content),
                 Need::Send => {
                     ending = self.send(answered.take()).await;
                     self.run.finish(self.plan);
@@ -227,7 +231,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    async fn ask_upstream(&mut self) -> Result<Option<(Lease, Length)>, Fault> {
+    async fn ask_upstream(&mut self) -> Result<Option<Content>, Fault> {
         let name = self.run.upstream.as_ref().or(self.zone.and_then(|zone| zone.upstream.as_ref()));
         let upstream = match name {
             _ if self.peer.probe == Some(Probe::Phases) => Err(200),
@@ -258,17 +262,18 @@ impl<'a> Request<'a> {
         }
     }
 
-    async fn send(&mut self, mut answered: Option<(Lease, Length)>) -> Ending {
-        let sent = match &mut answered {
-            Some((lease, length)) if self.run.answer.is_none() => {
-                let _tunnel =
-                    (self.run.exchange.response.status == 101).then(|| self.worker.metrics().tunnel_opened());
-                self.relay.respond_from(self.worker, lease.side(), *length, self.run).await
+    async fn send(&mut self, mut content: Option<Content>) -> Ending {
+        let Self { worker, relay, run, .. } = self;
+        let sent = match content.as_mut().filter(|_| run.answer.is_none()) {
+            Some(Content { body: Body::Server(lease), length }) => {
+                let _tunnel = run.exchange.response.opens_tunnel().then(|| worker.metrics().tunnel_opened());
+                relay.respond_from(worker, lease.side(), *length, run).await
             }
-            _ => self.relay.respond_itself(self.worker, self.run).await,
+            Some(content) => relay.respond_with(worker, content.length, content.source(), run).await,
+            None => relay.respond_itself(worker, run).await,
         };
-        if let Some((lease, _)) = answered {
-            lease.release(&self.worker.pools);
+        if let Some(content) = content {
+            content.release(&worker.pools);
         }
         self.relay.conclude(sent, &mut self.fault).await
     }

@@ -9,11 +9,11 @@ use std::{
 use phasegate_engine::{Event, Run, Transforms};
 use phasegate_http_head::{Known, Length};
 use phasegate_module::host::Exchange;
-use phasegate_net::{Broken, ClientSide, Deadline, Fault, Left, UpstreamSide, about_now};
+use phasegate_net::{Broken, ClientSide, Deadline, Fault, Left, Source, UpstreamSide, about_now};
 use tokio::time::Instant;
 
 use super::{
-    download::{Download, Stopped, Whole},
+    download::{Download, Stopped},
     upload::Upload,
 };
 
@@ -116,7 +116,7 @@ impl<'a> Relay<'a> {
                 }
                 interim += 1;
                 match head.status {
-                    101 | 200.. => return Poll::Ready(Ok(length)),
+                    status if status >= 200 || head.opens_tunnel() => return Poll::Ready(Ok(length)),
                     _ if interim > MAX_INTERIM => return Poll::Ready(Err(Fault::Upstream(TOO_MANY_INTERIM))),
                     // We answer `Expect` ourselves.
                     100 if !self.is_handed_over => {}
@@ -159,22 +159,25 @@ impl<'a> Relay<'a> {
         })
     }
 
-    /// Sends the body that is in `run`.
-    pub(crate) async fn answer(&mut self, run: &mut Run) -> Result<(), Fault> {
-        let mut body = Whole::new(run.answer.take().unwrap_or_default());
+    /// Sends a body while nothing is uploaded.
+    pub(super) fn send_body(
+        &mut self,
+        body: &mut dyn Source,
+        run: &mut Run,
+    ) -> impl Future<Output = Result<(), Fault>> {
         let mut moved = true;
-        poll_fn(|cx| {
-            let downloaded = self.download.advance(cx, &mut body, self.client, &mut run.transforms);
+        poll_fn(move |cx| {
+            let downloaded = self.download.advance(cx, body, self.client, &mut run.transforms);
             moved |= downloaded.map_err(|stopped| blame(stopped, run))?;
             if self.download.is_done() {
                 return Poll::Ready(Ok(()));
             }
-            self.poll_fault(cx, std::mem::take(&mut moved), self.waiting_for(true)).map(Err)
+            let wait = self.waiting_for(self.client.backlog() > 0);
+            self.poll_fault(cx, std::mem::take(&mut moved), wait).map(Err)
         })
-        .await
     }
 
-    /// Copies both ways after a 101. There is no timeout until one side has closed.
+    /// Copies both ways through a tunnel. There is no timeout until one side has closed.
     pub(crate) async fn tunnel(&mut self, upstream: &mut dyn UpstreamSide) -> Result<(), Fault> {
         let mut inbound = Download::default();
         let mut untouched = Transforms::default();

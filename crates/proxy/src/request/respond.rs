@@ -3,10 +3,10 @@
 use std::{future::poll_fn, task::Poll};
 
 use phasegate_engine::Run;
-use phasegate_http_head::{Known, Length, Version};
-use phasegate_net::{Ending, Fault, UpstreamSide};
+use phasegate_http_head::{Known, Length, Trailers};
+use phasegate_net::{Ending, Fault, Source, UpstreamSide};
 
-use super::relay::Relay;
+use super::{download::Whole, relay::Relay};
 use crate::worker::Worker;
 
 impl Relay<'_> {
@@ -19,7 +19,7 @@ impl Relay<'_> {
         run: &mut Run,
     ) -> Result<(), Fault> {
         self.send_head(worker, run, length)?;
-        if run.exchange.response.status == 101 {
+        if run.exchange.response.opens_tunnel() {
             return Box::pin(self.tunnel(upstream)).await;
         }
         self.stream(upstream, run).await
@@ -32,8 +32,21 @@ impl Relay<'_> {
             Poll::Ready(())
         })
         .await;
-        self.send_head(worker, run, Length::Exact(run.answer.as_ref().map_or(0, |body| body.len() as u64)))?;
-        self.answer(run).await
+        let length = Length::Exact(run.answer.as_ref().map_or(0, |body| body.len() as u64));
+        self.send_head(worker, run, length)?;
+        self.send_body(&mut Whole::new(run.answer.take().unwrap_or_default()), run).await
+    }
+
+    /// Sends it with a body that comes from no server.
+    pub(super) async fn respond_with(
+        &mut self,
+        worker: &Worker,
+        length: Length,
+        body: &mut dyn Source,
+        run: &mut Run,
+    ) -> Result<(), Fault> {
+        self.send_head(worker, run, length)?;
+        self.send_body(body, run).await
     }
 
     /// Lets the client have what there is of a response that broke off, and notes why unless `first_fault` is set.
@@ -53,7 +66,7 @@ impl Relay<'_> {
     fn send_head(&mut self, worker: &Worker, run: &mut Run, length: Length) -> Result<(), Fault> {
         let length = Self::frame(run, length);
         let response = &mut run.exchange.response;
-        if !response.headers.has(Known::Date) && response.status != 101 {
+        if !response.headers.has(Known::Date) && !response.opens_tunnel() {
             worker.with_date(|date| response.headers.set_known(Known::Date, date));
         }
         self.client.send_head(response, length).map_err(Fault::of_client)
@@ -64,18 +77,19 @@ impl Relay<'_> {
     pub fn frame(run: &mut Run, length: Length) -> Length {
         let request = &run.exchange.request;
         let response = &mut run.exchange.response;
-        // HTTP/2 allows trailers after a body of known length; in HTTP/1 only chunks can carry them.
-        let may_lose_trailers = response.version == Version::Http2
-            && request.version == Version::Http11
+        let client = request.version.capabilities();
+        let may_lose_trailers = response.version.capabilities().trailers == Trailers::Always
+            && client.trailers == Trailers::WithoutLength
             && (request.headers.lists(Known::Te, "trailers") || response.headers.get("trailer").is_some());
         match length {
-            _ if response.status == 101 => Length::Unknown,
+            _ if response.opens_tunnel() => Length::Unknown,
             _ if request.method == "HEAD" || response.forbids_body() => {
-                (run.answer, run.transforms) = Default::default();
+                run.answer = None;
+                run.transforms = Default::default();
                 Length::Empty
             }
             Length::Empty if run.transforms.is_empty() => {
-                if !response.headers.has(Known::ContentLength) && request.version != Version::Http2 {
+                if !response.headers.has(Known::ContentLength) && !client.marks_ends {
                     response.headers.set_known(Known::ContentLength, "0");
                 }
                 Length::Empty

@@ -3,24 +3,19 @@
 //! The phases before the upstream run when the request arrives, so that limits count in the same order on both
 //! sides. They never wait: everything else happens after the client has its answer.
 
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use phasegate_engine::{Event, Need, Run, ShadowConfig, Zone};
-use phasegate_http_head::{Headers, Length, ResponseHead};
+use phasegate_http_head::Length;
 use phasegate_module::{
     effect::{Failed, Verify},
     host::{Ask, Reply},
     input::Source,
 };
-use phasegate_net::{Broken, ClientSide, Left, Piece, Sink, Source as BodySource};
 use phasegate_telemetry::{Family, log};
 use phasegate_upstream::BodySample;
 
-use super::resume;
+use super::{absent_client::AbsentClient, resume};
 use crate::{
     legacy::{Answer, Comparison, Difference, Verdict},
     peer::Peer,
@@ -42,9 +37,8 @@ impl Shadow {
     pub(crate) fn begin(worker: &Worker, zone: Arc<Zone>, mut run: Box<Run>, length: Length) -> Box<Self> {
         run.exchange.body_ended = length == Length::Empty;
         let request = &run.exchange.request;
-        let can_repeat = matches!(&*request.method, "GET" | "HEAD")
-            && length == Length::Empty
-            && request.headers.get("upgrade").is_none();
+        let can_repeat =
+            matches!(&*request.method, "GET" | "HEAD") && length == Length::Empty && !request.wants_tunnel();
         let mut shadow = Box::new(Self { zone, run, need: Need::Done, is_deep: false, has_passed: false });
         shadow.is_deep = can_repeat && shadow.config().deep.includes(fastrand::u64(..));
         shadow.need = shadow.advance(worker);
@@ -159,10 +153,10 @@ impl Shadow {
     }
 
     async fn compare_deeply(&mut self, worker: &Worker, peer: &Peer, answer: &Answer) -> Verdict {
-        let mut capture = Capture(BodySample::new(true));
-        let served = resume(worker, peer, &self.zone, &mut capture, &mut self.run);
+        let mut client = AbsentClient(BodySample::new(true));
+        let served = resume(worker, peer, &self.zone, &mut client, &mut self.run);
         match tokio::time::timeout(DEEP_TIMEOUT, served).await {
-            Ok(_) => self.allow_for_fetches(self.comparison(answer).deep(&capture.0)),
+            Ok(_) => self.allow_for_fetches(self.comparison(answer).deep(&client.0)),
             Err(_) => Verdict::Skipped("timeout"),
         }
     }
@@ -208,46 +202,6 @@ impl Shadow {
             }
         }
         worker.recycle_run(self.run);
-    }
-}
-
-/// Stands in for the client in a deep comparison.
-struct Capture(BodySample);
-
-impl ClientSide for Capture {
-    fn send_interim(&mut self, _: &ResponseHead) {}
-
-    fn send_head(&mut self, _: &ResponseHead, _: Length) -> Result<(), Broken> {
-        Ok(())
-    }
-
-    fn poll_left(&mut self, _: &mut Context<'_>) -> Poll<Left> {
-        Poll::Pending
-    }
-}
-
-impl BodySource for Capture {
-    fn poll_piece(&mut self, _: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
-        Poll::Ready(Ok(Piece::End(None)))
-    }
-}
-
-impl Sink for Capture {
-    fn send_data(&mut self, data: &[u8]) -> Result<(), Broken> {
-        self.0.add(data);
-        Ok(())
-    }
-
-    fn send_end(&mut self, _: Option<&Headers>) -> Result<(), Broken> {
-        Ok(())
-    }
-
-    fn backlog(&self) -> usize {
-        0
-    }
-
-    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Broken>> {
-        Poll::Ready(Ok(()))
     }
 }
 

@@ -3,17 +3,20 @@
 use std::{future::poll_fn, io, sync::Arc, task::Poll};
 
 use phasegate_engine::{Plan, Run};
-use phasegate_http_head::{Length, RequestHead};
+use phasegate_http_head::RequestHead;
 use phasegate_module::{host::Exchange, output::Coding};
 use phasegate_net::{Broken, Fault, is_exhaustion};
-use phasegate_upstream::{Body, Folder, Found, Lease, Patience, Wanted, describe, name, plain};
+use phasegate_upstream::{FileBody, Folder, Found, Patience, Wanted, describe, name, plain};
 use tokio::{task::spawn_blocking, time::Instant};
 
-use super::Request;
+use super::{
+    Request,
+    content::{Body, Content},
+};
 
 impl Request<'_> {
     /// Like [`Self::forward`].
-    pub(super) async fn read_folder(&mut self, folder: &Arc<Folder>) -> Result<(Lease, Length), Fault> {
+    pub(super) async fn read_folder(&mut self, folder: &Arc<Folder>) -> Result<Content, Fault> {
         poll_fn(|cx| {
             self.relay.upload.skip_what_is_here(cx, self.relay.client);
             Poll::Ready(())
@@ -24,10 +27,9 @@ impl Request<'_> {
             Err(body) => body,
         };
         if self.run.exchange.request.method == "HEAD" {
-            body = Body::default();
+            body = FileBody::default();
         }
-        let length = body.length();
-        Ok((Lease::unpooled(Box::new(body)), length))
+        Ok(Content { length: body.length(), body: Body::File(body) })
     }
 
     async fn find(&mut self, folder: &Arc<Folder>, wanted: Wanted) -> Result<Found, Fault> {
@@ -57,7 +59,7 @@ pub fn read_static_head(folder: &Folder, plan: &Plan, exchange: &mut Exchange) -
 }
 
 /// An error is the answer to a request that no file can serve.
-fn wanted(folder: &Folder, exchange: &mut Exchange) -> Result<Wanted, Body> {
+fn wanted(folder: &Folder, exchange: &mut Exchange) -> Result<Wanted, FileBody> {
     if !matches!(&*exchange.request.method, "GET" | "HEAD") {
         let body = plain(405, &mut exchange.response);
         exchange.response.headers.append("Allow", "GET, HEAD");
@@ -70,7 +72,7 @@ fn wanted(folder: &Folder, exchange: &mut Exchange) -> Result<Wanted, Body> {
     }
 }
 
-fn answer(folder: &Folder, found: Found, plan: &Plan, exchange: &mut Exchange) -> Body {
+fn answer(folder: &Folder, found: Found, plan: &Plan, exchange: &mut Exchange) -> FileBody {
     if let Found::Index(_) = found
         && let Some(location) = with_slash(exchange.received_target())
         && !leads_back(&location, plan, exchange)

@@ -1,12 +1,11 @@
 //! The steps of a request that only run with `[tracing]`.
 
 use phasegate_engine::Stopwatch;
-use phasegate_http_head::Length;
 use phasegate_net::{Fault, uptime};
 use phasegate_telemetry::{Call, Trace, Tracing};
-use phasegate_upstream::{Lease, Upstream};
+use phasegate_upstream::Upstream;
 
-use super::{Request, entry::Entry, record::Record};
+use super::{Request, content::Content, entry::Entry, record::Record};
 
 impl Request<'_> {
     /// Modules see the new headers, and may remove them. The legacy proxy gets the head as it came.
@@ -29,7 +28,7 @@ impl Request<'_> {
         &mut self,
         upstream: &Upstream,
         mut trace: Box<Trace>,
-    ) -> Result<(Lease, Length), Fault> {
+    ) -> Result<Content, Fault> {
         let start = uptime();
         let answered = self.forward(upstream).await;
         trace.call = Some(Call {

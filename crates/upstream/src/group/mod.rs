@@ -5,6 +5,7 @@
 
 mod balance;
 mod health;
+mod lease;
 mod members;
 mod policy;
 mod pool;
@@ -17,13 +18,14 @@ use std::{sync::Arc, time::Duration};
 use arc_swap::ArcSwap;
 pub use balance::{Balance, HashKey};
 pub use health::Health;
+pub use lease::{Begun, Lease};
 pub use members::Member;
 use members::Members;
 use phasegate_module::Text;
-use phasegate_net::TlsClient;
+use phasegate_net::{Fault, TlsClient};
 use phasegate_telemetry::log;
 pub use policy::{HealthCheck, PassiveHealth};
-pub use pool::{Connection, Lease, Pools, Reuse};
+pub use pool::{Connection, Pools, Reuse, Slot};
 pub use stats::UpstreamStats;
 pub use tcp::{TcpLease, TcpUpstream};
 pub use watch::watch;
@@ -80,9 +82,16 @@ impl Upstream {
         }
     }
 
-    /// Takes a retry from the budget, if there is another server to try.
-    pub fn may_retry(&self, worker: usize, tried: &[Arc<Member>]) -> bool {
+    /// Whether another server may be asked after `fault` at the last of `tried`. If so, the retry is taken from the
+    /// budget, and logged.
+    pub fn try_another(&self, worker: usize, tried: &[Arc<Member>], fault: &Fault) -> bool {
         let has_another = self.members.load().list.iter().any(|member| !member.is_among(tried));
-        tried.len() <= self.retries && has_another && self.stats.take_retry(worker)
+        let may_retry = tried.len() <= self.retries && has_another && self.stats.take_retry(worker);
+        if may_retry && let Some(failed) = tried.last() {
+            let name = &self.name;
+            let server = &failed.endpoint.label;
+            log::warn(format_args!("upstream {name:?}, server {server}: {fault}; trying another"));
+        }
+        may_retry
     }
 }

@@ -1,24 +1,21 @@
-//! A worker's open connections to upstreams, and the lease that a request holds on one.
+//! A worker's open connections to upstreams.
 
 use std::{
     cell::RefCell,
     io,
     rc::Rc,
-    sync::Arc,
     task::{Context, Waker},
     time::Duration,
 };
 
 use foldhash::HashMap;
-use phasegate_http_head::{Length, RequestHead};
-use phasegate_http1::Limits;
-use phasegate_net::{Fault, UpstreamSide, Wire, about_now};
+use phasegate_net::{Wire, about_now};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Upstream, balance::Balance, health::Endpoint, members::Member};
+use super::{Upstream, members::Member};
 use crate::{
     private::PrivateConnections,
-    protocol::{Http1Upstream, Http2Connection, Protocol},
+    protocol::{Http2Connection, Protocol},
 };
 
 /// One worker's connections to upstreams that can take a request.
@@ -41,48 +38,51 @@ pub enum Reuse {
     Forbidden,
 }
 
+/// Where a connection waits between requests.
+#[derive(Clone)]
+pub struct Slot {
+    /// Equal for connections that are interchangeable.
+    pub key: u64,
+    /// Set if they belong to one client, and not to the worker's pool.
+    pub owner: Option<PrivateConnections>,
+}
+
 /// A connection that is ready for a request.
 pub struct Connection {
-    kind: Kind<Wire, Rc<Http2Connection>>,
-    is_reused: bool,
+    pub(super) kind: Kind,
+    pub is_reused: bool,
 }
 
-enum Kind<One, Two> {
-    Http1(One),
-    Other(Two),
+pub(super) enum Kind {
+    /// It carries one request at a time.
+    Exclusive(Wire),
+    Multiplexed(Rc<Http2Connection>),
 }
 
-impl Connection {
-    pub fn reused(wire: Wire) -> Self {
-        Self { kind: Kind::Http1(wire), is_reused: true }
-    }
-
-    pub fn is_reused(&self) -> bool {
-        self.is_reused
+impl From<Wire> for Connection {
+    fn from(wire: Wire) -> Self {
+        Self { kind: Kind::Exclusive(wire), is_reused: false }
     }
 }
 
 impl Pools {
     /// A connection that is open as far as is known, without a system call.
     #[inline]
-    pub fn take(
-        &self,
-        cx: &mut Context<'_>,
-        member: &Member,
-        protocol: Protocol,
-        reuse: Reuse,
-    ) -> Option<Connection> {
-        if reuse == Reuse::Forbidden {
-            return None;
-        }
-        if protocol == Protocol::Http1 {
-            return self.take_idle(cx, member.pool_key).map(Connection::reused);
-        }
+    pub fn take(&self, cx: &mut Context<'_>, slot: &Slot, protocol: Protocol) -> Option<Connection> {
+        let wire = match (protocol, &slot.owner) {
+            (Protocol::Http2, _) => return self.take_multiplexed(slot.key),
+            (Protocol::Http1, Some(owner)) => owner.take(cx, slot.key),
+            (Protocol::Http1, None) => self.take_idle(cx, slot.key),
+        };
+        Some(Connection { kind: Kind::Exclusive(wire?), is_reused: true })
+    }
+
+    fn take_multiplexed(&self, key: u64) -> Option<Connection> {
         let mut pools = self.0.borrow_mut();
-        let shared = &mut pools.get_mut(&member.pool_key)?.shared;
+        let shared = &mut pools.get_mut(&key)?.shared;
         shared.retain(|(connection, _)| connection.is_open());
         let (connection, _) = shared.iter().find(|(connection, _)| connection.has_room())?;
-        Some(Connection { is_reused: connection.has_served(), kind: Kind::Other(connection.clone()) })
+        Some(Connection { is_reused: connection.has_served(), kind: Kind::Multiplexed(connection.clone()) })
     }
 
     #[inline]
@@ -113,29 +113,31 @@ impl Pools {
         protocol: Protocol,
         reuse: Reuse,
     ) -> io::Result<Connection> {
-        if protocol == Protocol::Http1 {
-            return Ok(Connection {
-                kind: Kind::Http1(upstream.connect(member, protocol).await?),
-                is_reused: false,
-            });
+        match protocol {
+            Protocol::Http1 => upstream.connect(member, protocol).await.map(Connection::from),
+            Protocol::Http2 => self.connect_multiplexed(upstream, member, reuse).await,
         }
-        let opening = self.0.borrow_mut().entry(member.pool_key).or_default().opening.clone();
+    }
+
+    async fn connect_multiplexed(
+        &self,
+        upstream: &Upstream,
+        member: &Member,
+        reuse: Reuse,
+    ) -> io::Result<Connection> {
+        let key = member.pool_key;
+        let opening = self.0.borrow_mut().entry(key).or_default().opening.clone();
         let _turn = opening.lock().await;
-        if let Some(opened_meanwhile) =
-            self.take(&mut Context::from_waker(Waker::noop()), member, protocol, reuse)
+        if reuse == Reuse::Allowed
+            && let Some(opened_meanwhile) = self.take_multiplexed(key)
         {
             return Ok(opened_meanwhile);
         }
-        let connection =
-            Http2Connection::open(upstream.connect(member, protocol).await?, member.server.url.is_secure())
-                .await?;
-        self.0
-            .borrow_mut()
-            .entry(member.pool_key)
-            .or_default()
-            .shared
-            .push((connection.clone(), upstream.keepalive_timeout));
-        Ok(Connection { kind: Kind::Other(connection), is_reused: false })
+        let wire = upstream.connect(member, Protocol::Http2).await?;
+        let connection = Http2Connection::open(wire, member.server.url.is_secure()).await?;
+        let kept = (connection.clone(), upstream.keepalive_timeout);
+        self.0.borrow_mut().entry(key).or_default().shared.push(kept);
+        Ok(Connection { kind: Kind::Multiplexed(connection), is_reused: false })
     }
 
     /// Closes connections that have been idle too long, or that their server has closed.
@@ -168,97 +170,5 @@ impl Upstream {
         let url = &member.server.url;
         let tls = self.tls.as_ref().filter(|_| url.is_secure()).map(|tls| (tls, url.host()));
         member.endpoint.address.connect_from(self.sources.as_ref(), tls, protocol).await
-    }
-}
-
-/// A connection with a request on it. Dropping it closes the connection, or cancels the stream.
-pub struct Lease {
-    kind: Kind<Http1Upstream, Box<dyn UpstreamSide>>,
-    pool_key: u64,
-    /// Set if the connection goes back to one client, and not to the pool.
-    owner: Option<PrivateConnections>,
-    keep: usize,
-    keep_for: Duration,
-    _load: Option<Load>,
-}
-
-impl Lease {
-    /// Queues the head of `request` on `connection`.
-    #[inline]
-    pub fn begin(
-        connection: Connection,
-        upstream: &Upstream,
-        member: &Member,
-        request: &RequestHead,
-        length: Length,
-        limits: Limits,
-    ) -> Result<Self, Fault> {
-        let kind = match connection.kind {
-            Kind::Http1(wire) => Kind::Http1(Http1Upstream::new(wire, request, length, limits)),
-            Kind::Other(shared) => Kind::Other(Box::new(shared.send(request, length)?) as _),
-        };
-        let _load = matches!(upstream.balance, Balance::LeastLoaded).then(|| Load::on(&member.endpoint));
-        Ok(Self {
-            kind,
-            pool_key: member.pool_key,
-            owner: None,
-            keep: upstream.keepalive_connections,
-            keep_for: upstream.keepalive_timeout,
-            _load,
-        })
-    }
-
-    /// A lease on a side that belongs to no pool, such as a file or a stored response.
-    pub fn unpooled(side: Box<dyn UpstreamSide>) -> Self {
-        Self {
-            kind: Kind::Other(side),
-            pool_key: 0,
-            owner: None,
-            keep: 0,
-            keep_for: Duration::ZERO,
-            _load: None,
-        }
-    }
-
-    /// Keeps the connection for one client from now on, under `key`.
-    pub fn reserve(&mut self, owner: &PrivateConnections, key: u64) {
-        self.owner = Some(owner.clone());
-        self.pool_key = key;
-    }
-
-    #[inline]
-    pub fn side(&mut self) -> &mut dyn UpstreamSide {
-        match &mut self.kind {
-            Kind::Http1(upstream) => upstream,
-            Kind::Other(upstream) => &mut **upstream,
-        }
-    }
-
-    /// Returns the connection to its pool, if it is fit for another request.
-    #[inline]
-    pub fn release(self, pools: &Pools) {
-        if let Kind::Http1(upstream) = self.kind
-            && let Some(wire) = upstream.into_reusable()
-        {
-            match self.owner {
-                Some(owner) => owner.put(self.pool_key, wire, self.keep, self.keep_for),
-                None => pools.put_idle(self.pool_key, wire, self.keep, self.keep_for),
-            }
-        }
-    }
-}
-
-pub(super) struct Load(Arc<Endpoint>);
-
-impl Load {
-    pub(crate) fn on(endpoint: &Arc<Endpoint>) -> Self {
-        endpoint.add_load(1);
-        Self(endpoint.clone())
-    }
-}
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        self.0.add_load(-1);
     }
 }

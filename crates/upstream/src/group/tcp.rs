@@ -10,12 +10,11 @@ use std::{
 
 use phasegate_module::host::Exchange;
 use phasegate_net::{Fault, Wire};
-use phasegate_telemetry::log;
 use proxy_header::{ProxiedAddress, ProxyHeader};
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::{Upstream, balance::Balance, members::Member, pool::Load};
+use super::{Upstream, lease::Load, members::Member};
 use crate::protocol::Protocol;
 
 /// What only a TCP upstream has.
@@ -54,7 +53,7 @@ impl TcpUpstream {
         let mut tried = Vec::new();
         loop {
             let member = &*server.insert(upstream.choose(worker, exchange, &tried).ok_or(Fault::NoAddress)?);
-            let _load = matches!(upstream.balance, Balance::LeastLoaded).then(|| Load::on(&member.endpoint));
+            let _load = Load::on(upstream, member);
             let fault = match timeout(upstream.connect_timeout, self.connect(upstream, member, ends)).await {
                 Ok(Ok(wire)) => {
                     member.endpoint.succeeded();
@@ -68,12 +67,9 @@ impl TcpUpstream {
             }
             upstream.record_failure(member);
             tried.push(member.clone());
-            if !upstream.may_retry(worker, &tried) {
+            if !upstream.try_another(worker, &tried, &fault) {
                 return Err(fault);
             }
-            let name = &upstream.name;
-            let label = &member.endpoint.label;
-            log::warn(format_args!("upstream {name:?}, server {label}: {fault}; trying another"));
         }
     }
 

@@ -99,7 +99,7 @@ impl UpstreamSide for Http1Upstream {
         self.wire.consume(parsed.length);
         self.bodies.expect(parsed.framing, self.limits);
         self.keep_alive = parsed.keep_alive && head.status >= 200 && self.raw != Some(false);
-        if head.status == 101 {
+        if head.opens_tunnel() {
             self.bodies.begin(Framing::UntilClose);
         } else if parsed.framing == Framing::UntilClose {
             // Nothing else tells such a body from one that was cut short (RFC 9112 §9.8).

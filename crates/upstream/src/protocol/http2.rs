@@ -93,7 +93,7 @@ impl Http2Connection {
 }
 
 /// One request on an [`Http2Connection`]. Dropping it early cancels the stream.
-pub(super) type Http2Upstream = Halves<Stream, Http2Sink, Http2Source>;
+pub(crate) type Http2Upstream = Halves<Stream, Http2Sink, Http2Source>;
 
 pub(crate) struct Stream {
     connection: Rc<Http2Connection>,

@@ -5,13 +5,13 @@ use phasegate_module::HeaderValue;
 
 use super::{
     Selected,
-    body::Body,
+    body::FileBody,
     conditional::{Representation, Verdict},
     validators,
 };
 
 /// Answers with `selected`, as far as the request's conditions and range allow.
-pub fn describe(selected: Selected, request: &RequestHead, response: &mut ResponseHead) -> Body {
+pub fn describe(selected: Selected, request: &RequestHead, response: &mut ResponseHead) -> FileBody {
     let Selected { file, metadata, digest, content_type, coding } = selected;
     let size = metadata.len();
     let etag = validators::etag(digest, size);
@@ -43,14 +43,14 @@ pub fn describe(selected: Selected, request: &RequestHead, response: &mut Respon
     if status == 206 {
         headers.append("Content-Range", format!("bytes {}-{}/{size}", range.start, range.end - 1));
     }
-    Body::of_file(file, &metadata, range)
+    FileBody::of_file(file, &metadata, range)
 }
 
 /// Answers with a line that names `status`.
-pub fn plain(status: u16, response: &mut ResponseHead) -> Body {
+pub fn plain(status: u16, response: &mut ResponseHead) -> FileBody {
     let text = format!("{status} {}\n", reason_phrase(status));
     response.reset(status);
     response.headers.append("Content-Type", HeaderValue::TEXT.as_bytes());
     response.headers.set_known(Known::ContentLength, text.len().to_string());
-    Body::of_text(text)
+    FileBody::of_text(text)
 }

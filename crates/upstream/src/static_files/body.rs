@@ -12,14 +12,14 @@ use std::{
     time::SystemTime,
 };
 
-use phasegate_http_head::{Headers, Length, ResponseHead};
-use phasegate_net::{Broken, Piece, Sink, Source, UpstreamSide};
+use phasegate_http_head::Length;
+use phasegate_net::{Broken, Piece, Source};
 use rustix::io::{ReadWriteFlags, preadv2};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 /// The body of a folder's response: part of a file, or a line of text. It holds one buffer.
 #[derive(Default)]
-pub struct Body {
+pub struct FileBody {
     file: Option<Arc<File>>,
     /// What is left to give, of the file or else of the buffer.
     rest: Range<u64>,
@@ -30,7 +30,7 @@ pub struct Body {
     reading: Option<JoinHandle<(Vec<u8>, io::Result<usize>)>>,
 }
 
-impl Body {
+impl FileBody {
     pub(super) fn of_file(file: File, metadata: &Metadata, range: Range<u64>) -> Self {
         let written = metadata.modified().ok().filter(|_| range.end - range.start > PIECE);
         Self { file: Some(file.into()), rest: range, written, ..Self::default() }
@@ -79,7 +79,7 @@ impl Body {
     }
 }
 
-impl Source for Body {
+impl Source for FileBody {
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         if self.rest.is_empty() {
             return Poll::Ready(Ok(Piece::End(None)));
@@ -95,31 +95,6 @@ impl Source for Body {
                 Ok(Piece::Data(&self.buffer[..read]))
             }
         })
-    }
-}
-
-/// A folder takes no request body. It is full and closed from the start, so that the client is not asked for one.
-impl Sink for Body {
-    fn send_data(&mut self, _: &[u8]) -> Result<(), Broken> {
-        Err(Broken::Closed)
-    }
-
-    fn send_end(&mut self, _: Option<&Headers>) -> Result<(), Broken> {
-        Err(Broken::Closed)
-    }
-
-    fn backlog(&self) -> usize {
-        usize::MAX
-    }
-
-    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Broken>> {
-        Poll::Ready(Err(Broken::Closed))
-    }
-}
-
-impl UpstreamSide for Body {
-    fn poll_head(&mut self, _: &mut Context<'_>, _: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
-        Poll::Ready(Err(Broken::Invalid("has given its only head")))
     }
 }
 

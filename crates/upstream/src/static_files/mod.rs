@@ -25,7 +25,7 @@ use std::{
 pub use answer::{describe, plain};
 pub use beneath::Patience;
 use beneath::Root;
-pub use body::Body;
+pub use body::FileBody;
 pub use own_files::{OwnFiles, Survey, Watch};
 use phasegate_module::{HeaderValue, output::Coding};
 use rustix::io::Errno;

@@ -6,8 +6,7 @@ use phasegate_module::cache::UseCache;
 use phasegate_net::Fault;
 use phasegate_upstream::Upstream;
 
-use super::Answered;
-use crate::request::Request;
+use crate::request::{Request, content::Content};
 
 impl Request<'_> {
     #[inline]
@@ -20,7 +19,7 @@ impl Request<'_> {
         (cache.policy().bypass || wishes.is_for_origin || has_body).then_some(Why::Bypass)
     }
 
-    pub(crate) async fn bypass(&mut self, upstream: &Upstream, why: Why) -> Result<Answered, Fault> {
+    pub(crate) async fn bypass(&mut self, upstream: &Upstream, why: Why) -> Result<Content, Fault> {
         let answered = self.forward(upstream).await.inspect_err(|_| self.count_served(Served::Bypass))?;
         let status = self.run.exchange.response.status;
         let is_safe = matches!(&*self.run.exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "TRACE");

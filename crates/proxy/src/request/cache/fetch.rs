@@ -3,27 +3,26 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use phasegate_cache_store::{BodyReader, Entry, Fetch, Freshness, Outcome, Wishes, ZoneLimits, judge};
-use phasegate_http_head::{Known, Length, Version};
+use phasegate_http_head::{Known, Length};
 use phasegate_module::cache::CachePolicy;
 use phasegate_net::{Fault, unix_time};
 use phasegate_upstream::Upstream;
 
 use super::{
-    Answered,
     fill::{Fill, Rest},
     miss::Lookup,
-    sides::StoredSide,
+    stored::StoredBody,
 };
-use crate::request::Request;
+use crate::request::{Request, content::Content};
 
 /// What came of a fetch. The upstream's head is in the exchange.
 pub(super) enum Got {
     /// With what is being filled; without if the upstream has confirmed a stored body.
     Stored(Arc<Entry>, Option<Rest>),
     /// Not stored, and asked for without the client's conditions and range.
-    Whole(Answered),
+    Whole(Content),
     /// Not stored.
-    AsAsked(Answered),
+    AsAsked(Content),
 }
 
 impl Request<'_> {
@@ -50,7 +49,7 @@ impl Request<'_> {
                     kept.unwrap_or_else(|it| if wants_whole { Got::Whole(*it) } else { Got::AsAsked(*it) })
                 );
             };
-            answered.0.release(&self.worker.pools);
+            answered.release(&self.worker.pools);
             match confirmed.updated_by(&self.run.exchange.response) {
                 Some(head) => {
                     self.run.exchange.response = head;
@@ -67,7 +66,7 @@ impl Request<'_> {
         &mut self,
         upstream: &Upstream,
         stale: Option<&Entry>,
-    ) -> Result<Answered, Fault> {
+    ) -> Result<Content, Fault> {
         let headers = &mut self.run.exchange.request.headers;
         let as_sent = headers.clone();
         ["if-none-match", "if-modified-since", "if-range", "range"]
@@ -86,22 +85,21 @@ impl Request<'_> {
         lookup: &Lookup,
         fetch: Fetch,
         stale: Option<Arc<Entry>>,
-        (lease, length): Answered,
+        content: Content,
         asked: Duration,
-    ) -> Result<Got, Box<Answered>> {
+    ) -> Result<Got, Box<Content>> {
         let now = unix_time();
         let terms = self.terms_of_storing(lookup, &lookup.wishes, asked, now);
         let exchange = &self.run.exchange;
         let response = &exchange.response;
-        let declared = match length {
+        let declared = match content.length {
             Length::Empty => Some(0),
             Length::Exact(length) => Some(length),
             Length::Unknown => None,
         };
         // A body that ends by closing looks whole when it is cut short.
-        let has_sure_end = declared.is_some()
-            || response.version == Version::Http2
-            || response.headers.has(Known::TransferEncoding);
+        let has_sure_end =
+            declared.is_some() || content.marks_its_end() || response.headers.has(Known::TransferEncoding);
         let would_displace =
             is_error(response.status) && stale.as_ref().is_some_and(|it| it.freshness.outlasts_errors(now));
         if let Some((freshness, limits)) = terms.filter(|_| has_sure_end && !would_displace)
@@ -110,7 +108,7 @@ impl Request<'_> {
             let entry = Arc::new(Entry::new(exchange, &lookup.cache, freshness, limits, body, now));
             return Ok(Got::Stored(
                 entry.clone(),
-                Some(Fill::start(fetch, entry, lease, upstream.idle_timeout)),
+                Some(Fill::start(fetch, entry, content, upstream.idle_timeout)),
             ));
         }
         match response.status {
@@ -125,7 +123,7 @@ impl Request<'_> {
                 fetch.refuse_to_share(now);
             }
         }
-        Err(Box::new((lease, length)))
+        Err(Box::new(content))
     }
 
     /// Stores the body of `confirmed` under the updated head in the exchange, if that still allows it.
@@ -143,7 +141,7 @@ impl Request<'_> {
             fetch.discard(confirmed);
             fetch.refuse_to_share(now);
             let length = body.length().filter(|&length| length > 0).map_or(Length::Empty, Length::Exact);
-            return Got::Whole((StoredSide::lease(Some(BodyReader::new(body, 0..u64::MAX)), None), length));
+            return Got::Whole(StoredBody::content(Some(BodyReader::new(body, 0..u64::MAX)), None, length));
         };
         let limits = limits.and_those_of(confirmed);
         let entry = Arc::new(Entry::new(&self.run.exchange, &lookup.cache, freshness, limits, body, now));

@@ -12,10 +12,9 @@ use std::{
 
 use phasegate_cache_store::{Entry, Fetch, Outcome};
 use phasegate_net::{Broken, Piece, unix_time};
-use phasegate_upstream::Lease;
 use tokio::time::{Instant, timeout_at};
 
-use crate::worker::Worker;
+use crate::{request::content::Content, worker::Worker};
 
 /// Reads a response into the store at the upstream's speed. It is a task of its own, so the client that caused it
 /// may read slowly or leave, and holds up nobody.
@@ -29,8 +28,8 @@ pub(crate) struct Fill {
 pub(crate) type Rest = Rc<Cell<Option<Stop>>>;
 
 pub(crate) enum Stop {
-    /// It does not fit. This is the first piece that did not, and the connection with the others.
-    TooLarge(Vec<u8>, Box<Lease>),
+    /// It does not fit. This is the first piece that did not, and the source of the others.
+    TooLarge(Vec<u8>, Box<Content>),
     Broken(Broken),
 }
 
@@ -41,15 +40,15 @@ enum Step {
 }
 
 impl Fill {
-    /// Fills the body of `entry` from `lease`, whose upstream may pause for up to `patience`.
-    pub(crate) fn start(fetch: Fetch, entry: Arc<Entry>, lease: Lease, patience: Duration) -> Rest {
+    /// Fills the body of `entry` from `content`, whose upstream may pause for up to `patience`.
+    pub(crate) fn start(fetch: Fetch, entry: Arc<Entry>, content: Content, patience: Duration) -> Rest {
         match entry.body.length() {
             _ if !entry.freshness.can_be_shared() => fetch.refuse_to_share(unix_time()),
             Some(_) => fetch.announce(Outcome::Shared(entry.clone())),
             None => fetch.announce(Outcome::Streaming(entry.clone())),
         }
         let rest = Rest::default();
-        let mut task = Box::pin(Self { fetch, entry, rest: rest.clone() }.run(lease, patience));
+        let mut task = Box::pin(Self { fetch, entry, rest: rest.clone() }.run(content, patience));
         // A small body has come with its head. It needs no task, and leaves in one write with the head.
         if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
             tokio::task::spawn_local(task);
@@ -57,20 +56,20 @@ impl Fill {
         rest
     }
 
-    async fn run(self, mut lease: Lease, patience: Duration) {
+    async fn run(self, mut content: Content, patience: Duration) {
         let mut hold_until = self.entry.body.length().is_none().then(|| Instant::now() + STREAM_HOLD);
         let mut give_up_at = Instant::now() + patience;
         let stop = loop {
-            let step = poll_fn(|cx| lease.side().poll_piece(cx).map_ok(|piece| self.take(piece)));
+            let step = poll_fn(|cx| content.source().poll_piece(cx).map_ok(|piece| self.take(piece)));
             match timeout_at(hold_until.map_or(give_up_at, |at| at.min(give_up_at)), step).await {
                 Ok(Ok(Step::More)) => give_up_at = Instant::now() + patience,
                 Ok(Ok(Step::Ended)) => {
                     self.fetch.store(&self.entry);
-                    return Worker::current().map_or((), |worker| lease.release(&worker.pools));
+                    return Worker::current().map_or((), |worker| content.release(&worker.pools));
                 }
                 Ok(Ok(Step::TooLarge(piece))) => {
                     self.fetch.refuse_to_share(unix_time());
-                    break Stop::TooLarge(piece, lease.into());
+                    break Stop::TooLarge(piece, content.into());
                 }
                 Ok(Err(broken)) => break Stop::Broken(broken),
                 Err(_) if hold_until.take().is_some() => self.fetch.refuse_to_share(unix_time()),

@@ -13,11 +13,10 @@ use phasegate_upstream::Upstream;
 use tokio::time::Instant;
 
 use super::{
-    Answered,
     fetch::{Got, is_error},
-    sides::StoredSide,
+    stored::StoredBody,
 };
-use crate::request::Request;
+use crate::request::{Request, content::Content};
 
 /// What is known of a request that is looked up.
 #[derive(Clone)]
@@ -29,7 +28,7 @@ pub(super) struct Lookup {
 
 impl Request<'_> {
     /// Like asking the upstream. `None` is an answer of our own.
-    pub(crate) async fn ask_cache(&mut self, upstream: &Upstream) -> Result<Option<Answered>, Fault> {
+    pub(crate) async fn ask_cache(&mut self, upstream: &Upstream) -> Result<Option<Content>, Fault> {
         let Some(cache) = self.run.exchange.cache.clone().filter(|_| self.is_real()) else {
             let answered = self.forward(upstream).await?;
             self.run.upstream_answered(self.plan);
@@ -52,7 +51,7 @@ impl Request<'_> {
         answered
     }
 
-    async fn look_up(&mut self, upstream: &Upstream, lookup: &Lookup) -> Result<Option<Answered>, Fault> {
+    async fn look_up(&mut self, upstream: &Upstream, lookup: &Lookup) -> Result<Option<Content>, Fault> {
         let store = self.store();
         let wishes = &lookup.wishes;
         let mut wait_until = (!wishes.no_cache).then(|| Instant::now() + lookup.cache.policy().max_wait);
@@ -153,7 +152,7 @@ impl Request<'_> {
         fetch: Option<Fetch>,
         stale: Option<Arc<Entry>>,
         why: Why,
-    ) -> Result<Answered, Fault> {
+    ) -> Result<Content, Fault> {
         let got = match fetch {
             Some(fetch) => self.fetch_to_store(upstream, lookup, fetch, stale).await,
             None => self.forward(upstream).await.map(Got::AsAsked),
@@ -195,7 +194,7 @@ impl Request<'_> {
         } else if is_whole && is_not_modified(&exchange.request, &exchange.response) {
             make_not_modified(&mut exchange.response);
             self.report(Status::forwarded(Served::Miss, why, Some(status)), None);
-            Some((StoredSide::lease(None, None), Length::Empty))
+            Some(StoredBody::content(None, None, Length::Empty))
         } else {
             None
         };
@@ -203,12 +202,12 @@ impl Request<'_> {
             self.report(Status::forwarded(Served::Miss, why, Some(status)), None);
             return Ok(answered);
         };
-        answered.0.release(&self.worker.pools);
+        answered.release(&self.worker.pools);
         Ok(own)
     }
 
     /// Answers a failure with a stale entry, if one allows it. It looks again, since a purge may have come.
-    fn stand_in(&mut self, lookup: &Lookup, why: Why, upstream_status: Option<u16>) -> Option<Answered> {
+    fn stand_in(&mut self, lookup: &Lookup, why: Why, upstream_status: Option<u16>) -> Option<Content> {
         let entry = self.store().find(&lookup.key, &self.run.exchange.request).ok()?;
         let now = unix_time();
         let status = Status::forwarded(Served::Stale, why, upstream_status);

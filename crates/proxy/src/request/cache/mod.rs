@@ -8,7 +8,7 @@ mod fetch;
 mod fill;
 mod miss;
 pub(super) mod refresh;
-mod sides;
+mod stored;
 
 use std::{cell::RefCell, time::Duration};
 
@@ -17,18 +17,15 @@ use phasegate_cache_store::{BodyReader, Entry, Key, Served, Status, Store, Wishe
 use phasegate_engine::Event;
 use phasegate_http_head::{Length, ResponseHead};
 use phasegate_module::Text;
-use phasegate_upstream::{Lease, Upstream};
-use sides::StoredSide;
+use phasegate_upstream::Upstream;
+pub(super) use stored::StoredBody;
 
-use super::Request;
-
-/// Where the body is, once the head is in the exchange.
-type Answered = (Lease, Length);
+use super::{Request, content::Content};
 
 impl<'a> Request<'a> {
     /// Answers from a fresh entry, if there is one.
     #[inline(never)]
-    pub(super) fn try_hit(&mut self, upstream: &Upstream) -> Option<Answered> {
+    pub(super) fn try_hit(&mut self, upstream: &Upstream) -> Option<Content> {
         let exchange = &self.run.exchange;
         let cache = exchange.cache.as_ref()?;
         let now = exchange.now;
@@ -66,7 +63,7 @@ impl<'a> Request<'a> {
         wishes: &Wishes,
         status: Status,
         now: Duration,
-    ) -> Answered {
+    ) -> Content {
         let request = &self.run.exchange.request;
         let response = &mut self.run.exchange.response;
         response.status = entry.head.status;
@@ -85,7 +82,7 @@ impl<'a> Request<'a> {
         let reader = (length != Length::Empty)
             .then(|| BodyReader::new(entry.body.clone(), part.unwrap_or(0..u64::MAX)));
         self.report(status, Some((entry.freshness.age(now).as_secs(), entry.freshness.ttl(now))));
-        (StoredSide::lease(reader, rest), length)
+        StoredBody::content(reader, rest, length)
     }
 
     /// Gives the phases the response in the exchange, and says in it what the cache did.

@@ -11,10 +11,11 @@ use phasegate_telemetry::log;
 use phasegate_upstream::Upstream;
 use tokio::time::Instant;
 
-use super::{fetch::Got, miss::Lookup, sides::Nobody};
+use super::{fetch::Got, miss::Lookup};
 use crate::{
     request::{
         Request,
+        absent_client::AbsentClient,
         relay::{Relay, Timeouts},
         upload::Upload,
     },
@@ -66,16 +67,16 @@ impl Request<'_> {
 
         tokio::task::spawn_local(async move {
             let settings = worker.settings();
-            let mut nobody = Nobody;
+            let mut client = AbsentClient::default();
             let mut deadline = Deadline::default();
             let timeouts = Timeouts::for_client(settings.limits.idle_timeout.0);
             let upload = Upload::new(Length::Empty, 0);
-            let relay = Relay::new(&mut nobody, &mut deadline, upload, timeouts, Instant::now());
+            let relay = Relay::new(&mut client, &mut deadline, upload, timeouts, Instant::now());
             let mut request =
                 Request::new(&worker, &peer, &settings, Some(&zone), &zone.plan, &mut run, relay);
             match request.fetch_to_store(&upstream, &lookup, fetch, Some(stale)).await {
                 Ok(Got::Stored(..)) => {}
-                Ok(Got::Whole((lease, _)) | Got::AsAsked((lease, _))) => lease.release(&worker.pools),
+                Ok(Got::Whole(content) | Got::AsAsked(content)) => content.release(&worker.pools),
                 Err(fault) => log::warn(format_args!(
                     "zone {:?}, request {}: cannot refresh the cache: {fault}",
                     &*zone.name, request.run.exchange.id

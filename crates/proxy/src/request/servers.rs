@@ -1,0 +1,184 @@
+//! The one loop that chooses a server, sends it the request, and tries again when that is safe.
+
+use std::{future::poll_fn, io, pin::Pin, sync::Arc, task::Poll};
+
+use phasegate_http_head::{Known, Length, RequestHead};
+use phasegate_net::{Broken, Fault};
+use phasegate_upstream::{Lease, Member, PrivateConnections, Protocol, Reuse, Slot, Upstream};
+use tokio::time::Instant;
+
+use super::{Request, fallback::Handover};
+use crate::legacy::Route;
+
+/// One try at one server.
+struct Attempt<'a> {
+    upstream: &'a Upstream,
+    member: &'a Member,
+    /// Set if the upstream is the legacy proxy.
+    handover: Option<&'a Handover<'a>>,
+    reuse: Reuse,
+    /// Set once it has a connection that has served before.
+    is_reused: bool,
+}
+
+impl Request<'_> {
+    /// Leaves the response's head in the exchange, and returns the connection that has its body.
+    pub(super) async fn ask_servers(
+        &mut self,
+        upstream: &Upstream,
+        handover: Option<&Handover<'_>>,
+    ) -> Result<(Lease, Length), Fault> {
+        let mut tried = Vec::new();
+        let mut reuse = Reuse::Allowed;
+        loop {
+            let member = self.choose(upstream, &tried)?;
+            let mut attempt = Attempt { upstream, member: &member, handover, reuse, is_reused: false };
+            let fault = match self.attempt(&mut attempt).await {
+                Ok(answered) => {
+                    member.endpoint.succeeded();
+                    self.server = Some(member);
+                    return Ok(answered);
+                }
+                Err(fault) => fault,
+            };
+            self.server = Some(member.clone());
+            self.run.exchange.response.reset(0);
+            let is_safe = is_safe_to_repeat(&fault, &self.run.exchange.request)
+                && self.relay.upload.can_repeat(&self.run.exchange.body);
+            if attempt.met_a_stale_connection(&fault) {
+                if !is_safe {
+                    return Err(fault);
+                }
+                reuse = Reuse::Forbidden;
+                continue;
+            }
+            if !attempt.blames_server(&fault) {
+                return Err(fault);
+            }
+            // A server may hang up on a body that is too slow in coming. Any client could eject it that way.
+            if self.relay.upload.has_ended() || !matches!(fault, Fault::Upstream(_)) {
+                upstream.record_failure(&member);
+            }
+            tried.push(member);
+            if !is_safe || !upstream.try_another(self.worker.index, &tried, &fault) {
+                return Err(fault);
+            }
+        }
+    }
+
+    async fn attempt(&mut self, attempt: &mut Attempt<'_>) -> Result<(Lease, Length), Fault> {
+        let Attempt { upstream, member, handover, reuse, .. } = *attempt;
+        let pools = &self.worker.pools;
+        let wants_tunnel = self.run.exchange.request.wants_tunnel();
+        let protocol = if wants_tunnel { Protocol::Http1 } else { upstream.protocol };
+        let client_ip = self.run.exchange.client_ip;
+        let route = handover.map(|it| Route::new(it.legacy, upstream, member, self.peer, client_ip));
+        let slot = route.as_ref().map_or_else(|| self.slot_at(member, protocol), Route::slot);
+
+        let idle = match reuse {
+            Reuse::Allowed => poll_fn(|cx| Poll::Ready(pools.take(cx, &slot, protocol))).await,
+            Reuse::Forbidden => None,
+        };
+        let connection = match (idle, &route) {
+            (Some(connection), _) => connection,
+            (None, Some(route)) => self.connect(upstream, Box::pin(route.connect())).await?.into(),
+            (None, None) => {
+                self.connect(upstream, Box::pin(pools.connect(upstream, member, protocol, reuse))).await?
+            }
+        };
+        attempt.is_reused = connection.is_reused;
+        let begun = match handover {
+            Some(handover) => {
+                member.endpoint.succeeded();
+                connection
+                    .begin_with(|wire| self.begin_handover(handover, wire, member, attempt.is_reused))?
+            }
+            None => {
+                let request = &mut self.run.exchange.request;
+                if request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
+                    request.headers.set_known(Known::Host, &member.authority);
+                }
+                let may_repeat = protocol.capabilities().refuses_unread || request.is_idempotent();
+                self.relay.upload.begin_attempt(if may_repeat { KEPT_FOR_RETRY } else { 0 });
+                connection.begin(request, self.relay.upload.length, self.settings.limits.http1())?
+            }
+        };
+        let mut lease = Lease::new(begun, slot, upstream, member);
+        let length = self.relay.await_head(lease.side(), &mut self.run.exchange).await?;
+        if self.run.exchange.response.opens_tunnel() && !wants_tunnel {
+            return Err(Fault::Upstream(UNSAFE_SWITCH));
+        }
+        Ok((lease, length))
+    }
+
+    /// A connection that a client has signed in stays with that client.
+    #[inline]
+    fn slot_at(&self, member: &Member, protocol: Protocol) -> Slot {
+        let private = &self.peer.private;
+        if private.signs_in(&self.run.exchange.request) && protocol == Protocol::Http1 {
+            let key = PrivateConnections::key(member.pool_key, self.run.exchange.client_ip);
+            return Slot { key, owner: Some(private.clone()) };
+        }
+        Slot { key: member.pool_key, owner: None }
+    }
+
+    #[inline]
+    fn choose(&self, upstream: &Upstream, tried: &[Arc<Member>]) -> Result<Arc<Member>, Fault> {
+        let signed_in =
+            (self.peer.private.is_signed_in() && tried.is_empty()).then(|| self.own_server(upstream));
+        signed_in
+            .flatten()
+            .or_else(|| upstream.choose(self.worker.index, &self.run.exchange, tried))
+            .ok_or(Fault::NoAddress)
+    }
+
+    /// The server at which the client has signed a connection in.
+    #[cold]
+    fn own_server(&self, upstream: &Upstream) -> Option<Arc<Member>> {
+        let key = |member: &Member| PrivateConnections::key(member.pool_key, self.run.exchange.client_ip);
+        upstream.members.load().list.iter().find(|member| self.peer.private.has(key(member))).cloned()
+    }
+
+    /// Gives `connecting` as long as `upstream` allows. It is boxed, since few requests need its room.
+    async fn connect<T>(
+        &mut self,
+        upstream: &Upstream,
+        connecting: Pin<Box<impl Future<Output = io::Result<T>>>>,
+    ) -> Result<T, Fault> {
+        let connected = self.relay.deadline.limit(Instant::now() + upstream.connect_timeout, connecting);
+        connected.await.ok_or(Fault::ConnectTimeout)?.map_err(Fault::Connect)
+    }
+}
+
+impl Attempt<'_> {
+    /// A server may close an idle connection just as we use it. That says nothing of its health, and neither does
+    /// refusing a stream that was sent before its limit on streams was known.
+    fn met_a_stale_connection(&self, fault: &Fault) -> bool {
+        match fault {
+            Fault::Upstream(Broken::Refused) => self.reuse == Reuse::Allowed,
+            Fault::Upstream(Broken::Unanswered) => self.is_reused,
+            _ => false,
+        }
+    }
+
+    /// Once the legacy proxy has a request, closing is an answer of its own.
+    fn blames_server(&self, fault: &Fault) -> bool {
+        let has_connected = !matches!(fault, Fault::Connect(_) | Fault::ConnectTimeout);
+        fault.blames_server() && !(self.handover.is_some() && has_connected)
+    }
+}
+
+/// An upstream that got the request may have acted before it failed, and a repeat could act twice
+/// (RFC 9110 §9.2.2). One that is only slow is not asked again: that would add to its load.
+fn is_safe_to_repeat(fault: &Fault, request: &RequestHead) -> bool {
+    match fault {
+        Fault::Connect(_) | Fault::ConnectTimeout | Fault::Upstream(Broken::Refused) => true,
+        Fault::Upstream(Broken::Unanswered) => request.is_idempotent(),
+        _ => false,
+    }
+}
+
+const KEPT_FOR_RETRY: usize = 64 * 1024;
+const UNSAFE_SWITCH: Broken = Broken::Invalid(
+    "switched to a protocol that was not asked for, or that could carry requests past the rules",
+);
