@@ -9,6 +9,7 @@ mod answers;
 mod cache;
 mod client;
 mod config;
+mod gateway;
 mod http1;
 mod nginx;
 mod normal_form;
@@ -24,6 +25,7 @@ pub use answers::answers;
 pub use cache::cache;
 pub use client::client;
 pub use config::{config, files};
+pub use gateway::gateway;
 pub use http1::http1;
 pub use nginx::nginx;
 pub use normal_form::normal_form;
@@ -70,5 +72,5 @@ mod tests {
         };
     }
 
-    seeds!(answers cache client config files http1 nginx normal_form records request rules settings traffic);
+    seeds!(answers cache client config files gateway http1 nginx normal_form records request rules settings traffic);
 }
