@@ -50,5 +50,7 @@ pub use host_map::{HostMap, HostPattern};
 pub use migration::{Migration, Mode, ShadowConfig, Share};
 pub use plan::{BodyLimit, ClientCertificates, Plan, Zone};
 pub use registry::{Modules, Registry, RegistryError};
-pub use run::{Event, FallbackCause, Need, Run, Stopwatch, TimedPhase, TransformFailed, Transforms};
+pub use run::{
+    Delivery, Event, FallbackCause, Need, Run, Stopwatch, TimedPhase, TransformFailed, Transforms,
+};
 pub use shared_counters::{SharedCounters, Sharing, Stored, Tally, Waiter};

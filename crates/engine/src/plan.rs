@@ -54,6 +54,8 @@ pub struct Plan {
     pub(crate) protect_at: usize,
     /// The first step after `protect`.
     pub(crate) answer_at: usize,
+    /// The first step after `route`.
+    pub(crate) forward_at: usize,
     /// The first step that has a response.
     pub(crate) response_at: usize,
     /// The first step that runs after the response is sent.
@@ -61,6 +63,8 @@ pub struct Plan {
     guarded_headers: Option<Arc<GuardedHeaders>>,
     has_identity_headers: bool,
     pub(crate) uses_cache: bool,
+    /// Whether an internal redirect could lead anywhere.
+    pub(crate) can_reenter: bool,
 }
 
 pub(crate) struct Step {
@@ -71,15 +75,16 @@ pub(crate) struct Step {
 impl Plan {
     pub(crate) fn new(steps: Vec<Step>, guarded: Vec<Guard>) -> Self {
         let first_at = |stage| steps.partition_point(|step| step.phase.info.stage < stage);
+        let emits =
+            |name| steps.iter().flat_map(|step| &step.phase.info.outputs).any(|port| port.name == name);
         Self {
+            forward_at: first_at(StageId::Forward),
             protect_at: first_at(StageId::Protect),
             answer_at: first_at(StageId::Answer),
             response_at: first_at(StageId::Error),
             log_at: first_at(StageId::Log),
-            uses_cache: steps
-                .iter()
-                .flat_map(|step| &step.phase.info.outputs)
-                .any(|port| port.name == "UseCache"),
+            uses_cache: emits("UseCache"),
+            can_reenter: emits("UseUpstream") || emits("InternalRedirect"),
             steps: steps.into(),
             has_identity_headers: guarded.iter().any(|guard| guard.is_identity),
             guarded_headers: GuardedHeaders::new(guarded),

@@ -32,8 +32,12 @@ pub enum Trailers {
 }
 
 impl Capabilities {
-    /// Those of a protocol that carries heads and bodies, and nothing else.
-    pub const NONE: Self = Self {
+    /// Those of FastCGI, whose records frame each body.
+    pub const RECORDS: Self = Self { marks_ends: true, ..Self::NONE };
+    /// Those of uwsgi, which leaves the connection to the application after one packet.
+    pub const PACKET: Self = Self { tunnels: true, ..Self::NONE };
+
+    const NONE: Self = Self {
         tunnels: false,
         interim_responses: false,
         trailers: Trailers::Never,

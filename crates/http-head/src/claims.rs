@@ -95,7 +95,10 @@ pub fn parse_address(text: &[u8]) -> Option<IpAddr> {
 const X_STARTS: [&str; 6] =
     ["x-auth-request-", "x-client-cert", "x-forwarded", "x-real-", "x-remote-", "x-ssl-"];
 
-const X_NAMES: [&str; 16] = [
+/// Rack builds its `X-Accel-Redirect` from `X-Accel-Mapping` and `X-Sendfile-Type`.
+const X_NAMES: [&str; 18] = [
+    "x-accel-mapping",
+    "x-sendfile-type",
     "x-client-dn",
     "x-client-ip",
     "x-client-verify",

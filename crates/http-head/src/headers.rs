@@ -19,6 +19,10 @@ pub struct Headers {
     seen: u32,
 }
 
+/// The lines that some [`Headers`] had at one time.
+#[derive(Default)]
+pub struct SavedLines(Vec<Line>);
+
 /// One header, borrowed.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -100,6 +104,18 @@ impl Headers {
     /// Undoes every edit since [`Self::checkpoint`].
     pub fn roll_back(&mut self) {
         self.lines.clone_from(&self.saved);
+        self.seen = u32::MAX;
+    }
+
+    /// Remembers the lines as they are now, in the memory that `saved` has.
+    #[inline]
+    pub fn save(&self, saved: &mut SavedLines) {
+        saved.0.clone_from(&self.lines);
+    }
+
+    /// Undoes every edit since [`Self::save`]. These headers must not have been cleared since.
+    pub fn restore(&mut self, saved: &SavedLines) {
+        self.lines.clone_from(&saved.0);
         self.seen = u32::MAX;
     }
 

@@ -7,6 +7,8 @@ macro_rules! known {
         #[non_exhaustive]
         pub enum Known {
             $(#[doc = $name] $variant,)*
+            /// Every name that starts with `X-Accel-`. By these an application directs the proxy before it.
+            XAccel,
         }
 
         impl Known {
@@ -14,6 +16,7 @@ macro_rules! known {
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
+                    Self::XAccel => "X-Accel-",
                 }
             }
 
@@ -23,7 +26,9 @@ macro_rules! known {
                 $(if name.len() == $name.len() && same_name(name, $name.as_bytes()) {
                     return Some(Self::$variant);
                 })*
-                None
+                let family = Self::XAccel.name();
+                let start = name.get(..family.len())?;
+                same_name(start, family.as_bytes()).then_some(Self::XAccel)
             }
         }
     };

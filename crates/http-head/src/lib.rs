@@ -37,6 +37,6 @@ pub mod path;
 pub mod syntax;
 
 pub use capabilities::{Capabilities, Trailers};
-pub use headers::{Header, Headers};
+pub use headers::{Header, Headers, SavedLines};
 pub use known::Known;
 pub use message::{Length, RequestHead, ResponseHead, Version, reason_phrase};

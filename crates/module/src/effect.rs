@@ -3,12 +3,14 @@
 //! The host performs an effect within a deadline and a size cap, and the phase resumes with the result. A
 //! request may ask for 256 effects in all; one more is answered with 500.
 
+mod find_file;
 mod password;
 mod verify;
 
 use alloc::vec::Vec;
 use core::{fmt, time::Duration};
 
+pub use find_file::FindFile;
 pub use password::{PasswordHash, PasswordScheme};
 use phasegate_http_head::Headers;
 pub use verify::{Algorithm, Signed, Verify, VerifyingKey};

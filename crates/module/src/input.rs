@@ -102,6 +102,8 @@ inputs! { [always]
     RequestId: &'r str = FIXED, |exchange| &exchange.id;
     /// When the request arrived, since the Unix epoch. It is the same in every phase.
     Now: Duration = FIXED, |exchange| exchange.now;
+    /// Whether an [`InternalRedirect`](crate::output::InternalRedirect) or an upstream chose the target, and not the client.
+    IsInternal: bool = PortKind::Parts(Parts::TARGET), |exchange| exchange.reentries > 0;
     /// All that a rule or a template can name. Pass it to `phasegate-rules`.
     Fields: Facts<'r> = PortKind::Parts(Parts::ALL), |exchange| Facts(exchange);
 }

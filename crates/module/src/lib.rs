@@ -83,7 +83,7 @@ mod sealed {
 
 /// Escaping for URLs, matching the normal form of [`input::Path`].
 pub mod path {
-    pub use phasegate_http_head::path::{encode, push_escape, respell};
+    pub use phasegate_http_head::path::{encode, push_escape, push_escaped, respell};
 }
 
 /// Everything that most modules need, including the parts of `alloc` that `no_std` leaves out.
@@ -107,7 +107,7 @@ pub mod prelude {
             ByteSize, ConfigError, DataFile, RuleMarks, Setup, Spanned, StatusCode, TimeSpan, UpstreamName,
             Url,
         },
-        effect::{Count, Counted, Failed, Fetch, Fetched, Resume, Verify},
+        effect::{Count, Counted, Failed, Fetch, Fetched, FindFile, Resume, Verify},
         input::*,
         output::*,
         stage,

@@ -103,6 +103,36 @@ pub struct SetQuery(pub String);
 #[derive(Clone, Debug)]
 pub struct UseUpstream(pub UpstreamName);
 
+/// Starts the request again at `protect`, with another target, in `route` or `error`. The client is not told.
+///
+/// In `route`, the request keeps its method and its body. In `error`, it becomes a `GET` for a page, which takes the place
+/// of the response's body; the status and the other headers stay. A page that is refused or missing leaves the response as
+/// it was, but with a line of text in place of an upstream's body.
+///
+/// An effect that a phase has had performed is not performed again, so nothing counts twice. After ten redirects, one more
+/// is a fault of the module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InternalRedirect {
+    /// The path and query, as they stand in a URL. A `..` segment or a NUL gives 400.
+    pub target: String,
+    /// If set, it gets the request, and the `answer` and `route` stages are skipped.
+    pub upstream: Option<Text>,
+}
+
+impl InternalRedirect {
+    /// A redirect to `target`.
+    pub fn to(target: String) -> Self {
+        Self { target, upstream: None }
+    }
+
+    /// Sets [`Self::upstream`].
+    #[must_use]
+    pub fn at(self, upstream: UpstreamName) -> Self {
+        Self { upstream: Some(upstream.into()), ..self }
+    }
+}
+
 /// Hands the request to the legacy proxy as the client sent it, from `normalize` to `forward`.
 ///
 /// The `protect` phases still run first, and an answer from any of them stands. Without a legacy proxy in the
@@ -208,6 +238,7 @@ outputs! {
     SetRawPath in [Normalize Rewrite], Parts::TARGET, |path| Action::SetRawPath(path.0);
     SetQuery in [Normalize Rewrite], Parts::TARGET, |query| Action::SetQuery(query.0);
     UseUpstream in [Route], Parts::NONE, |route| Action::UseUpstream(route.0.into());
+    InternalRedirect in [Route Error], Parts::ALL, |redirect| Action::InternalRedirect(redirect);
     UseCache in [Forward], Parts::NONE, |cache| Action::UseCache(cache);
     Fallback in [Normalize Rewrite Protect Answer Route Forward], Parts::NONE, |_fallback| Action::Fallback;
     RequestHeader in [Normalize Rewrite Protect Answer Route Forward], Parts::REQUEST_HEADERS,

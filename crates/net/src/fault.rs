@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{exhaustion::is_exhaustion, side::Broken};
+use crate::{exhaustion::is_exhaustion, side::Broken, spool::SpoolError};
 
 /// Why a request could not be relayed.
 #[derive(Debug, thiserror::Error)]
@@ -15,8 +15,18 @@ pub enum Fault {
     BadBody(phasegate_http1::Error),
     #[error("the request body is over the limit")]
     BodyTooLarge,
-    #[error("the request cannot be expressed in HTTP/2")]
+    #[error("the request cannot be expressed in the upstream's protocol")]
     Untranslatable,
+    #[error("the request's target and headers are over the 64 KiB that FastCGI and uwsgi can carry")]
+    HeadTooLarge,
+    #[error(
+        "the server closed on a request with many or large headers; raise uWSGI's buffer-size and max-vars"
+    )]
+    HeadTooLargeForServer,
+    #[error("cannot hold the request body: {0}")]
+    Spool(SpoolError),
+    #[error("it answered {0}")]
+    ListedStatus(u16),
     #[error("no server has an address")]
     NoAddress,
     #[error("cannot connect: {0}")]
@@ -52,10 +62,13 @@ impl Fault {
             Self::BadBody(error) => error.status(),
             Self::Untranslatable => 400,
             Self::BodyTooLarge => 413,
+            Self::HeadTooLarge => 431,
             Self::Transform => 500,
+            Self::Spool(_) => 507,
+            Self::ListedStatus(status) => *status,
             Self::Loop => 508,
             Self::Connect(error) if is_exhaustion(error) => 503,
-            Self::NoAddress | Self::Connect(_) | Self::Upstream(_) => 502,
+            Self::NoAddress | Self::Connect(_) | Self::Upstream(_) | Self::HeadTooLargeForServer => 502,
             Self::ConnectTimeout | Self::UpstreamTimeout => 504,
         }
     }
@@ -73,6 +86,6 @@ impl Fault {
 
     /// Whether it counts against the server. What a client does, or what this machine lacks, never does.
     pub fn blames_server(&self) -> bool {
-        matches!(self.status(), 502 | 504)
+        matches!(self.status(), 502 | 504) && !matches!(self, Self::HeadTooLargeForServer)
     }
 }

@@ -4,6 +4,7 @@
 //!
 //! - `socket` has a connection with its buffers ([`Wire`]), on io_uring or epoll.
 //! - `side` makes either end of a request a [`Source`] and a [`Sink`] of body pieces, whatever protocol it speaks.
+//! - A [`Spool`] holds a body for a side that is not ready for it, and a [`FileReader`] reads without waiting.
 //! - A [`Deadline`] bounds each wait, and a [`Fault`] says why a request failed.
 //! - [`dial`] connects the threads that are not workers to other systems, such as etcd or a certificate authority.
 
@@ -17,8 +18,10 @@ mod deadline;
 pub mod dial;
 mod exhaustion;
 mod fault;
+mod file_reader;
 mod side;
 mod socket;
+mod spool;
 
 pub use affinity::{allowed_cpus, pin_to, unpin};
 pub use clock::{unix_time, uptime};
@@ -28,6 +31,7 @@ pub use deadline::{Deadline, about_now};
 pub use dial::{HttpClient, Peer, TlsClient, backoff, describe_tls_error, read_piece, tls_error, within};
 pub use exhaustion::{OutOfPorts, is_exhaustion};
 pub use fault::Fault;
+pub use file_reader::FileReader;
 pub use side::{
     Broken, CONNECTION_WINDOW, ClientSide, Ending, Http1Bodies, Http2Sink, Http2Source, Left, Piece, Pipe,
     STREAM_WINDOW, Sink, Source, Unwatched, UpstreamSide, convert,
@@ -35,3 +39,4 @@ pub use side::{
 pub use socket::{
     Corked, Ring, Stream, Wire, choose_sockets_by, defer_port_choice, tune, waiting_connections,
 };
+pub use spool::{Direction, Spool, SpoolError, SpoolLimits, SpoolUsage};

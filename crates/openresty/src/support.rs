@@ -54,6 +54,7 @@ const INPUTS: &[&str] = &[
     "RequestId",
     "Now",
     "Fields",
+    "IsInternal",
     "Body",
     "Status",
     "ResponseHeaders",

@@ -1,5 +1,6 @@
 //! The tests of the real binary, one module a subject. `cargo test --test phasegate -- http::` runs one subject.
 
+mod applications;
 mod auth;
 mod cache;
 mod cli;

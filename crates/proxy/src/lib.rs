@@ -34,7 +34,9 @@ pub use client::run_worker;
 pub use layers::Layers;
 pub use legacy::{LoopGuard, MismatchLog, Mismatches};
 pub use peer::{Peer, Probe, TlsSession};
-pub use request::{Gate, Relay, Surroundings, Upload, entry, forwarding, read_static_head, static_files};
+pub use request::{
+    FolderAnswer, Gate, Relay, Surroundings, Upload, entry, forwarding, read_static_head, static_files,
+};
 pub use service::{Body, ClientAddress, RequestService};
 pub use worker::{Accepted, Command, Dealing, ListenSocket, Shared, Via, WorkerHandle};
 

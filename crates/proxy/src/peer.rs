@@ -19,7 +19,7 @@ pub struct Peer {
     pub port: u16,
     /// The socket's own peer, whatever a PROXY header says.
     pub socket_address: Option<IpAddr>,
-    /// The address that the client connected to. Only looked up for a legacy proxy or a TCP listener.
+    /// The address that the client connected to. Only looked up for a legacy proxy, a gateway or a TCP listener.
     pub local: Option<SocketAddr>,
     pub private: PrivateConnections,
     pub tls: Option<Arc<TlsSession>>,

@@ -44,6 +44,22 @@ impl Client {
         self.request(&Request::Restart { binary, timeout })
     }
 
+    /// Stops every generation as `SIGTERM` does, and returns once they have finished their requests.
+    pub fn stop(&self) -> Result<(), ClientError> {
+        self.request::<()>(&Request::Stop)?;
+        loop {
+            match self.status() {
+                Ok(status) if status.stopping => std::thread::sleep(Duration::from_millis(20)),
+                // A supervisor has started another.
+                Ok(_) => return Ok(()),
+                Err(ClientError::Unreachable { cause, .. }) if cause.kind() != ErrorKind::TimedOut => {
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     /// Passes `command` to [`Application::command`](crate::Application::command). Both it and the answer
     /// must fit in 16 MiB.
     pub fn command(&self, command: Value) -> Result<Value, ClientError> {

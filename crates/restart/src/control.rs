@@ -92,6 +92,10 @@ async fn answer<A: Application>(process: &Process<'_, A>, request: Request) -> R
             process.fold_ended();
             done(reopen_logs.map(|reopen_logs| Orders { stop: stopping, reopen_logs }).unwrap_or_default())
         }
+        Request::Stop => {
+            process.signals.ask_stop();
+            done(())
+        }
         _ if stopping => failed("the process is stopping"),
         _ if phase != Phase::Serving => {
             Response::Busy { message: "a restart is in progress; try again when it has ended".to_owned() }

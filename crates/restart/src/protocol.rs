@@ -19,6 +19,7 @@ pub(crate) enum Request {
     Status,
     Restart { binary: Option<PathBuf>, timeout: Option<Duration> },
     Command { command: Value },
+    Stop,
     Progress(Progress),
 }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use phasegate_http_head::{Known, RequestHead};
+use phasegate_http_head::{Known, Length, RequestHead};
 use phasegate_net::{Fault, Stream, Wire};
 use phasegate_proxy::{Accepted, Command, Probe, Shared, Via};
-use phasegate_upstream::{Protocol, exchange_once};
+use phasegate_upstream::{Http1Upstream, final_head};
 use tokio::net::UnixStream;
 
 /// Without `server.probe`, the request runs one zone's phases but reaches no upstream, so that an origin's outage
@@ -32,7 +32,10 @@ pub(crate) async fn probe(shared: &Shared) -> Result<(), String> {
                 address: None,
                 via: Via::Probe(probe),
             }));
-            exchange_once(Wire::new(Stream::Unix(ours)), Protocol::Http1, false, &request).await
+            let wire = Wire::new(Stream::Unix(ours));
+            let mut own_worker =
+                Http1Upstream::new(wire, &request, Length::Empty, config.settings.limits.http1());
+            final_head(&mut own_worker).await.map(|head| head.status).map_err(Fault::Upstream)
         };
         match tokio::time::timeout(TIMEOUT, exchange).await {
             Ok(Ok(status)) if status < 400 || (probe == Probe::Phases && status != 500) => {}

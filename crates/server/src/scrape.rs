@@ -43,6 +43,9 @@ impl Server {
         let cache = self.workers.shared.cache.usage();
         samples.add(Family::CacheBytes, &[], cache.bytes);
         samples.add(Family::CacheEntries, &[], cache.entries);
+        let spools = &self.workers.shared.spool_usage;
+        samples.add(Family::SpoolBytes, &[("place", "memory")], spools.memory.get());
+        samples.add(Family::SpoolBytes, &[("place", "disk")], spools.disk.get());
         samples.add(Family::Generation, &[], self.generation);
         samples.add(Family::DrainingGenerations, &[], draining);
         samples.add(Family::BuildInfo, &[("version", env!("CARGO_PKG_VERSION"))], 1);

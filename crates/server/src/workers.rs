@@ -34,6 +34,7 @@ impl Workers {
         let config = Arc::new(ArcSwap::new(config));
         let shared = Arc::new(Shared {
             cache: Store::new(config.load().settings.cache.size),
+            spool_usage: Default::default(),
             spans: Exporter::new(current(&config, |it| it.settings.tracing.clone()), fixed.workers),
             config,
             counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),

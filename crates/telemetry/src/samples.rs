@@ -50,6 +50,7 @@ families! {
     CacheEvictions "counter" "phasegate_cache_evictions_total" "Responses removed to make room."
     CacheBytes "gauge" "phasegate_cache_bytes" "Memory that counts against the cache's size."
     CacheEntries "gauge" "phasegate_cache_entries" "Stored responses."
+    SpoolBytes "gauge" "phasegate_spool_bytes" "What spooled bodies take, in memory and on disk."
     ModuleEvents "counter" "phasegate_module_events_total" "What modules count."
     ModuleFailures "counter" "phasegate_module_failures_total" "Panics, impossible outputs and failed effects."
     LogLinesDropped "counter" "phasegate_log_lines_dropped_total" "Lines that could not be written in time."

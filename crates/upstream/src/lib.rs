@@ -7,7 +7,7 @@
 //! - `group` has the [`Upstream`], which chooses a server, keeps connections to it, and tracks its health.
 //! - `address` connects to one address of a server.
 //! - `protocol` speaks to it. A new protocol is a variant of [`Protocol`] and a file there.
-//! - `static_files` answers from a [`Folder`] in place of servers.
+//! - `static_files` answers from a [`Folder`] in place of servers, and finds the script that a PHP site runs.
 //! - `legacy` is the proxy that Phasegate replaces, and `private` has the connections that belong to one client.
 
 #![expect(missing_docs, reason = "internal: an item has a comment where its name does not say it all")]
@@ -21,14 +21,13 @@ mod static_files;
 
 pub use address::{Address, Server, ServerUrl, SourceAddresses, handshake};
 pub use group::{
-    Balance, Begun, Connection, HashKey, Health, HealthCheck, Lease, Member, PassiveHealth, Pools, Reuse,
-    Slot, TcpLease, TcpUpstream, Upstream, UpstreamStats, watch,
+    Balance, Begun, Connection, HashKey, Health, HealthCheck, Lease, Member, PassiveHealth, Pools, RetryOn,
+    Reuse, Slot, TcpLease, TcpUpstream, Upstream, UpstreamStats, watch,
 };
 pub use legacy::{ClientAddress, Legacy};
 pub use private::PrivateConnections;
-pub use protocol::{
-    BodySample, GivesHead, Halves, Http1Upstream, Protocol, exchange_once, final_head, read_body,
-};
+pub use protocol::{BodySample, GivesHead, Halves, Http1Upstream, Outgoing, Protocol, final_head, read_body};
 pub use static_files::{
-    Digests, FileBody, Folder, Found, OwnFiles, Patience, Survey, Wanted, Watch, describe, name, plain,
+    Digests, FileBody, Folder, Found, Listing, NotRun, OwnFiles, Patience, Script, ScriptPattern, Scripts,
+    Survey, Wanted, Watch, describe, is_script, list, name, plain,
 };

@@ -7,18 +7,21 @@
 //! body = "<h1>Sorry</h1><p>Request {{request_id}} for {{path}}</p>"
 //! ```
 //!
-//! Two phases, both at `error`:
+//! Three phases, all at `error`:
 //!
 //! 1. [`MatchRule`] finds the first rule for the response, and publishes it as a [`MatchedRule`].
 //! 2. [`ServePage`] has the host fetch that rule's page, and answers with it, or else with the rule's body.
+//! 3. [`ServeLocalPage`] does that for a page in a folder, or has another route give it.
 //!
 //! It is the module to read before writing one: it has settings, filters, a module value and an effect.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod local;
 mod rule;
 
+pub use local::ServeLocalPage;
 use phasegate_module::{HeadersRef, prelude::*};
 use phasegate_rules::{RuleSet, Template};
 
@@ -44,7 +47,7 @@ impl Module for CustomErrors {
     /// A page that cannot be fetched is no reason to turn one error into another.
     const ON_FAILURE: Fail = Fail::Open;
     type Config = Config;
-    type Phases = (MatchRule, ServePage);
+    type Phases = (MatchRule, ServePage, ServeLocalPage);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let conditions =
@@ -63,12 +66,11 @@ impl ModuleValue for MatchedRule {
     type Producer = MatchRule;
 
     fn show(&self) -> Option<String> {
-        Some(
-            self.0
-                .fetch
-                .as_ref()
-                .map_or("the rule's own page".into(), |fetch| format!("the page at {}", fetch.url)),
-        )
+        Some(match (&self.0.fetch, &self.0.local) {
+            (Some(fetch), _) => format!("the page at {}", fetch.url),
+            (None, Some(_)) => "the page at the rule's path".into(),
+            (None, None) => "the rule's own page".into(),
+        })
     }
 }
 
@@ -121,6 +123,7 @@ impl Phase for ServePage {
         let Some(matched @ MatchedRule(rule)) = cx.get(Value::<MatchedRule>) else { return };
         match &rule.fetch {
             Some(fetch) => cx.ask(Fetch::clone(fetch), matched.clone()),
+            None if rule.local.is_some() => {}
             None => serve(cx, rule, None),
         }
     }
@@ -131,7 +134,10 @@ impl Resume<Fetch> for ServePage {
 
     fn resume(_: &CustomErrors, mut cx: Cx<Self>, matched: MatchedRule, fetched: Result<Fetched, Failed>) {
         let MatchedRule(rule) = matched;
-        let page = fetched.ok().and_then(|fetched| rule.page_from(&fetched));
+        let page = fetched
+            .ok()
+            .filter(|page| matches!(page.status, 200..300))
+            .and_then(|page| rule.page_from(&page.body));
         if page.is_none() {
             cx.emit(Metric("fetches_failed"));
         }
@@ -141,9 +147,8 @@ impl Resume<Fetch> for ServePage {
 
 /// Answers with the fetched page, or else the rule's own body. With neither, the response stays as it is.
 fn serve(mut cx: Cx<ServePage>, rule: &Rule, fetched: Option<&Template>) {
-    let Some(page) = fetched.or(rule.body.as_ref()) else { return };
-    let status = rule.status.unwrap_or(cx.get(Status));
-    let body = page.render_with_status(cx.get(Fields), status);
-    cx.emit(Respond::new(status).body(rule.content_type.clone(), body));
-    cx.emit(Metric("pages_served"));
+    if let Some(answer) = rule.answer(fetched, cx.get(Fields), cx.get(Status)) {
+        cx.emit(answer);
+        cx.emit(Metric("pages_served"));
+    }
 }

@@ -6,10 +6,24 @@ use phasegate_rules::{Escape, Template, keys};
 /// One rule, checked and ready to serve.
 pub(crate) struct Rule {
     pub(crate) fetch: Option<Box<Fetch>>,
+    pub(crate) local: Option<LocalPage>,
     pub(crate) body: Option<Template>,
     pub(crate) content_type: HeaderValue,
     pub(crate) status: Option<u16>,
     escape: Escape,
+}
+
+/// A page that the zone itself has.
+pub(crate) struct LocalPage {
+    /// Without it, the page comes from whichever route takes the path.
+    pub(crate) folder: Option<UpstreamName>,
+    path: Template,
+}
+
+impl LocalPage {
+    pub(crate) fn path(&self, facts: Facts, status: u16) -> String {
+        self.path.render_with_status(facts, status)
+    }
 }
 
 /// One rule as written. [`Spanned`] keeps a value's position, for the errors that serde cannot find itself.
@@ -19,11 +33,15 @@ pub(crate) struct RuleConfig {
     pub(crate) when: Option<Spanned<String>>,
     /// Where the page is.
     url: Option<Url>,
+    /// Where the page is in this zone, in place of `url`.
+    path: Option<Spanned<String>>,
+    /// The upstream whose folder has `path`. By default, `path` is asked of the zone's routes.
+    upstream: Option<Spanned<String>>,
     /// How long a fetched page is used again: 60 s by default, so that an outage is not a fetch per request.
     cache_for: Option<Spanned<TimeSpan>>,
     /// How long a client may wait for the fetch: 2 s by default, at most 30 s.
     timeout: Option<Spanned<TimeSpan>>,
-    /// The page itself or, beside `url`, what is served when the fetch fails.
+    /// The page itself or, beside `url` or `path`, what is served when that fails.
     body: Option<Spanned<String>>,
     /// The type of both, which also decides how tokens are escaped. HTML by default.
     content_type: Option<HeaderValue>,
@@ -33,8 +51,8 @@ pub(crate) struct RuleConfig {
 
 impl Rule {
     pub(crate) fn compile(config: &Spanned<RuleConfig>, setup: &mut Setup) -> Result<Self, ConfigError> {
-        if config.url.is_none() && config.body.is_none() {
-            return Err(config.error(r#"this rule has no page; give it "url", "body" or both"#));
+        if config.url.is_none() && config.path.is_none() && config.body.is_none() {
+            return Err(config.error(r#"this rule has no page; give it "body", "path" or "url""#));
         }
         let content_type = config.content_type.clone().unwrap_or(HeaderValue::HTML);
         let escape = Escape::for_content_type(content_type.as_bytes());
@@ -42,6 +60,7 @@ impl Rule {
         let status = config.status.map(u16::from);
         Ok(Self {
             fetch: config.fetch()?.map(Box::new),
+            local: config.local_page(setup)?,
             body: body.transpose()?,
             content_type,
             status,
@@ -49,14 +68,42 @@ impl Rule {
         })
     }
 
-    /// The page in `fetched`, unless that is an error itself, or is not text.
-    pub(crate) fn page_from(&self, fetched: &Fetched) -> Option<Template> {
-        let text = str::from_utf8(&fetched.body).ok().filter(|_| matches!(fetched.status, 200..300))?;
+    /// The answer with `page`, or else with the rule's own body, for a response that has `status`.
+    pub(crate) fn answer(&self, page: Option<&Template>, facts: Facts, status: u16) -> Option<Respond> {
+        let status = self.status.unwrap_or(status);
+        let body = page.or(self.body.as_ref())?.render_with_status(facts, status);
+        Some(Respond::new(status).body(self.content_type.clone(), body))
+    }
+
+    /// The page that has these `bytes`, unless they are not text.
+    pub(crate) fn page_from(&self, bytes: &[u8]) -> Option<Template> {
+        let text = str::from_utf8(bytes).ok()?;
         Some(Template::lenient(text.trim_start_matches('\u{feff}'), self.escape))
     }
 }
 
 impl RuleConfig {
+    fn local_page(&self, setup: &mut Setup) -> Result<Option<LocalPage>, ConfigError> {
+        let path = match (&self.path, &self.upstream) {
+            (None, None) => return Ok(None),
+            (None, Some(unused)) => return Err(unused.error(r#"name the page in this folder with "path""#)),
+            (Some(path), _) if self.url.is_some() => {
+                return Err(path.error(r#"give "path" or "url", not both"#));
+            }
+            (Some(path), _) => path,
+        };
+        // With any other token, a client that was refused could choose what it gets instead.
+        if !path.starts_with('/') || path.replace("{{status}}", "").contains("{{") {
+            return Err(
+                path.error(r#"write a path with no token but {{status}}, such as "/errors/{{status}}.html""#)
+            );
+        }
+        Ok(Some(LocalPage {
+            folder: self.upstream.as_ref().map(|name| setup.folder(name)).transpose()?,
+            path: Template::compile::<stage::Error>(path, Escape::Url, setup)?,
+        }))
+    }
+
     fn fetch(&self) -> Result<Option<Fetch>, ConfigError> {
         let Some(url) = &self.url else {
             return match self.cache_for.as_ref().or(self.timeout.as_ref()) {

@@ -17,6 +17,7 @@
 mod answer;
 mod question;
 mod rule;
+mod sign_in;
 
 use phasegate_module::prelude::*;
 use phasegate_rules::RuleSet;
@@ -123,7 +124,9 @@ impl Resume<Fetch> for Ask {
             200..=299 => approve(cx, &zone.rules[position], &fetched),
             301..=303 | 307 | 308 | 401 | 403 => {
                 cx.emit(Metric("refused"));
-                cx.emit(answer::denial(&fetched));
+                let sign_in = zone.rules[position].sign_in.as_ref().filter(|_| fetched.status == 401);
+                let redirect = sign_in.and_then(|page| page.redirect(cx.get(Fields), &fetched));
+                cx.emit(redirect.unwrap_or_else(|| answer::denial(&fetched)));
             }
             _ => {
                 cx.emit(Metric("bad_answers"));

@@ -47,7 +47,7 @@ fn covered_by_all(name: &[u8]) -> Option<HeaderName> {
 }
 
 /// The host that chose the zone, with the port that the client named: a login page needs it for the way back.
-fn host(facts: Facts) -> String {
+pub(crate) fn host(facts: Facts) -> String {
     let written = facts.request_headers().text("host").unwrap_or_default();
     match written.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok()) {
         Some(port) if port != if facts.secure() { 443 } else { 80 } => format!("{}:{port}", facts.host()),

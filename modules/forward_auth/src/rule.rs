@@ -3,7 +3,7 @@
 use phasegate_module::prelude::*;
 use phasegate_rules::keys;
 
-use crate::question;
+use crate::{question, sign_in::SignIn};
 
 /// One rule, checked.
 pub(crate) struct Rule {
@@ -16,6 +16,7 @@ pub(crate) struct Rule {
     pub(crate) client_headers: Vec<HeaderName>,
     /// The first that the answer has names the user.
     pub(crate) user_from: Vec<HeaderName>,
+    pub(crate) sign_in: Option<SignIn>,
 }
 
 #[derive(Deserialize)]
@@ -35,6 +36,8 @@ pub(crate) struct RuleConfig {
     client_headers: List,
     /// The header of a 2xx answer that names the user. By default those that common services use.
     user_from: Option<HeaderName>,
+    /// Where a 401 sends the client, with `{{url}}` for the URL that it asked for. By default it gets the 401.
+    sign_in: Option<Spanned<String>>,
     /// How long a client may wait for the service: 2 s by default, at most 30 s.
     timeout: Option<Spanned<TimeSpan>>,
 }
@@ -61,6 +64,7 @@ impl Rule {
                 Some(_) => names(&listed)?,
                 None => REQUEST_HEADERS.map(HeaderName::from_static).into(),
             },
+            sign_in: config.sign_in.as_ref().map(SignIn::parse).transpose()?,
             sends_all: !all.is_empty(),
             upstream_headers: names(&config.upstream_headers)?,
             client_headers: names(&config.client_headers)?,

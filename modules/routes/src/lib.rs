@@ -7,24 +7,31 @@
 //! redirects = [{ from = "http://api.internal/", to = "/" }]
 //! ```
 //!
-//! Three phases:
+//! Four phases:
 //!
-//! 1. [`Choose`], at `route`, takes the first rule that matches, and the client's place in its split.
-//! 2. [`MapRedirects`], at `response`, turns the upstream's links to itself into ones that a client can follow.
-//! 3. [`SetCookie`], at `response`, gives a new client of a sticky split its cookie.
+//! 1. [`ChooseTarget`], at `route`, has the routes that may change the target: `try_files` and `strip_prefix`.
+//! 2. [`Choose`], at `route`, takes the first other rule that matches, and the client's place in its split.
+//! 3. [`MapResponse`], at `response`, turns the upstream's links and cookies into ones that a client can use.
+//! 4. [`SetCookie`], at `response`, gives a new client of a sticky split its cookie.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod mappings;
 mod split;
 mod sticky;
+mod target;
 
+pub use mappings::{MapResponse, Mappings};
 use phasegate_module::prelude::*;
-use phasegate_rules::{Escape, RuleSet, Template};
+use phasegate_rules::RuleSet;
+pub use target::ChooseTarget;
 
 use crate::{
+    mappings::MappingConfig,
     split::{ShareConfig, Split},
     sticky::{Sticky, StickyConfig},
+    target::Target,
 };
 
 /// One zone's routes.
@@ -54,31 +61,37 @@ struct RuleConfig {
     /// For the URLs in the upstream's `Location` and `Refresh`. The first that fits applies.
     #[serde(default)]
     redirects: Vec<MappingConfig>,
-}
-
-#[derive(Deserialize)]
-struct MappingConfig {
-    /// How the upstream's URL starts.
-    from: Spanned<String>,
-    /// What replaces that start, with tokens.
-    to: Spanned<String>,
+    /// The same for the start of each cookie's `Path`.
+    #[serde(default)]
+    cookie_paths: Vec<MappingConfig>,
+    /// The same for each cookie's whole `Domain`.
+    #[serde(default)]
+    cookie_domains: Vec<MappingConfig>,
+    /// Paths in the upstream's folder. The route applies only if one of them has a file, and serves the first such.
+    try_files: Option<Spanned<Vec<Spanned<String>>>>,
+    /// Only internal redirects may take the route. A client gets 404.
+    internal: Option<Spanned<bool>>,
+    /// What an internal route takes off the path's start.
+    strip_prefix: Option<Spanned<String>>,
 }
 
 struct Rule {
     to: Destination,
-    redirects: Option<RedirectMap>,
+    is_internal: bool,
+    mappings: Option<Mappings>,
 }
 
 enum Destination {
     One(UpstreamName),
     Split(Split, Box<Sticky>),
+    Target(Target),
 }
 
 impl Module for Routes {
     const NAME: &str = "routes";
     const ON_FAILURE: Fail = Fail::Closed;
     type Config = Config;
-    type Phases = (Choose, MapRedirects, SetCookie);
+    type Phases = (ChooseTarget, Choose, MapResponse, SetCookie);
 
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let conditions =
@@ -90,52 +103,35 @@ impl Module for Routes {
 
 impl Rule {
     fn compile(config: &Spanned<RuleConfig>, setup: &mut Setup) -> Result<Self, ConfigError> {
+        if let Some(key) = config.internal.as_ref().filter(|internal| ***internal && config.when.is_none()) {
+            return Err(
+                key.error(r#"an internal route needs "when", since clients get 404 for all that it matches"#)
+            );
+        }
+        let is_internal = config.internal.as_deref() == Some(&true);
+        let mappings = Mappings::compile(config, setup)?;
         let to = match (&config.upstream, &config.split, &config.sticky) {
             (Some(_), Some(split), _) => return Err(split.error(r#"give "upstream" or "split", not both"#)),
             (None, None, _) => return Err(config.error(r#"a route needs "upstream" or "split""#)),
             (_, None, Some(unused)) => return Err(unused.error(r#"this has no effect without "split""#)),
-            (Some(upstream), None, None) => Destination::One(setup.upstream(upstream)?),
+            (Some(upstream), None, None) => match Target::compile(config, upstream, is_internal, setup)? {
+                Some(target) => Destination::Target(target),
+                None => Destination::One(setup.upstream(upstream)?),
+            },
             (None, Some(split), sticky) => {
                 let sticky = sticky.as_ref().map(|sticky| Sticky::compile(sticky, setup)).transpose()?;
                 Destination::Split(Split::compile(split, setup)?, Box::new(sticky.unwrap_or_default()))
             }
         };
-        let mappings = config.redirects.iter().map(|MappingConfig { from, to }| {
-            if from.is_empty() {
-                return Err(from.error(r#"write how the upstream's URLs start, such as "http://app/""#));
-            }
-            Ok((from.as_str().into(), Template::compile::<stage::Response>(to, Escape::Url, setup)?))
-        });
-        let mappings: Arc<[_]> = mappings.collect::<Result<_, _>>()?;
-        Ok(Self { to, redirects: (!mappings.is_empty()).then_some(RedirectMap(mappings)) })
+        let changes_target = config.try_files.is_some() || config.strip_prefix.is_some();
+        if changes_target && (mappings.is_some() || config.split.is_some()) {
+            return Err(config.error(r#"a route with "try_files" or "strip_prefix" has no split, and maps no redirects or cookies"#));
+        }
+        Ok(Self { to, is_internal, mappings })
     }
 
     fn sets_cookie(&self) -> bool {
         matches!(&self.to, Destination::Split(_, sticky) if sticky.sets_cookie())
-    }
-}
-
-/// The `redirects` of the route that was chosen.
-#[derive(Clone)]
-#[doc(hidden)]
-pub struct RedirectMap(Arc<[(Box<str>, Template)]>);
-
-impl ModuleValue for RedirectMap {
-    type Producer = Choose;
-
-    fn show(&self) -> Option<String> {
-        Some(self.0.iter().map(|(from, _)| &**from).collect::<Vec<_>>().join(", "))
-    }
-}
-
-impl RedirectMap {
-    /// `value` with the URL that begins at `start` mapped, if any mapping fits.
-    fn apply(&self, value: &[u8], start: usize, facts: Facts) -> Option<HeaderValue> {
-        let (before, url) = value.split_at(start);
-        self.0.iter().find_map(|(from, to)| {
-            let rest = url.strip_prefix(from.as_bytes())?;
-            Some(HeaderValue::escape([before, to.render(facts).as_bytes(), rest].concat()))
-        })
     }
 }
 
@@ -146,14 +142,23 @@ pub struct Choose;
 impl Phase for Choose {
     type Module = Routes;
     type Stage = stage::Route;
-    type Inputs = (Fields,);
-    type Outputs = (UseUpstream, Publish<RedirectMap>, Publish<NewCookie>);
+    type Inputs = (Fields, IsInternal);
+    type Outputs = (UseUpstream, Respond, Publish<Mappings>, Publish<NewCookie>);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &Routes, mut cx: Cx<Self>) {
-        let Some(position) = zone.conditions.first_match(cx.get(Fields)) else { return };
-        let rule = &zone.rules[position];
+        let is_closed = |rule: &Rule| rule.is_internal && !cx.get(IsInternal);
+        let fit = |position: usize| {
+            let rule = &zone.rules[position];
+            // Its files have been tried, and none is there.
+            let is_passed_over = matches!(rule.to, Destination::Target(Target::Files(..)));
+            (is_closed(rule) || !is_passed_over).then_some(rule)
+        };
+        let Some(rule) = zone.conditions.first_fit(cx.get(Fields), fit) else { return };
         match &rule.to {
+            _ if is_closed(rule) => return cx.emit(Respond::new(404)),
+            // The path does not start with its prefix.
+            Destination::Target(_) => return cx.emit(Respond::new(404)),
             Destination::One(upstream) => cx.emit(UseUpstream(upstream.clone())),
             Destination::Split(split, sticky) => {
                 let (client, cookie) = sticky.identify(cx.get(Fields));
@@ -163,37 +168,8 @@ impl Phase for Choose {
                 }
             }
         }
-        if let Some(redirects) = &rule.redirects {
-            cx.emit(Publish(redirects.clone()));
-        }
-    }
-}
-
-/// Applies the [`RedirectMap`] to the upstream's response.
-#[doc(hidden)]
-pub struct MapRedirects;
-
-impl Phase for MapRedirects {
-    type Module = Routes;
-    type Stage = stage::Response;
-    type Inputs = (Value<RedirectMap>, Fields, ResponseHeaders);
-    type Outputs = (ResponseHeader,);
-    const FILTERS: &[Filter<Self>] =
-        &[Filter::Zone("maps redirects", |zone| zone.rules.iter().any(|rule| rule.redirects.is_some()))];
-
-    fn run(_: &Routes, mut cx: Cx<Self>) {
-        let Some(map) = cx.get(Value::<RedirectMap>) else { return };
-        let facts = cx.get(Fields);
-        let headers = cx.get(ResponseHeaders);
-        if let Some(mapped) = headers.get("location").and_then(|value| map.apply(value, 0, facts)) {
-            cx.emit(ResponseHeader::set(LOCATION, mapped));
-        }
-        let refresh = headers.get("refresh").and_then(|value| {
-            let key = value.windows(4).position(|key| key.eq_ignore_ascii_case(b"url="))?;
-            map.apply(value, key + 4, facts)
-        });
-        if let Some(mapped) = refresh {
-            cx.emit(ResponseHeader::set(REFRESH, mapped));
+        if let Some(mappings) = &rule.mappings {
+            cx.emit(Publish(mappings.clone()));
         }
     }
 }
@@ -226,5 +202,3 @@ impl Phase for SetCookie {
 }
 
 const SET_COOKIE: HeaderName = HeaderName::from_static("Set-Cookie");
-const LOCATION: HeaderName = HeaderName::from_static("Location");
-const REFRESH: HeaderName = HeaderName::from_static("Refresh");

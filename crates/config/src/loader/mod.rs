@@ -443,8 +443,10 @@ impl Loader {
         let mut names: Vec<_> =
             settings.upstreams.keys().filter(|name| !name.starts_with(RESERVED_PREFIX)).cloned().collect();
         names.sort();
-        let (tcp_names, names) = names.into_iter().partition(|name| settings.has_upstream(name, true));
+        let (tcp_names, names): (Vec<Text>, Vec<Text>) =
+            names.into_iter().partition(|name| settings.has_upstream(name, true));
         self.compiler.set_tcp_upstreams(tcp_names);
+        self.compiler.set_folders(names.iter().filter(|name| settings.is_folder(name)).cloned());
         self.compiler.set_upstreams(names);
         self.compiler.set_grants(settings.grants.clone());
         self.compiler.set_has_legacy(settings.legacy.is_some());

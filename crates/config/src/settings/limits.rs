@@ -12,7 +12,7 @@ pub struct Limits {
     /// The request line and headers. Large cookies fit; NGINX allows 32 KiB in all.
     max_head_size: HeadSize,
     max_headers: Bounded<8, 10_000>,
-    /// Bodies stream, so this protects the upstream and not our memory.
+    /// Bodies are spooled or streamed, so this protects the disk and the upstream, and not our memory.
     pub max_body_size: BodyLimit,
     /// For a whole head; on a new connection also for the PROXY header and the TLS handshake.
     pub header_timeout: Timeout,

@@ -8,7 +8,6 @@ use phasegate_module::{
     config::{ByteSize, ConfigError, Spanned},
 };
 use phasegate_restart::Address;
-use phasegate_upstream::Protocol;
 use serde::Deserialize;
 
 use super::tls::{CertificateConfig, TlsServer};
@@ -214,4 +213,12 @@ fn parse_address(text: &str, files: &Files) -> Option<Address> {
 
 fn has_ipv6() -> bool {
     socket2::Socket::new(socket2::Domain::IPV6, socket2::Type::STREAM, None).is_ok()
+}
+
+/// What a listener's clients may speak.
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+enum Protocol {
+    Http1,
+    Http2,
 }

@@ -4,6 +4,7 @@ mod acme;
 mod cache;
 mod cohorts;
 mod fleet;
+mod gateway;
 mod io;
 mod legacy;
 mod limits;
@@ -11,10 +12,12 @@ mod listeners;
 mod machine;
 mod paths;
 pub mod reach;
+mod spool;
 mod static_files;
 mod tcp;
 mod tls;
 mod tracing;
+mod upstream_keys;
 mod upstreams;
 
 use std::{
@@ -33,6 +36,7 @@ use cohorts::Cohort;
 pub use cohorts::CohortShares;
 use fleet::{EtcdConfig, RedisConfig};
 use foldhash::HashMap;
+use gateway::PhpSites;
 pub use io::Io;
 use legacy::{CohortConfig, LegacyConfig};
 pub(crate) use legacy::{RESERVED_PREFIX, check_cohort};
@@ -52,6 +56,7 @@ use phasegate_module::{
     Text,
     config::{ConfigError, Spanned, TimeSpan, Url},
 };
+use phasegate_net::SpoolLimits;
 use phasegate_telemetry::{LogFormat, LogTarget, Tracing};
 use phasegate_upstream::{Legacy, OwnFiles, Upstream, UpstreamStats};
 pub(crate) use reach::check_written;
@@ -79,6 +84,9 @@ pub struct Settings {
     pub(crate) expiries: Expiries,
     pub limits: Limits,
     pub cache: CacheSettings,
+    pub spool: Arc<SpoolLimits>,
+    /// Whether any upstream speaks FastCGI or uwsgi.
+    pub has_gateway: bool,
     pub max_connections: u64,
     pub trusted_proxies: TrustedProxies,
     pub upstreams: HashMap<Text, Arc<Upstream>>,
@@ -137,6 +145,8 @@ struct MainFile {
     limits: Limits,
     #[serde(rename = "cache")]
     _cache: Option<IgnoredAny>,
+    #[serde(rename = "spool")]
+    _spool: Option<IgnoredAny>,
     #[serde(default)]
     listeners: Vec<ListenerConfig>,
     acme: Option<Spanned<AcmeConfig>>,
@@ -214,7 +224,7 @@ impl Settings {
             redis,
             ..
         } = root.read()?;
-        static_files::refuse_mixed_keys(root)?;
+        upstream_keys::refuse_misplaced(root)?;
         if listeners.is_empty() {
             return Err(ConfigError::new(
                 r#"there is no listener; add [[listeners]] with address = "127.0.0.1:8080""#,
@@ -245,14 +255,17 @@ impl Settings {
         }
         let cohorts = cohorts.into_iter().map(|(name, cohort)| Ok((name.into_inner(), cohort.build()?)));
         let cohorts = cohorts.collect::<Result<_, ConfigError>>()?;
+        let php_sites = PhpSites::new(upstreams.values().filter_map(|config| config.php_site(files)));
+        let mut needs_spool = false;
         for (name, config) in upstreams {
             if name.starts_with(RESERVED_PREFIX) {
                 return Err(name.error(format!("an upstream's name cannot start with {RESERVED_PREFIX}")));
             }
             let upstream = config
-                .build(&name, stats_for(&name, fixed.workers), files, warn)
+                .build(&name, stats_for(&name, fixed.workers), &php_sites, files, warn)
                 .map_err(|error| error.at(&name))?;
             let upstream = Upstream { tcp: tcp::upstream(root, &upstream)?, ..upstream };
+            needs_spool |= upstream.tcp.is_none() && !upstream.servers.is_empty();
             built.insert(upstream.name.clone(), Arc::new(upstream));
         }
         let target = server.access_log.and_then(|written| match &*written.to_ascii_lowercase() {
@@ -269,6 +282,8 @@ impl Settings {
                 .map_or_else(connections_that_fit, |limit| limit.get().into()),
             limits,
             cache: CacheSettings::build(root)?,
+            spool: spool::build(root, files, needs_spool)?.into(),
+            has_gateway: built.values().any(|upstream| upstream.protocol.is_gateway()),
             trusted_proxies: server.trusted_proxies,
             upstreams: built,
             grants: Grants::read(root)?.into(),
@@ -303,6 +318,11 @@ impl Settings {
         self.upstreams.get(name).is_some_and(|upstream| upstream.tcp.is_some() == is_tcp)
     }
 
+    /// Whether the upstream of this name is a folder without scripts.
+    pub fn is_folder(&self, name: &str) -> bool {
+        self.upstreams.get(name).is_some_and(|upstream| upstream.servers.is_empty())
+    }
+
     /// Whether a zone may name this cohort. Without a legacy proxy, every zone is served in full and none is described.
     pub(crate) fn has_cohort(&self, name: &str) -> bool {
         self.legacy.is_none() || self.cohorts.contains_key(name)
@@ -311,6 +331,7 @@ impl Settings {
     /// Whether a zone that was right under `older` could name an upstream or a cohort that is missing here.
     pub(crate) fn has_less_than(&self, older: &Self) -> bool {
         older.upstreams.iter().any(|(name, old)| !self.has_upstream(name, old.tcp.is_some()))
+            || older.upstreams.keys().any(|name| older.is_folder(name) && !self.is_folder(name))
             || older.cohorts.keys().any(|name| !self.has_cohort(name))
             || (older.legacy.is_none() && self.legacy.is_some())
     }

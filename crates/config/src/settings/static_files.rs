@@ -8,10 +8,10 @@ use phasegate_module::{
     HeaderValue,
     config::{ConfigError, Spanned},
 };
-use phasegate_upstream::{Digests, Folder, Survey, Watch};
+use phasegate_upstream::{Digests, Folder, Scripts, Survey, Watch};
 use rustix::fs::{Access, access};
 
-use super::{Settings, paths::refuse_blank_path};
+use super::{Settings, gateway::PhpSites, paths::refuse_blank_path};
 use crate::source::Files;
 
 /// The keys of an `[upstreams.NAME]` that has a `folder`.
@@ -20,12 +20,16 @@ pub(super) struct FolderConfig {
     pub(crate) index: Option<Spanned<Vec<Spanned<String>>>>,
     pub(crate) fallback_page: Option<Spanned<String>>,
     pub(crate) precompressed: bool,
+    pub(crate) listing: bool,
     pub(crate) types: BTreeMap<Spanned<String>, Spanned<HeaderValue>>,
 }
 
 impl FolderConfig {
+    /// `scripts` make it a PHP site.
     pub(crate) fn build(
         self,
+        scripts: Option<Scripts>,
+        php_sites: &PhpSites,
         files: &Files,
         warn: &mut dyn FnMut(ConfigError),
     ) -> Result<Folder, ConfigError> {
@@ -34,6 +38,7 @@ impl FolderConfig {
         can_enter(&root).map_err(|error| self.folder.error(unreadable(&root, &error)))?;
 
         let index = match &self.index {
+            None if scripts.is_some() => vec!["index.php".into(), "index.html".into()],
             None => vec!["index.html".into()],
             Some(names) if names.len() > MAX_INDEX => {
                 return Err(names.error(format!("list at most {MAX_INDEX} names")));
@@ -69,6 +74,9 @@ impl FolderConfig {
         }
         let fallback_page = fallback_page.transpose()?;
         Ok(Folder {
+            hides_source: scripts.is_some() || php_sites.share_files_with(&root),
+            scripts,
+            has_listings: self.listing,
             root,
             index,
             fallback_page,
@@ -132,21 +140,6 @@ pub(crate) fn refuse_served_data(settings: &Settings, file: &Path) -> Result<(),
     Ok(())
 }
 
-/// Refuses the keys for servers in an upstream that is a folder, and the other way round.
-pub(super) fn refuse_mixed_keys(root: Node<'_>) -> Result<(), ConfigError> {
-    let Some(upstreams) = root.child("upstreams") else { return Ok(()) };
-    for (_, table) in upstreams.entries()? {
-        let is_folder = table.child("folder").is_some();
-        let is_for_folder = |key: &str| KEYS.iter().any(|known| known.eq_ignore_ascii_case(key));
-        let is_misplaced = |key: &str| is_for_folder(key) != is_folder && !key.eq_ignore_ascii_case("zones");
-        if let Some((key, _)) = table.entries()?.find(|(key, _)| is_misplaced(key)) {
-            let side = if is_folder { "with" } else { "without" };
-            return Err(key.error(format!(r#"{:?} has no use in an upstream {side} a "folder""#, *key)));
-        }
-    }
-    Ok(())
-}
-
 fn can_enter(root: &Path) -> io::Result<()> {
     if !root.metadata()?.is_dir() {
         return Err(io::Error::other("it is not a folder"));
@@ -158,5 +151,4 @@ fn is_segment(name: &str) -> bool {
     !matches!(name.trim(), "" | "." | "..") && !name.contains(['/', '\0'])
 }
 
-const KEYS: [&str; 5] = ["folder", "index", "fallback_page", "precompressed", "types"];
 const MAX_INDEX: usize = 8;

@@ -5,17 +5,8 @@ use std::time::Duration;
 use phasegate_engine::config::Node;
 use phasegate_module::config::ConfigError;
 use phasegate_upstream::{Balance, HashKey, ServerUrl, TcpUpstream, Upstream};
-use serde::Deserialize;
 
-/// An upstream's `protocol`.
-#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum UpstreamProtocol {
-    Http1,
-    Http2,
-    /// A `tcp://` server implies it; Unix sockets need it said.
-    Tcp,
-}
+use super::upstream_keys::UpstreamProtocol;
 
 /// What only a TCP upstream has, if `upstream` is one. `root` is the top table of the main file.
 pub(super) fn upstream(root: Node<'_>, upstream: &Upstream) -> Result<Option<TcpUpstream>, ConfigError> {
@@ -25,18 +16,19 @@ pub(super) fn upstream(root: Node<'_>, upstream: &Upstream) -> Result<Option<Tcp
     let has = |fits: fn(&ServerUrl) -> bool| upstream.servers.iter().any(|server| fits(&server.url));
 
     let protocol = table.child("protocol").map(Node::read::<UpstreamProtocol>).transpose()?;
-    if protocol != Some(UpstreamProtocol::Tcp) && !has(|url| matches!(url, ServerUrl::Tcp(_))) {
+    let is_tcp = protocol == Some(UpstreamProtocol::Tcp) || has(|url| matches!(url, ServerUrl::Tcp(_)));
+    if !is_tcp || upstream.protocol.is_gateway() {
         return match table.child("proxy_protocol") {
-            Some(unused) => {
-                Err(unused.spot().error("only an upstream with tcp:// servers gets a PROXY header"))
-            }
+            Some(unused) => Err(unused
+                .spot()
+                .error("only an upstream with tcp:// servers and no other protocol gets a PROXY header")),
             None => Ok(None),
         };
     }
     if protocol.is_some_and(|protocol| protocol != UpstreamProtocol::Tcp) {
         return Err(error_at(
             "protocol",
-            r#"tcp:// servers get bytes as they come; write "tcp" or leave this out"#,
+            r#"tcp:// servers get bytes as they come; write "tcp", "fastcgi" or "uwsgi", or leave this out"#,
         ));
     }
     if has(|url| !matches!(url, ServerUrl::Tcp(_) | ServerUrl::Unix(_))) {
@@ -81,4 +73,4 @@ const UPSTREAM_KEYS: &[&str] = &[
     "passive_health",
     "health_check",
 ];
-const HEALTH_CHECK_KEYS: &[&str] = &["interval", "timeout", "failures", "passes"];
+const HEALTH_CHECK_KEYS: &[&str] = &["port", "interval", "timeout", "failures", "passes"];

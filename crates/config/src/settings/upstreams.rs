@@ -1,20 +1,25 @@
 //! The `[upstreams]` tables.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc};
 
 use phasegate_config_reader::{Bounded, Timeout, seconds};
 use phasegate_module::{
     HeaderValue,
-    config::{ConfigError, Spanned},
+    config::{ByteSize, ConfigError, Spanned},
 };
 use phasegate_net::TlsClient;
 use phasegate_upstream::{
-    Balance, HashKey, HealthCheck, PassiveHealth, Protocol, Server, ServerUrl, SourceAddresses, Upstream,
-    UpstreamStats,
+    Balance, Folder, HashKey, HealthCheck, PassiveHealth, Protocol, RetryOn, ScriptPattern, Server,
+    ServerUrl, SourceAddresses, Upstream, UpstreamStats,
 };
 use serde::{Deserialize, de::Error};
 
-use super::{static_files::FolderConfig, tcp::UpstreamProtocol, tls::client::UpstreamTlsConfig};
+use super::{
+    gateway::{self, PhpSites, ScriptsConfig},
+    static_files::FolderConfig,
+    tls::client::UpstreamTlsConfig,
+    upstream_keys::UpstreamProtocol,
+};
 use crate::source::Files;
 
 /// The keys of `[upstreams.NAME]`.
@@ -42,16 +47,29 @@ pub(super) struct UpstreamConfig {
     /// How long a connection waits in the pool. Node.js and Apache close theirs after 5 s, and a POST that meets
     /// a closing connection cannot be sent again, so ours close first.
     keepalive_timeout: Timeout,
-    /// Idle connections for each server and worker.
-    keepalive_connections: Bounded<0, 100_000>,
+    /// Idle connections for each server and worker. Each holds a worker of a FastCGI server, so there it is 0, and else 1024.
+    keepalive_connections: Option<Bounded<0, 100_000>>,
     /// Other servers to try for one request.
     retries: Bounded<0, 10>,
     /// Retries as a percentage of requests, beyond a small reserve.
     retry_budget: Bounded<0, 100>,
+    /// Statuses, and `"timeout"`, after which an idempotent request goes to another server.
+    retry_on: RetryOn,
+    /// Whether a request's body is collected before a server is asked. Unless given, it is but for HTTP/2, whose
+    /// servers hold no worker for a stream and may answer before its end.
+    buffer_requests: Option<bool>,
+    /// Whether a response is read ahead of a slow client, with the same default.
+    buffer_responses: Option<bool>,
+    /// For each response, in bytes a second.
+    max_rate: Option<Spanned<ByteSize>>,
+    /// How much of a response passes before that limit holds.
+    max_rate_after: Option<ByteSize>,
     dns_refresh: Timeout,
     passive_health: PassiveHealth,
-    health_check: Option<HealthCheck>,
-    /// Static files, in place of servers. The keys below go with it, and none above.
+    health_check: Option<Spanned<HealthCheck>>,
+    /// More variables for a FastCGI or uwsgi server.
+    variables: BTreeMap<Spanned<String>, Spanned<String>>,
+    /// Static files in place of servers, or the files of a PHP site. The keys below go with it.
     folder: Option<Spanned<String>>,
     /// The files that stand for a folder; the first that exists. `index.html`, unless given.
     index: Option<Spanned<Vec<Spanned<String>>>>,
@@ -59,6 +77,12 @@ pub(super) struct UpstreamConfig {
     fallback_page: Option<Spanned<String>>,
     /// Whether `FILE.br`, `FILE.zst` and `FILE.gz` are sent for `FILE`.
     precompressed: bool,
+    /// Whether a folder without an index is listed.
+    listing: bool,
+    /// The script for the paths of a PHP site that match nothing.
+    front_controller: Option<Spanned<String>>,
+    /// The only other scripts that run. Unless given, all do that cannot be taken for uploads.
+    scripts: Option<Spanned<Vec<ScriptPattern>>>,
     /// Media types by extension, beside the built-in ones.
     types: BTreeMap<Spanned<String>, Spanned<HeaderValue>>,
 }
@@ -78,12 +102,21 @@ impl Default for UpstreamConfig {
             header_timeout: seconds(60),
             idle_timeout: seconds(60),
             keepalive_timeout: seconds(3),
-            keepalive_connections: Bounded(1024),
+            keepalive_connections: None,
             retries: Bounded(2),
             retry_budget: Bounded(20),
+            retry_on: RetryOn::default(),
+            buffer_requests: None,
+            buffer_responses: None,
+            max_rate: None,
+            max_rate_after: None,
             dns_refresh: seconds(10),
             passive_health: PassiveHealth::default(),
             health_check: None,
+            variables: BTreeMap::new(),
+            listing: false,
+            front_controller: None,
+            scripts: None,
             folder: None,
             index: None,
             fallback_page: None,
@@ -120,20 +153,27 @@ impl UpstreamConfig {
         }
     }
 
+    /// Its folder, if it is a PHP site.
+    pub(super) fn php_site(&self, files: &Files) -> Option<PathBuf> {
+        let folder = self.folder.as_ref().filter(|_| self.protocol == UpstreamProtocol::FastCgi)?;
+        Some(files.path("").join(&**folder))
+    }
+
     /// The upstream has no members yet.
     pub(crate) fn build(
         mut self,
         name: &str,
         stats: Arc<UpstreamStats>,
+        php_sites: &PhpSites,
         files: &Files,
         warn: &mut dyn FnMut(ConfigError),
     ) -> Result<Upstream, ConfigError> {
-        if let Some(folder) = self.folder.take() {
-            let Self { index, fallback_page, precompressed, types, .. } = self;
-            let folder =
-                FolderConfig { folder, index, fallback_page, precompressed, types }.build(files, warn)?;
-            let without_servers = Self::default().assemble(name, stats, Vec::new(), None)?;
-            return Ok(Upstream { folder: Some(folder.into()), ..without_servers });
+        let variables = gateway::variables(mem::take(&mut self.variables))?;
+        let folder = self.build_folder(&variables, php_sites, files, warn)?.map(Arc::new);
+        if self.protocol().is_gateway() {
+            self.check_gateway(folder.is_some(), &variables)?;
+        } else if folder.is_some() {
+            return Ok(Upstream { folder, ..self.assemble(name, stats, Vec::new(), None)? });
         }
         let mut servers = self.servers.iter().flat_map(|servers| servers.iter());
         let tls = match (servers.any(|server| server.url.is_secure()), self.tls.take()) {
@@ -149,7 +189,53 @@ impl UpstreamConfig {
                 Some(tls.build(files)?)
             }
         };
-        self.build_with(name, stats, files, tls)
+        Ok(Upstream { folder, variables, ..self.build_with(name, stats, files, tls)? })
+    }
+
+    fn protocol(&self) -> Protocol {
+        match self.protocol {
+            UpstreamProtocol::Http1 | UpstreamProtocol::Tcp => Protocol::Http1,
+            UpstreamProtocol::Http2 => Protocol::Http2,
+            UpstreamProtocol::FastCgi => Protocol::FastCgi,
+            UpstreamProtocol::Uwsgi => Protocol::Uwsgi,
+        }
+    }
+
+    fn build_folder(
+        &mut self,
+        variables: &[(String, String)],
+        php_sites: &PhpSites,
+        files: &Files,
+        warn: &mut dyn FnMut(ConfigError),
+    ) -> Result<Option<Folder>, ConfigError> {
+        let php_site = self.php_site(files);
+        let Some(folder) = self.folder.take() else { return Ok(None) };
+        let scripts =
+            ScriptsConfig { front_controller: self.front_controller.take(), scripts: self.scripts.take() };
+        let scripts = php_site.map(|root| scripts.build(&folder, &root, variables, warn)).transpose()?;
+        let config = FolderConfig {
+            folder,
+            index: self.index.take(),
+            fallback_page: self.fallback_page.take(),
+            precompressed: self.precompressed,
+            listing: self.listing,
+            types: mem::take(&mut self.types),
+        };
+        config.build(scripts, php_sites, files, warn).map(Some)
+    }
+
+    fn check_gateway(&self, has_folder: bool, variables: &[(String, String)]) -> Result<(), ConfigError> {
+        let mut servers = self.servers.iter().flat_map(|servers| servers.iter());
+        if let Some(server) = servers.find(|server| matches!(server.url, ServerUrl::Network(_))) {
+            return Err(server.error("a FastCGI or uwsgi server must start with tcp:// or unix:"));
+        }
+        let names_script = variables.iter().any(|(name, _)| name == "SCRIPT_FILENAME");
+        if self.protocol == UpstreamProtocol::FastCgi && !has_folder && !names_script {
+            return Err(ConfigError::new(
+                r#"a FastCGI upstream needs the site's folder, as in folder = "/var/www/site", or SCRIPT_FILENAME among its variables"#,
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn build_with(
@@ -174,6 +260,9 @@ impl UpstreamConfig {
             }
             servers.push(server);
         }
+        if servers.iter().all(|server| server.is_backup) {
+            return Err(listed.error("every server is a backup; at least one must not be"));
+        }
         self.assemble(name, stats, servers, tls)
     }
 
@@ -184,6 +273,18 @@ impl UpstreamConfig {
         servers: Vec<Server>,
         tls: Option<TlsClient>,
     ) -> Result<Upstream, ConfigError> {
+        let protocol = self.protocol();
+        if let Some(rate) = self.max_rate.as_ref().filter(|rate| rate.0 < 1024) {
+            return Err(
+                rate.error(r#"write at least "1KiB", for bytes a second; for no limit, leave the key out"#)
+            );
+        }
+        let has_socket = servers.iter().any(|server| matches!(server.url, ServerUrl::Unix(_)));
+        if let Some(check) = self.health_check.as_ref().filter(|check| check.port().is_some() && has_socket) {
+            return Err(check.error("a unix: server has no port to check; leave port out"));
+        }
+        let buffers = protocol != Protocol::Http2;
+        let kept_by_default = if protocol.is_gateway() { 0 } else { 1024 };
         let balance = match (self.balance, self.hash_by) {
             (BalanceKind::Rendezvous, key) => {
                 Balance::Rendezvous(key.map_or(HashKey::Ip, Spanned::into_inner))
@@ -197,11 +298,7 @@ impl UpstreamConfig {
             sources: SourceAddresses::build(self.source_addresses.as_ref(), &servers)?,
             servers,
             folder: None,
-            protocol: if self.protocol == UpstreamProtocol::Http2 {
-                Protocol::Http2
-            } else {
-                Protocol::Http1
-            },
+            protocol,
             tcp: None,
             tls,
             balance,
@@ -209,12 +306,20 @@ impl UpstreamConfig {
             header_timeout: self.header_timeout.0,
             idle_timeout: self.idle_timeout.0,
             keepalive_timeout: self.keepalive_timeout.0,
-            keepalive_connections: self.keepalive_connections.get() as usize,
+            keepalive_connections: self
+                .keepalive_connections
+                .map_or(kept_by_default, |count| count.get() as usize),
             retries: self.retries.get() as usize,
             retry_budget: f64::from(self.retry_budget.get()) / 100.0,
+            retry_on: self.retry_on,
+            buffers_requests: self.buffer_requests.unwrap_or(buffers),
+            buffers_responses: self.buffer_responses.unwrap_or(buffers),
+            max_rate: self.max_rate.map_or(0, |rate| rate.0),
+            max_rate_after: self.max_rate_after.map_or(0, |size| size.0),
+            variables: Vec::new(),
             dns_refresh: self.dns_refresh.0,
             passive_health: self.passive_health,
-            health_check: self.health_check,
+            health_check: self.health_check.map(Spanned::into_inner),
             members: Default::default(),
             stats,
         })

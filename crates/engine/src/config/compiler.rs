@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use phasegate_module::{
     Text,
     config::{ConfigError, Setup, Spanned},
@@ -33,6 +33,7 @@ pub struct ZoneCompiler {
     registry: Arc<Registry>,
     upstreams: Vec<Text>,
     tcp_upstreams: Vec<Text>,
+    folders: HashSet<Text>,
     grants: Arc<Grants>,
     /// Of the zone that is being compiled.
     is_tcp: bool,
@@ -84,6 +85,7 @@ impl ZoneCompiler {
             registry,
             upstreams: Vec::new(),
             tcp_upstreams: Vec::new(),
+            folders: HashSet::default(),
             grants: Arc::default(),
             is_tcp: false,
             is_tenant: false,
@@ -101,6 +103,7 @@ impl ZoneCompiler {
         Self {
             upstreams: self.upstreams.clone(),
             tcp_upstreams: self.tcp_upstreams.clone(),
+            folders: self.folders.clone(),
             grants: self.grants.clone(),
             has_legacy: self.has_legacy,
             shared: SharedValues::for_checking(),
@@ -146,6 +149,11 @@ impl ZoneCompiler {
     /// Sets the upstreams that zones with `protocol = "tcp"` may name, in place of the others.
     pub fn set_tcp_upstreams(&mut self, names: Vec<Text>) {
         self.tcp_upstreams = names;
+    }
+
+    /// Sets which of the upstreams are folders of static files.
+    pub fn set_folders(&mut self, names: impl IntoIterator<Item = Text>) {
+        self.folders = names.into_iter().collect();
     }
 
     /// Sets what tenants are granted.
@@ -381,6 +389,10 @@ impl Compiler for ZoneSetup<'_> {
             compiler.named_upstreams.push(name.clone());
         }
         Ok(())
+    }
+
+    fn is_folder(&self, name: &str) -> bool {
+        self.compiler.folders.contains(name)
     }
 
     fn reads_header(&mut self, name: &[u8]) -> bool {

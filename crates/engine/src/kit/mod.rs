@@ -32,9 +32,9 @@ use std::{collections::HashMap, time::Duration};
 pub use messages::{Forwarded, Outcome, Request, Response};
 use phasegate_http_head::Known;
 use phasegate_module::{
-    Module,
+    Bytes, Module,
     config::Url,
-    effect::{Failed, Fetch, Fetched},
+    effect::{Failed, Fetch, Fetched, FindFile},
     host::{Ask, Reply},
 };
 
@@ -50,6 +50,7 @@ pub struct Test {
     counters: Counters,
     upstream: Response,
     pages: HashMap<Url, Response>,
+    files: HashMap<String, Bytes>,
     now: Duration,
     sent: u64,
     has_legacy: bool,
@@ -97,6 +98,12 @@ impl Test {
     #[track_caller]
     pub fn page(&mut self, url: &str, response: Response) -> &mut Self {
         self.pages.insert(url.parse().expect("a page needs a valid URL"), response);
+        self
+    }
+
+    /// Puts a file in the upstream `other`, which is also a folder, for `FindFile`. `path` is as the module asks for it.
+    pub fn file(&mut self, path: &str, bytes: impl Into<Bytes>) -> &mut Self {
+        self.files.insert(path.into(), bytes.into());
         self
     }
 
@@ -158,6 +165,7 @@ impl Test {
                 Event::Panicked(fault) | Event::Misbehaved(fault) => {
                     outcome.faults.push(format!("{module}: {fault}"))
                 }
+                Event::BadRedirect(why) => outcome.faults.push(why),
                 Event::EffectFailed(_) => {}
             }
         }
@@ -172,6 +180,7 @@ impl Test {
     ) -> Result<Self, String> {
         let mut compiler = ZoneCompiler::new(modules.into_registry().map_err(|error| error.to_string())?);
         compiler.set_upstreams(vec!["app".into(), "other".into()]);
+        compiler.set_folders(["other".into()]);
         let source = Source::new("test.toml", toml);
         let mut document = source.parse().map_err(|error| error.to_string())?;
         if let Some(name) = only {
@@ -190,6 +199,7 @@ impl Test {
             counters: Counters::new(100_000, [0, 0]),
             upstream: Response::new(200).body("upstream"),
             pages: HashMap::new(),
+            files: HashMap::new(),
             now: Duration::from_secs(1_700_000_000),
             sent: 0,
             has_legacy: false,
@@ -200,6 +210,11 @@ impl Test {
         let reply = match ask {
             Ask::Count(count) => Reply::Counted(self.counters.count("test", module, &count, self.now)),
             Ask::Verify(ask) => Reply::Verified(phasegate_host_services::verify(&ask)),
+            Ask::FindFile(ask) => match (self.files.get(&ask.path), ask.max_size) {
+                (Some(file), Some(max_size)) if file.len() > max_size => Reply::Failed(Failed::TooLarge),
+                (file, None) => FindFile::reply(file.map(|_| Bytes::new())),
+                (file, Some(_)) => FindFile::reply(file.cloned()),
+            },
             Ask::Fetch(fetch) => {
                 let reply = self.fetch(&fetch).map_or_else(Reply::Failed, Reply::Fetched);
                 outcome.fetches.push(fetch);

@@ -11,7 +11,7 @@ use phasegate_module::{
     input::Source,
 };
 
-use super::{Event, FallbackCause, Run};
+use super::{Event, FallbackCause, Run, reentry::Pause};
 use crate::Plan;
 
 /// Why the rest of what a phase emitted is not carried out.
@@ -20,6 +20,15 @@ enum Stop {
     Misbehaved(String),
     /// The new path has a `..` or a NUL. Modules build paths from the client's, so the request is at fault.
     BadPath,
+}
+
+/// A new path has a `..` or a NUL.
+pub(super) struct BadPath;
+
+impl From<BadPath> for Stop {
+    fn from(_: BadPath) -> Self {
+        Self::BadPath
+    }
 }
 
 impl From<String> for Stop {
@@ -61,6 +70,7 @@ impl Run {
             Action::SetRawPath(new) => self.set_raw_path(plan, &new)?,
             Action::SetQuery(new) => self.set_query(&new),
             Action::UseUpstream(name) => self.upstream = Some(name),
+            Action::InternalRedirect(redirect) => self.pause(0, Pause::Redirect(module, redirect)),
             Action::UseCache(cache) => self.exchange.cache = Some(cache),
             Action::Fallback if self.can_fall_back => _ = self.fallback.get_or_insert(FallbackCause::Module),
             Action::Fallback => {
@@ -83,8 +93,13 @@ impl Run {
                 self.transforms.add(module, transform, &mut self.exchange.response)
             }
             Action::Compress(compress) => self.transforms.compress(module, compress),
-            Action::Metric(name) => self.events.push((module, Event::Metric(name))),
-            Action::LogField(key, value) => self.events.push((module, Event::LogField(key, value))),
+            Action::Metric(name) => {
+                let event = (module, Event::Metric(name));
+                if !self.events.iter().take(self.reentry.earlier_events).any(|earlier| *earlier == event) {
+                    self.events.push(event);
+                }
+            }
+            Action::LogField(key, value) => self.log_field(module, key, value),
         }
         Ok(())
     }
@@ -102,8 +117,8 @@ impl Run {
         response.status = status;
         response.reason.clear();
         response.headers.retain(|header| {
-            let is = |name: &[u8]| header.name.eq_ignore_ascii_case(name);
-            !DESCRIBE_BODY.into_iter().any(is) || (keeps_range && is(b"content-range"))
+            !describes_body(header.name)
+                || (keeps_range && header.name.eq_ignore_ascii_case(b"content-range"))
         });
         let default_body = || (HeaderValue::TEXT, format!("{status} {}\n", reason_phrase(status)).into());
         let (content_type, mut body) = body.unwrap_or_else(default_body);
@@ -130,7 +145,7 @@ impl Run {
         Ok(())
     }
 
-    fn set_raw_path(&mut self, plan: &Plan, new: &str) -> Result<(), Stop> {
+    pub(super) fn set_raw_path(&mut self, plan: &Plan, new: &str) -> Result<(), BadPath> {
         let mut raw = String::from("/");
         for byte in new.strip_prefix('/').unwrap_or(new).bytes() {
             if byte.is_ascii_graphic() && !b"?#".contains(&byte) {
@@ -142,7 +157,7 @@ impl Run {
         let mut meaning = String::new();
         let is_invalid = path::normalize(&raw, &mut meaning) == Reading::Invalid;
         if is_invalid || (path::climbs(&raw) && !self.only_prepares(plan)) {
-            return Err(Stop::BadPath);
+            return Err(BadPath);
         }
         self.replace_path(&raw, &meaning);
         Ok(())
@@ -155,7 +170,7 @@ impl Run {
         self.exchange.target_mut().replace_range(..written, raw);
     }
 
-    fn set_query(&mut self, new: &str) {
+    pub(super) fn set_query(&mut self, new: &str) {
         self.needs_readings = true;
         let path_length = self.exchange.request.raw_path().len();
         let target = self.exchange.target_mut();
@@ -189,7 +204,11 @@ fn editable(name: &HeaderName) -> Result<&str, String> {
     Ok(name.as_str())
 }
 
-/// Headers that would be untrue of a replacement body.
+/// Whether a header of this name would be untrue of a replacement body.
+pub(super) fn describes_body(name: &[u8]) -> bool {
+    DESCRIBE_BODY.into_iter().any(|known| name.eq_ignore_ascii_case(known))
+}
+
 const DESCRIBE_BODY: [&[u8]; 15] = [
     b"accept-ranges",
     b"content-digest",

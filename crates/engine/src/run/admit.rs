@@ -5,7 +5,7 @@ use phasegate_http_head::{
     path::{self, Reading},
 };
 
-use super::Run;
+use super::{Run, reentry::Pause};
 use crate::{GuardedHeaders, Plan, trace::Trace};
 
 impl Run {
@@ -45,6 +45,9 @@ impl Run {
         self.modules_from = self.exchange.request.headers.mark();
         if plan.is_empty() {
             return;
+        }
+        if plan.can_reenter {
+            self.pause(plan.protect_at, Pause::SaveStart);
         }
         let written = self.exchange.request.raw_path();
         let reading = path::normalize(written, &mut self.exchange.path);

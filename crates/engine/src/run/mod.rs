@@ -4,9 +4,11 @@ mod actions;
 mod admit;
 mod connection;
 mod credentials;
+mod detour;
 mod fallback;
 mod forwarding;
 mod readings;
+mod reentry;
 mod rehearsal;
 mod staged;
 mod stopwatch;
@@ -18,7 +20,9 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
+pub use detour::Delivery;
 pub use fallback::FallbackCause;
+use phasegate_http_head::Known;
 use phasegate_module::{
     Bytes, Fail, Text,
     effect::Failed,
@@ -26,6 +30,7 @@ use phasegate_module::{
     input::Source,
 };
 use readings::Readings;
+use reentry::{Pause, Reentry};
 pub use stopwatch::{Stopwatch, TimedPhase};
 pub use transforms::{TransformFailed, Transforms};
 
@@ -58,7 +63,12 @@ pub struct Run {
     pub answered_by: Option<&'static str>,
     /// Set by a host that wants to know what each phase does, before [`Self::start`].
     pub trace: Option<Box<Trace>>,
+    /// How the upstream has asked for its response to be sent.
+    pub delivery: Delivery,
     fallback: Option<FallbackCause>,
+    reentry: Reentry,
+    /// Something about an internal redirect is due before this step, or any later one.
+    pause_at: usize,
     /// The request came through another Phasegate, which may have a cache.
     is_from_edge: bool,
     /// The target is not in normal form, or has been changed. Its readings are listed before `protect`.
@@ -104,6 +114,8 @@ pub enum Event {
     Panicked(String),
     /// It emitted something that cannot be done, for this reason.
     Misbehaved(String),
+    /// An upstream asked for an internal redirect that cannot be made. This says why.
+    BadRedirect(String),
     /// Its effect failed.
     EffectFailed(Failed),
 }
@@ -123,7 +135,15 @@ impl Run {
             if let Some((at, _)) = self.waiting
                 && let Some((ask, _)) = self.outbox.pending.take()
             {
-                return Need::Effect(plan.steps[at].phase.module, ask);
+                let may_be_repeated = plan.can_reenter && self.part == Part::Request;
+                match if may_be_repeated { self.unless_performed(plan, at, ask) } else { Some(ask) } {
+                    Some(ask) => return Need::Effect(plan.steps[at].phase.module, ask),
+                    None => continue,
+                }
+            }
+            if self.next >= self.pause_at {
+                self.resume_after_pause(plan);
+                continue;
             }
             let (end, need) = match self.part {
                 // A module cannot get a request past the zone's protection by causing a fallback.
@@ -155,6 +175,7 @@ impl Run {
         if let Some(trace) = &mut self.trace {
             trace.replied(&reply);
         }
+        self.reentry.remember(&reply);
         if let Reply::Failed(failed) = reply {
             self.events.push((phase.module, Event::EffectFailed(failed)));
             if phase.on_failure == Fail::Closed {
@@ -176,13 +197,30 @@ impl Run {
         self.extend_lap();
     }
 
-    /// The exchange now holds the upstream's response.
+    /// The exchange now holds the upstream's response. If that asks for an internal redirect, the request starts again.
+    #[inline]
     pub fn upstream_answered(&mut self, plan: &Plan) {
-        self.exchange.source = Source::Upstream;
-        if let Some(trace) = &mut self.trace {
-            trace.upstream_answered(&self.exchange.response);
+        self.note_response();
+        if !self.exchange.response.headers.has(Known::XAccel) || !self.obey_upstream(plan) {
+            self.enter_response(plan);
         }
+    }
+
+    /// Like [`Self::upstream_answered`], for a response that another proxy has already acted on.
+    pub fn take_response(&mut self, plan: &Plan) {
+        self.note_response();
         self.enter_response(plan);
+    }
+
+    /// Adds to the request's line in the access log. It replaces what was said before an internal redirect.
+    pub fn log_field(&mut self, module: &'static str, key: &'static str, value: Text) {
+        let is_same = |(by, event): &&mut (&str, Event)| {
+            *by == module && matches!(event, Event::LogField(its, _) if *its == key)
+        };
+        match self.events.iter_mut().take(self.reentry.earlier_events).find(is_same) {
+            Some((_, earlier)) => *earlier = Event::LogField(key, value),
+            None => self.events.push((module, Event::LogField(key, value))),
+        }
     }
 
     /// Makes the response the proxy's own, with `status` and a line of text. The `error` and `response` phases
@@ -218,6 +256,7 @@ impl Run {
         exchange.id.clear();
         exchange.cache = None;
         exchange.had_credentials = false;
+        exchange.reentries = 0;
         exchange.matched.get_mut().clear();
         exchange.body = Vec::new();
         exchange.body_ended = false;
@@ -231,6 +270,10 @@ impl Run {
         self.is_from_edge = false;
         self.needs_readings = false;
         self.readings = None;
+
+        self.delivery = Delivery::default();
+        self.reentry.clear();
+        self.pause_at = usize::MAX;
 
         self.part = Part::Request;
         self.next = 0;
@@ -370,12 +413,24 @@ impl Run {
         Ok(())
     }
 
+    #[inline]
+    fn note_response(&mut self) {
+        self.exchange.source = Source::Upstream;
+        if let Some(trace) = &mut self.trace {
+            trace.upstream_answered(&self.exchange.response);
+        }
+    }
+
     fn enter_response(&mut self, plan: &Plan) {
         if self.part == Part::Request {
             self.part = Part::Response;
             self.next = plan.response_at;
             self.readings = None;
             self.warn_edge();
+            self.pause_at = usize::MAX;
+            if self.reentry.detour.is_some() {
+                self.pause(0, Pause::EndDetour);
+            }
         }
     }
 }

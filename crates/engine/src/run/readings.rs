@@ -57,7 +57,8 @@ impl Readings {
         if readings.add(&exchange.request.target, exchange)? == Reading::Ambiguous {
             readings.must_agree = readings.others.len();
         }
-        if exchange.received_target() != exchange.request.target {
+        // Before an internal redirect, the target that was sent has been judged.
+        if exchange.reentries == 0 && exchange.received_target() != exchange.request.target {
             readings.add(exchange.received_target(), exchange)?;
         }
         Ok((!readings.others.is_empty()).then_some(readings))

@@ -77,7 +77,10 @@ impl Run {
     pub(super) fn trace_need(&mut self, plan: &Plan, need: &Need) {
         let Some(trace) = &mut self.trace else { return };
         match need {
-            Need::Upstream => trace.has_passed = true,
+            Need::Upstream => {
+                trace.has_passed = true;
+                trace.upstreams_asked += 1;
+            }
             Need::Send => {
                 trace.answer = self.answer.clone();
                 trace.is_transformed = !self.transforms.is_empty();

@@ -49,6 +49,10 @@ pub(crate) fn action(action: &Action, say: Say<'_>) {
         Action::SetQuery(query) if query.is_empty() => say(Target, format_args!("removes the query")),
         Action::SetQuery(query) => say(Target, format_args!("sets the query to {query}")),
         Action::UseUpstream(name) => say(Upstream, format_args!("chooses the upstream {name}")),
+        Action::InternalRedirect(it) => match &it.upstream {
+            Some(name) => say(Upstream, format_args!("chooses the upstream {name} for {}", it.target)),
+            None => say(Other, format_args!("redirects internally to {}", it.target)),
+        },
         Action::Fallback => say(Fallback, format_args!("asks for the legacy proxy")),
         Action::RequestHeader(change) => edit(change, "request", Aspect::RequestHeader, say),
         Action::ResponseHeader(change) => edit(change, "response", Aspect::ResponseHeader, say),
@@ -70,6 +74,8 @@ pub(crate) fn ask(ask: &Ask, say: Say<'_>) {
     use Aspect::{Bookkeeping, Other};
     match ask {
         Ask::Count(count) => say(Bookkeeping, format_args!("asks for a count per {:?}", count.window())),
+        Ask::FindFile(it) if it.max_size.is_some() => say(Other, format_args!("reads {} from {}", it.path, it.folder)),
+        Ask::FindFile(it) => say(Bookkeeping, format_args!("looks for {} in {}", it.path, it.folder)),
         Ask::Fetch(fetch) => say(Other, format_args!("asks for {}", fetch.url)),
         Ask::Verify(Verify::Password { .. }) => say(Bookkeeping, format_args!("asks whether the password is right")),
         Ask::Verify(_) => say(Bookkeeping, format_args!("asks whether the signature holds")),

@@ -36,6 +36,10 @@ pub struct Trace {
     pub effects: Vec<(&'static str, String, Option<Reply>)>,
     /// The upstream's response, before any phase saw it.
     pub upstream: Option<ResponseHead>,
+    /// The same for each upstream that was asked after an internal redirect had replaced a response.
+    pub later_upstreams: Vec<ResponseHead>,
+    /// How often an upstream has been asked.
+    pub upstreams_asked: usize,
     /// As much of the request body as any phase was given, and whether that is all of it.
     pub body: (Vec<u8>, bool),
     /// A word from the host on where the next result or response is from, such as `assumed`.
@@ -184,7 +188,11 @@ impl Trace {
     #[cold]
     pub(crate) fn upstream_answered(&mut self, response: &ResponseHead) {
         self.was_forwarded = true;
-        self.upstream = self.is_full.then(|| response.clone());
+        if self.is_full && self.upstreams_asked > 1 {
+            self.later_upstreams.push(response.clone());
+        } else if self.is_full {
+            self.upstream = Some(response.clone());
+        }
         self.remark(Self::UPSTREAM, format_args!("answers {}", response.status));
         self.note_origin();
     }

@@ -1,16 +1,12 @@
 //! A config that is loaded to be asked about, and serves nothing.
 
 mod connection;
+mod describe;
 mod world;
 
-use std::{
-    collections::BTreeMap,
-    io,
-    net::IpAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, io, net::IpAddr, path::PathBuf, sync::Arc};
 
+use describe::describe;
 use foldhash::HashMap;
 use phasegate_config::{CohortShares, Config, ConfigErrors, ConfigSource, Loader, Site, Summary};
 use phasegate_engine::{
@@ -22,7 +18,6 @@ use phasegate_module::{Text, host::Reply};
 use phasegate_proxy::{Assumptions, Fate, Inputs, Octets, Outcome, Texts};
 use phasegate_redact::Form;
 use phasegate_telemetry::Reason;
-use phasegate_upstream::Upstream;
 use serde::Serialize;
 use world::{Last, World, normal_name};
 
@@ -118,7 +113,7 @@ impl Offline {
 
     /// Whether the upstream of this name is a folder.
     pub fn is_folder(&self, upstream: &str) -> bool {
-        self.config.settings.upstreams.get(upstream).is_some_and(|upstream| upstream.folder.is_some())
+        self.config.settings.is_folder(upstream)
     }
 
     /// The servers of the upstream or legacy proxy that got the last request.
@@ -200,26 +195,6 @@ impl Offline {
         world.serve(&mut self.run, &mut self.last);
         self.last.trace = self.run.trace.take();
     }
-}
-
-/// Paths are as the config wrote them, so that a copy of it in another folder has the same upstreams.
-fn describe(upstream: &Upstream, home: &Path) -> String {
-    if let Some(folder) = &upstream.folder {
-        let mut words =
-            format!("the folder {}", folder.root.strip_prefix(home).unwrap_or(&folder.root).display());
-        words.extend((folder.index != ["index.html"]).then(|| format!(", index {:?}", folder.index)));
-        words.extend(folder.fallback_page.iter().map(|page| format!(", fallback_page {page}")));
-        words.extend(folder.precompressed.then_some(", precompressed"));
-        words.extend(
-            folder.types.iter().map(|(end, kind)| format!(", .{end} as {}", kind.as_bytes().escape_ascii())),
-        );
-        return words;
-    }
-    let socket = format!("unix:{}", home.display());
-    let urls = upstream.servers.iter().map(|server| server.url.to_string().replacen(&socket, "unix:", 1));
-    let mut urls: Vec<_> = urls.map(|url| url.trim_end_matches('/').to_owned()).collect();
-    urls.sort();
-    urls.join(", ")
 }
 
 impl Explanation {

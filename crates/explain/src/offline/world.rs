@@ -7,13 +7,17 @@ use phasegate_config::{Config, Settings, Site};
 use phasegate_engine::{Counters, Need, Plan, Run, Share, Zone, trace::Trace};
 use phasegate_http_head::{Known, Length, RequestHead, Version, host, syntax};
 use phasegate_http1::HeadParser;
-use phasegate_module::host::{Ask, Reply};
+use phasegate_module::{
+    effect::Failed,
+    host::{Ask, Reply},
+};
 use phasegate_net::Fault;
 use phasegate_proxy::{
-    Assumptions, Effect, Failure, Gate, Inputs, Octets, Peer, Relay, Surroundings, TlsSession, Upload,
-    effects, entry, forwarding, read_static_head,
+    Assumptions, Effect, Failure, FolderAnswer, Gate, Inputs, Message, Octets, Peer, Relay, Surroundings,
+    TlsSession, Upload, effects, entry, forwarding, read_static_head,
 };
 use phasegate_telemetry::Reason;
+use phasegate_upstream::{Folder, Patience, Upstream};
 
 /// What stands in for the process around one request.
 pub(super) struct World<'a> {
@@ -50,7 +54,7 @@ impl Surroundings for World<'_> {
 }
 
 impl World<'_> {
-    /// Follows `request::serve_directly`.
+    /// Follows `request::serve`.
     pub(super) fn serve(&self, run: &mut Run, last: &mut Last) {
         let settings = &*self.config.settings;
         let (body, has_malformed_head) = match self.parse(&mut run.exchange.request) {
@@ -191,10 +195,30 @@ impl World<'_> {
                 let counted = counters.count(zone.map_or("", |zone| &zone.name), module, count, self.now());
                 (Reply::Counted(counted), "counted")
             }
+            (_, _, Ask::FindFile(ask), _) if let Some(folder) = self.folder(&ask.folder) => (
+                folder.perform(ask, Patience::Wait).unwrap_or(Reply::Failed(Failed::Unreachable)),
+                "read from the folder",
+            ),
             _ => effects::by_default(ask),
         };
         trace(run, |trace| trace.origin = origin);
         run.reply(plan, reply);
+    }
+
+    fn folder(&self, upstream: &str) -> Option<&Folder> {
+        self.config.settings.upstreams.get(upstream)?.folder.as_deref()
+    }
+
+    /// What the upstream that is being asked answers, if that is given.
+    fn answer(&self, run: &Run) -> Option<&Message> {
+        let asked = run.trace.as_ref().map_or(0, |trace| trace.upstreams_asked);
+        match asked.checked_sub(2) {
+            Some(later) => self.inputs.later_upstreams.get(later),
+            None if run.has_dropped_body() => {
+                self.inputs.upstream.as_ref().filter(|_| self.inputs.is_recorded)
+            }
+            None => self.inputs.upstream.as_ref(),
+        }
     }
 
     fn read_body(&self, run: &mut Run, wanted: usize, (length, limit): (Length, u64)) -> Result<(), Failure> {
@@ -238,24 +262,26 @@ impl World<'_> {
         if let Some(server) = upstream.servers.first().filter(|_| lacks_host) {
             request.headers.set_known(Known::Host, server.url.authority());
         }
-        if self.inputs.body.0.len() as u64 > limit {
+        let is_first = !run.has_dropped_body();
+        let sent = if is_first { sent } else { Length::Empty };
+        if is_first && self.inputs.body.0.len() as u64 > limit {
             return Err(too_large());
         }
         let wishes = meet_cache(run);
-        self.inputs.failure.clone().map_or(Ok(()), Err)?;
+        self.inputs.failure.clone().filter(|_| is_first).map_or(Ok(()), Err)?;
 
-        let message = self.inputs.upstream.as_ref();
+        let message = self.answer(run);
         let is_full = run.trace.as_ref().is_some_and(|it| it.is_full());
         let mut origin = if self.inputs.is_recorded { "recorded" } else { "assumed" };
         // `diff` leaves folders alone, since two copies of a file have different dates.
-        if let Some(folder) = upstream.folder.as_ref().filter(|_| message.is_none() && is_full) {
-            let unreadable = |error| Failure {
-                status: 502,
-                why: format!("cannot read {}: {error}", folder.root.display()),
-            };
-            read_static_head(folder, plan, &mut run.exchange).map_err(unreadable)?;
+        let may_read =
+            is_full && (message.is_none() || (!upstream.servers.is_empty() && !self.inputs.is_recorded));
+        if may_read && read_folder(upstream, plan, run)? {
             origin = "read from the folder";
         } else {
+            if sent != Length::Empty && upstream.buffers_requests {
+                remark(run, "collects the body, and sends it with its length");
+            }
             run.exchange.response.reset(message.map_or(200, |message| message.status));
             message.inspect(|message| message.add_headers_to(&mut run.exchange.response.headers));
         }
@@ -272,7 +298,12 @@ impl World<'_> {
         let storing = wishes.and_then(|wishes| self.storing(run, &wishes, sent, length));
         trace(run, |trace| trace.origin = origin);
         run.upstream_answered(plan);
-        storing.inspect(|words| trace(run, |trace| trace.remark(Trace::PROXY, format_args!("{words}"))));
+        storing.inspect(|words| remark(run, words));
+        if let rate @ 1.. = run.delivery.max_rate.unwrap_or(upstream.max_rate)
+            && run.exchange.response.status != 0
+        {
+            remark(run, &format!("sends the body at up to {rate} bytes a second"));
+        }
         Ok(length
             .map_or(Length::Unknown, |bytes| if bytes == 0 { Length::Empty } else { Length::Exact(bytes) }))
     }
@@ -303,10 +334,10 @@ impl World<'_> {
         let length = run.answer.as_ref().map_or(upstreams, |body| Length::Exact(body.len() as u64));
         let length = Relay::frame(run, length);
         run.trace.as_ref().filter(|trace| trace.is_full())?;
-        let body = match (&run.answer, &self.inputs.upstream) {
+        let body = match &run.answer {
             _ if length == Length::Empty => &[][..],
-            (Some(answer), _) => answer,
-            (None, upstream) => &upstream.as_ref()?.body.as_ref()?.0,
+            Some(answer) => answer,
+            None => &self.answer(run)?.body.as_ref()?.0,
         };
         if run.transforms.is_empty() {
             return Some(body.into());
@@ -322,6 +353,30 @@ impl World<'_> {
             })
             .ok()
     }
+}
+
+/// Follows `Request::read_folder`, and returns whether the exchange now has a response.
+fn read_folder(upstream: &Upstream, plan: &Plan, run: &mut Run) -> Result<bool, Failure> {
+    let Some(folder) = &upstream.folder else { return Ok(false) };
+    let unreadable =
+        |error| Failure { status: 502, why: format!("cannot read {}: {error}", folder.root.display()) };
+    match read_static_head(folder, plan, &mut run.exchange).map_err(unreadable)? {
+        FolderAnswer::Body(_) => {}
+        FolderAnswer::NotRun(why, _) => remark(run, &format!("the script is not run: {why}")),
+        FolderAnswer::Script(script) => {
+            let mut words = format!("runs {}", String::from_utf8_lossy(script.name()));
+            if !script.path_info().is_empty() {
+                words += &format!(" with PATH_INFO {}", String::from_utf8_lossy(script.path_info()));
+            }
+            remark(run, &words);
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn remark(run: &mut Run, words: &str) {
+    trace(run, |trace| trace.remark(Trace::PROXY, format_args!("{words}")));
 }
 
 /// Follows the start of `Request::ask_cache`. `None` if no module has asked for the cache.

@@ -49,6 +49,18 @@ impl<'a> Setup<'a> {
         Ok(UpstreamName(upstream))
     }
 
+    /// Like [`Self::upstream`], for one that must be a folder of static files.
+    pub fn folder(&mut self, name: &Spanned<String>) -> Result<UpstreamName, ConfigError> {
+        let upstream = self.upstream(name)?;
+        if !self.host.is_folder(name) {
+            return Err(name.error(format_args!(
+                r#"this needs an upstream that has a "folder" and no servers, and {:?} is none"#,
+                **name
+            )));
+        }
+        Ok(upstream)
+    }
+
     /// Says that the module decides by this request header, and returns whether a login of the zone names the user
     /// in it. If so, the module's `protect` phases run after the logins. Rules and selectors call this themselves.
     pub fn reads_header(&mut self, name: impl AsRef<[u8]>) -> bool {

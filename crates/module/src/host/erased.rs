@@ -152,6 +152,11 @@ pub trait Compiler {
         Ok(())
     }
 
+    /// Whether the upstream of this name is a folder of static files.
+    fn is_folder(&self, _name: &str) -> bool {
+        false
+    }
+
     /// Notes that the module reads this request header, and says whether one of the zone's logins sets it.
     fn reads_header(&mut self, _name: &[u8]) -> bool {
         false

@@ -18,9 +18,9 @@ pub use slots::{Slot, Slots};
 use crate::{
     Bytes, HeaderName, HeaderValue, Text,
     cache::UseCache,
-    effect::{Count, Counted, Failed, Fetch, Fetched, Verify},
+    effect::{Count, Counted, Failed, Fetch, Fetched, FindFile, Verify},
     input::Source,
-    output::Transform,
+    output::{InternalRedirect, Transform},
 };
 
 /// All that is known of one request. A host fills it in; inputs read from it.
@@ -47,6 +47,8 @@ pub struct Exchange {
     pub cache: Option<UseCache>,
     /// A module has removed `Authorization`, or a `protect` phase has checked who the client is or set a header.
     pub had_credentials: bool,
+    /// How many internal redirects have led to this target.
+    pub reentries: u8,
     /// Its status is zero until there is a response.
     pub response: ResponseHead,
     pub source: Source,
@@ -86,6 +88,7 @@ impl Default for Exchange {
             body_limit: 0,
             cache: None,
             had_credentials: false,
+            reentries: 0,
             response: ResponseHead::default(),
             source: Source::Proxy,
             matched: RefCell::default(),
@@ -117,6 +120,7 @@ pub enum Action {
     SetRawPath(String),
     SetQuery(String),
     UseUpstream(Text),
+    InternalRedirect(InternalRedirect),
     UseCache(UseCache),
     Fallback,
     RequestHeader(Edit),
@@ -139,6 +143,7 @@ pub enum Ask {
     Fetch(Fetch),
     Count(Count),
     Verify(Verify),
+    FindFile(FindFile),
 }
 
 #[derive(Clone, Debug)]

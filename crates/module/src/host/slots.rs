@@ -60,6 +60,15 @@ impl Slots {
         self.0.len()
     }
 
+    /// Takes out all but the `kept` oldest.
+    pub fn split_off(&mut self, kept: usize) -> Self {
+        Self(self.0.split_off(kept.min(self.0.len())))
+    }
+
+    pub fn append(&mut self, mut newer: Self) {
+        self.0.append(&mut newer.0);
+    }
+
     /// Drops the values and moves their slots to `spare`.
     #[inline]
     pub fn recycle_into(&mut self, spare: &mut Self) {

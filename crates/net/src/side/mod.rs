@@ -23,9 +23,10 @@ pub trait Source {
     /// After the end, every call gives the end again.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>>;
 
-    /// Its connection, if the kernel may take the body from there unseen.
-    fn unwatched_input(&mut self) -> Option<Unwatched<'_>> {
-        None
+    /// Has the kernel pass some of the body to `sink`, and returns how much. With zero, the caller reads as usual.
+    /// Pending if `sink` has no room.
+    fn splice_to(&mut self, _sink: Unwatched<'_>, _cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        Poll::Ready(Ok(0))
     }
 }
 

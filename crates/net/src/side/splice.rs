@@ -1,13 +1,15 @@
-//! Passes large bodies from one plain socket to another inside the kernel, which saves copying them twice.
+//! Passes large bodies from a file or a plain socket to a plain socket inside the kernel, which saves copying them twice.
 //!
-//! A worker has one pipe for that, which is empty between calls: what the sink has no room for is read into its
+//! Between sockets, a worker has one pipe for that, which is empty between calls: what the sink has no room for is read into its
 //! backlog. So a connection needs no further descriptor, and all waiting, ending and failing is left to reads and writes.
 
 use std::{
     cell::Cell,
+    fs::File,
     io,
+    ops::Range,
     os::fd::{BorrowedFd, OwnedFd},
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
@@ -42,6 +44,18 @@ impl Unwatched<'_> {
         }
         PIPE.set(Some(pipe));
         Ok(length)
+    }
+
+    /// How much of a file could be sent here as it is.
+    pub fn room_for_file(&self) -> u64 {
+        if self.wire.stream().is_plain() { self.bodies.unframed_room() } else { 0 }
+    }
+
+    /// Sends the start of `range`, and returns how much. With zero, the caller reads as usual, and so meets any error.
+    pub fn poll_send_file(self, cx: &mut Context<'_>, file: &File, range: Range<u64>) -> Poll<usize> {
+        let length = ready!(self.wire.poll_send_file(cx, file, range)).unwrap_or(0);
+        self.bodies.count_sent(length);
+        Poll::Ready(length)
     }
 }
 

@@ -3,13 +3,15 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    path::Path,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::{TcpStream, UnixStream},
 };
 use tokio_rustls::TlsStream;
@@ -19,7 +21,7 @@ use super::{ring::Ring, send_queue::SendQueue, wire::Wire};
 
 /// A connection of any kind.
 pub enum Stream {
-    /// TCP, on a thread that has io_uring.
+    /// On a thread that has io_uring: TCP, or a Unix socket to an upstream.
     Ring(Socket),
     Tcp(TcpStream),
     Unix(UnixStream),
@@ -33,6 +35,44 @@ impl Stream {
         match Ring::current() {
             Some(ring) => Ok(Self::Ring(Socket::new(ring, socket))),
             None => TcpStream::from_std(socket.into()).map(Self::Tcp),
+        }
+    }
+
+    /// Connects to a Unix socket, which succeeds or fails at once.
+    pub fn connect_unix(path: &Path) -> io::Result<Self> {
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+        match Ring::current() {
+            Some(ring) => Ok(Self::Ring(Socket::new(ring, socket))),
+            None => UnixStream::from_std(socket.into()).map(Self::Unix),
+        }
+    }
+
+    /// Whether [`Self::with_socket`] lends it.
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self, Self::Ring(_) | Self::Tcp(_))
+    }
+
+    /// Writes to a [plain](Self::is_plain) socket by `write`, once it has room.
+    pub(super) fn poll_write_with(
+        &self,
+        cx: &mut Context<'_>,
+        write: impl Fn(BorrowedFd<'_>) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        match self {
+            Self::Ring(socket) => {
+                ready!(socket.poll_sent(cx))?;
+                socket.write_directly(cx, write)
+            }
+            Self::Tcp(tcp) => loop {
+                ready!(tcp.poll_write_ready(cx))?;
+                match tcp.try_io(Interest::WRITABLE, || write(tcp.as_fd())) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    written => return Poll::Ready(written),
+                }
+            },
+            Self::Unix(_) | Self::Tls(_) => Poll::Ready(Err(io::ErrorKind::Unsupported.into())),
         }
     }
 

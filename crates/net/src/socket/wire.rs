@@ -1,12 +1,15 @@
 //! A connection with its input and output buffers.
 
 use std::{
+    fs::File,
     io,
+    ops::Range,
     pin::{Pin, pin},
     task::{Context, Poll, Waker, ready},
 };
 
 use bytes::BufMut;
+use rustix::net::SendFlags;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::{
@@ -109,7 +112,7 @@ impl Wire {
 
     /// Like [`Self::output`], for a piece that may be large.
     #[inline]
-    pub(crate) fn output_for(&mut self, length: usize) -> &mut Vec<u8> {
+    pub fn output_for(&mut self, length: usize) -> &mut Vec<u8> {
         self.needs_flush = true;
         self.output.for_appending(length)
     }
@@ -164,6 +167,30 @@ impl Wire {
         ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
         self.needs_flush = false;
         Poll::Ready(Ok(()))
+    }
+
+    /// Sends the output and then the start of `range` to a plain socket, and returns how much of the file.
+    pub(crate) fn poll_send_file(
+        &mut self,
+        cx: &mut Context<'_>,
+        file: &File,
+        range: Range<u64>,
+    ) -> Poll<io::Result<usize>> {
+        while self.backlog() > 0 {
+            // A head then leaves in one packet with the start of its body.
+            let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT | SendFlags::MORE;
+            let head = self.output.rest();
+            let sent =
+                ready!(self.stream.poll_write_with(cx, |socket| Ok(rustix::net::send(socket, head, flags)?)));
+            let sent = sent.inspect_err(|error| self.note_reset(error))?;
+            self.output.consume(sent);
+        }
+        self.output.release_if_empty();
+        let length = (range.end - range.start) as usize;
+        let sent = ready!(self.stream.poll_write_with(cx, |socket| {
+            Ok(rustix::fs::sendfile(socket, file, Some(&mut { range.start }), length)?)
+        }));
+        Poll::Ready(sent.inspect_err(|error| self.note_reset(error)))
     }
 
     #[cold]

@@ -31,7 +31,7 @@ impl Request {
             // The body is gone, so there is the proxy's line of text unless a module has better.
             self.run.refuse(plan, status);
         } else {
-            self.run.upstream_answered(plan);
+            self.run.take_response(plan);
             self.run.exchange.response.reset(status);
             self.run.answer = None;
             self.run.transforms = Default::default();

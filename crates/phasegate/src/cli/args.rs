@@ -48,6 +48,11 @@ pub(super) enum Command {
         #[arg(long, value_name = "DURATION")]
         timeout: Option<TimeSpan>,
     },
+    /// Stop the running process, and wait until it has finished its requests
+    Stop {
+        #[command(flatten)]
+        file: ConfigFile,
+    },
     /// Show the running process, and older ones that are still draining
     Status {
         #[command(flatten)]

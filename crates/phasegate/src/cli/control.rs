@@ -34,6 +34,11 @@ pub(super) fn restart(file: &Path, binary: Option<&Path>, timeout: Option<Durati
     print(format!("restarted: pid {}, generation {}\n", restarted.pid, restarted.generation))
 }
 
+pub(super) fn stop(file: &Path) -> Result<u8, Failure> {
+    client(file)?.stop()?;
+    print("stopped\n")
+}
+
 pub(super) fn status(file: &Path, as_json: bool) -> Result<u8, Failure> {
     let status = client(file)?.status()?;
     print(if as_json { format!("{:#}\n", json!(status)) } else { describe(&status) })

@@ -44,6 +44,7 @@ fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result
         Command::Restart { file, binary, timeout } => {
             control::restart(&file.path, binary.as_deref(), timeout.map(|span| span.0))
         }
+        Command::Stop { file } => control::stop(&file.path),
         Command::Status { file, json } => control::status(&file.path, json),
         Command::Cohort { file, name, share, reset, json } => {
             control::cohort(&file.path, name, reset.then_some(None).or(share.map(Some)), json)

@@ -1,4 +1,4 @@
-//! Runs the files in config/, with free ports. tls-grpc.toml runs among the interop tests, with a gRPC server.
+//! Runs the files in config/, with free ports. Those that need a real server run in `interop` and `applications`.
 
 use std::{
     fs,
@@ -15,7 +15,16 @@ fn no_example_is_left_untested() {
     names.retain(|name| name.ends_with(".toml"));
     assert_eq!(
         names,
-        ["demo.toml", "load-balancing.toml", "minimal.toml", "multi-tenant.toml", "tls-grpc.toml"]
+        [
+            "application.toml",
+            "demo.toml",
+            "load-balancing.toml",
+            "minimal.toml",
+            "multi-tenant.toml",
+            "php.toml",
+            "tls-grpc.toml",
+            "uwsgi.toml"
+        ]
     );
 }
 

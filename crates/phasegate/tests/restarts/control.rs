@@ -73,3 +73,23 @@ fn version_one_is_spoken_and_any_other_is_refused() {
     assert_eq!(ask(&proxy, "not json")["type"], "failed");
     assert_eq!(proxy.status()["generation"], 1);
 }
+
+#[test]
+fn stop_returns_when_the_last_request_has_its_answer() {
+    let origin = phasegate_testbed::Origin::new();
+    let mut proxy =
+        phasegate_testbed::Proxy::start(crate::binary(), &phasegate_testbed::one_zone(&origin.url(), ""));
+    let mut client = proxy.connect();
+    client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+    let mut upstream = origin.accept();
+    upstream.request();
+    let mut stop = proxy.command("stop").stdout(std::process::Stdio::null()).spawn().unwrap();
+    phasegate_testbed::eventually("it is stopping", || (proxy.status()["stopping"] == true).then_some(()));
+    assert!(stop.try_wait().unwrap().is_none());
+
+    upstream.send("HTTP/1.1 204 No Content\r\n\r\n");
+    assert_eq!(client.response().status(), 204);
+    drop(client);
+    assert!(stop.wait().unwrap().success() && proxy.child().wait().unwrap().success());
+    assert_eq!(proxy.cli("stop", &[]).code, 2);
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use phasegate_http_head::Headers;
 use phasegate_module::{
-    effect::{Counted, Failed, Fetch, Fetched},
+    effect::{Counted, Failed, Fetch, Fetched, FindFile},
     host::{Ask, Reply},
 };
 use phasegate_redact::{Form, could_be, redact};
@@ -69,6 +69,9 @@ impl EffectResult {
     pub fn to_reply(&self, ask: &Ask) -> Reply {
         match (self, ask) {
             (Self::Fetched(page), Ask::Fetch(fetch)) => fetched(page, fetch),
+            (Self::Fetched(file), Ask::FindFile(_)) => {
+                FindFile::reply((file.status == 200).then(|| file.body.clone().unwrap_or_default().0.into()))
+            }
             (Self::Counted { count, resets_in }, _) => Reply::Counted(Counted::new(*count, *resets_in)),
             (Self::Verified(holds), _) => Reply::Verified(*holds),
             (Self::Unreachable, _) => Reply::Failed(Failed::Unreachable),
@@ -94,6 +97,7 @@ impl Assumptions {
     pub fn reply(&self, ask: &Ask) -> Option<Reply> {
         match ask {
             Ask::Count(count) => self.count.map(|sum| Reply::Counted(Counted::new(sum, count.window()))),
+            Ask::FindFile(_) => None,
             Ask::Verify(_) => self.verify.map(Reply::Verified),
             Ask::Fetch(fetch) => {
                 let fits = |(start, _): &&(String, _)| fetch.url.to_string().starts_with(start);
@@ -108,6 +112,7 @@ pub fn by_default(ask: &Ask) -> (Reply, &'static str) {
     match ask {
         Ask::Count(count) => (Reply::Counted(Counted::new(1, count.window())), "assumed"),
         Ask::Verify(verify) => (Reply::Verified(phasegate_host_services::verify(verify)), "computed"),
+        Ask::FindFile(_) => (FindFile::reply(None), "assumed"),
         Ask::Fetch(fetch) => (fetched(&Message { status: 200, ..Message::default() }, fetch), "assumed"),
     }
 }

@@ -64,6 +64,7 @@ impl<'a> Fate<'a> {
             (404, _) => "no module answered, and the zone has no upstream",
             (503, Some(Site::Broken(_))) => "the zone's file is wrong",
             (503, _) => "an effect failed, and its module fails closed",
+            (502, _) => "the upstream asked for an internal redirect that cannot be made",
             (500, _) => "a module failed",
             (400, None) => "the request is malformed",
             (400, _) => "the request is malformed, or servers could read its path in different ways",

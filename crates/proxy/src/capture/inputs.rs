@@ -37,6 +37,9 @@ pub struct Inputs {
     pub effects: Vec<Effect>,
     /// What the upstream answers. By default 200, with no header and a body that is not known.
     pub upstream: Option<Message>,
+    /// What those answer that are asked after it, for an error page or an `X-Accel-Redirect`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later_upstreams: Vec<Message>,
     /// Whether that answer is a recorded one, and no assumption.
     #[serde(skip)]
     pub is_recorded: bool,

@@ -35,7 +35,11 @@ impl Texts<'_> {
     fn visit(&mut self, visit: Visit<'_>) {
         visit_head(&mut self.inputs.head, visit);
         visit(Form::Body, &mut self.inputs.body.0);
-        self.inputs.upstream.iter_mut().for_each(|answer| visit_message(answer, visit));
+        self.inputs
+            .upstream
+            .iter_mut()
+            .chain(&mut self.inputs.later_upstreams)
+            .for_each(|answer| visit_message(answer, visit));
         for effect in &mut self.inputs.effects {
             visit_string(Form::Words, &mut effect.asks, visit);
             if let EffectResult::Fetched(page) = &mut effect.result {

@@ -181,6 +181,7 @@ pub(crate) fn hand_in(
     };
     inputs.effects = trace.effects.iter().filter_map(effect).collect();
     inputs.upstream = trace.upstream.as_ref().map(|head| Message::of(head, None));
+    inputs.later_upstreams = trace.later_upstreams.iter().map(|head| Message::of(head, None)).collect();
     let is_refusal = !trace.was_forwarded && trace.refusal.is_some() && legacy.is_none();
     inputs.failure =
         fault.filter(|_| is_refusal).map(|it| Failure { status: it.status(), why: it.to_string() });

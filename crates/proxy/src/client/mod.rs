@@ -85,7 +85,7 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         Via::Listener(name) => (settings.listener(&name).ok_or(io::ErrorKind::NotFound)?, None),
         Via::Probe(probe) => (&PLAIN_LISTENER, Some(probe)),
     };
-    let needs_local = settings.legacy.is_some() || listener.tcp.is_some();
+    let needs_local = settings.legacy.is_some() || settings.has_gateway || listener.tcp.is_some();
     let mut local = needs_local.then(|| rustix::net::getsockname(&socket).ok()?.try_into().ok()).flatten();
     let mut wire = Wire::new(match address {
         Some(_) => Stream::tcp(socket)?,

@@ -84,7 +84,7 @@ pub(crate) async fn serve(
         Err(status) => Err(*status),
     };
     let sent = match (answered, &mut stack) {
-        (Ok(length), Ok(stack)) => relay.respond_from(worker, stack, length, run).await,
+        (Ok(length), Ok(stack)) => relay.respond_from(worker, stack, length, run).await.map(drop),
         (answered, _) => {
             run.refuse(&no_phases, answered.err().unwrap_or(500));
             match record.fault {

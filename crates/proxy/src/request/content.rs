@@ -37,6 +37,15 @@ impl Content {
         }
     }
 
+    /// Whether a server may have to wait for a client that takes it slowly.
+    pub(crate) fn may_hold_a_server(&self) -> bool {
+        match &self.body {
+            Body::Server(_) => true,
+            Body::File(_) => false,
+            Body::Stored(stored) => stored.is_being_filled() && self.length == Length::Unknown,
+        }
+    }
+
     /// Lets its connection serve another request, if it has one that can.
     #[inline]
     pub(crate) fn release(self, pools: &Pools) {

@@ -7,6 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use phasegate_engine::{TransformFailed, Transforms};
+use phasegate_http_head::Length;
 use phasegate_net::{Broken, Piece, Sink, Source};
 
 use super::relay::BACKLOG;
@@ -18,6 +19,10 @@ pub(super) struct Download {
     pub(crate) sent: u64,
     has_ended: bool,
     is_done: bool,
+    /// Its declared length makes it worth asking whether the kernel can pass it.
+    is_large: bool,
+    /// The sink has no room for what the kernel would pass, although it may have no backlog.
+    pub(super) is_blocked: bool,
 }
 
 pub(super) enum Stopped {
@@ -27,6 +32,11 @@ pub(super) enum Stopped {
 }
 
 impl Download {
+    #[inline]
+    pub(super) fn expect(&mut self, length: Length) {
+        self.is_large = matches!(length, Length::Exact(LARGE..));
+    }
+
     /// Whether the sink has sent all of it.
     pub(super) fn is_done(&self) -> bool {
         self.is_done
@@ -45,9 +55,12 @@ impl Download {
         let mut transformed = 0;
         while !self.is_done {
             let has_more = !self.has_ended && sink.backlog() < BACKLOG;
-            if has_more && self.sent >= LARGE && transforms.is_empty() && self.splice(cx, source, sink)? {
-                moved = true;
-                continue;
+            if has_more && (self.is_large || self.sent >= LARGE) && transforms.is_empty() {
+                let Poll::Ready(has_passed) = self.splice(cx, source, sink)? else { return Ok(moved) };
+                if has_passed {
+                    moved = true;
+                    continue;
+                }
             }
             if has_more && let Poll::Ready(piece) = source.poll_piece(cx) {
                 match piece {
@@ -65,7 +78,10 @@ impl Download {
             }
             let before = sink.backlog();
             match sink.poll_flush(cx).map_err(Stopped::Sink)? {
-                Poll::Ready(()) if !has_more => (self.is_done, moved) = (self.has_ended, true),
+                Poll::Ready(()) if !has_more => {
+                    self.is_done = self.has_ended;
+                    moved = true;
+                }
                 // The source has paused and the sink is idle. Any earlier, a flush would only cost ratio.
                 Poll::Ready(()) if transforms.holds_back() => self.flush(sink, transforms)?,
                 _ => return Ok(moved || sink.backlog() < before),
@@ -81,13 +97,14 @@ impl Download {
         cx: &mut Context<'_>,
         source: &mut dyn Source,
         sink: &mut dyn Sink,
-    ) -> Result<bool, Stopped> {
-        let Some((source, sink)) = source.unwatched_input().zip(sink.unwatched_output()) else {
-            return Ok(false);
-        };
-        let length = source.splice_to(sink, cx).map_err(|error| Stopped::Sink(error.into()))?;
-        self.sent += length as u64;
-        Ok(length > 0)
+    ) -> Result<Poll<bool>, Stopped> {
+        let Some(sink) = sink.unwatched_output() else { return Ok(Poll::Ready(false)) };
+        let spliced = source.splice_to(sink, cx).map_err(|error| Stopped::Sink(error.into()))?;
+        self.is_blocked = spliced.is_pending();
+        Ok(spliced.map(|length| {
+            self.sent += length as u64;
+            length > 0
+        }))
     }
 
     /// Returns how many bytes went through a transform.
@@ -128,8 +145,8 @@ impl Download {
     }
 }
 
-/// Until this much of a body has passed, it is not worth asking whether the rest can be spliced.
-const LARGE: u64 = 8 * 1024;
+/// A smaller body is cheaper to copy than to splice.
+const LARGE: u64 = 16 * 1024;
 /// After transforming this much, a response lets the worker's other requests have a turn.
 const TURN: usize = 64 * 1024;
 

@@ -215,8 +215,10 @@ impl<S: Surroundings> Gate<'_, S> {
         }
         let is_too_large = matches!(length, Length::Exact(length) if length > self.upload.limit);
         let is_looping = forwarding::is_looping(&run.exchange.request);
-        if let Some(status) = checked.err().or(is_too_large.then_some(413)).or(is_looping.then_some(508)) {
-            run.refuse(self.plan, status);
+        if let Some(status) = checked.err().or(is_looping.then_some(508)) {
+            run.shut_out(self.plan, status);
+        } else if is_too_large {
+            run.refuse(self.plan, 413);
         }
     }
 }

@@ -12,7 +12,7 @@ use phasegate_net::{Broken, Ending, Fault, Wire};
 use phasegate_telemetry::Reason;
 use phasegate_upstream::{BodySample, Http1Upstream, Lease, Legacy, Member, Upstream};
 
-use super::{Request, forwarding, shadow::Shadow};
+use super::{Request, forwarding, servers::Purpose, shadow::Shadow};
 use crate::{
     legacy::{Answer, Watched},
     peer::Probe,
@@ -80,7 +80,7 @@ impl<'a> Request<'a> {
         self.peer.private.signs_in(&self.run.exchange.request);
         self.turn_to(upstream);
         let watched = self.watch_for_loop(upstream).await?;
-        let (lease, length) = self.ask_servers(upstream, Some(handover)).await?;
+        let (lease, length) = self.ask_servers(upstream, Purpose::Legacy(handover)).await?;
         drop(watched);
         Ok(self.pass_response(handover, lease, length).await)
     }
@@ -150,7 +150,7 @@ impl<'a> Request<'a> {
         }
         let _tunnel =
             self.run.exchange.response.opens_tunnel().then(|| self.worker.metrics().tunnel_opened());
-        let sent = self.relay.respond_from(self.worker, lease.side(), length, self.run).await;
+        let sent = self.relay.respond_from(self.worker, lease.side(), length, self.run).await.map(drop);
         let body = lease.sample().and_then(Option::take).filter(|_| sent.is_ok());
         lease.release(&self.worker.pools);
         (self.relay.conclude(sent, &mut self.fault).await, body.map(|body| (*body, reached_upstream)))

@@ -2,12 +2,16 @@
 
 use phasegate_http_head::{Known, Length, Trailers};
 use phasegate_net::Fault;
+use phasegate_net::{Direction, Spool};
 use phasegate_upstream::Upstream;
+use phasegate_upstream::{Script, name};
 
 use super::{
     Request,
     content::{Body, Content},
     relay::Timeouts,
+    servers::Purpose,
+    static_files::FolderAnswer,
 };
 
 impl Request<'_> {
@@ -22,16 +26,53 @@ impl Request<'_> {
             self.relay.upload.guarded.extend(self.plan.guarded_headers().cloned());
         }
         self.turn_to(upstream);
-        if let Some(folder) = &upstream.folder {
-            return Box::pin(self.read_folder(folder)).await;
+        let script = match &upstream.folder {
+            Some(folder) => match Box::pin(self.read_folder(upstream, folder)).await? {
+                FolderAnswer::Body(body) | FolderAnswer::NotRun(_, body) => {
+                    return Ok(self.file_content(body).await);
+                }
+                FolderAnswer::Script(script) => Some(script),
+            },
+            None if upstream.protocol.is_gateway() => {
+                let path = name::decode(self.run.exchange.request.raw_path()).ok_or(Fault::Untranslatable)?;
+                Some(Script::unnamed(path))
+            }
+            None => None,
+        };
+        if self.relay.upload.length != Length::Empty {
+            self.collect_body(upstream).await?;
         }
 
         // Without its id, nothing in a request shows that it has been here before.
         let is_unmarked = !self.run.exchange.request.headers.has(Known::XRequestId);
         let _watched = if is_unmarked { self.watch_for_loop(upstream).await? } else { None };
 
-        let (lease, length) = self.ask_servers(upstream, None).await?;
+        let (lease, length) = self.ask_servers(upstream, Purpose::Origin(script.as_ref())).await?;
         Ok(Content { body: Body::Server(lease), length })
+    }
+
+    /// Reads all of the request's body before a server is asked, so that a slow client holds none of its workers.
+    async fn collect_body(&mut self, upstream: &Upstream) -> Result<(), Fault> {
+        let upload = &self.relay.upload;
+        let needs_length = upstream.protocol.is_gateway() && upload.length == Length::Unknown;
+        if upload.is_collected() || !(upstream.buffers_requests || needs_length) {
+            return Ok(());
+        }
+        let exchange = &mut self.run.exchange;
+        if matches!(upload.length, Length::Exact(length) if length <= SMALL_BODY as u64) {
+            return Box::pin(self.relay.read_body(exchange, SMALL_BODY)).await;
+        }
+        let spool =
+            Box::new(Spool::new(Direction::Upload, &self.settings.spool, &self.worker.shared.spool_usage));
+        let has_trailers = Box::pin(self.relay.collect(spool, &mut exchange.body)).await?;
+        // Only chunks can carry trailers, and an application that asks for them reads chunks.
+        if !has_trailers || upstream.protocol.capabilities().trailers == Trailers::Never {
+            let length = self.relay.upload.received;
+            self.relay.upload.length = Length::Exact(length);
+            exchange.request.headers.set_known(Known::ContentLength, length.to_string());
+            exchange.request.headers.remove("trailer");
+        }
+        Ok(())
     }
 
     /// From here on the request waits by the timeouts of `upstream`, and counts as one of its requests.
@@ -73,3 +114,6 @@ impl Request<'_> {
         Ok(())
     }
 }
+
+/// A body of up to this size is collected where modules read it, and needs no spool.
+const SMALL_BODY: usize = 16 * 1024;

@@ -10,6 +10,8 @@ pub mod entry;
 mod fallback;
 mod forward;
 pub mod forwarding;
+mod pace;
+mod read_ahead;
 mod record;
 mod relay;
 mod respond;
@@ -25,17 +27,20 @@ pub(crate) use acme_proof::answer_challenge;
 use content::{Body, Content};
 use entry::Entry;
 pub use entry::{Gate, Surroundings};
+use pace::Pace;
 use phasegate_config::{Settings, Site};
 use phasegate_engine::{Need, Plan, Run, Zone};
 use phasegate_http_head::Length;
 use phasegate_module::host::Ask;
-use phasegate_net::{ClientSide, Deadline, Ending, Fault};
+use phasegate_net::{ClientSide, Deadline, Direction, Ending, Fault, Spool};
 use phasegate_telemetry::{Reason, Trace};
-use phasegate_upstream::Member;
+use phasegate_upstream::{Member, Upstream};
+use read_ahead::ReadAhead;
 pub(crate) use record::Record;
 pub use relay::Relay;
 pub(crate) use relay::Timeouts;
-pub use static_files::read_static_head;
+use relay::{OnLag, Sent};
+pub use static_files::{FolderAnswer, read_static_head};
 use tokio::time::Instant;
 pub use upload::Upload;
 
@@ -107,7 +112,7 @@ pub(crate) async fn serve(
         hand_in(&shares, request.run, site.as_ref(), request.fell_back, request.fault.as_ref());
     }
     record.zone = site.as_ref().map(Site::name);
-    record.server = request.server.as_deref();
+    record.server = request.failed_server.as_deref().or(request.server.as_deref());
     record.fault = request.fault.take();
     record.fell_back = request.fell_back;
     if let Some(trace) = request.trace.take() {
@@ -144,8 +149,12 @@ struct Request<'a> {
     plan: &'a Plan,
     run: &'a mut Run,
     relay: Relay<'a>,
+    /// The last upstream asked.
+    upstream: Option<&'a Upstream>,
     /// The last server tried.
     server: Option<Arc<Member>>,
+    /// The server at which `fault` happened, if an error page has been asked of another since.
+    failed_server: Option<Arc<Member>>,
     /// The first thing that went wrong.
     fault: Option<Fault>,
     fell_back: Option<Reason>,
@@ -177,7 +186,9 @@ impl<'a> Request<'a> {
             plan,
             run,
             relay,
+            upstream: None,
             server: None,
+            failed_server: None,
             fault: None,
             fell_back: None,
             trace: None,
@@ -197,6 +208,7 @@ impl<'a> Request<'a> {
                     let reply = match ask {
                         Ask::Count(count) => self.count(module, &count).await,
                         Ask::Fetch(fetch) => Box::pin(self.fetch(fetch)).await,
+                        Ask::FindFile(ask) => Box::pin(self.find_file(ask)).await,
                         Ask::Verify(verify) => Box::pin(self.verify(verify)).await,
                     };
                     self.run.reply(self.plan, reply);
@@ -208,7 +220,12 @@ impl<'a> Request<'a> {
                         .keep_framing(self.run.can_fall_back && self.relay.upload.length == Length::Unknown);
                     Box::pin(self.relay.read_body(&mut self.run.exchange, limit)).await
                 }
-                Need::Upstream => self.ask_upstream().await.map(|content| answered = content),
+                Need::Upstream => {
+                    if self.run.has_dropped_body() {
+                        self.leave_response(answered.take());
+                    }
+                    self.ask_upstream().await.map(|content| answered = content)
+                }
                 Need::Send => {
                     ending = self.send(answered.take()).await;
                     self.run.finish(self.plan);
@@ -223,9 +240,15 @@ impl<'a> Request<'a> {
                 }
             };
             if let Err(fault) = outcome {
-                self.run.refuse(self.plan, fault.status());
-                if let Fault::ClientLeft = self.fault.insert(fault) {
+                match fault {
+                    Fault::Loop => self.run.shut_out(self.plan, fault.status()),
+                    _ => self.run.refuse(self.plan, fault.status()),
+                }
+                if let Fault::ClientLeft = fault {
                     self.run.finish(self.plan);
+                }
+                if self.failed_server.is_none() {
+                    self.fault = Some(fault);
                 }
             }
         }
@@ -243,6 +266,7 @@ impl<'a> Request<'a> {
             self.run.remove_identity_of_others(&others);
             self.relay.upload.guarded.push(others);
         }
+        self.upstream = upstream.ok().map(|upstream| &**upstream);
         match upstream
             .and_then(|upstream| forwarding::count_hop(&mut self.run.exchange.request).map(|()| upstream))
         {
@@ -262,19 +286,52 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// An internal redirect replaces the response that has `content`.
+    #[cold]
+    fn leave_response(&mut self, content: Option<Content>) {
+        if let Some(content) = content {
+            content.release(&self.worker.pools);
+        }
+        self.relay.upload.abandon();
+        if self.fault.is_some() && self.failed_server.is_none() {
+            self.failed_server = self.server.take();
+        }
+    }
+
+    /// Settles how fast `content` is read and sent.
+    #[inline]
+    fn plan_delivery(&mut self, content: &Content) {
+        let Some(upstream) = self.upstream else { return };
+        let asked = self.run.delivery;
+        if upstream.buffers_responses && !asked.is_unbuffered && content.may_hold_a_server() {
+            self.relay.on_lag = OnLag::Stop;
+        }
+        if let rate @ 1.. = asked.max_rate.unwrap_or(upstream.max_rate) {
+            self.relay.pace = Some(Pace::new(rate, upstream.max_rate_after));
+        }
+    }
+
     async fn send(&mut self, mut content: Option<Content>) -> Ending {
-        let Self { worker, relay, run, .. } = self;
-        let sent = match content.as_mut().filter(|_| run.answer.is_none()) {
+        if let Some(content) = content.as_ref().filter(|_| self.run.answer.is_none()) {
+            self.plan_delivery(content);
+        }
+        let Self { worker, relay, run, settings, .. } = self;
+        let mut sent = match content.as_mut().filter(|_| run.answer.is_none()) {
             Some(Content { body: Body::Server(lease), length }) => {
                 let _tunnel = run.exchange.response.opens_tunnel().then(|| worker.metrics().tunnel_opened());
                 relay.respond_from(worker, lease.side(), *length, run).await
             }
             Some(content) => relay.respond_with(worker, content.length, content.source(), run).await,
-            None => relay.respond_itself(worker, run).await,
+            None => relay.respond_itself(worker, run).await.map(|()| Sent::All),
         };
-        if let Some(content) = content {
-            content.release(&worker.pools);
+        match content {
+            Some(content) if matches!(sent, Ok(Sent::ClientLags)) => {
+                let spool = Spool::new(Direction::Download, &settings.spool, &worker.shared.spool_usage);
+                sent = Box::pin(relay.send_ahead(ReadAhead::new(content, spool, &worker.pools), run)).await;
+            }
+            Some(content) => content.release(&worker.pools),
+            None => {}
         }
-        self.relay.conclude(sent, &mut self.fault).await
+        self.relay.conclude(sent.map(drop), &mut self.fault).await
     }
 }

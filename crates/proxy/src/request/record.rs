@@ -72,6 +72,7 @@ impl Record<'_> {
                     complain(format_args!("panicked{}: {message}", log::take_panic_place()))
                 }
                 Event::Misbehaved(what) => complain(format_args!("{what}")),
+                Event::BadRedirect(why) => log::warn(format_args!("zone {zone:?}, request {id}: {why}")),
                 _ => {}
             }
             if !self.is_probe {

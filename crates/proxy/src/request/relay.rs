@@ -9,11 +9,15 @@ use std::{
 use phasegate_engine::{Event, Run, Transforms};
 use phasegate_http_head::{Known, Length};
 use phasegate_module::host::Exchange;
-use phasegate_net::{Broken, ClientSide, Deadline, Fault, Left, Source, UpstreamSide, about_now};
+use phasegate_net::{
+    Broken, ClientSide, Deadline, Fault, Left, Sink, Source, Spool, SpoolError, UpstreamSide, about_now,
+};
 use tokio::time::Instant;
 
 use super::{
     download::{Download, Stopped},
+    pace::{Pace, Paced},
+    read_ahead::ReadAhead,
     upload::Upload,
 };
 
@@ -23,13 +27,33 @@ pub struct Relay<'a> {
     pub(crate) upload: Upload,
     pub(super) timeouts: Timeouts,
     pub(crate) deadline: &'a mut Deadline,
-    download: Download,
+    pub(super) download: Download,
+    /// Set if the response is held to a rate.
+    pub(super) pace: Option<Box<Pace>>,
+    pub(super) on_lag: OnLag,
     /// When a byte last moved, in either direction.
     moved_at: Instant,
     /// When the client closed its sending half.
     half_closed_at: Option<Instant>,
     /// The legacy proxy has the request, and answers its `Expect`.
     is_handed_over: bool,
+}
+
+/// What happens when the client takes a response more slowly than it comes.
+#[derive(Clone, Copy)]
+pub(super) enum OnLag {
+    Wait,
+    /// Sending stops with [`Sent::ClientLags`], soon after the first sign.
+    Stop,
+    StopAt(Instant),
+}
+
+/// How far a response's body has been sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sent {
+    All,
+    /// The rest is for [`Relay::send_ahead`].
+    ClientLags,
 }
 
 /// How long each party may keep the other waiting without a byte moving.
@@ -63,6 +87,8 @@ impl<'a> Relay<'a> {
             timeouts,
             deadline,
             download: Download::default(),
+            pace: None,
+            on_lag: OnLag::Wait,
             moved_at: started,
             half_closed_at: None,
             is_handed_over: false,
@@ -97,6 +123,32 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
+    /// Reads the whole request body into `spool`, from which attempts then send it. Returns whether it has trailers.
+    pub(super) async fn collect(&mut self, mut spool: Box<Spool>, kept: &mut Vec<u8>) -> Result<bool, Fault> {
+        if matches!(self.upload.length, Length::Exact(length) if !spool.could_hold(length)) {
+            return Err(Fault::Spool(SpoolError::OverBudget));
+        }
+        self.upload.begin_attempt(0);
+        let mut moved = true;
+        poll_fn(|cx| {
+            moved |= self.upload.advance(cx, self.client, &mut *spool, kept)?;
+            if self.upload.is_over() {
+                return Poll::Ready(Ok(()));
+            }
+            if let Poll::Ready(Err(_)) = self.client.poll_flush(cx) {
+                return Poll::Ready(Err(Fault::ClientLeft));
+            }
+            self.poll_fault(cx, std::mem::take(&mut moved), self.waiting_for(spool.backlog() == 0)).map(Err)
+        })
+        .await?;
+        if let Some(failure) = spool.take_failure() {
+            return Err(Fault::Spool(failure));
+        }
+        let has_trailers = spool.trailers().is_some_and(|trailers| trailers.as_trailers().next().is_some());
+        self.upload.set_collected(spool);
+        Ok(has_trailers)
+    }
+
     /// Uploads until the head of the final response is in the exchange. Interim ones go to the client.
     pub(crate) fn await_head(
         &mut self,
@@ -120,7 +172,10 @@ impl<'a> Relay<'a> {
                     _ if interim > MAX_INTERIM => return Poll::Ready(Err(Fault::Upstream(TOO_MANY_INTERIM))),
                     // We answer `Expect` ourselves.
                     100 if !self.is_handed_over => {}
-                    _ => self.client.send_interim(head),
+                    _ => {
+                        head.headers.remove_known(Known::XAccel);
+                        self.client.send_interim(head);
+                    }
                 }
             }
             if let Poll::Ready(Err(_)) = self.client.poll_flush(cx) {
@@ -140,22 +195,24 @@ impl<'a> Relay<'a> {
         &mut self,
         upstream: &mut dyn UpstreamSide,
         run: &mut Run,
-    ) -> impl Future<Output = Result<(), Fault>> {
+    ) -> impl Future<Output = Result<Sent, Fault>> {
         let mut moved = true;
         poll_fn(move |cx| {
             let outcome = (|| {
                 moved |= self.upload.advance(cx, self.client, upstream, &mut run.exchange.body)?;
-                let downloaded = self.download.advance(cx, upstream, self.client, &mut run.transforms);
-                moved |= downloaded.map_err(|stopped| blame(stopped, run))?;
+                moved |= self.advance_download(cx, upstream, run)?;
                 if self.download.is_done() && (self.upload.is_over() || run.exchange.response.status >= 300) {
-                    return Poll::Ready(Ok(()));
+                    return Poll::Ready(Ok(Sent::All));
+                }
+                if self.upload.is_over() && self.poll_lag(cx).is_ready() {
+                    return Poll::Ready(Ok(Sent::ClientLags));
                 }
                 let client_owes_body = !self.upload.is_over() && upstream.backlog() == 0;
-                let wait = self.waiting_for(self.client.backlog() > 0 || client_owes_body);
+                let wait = self.waiting_for(self.is_client_behind() || client_owes_body);
                 self.poll_fault(cx, std::mem::take(&mut moved), wait).map(Err)
             })();
             // Once the response is whole, whatever becomes of the upload does not undo it.
-            if self.download.is_done() { outcome.map(|_| Ok(())) } else { outcome }
+            if self.download.is_done() { outcome.map(|_| Ok(Sent::All)) } else { outcome }
         })
     }
 
@@ -164,17 +221,76 @@ impl<'a> Relay<'a> {
         &mut self,
         body: &mut dyn Source,
         run: &mut Run,
-    ) -> impl Future<Output = Result<(), Fault>> {
+    ) -> impl Future<Output = Result<Sent, Fault>> {
         let mut moved = true;
-        poll_fn(move |cx| {
-            let downloaded = self.download.advance(cx, body, self.client, &mut run.transforms);
-            moved |= downloaded.map_err(|stopped| blame(stopped, run))?;
-            if self.download.is_done() {
-                return Poll::Ready(Ok(()));
+        poll_fn(move |cx| self.poll_body(cx, body, run, std::mem::take(&mut moved)))
+    }
+
+    /// Sends the rest of a body whose client lags. Only the client's progress keeps the request alive.
+    pub(super) async fn send_ahead(&mut self, mut rest: ReadAhead<'_>, run: &mut Run) -> Result<Sent, Fault> {
+        self.on_lag = OnLag::Wait;
+        let mut moved = true;
+        let sent = poll_fn(|cx| {
+            let sent = self.poll_body(cx, &mut rest, run, std::mem::take(&mut moved));
+            if sent.is_pending() && self.is_client_behind() {
+                rest.fill(cx);
             }
-            let wait = self.waiting_for(self.client.backlog() > 0);
-            self.poll_fault(cx, std::mem::take(&mut moved), wait).map(Err)
-        })
+            sent
+        });
+        let sent = sent.await;
+        rest.release();
+        sent
+    }
+
+    fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: &mut dyn Source,
+        run: &mut Run,
+        mut moved: bool,
+    ) -> Poll<Result<Sent, Fault>> {
+        moved |= self.advance_download(cx, body, run)?;
+        if self.download.is_done() {
+            return Poll::Ready(Ok(Sent::All));
+        }
+        if self.poll_lag(cx).is_ready() {
+            return Poll::Ready(Ok(Sent::ClientLags));
+        }
+        self.poll_fault(cx, moved, self.waiting_for(self.is_client_behind())).map(Err)
+    }
+
+    /// Returns whether anything moved.
+    #[inline]
+    fn advance_download(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: &mut dyn Source,
+        run: &mut Run,
+    ) -> Result<bool, Fault> {
+        let sink: &mut dyn Sink = match &mut self.pace {
+            Some(pace) => &mut Paced { pace, sink: self.client },
+            None => self.client,
+        };
+        self.download.advance(cx, body, sink, &mut run.transforms).map_err(|stopped| blame(stopped, run))
+    }
+
+    /// Whether some of the response waits for the client.
+    fn is_client_behind(&self) -> bool {
+        self.client.backlog() > 0
+            || self.download.is_blocked
+            || self.pace.as_ref().is_some_and(|pace| pace.backlog() > 0)
+    }
+
+    /// Ready when sending should stop, by [`Self::on_lag`].
+    fn poll_lag(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let at = match self.on_lag {
+            OnLag::Wait => return Poll::Pending,
+            _ if !self.is_client_behind() => return Poll::Pending,
+            OnLag::Stop => Instant::now() + LAG,
+            OnLag::StopAt(at) => at,
+        };
+        self.on_lag = OnLag::StopAt(at);
+        self.deadline.poll(cx, at)
     }
 
     /// Copies both ways through a tunnel. There is no timeout until one side has closed.
@@ -242,7 +358,7 @@ impl<'a> Relay<'a> {
         }
         let timeout = self.moved_at + patience;
         // A client that is being written to shows by itself whether it is still there.
-        let presumed_gone = self.half_closed_at.filter(|_| self.client.backlog() == 0);
+        let presumed_gone = self.half_closed_at.filter(|_| !self.is_client_behind());
         match presumed_gone.map(|at| at.max(self.moved_at) + HALF_CLOSED).filter(|&at| at < timeout) {
             Some(at) => self.deadline.poll(cx, at).map(|()| Fault::ClientLeft),
             None => self.deadline.poll(cx, timeout).map(|()| fault),
@@ -266,5 +382,7 @@ pub(super) const BACKLOG: usize = 16 * 1024;
 /// A client that has closed its sending half has nearly always gone. The rare one that still reads, such as
 /// `nc`, is served as long as the response does not pause for longer than this.
 const HALF_CLOSED: Duration = Duration::from_secs(2);
+/// A fast client also fills its socket now and then. A response that it takes within this time never meets the disk.
+const LAG: Duration = Duration::from_millis(10);
 const MAX_INTERIM: u32 = 32;
 const TOO_MANY_INTERIM: Broken = Broken::Invalid("sent more than 32 interim responses");

@@ -6,7 +6,10 @@ use phasegate_engine::Run;
 use phasegate_http_head::{Known, Length, Trailers};
 use phasegate_net::{Ending, Fault, Source, UpstreamSide};
 
-use super::{download::Whole, relay::Relay};
+use super::{
+    download::Whole,
+    relay::{Relay, Sent},
+};
 use crate::worker::Worker;
 
 impl Relay<'_> {
@@ -17,10 +20,10 @@ impl Relay<'_> {
         upstream: &mut dyn UpstreamSide,
         length: Length,
         run: &mut Run,
-    ) -> Result<(), Fault> {
+    ) -> Result<Sent, Fault> {
         self.send_head(worker, run, length)?;
         if run.exchange.response.opens_tunnel() {
-            return Box::pin(self.tunnel(upstream)).await;
+            return Box::pin(self.tunnel(upstream)).await.map(|()| Sent::All);
         }
         self.stream(upstream, run).await
     }
@@ -34,7 +37,7 @@ impl Relay<'_> {
         .await;
         let length = Length::Exact(run.answer.as_ref().map_or(0, |body| body.len() as u64));
         self.send_head(worker, run, length)?;
-        self.send_body(&mut Whole::new(run.answer.take().unwrap_or_default()), run).await
+        self.send_body(&mut Whole::new(run.answer.take().unwrap_or_default()), run).await.map(drop)
     }
 
     /// Sends it with a body that comes from no server.
@@ -44,7 +47,7 @@ impl Relay<'_> {
         length: Length,
         body: &mut dyn Source,
         run: &mut Run,
-    ) -> Result<(), Fault> {
+    ) -> Result<Sent, Fault> {
         self.send_head(worker, run, length)?;
         self.send_body(body, run).await
     }
@@ -65,6 +68,7 @@ impl Relay<'_> {
 
     fn send_head(&mut self, worker: &Worker, run: &mut Run, length: Length) -> Result<(), Fault> {
         let length = Self::frame(run, length);
+        self.download.expect(length);
         let response = &mut run.exchange.response;
         if !response.headers.has(Known::Date) && !response.opens_tunnel() {
             worker.with_date(|date| response.headers.set_known(Known::Date, date));

@@ -4,18 +4,27 @@ use std::{future::poll_fn, io, pin::Pin, sync::Arc, task::Poll};
 
 use phasegate_http_head::{Known, Length, RequestHead};
 use phasegate_net::{Broken, Fault};
-use phasegate_upstream::{Lease, Member, PrivateConnections, Protocol, Reuse, Slot, Upstream};
+use phasegate_upstream::{
+    Lease, Member, Outgoing, PrivateConnections, Protocol, Reuse, Script, Slot, Upstream,
+};
 use tokio::time::Instant;
 
 use super::{Request, fallback::Handover};
 use crate::legacy::Route;
 
+/// Why servers are asked.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
+    /// With the script that answers, if the upstream is a gateway.
+    Origin(Option<&'a Script>),
+    Legacy(&'a Handover<'a>),
+}
+
 /// One try at one server.
 struct Attempt<'a> {
     upstream: &'a Upstream,
     member: &'a Member,
-    /// Set if the upstream is the legacy proxy.
-    handover: Option<&'a Handover<'a>>,
+    purpose: Purpose<'a>,
     reuse: Reuse,
     /// Set once it has a connection that has served before.
     is_reused: bool,
@@ -26,14 +35,25 @@ impl Request<'_> {
     pub(super) async fn ask_servers(
         &mut self,
         upstream: &Upstream,
-        handover: Option<&Handover<'_>>,
+        purpose: Purpose<'_>,
     ) -> Result<(Lease, Length), Fault> {
         let mut tried = Vec::new();
         let mut reuse = Reuse::Allowed;
         loop {
             let member = self.choose(upstream, &tried)?;
-            let mut attempt = Attempt { upstream, member: &member, handover, reuse, is_reused: false };
+            let mut attempt = Attempt { upstream, member: &member, purpose, reuse, is_reused: false };
             let fault = match self.attempt(&mut attempt).await {
+                Ok((lease, length))
+                    if upstream.retry_on.statuses.contains(&self.run.exchange.response.status) =>
+                {
+                    self.server = Some(member.clone());
+                    tried.push(member);
+                    if !self.retries_status(upstream, &tried) {
+                        return Ok((lease, length));
+                    }
+                    lease.release(&self.worker.pools);
+                    continue;
+                }
                 Ok(answered) => {
                     member.endpoint.succeeded();
                     self.server = Some(member);
@@ -43,7 +63,7 @@ impl Request<'_> {
             };
             self.server = Some(member.clone());
             self.run.exchange.response.reset(0);
-            let is_safe = is_safe_to_repeat(&fault, &self.run.exchange.request)
+            let is_safe = is_safe_to_repeat(&fault, &self.run.exchange.request, upstream)
                 && self.relay.upload.can_repeat(&self.run.exchange.body);
             if attempt.met_a_stale_connection(&fault) {
                 if !is_safe {
@@ -66,13 +86,36 @@ impl Request<'_> {
         }
     }
 
+    /// The last of `tried` has answered with a status of `retry_on`. Returns whether another server is asked.
+    #[cold]
+    fn retries_status(&mut self, upstream: &Upstream, tried: &[Arc<Member>]) -> bool {
+        let exchange = &mut self.run.exchange;
+        let fault = Fault::ListedStatus(exchange.response.status);
+        match tried.last() {
+            Some(member) if fault.status() >= 500 => upstream.record_failure(member),
+            Some(member) => member.endpoint.succeeded(),
+            None => {}
+        }
+        let is_safe = exchange.request.is_idempotent() && self.relay.upload.can_repeat(&exchange.body);
+        let retries = is_safe && upstream.try_another(self.worker.index, tried, &fault);
+        if retries {
+            exchange.response.reset(0);
+        }
+        retries
+    }
+
     async fn attempt(&mut self, attempt: &mut Attempt<'_>) -> Result<(Lease, Length), Fault> {
-        let Attempt { upstream, member, handover, reuse, .. } = *attempt;
+        let Attempt { upstream, member, purpose, reuse, .. } = *attempt;
         let pools = &self.worker.pools;
         let wants_tunnel = self.run.exchange.request.wants_tunnel();
-        let protocol = if wants_tunnel { Protocol::Http1 } else { upstream.protocol };
+        let protocol = if wants_tunnel { upstream.protocol.for_tunnels() } else { upstream.protocol };
         let client_ip = self.run.exchange.client_ip;
-        let route = handover.map(|it| Route::new(it.legacy, upstream, member, self.peer, client_ip));
+        let route = match purpose {
+            Purpose::Origin(_) => None,
+            Purpose::Legacy(handover) => {
+                Some(Route::new(handover.legacy, upstream, member, self.peer, client_ip))
+            }
+        };
         let slot = route.as_ref().map_or_else(|| self.slot_at(member, protocol), Route::slot);
 
         let idle = match reuse {
@@ -87,28 +130,49 @@ impl Request<'_> {
             }
         };
         attempt.is_reused = connection.is_reused;
-        let begun = match handover {
-            Some(handover) => {
+        let begun = match purpose {
+            Purpose::Legacy(handover) => {
                 member.endpoint.succeeded();
                 connection
                     .begin_with(|wire| self.begin_handover(handover, wire, member, attempt.is_reused))?
             }
-            None => {
-                let request = &mut self.run.exchange.request;
-                if request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
-                    request.headers.set_known(Known::Host, &member.authority);
-                }
-                let may_repeat = protocol.capabilities().refuses_unread || request.is_idempotent();
-                self.relay.upload.begin_attempt(if may_repeat { KEPT_FOR_RETRY } else { 0 });
-                connection.begin(request, self.relay.upload.length, self.settings.limits.http1())?
+            Purpose::Origin(script) => {
+                connection.begin(upstream, &self.outgoing(member, protocol, script))?
             }
         };
         let mut lease = Lease::new(begun, slot, upstream, member);
-        let length = self.relay.await_head(lease.side(), &mut self.run.exchange).await?;
+        let length = self.relay.await_head(lease.side(), &mut self.run.exchange).await;
+        let length = length.map_err(|fault| lease.explain(fault))?;
         if self.run.exchange.response.opens_tunnel() && !wants_tunnel {
             return Err(Fault::Upstream(UNSAFE_SWITCH));
         }
         Ok((lease, length))
+    }
+
+    /// Readies the head and the body for one more server.
+    #[inline]
+    fn outgoing<'o>(
+        &'o mut self,
+        member: &Member,
+        protocol: Protocol,
+        script: Option<&'o Script>,
+    ) -> Outgoing<'o> {
+        let exchange = &mut self.run.exchange;
+        if exchange.request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
+            exchange.request.headers.set_known(Known::Host, &member.authority);
+        }
+        let may_repeat = protocol.capabilities().refuses_unread || exchange.request.is_idempotent();
+        self.relay.upload.begin_attempt(if may_repeat { KEPT_FOR_RETRY } else { 0 });
+        let peer = script.and(Some(self.peer));
+        Outgoing {
+            protocol,
+            exchange,
+            length: self.relay.upload.length,
+            limits: self.settings.limits.http1(),
+            script,
+            client_port: peer.filter(|peer| peer.address == Some(exchange.client_ip)).map(|peer| peer.port),
+            server_ip: peer.and_then(|peer| Some(peer.local?.ip().to_canonical())),
+        }
     }
 
     /// A connection that a client has signed in stays with that client.
@@ -164,16 +228,17 @@ impl Attempt<'_> {
     /// Once the legacy proxy has a request, closing is an answer of its own.
     fn blames_server(&self, fault: &Fault) -> bool {
         let has_connected = !matches!(fault, Fault::Connect(_) | Fault::ConnectTimeout);
-        fault.blames_server() && !(self.handover.is_some() && has_connected)
+        fault.blames_server() && !(matches!(self.purpose, Purpose::Legacy(_)) && has_connected)
     }
 }
 
 /// An upstream that got the request may have acted before it failed, and a repeat could act twice
-/// (RFC 9110 §9.2.2). One that is only slow is not asked again: that would add to its load.
-fn is_safe_to_repeat(fault: &Fault, request: &RequestHead) -> bool {
+/// (RFC 9110 §9.2.2). A timeout is retried only if the operator asks, since that adds to the load.
+fn is_safe_to_repeat(fault: &Fault, request: &RequestHead, upstream: &Upstream) -> bool {
     match fault {
         Fault::Connect(_) | Fault::ConnectTimeout | Fault::Upstream(Broken::Refused) => true,
         Fault::Upstream(Broken::Unanswered) => request.is_idempotent(),
+        Fault::UpstreamTimeout => upstream.retry_on.timeout && request.is_idempotent(),
         _ => false,
     }
 }

@@ -65,6 +65,9 @@ impl Shadow {
             let ask = ask.clone();
             return self.verify_and_finish(worker, peer, ask, answer);
         }
+        if self.run.is_fetching_page() {
+            return self.record(worker, Verdict::Skipped("fetch"));
+        }
         if self.need == Need::Upstream && self.run.upstream.is_none() && self.zone.upstream.is_none() {
             self.run.refuse(&self.zone.plan, 404);
             self.need = self.advance(worker);
@@ -123,12 +126,15 @@ impl Shadow {
     fn compare(&mut self, worker: &Worker, answer: &Answer) -> Verdict {
         if self.need == Need::Upstream {
             self.run.exchange.response.clone_from(&answer.head);
-            self.run.upstream_answered(&self.zone.plan);
+            self.run.take_response(&self.zone.plan);
             self.need = self.advance(worker);
         }
         while let Need::Effect(..) = self.need {
             self.run.reply(&self.zone.plan, Reply::Failed(Failed::Refused));
             self.need = self.advance(worker);
+        }
+        if self.run.is_fetching_page() {
+            return Verdict::Skipped("fetch");
         }
         let page = self.run.answer.as_ref().map(|page| {
             let mut sample = BodySample::new(self.is_deep);

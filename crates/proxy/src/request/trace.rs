@@ -33,7 +33,7 @@ impl Request<'_> {
         let answered = self.forward(upstream).await;
         trace.call = Some(Call {
             upstream: upstream.name.clone(),
-            is_folder: upstream.folder.is_some(),
+            is_folder: upstream.servers.is_empty(),
             start,
             end: uptime(),
             outcome: match &answered {

@@ -1,20 +1,21 @@
 //! The request's body on its way to an upstream.
 
 use std::{
+    io,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use phasegate_engine::GuardedHeaders;
 use phasegate_http_head::{Headers, Length, ResponseHead};
-use phasegate_net::{ClientSide, Fault, Piece, UpstreamSide};
+use phasegate_net::{ClientSide, Fault, Piece, Sink, Source, Spool, SpoolError};
 
 use super::{fallback::identity::TrailerWatch, relay::BACKLOG};
 
 /// The request body on its way from the client to an upstream, through any number of attempts.
 ///
 /// Its start may be kept: because a module asked to see it, or so that it can be sent again. Once more has been
-/// read than is kept, no further attempt is possible.
+/// read than is kept, no further attempt is possible, unless all of it was collected in a spool.
 pub struct Upload {
     pub(crate) length: Length,
     /// Bytes read from the client.
@@ -32,6 +33,16 @@ pub struct Upload {
     /// How much of what is kept this attempt has sent.
     replayed: usize,
     state: State,
+    origin: Origin,
+}
+
+/// Where an attempt gets the body.
+enum Origin {
+    /// What is kept, and then the client.
+    Client,
+    Spool(Box<Spool>),
+    /// An internal redirect has made it a request without a body.
+    Nowhere,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +68,7 @@ impl Upload {
             keep: 0,
             replayed: 0,
             state: State::Sending,
+            origin: Origin::Client,
         }
     }
 
@@ -81,9 +93,25 @@ impl Upload {
         self.state == State::Over
     }
 
-    /// Whether all that was read so far is in `kept`.
+    /// Whether all that was read so far is in `kept`, or in the spool.
     pub(super) fn can_repeat(&self, kept: &[u8]) -> bool {
-        self.received == kept.len() as u64
+        self.received == kept.len() as u64 || self.is_collected()
+    }
+
+    pub(super) fn is_collected(&self) -> bool {
+        !matches!(self.origin, Origin::Client)
+    }
+
+    /// From now on, attempts send the whole body that is in `spool`.
+    pub(super) fn set_collected(&mut self, spool: Box<Spool>) {
+        self.origin = Origin::Spool(spool);
+    }
+
+    /// From now on, attempts send no body.
+    pub(super) fn abandon(&mut self) {
+        self.origin = Origin::Nowhere;
+        self.length = Length::Empty;
+        self.has_ended = true;
     }
 
     /// Starts over for a new upstream connection, keeping a body of up to `keep` bytes for the one after.
@@ -91,6 +119,9 @@ impl Upload {
         self.keep = keep;
         self.replayed = 0;
         self.state = State::Sending;
+        if let Origin::Spool(spool) = &mut self.origin {
+            spool.rewind();
+        }
     }
 
     /// Reads one piece into `kept`, without an upstream.
@@ -129,7 +160,7 @@ impl Upload {
         &mut self,
         cx: &mut Context<'_>,
         client: &mut dyn ClientSide,
-        upstream: &mut dyn UpstreamSide,
+        upstream: &mut dyn Sink,
         kept: &mut Vec<u8>,
     ) -> Result<bool, Fault> {
         let mut moved = false;
@@ -156,9 +187,12 @@ impl Upload {
         &mut self,
         cx: &mut Context<'_>,
         client: &mut dyn ClientSide,
-        upstream: &mut dyn UpstreamSide,
+        upstream: &mut dyn Sink,
         kept: &mut Vec<u8>,
     ) -> Result<Poll<()>, Fault> {
+        if self.is_collected() {
+            return self.take_collected(cx, upstream);
+        }
         if self.replayed < kept.len() {
             let piece = &kept[self.replayed..kept.len().min(self.replayed + BACKLOG)];
             self.replayed += piece.len();
@@ -183,6 +217,22 @@ impl Upload {
                     self.guarded.iter().fold(trailers.clone(), |rest, it| it.remove_from(&rest))
                 };
                 upstream.send_end(trailers.map(strip).as_ref())
+            }
+        };
+        sent.map(Poll::Ready).map_err(Fault::of_client)
+    }
+
+    fn take_collected(&mut self, cx: &mut Context<'_>, upstream: &mut dyn Sink) -> Result<Poll<()>, Fault> {
+        let piece = match &mut self.origin {
+            Origin::Spool(spool) => spool.poll_piece(cx),
+            Origin::Client | Origin::Nowhere => Poll::Ready(Ok(Piece::End(None))),
+        };
+        let Poll::Ready(piece) = piece else { return Ok(Poll::Pending) };
+        let sent = match piece.map_err(|broken| Fault::Spool(SpoolError::Disk(io::Error::other(broken))))? {
+            Piece::Data(data) => upstream.send_data(data),
+            Piece::End(trailers) => {
+                self.state = State::Flushing;
+                upstream.send_end(trailers)
             }
         };
         sent.map(Poll::Ready).map_err(Fault::of_client)

@@ -18,7 +18,7 @@ use phasegate_config::{CohortShares, Config, IdentityHeaders, Settings, Site};
 use phasegate_engine::{Counters, GuardedHeaders, Run};
 use phasegate_fleet::{Counting, SharedLimits};
 use phasegate_module::{Text, effect::Count};
-use phasegate_net::{random, uptime};
+use phasegate_net::{SpoolUsage, random, uptime};
 use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
 use phasegate_upstream::{Pools, PrivateConnections};
 use slab::Slab;
@@ -62,6 +62,7 @@ pub struct Shared {
     pub counters: Counters,
     pub shared_limits: Arc<SharedLimits>,
     pub cache: Store,
+    pub spool_usage: SpoolUsage,
     pub cohort_shares: ArcSwap<CohortShares>,
     pub keyring: Arc<Keyring>,
     pub loop_guard: LoopGuard,

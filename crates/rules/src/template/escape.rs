@@ -47,6 +47,14 @@ impl Escape {
         }
     }
 
+    /// `text` as it may stand between tags or in a quoted attribute.
+    #[doc(hidden)]
+    pub fn html(text: &str) -> String {
+        let mut out = String::new();
+        Encoding::Html.write(text, &mut out);
+        out
+    }
+
     /// Appends a piece of the template's own text.
     pub(super) fn write_own(self, text: &str, out: &mut String) {
         match self {

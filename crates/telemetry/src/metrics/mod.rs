@@ -121,7 +121,7 @@ impl WorkerMetrics {
             Event::Panicked(_) => (Family::ModuleFailures, module, "panic"),
             Event::Misbehaved(_) => (Family::ModuleFailures, module, "output"),
             Event::EffectFailed(_) => (Family::ModuleFailures, module, "effect"),
-            Event::LogField(..) => return,
+            Event::LogField(..) | Event::BadRedirect(_) => return,
         };
         self.count(family, module, label);
     }

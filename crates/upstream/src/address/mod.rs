@@ -8,7 +8,7 @@ use std::{fmt, io, net::SocketAddr, path::PathBuf};
 use phasegate_net::{Stream, TlsClient, Wire, dial, tune};
 pub use servers::{Server, ServerUrl};
 pub use sources::SourceAddresses;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
 
 use crate::protocol::Protocol;
 
@@ -36,7 +36,7 @@ impl Address {
                 tune((&stream).into())?;
                 Stream::tcp(stream.into_std()?.into())?
             }
-            Self::Unix(path) => Stream::Unix(UnixStream::connect(path).await?),
+            Self::Unix(path) => Stream::connect_unix(path)?,
         });
         match tls {
             Some((tls, host)) => handshake(tls, wire, host, protocol).await,
@@ -47,6 +47,14 @@ impl Address {
     /// Connects to whichever of a name's `addresses` answers first, preferring the earlier ones.
     pub async fn connect_to_any(addresses: &[Self], sources: Option<&SourceAddresses>) -> io::Result<Wire> {
         dial::race(addresses.iter().map(|it| it.connect_from(sources, None, Protocol::Http1)).collect()).await
+    }
+
+    /// The same machine at `port`, if that is given.
+    pub(crate) fn with_port(&self, port: Option<u16>) -> Self {
+        match (self, port) {
+            (Self::Tcp(address), Some(port)) => Self::Tcp((address.ip(), port).into()),
+            _ => self.clone(),
+        }
     }
 
     pub fn is_at(&self, ip: std::net::IpAddr) -> bool {

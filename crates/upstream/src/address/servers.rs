@@ -11,11 +11,13 @@ use serde::{
 
 use super::Address;
 
-/// One entry of `servers`: a URL, or `{ url = "...", weight = 3 }`.
+/// One entry of `servers`: a URL, or `{ url = "...", weight = 3, backup = true }`.
 #[derive(Clone)]
 pub struct Server {
     pub url: ServerUrl,
     pub weight: u32,
+    /// It gets requests only when no other server can take them.
+    pub is_backup: bool,
 }
 
 impl<'de> Deserialize<'de> for Server {
@@ -34,7 +36,7 @@ impl<'de> Visitor<'de> for ServerVisitor {
     }
 
     fn visit_str<E: Error>(self, url: &str) -> Result<Server, E> {
-        Ok(Server { url: url.to_owned().try_into().map_err(E::custom)?, weight: 1 })
+        Ok(Server { url: url.to_owned().try_into().map_err(E::custom)?, weight: 1, is_backup: false })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Server, A::Error> {
@@ -43,9 +45,11 @@ impl<'de> Visitor<'de> for ServerVisitor {
         struct Weighted {
             url: ServerUrl,
             weight: Option<Bounded<1, 1000>>,
+            #[serde(default)]
+            backup: bool,
         }
-        let Weighted { url, weight } = Weighted::deserialize(MapAccessDeserializer::new(table))?;
-        Ok(Server { url, weight: weight.map_or(1, Bounded::get) })
+        let Weighted { url, weight, backup } = Weighted::deserialize(MapAccessDeserializer::new(table))?;
+        Ok(Server { url, weight: weight.map_or(1, Bounded::get), is_backup: backup })
     }
 }
 
@@ -72,7 +76,7 @@ impl TryFrom<String> for ServerUrl {
         if !["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) {
             return Err(ConfigError::new(format!(
                 "{text:?} is not a valid URL: it must start with http:// or https://, \
-                 with tcp:// for a TCP zone, or with unix: and a path"
+                 with tcp:// for FastCGI, uwsgi or a TCP zone, or with unix: and a path"
             )));
         }
         let url: Url = text.parse()?;

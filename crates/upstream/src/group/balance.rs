@@ -29,8 +29,8 @@ pub enum HashKey {
 }
 
 impl Upstream {
-    /// A member that has not been tried. If all of those are out, one of them is tried anyway: failing at once
-    /// would help nobody, and hide their recovery.
+    /// A member that has not been tried, and a backup only if no other is healthy. If all are out, one is tried anyway:
+    /// failing at once would help nobody, and hide their recovery.
     #[inline]
     pub fn choose(&self, worker: usize, exchange: &Exchange, tried: &[Arc<Member>]) -> Option<Arc<Member>> {
         let members = self.members.load();
@@ -67,8 +67,11 @@ impl Upstream {
                 }
             }
         };
-        let healthy = among(&|member| !member.is_among(tried) && member.endpoint.is_available());
-        healthy.or_else(|| among(&|member| !member.is_among(tried))).cloned()
+        let fits =
+            |member: &Member, is_backup| member.server.is_backup == is_backup && self.may_try(member, tried);
+        let healthy = |is_backup| among(&|member| fits(member, is_backup) && member.endpoint.is_available());
+        let any = |is_backup| among(&|member| fits(member, is_backup));
+        healthy(false).or_else(|| healthy(true)).or_else(|| any(false)).or_else(|| any(true)).cloned()
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use phasegate_http_head::{Length, RequestHead};
-use phasegate_http1::Limits;
-use phasegate_net::{Fault, UpstreamSide, Wire};
+use phasegate_gateway::{TooLarge, fastcgi::Afterwards, uwsgi};
+use phasegate_http1::Framing;
+use phasegate_net::{Broken, Fault, UpstreamSide, Wire};
 
 use super::{
     Upstream,
@@ -13,34 +13,59 @@ use super::{
     members::Member,
     pool::{Connection, Kind, Pools, Slot},
 };
-use crate::protocol::{BodySample, Http1Upstream, Http2Upstream, Protocol};
+use crate::protocol::{BodySample, FastCgiUpstream, Http1Upstream, Http2Upstream, Outgoing, Protocol};
 
 /// A connection with a request on it. Dropping it closes the connection, or cancels the stream.
 pub struct Lease {
-    side: Side,
+    begun: Begun,
     slot: Slot,
     keep: usize,
     keep_for: Duration,
     _load: Option<Load>,
 }
 
-/// A request that has been begun, in one of the protocols.
+/// A request whose head waits to be sent, in one of the protocols.
 pub struct Begun(Side);
 
 #[expect(clippy::large_enum_variant, reason = "the usual protocol needs no allocation")]
 enum Side {
     Http1(Http1Upstream),
     Http2(Box<Http2Upstream>),
+    FastCgi(Box<FastCgiUpstream>),
+    /// Its response is HTTP/1.
+    Uwsgi {
+        side: Box<Http1Upstream>,
+        is_large: bool,
+    },
+}
+
+impl Begun {
+    #[inline]
+    pub(super) fn side(&mut self) -> &mut dyn UpstreamSide {
+        match &mut self.0 {
+            Side::Http1(side) => side,
+            Side::Http2(side) => &mut **side,
+            Side::FastCgi(side) => &mut **side,
+            Side::Uwsgi { side, .. } => &mut **side,
+        }
+    }
 }
 
 impl Connection {
-    /// Queues the head of `request`.
+    /// Queues the head of `outgoing`, which is for `upstream`.
     #[inline]
-    pub fn begin(self, request: &RequestHead, length: Length, limits: Limits) -> Result<Begun, Fault> {
-        Ok(Begun(match self.kind {
-            Kind::Exclusive(wire) => Side::Http1(Http1Upstream::new(wire, request, length, limits)),
-            Kind::Multiplexed(shared) => Side::Http2(shared.send(request, length)?.into()),
-        }))
+    pub fn begin(self, upstream: &Upstream, outgoing: &Outgoing<'_>) -> Result<Begun, Fault> {
+        let Outgoing { exchange, length, limits, .. } = *outgoing;
+        let side = match (outgoing.protocol, self.kind) {
+            (Protocol::Http1, Kind::Exclusive(wire)) => {
+                Side::Http1(Http1Upstream::new(wire, &exchange.request, length, limits))
+            }
+            (Protocol::FastCgi, Kind::Exclusive(wire)) => begin_fastcgi(wire, upstream, outgoing)?,
+            (Protocol::Uwsgi, Kind::Exclusive(wire)) => begin_uwsgi(wire, upstream, outgoing)?,
+            (Protocol::Http2, Kind::Exclusive(_)) => return Err(Fault::Untranslatable),
+            (_, Kind::Multiplexed(shared)) => Side::Http2(shared.send(&exchange.request, length)?.into()),
+        };
+        Ok(Begun(side))
     }
 
     /// For a caller that writes an HTTP/1 head by itself.
@@ -53,12 +78,32 @@ impl Connection {
     }
 }
 
+fn begin_fastcgi(wire: Wire, upstream: &Upstream, outgoing: &Outgoing<'_>) -> Result<Side, Fault> {
+    let scripts = upstream.folder.as_ref().and_then(|folder| folder.scripts.as_ref());
+    let call = outgoing.call(scripts.map(|scripts| &*scripts.document_root), &upstream.variables)?;
+    let afterwards =
+        if upstream.keepalive_connections == 0 { Afterwards::Close } else { Afterwards::KeepOpen };
+    let side =
+        FastCgiUpstream::new(wire, &call, afterwards, outgoing.limits, &upstream.name, &outgoing.exchange.id);
+    Ok(Side::FastCgi(side.map_err(|TooLarge| Fault::HeadTooLarge)?.into()))
+}
+
+fn begin_uwsgi(mut wire: Wire, upstream: &Upstream, outgoing: &Outgoing<'_>) -> Result<Side, Fault> {
+    const DEFAULT_BUFFER_SIZE: usize = 4096;
+    const SURELY_FITTING_HEADERS: usize = 100;
+    let call = outgoing.call(None, &upstream.variables)?;
+    let size = uwsgi::write_request(&call, wire.output()).map_err(|TooLarge| Fault::HeadTooLarge)?;
+    let is_large = size > DEFAULT_BUFFER_SIZE || call.request.headers.len() > SURELY_FITTING_HEADERS;
+    let side = Http1Upstream::begun(wire, call.request, Framing::Exact(call.body_length), outgoing.limits);
+    Ok(Side::Uwsgi { side: side.into(), is_large })
+}
+
 impl Lease {
     /// Afterwards, the connection goes to `slot`.
     #[inline]
-    pub fn new(Begun(side): Begun, slot: Slot, upstream: &Upstream, member: &Member) -> Self {
+    pub fn new(begun: Begun, slot: Slot, upstream: &Upstream, member: &Member) -> Self {
         Self {
-            side,
+            begun,
             slot,
             keep: upstream.keepalive_connections,
             keep_for: upstream.keepalive_timeout,
@@ -68,30 +113,41 @@ impl Lease {
 
     #[inline]
     pub fn side(&mut self) -> &mut dyn UpstreamSide {
-        match &mut self.side {
-            Side::Http1(side) => side,
-            Side::Http2(side) => &mut **side,
-        }
+        self.begun.side()
     }
 
     pub fn protocol(&self) -> Protocol {
-        match self.side {
+        match self.begun.0 {
             Side::Http1(_) => Protocol::Http1,
             Side::Http2(_) => Protocol::Http2,
+            Side::FastCgi(_) => Protocol::FastCgi,
+            Side::Uwsgi { .. } => Protocol::Uwsgi,
+        }
+    }
+
+    /// Says whose fault it is that no head came. uWSGI closes on a request that its defaults have no room for, and a
+    /// client must not eject it that way.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        match (&self.begun.0, fault) {
+            (Side::Uwsgi { is_large: true, .. }, Fault::Upstream(Broken::Unanswered)) => {
+                Fault::HeadTooLargeForServer
+            }
+            (_, fault) => fault,
         }
     }
 
     /// What takes in the body of an HTTP/1 response as it passes. The other protocols have no place for one.
     pub fn sample(&mut self) -> Option<&mut Option<Box<BodySample>>> {
-        if let Side::Http1(side) = &mut self.side { Some(&mut side.sample) } else { None }
+        if let Side::Http1(side) = &mut self.begun.0 { Some(&mut side.sample) } else { None }
     }
 
     /// Returns the connection to its slot, if it is fit for another request.
     #[inline]
     pub fn release(self, pools: &Pools) {
-        let reusable = match self.side {
+        let reusable = match self.begun.0 {
             Side::Http1(side) => side.into_reusable(),
-            Side::Http2(_) => None,
+            Side::FastCgi(side) => side.into_reusable(),
+            Side::Http2(_) | Side::Uwsgi { .. } => None,
         };
         match (reusable, self.slot.owner) {
             (Some(wire), Some(owner)) => owner.put(self.slot.key, wire, self.keep, self.keep_for),

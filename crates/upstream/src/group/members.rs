@@ -75,7 +75,8 @@ impl Upstream {
         let mut hasher = SipHasher13::new();
         hasher.write(endpoint.label.as_bytes());
         let identity = hasher.finish();
-        (&self.name, server.url.to_string(), self.tls.as_ref().map(|tls| tls.id)).hash(&mut hasher);
+        (&self.name, server.url.to_string(), self.tls.as_ref().map(|tls| tls.id), self.protocol as u8)
+            .hash(&mut hasher);
         self.sources.as_ref().map(|sources| &sources.addresses).hash(&mut hasher);
         Member {
             authority: server.url.authority().into(),

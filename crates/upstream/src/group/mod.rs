@@ -24,7 +24,7 @@ use members::Members;
 use phasegate_module::Text;
 use phasegate_net::{Fault, TlsClient};
 use phasegate_telemetry::log;
-pub use policy::{HealthCheck, PassiveHealth};
+pub use policy::{HealthCheck, PassiveHealth, RetryOn};
 pub use pool::{Connection, Pools, Reuse, Slot};
 pub use stats::UpstreamStats;
 pub use tcp::{TcpLease, TcpUpstream};
@@ -40,7 +40,7 @@ use crate::{
 pub struct Upstream {
     pub name: Text,
     pub servers: Vec<Server>,
-    /// Set if it is static files, and has no servers.
+    /// Set if it is static files, and has no servers, or if it is a PHP site.
     pub folder: Option<Arc<Folder>>,
     pub protocol: Protocol,
     /// Set if it takes TCP connections, and no requests.
@@ -56,6 +56,17 @@ pub struct Upstream {
     pub keepalive_connections: usize,
     pub retries: usize,
     pub retry_budget: f64,
+    pub retry_on: RetryOn,
+    /// Whether a request is collected before a server is asked.
+    pub buffers_requests: bool,
+    /// Whether a response is read ahead of a slow client.
+    pub buffers_responses: bool,
+    /// For each response, in bytes a second. Zero is no limit.
+    pub max_rate: u64,
+    /// How many bytes of a response pass before that limit holds.
+    pub max_rate_after: u64,
+    /// The operator's variables for a [gateway](Protocol::is_gateway).
+    pub variables: Vec<(String, String)>,
     pub dns_refresh: Duration,
     pub passive_health: PassiveHealth,
     pub health_check: Option<HealthCheck>,
@@ -85,13 +96,19 @@ impl Upstream {
     /// Whether another server may be asked after `fault` at the last of `tried`. If so, the retry is taken from the
     /// budget, and logged.
     pub fn try_another(&self, worker: usize, tried: &[Arc<Member>], fault: &Fault) -> bool {
-        let has_another = self.members.load().list.iter().any(|member| !member.is_among(tried));
-        let may_retry = tried.len() <= self.retries && has_another && self.stats.take_retry(worker);
+        let has_another = self.members.load().list.iter().any(|member| self.may_try(member, tried));
+        let may_retry = has_another && self.stats.take_retry(worker);
         if may_retry && let Some(failed) = tried.last() {
             let name = &self.name;
             let server = &failed.endpoint.label;
             log::warn(format_args!("upstream {name:?}, server {server}: {fault}; trying another"));
         }
         may_retry
+    }
+
+    /// One backup may follow the last retry, or a few dead servers would keep a request from it.
+    fn may_try(&self, member: &Member, tried: &[Arc<Member>]) -> bool {
+        let is_first_backup = || member.server.is_backup && !tried.iter().any(|it| it.server.is_backup);
+        !member.is_among(tried) && (tried.len() <= self.retries || (self.retries > 0 && is_first_backup()))
     }
 }

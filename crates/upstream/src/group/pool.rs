@@ -14,6 +14,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Upstream, members::Member};
 use crate::{
+    address::Address,
     private::PrivateConnections,
     protocol::{Http2Connection, Protocol},
 };
@@ -71,8 +72,9 @@ impl Pools {
     pub fn take(&self, cx: &mut Context<'_>, slot: &Slot, protocol: Protocol) -> Option<Connection> {
         let wire = match (protocol, &slot.owner) {
             (Protocol::Http2, _) => return self.take_multiplexed(slot.key),
-            (Protocol::Http1, Some(owner)) => owner.take(cx, slot.key),
-            (Protocol::Http1, None) => self.take_idle(cx, slot.key),
+            (Protocol::Uwsgi, _) => return None,
+            (Protocol::Http1 | Protocol::FastCgi, Some(owner)) => owner.take(cx, slot.key),
+            (Protocol::Http1 | Protocol::FastCgi, None) => self.take_idle(cx, slot.key),
         };
         Some(Connection { kind: Kind::Exclusive(wire?), is_reused: true })
     }
@@ -113,18 +115,10 @@ impl Pools {
         protocol: Protocol,
         reuse: Reuse,
     ) -> io::Result<Connection> {
-        match protocol {
-            Protocol::Http1 => upstream.connect(member, protocol).await.map(Connection::from),
-            Protocol::Http2 => self.connect_multiplexed(upstream, member, reuse).await,
+        let address = &member.endpoint.address;
+        if protocol != Protocol::Http2 {
+            return upstream.open(member, address, protocol).await;
         }
-    }
-
-    async fn connect_multiplexed(
-        &self,
-        upstream: &Upstream,
-        member: &Member,
-        reuse: Reuse,
-    ) -> io::Result<Connection> {
         let key = member.pool_key;
         let opening = self.0.borrow_mut().entry(key).or_default().opening.clone();
         let _turn = opening.lock().await;
@@ -133,11 +127,16 @@ impl Pools {
         {
             return Ok(opened_meanwhile);
         }
-        let wire = upstream.connect(member, Protocol::Http2).await?;
-        let connection = Http2Connection::open(wire, member.server.url.is_secure()).await?;
-        let kept = (connection.clone(), upstream.keepalive_timeout);
-        self.0.borrow_mut().entry(key).or_default().shared.push(kept);
-        Ok(Connection { kind: Kind::Multiplexed(connection), is_reused: false })
+        let connection = upstream.open(member, address, protocol).await?;
+        if let Kind::Multiplexed(shared) = &connection.kind {
+            self.0
+                .borrow_mut()
+                .entry(key)
+                .or_default()
+                .shared
+                .push((shared.clone(), upstream.keepalive_timeout));
+        }
+        Ok(connection)
     }
 
     /// Closes connections that have been idle too long, or that their server has closed.
@@ -166,9 +165,20 @@ fn is_quiet(wire: &mut Wire, cx: &mut Context<'_>) -> bool {
 }
 
 impl Upstream {
-    pub(crate) async fn connect(&self, member: &Member, protocol: Protocol) -> io::Result<Wire> {
+    /// `address` is that of `member`, perhaps with another port.
+    pub(super) async fn open(
+        &self,
+        member: &Member,
+        address: &Address,
+        protocol: Protocol,
+    ) -> io::Result<Connection> {
         let url = &member.server.url;
         let tls = self.tls.as_ref().filter(|_| url.is_secure()).map(|tls| (tls, url.host()));
-        member.endpoint.address.connect_from(self.sources.as_ref(), tls, protocol).await
+        let wire = address.connect_from(self.sources.as_ref(), tls, protocol).await?;
+        let kind = match protocol {
+            Protocol::Http1 | Protocol::FastCgi | Protocol::Uwsgi => Kind::Exclusive(wire),
+            Protocol::Http2 => Kind::Multiplexed(Http2Connection::open(wire, url.is_secure()).await?),
+        };
+        Ok(Connection { kind, is_reused: false })
     }
 }

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::{Upstream, lease::Load, members::Member};
-use crate::protocol::Protocol;
+use crate::{address::Address, protocol::Protocol};
 
 /// What only a TCP upstream has.
 pub struct TcpUpstream {
@@ -54,7 +54,12 @@ impl TcpUpstream {
         loop {
             let member = &*server.insert(upstream.choose(worker, exchange, &tried).ok_or(Fault::NoAddress)?);
             let _load = Load::on(upstream, member);
-            let fault = match timeout(upstream.connect_timeout, self.connect(upstream, member, ends)).await {
+            let fault = match timeout(
+                upstream.connect_timeout,
+                self.connect(upstream, &member.endpoint.address, ends),
+            )
+            .await
+            {
                 Ok(Ok(wire)) => {
                     member.endpoint.succeeded();
                     return Ok(TcpLease { wire, _load });
@@ -78,11 +83,10 @@ impl TcpUpstream {
     pub(crate) async fn connect(
         &self,
         upstream: &Upstream,
-        member: &Member,
+        address: &Address,
         ends: Option<[SocketAddr; 2]>,
     ) -> io::Result<Wire> {
-        let mut wire =
-            member.endpoint.address.connect_from(upstream.sources.as_ref(), None, Protocol::Http1).await?;
+        let mut wire = address.connect_from(upstream.sources.as_ref(), None, Protocol::Http1).await?;
         if let Some(version) = self.proxy_protocol {
             write_proxy_header(version, ends, wire.output())?;
             poll_fn(|cx| wire.poll_send(cx)).await?;

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use phasegate_http_head::{Known, RequestHead};
+use phasegate_http_head::{Known, Length};
+use phasegate_http1::Limits;
+use phasegate_module::host::Exchange;
 use phasegate_net::{Fault, is_exhaustion};
 use phasegate_telemetry::log;
 use tokio::{
@@ -11,7 +13,11 @@ use tokio::{
 };
 
 use super::{Upstream, members::Member, policy::HealthCheck};
-use crate::{address::resolve, protocol::exchange_once};
+use crate::{
+    address::resolve,
+    protocol::{Outgoing, final_head},
+    static_files::{Script, name},
+};
 
 /// Adds the tasks that `upstream` needs. They run until they are dropped.
 pub fn watch(upstream: &Arc<Upstream>, tasks: &mut JoinSet<()>) {
@@ -74,21 +80,7 @@ async fn check_health(upstream: Arc<Upstream>, policy: HealthCheck) {
 }
 
 async fn check_member(upstream: Arc<Upstream>, member: Arc<Member>, policy: HealthCheck) {
-    let mut request = RequestHead::default();
-    request.method = "GET".into();
-    request.target = policy.path.to_string();
-    request.headers.set_known(
-        Known::Host,
-        policy.host.as_ref().map_or(member.authority.as_bytes(), |host| host.as_bytes()),
-    );
-    request.headers.append("User-Agent", "phasegate-health-check");
-    let exchange = async {
-        if let Some(tcp) = &upstream.tcp {
-            return tcp.connect(&upstream, &member, None).await.map(|_| None).map_err(Fault::Connect);
-        }
-        let wire = upstream.connect(&member, upstream.protocol).await.map_err(Fault::Connect)?;
-        exchange_once(wire, upstream.protocol, member.server.url.is_secure(), &request).await.map(Some)
-    };
+    let exchange = ask(&upstream, &member, &policy);
     let failure = match timeout(policy.timeout.0, exchange).await.unwrap_or(Err(Fault::UpstreamTimeout)) {
         Ok(Some(status)) if !policy.accepts(status) => Some(format!("status {status}")),
         Ok(_) => None,
@@ -107,6 +99,40 @@ async fn check_member(upstream: Arc<Upstream>, member: Arc<Member>, policy: Heal
             }
         }
     }
+}
+
+/// Makes one check, and returns the status of its response. That of a TCP upstream only connects.
+async fn ask(upstream: &Upstream, member: &Member, policy: &HealthCheck) -> Result<Option<u16>, Fault> {
+    let address = member.endpoint.address.with_port(policy.port());
+    if let Some(tcp) = &upstream.tcp {
+        return tcp.connect(upstream, &address, None).await.map(|_| None).map_err(Fault::Connect);
+    }
+    let mut exchange = Exchange::default();
+    let host = policy.host.as_ref().map_or(member.authority.as_bytes(), |host| host.as_bytes());
+    _ = phasegate_http_head::host::normalize(host, &mut exchange.host);
+    let request = &mut exchange.request;
+    request.method = "GET".into();
+    request.target = policy.path.to_string();
+    request.headers.set_known(Known::Host, host);
+    request.headers.append("User-Agent", "phasegate-health-check");
+
+    let path = name::decode(request.raw_path()).unwrap_or_default();
+    let script = match upstream.folder.as_ref().and_then(|folder| folder.scripts.as_ref()) {
+        Some(scripts) => scripts.for_health_check(path),
+        None => Script::unnamed(path),
+    };
+    let outgoing = Outgoing {
+        protocol: upstream.protocol,
+        exchange: &exchange,
+        length: Length::Empty,
+        limits: Limits::default(),
+        script: Some(&script),
+        client_port: None,
+        server_ip: None,
+    };
+    let connection = upstream.open(member, &address, upstream.protocol).await.map_err(Fault::Connect)?;
+    let mut begun = connection.begin(upstream, &outgoing)?;
+    Ok(Some(final_head(begun.side()).await.map_err(Fault::Upstream)?.status))
 }
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);

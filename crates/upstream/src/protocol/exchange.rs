@@ -2,28 +2,8 @@
 
 use std::future::poll_fn;
 
-use phasegate_http_head::{Length, RequestHead, ResponseHead};
-use phasegate_http1::Limits;
-use phasegate_net::{Broken, Fault, Piece, Source, UpstreamSide, Wire};
-
-use super::{Protocol, http1::Http1Upstream, http2::Http2Connection};
-
-/// Sends `request` on a connection of its own, and returns the status of the response.
-pub async fn exchange_once(
-    wire: Wire,
-    protocol: Protocol,
-    is_secure: bool,
-    request: &RequestHead,
-) -> Result<u16, Fault> {
-    let mut upstream: Box<dyn UpstreamSide> = match protocol {
-        Protocol::Http1 => Box::new(Http1Upstream::new(wire, request, Length::Empty, Limits::default())),
-        Protocol::Http2 => {
-            let connection = Http2Connection::open(wire, is_secure).await.map_err(Fault::Connect)?;
-            Box::new(connection.send(request, Length::Empty)?)
-        }
-    };
-    Ok(final_head(&mut *upstream).await.map_err(Fault::Upstream)?.status)
-}
+use phasegate_http_head::ResponseHead;
+use phasegate_net::{Broken, Piece, Source, UpstreamSide};
 
 /// Sends the request that `upstream` has begun, and passes over interim responses.
 pub async fn final_head(upstream: &mut dyn UpstreamSide) -> Result<ResponseHead, Broken> {

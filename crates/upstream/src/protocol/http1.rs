@@ -1,12 +1,15 @@
 //! A request to an HTTP/1.1 upstream.
 
-use std::task::{Context, Poll, Waker, ready};
+use std::{
+    io,
+    task::{Context, Poll, Waker, ready},
+};
 
 use phasegate_http_head::{Headers, Length, RequestHead, ResponseHead};
 use phasegate_http1::{Framing, HeadParser, Limits, keeps_alive, write_request};
 use phasegate_net::{Broken, Http1Bodies, Piece, Sink, Source, Unwatched, UpstreamSide, Wire};
 
-use super::sample::BodySample;
+use super::{response_limits, sample::BodySample};
 
 /// One request on an HTTP/1.1 connection to an upstream.
 pub struct Http1Upstream {
@@ -45,14 +48,10 @@ impl Http1Upstream {
         upstream
     }
 
+    /// For a request whose head is already in the output of `wire`, and whose body has `framing`.
     #[inline]
-    fn begun(wire: Wire, request: &RequestHead, framing: Framing, limits: Limits) -> Self {
-        // What clients may send has no bearing on what an upstream may answer, unless it is more.
-        let least = Limits::default();
-        let limits = Limits {
-            head_size: limits.head_size.max(least.head_size),
-            headers: limits.headers.max(least.headers),
-        };
+    pub(crate) fn begun(wire: Wire, request: &RequestHead, framing: Framing, limits: Limits) -> Self {
+        let limits = response_limits(limits);
         Self {
             wire,
             bodies: Http1Bodies::new(Framing::Empty, framing, limits),
@@ -122,8 +121,11 @@ impl Source for Http1Upstream {
         Poll::Ready(Ok(piece))
     }
 
-    fn unwatched_input(&mut self) -> Option<Unwatched<'_>> {
-        self.sample.is_none().then_some(Unwatched { bodies: &mut self.bodies, wire: &mut self.wire })
+    fn splice_to(&mut self, sink: Unwatched<'_>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.sample.is_some() {
+            return Poll::Ready(Ok(0));
+        }
+        Poll::Ready(Unwatched { bodies: &mut self.bodies, wire: &mut self.wire }.splice_to(sink, cx))
     }
 }
 

@@ -1,11 +1,13 @@
 //! The head of a folder's response.
 
+use std::ops::Range;
+
 use phasegate_http_head::{Known, RequestHead, ResponseHead, reason_phrase};
 use phasegate_module::HeaderValue;
 
 use super::{
     Selected,
-    body::FileBody,
+    body::{FileBody, Part},
     conditional::{Representation, Verdict},
     validators,
 };
@@ -17,10 +19,24 @@ pub fn describe(selected: Selected, request: &RequestHead, response: &mut Respon
     let etag = validators::etag(digest, size);
     let last_modified = validators::last_modified(&metadata);
     let stored = Representation { etag: Some(etag.as_bytes()), last_modified, length: size };
-    let (status, range) = match stored.judge(request) {
-        Verdict::Whole => (200, 0..size),
-        Verdict::Part(range) => (206, range),
-        Verdict::NotModified => (304, 0..0),
+    let mut content_type = content_type;
+    let mut content_range = None;
+    let mut later = Vec::new();
+    let whole = |range| Part { text: String::new(), range };
+    let (status, first) = match stored.judge(request) {
+        Verdict::Part(range) => {
+            content_range = Some(describe_range(&range, size));
+            (206, whole(range))
+        }
+        // A client would take the coding for that of the parts' envelope.
+        Verdict::Parts(ranges) if coding.is_none() => {
+            let boundary = format!("{:032x}", fastrand::u128(..));
+            later = multipart(ranges, &boundary, &content_type, size);
+            content_type = HeaderValue::escape(format!("multipart/byteranges; boundary={boundary}"));
+            (206, later.remove(0))
+        }
+        Verdict::Whole | Verdict::Parts(_) => (200, whole(0..size)),
+        Verdict::NotModified => (304, whole(0..0)),
         Verdict::PreconditionFailed => return plain(412, response),
         Verdict::Unsatisfiable => {
             let body = plain(416, response);
@@ -28,6 +44,7 @@ pub fn describe(selected: Selected, request: &RequestHead, response: &mut Respon
             return body;
         }
     };
+    let body = FileBody::of_file(file, &metadata, first, later);
     response.reset(status);
     let headers = &mut response.headers;
     if let Some(date) = last_modified {
@@ -36,14 +53,34 @@ pub fn describe(selected: Selected, request: &RequestHead, response: &mut Respon
     headers.append("ETag", etag);
     if status != 304 {
         headers.append("Content-Type", content_type.as_bytes());
-        headers.set_known(Known::ContentLength, (range.end - range.start).to_string());
+        headers.set_known(Known::ContentLength, body.size().to_string());
         headers.append("Accept-Ranges", "bytes");
         coding.into_iter().for_each(|coding| headers.append("Content-Encoding", coding.token()));
     }
-    if status == 206 {
-        headers.append("Content-Range", format!("bytes {}-{}/{size}", range.start, range.end - 1));
+    if let Some(range) = content_range {
+        headers.append("Content-Range", range);
     }
-    FileBody::of_file(file, &metadata, range)
+    body
+}
+
+fn describe_range(range: &Range<u64>, size: u64) -> String {
+    format!("bytes {}-{}/{size}", range.start, range.end - 1)
+}
+
+/// RFC 9110 §14.6.
+fn multipart(ranges: Vec<Range<u64>>, boundary: &str, content_type: &HeaderValue, size: u64) -> Vec<Part> {
+    let content_type = String::from_utf8_lossy(content_type.as_bytes());
+    let part = |range| {
+        let place = describe_range(&range, size);
+        Part {
+            text: format!(
+                "\r\n--{boundary}\r\nContent-Type: {content_type}\r\nContent-Range: {place}\r\n\r\n"
+            ),
+            range,
+        }
+    };
+    let end = Part { text: format!("\r\n--{boundary}--\r\n"), range: 0..0 };
+    ranges.into_iter().map(part).chain([end]).collect()
 }
 
 /// Answers with a line that names `status`.

@@ -55,7 +55,13 @@ impl Root {
         }
     }
 
-    /// The same, one segment at a time. The kernel never follows a link or a `..` for us: a link's text takes its
+    /// A handle that needs no right to read. It fails at a link, and wherever the kernel would have to wait.
+    pub(super) fn find_without_links(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
+        let rules = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
+        openat2(&self.folder, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), rules)
+    }
+
+    /// Like [`Self::open_beneath`], one segment at a time. The kernel never follows a link or a `..` for us: a link's text takes its
     /// place in the path, and `..` returns to a folder that we hold.
     fn walk(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
         let mut ahead = segments(name)?;

@@ -1,101 +1,104 @@
-//! Reads a folder's response body, a piece at a time.
+//! Gives a folder's response body, a piece at a time.
 
 use std::{
     fs::{File, Metadata},
-    io::{self, IoSliceMut},
-    mem,
+    io, mem,
     ops::Range,
-    os::unix::fs::FileExt,
-    pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
     time::SystemTime,
 };
 
 use phasegate_http_head::Length;
-use phasegate_net::{Broken, Piece, Source};
-use rustix::io::{ReadWriteFlags, preadv2};
-use tokio::task::{JoinHandle, spawn_blocking};
+use phasegate_net::{Broken, FileReader, Piece, Source, Unwatched};
 
-/// The body of a folder's response: part of a file, or a line of text. It holds one buffer.
+/// The body of a folder's response: text, and ranges of one file.
 #[derive(Default)]
 pub struct FileBody {
     file: Option<Arc<File>>,
-    /// What is left to give, of the file or else of the buffer.
-    rest: Range<u64>,
-    buffer: Vec<u8>,
-    /// When the file was last written to, if the body takes more than one read.
+    current: Part,
+    /// The last one first.
+    later: Vec<Part>,
+    /// The text that was given last.
+    given: String,
+    reader: FileReader,
+    /// When the file was last written to.
     written: Option<SystemTime>,
-    /// A read that waits for the disk, and has the buffer.
-    reading: Option<JoinHandle<(Vec<u8>, io::Result<usize>)>>,
+    /// Some of the file has been given, which the rest must belong to.
+    has_begun: bool,
+}
+
+/// Some text, and then a range of the file. Either may be empty.
+#[derive(Default)]
+pub(super) struct Part {
+    pub(super) text: String,
+    pub(super) range: Range<u64>,
 }
 
 impl FileBody {
-    pub(super) fn of_file(file: File, metadata: &Metadata, range: Range<u64>) -> Self {
-        let written = metadata.modified().ok().filter(|_| range.end - range.start > PIECE);
-        Self { file: Some(file.into()), rest: range, written, ..Self::default() }
+    pub(super) fn of_file(file: File, metadata: &Metadata, current: Part, mut later: Vec<Part>) -> Self {
+        later.reverse();
+        Self { file: Some(file.into()), current, later, written: metadata.modified().ok(), ..Self::default() }
     }
 
     pub(super) fn of_text(text: String) -> Self {
-        Self { rest: 0..text.len() as u64, buffer: text.into(), ..Self::default() }
+        Self { current: Part { text, range: 0..0 }, ..Self::default() }
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        let parts = self.later.iter().chain([&self.current]);
+        parts.map(|part| part.text.len() as u64 + part.range.end - part.range.start).sum()
     }
 
     pub fn length(&self) -> Length {
-        if self.rest.is_empty() { Length::Empty } else { Length::Exact(self.rest.end - self.rest.start) }
-    }
-
-    fn was_overwritten(&self) -> bool {
-        let now = |file: &File| file.metadata().and_then(|metadata| metadata.modified()).ok();
-        self.file.as_deref().zip(self.written).is_some_and(|(file, written)| now(file) != Some(written))
-    }
-
-    /// Fills the start of the buffer.
-    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let Some(file) = &self.file else { return Poll::Ready(Ok(self.buffer.len())) };
-        let offset = self.rest.start;
-        let reading = match &mut self.reading {
-            Some(reading) => reading,
-            None => {
-                self.buffer.resize((self.rest.end - offset).min(PIECE) as usize, 0);
-                // It fails if the bytes are not in memory, or if the file system cannot tell. Linux 5.9 and 5.10
-                // may also give zero for that.
-                let buffers = &mut [IoSliceMut::new(&mut self.buffer)];
-                if let Ok(read @ 1..) = preadv2(file, buffers, offset, ReadWriteFlags::NOWAIT) {
-                    return Poll::Ready(Ok(read));
-                }
-                let file = file.clone();
-                let mut buffer = mem::take(&mut self.buffer);
-                self.reading.insert(spawn_blocking(move || {
-                    let read = file.read_at(&mut buffer, offset);
-                    (buffer, read)
-                }))
-            }
-        };
-        let done = ready!(Pin::new(reading).poll(cx));
-        self.reading = None;
-        let (buffer, read) = done?;
-        self.buffer = buffer;
-        Poll::Ready(read)
+        Some(self.size()).filter(|&size| size > 0).map_or(Length::Empty, Length::Exact)
     }
 }
 
 impl Source for FileBody {
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
-        if self.rest.is_empty() {
-            return Poll::Ready(Ok(Piece::End(None)));
+        if self.current.text.is_empty() && self.current.range.is_empty() {
+            self.current = self.later.pop().unwrap_or_default();
         }
-        Poll::Ready(match ready!(self.poll_read(cx))? {
-            0 => Err(Broken::Invalid("the file shrank while it was being sent")),
+        let Part { text, range } = &mut self.current;
+        if !text.is_empty() {
+            self.given = mem::take(text);
+            return Poll::Ready(Ok(Piece::Data(self.given.as_bytes())));
+        }
+        let Some(file) = self.file.as_ref().filter(|_| !range.is_empty()) else {
+            return Poll::Ready(Ok(Piece::End(None)));
+        };
+        let piece = ready!(self.reader.poll_read(cx, file, range.clone()))?;
+        range.start += piece.len() as u64;
+        let has_begun = mem::replace(&mut self.has_begun, true);
+        Poll::Ready(match piece {
+            [] => Err(Broken::Invalid("the file shrank while it was being sent")),
             // Without its last piece, no client takes a mix of two versions for the file.
-            read if self.rest.start + read as u64 == self.rest.end && self.was_overwritten() => {
+            _ if range.is_empty() && has_begun && was_overwritten(file, self.written) => {
                 Err(Broken::Invalid("the file changed while it was being sent"))
             }
-            read => {
-                self.rest.start += read as u64;
-                Ok(Piece::Data(&self.buffer[..read]))
-            }
+            _ => Ok(Piece::Data(piece)),
         })
+    }
+
+    fn splice_to(&mut self, sink: Unwatched<'_>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let Part { text, range } = &mut self.current;
+        let Some(file) = self.file.as_ref().filter(|_| text.is_empty()) else { return Poll::Ready(Ok(0)) };
+        let next = range.start..range.end.min(range.start + sink.room_for_file().min(SENT_AT_ONCE));
+        let would_mix = || next.end == range.end && self.has_begun && was_overwritten(file, self.written);
+        if next.is_empty() || !self.reader.can_leave_to_kernel(file, &next) || would_mix() {
+            return Poll::Ready(Ok(0));
+        }
+        let length = ready!(sink.poll_send_file(cx, file, next));
+        range.start += length as u64;
+        self.has_begun = true;
+        Poll::Ready(Ok(length))
     }
 }
 
-const PIECE: u64 = 64 * 1024;
+fn was_overwritten(file: &File, written: Option<SystemTime>) -> bool {
+    file.metadata().and_then(|metadata| metadata.modified()).ok() != written
+}
+
+/// By one `sendfile`.
+const SENT_AT_ONCE: u64 = 2 << 20;

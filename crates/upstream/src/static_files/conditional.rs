@@ -17,13 +17,14 @@ pub(crate) struct Representation<'a> {
 pub(super) enum Verdict {
     Whole,
     Part(Range<u64>),
+    Parts(Vec<Range<u64>>),
     NotModified,
     PreconditionFailed,
     Unsatisfiable,
 }
 
 impl Representation<'_> {
-    /// In the order of RFC 9110 §13.2.2. A malformed date or range is ignored, and so is a list of ranges.
+    /// In the order of RFC 9110 §13.2.2. A malformed date or range is ignored.
     pub(crate) fn judge(&self, request: &RequestHead) -> Verdict {
         let headers = &request.headers;
         let lists = |name, is_same: fn(&[u8], &[u8]) -> bool| {
@@ -47,14 +48,31 @@ impl Representation<'_> {
         };
         only(headers.all("range"))
             .filter(|_| request.method == "GET" && self.length > 0 && headers.all("if-range").all(is_current))
-            .and_then(|range| self.range(range))
+            .and_then(|range| self.ranges(range))
             .unwrap_or(Verdict::Whole)
     }
 
-    fn range(&self, written: &[u8]) -> Option<Verdict> {
+    /// Many or overlapping ranges cost more than the whole, which is then the answer (RFC 9110 §14.2).
+    fn ranges(&self, written: &[u8]) -> Option<Verdict> {
         let (unit, set) = str::from_utf8(written).ok()?.split_once('=')?;
-        let range = only(set.split(',').map(str::trim_ascii).filter(|range| !range.is_empty()))?;
-        let range = match range.split_once('-').filter(|_| unit.eq_ignore_ascii_case("bytes"))? {
+        let listed =
+            set.split(',').map(str::trim_ascii).filter(|range| !range.is_empty()).take(MAX_RANGES + 1);
+        let mut ranges = listed.map(|range| self.range(range)).collect::<Option<Vec<_>>>()?;
+        if !unit.eq_ignore_ascii_case("bytes") || !(1..=MAX_RANGES).contains(&ranges.len()) {
+            return None;
+        }
+        ranges.retain(|range| !range.is_empty());
+        let size = ranges.iter().fold(0, |size: u64, range| size.saturating_add(range.end - range.start));
+        match ranges.len() {
+            0 => Some(Verdict::Unsatisfiable),
+            1 => ranges.pop().map(Verdict::Part),
+            _ => (size <= self.length).then_some(Verdict::Parts(ranges)),
+        }
+    }
+
+    /// An empty one cannot be satisfied.
+    fn range(&self, written: &str) -> Option<Range<u64>> {
+        Some(match written.split_once('-')? {
             ("", suffix) => self.length.saturating_sub(position(suffix)?)..self.length,
             (first, "") => position(first)?..self.length,
             (first, last) => {
@@ -62,8 +80,7 @@ impl Representation<'_> {
                 let last = position(last)?;
                 (first <= last).then_some(first..last.saturating_add(1).min(self.length))?
             }
-        };
-        Some(if range.is_empty() { Verdict::Unsatisfiable } else { Verdict::Part(range) })
+        })
     }
 }
 
@@ -103,6 +120,8 @@ fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())
 }
 
+const MAX_RANGES: usize = 64;
+
 #[cfg(test)]
 mod tests {
     use Verdict::*;
@@ -133,7 +152,11 @@ mod tests {
             ("bytes=99999999999999999999999-", Unsatisfiable),
             ("bytes=-0", Unsatisfiable),
             ("bytes=3-2", Whole),
-            ("bytes=0-1,4-5", Whole),
+            ("bytes=4-5, 0-1", Parts(vec![4..6, 0..2])),
+            ("bytes=0-1,20-", Part(0..2)),
+            ("bytes=0-,0-", Whole),
+            ("bytes=0-1,x", Whole),
+            ("bytes=", Whole),
             ("bytes=+1-2", Whole),
             ("bytes=-", Whole),
             ("lines=0-1", Whole),

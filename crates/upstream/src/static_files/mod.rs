@@ -2,14 +2,16 @@
 //!
 //! `name` decodes a path. [`Folder::find`] opens that file by way of `beneath`, which no path can get out of, unless
 //! `own_files` objects. `answer` writes the response's head, with `validators`, and `body` reads the file.
-//! Whatever would wait for the disk goes to the blocking pool.
+//! `listing` shows a folder, and `scripts` decides for a PHP site what runs. Whatever would wait for the disk goes to the blocking pool.
 
 mod answer;
 mod beneath;
 mod body;
 mod conditional;
+mod listing;
 pub mod name;
 mod own_files;
+mod scripts;
 mod types;
 mod validators;
 
@@ -18,7 +20,10 @@ use std::{
     ffi::OsStr,
     fs::{File, Metadata},
     io,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -26,9 +31,16 @@ pub use answer::{describe, plain};
 pub use beneath::Patience;
 use beneath::Root;
 pub use body::FileBody;
+pub use listing::{Listing, list};
 pub use own_files::{OwnFiles, Survey, Watch};
-use phasegate_module::{HeaderValue, output::Coding};
+use phasegate_module::{
+    HeaderValue,
+    effect::{Failed, FindFile},
+    host::Reply,
+    output::Coding,
+};
 use rustix::io::Errno;
+pub use scripts::{NotRun, Script, ScriptPattern, Scripts, is_script};
 pub use validators::Digests;
 
 pub struct Folder {
@@ -38,6 +50,12 @@ pub struct Folder {
     /// Relative to the root.
     pub fallback_page: Option<String>,
     pub precompressed: bool,
+    /// Whether a folder without an index is listed.
+    pub has_listings: bool,
+    /// Set if it is a PHP site.
+    pub scripts: Option<Scripts>,
+    /// It is a PHP site, or shares files with one.
+    pub hides_source: bool,
     /// By extension, in lower case. They come before the built-in ones.
     pub types: BTreeMap<String, HeaderValue>,
     pub watch: Watch,
@@ -56,6 +74,13 @@ pub enum Found {
     File(Selected),
     /// The index of a folder that was named without its closing slash.
     Index(Selected),
+    Listing(Listing),
+    /// A folder that would be listed, and was named without its closing slash.
+    Unlisted,
+    Script(Script),
+    /// Like [`Self::Index`].
+    IndexScript(Script),
+    NotRun(NotRun),
     Nothing,
     Forbidden,
 }
@@ -82,12 +107,51 @@ impl Folder {
 
     /// With [`Patience::None`], an error only means that it is worth trying with more.
     pub fn find(&self, wanted: &Wanted, patience: Patience) -> io::Result<Found> {
+        match &self.scripts {
+            Some(scripts) => scripts::Search::run(self, scripts, wanted, patience),
+            None => self.search(wanted, patience, |root| match self.find_file(root, wanted)? {
+                Found::Nothing => self.find_stand_in(root, wanted),
+                found => Ok(found),
+            }),
+        }
+    }
+
+    /// Performs a module's effect. An error is as for [`Self::find`].
+    pub fn perform(&self, ask: &FindFile, patience: Patience) -> io::Result<Reply> {
+        let Some(path) = name::decode(&ask.path) else { return Ok(FindFile::reply(None)) };
+        let wanted = Wanted { path, codings: Vec::new() };
+        let (Found::File(found) | Found::Index(found)) =
+            self.search(&wanted, patience, |root| self.find_file(root, &wanted))?
+        else {
+            return Ok(FindFile::reply(None));
+        };
+        let mut bytes = Vec::new();
+        match ask.max_size {
+            None => {}
+            Some(max_size) if found.metadata.len() > max_size as u64 => {
+                return Ok(Reply::Failed(Failed::TooLarge));
+            }
+            Some(_) if patience == Patience::None => return Err(io::ErrorKind::WouldBlock.into()),
+            Some(_) => {
+                bytes.resize(found.metadata.len() as usize, 0);
+                found.file.read_exact_at(&mut bytes, 0)?;
+            }
+        }
+        Ok(FindFile::reply(Some(bytes.into())))
+    }
+
+    fn search(
+        &self,
+        wanted: &Wanted,
+        patience: Patience,
+        find: impl FnOnce(&Root) -> io::Result<Found>,
+    ) -> io::Result<Found> {
         if is_hidden(&wanted.path) {
             return Ok(Found::Nothing);
         }
         let root = Root::open(&self.root, patience)?;
         self.watch.check(&self.root, root.id()?, patience)?;
-        match self.find_in(&root, wanted) {
+        match find(&root) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && patience == Patience::Wait => {
                 Ok(Found::Forbidden)
             }
@@ -95,7 +159,7 @@ impl Folder {
         }
     }
 
-    fn find_in(&self, root: &Root, wanted: &Wanted) -> io::Result<Found> {
+    fn find_file(&self, root: &Root, wanted: &Wanted) -> io::Result<Found> {
         let name = wanted.path.strip_prefix(b"/").unwrap_or(&wanted.path);
         let has_slash = wanted.path.ends_with(b"/");
         let entry = match () {
@@ -111,12 +175,29 @@ impl Folder {
                 }
             }
         }
-        let fallback_page = self.fallback_page.as_ref().map(String::as_bytes);
-        let selected = match (self.select(root, name, entry, wanted)?, fallback_page) {
-            (None, Some(page)) => self.select(root, page, look_up(root, page)?, wanted)?,
-            (selected, _) => selected,
-        };
-        Ok(selected.map_or(Found::Nothing, Found::File))
+        Ok(self.select(root, name, entry, wanted)?.map_or(Found::Nothing, Found::File))
+    }
+
+    /// What answers for a path that names no file.
+    fn find_stand_in(&self, root: &Root, wanted: &Wanted) -> io::Result<Found> {
+        let name = wanted.path.strip_prefix(b"/").unwrap_or(&wanted.path);
+        if self.has_listings && wanted.path.ends_with(b"/") {
+            if root.patience == Patience::None {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            if let Some(listing) = self.read_listing(root, name)? {
+                return Ok(Found::Listing(listing));
+            }
+        } else if self.has_listings && matches!(look_up(root, name)?, Entry::Folder) {
+            return Ok(Found::Unlisted);
+        }
+        let Some(page) = self.fallback_page.as_ref().map(String::as_bytes) else { return Ok(Found::Nothing) };
+        Ok(self.select(root, page, look_up(root, page)?, wanted)?.map_or(Found::Nothing, Found::File))
+    }
+
+    /// Whether the file that was `opened` at `name` is one of the proxy's own, or a site's source. It waits for the disk.
+    fn is_withheld(&self, name: &[u8], opened: &Metadata) -> bool {
+        self.watch.is_hard_link(opened) || self.leads_to_source(name, opened)
     }
 
     /// Served under its own name, `report.pdf.gz` would be a way round a rule that guards `report.pdf`.
@@ -150,7 +231,7 @@ impl Folder {
         self.identify(root, name, file, plain, None)
     }
 
-    /// `None` if it is one of the proxy's own files.
+    /// `None` if it is withheld. Only a file that is served gets a digest, so a known one needs no second look.
     fn identify(
         &self,
         root: &Root,
@@ -162,7 +243,9 @@ impl Folder {
         let digest = match self.digests.known(&metadata) {
             Some(digest) => digest,
             None if root.patience == Patience::None => return Err(io::ErrorKind::WouldBlock.into()),
-            None if self.watch.is_hard_link(&metadata) => return Ok(None),
+            None if self.is_withheld(&[name, coding.map_or(&[][..], extension)].concat(), &metadata) => {
+                return Ok(None);
+            }
             None => self.digests.compute(&file, &metadata)?,
         };
         Ok(Some(Selected { file, metadata, digest, content_type: self.content_type(name), coding }))

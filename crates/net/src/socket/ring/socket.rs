@@ -1,11 +1,11 @@
-//! A TCP socket on io_uring.
+//! A stream socket on io_uring.
 
 use std::{
     cell::RefCell,
     io::{self, IoSlice},
     mem,
     net::Shutdown,
-    os::fd::OwnedFd,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -151,12 +151,16 @@ impl Socket {
         outcome
     }
 
-    fn write_directly(&self, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    /// Nothing may wait to be sent before it.
+    pub(crate) fn write_directly(
+        &self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(BorrowedFd<'_>) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
         let budget = ready!(coop::poll_proceed(cx));
         let ring = &mut *self.ring.borrow_mut();
         let slot = &mut ring.slots[self.key];
-        let flags = (SendFlags::NOSIGNAL | SendFlags::DONTWAIT).bits() as i32;
-        match SockRef::from(slot.open()).send_vectored_with_flags(data, flags) {
+        match write(slot.open().as_fd()) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 slot.output = Output::Wanted(Operation::AwaitRoom);
                 slot.writer = Some(cx.waker().clone());
@@ -271,7 +275,10 @@ impl AsyncWrite for Socket {
             ready!(slot.poll_free(cx))?;
             if length == 0 || length > SMALL {
                 drop(borrowed);
-                return self.write_directly(cx, data);
+                let flags = (SendFlags::NOSIGNAL | SendFlags::DONTWAIT).bits() as i32;
+                return self.write_directly(cx, |socket| {
+                    SockRef::from(&socket).send_vectored_with_flags(data, flags)
+                });
             }
             slot.output = Output::Wanted(Operation::Send);
             slot.outbox = take_small();

@@ -14,7 +14,6 @@ use std::{cell::RefCell, time::Duration};
 
 use fill::Rest;
 use phasegate_cache_store::{BodyReader, Entry, Key, Served, Status, Store, Wishes, ZoneLimits, tailor};
-use phasegate_engine::Event;
 use phasegate_http_head::{Length, ResponseHead};
 use phasegate_module::Text;
 use phasegate_upstream::Upstream;
@@ -95,7 +94,7 @@ impl<'a> Request<'a> {
     fn count_served(&mut self, served: Served) {
         self.worker.metrics().cache_served(served);
         if self.settings.access_log.is_some() {
-            self.run.events.push(("cache", Event::LogField("status", Text::from_static(served.label()))));
+            self.run.log_field("cache", "status", Text::from_static(served.label()));
         }
     }
 

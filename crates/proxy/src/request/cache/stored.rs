@@ -26,6 +26,11 @@ impl StoredBody {
     pub(super) fn content(reader: Option<BodyReader>, rest: Option<Rest>, length: Length) -> Content {
         Content { body: Body::Stored(Self { reader, rest, overflow: None }), length }
     }
+
+    /// If so, and it outgrows the cache, its rest comes straight from the upstream.
+    pub(crate) fn is_being_filled(&self) -> bool {
+        self.rest.is_some()
+    }
 }
 
 impl Drop for StoredBody {

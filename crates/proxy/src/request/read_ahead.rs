@@ -1,0 +1,75 @@
+//! Reads a response at the upstream's speed while its client lags, so that the upstream is free for others.
+
+use std::{
+    io,
+    task::{Context, Poll},
+};
+
+use phasegate_net::{Broken, Piece, Sink, Source, Spool, Unwatched};
+use phasegate_upstream::Pools;
+
+use super::content::Content;
+
+/// The rest of a response: what the spool holds, and then what the upstream has not given yet.
+pub(super) struct ReadAhead<'a> {
+    spool: Spool,
+    /// `None` once it has ended or broken off.
+    content: Option<Content>,
+    /// The client learns of it when it has had all that came before.
+    broken: Option<Broken>,
+    pools: &'a Pools,
+}
+
+impl<'a> ReadAhead<'a> {
+    pub(super) fn new(content: Content, spool: Spool, pools: &'a Pools) -> Self {
+        Self { spool, content: Some(content), broken: None, pools }
+    }
+
+    /// Takes all that the upstream has now. When the spool has no room, the upstream waits for the client.
+    pub(super) fn fill(&mut self, cx: &mut Context<'_>) {
+        while let Poll::Ready(Ok(())) = self.spool.poll_flush(cx)
+            && let Some(content) = &mut self.content
+            && let Poll::Ready(piece) = content.source().poll_piece(cx)
+        {
+            let has_ended = piece.and_then(|piece| match piece {
+                Piece::Data(data) => self.spool.send_data(data).map(|()| false),
+                Piece::End(trailers) => self.spool.send_end(trailers).map(|()| true),
+            });
+            match has_ended {
+                Ok(false) => {}
+                Ok(true) => self.release(),
+                Err(broken) => {
+                    self.broken = Some(broken);
+                    self.content = None;
+                }
+            }
+        }
+    }
+
+    pub(super) fn release(&mut self) {
+        if let Some(content) = self.content.take() {
+            content.release(self.pools);
+        }
+    }
+}
+
+impl Source for ReadAhead<'_> {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        if self.spool.clear_if_read() {
+            if let Some(content) = &mut self.content {
+                return content.source().poll_piece(cx);
+            }
+            if let Some(broken) = self.broken.take() {
+                return Poll::Ready(Err(broken));
+            }
+        }
+        self.spool.poll_piece(cx)
+    }
+
+    fn splice_to(&mut self, sink: Unwatched<'_>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        match self.content.as_mut().filter(|_| self.spool.clear_if_read()) {
+            Some(content) => content.source().splice_to(sink, cx),
+            None => Poll::Ready(Ok(0)),
+        }
+    }
+}
