@@ -87,9 +87,11 @@ fn split(rest: &str) -> (&str, &str) {
 
 /// An upstream can send NGINX to an `internal` location with `X-Accel-Redirect`.
 fn check_internal_redirects(scope: &Scope) -> Result<(), Reason> {
-    let mut ignored = scope.list(&["proxy_ignore_headers"]).into_iter().flat_map(|line| &line.args);
-    if ignored.any(|name| name.eq_ignore_ascii_case("x-accel-redirect")) {
-        return Ok(());
+    let mut ignoring = scope.list(&["proxy_ignore_headers"]).into_iter();
+    if let Some(line) =
+        ignoring.find(|line| line.args.iter().any(|name| name.eq_ignore_ascii_case("x-accel-redirect")))
+    {
+        return Err(Reason::new(line, "Phasegate always obeys X-Accel-Redirect"));
     }
     let all = scope.server().descendants();
     let has_other_use = |path: &str| {

@@ -29,6 +29,9 @@ impl Upstream {
             let time = if time % 1000 == 0 { format!("{}s", time / 1000) } else { format!("{time}ms") };
             keys += &format!("{key} = \"{time}\"\n");
         }
+        if scope.get("proxy_request_buffering").is_some_and(|line| line.has("off")) {
+            keys += "buffer_requests = false\n";
+        }
         match scope.get("proxy_next_upstream") {
             Some(line) if line.has("off") => keys += "retries = 0\n",
             Some(line) if line.args.iter().any(|cause| cause != "error" && cause != "timeout") => {

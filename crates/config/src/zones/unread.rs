@@ -100,6 +100,7 @@ pub(super) fn hosts_in(source: &Source) -> Vec<HostPattern> {
 
 /// NGINX writes `.shop.example` for a name and all below it, and people write a name as their language does.
 fn hosts_meant_by(word: &str) -> impl Iterator<Item = HostPattern> {
+    let word = word.trim_matches(|c: char| !c.is_ascii() && !c.is_alphanumeric());
     let word = if word.is_ascii() { word.into() } else { idna::domain_to_ascii(word).unwrap_or_default() };
     let spellings = match word.strip_prefix('.') {
         Some(name) => vec![name.into(), format!("*{word}")],

@@ -65,6 +65,17 @@ fn a_spooled_file_has_no_name_and_an_upload_that_breaks_off_reaches_nobody() {
 }
 
 #[test]
+fn a_body_that_stalls_while_it_is_collected_gets_408() {
+    let origin = Origin::new();
+    let proxy = site(&origin.url(), "", "[limits]\nidle_timeout = '300ms'").start();
+    for length in [3, MIB] {
+        let request = format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\nhi");
+        assert_eq!(proxy.connect().send(request).response().status(), 408);
+    }
+    assert!(!origin.has_waiting_connection());
+}
+
+#[test]
 fn a_collected_body_of_any_size_can_go_to_a_second_server() {
     let echo = Origin::new().answering(|request| {
         [

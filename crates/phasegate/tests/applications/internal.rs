@@ -90,7 +90,7 @@ fn the_new_target_is_protected_and_nothing_counts_twice() {
     let origin = application();
     let rules = "[[zones.shop.modules.firewall.rules]]\nwhen = 'http.request.uri.path eq \"/locked.pdf\"'\naction = 'block'\n\
                  [[zones.shop.modules.rate_limit.rules]]\nrequests = 4\nper = '1h'\n\
-                 [[zones.shop.modules.basic_auth.rules]]\nfile = 'users'";
+                 [[zones.shop.modules.basic_auth.rules]]\nusers_file = 'users'";
     let site = with_files(&origin, rules);
     site.write("users", "ann:{SHA}qvTGHdzF6KLavt4PO0gs2a6pQ00=\n");
     let proxy = site.start();

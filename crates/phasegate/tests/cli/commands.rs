@@ -134,10 +134,10 @@ fn modules_lists_the_phases_in_running_order() {
                     compression::Negotiate rewrites::Rewrite firewall::ScreenBeforeLogin firewall::Screen firewall::Inspect \
                     rate_limit::LimitBeforeLogin rate_limit::Limit cors::Preflight maintenance::Close basic_auth::Check jwt::Check \
                     forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
-                    responses::Answer routes::Choose cache::Decide \
+                    responses::Answer routes::ChooseTarget routes::Choose cache::Decide \
                     headers::EditRequest compression::RestoreTags custom_errors::MatchRule \
-                    custom_errors::ServePage cors::Allow forward_auth::TellClient \
-                    routes::MapRedirects routes::SetCookie headers::EditResponse compression::Encode";
+                    custom_errors::ServePage custom_errors::ServeLocalPage cors::Allow forward_auth::TellClient \
+                    routes::MapResponse routes::SetCookie headers::EditResponse compression::Encode";
     assert_eq!(phases.join(" "), expected);
 }
 

@@ -1,3 +1,4 @@
+use crate::http::rig::each_streaming_pair;
 use crate::http::{
     peer::Protocol::{Http1, Http2},
     rig::{Rig, complete, each_pair},
@@ -152,7 +153,7 @@ fn a_stream_gives_its_head_and_each_event_as_they_come() {
 
 #[test]
 fn an_early_413_reaches_a_client_that_is_still_uploading() {
-    each_pair("", |Rig { mut client, mut upstream, from, proxy: _proxy, .. }| {
+    each_streaming_pair("", |Rig { mut client, mut upstream, from, proxy: _proxy, .. }| {
         let origin = std::thread::spawn(move || {
             upstream.head();
             upstream.piece();
@@ -184,7 +185,7 @@ fn a_response_that_stops_early_never_looks_whole() {
 
 #[test]
 fn an_upload_that_stops_early_never_looks_whole() {
-    each_pair("", |mut rig| {
+    each_streaming_pair("", |mut rig| {
         rig.client.begin("POST /").data("part");
         let Rig { client, mut upstream, proxy: _proxy, .. } = rig;
         upstream.head();

@@ -1,3 +1,4 @@
+use crate::http::rig::each_streaming_pair;
 use crate::http::rig::{complete, each_pair};
 
 const GUARDED: &str = r#"
@@ -8,7 +9,7 @@ const GUARDED: &str = r#"
 
 #[test]
 fn an_upload_to_an_unguarded_path_streams() {
-    each_pair(GUARDED, |mut rig| {
+    each_streaming_pair(GUARDED, |mut rig| {
         rig.client.begin("POST /upload").data("evil");
         rig.upstream.head();
         assert_eq!(rig.upstream.piece(), b"evil");

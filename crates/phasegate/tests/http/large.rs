@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
+use crate::http::rig::each_streaming_pair;
 use crate::http::{peer::Peer, rig::each_pair};
 
 #[test]
 fn large_bodies_wait_for_their_reader_and_take_no_memory() {
     let megabytes = std::env::var("PHASEGATE_TEST_MEGABYTES").map_or(200, |size| size.parse().unwrap());
-    each_pair("max_body_size = '1TiB'", |mut rig| {
+    each_streaming_pair("max_body_size = '1TiB'", |mut rig| {
         let (megabytes, pid) =
             (if rig.from == rig.to { megabytes } else { megabytes / 2 }, rig.proxy.status()["pid"].clone());
         let peak_kib = || -> usize {

@@ -25,17 +25,31 @@ pub(crate) struct Rig {
 
 /// Runs `test` for each protocol of the client with each of the upstream. `zone` is added to the zone.
 pub(crate) fn each_pair(zone: &str, test: impl Fn(Rig)) {
+    each_pair_with("", zone, test);
+}
+
+/// The same with an upstream that buffers nothing.
+pub(crate) fn each_streaming_pair(zone: &str, test: impl Fn(Rig)) {
+    each_pair_with("buffer_requests = false\nbuffer_responses = false", zone, test);
+}
+
+fn each_pair_with(upstream_keys: &str, zone: &str, test: impl Fn(Rig)) {
     for (from, to) in [(Http1, Http1), (Http1, Http2), (Http2, Http1), (Http2, Http2)] {
-        test(Rig::new(from, to, zone));
+        test(Rig::with(from, to, upstream_keys, zone));
     }
 }
 
 impl Rig {
     pub(crate) fn new(from: Protocol, to: Protocol, zone: &str) -> Self {
+        Self::with(from, to, "", zone)
+    }
+
+    fn with(from: Protocol, to: Protocol, upstream_keys: &str, zone: &str) -> Self {
         println!("{from:?} to {to:?}");
         let origin = wait(TcpListener::bind("127.0.0.1:0")).unwrap();
         let proxy =
-            site(&(config(&format!("http://{}", origin.local_addr().unwrap()), to, "") + zone)).start();
+            site(&(config(&format!("http://{}", origin.local_addr().unwrap()), to, upstream_keys) + zone))
+                .start();
         let mut client = Peer::client(Io::to(proxy.address("http")), from);
         client.send("GET /first");
         let mut upstream = Peer::server(Io::tcp(wait(origin.accept()).unwrap().0), to);

@@ -23,9 +23,12 @@ pub(crate) fn site_with(config: &str) -> Site {
     Site::new(binary(), &config.replace("ORIGIN", &ORIGIN.address().to_string())).capped(CAP)
 }
 
-/// A site whose zone has these keys, and whose upstream `other` is `origin`. It takes the host `other`.
+/// A site whose zone has these keys, and whose upstream `other` is `origin` and streams. It takes the host `other`.
 pub(crate) fn site_before(origin: &Origin, keys: &str) -> Site {
-    let other = format!("[upstreams.other]\nservers = ['{}']\n", origin.url());
+    let other = format!(
+        "[upstreams.other]\nservers = ['{}']\nbuffer_requests = false\nbuffer_responses = false\n",
+        origin.url()
+    );
     site(&format!("{keys}\n{other}[zones.other]\nhosts = ['other']\nupstream = 'other'"))
 }
 

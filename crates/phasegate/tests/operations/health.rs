@@ -86,7 +86,10 @@ fn error_statuses_do_not_eject_and_zero_turns_ejection_off() {
 #[test]
 fn clients_that_hang_up_never_count() {
     let origin = Origin::new();
-    let proxy = start(&one_zone(&origin.url(), "passive_health = { failures = 1, eject_for = '1h' }"));
+    let proxy = start(&one_zone(
+        &origin.url(),
+        "passive_health = { failures = 1, eject_for = '1h' }\nbuffer_requests = false",
+    ));
     let half_a_body = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n";
     let half_an_answer = "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n";
     let mut abandoned = Vec::new();
@@ -119,7 +122,10 @@ fn clients_that_hang_up_never_count() {
 #[test]
 fn a_server_that_gives_up_on_a_stalled_upload_is_not_blamed() {
     let origin = Origin::new();
-    let proxy = start(&one_zone(&origin.url(), "passive_health = { failures = 1, eject_for = '1h' }"));
+    let proxy = start(&one_zone(
+        &origin.url(),
+        "passive_health = { failures = 1, eject_for = '1h' }\nbuffer_requests = false",
+    ));
     let mut client = proxy.connect();
     client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n");
     origin.accept().head();

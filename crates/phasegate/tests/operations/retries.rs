@@ -31,7 +31,7 @@ fn a_sent_request_is_repeated_only_if_idempotent_kept_whole_and_unanswered() {
         ("GET", 0, "HTTP/1.1 2", false),
     ] {
         let (failing, echo, body) = (Origin::new(), echo(), "x".repeat(size));
-        let proxy = start(&servers(&[failing.url(), echo.url()], ""));
+        let proxy = start(&servers(&[failing.url(), echo.url()], "buffer_requests = false"));
         let mut client = proxy.connect();
         client.send(format!("{method} / HTTP/1.1\r\nHost: a\r\nContent-Length: {size}\r\n\r\n{body}"));
         let mut upstream = failing.accept();

@@ -74,7 +74,10 @@ fn a_client_that_pauses_for_less_than_each_timeout_is_served() {
 #[test]
 fn a_body_that_stalls_gets_408_and_is_not_the_servers_fault() {
     let origin = Origin::new();
-    let proxy = start(&limited(&origin, "idle_timeout = '300ms'"));
+    let proxy = start(
+        &limited(&origin, "idle_timeout = '300ms'")
+            .replace("servers =", "buffer_requests = false\nservers ="),
+    );
     let (mut client, stalled) = (proxy.connect(), Instant::now());
     client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\nhi");
     assert_eq!(client.response().status(), 408);

@@ -27,7 +27,7 @@ pub(crate) fn site(origin: &Origin, server_keys: &str, rest: &str) -> Site {
     let config = format!(
         "[server]\nworkers = 2\nadmin = '127.0.0.1:0'\n{server_keys}\n\
          [[listeners]]\nname = 'http'\naddress = '127.0.0.1:0'\n\
-         [upstreams.app]\nservers = ['{url}']\nzones = ['*']\n\
+         [upstreams.app]\nservers = ['{url}']\nzones = ['*']\nbuffer_requests = false\n\
          [zones.shop]\nhosts = ['*']\nupstream = 'app'\n{rest}\n"
     );
     Site::new(binary(), &config)

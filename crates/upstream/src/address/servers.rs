@@ -76,7 +76,7 @@ impl TryFrom<String> for ServerUrl {
         if !["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) {
             return Err(ConfigError::new(format!(
                 "{text:?} is not a valid URL: it must start with http:// or https://, \
-                 with tcp:// for FastCGI, uwsgi or a TCP zone, or with unix: and a path"
+                 with tcp:// for a TCP zone, FastCGI or uwsgi, or with unix: and a path"
             )));
         }
         let url: Url = text.parse()?;

@@ -71,7 +71,8 @@ fn a_body_that_a_module_refuses_goes_nowhere() {
 #[test]
 fn a_filtered_out_phase_does_not_wait_for_the_body() {
     let origin = Origin::new();
-    let proxy = with_module("inspect", &origin);
+    let streaming = config(&origin).replace("servers =", "buffer_requests = false\nservers =");
+    let proxy = Proxy::start(BINARY, &format!("{streaming}[zones.shop.modules.inspect]"));
     let mut client = proxy.connect();
     client.send("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\n");
     assert_eq!(origin.accept().head().header("x-seen"), None);
