@@ -37,7 +37,7 @@ WORK = {
 }
 FILE_CACHE = "open_file_cache max=1000;"
 # Phasegate reads a file anew for each request until it has been unchanged for this long.
-SETTLE_SECONDS = 2
+SETTLE_SECONDS = 3
 
 
 def main() -> int:

@@ -63,8 +63,8 @@ impl FileReader {
     }
 }
 
-/// `None` if the bytes are not in memory, or if the file system cannot tell. Linux 5.9 and 5.10 may give zero for that.
-fn read_from_memory(file: &File, buffer: &mut [u8], offset: u64) -> Option<usize> {
+/// Reads without waiting. `None` if the bytes are not in memory, or if the file system cannot tell. Linux 5.9 and 5.10 may give zero for that.
+pub fn read_from_memory(file: &File, buffer: &mut [u8], offset: u64) -> Option<usize> {
     preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT)
         .ok()
         .filter(|&read| read > 0)

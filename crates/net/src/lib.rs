@@ -31,7 +31,7 @@ pub use deadline::{Deadline, about_now};
 pub use dial::{HttpClient, Peer, TlsClient, backoff, describe_tls_error, read_piece, tls_error, within};
 pub use exhaustion::{OutOfPorts, is_exhaustion};
 pub use fault::Fault;
-pub use file_reader::FileReader;
+pub use file_reader::{FileReader, read_from_memory};
 pub use side::{
     Broken, CONNECTION_WINDOW, ClientSide, Ending, Http1Bodies, Http2Sink, Http2Source, Left, Piece, Pipe,
     STREAM_WINDOW, Sink, Source, Unwatched, UpstreamSide, convert,

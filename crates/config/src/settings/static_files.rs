@@ -74,6 +74,7 @@ impl FolderConfig {
         }
         let fallback_page = fallback_page.transpose()?;
         Ok(Folder {
+            id: fastrand::u64(..),
             hides_source: scripts.is_some() || php_sites.share_files_with(&root),
             scripts,
             has_listings: self.listing,

@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::symlink, time::Instant};
 
-use phasegate_testbed::{Origin, Site, one_zone};
+use phasegate_testbed::{Origin, Site, eventually, one_zone};
 
 use super::{answer, pattern, site};
 
@@ -66,4 +66,19 @@ fn a_response_takes_as_long_as_its_rate_demands() {
         assert_eq!(proxy.connect().get("a", "/a").body.len(), length);
         assert!(began.elapsed().as_millis() >= 850, "{:?}", began.elapsed());
     }
+}
+
+#[test]
+fn a_file_that_is_asked_for_often_changes_at_once() {
+    let site = folder("index = ['new.html', 'index.html']");
+    site.write("public/a", "old").write("public/b", "old").write("public/index.html", "old");
+    let changed = || site.path("public/index.html").metadata().unwrap().modified().unwrap();
+    eventually("the files have settled", || (changed().elapsed().unwrap().as_secs() >= 3).then_some(()));
+    let proxy = site.start();
+    let mut client = proxy.connect();
+    let mut read = || ["/a", "/b", "/"].map(|target| client.get("a", target).text());
+    (0..3).for_each(|_| assert_eq!(read(), ["old"; 3]));
+    proxy.write("public/a", "new").write("public/new.html", "new");
+    std::fs::remove_file(proxy.path("public/b")).unwrap();
+    assert_eq!(read(), ["new", "404 Not Found\n", "new"]);
 }

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
+use crate::http::peer::Peer;
 use crate::http::rig::each_streaming_pair;
-use crate::http::{peer::Peer, rig::each_pair};
 
 #[test]
 fn large_bodies_wait_for_their_reader_and_take_no_memory() {

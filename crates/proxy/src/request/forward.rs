@@ -27,7 +27,7 @@ impl Request<'_> {
         }
         self.turn_to(upstream);
         let script = match &upstream.folder {
-            Some(folder) => match Box::pin(self.read_folder(upstream, folder)).await? {
+            Some(folder) => match self.read_folder(upstream, folder).await? {
                 FolderAnswer::Body(body) | FolderAnswer::NotRun(_, body) => {
                     return Ok(self.file_content(body).await);
                 }

@@ -125,6 +125,9 @@ impl Request<'_> {
         let connection = match (idle, &route) {
             (Some(connection), _) => connection,
             (None, Some(route)) => self.connect(upstream, Box::pin(route.connect())).await?.into(),
+            (None, None) if let Some(opened) = member.open_at_once(protocol) => {
+                opened.map_err(Fault::Connect)?
+            }
             (None, None) => {
                 self.connect(upstream, Box::pin(pools.connect(upstream, member, protocol, reuse))).await?
             }

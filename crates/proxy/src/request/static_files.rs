@@ -94,9 +94,18 @@ impl Request<'_> {
         folder: &Arc<Folder>,
         ask: impl Fn(&Folder, Patience) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Fault> {
-        if let Ok(found) = ask(folder, Patience::None) {
-            return Ok(found);
+        match ask(folder, Patience::None) {
+            Ok(found) => Ok(found),
+            Err(_) => Box::pin(self.wait_for_disk(upstream, folder, ask)).await,
         }
+    }
+
+    async fn wait_for_disk<T: Send + 'static>(
+        &mut self,
+        upstream: &Upstream,
+        folder: &Arc<Folder>,
+        ask: impl Fn(&Folder, Patience) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Fault> {
         let shared = folder.clone();
         let finding = spawn_blocking(move || ask(&shared, Patience::Wait));
         let by = Instant::now() + upstream.header_timeout;

@@ -20,7 +20,7 @@ use phasegate_fleet::{Counting, SharedLimits};
 use phasegate_module::{Text, effect::Count};
 use phasegate_net::{SpoolUsage, random, uptime};
 use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
-use phasegate_upstream::{Pools, PrivateConnections};
+use phasegate_upstream::{Folder, Pools, PrivateConnections};
 use slab::Slab;
 use tokio::{sync::mpsc, time::Instant};
 
@@ -244,6 +244,7 @@ impl Worker {
         self.settings();
         self.pools.sweep();
         PrivateConnections::sweep();
+        Folder::forget_recent();
         self.fetcher.sweep();
         self.verifier.sweep();
         self.metrics().beat();

@@ -9,7 +9,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use phasegate_net::{Wire, about_now};
+use phasegate_net::{Stream, Wire, about_now};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{Upstream, members::Member};
@@ -162,6 +162,18 @@ impl Pools {
 #[inline]
 fn is_quiet(wire: &mut Wire, cx: &mut Context<'_>) -> bool {
     wire.poll_fill(cx).is_pending()
+}
+
+impl Member {
+    /// A new connection, if opening one takes no waiting.
+    pub fn open_at_once(&self, protocol: Protocol) -> Option<io::Result<Connection>> {
+        match &self.endpoint.address {
+            Address::Unix(path) if protocol != Protocol::Http2 => {
+                Some(Stream::connect_unix(path).map(|it| Wire::new(it).into()))
+            }
+            Address::Unix(_) | Address::Tcp(_) => None,
+        }
+    }
 }
 
 impl Upstream {

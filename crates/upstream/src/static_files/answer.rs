@@ -9,17 +9,16 @@ use super::{
     Selected,
     body::{FileBody, Part},
     conditional::{Representation, Verdict},
-    validators,
+    selected::About,
 };
 
 /// Answers with `selected`, as far as the request's conditions and range allow.
 pub fn describe(selected: Selected, request: &RequestHead, response: &mut ResponseHead) -> FileBody {
-    let Selected { file, metadata, digest, content_type, coding } = selected;
-    let size = metadata.len();
-    let etag = validators::etag(digest, size);
-    let last_modified = validators::last_modified(&metadata);
-    let stored = Representation { etag: Some(etag.as_bytes()), last_modified, length: size };
-    let mut content_type = content_type;
+    let Selected { bytes, about, .. } = selected;
+    let About { size, coding, .. } = *about;
+    let last_modified = about.last_modified.as_ref().map(|(date, _)| *date);
+    let stored = Representation { etag: Some(about.etag.as_bytes()), last_modified, length: size };
+    let mut envelope_type = None;
     let mut content_range = None;
     let mut later = Vec::new();
     let whole = |range| Part { text: String::new(), range };
@@ -31,8 +30,8 @@ pub fn describe(selected: Selected, request: &RequestHead, response: &mut Respon
         // A client would take the coding for that of the parts' envelope.
         Verdict::Parts(ranges) if coding.is_none() => {
             let boundary = format!("{:032x}", fastrand::u128(..));
-            later = multipart(ranges, &boundary, &content_type, size);
-            content_type = HeaderValue::escape(format!("multipart/byteranges; boundary={boundary}"));
+            later = multipart(ranges, &boundary, &about.content_type, size);
+            envelope_type = Some(format!("multipart/byteranges; boundary={boundary}"));
             (206, later.remove(0))
         }
         Verdict::Whole | Verdict::Parts(_) => (200, whole(0..size)),
@@ -44,16 +43,19 @@ pub fn describe(selected: Selected, request: &RequestHead, response: &mut Respon
             return body;
         }
     };
-    let body = FileBody::of_file(file, &metadata, first, later);
+    let body = FileBody::of_file(bytes, about.written, first, later);
     response.reset(status);
     let headers = &mut response.headers;
-    if let Some(date) = last_modified {
-        headers.append("Last-Modified", httpdate::fmt_http_date(date));
+    if let Some((_, date)) = &about.last_modified {
+        headers.append("Last-Modified", date);
     }
-    headers.append("ETag", etag);
+    headers.append("ETag", &about.etag);
     if status != 304 {
-        headers.append("Content-Type", content_type.as_bytes());
-        headers.set_known(Known::ContentLength, body.size().to_string());
+        headers.append(
+            "Content-Type",
+            envelope_type.as_ref().map_or(about.content_type.as_bytes(), String::as_bytes),
+        );
+        headers.set_known(Known::ContentLength, itoa::Buffer::new().format(body.size()));
         headers.append("Accept-Ranges", "bytes");
         coding.into_iter().for_each(|coding| headers.append("Content-Encoding", coding.token()));
     }

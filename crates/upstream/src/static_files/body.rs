@@ -1,10 +1,9 @@
 //! Gives a folder's response body, a piece at a time.
 
 use std::{
-    fs::{File, Metadata},
+    fs::File,
     io, mem,
     ops::Range,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::SystemTime,
 };
@@ -12,10 +11,12 @@ use std::{
 use phasegate_http_head::Length;
 use phasegate_net::{Broken, FileReader, Piece, Source, Unwatched};
 
+use super::selected::Bytes;
+
 /// The body of a folder's response: text, and ranges of one file.
 #[derive(Default)]
 pub struct FileBody {
-    file: Option<Arc<File>>,
+    file: Option<Bytes>,
     current: Part,
     /// The last one first.
     later: Vec<Part>,
@@ -36,9 +37,14 @@ pub(super) struct Part {
 }
 
 impl FileBody {
-    pub(super) fn of_file(file: File, metadata: &Metadata, current: Part, mut later: Vec<Part>) -> Self {
+    pub(super) fn of_file(
+        file: Bytes,
+        written: Option<SystemTime>,
+        current: Part,
+        mut later: Vec<Part>,
+    ) -> Self {
         later.reverse();
-        Self { file: Some(file.into()), current, later, written: metadata.modified().ok(), ..Self::default() }
+        Self { file: Some(file), current, later, written, ..Self::default() }
     }
 
     pub(super) fn of_text(text: String) -> Self {
@@ -65,8 +71,13 @@ impl Source for FileBody {
             self.given = mem::take(text);
             return Poll::Ready(Ok(Piece::Data(self.given.as_bytes())));
         }
-        let Some(file) = self.file.as_ref().filter(|_| !range.is_empty()) else {
-            return Poll::Ready(Ok(Piece::End(None)));
+        let file = match self.file.as_ref().filter(|_| !range.is_empty()) {
+            Some(Bytes::Open(file)) => file,
+            Some(Bytes::Read(bytes)) => {
+                let Range { start, end } = mem::take(range);
+                return Poll::Ready(Ok(Piece::Data(&bytes[start as usize..end as usize])));
+            }
+            None => return Poll::Ready(Ok(Piece::End(None))),
         };
         let piece = ready!(self.reader.poll_read(cx, file, range.clone()))?;
         range.start += piece.len() as u64;
@@ -83,7 +94,9 @@ impl Source for FileBody {
 
     fn splice_to(&mut self, sink: Unwatched<'_>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let Part { text, range } = &mut self.current;
-        let Some(file) = self.file.as_ref().filter(|_| text.is_empty()) else { return Poll::Ready(Ok(0)) };
+        let Some(Bytes::Open(file)) = self.file.as_ref().filter(|_| text.is_empty()) else {
+            return Poll::Ready(Ok(0));
+        };
         let next = range.start..range.end.min(range.start + sink.room_for_file().min(SENT_AT_ONCE));
         let would_mix = || next.end == range.end && self.has_begun && was_overwritten(file, self.written);
         if next.is_empty() || !self.reader.can_leave_to_kernel(file, &next) || would_mix() {

@@ -2,6 +2,7 @@
 //!
 //! `name` decodes a path. [`Folder::find`] opens that file by way of `beneath`, which no path can get out of, unless
 //! `own_files` objects. `answer` writes the response's head, with `validators`, and `body` reads the file.
+//! `recent` saves most of that for a file that is asked for often.
 //! `listing` shows a folder, and `scripts` decides for a PHP site what runs. Whatever would wait for the disk goes to the blocking pool.
 
 mod answer;
@@ -11,7 +12,9 @@ mod conditional;
 mod listing;
 pub mod name;
 mod own_files;
+mod recent;
 mod scripts;
+mod selected;
 mod types;
 mod validators;
 
@@ -41,9 +44,12 @@ use phasegate_module::{
 };
 use rustix::io::Errno;
 pub use scripts::{NotRun, Script, ScriptPattern, Scripts, is_script};
+use selected::{Bytes, Selected};
 pub use validators::Digests;
 
 pub struct Folder {
+    /// Tells it from any other, also from the same in an older config.
+    pub id: u64,
     /// Opened anew for each request, so that a deploy can swap a link on the way to it.
     pub root: PathBuf,
     pub index: Vec<String>,
@@ -85,15 +91,6 @@ pub enum Found {
     Forbidden,
 }
 
-/// An open regular file.
-pub struct Selected {
-    file: File,
-    metadata: Metadata,
-    digest: u128,
-    content_type: HeaderValue,
-    coding: Option<Coding>,
-}
-
 enum Entry {
     File(File, Metadata),
     Folder,
@@ -107,6 +104,18 @@ impl Folder {
 
     /// With [`Patience::None`], an error only means that it is worth trying with more.
     pub fn find(&self, wanted: &Wanted, patience: Patience) -> io::Result<Found> {
+        if patience == Patience::Wait {
+            return self.find_anew(wanted, patience);
+        }
+        if let Some(found) = self.recall(wanted) {
+            return Ok(found);
+        }
+        let mut found = self.find_anew(wanted, patience)?;
+        self.remember(wanted, &mut found);
+        Ok(found)
+    }
+
+    fn find_anew(&self, wanted: &Wanted, patience: Patience) -> io::Result<Found> {
         match &self.scripts {
             Some(scripts) => scripts::Search::run(self, scripts, wanted, patience),
             None => self.search(wanted, patience, |root| match self.find_file(root, wanted)? {
@@ -128,13 +137,16 @@ impl Folder {
         let mut bytes = Vec::new();
         match ask.max_size {
             None => {}
-            Some(max_size) if found.metadata.len() > max_size as u64 => {
+            Some(max_size) if found.about.size > max_size as u64 => {
                 return Ok(Reply::Failed(Failed::TooLarge));
             }
             Some(_) if patience == Patience::None => return Err(io::ErrorKind::WouldBlock.into()),
             Some(_) => {
-                bytes.resize(found.metadata.len() as usize, 0);
-                found.file.read_exact_at(&mut bytes, 0)?;
+                bytes.resize(found.about.size as usize, 0);
+                match &found.bytes {
+                    Bytes::Open(file) => file.read_exact_at(&mut bytes, 0)?,
+                    Bytes::Read(read) => bytes.copy_from_slice(read),
+                }
             }
         }
         Ok(FindFile::reply(Some(bytes.into())))
@@ -248,7 +260,7 @@ impl Folder {
             }
             None => self.digests.compute(&file, &metadata)?,
         };
-        Ok(Some(Selected { file, metadata, digest, content_type: self.content_type(name), coding }))
+        Ok(Some(Selected::new(name, file, &metadata, digest, self.content_type(name), coding)))
     }
 
     fn content_type(&self, name: &[u8]) -> HeaderValue {

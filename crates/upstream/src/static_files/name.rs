@@ -5,6 +5,12 @@ use phasegate_http_head::path::push_escape;
 /// The name that `path` stands for, with a leading slash, and with no empty, `.` or `..` segment. It keeps a closing
 /// slash. `None` if it holds a NUL.
 pub fn decode(path: &str) -> Option<Vec<u8>> {
+    if path.starts_with('/')
+        && !path.contains(['%', '\0'])
+        && !path.as_bytes().windows(2).any(|pair| matches!(pair, b"//" | b"/."))
+    {
+        return Some(path.into());
+    }
     let decoded = unescape(path);
     let mut segments = Vec::new();
     let mut is_folder = true;

@@ -22,8 +22,8 @@ use super::own_files::FileId;
 pub struct Digests(RwLock<HashMap<Revision, u128>>);
 
 /// One state of one file. The kernel sets the change time on every write and every new link, and nobody else can.
-#[derive(PartialEq, Eq, Hash)]
-struct Revision {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Revision {
     id: FileId,
     size: u64,
     changed: (i64, i64),
@@ -64,7 +64,7 @@ impl Digests {
 }
 
 impl Revision {
-    fn of(metadata: &Metadata) -> Self {
+    pub(super) fn of(metadata: &Metadata) -> Self {
         Self {
             id: FileId::of(metadata),
             size: metadata.len(),

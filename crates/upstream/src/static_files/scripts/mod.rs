@@ -34,6 +34,7 @@ pub struct Scripts {
 }
 
 /// A decoded path, divided into what runs and what that is told.
+#[derive(Clone)]
 pub struct Script {
     path: Vec<u8>,
     name_length: usize,
@@ -72,7 +73,7 @@ impl Scripts {
         }
     }
 
-    fn is_front_controller(&self, name: &[u8]) -> bool {
+    pub(super) fn is_front_controller(&self, name: &[u8]) -> bool {
         self.front_controller.as_ref().is_some_and(|it| it.as_bytes() == name)
     }
 }
