@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use phasegate_module::effect::FindFile;
 use phasegate_engine::{
     Counters, Event, Modules, Need, Registry, Run, Zone,
     config::{Diagnostic, Source, ZoneCompiler, no_files},
@@ -85,6 +86,7 @@ impl World<'_> {
                         Ask::Verify(ask) => {
                             Reply::Verified(phasegate_host_services::verify(&ask) || self.is_trusting)
                         }
+                        Ask::FindFile(_) => FindFile::reply(self.is_trusting.then(|| self.page.to_vec().into())),
                         Ask::Fetch(_) => {
                             Reply::Fetched(Fetched::new(200, Headers::default(), self.page.to_vec().into()))
                         }

@@ -93,7 +93,9 @@ impl Module for Routes {
     type Config = Config;
     type Phases = (ChooseTarget, Choose, MapResponse, SetCookie);
 
-    fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+    fn compile(mut config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
+        // Wherever it stands, no other route may open an internal route's paths to clients, or take its redirects.
+        config.rules.sort_by_key(|rule| rule.internal.as_deref() != Some(&true));
         let conditions =
             RuleSet::compile::<stage::Route, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
         let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;

@@ -47,6 +47,10 @@ impl Mappings {
         if let Some(path) = paths.find(|path| !path.starts_with('/')) {
             return Err(path.error(r#"a cookie's path starts with a slash, as in "/app/""#));
         }
+        let mut replacements = cookie_paths.iter().chain(cookie_domains).map(|mapping| &mapping.to);
+        if let Some(to) = replacements.find(|to| to.contains(';')) {
+            return Err(to.error("this replaces one attribute's value, and cannot add others; leave out the semicolon and what follows"));
+        }
         if let Some(mapping) = cookie_domains.iter().find(|mapping| mapping.to.contains("{{host}}")) {
             return Err(mapping
                 .to

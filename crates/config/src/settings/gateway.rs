@@ -104,6 +104,12 @@ pub(super) fn variables(
         if value.contains('\0') {
             return Err(value.error("a variable cannot hold a NUL"));
         }
+        if let Some(variable) = NGINX_VARIABLES.iter().find(|variable| value.contains(**variable)) {
+            return Err(value.error(format!(
+                "a value is sent as it is written, so NGINX's {variable} means nothing here; what fastcgi_params sets, \
+                 and SCRIPT_FILENAME, are sent already"
+            )));
+        }
         if size > MAX_VARIABLES_SIZE {
             return Err(name.error("the variables are over the limit of 16 KiB in all"));
         }
@@ -112,6 +118,11 @@ pub(super) fn variables(
     written.into_iter().map(check).collect()
 }
 
+/// How the usual ones start. A password may hold any other `$`.
+const NGINX_VARIABLES: [&str; 11] = [
+    "$document_", "$fastcgi_", "$host", "$http", "$query_string", "$realpath_root", "$remote_", "$request_", "$scheme",
+    "$server_", "$uri",
+];
 const MAX_SCRIPTS: usize = 1000;
 /// They share 64 KiB with the request's headers.
 const MAX_VARIABLES_SIZE: usize = 16 * 1024;

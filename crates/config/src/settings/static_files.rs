@@ -1,6 +1,6 @@
 //! The keys of an upstream that is a folder, and the check that it holds none of the proxy's own files.
 
-use std::{cell::LazyCell, collections::BTreeMap, io, path::Path};
+use std::{cell::LazyCell, collections::BTreeMap, io, path::{Path, PathBuf}};
 
 use phasegate_config_reader::unreadable;
 use phasegate_engine::config::{Diagnostic, Node};
@@ -17,6 +17,7 @@ use crate::source::Files;
 /// The keys of an `[upstreams.NAME]` that has a `folder`.
 pub(super) struct FolderConfig {
     pub(crate) folder: Spanned<String>,
+    pub(crate) linked_folders: Vec<Spanned<String>>,
     pub(crate) index: Option<Spanned<Vec<Spanned<String>>>>,
     pub(crate) fallback_page: Option<Spanned<String>>,
     pub(crate) precompressed: bool,
@@ -33,9 +34,12 @@ impl FolderConfig {
         files: &Files,
         warn: &mut dyn FnMut(ConfigError),
     ) -> Result<Folder, ConfigError> {
-        refuse_blank_path(&self.folder)?;
-        let root = files.path("").join(&*self.folder);
-        can_enter(&root).map_err(|error| self.folder.error(unreadable(&root, &error)))?;
+        let root = existing_folder(&self.folder, files)?;
+        if let Some(extra) = self.linked_folders.get(MAX_LINKED) {
+            return Err(extra.error(format!("list at most {MAX_LINKED} folders")));
+        }
+        let linked = self.linked_folders.iter().map(|folder| existing_folder(folder, files));
+        let linked = linked.collect::<Result<Vec<_>, _>>()?;
 
         let index = match &self.index {
             None if scripts.is_some() => vec!["index.php".into(), "index.html".into()],
@@ -75,10 +79,11 @@ impl FolderConfig {
         let fallback_page = fallback_page.transpose()?;
         Ok(Folder {
             id: fastrand::u64(..),
-            hides_source: scripts.is_some() || php_sites.share_files_with(&root),
+            hides_source: scripts.is_some() || linked.iter().chain([&root]).any(|it| php_sites.share_files_with(it)),
             scripts,
             has_listings: self.listing,
             root,
+            linked,
             index,
             fallback_page,
             precompressed: self.precompressed,
@@ -110,8 +115,10 @@ pub(crate) fn refuse_own_files(
         let folder = settings.upstreams.get(*name).and_then(|upstream| upstream.folder.as_deref());
         let Some((key, folder)) = table.child("folder").zip(folder) else { continue };
         // The main file is the plainest thing to name.
-        let verdict = Survey::of(files.main_file()).check(&folder.root);
-        verdict.and_then(|()| own_files.survey().check(&folder.root)).map_err(|exposure| {
+        let check = |place| {
+            Survey::of(files.main_file()).check(place).and_then(|()| own_files.survey().check(place))
+        };
+        folder.places().try_for_each(check).map_err(|exposure| {
             key.spot().error(format!(
                 "this folder cannot be served: {exposure}; keep the site's files in a folder of their own, apart \
                  from the config, keys, logs, zones and state, and name that, as in folder = \"public\""
@@ -130,7 +137,7 @@ pub(crate) fn refuse_served_data(settings: &Settings, file: &Path) -> Result<(),
     }
     let survey = LazyCell::new(|| Survey::of([file]));
     for folder in settings.upstreams.values().filter_map(|upstream| upstream.folder.as_deref()) {
-        survey.check(&folder.root).map_err(|exposure| {
+        folder.places().try_for_each(|place| survey.check(place)).map_err(|exposure| {
             let folder = folder.root.display();
             Diagnostic::new(format!(
                 "the folder {folder} cannot be served: {exposure}; move this file out of it"
@@ -139,6 +146,13 @@ pub(crate) fn refuse_served_data(settings: &Settings, file: &Path) -> Result<(),
         folder.watch.own_files.add(file);
     }
     Ok(())
+}
+
+fn existing_folder(written: &Spanned<String>, files: &Files) -> Result<PathBuf, ConfigError> {
+    refuse_blank_path(written)?;
+    let folder = files.path("").join(&**written);
+    can_enter(&folder).map_err(|error| written.error(unreadable(&folder, &error)))?;
+    Ok(folder)
 }
 
 fn can_enter(root: &Path) -> io::Result<()> {
@@ -153,3 +167,4 @@ fn is_segment(name: &str) -> bool {
 }
 
 const MAX_INDEX: usize = 8;
+const MAX_LINKED: usize = 16;

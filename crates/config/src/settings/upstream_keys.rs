@@ -25,6 +25,9 @@ pub(super) fn refuse_misplaced(root: Node<'_>) -> Result<(), ConfigError> {
         let has_folder = table.child("folder").is_some();
         let has_servers = table.child("servers").is_some();
         for (key, _) in table.entries()? {
+            if let Some((_, ours)) = NGINX_WORDS.iter().find(|(theirs, _)| key.eq_ignore_ascii_case(theirs)) {
+                return Err(key.error(format!("{:?} is NGINX's word; write {ours:?}", *key)));
+            }
             if let Some(place) = misplaced(&key.to_ascii_lowercase(), protocol, has_folder, has_servers) {
                 return Err(key.error(format!("{:?} has no use {place}", *key)));
             }
@@ -40,7 +43,7 @@ fn misplaced(
     has_folder: bool,
     has_servers: bool,
 ) -> Option<&'static str> {
-    let is_for_files = ["folder", "index", "precompressed", "types"].contains(&key);
+    let is_for_files = ["folder", "linked_folders", "index", "precompressed", "types"].contains(&key);
     let is_for_plain_folder = ["fallback_page", "listing"].contains(&key);
     let is_for_scripts = ["front_controller", "scripts"].contains(&key);
     let is_for_any_folder = is_for_files || is_for_plain_folder;
@@ -65,3 +68,15 @@ fn misplaced(
 }
 
 const WITHOUT_FOLDER: &str = r#"in an upstream without a "folder""#;
+
+/// Their nearest keys by spelling are the wrong ones.
+const NGINX_WORDS: [(&str, &str); 8] = [
+    ("autoindex", "listing"),
+    ("fastcgi_param", "variables"),
+    ("keepalive", "keepalive_connections"),
+    ("limit_rate", "max_rate"),
+    ("proxy_buffering", "buffer_responses"),
+    ("proxy_next_upstream", "retry_on"),
+    ("proxy_request_buffering", "buffer_requests"),
+    ("root", "folder"),
+];

@@ -1,6 +1,6 @@
 //! The `[upstreams]` tables.
 
-use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
 use phasegate_config_reader::{Bounded, Timeout, seconds};
 use phasegate_module::{
@@ -44,8 +44,8 @@ pub(super) struct UpstreamConfig {
     header_timeout: Timeout,
     /// Without a byte moving, in the middle of either body.
     idle_timeout: Timeout,
-    /// How long a connection waits in the pool. Node.js and Apache close theirs after 5 s, and a POST that meets
-    /// a closing connection cannot be sent again, so ours close first.
+    /// How long a connection waits in the pool. gunicorn closes its own after 2 s, and a POST that meets a closing
+    /// connection cannot be sent again, so ours close first.
     keepalive_timeout: Timeout,
     /// Idle connections for each server and worker. Each holds a worker of a FastCGI server, so there it is 0, and else 1024.
     keepalive_connections: Option<Bounded<0, 100_000>>,
@@ -71,6 +71,8 @@ pub(super) struct UpstreamConfig {
     variables: BTreeMap<Spanned<String>, Spanned<String>>,
     /// Static files in place of servers, or the files of a PHP site. The keys below go with it.
     folder: Option<Spanned<String>>,
+    /// Other folders, into which its links may lead.
+    linked_folders: Vec<Spanned<String>>,
     /// The files that stand for a folder; the first that exists. `index.html`, unless given.
     index: Option<Spanned<Vec<Spanned<String>>>>,
     /// What a path that matches no file gets, with 200.
@@ -101,7 +103,7 @@ impl Default for UpstreamConfig {
             connect_timeout: seconds(5),
             header_timeout: seconds(60),
             idle_timeout: seconds(60),
-            keepalive_timeout: seconds(3),
+            keepalive_timeout: Timeout(Duration::from_millis(1500)),
             keepalive_connections: None,
             retries: Bounded(2),
             retry_budget: Bounded(20),
@@ -118,6 +120,7 @@ impl Default for UpstreamConfig {
             front_controller: None,
             scripts: None,
             folder: None,
+            linked_folders: Vec::new(),
             index: None,
             fallback_page: None,
             precompressed: false,
@@ -148,15 +151,15 @@ impl UpstreamConfig {
             connect_timeout: connect.unwrap_or(defaults.connect_timeout),
             header_timeout: wait,
             idle_timeout: wait,
-            keepalive_timeout: keepalive.unwrap_or(defaults.keepalive_timeout),
+            keepalive_timeout: keepalive.unwrap_or(seconds(3)),
             ..defaults
         }
     }
 
-    /// Its folder, if it is a PHP site.
+    /// Where its files are, if it is a PHP site. Without a folder, they may be anywhere.
     pub(super) fn php_site(&self, files: &Files) -> Option<PathBuf> {
-        let folder = self.folder.as_ref().filter(|_| self.protocol == UpstreamProtocol::FastCgi)?;
-        Some(files.path("").join(&**folder))
+        let folder = self.folder.as_ref().map_or("/", |folder| folder.as_str());
+        (self.protocol == UpstreamProtocol::FastCgi).then(|| files.path("").join(folder))
     }
 
     /// The upstream has no members yet.
@@ -215,6 +218,7 @@ impl UpstreamConfig {
         let scripts = php_site.map(|root| scripts.build(&folder, &root, variables, warn)).transpose()?;
         let config = FolderConfig {
             folder,
+            linked_folders: mem::take(&mut self.linked_folders),
             index: self.index.take(),
             fallback_page: self.fallback_page.take(),
             precompressed: self.precompressed,

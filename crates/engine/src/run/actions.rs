@@ -71,6 +71,7 @@ impl Run {
             Action::SetQuery(new) => self.set_query(&new),
             Action::UseUpstream(name) => self.upstream = Some(name),
             Action::InternalRedirect(redirect) => self.pause(0, Pause::Redirect(module, redirect)),
+            Action::UseCache(_) if self.reentry.is_uncached => {}
             Action::UseCache(cache) => self.exchange.cache = Some(cache),
             Action::Fallback if self.can_fall_back => _ = self.fallback.get_or_insert(FallbackCause::Module),
             Action::Fallback => {

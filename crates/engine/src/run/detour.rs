@@ -99,6 +99,8 @@ impl Run {
 
     fn follow(&mut self, plan: &Plan, target: &str) -> Result<(), BadPath> {
         let headers = mem::take(&mut self.exchange.response.headers);
+        let bypasses_cache = self.exchange.cache.as_ref().is_some_and(|cache| cache.policy().bypass);
+        self.reentry.is_uncached |= bypasses_cache || headers.iter().any(|header| forbids_sharing(&header));
         overlay(&mut self.begin_detour().carried, headers.iter().filter(is_carried));
         self.start_again(plan, target)?;
         self.pause(plan.forward_at, Pause::RequireRoute);

@@ -426,6 +426,9 @@ impl Run {
             self.part = Part::Response;
             self.next = plan.response_at;
             self.readings = None;
+            if self.exchange.reentries > 0 {
+                self.return_to_first_target();
+            }
             self.warn_edge();
             self.pause_at = usize::MAX;
             if self.reentry.detour.is_some() {

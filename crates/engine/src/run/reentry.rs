@@ -2,11 +2,11 @@
 //!
 //! A module asks for one with `InternalRedirect`, and an upstream with `X-Accel-Redirect`. The request's headers and
 //! module values go back to what `protect` first saw, so each login finds its credentials again. One that replaces a
-//! response is a `detour`.
+//! response is a `detour`. The response phases run once, for the first target.
 
 use phasegate_http_head::{Known, SavedLines};
 use phasegate_module::{
-    host::{Ask, Reply},
+    host::{Ask, Reply, Slots},
     output::InternalRedirect,
 };
 
@@ -22,12 +22,23 @@ pub(super) struct Reentry {
     lines: SavedLines,
     /// How many module values there were then.
     pub(super) values: Option<usize>,
+    /// What the response phases get back.
+    first: Option<Box<FirstPass>>,
     effects: Vec<Performed>,
     /// How many events are from before the last redirect.
     pub(super) earlier_events: usize,
     pub(super) detour: Option<Box<Detour>>,
     pub(super) has_dropped_body: bool,
+    /// The response that has led here was not for sharing, so neither is this one.
+    pub(super) is_uncached: bool,
     is_barred: bool,
+}
+
+/// The target that an internal redirect has replaced, and the module values of the passes before this one.
+struct FirstPass {
+    target: String,
+    path: String,
+    values: Slots,
 }
 
 pub(super) enum Pause {
@@ -56,6 +67,8 @@ impl Reentry {
     pub(super) fn clear(&mut self) {
         self.pause = None;
         self.values = None;
+        self.first = None;
+        self.is_uncached = false;
         self.effects.clear();
         self.earlier_events = 0;
         self.detour = None;
@@ -171,11 +184,15 @@ impl Run {
     pub(super) fn start_again(&mut self, plan: &Plan, target: &str) -> Result<(), BadPath> {
         self.save_start();
         let exchange = &mut self.exchange;
+        let first = self.reentry.first.get_or_insert_with(|| {
+            let target = exchange.request.target.clone();
+            FirstPass { target, path: exchange.path.clone(), values: Slots::default() }.into()
+        });
+        first.values.append(self.values.split_off(self.reentry.values.unwrap_or(0)));
         exchange.reentries += 1;
         exchange.response.reset(0);
         exchange.cache = None;
         exchange.request.headers.restore(&self.reentry.lines);
-        self.values.recycle_after(self.reentry.values.unwrap_or(0), &mut self.outbox.spare);
         self.reentry.earlier_events = self.events.len();
         self.answer = None;
         self.upstream = None;
@@ -193,6 +210,17 @@ impl Run {
             trace.covered = plan.protect_at;
         }
         Ok(())
+    }
+
+    /// The response answers the first target, so its phases see that, and what was decided for it.
+    #[cold]
+    pub(super) fn return_to_first_target(&mut self) {
+        let Some(first) = self.reentry.first.take() else { return };
+        *self.exchange.target_mut() = first.target;
+        self.exchange.path = first.path;
+        let newer = self.values.split_off(self.reentry.values.unwrap_or(0));
+        self.values.append(first.values);
+        self.values.append(newer);
     }
 
     /// Makes the request one that only reads. The legacy proxy can no longer have it.

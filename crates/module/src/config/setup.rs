@@ -54,7 +54,7 @@ impl<'a> Setup<'a> {
         let upstream = self.upstream(name)?;
         if !self.host.is_folder(name) {
             return Err(name.error(format_args!(
-                r#"this needs an upstream that has a "folder" and no servers, and {:?} is none"#,
+                r#"this needs an upstream that has a "folder" and no servers, and {:?} is none; a PHP site tries its files by itself, and then its front_controller"#,
                 **name
             )));
         }

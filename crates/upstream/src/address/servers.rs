@@ -79,6 +79,10 @@ impl TryFrom<String> for ServerUrl {
                  with tcp:// for a TCP zone, FastCGI or uwsgi, or with unix: and a path"
             )));
         }
+        if let Some((_, path)) = text.split_once("://unix:") {
+            let path = path.split(':').next().unwrap_or(path);
+            return Err(ConfigError::new(format!("a Unix socket has no scheme; write \"unix:{path}\"")));
+        }
         let url: Url = text.parse()?;
         if url.target() != "/" {
             return Err(ConfigError::new(format!(

@@ -92,7 +92,8 @@ async fn check_member(upstream: Arc<Upstream>, member: Arc<Member>, policy: Heal
         let server = &member.endpoint.label;
         match failure {
             Some(why) => {
-                log::warn(format_args!("upstream {name:?}: server {server} fails its health check: {why}"))
+                let place = policy.port().map_or(String::new(), |port| format!(" on port {port}"));
+                log::warn(format_args!("upstream {name:?}: server {server} fails its health check{place}: {why}"))
             }
             None => {
                 log::info(format_args!("upstream {name:?}: server {server} passes its health check again"))

@@ -1,8 +1,9 @@
 //! Opens files under a folder, and never outside of it, whatever links it holds and whoever changes it meanwhile.
 
 use std::{
-    os::fd::{AsFd, OwnedFd},
-    path::Path,
+    ffi::OsStr,
+    os::{fd::{AsFd, OwnedFd}, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
 };
 
 use rustix::{
@@ -10,7 +11,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::own_files::FileId;
+use super::{is_hidden, own_files::FileId};
 
 /// Whether a lookup may wait for the disk.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,27 +21,51 @@ pub enum Patience {
     Wait,
 }
 
-pub(super) struct Root {
+pub(super) struct Root<'a> {
     folder: OwnedFd,
+    path: &'a Path,
+    /// The other folders into which a link may lead.
+    linked: &'a [PathBuf],
     pub(crate) patience: Patience,
 }
 
-impl Root {
+impl<'a> Root<'a> {
     /// Links on the way to the folder itself are the operator's, and are followed.
-    pub(crate) fn open(path: &Path, patience: Patience) -> Result<Self, Errno> {
+    pub(crate) fn open(path: &'a Path, linked: &'a [PathBuf], patience: Patience) -> Result<Self, Errno> {
         let folder = match patience {
             Patience::None => openat2(CWD, path, FOLDER, Mode::empty(), ResolveFlags::CACHED),
             Patience::Wait => openat(CWD, path, FOLDER, Mode::empty()),
         };
-        Ok(Self { folder: folder?, patience })
+        Ok(Self { folder: folder?, path, linked, patience })
     }
 
     pub(crate) fn id(&self) -> Result<FileId, Errno> {
         fstat(&self.folder).map(|status| FileId { device: status.st_dev, inode: status.st_ino })
     }
 
-    /// Fails with `EXDEV` for a link that is absolute or that leads out.
+    /// Fails with `EXDEV` for a link that is absolute or that leads out, unless it ends in a linked folder.
     pub(super) fn open_beneath(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
+        match self.open_inside(name) {
+            Err(Errno::XDEV) if !self.linked.is_empty() => self.open_linked(name),
+            opened => opened,
+        }
+    }
+
+    /// Names only choose the folder. The file is opened beneath that, so a link that changes meanwhile leads nowhere else.
+    fn open_linked(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
+        if self.patience == Patience::None {
+            return Err(Errno::AGAIN);
+        }
+        let real = self.path.join(OsStr::from_bytes(name)).canonicalize().map_err(|_| Errno::XDEV)?;
+        let places = self.linked.iter().map(PathBuf::as_path).chain([self.path]);
+        let (folder, inner) = split_at_folder(&real, places).ok_or(Errno::XDEV)?;
+        if is_hidden(&inner) {
+            return Err(Errno::XDEV);
+        }
+        Root::open(folder, &[], self.patience)?.open_inside(&[b".", &inner[..]].concat())
+    }
+
+    fn open_inside(&self, name: &[u8]) -> Result<OwnedFd, Errno> {
         let open = |also| {
             let rules = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS | also;
             openat2(&self.folder, name, FILE, Mode::empty(), rules)
@@ -93,6 +118,17 @@ impl Root {
     }
 }
 
+/// The first of `folders` that holds the path `real`, which has no links, and the rest of that path from its slash on.
+pub(super) fn split_at_folder<'a>(
+    real: &Path,
+    mut folders: impl Iterator<Item = &'a Path>,
+) -> Option<(&'a Path, Vec<u8>)> {
+    folders.find_map(|folder| {
+        let inner = real.strip_prefix(folder.canonicalize().ok()?).ok()?;
+        Some((folder, [b"/", inner.as_os_str().as_bytes()].concat()))
+    })
+}
+
 /// The last one first.
 fn segments(path: &[u8]) -> Result<Vec<Vec<u8>>, Errno> {
     if path.starts_with(b"/") {
@@ -133,7 +169,7 @@ mod tests {
         }
         symlink(root.join("a/file"), root.join("absolute")).unwrap();
 
-        let root = Root::open(&root, Patience::Wait).unwrap();
+        let root = Root::open(&root, &[], Patience::Wait).unwrap();
         let read = |opened: Result<OwnedFd, Errno>| {
             read_to_string(fs::File::from(opened?)).map_err(|error| Errno::from_io_error(&error).unwrap())
         };

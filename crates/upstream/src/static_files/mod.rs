@@ -52,6 +52,8 @@ pub struct Folder {
     pub id: u64,
     /// Opened anew for each request, so that a deploy can swap a link on the way to it.
     pub root: PathBuf,
+    /// The other folders into which its links may lead.
+    pub linked: Vec<PathBuf>,
     pub index: Vec<String>,
     /// Relative to the root.
     pub fallback_page: Option<String>,
@@ -101,6 +103,11 @@ enum Entry {
 impl Folder {
     /// The precompressed forms, from the one that is usually smallest.
     pub const CODINGS: [Coding; 3] = [Coding::Brotli, Coding::Zstd, Coding::Gzip];
+
+    /// Every folder from which it may serve a file.
+    pub fn places(&self) -> impl Iterator<Item = &Path> {
+        [&self.root].into_iter().chain(&self.linked).map(PathBuf::as_path)
+    }
 
     /// With [`Patience::None`], an error only means that it is worth trying with more.
     pub fn find(&self, wanted: &Wanted, patience: Patience) -> io::Result<Found> {
@@ -161,7 +168,7 @@ impl Folder {
         if is_hidden(&wanted.path) {
             return Ok(Found::Nothing);
         }
-        let root = Root::open(&self.root, patience)?;
+        let root = Root::open(&self.root, &self.linked, patience)?;
         self.watch.check(&self.root, root.id()?, patience)?;
         match find(&root) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && patience == Patience::Wait => {
@@ -209,7 +216,7 @@ impl Folder {
 
     /// Whether the file that was `opened` at `name` is one of the proxy's own, or a site's source. It waits for the disk.
     fn is_withheld(&self, name: &[u8], opened: &Metadata) -> bool {
-        self.watch.is_hard_link(opened) || self.leads_to_source(name, opened)
+        self.hides_script(name) || self.watch.is_hard_link(opened) || self.leads_to_source(name, opened)
     }
 
     /// Served under its own name, `report.pdf.gz` would be a way round a rule that guards `report.pdf`.
@@ -230,6 +237,9 @@ impl Folder {
         wanted: &Wanted,
     ) -> io::Result<Option<Selected>> {
         let Entry::File(file, plain) = entry else { return Ok(None) };
+        if self.hides_script(name) {
+            return Ok(None);
+        }
         for &coding in &wanted.codings {
             match look_up(root, &[name, extension(coding)].concat()) {
                 // An older one was made from an earlier version of the file.

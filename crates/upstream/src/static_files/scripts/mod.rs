@@ -19,9 +19,9 @@ use std::{
 
 pub use permission::{NotRun, ScriptPattern};
 pub use source::is_script;
-use source::is_source;
+use source::{is_php, is_source};
 
-use super::{Entry, Folder, Found, Patience, Wanted, beneath::Root, is_hidden, look_up, own_files::FileId};
+use super::{Entry, Folder, Found, Patience, Wanted, beneath::{Root, split_at_folder}, is_hidden, look_up, own_files::FileId};
 
 /// What a PHP site has beside its files.
 pub struct Scripts {
@@ -83,7 +83,7 @@ pub(super) struct Search<'a> {
     folder: &'a Folder,
     scripts: &'a Scripts,
     wanted: &'a Wanted,
-    root: Root,
+    root: Root<'a>,
 }
 
 /// What a name leads to.
@@ -114,7 +114,7 @@ impl<'a> Search<'a> {
                 return Ok(Found::Script(Script::named(name)));
             }
         }
-        let search = Self { folder, scripts, wanted, root: Root::open(&folder.root, patience)? };
+        let search = Self { folder, scripts, wanted, root: Root::open(&folder.root, &folder.linked, patience)? };
         let found = match search.find() {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && patience == Patience::Wait => {
                 Some(Found::Forbidden)
@@ -131,7 +131,7 @@ impl<'a> Search<'a> {
         for name in script_names(path).take_while(|name| !is_hidden(name)) {
             match self.inspect(name)? {
                 Inspected::Folder => {}
-                Inspected::Absent => return Ok(is_hidden(path).then_some(Found::Nothing)),
+                Inspected::Absent => return Ok(None),
                 script => {
                     let refusal = self.refusal(name, script)?;
                     return Ok(Some(refusal.map_or_else(|| with_path_info(path, name), Found::NotRun)));
@@ -139,7 +139,7 @@ impl<'a> Search<'a> {
             }
         }
         if is_hidden(path) {
-            return Ok(Some(Found::Nothing));
+            return Ok((!matches!(self.inspect(path)?, Inspected::Absent)).then_some(Found::Nothing));
         }
         if path.ends_with(b"/") {
             let is_folder = path == b"/" || matches!(self.inspect(path)?, Inspected::Folder);
@@ -251,15 +251,18 @@ impl Folder {
     /// Whether this folder hides source, and the file that was `opened` at `name` is source under its real name. It waits
     /// for the disk.
     pub(super) fn leads_to_source(&self, name: &[u8], opened: &Metadata) -> bool {
-        let is_harmless = || match self.follow(name) {
-            Ok(Inspected::File(metadata, Some(real_name))) => {
-                FileId::of(&metadata) == FileId::of(opened)
-                    && !is_source(&real_name)
-                    && !is_hidden(&real_name)
-            }
-            _ => false,
+        let is_harmless = || {
+            let real = self.root.join(OsStr::from_bytes(name)).canonicalize().ok()?;
+            let (_, real_name) = split_at_folder(&real, self.places())?;
+            let is_same_file = FileId::of(&real.metadata().ok()?) == FileId::of(opened);
+            Some(is_same_file && !is_source(&real_name) && !is_hidden(&real_name))
         };
-        self.hides_source && !is_harmless()
+        self.hides_source && is_harmless() != Some(true)
+    }
+
+    /// Whether `name` is a PHP script's, which no folder serves unless its `types` say how. Any server may be running it.
+    pub(super) fn hides_script(&self, name: &[u8]) -> bool {
+        is_php(name) && !self.types.contains_key("php")
     }
 
     /// Follows every link in `name`, which has no leading slash. It waits for the disk.

@@ -5,6 +5,11 @@ pub fn is_script(name: &[u8]) -> bool {
     name.ends_with(b".php")
 }
 
+/// Whether `path` ends as a PHP script's does, in any letter case.
+pub(super) fn is_php(path: &[u8]) -> bool {
+    path.last_chunk::<4>().is_some_and(|end| end.eq_ignore_ascii_case(b".php"))
+}
+
 /// Whether the file at `path` may hold a site's code, as `x.PHP`, `x.php5`, `x.php~` and `x.inc.gz` do.
 pub(super) fn is_source(path: &[u8]) -> bool {
     let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
