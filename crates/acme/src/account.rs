@@ -75,7 +75,7 @@ async fn restore(settings: &AcmeSettings, store: &Store) -> Result<Option<Accoun
     };
     // Its key is read from borrowed text.
     let restored = match serde_json::from_str::<AccountCredentials>(&file.credentials.to_string()) {
-        Ok(credentials) => builder(settings).from_credentials(credentials).await,
+        Ok(credentials) => builder(settings, store).from_credentials(credentials).await,
         Err(error) => return Ok(corrupt(error.to_string())?),
     };
     let account = match restored {
@@ -100,7 +100,7 @@ async fn register(settings: &AcmeSettings, store: &Store) -> Result<Account, Fai
         terms_of_service_agreed: true,
         only_return_existing: false,
     };
-    let (account, credentials) = builder(settings)
+    let (account, credentials) = builder(settings, store)
         .create(&new, settings.directory.clone(), settings.external_account.as_ref())
         .await?;
     store.write_account(
@@ -111,8 +111,8 @@ async fn register(settings: &AcmeSettings, store: &Store) -> Result<Account, Fai
     Ok(account)
 }
 
-fn builder(settings: &AcmeSettings) -> instant_acme::AccountBuilder {
-    Account::builder_with_http(Box::new(Client::new(settings.tls.clone())))
+fn builder(settings: &AcmeSettings, store: &Store) -> instant_acme::AccountBuilder {
+    Account::builder_with_http(Box::new(Client::new(settings.tls.clone(), store.pace(&settings.directory))))
 }
 
 fn contact(settings: &AcmeSettings) -> Vec<&str> {

@@ -1,6 +1,6 @@
 //! Requests to the authority, with a limit on time and size.
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -9,11 +9,16 @@ use http_body_util::{BodyExt, Limited};
 use instant_acme::{BodyWrapper, BytesResponse, Error};
 use phasegate_net::{HttpClient, TlsClient, within};
 
-pub(crate) struct Client(HttpClient);
+use crate::pace::Pace;
+
+pub(crate) struct Client {
+    http: HttpClient,
+    pace: Arc<Pace>,
+}
 
 impl Client {
-    pub(crate) fn new(tls: TlsClient) -> Self {
-        Self(HttpClient::new(Some(tls), TIMEOUT))
+    pub(crate) fn new(tls: TlsClient, pace: Arc<Pace>) -> Self {
+        Self { http: HttpClient::new(Some(tls), TIMEOUT), pace }
     }
 }
 
@@ -22,11 +27,13 @@ impl instant_acme::HttpClient for Client {
         &self,
         request: Request<BodyWrapper<Bytes>>,
     ) -> BoxFuture<'static, Result<BytesResponse, Error>> {
-        let client = self.0.clone();
+        let client = self.http.clone();
+        let pace = self.pace.clone();
         Box::pin(async move {
             let uri = request.uri().clone();
             let answer = within(TIMEOUT, exchange(client, request)).await;
             let (parts, body) = answer
+                .inspect(|response| pace.hear(response))
                 .map_err(|error| Error::Other(format!("{uri}: {}", with_advice(&error)).into()))?
                 .into_parts();
             Ok(BytesResponse { parts, body: Box::new(body) })

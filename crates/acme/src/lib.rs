@@ -16,6 +16,7 @@ pub mod fuzzing;
 mod http;
 mod keyring;
 mod order;
+mod pace;
 mod proof;
 mod schedule;
 mod service;

@@ -100,6 +100,7 @@ impl Schedule {
     /// and so on. So neither a name that fails nor a zone with many keeps the others waiting.
     fn start_due(&mut self, settings: &Arc<AcmeSettings>) {
         let now = unix_time().as_secs();
+        let pace = self.desk.store.pace(&settings.directory);
         let waiting = self.records.iter().filter(|(name, _)| !self.ordering.contains_key(*name));
         let mut due: Vec<_> = waiting
             .filter(|(_, record)| is_due(record, settings, now))
@@ -110,7 +111,8 @@ impl Schedule {
         due.sort_unstable();
         for (failures, .., name) in due {
             // An order for a host that does not answer takes long, so those that have failed leave room.
-            if self.ordering.len() >= if failures == 0 { ORDERS_AT_ONCE } else { ORDERS_AT_ONCE / 2 } {
+            let at_once = if failures == 0 { ORDERS_AT_ONCE } else { ORDERS_AT_ONCE / 2 };
+            if self.ordering.len() >= at_once || !pace.allows_order(now) {
                 break;
             }
             match self.start(&name, settings, now) {
@@ -141,6 +143,7 @@ impl Schedule {
         self.adopt(name, record.clone());
         if is_due(&record, settings, now) {
             let challenge = settings.challenges[record.failures as usize % settings.challenges.len()];
+            self.desk.store.pace(&settings.directory).count_order(now, settings.orders_per_hour);
             let desk = self.desk.clone();
             let own_settings = settings.clone();
             let own_name = name.clone();
@@ -177,6 +180,9 @@ impl Schedule {
             Ok(()) if is_over => store.remove_order(&name),
             Ok(()) => {}
             Err(error) => log::error(format_args!("ACME: {error}")),
+        }
+        if let Err(error) = store.write_paces() {
+            log::error(format_args!("ACME: {error}"));
         }
         if self.names.contains_key(&name) {
             self.adopt(&name, record);

@@ -25,6 +25,7 @@ pub struct AcmeSettings {
     pub challenges: Vec<ChallengeKind>,
     /// The wait after a name's first failure.
     pub retry_after: Duration,
+    pub orders_per_hour: u32,
     /// In place of the zones' exact hosts.
     pub names: Option<Vec<Text>>,
 }

@@ -2,11 +2,12 @@
 //! in one step.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use phasegate_config_reader::{Outlasts, replace};
@@ -15,11 +16,13 @@ use phasegate_telemetry::log;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use siphasher::sip::SipHasher13;
 
-use crate::{certificate::Certificate, proof::Proof};
+use crate::{certificate::Certificate, pace::Pace, proof::Proof};
 
 #[derive(Clone)]
 pub(crate) struct Store {
     dir: PathBuf,
+    /// By the authority's directory.
+    paces: Arc<Mutex<BTreeMap<String, Arc<Pace>>>>,
 }
 
 /// `names/NAME.json`
@@ -67,7 +70,7 @@ struct Versioned<T> {
 
 impl Store {
     pub(crate) fn under(state_dir: &Path) -> Self {
-        Self { dir: state_dir.join("acme") }
+        Self { dir: state_dir.join("acme"), paces: Arc::default() }
     }
 
     /// The right to order and to write, until the file is closed. `None` if another process has it.
@@ -127,9 +130,27 @@ impl Store {
         write(&self.account_path(directory), account)
     }
 
-    /// One for each authority, so that a trial with another does not cost the account.
     pub(crate) fn account_path(&self, directory: &str) -> PathBuf {
-        self.path("accounts", &format!("{:016x}", SipHasher13::new().hash(directory.as_bytes())))
+        self.path_for_authority("accounts", directory)
+    }
+
+    /// The pace for this authority. It is read once, and after that only written.
+    pub(crate) fn pace(&self, directory: &str) -> Arc<Pace> {
+        let stored = || read(&self.path_for_authority("pace", directory)).ok().flatten().unwrap_or_default();
+        let mut paces = self.paces.lock().unwrap_or_else(PoisonError::into_inner);
+        paces.entry(directory.into()).or_insert_with(|| Arc::new(stored())).clone()
+    }
+
+    pub(crate) fn write_paces(&self) -> Result<(), StoreError> {
+        let paces = self.paces.lock().unwrap_or_else(PoisonError::into_inner);
+        paces
+            .iter()
+            .try_for_each(|(directory, pace)| write(&self.path_for_authority("pace", directory), &**pace))
+    }
+
+    /// One for each authority, so that a trial with another does not cost the account.
+    fn path_for_authority(&self, kind: &str, directory: &str) -> PathBuf {
+        self.path(kind, &format!("{:016x}", SipHasher13::new().hash(directory.as_bytes())))
     }
 
     fn path(&self, kind: &str, name: &str) -> PathBuf {

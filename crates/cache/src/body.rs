@@ -109,6 +109,7 @@ pub struct BodyReader {
     copy: Vec<u8>,
     trailers: Option<Box<Headers>>,
     ticket: Ticket,
+    piece_size: u64,
 }
 
 /// What a [`BodyReader`] gives.
@@ -125,7 +126,14 @@ impl BodyReader {
     /// Reads `part`, or as much of it as the body has.
     #[inline]
     pub fn new(body: Arc<Body>, part: Range<u64>) -> Self {
-        Self { body, rest: part, copy: Vec::new(), trailers: None, ticket: None }
+        Self { body, rest: part, copy: Vec::new(), trailers: None, ticket: None, piece_size: PIECE }
+    }
+
+    /// Gives at most so many bytes at once, from now on.
+    pub fn limit_pieces(&mut self, most: usize) {
+        self.piece_size = PIECE.min(most as u64);
+        self.copy.clear();
+        self.copy.shrink_to(most);
     }
 
     /// Always poll it from the same task.
@@ -138,7 +146,7 @@ impl BodyReader {
             let mut growing = lock(&self.body.growing);
             if !self.body.is_whole() {
                 self.copy.clear();
-                self.copy.extend_from_slice(take(&growing.bytes, &mut self.rest));
+                self.copy.extend_from_slice(take(&growing.bytes, &mut self.rest, self.piece_size));
                 return match &growing.stopped {
                     _ if !self.copy.is_empty() => Poll::Ready(Read::Data(&self.copy)),
                     Some(None) => Poll::Ready(Read::BrokenOff),
@@ -153,16 +161,18 @@ impl BodyReader {
                 };
             }
         }
-        Poll::Ready(match take(self.body.whole.get().map_or(&[], Vec::as_slice), &mut self.rest) {
-            [] => Read::End(None),
-            piece => Read::Data(piece),
-        })
+        Poll::Ready(
+            match take(self.body.whole.get().map_or(&[], Vec::as_slice), &mut self.rest, self.piece_size) {
+                [] => Read::End(None),
+                piece => Read::Data(piece),
+            },
+        )
     }
 }
 
 #[inline]
-fn take<'a>(bytes: &'a [u8], rest: &mut Range<u64>) -> &'a [u8] {
-    let end = rest.end.min(bytes.len() as u64).min(rest.start + PIECE);
+fn take<'a>(bytes: &'a [u8], rest: &mut Range<u64>, most: u64) -> &'a [u8] {
+    let end = rest.end.min(bytes.len() as u64).min(rest.start + most);
     let piece = bytes.get(rest.start as usize..end as usize).unwrap_or_default();
     rest.start += piece.len() as u64;
     piece

@@ -8,13 +8,17 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use crate::Node;
+use crate::{
+    Node,
+    cost::{SURELY_AFFORDABLE, claim_for_parsing},
+};
 
 /// A parsed TOML file, with the position of every key and value.
 pub struct Document<'a>(DeValue<'a>);
 
 impl<'a> Document<'a> {
     pub(crate) fn parse(text: &'a str) -> Result<Self, ConfigError> {
+        let _memory = claim_for_parsing(text).map_err(ConfigError::new)?;
         let table = DeTable::parse(text)
             .map_err(|error| error_at(error.span().unwrap_or_default(), error.message()))?;
         let mut root = DeValue::Table(table.into_inner());
@@ -25,6 +29,8 @@ impl<'a> Document<'a> {
     }
 
     pub(crate) fn parse_what_can_be(text: &'a str) -> Self {
+        let memory = claim_for_parsing(text);
+        let text = if memory.is_ok() { text } else { &text[..text.floor_char_boundary(SURELY_AFFORDABLE)] };
         let mut root = DeValue::Table(DeTable::parse_recoverable(text).0.into_inner());
         prune(&mut root, 0);
         Self(root)

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use phasegate_budget::memory;
 use rustix::fs::OFlags;
 
 use crate::{Diagnostic, Source};
@@ -16,8 +17,8 @@ pub fn read_source(path: &Path) -> Result<Source, Diagnostic> {
     Source::decode(&path.display().to_string(), &read(path).map_err(|error| unreadable(path, &error))?)
 }
 
-/// Reads a zone's own file. Parsing takes up to 300 bytes for each token, so by its size alone one tenant's file could
-/// take all of a machine's memory.
+/// Reads a zone's own file. Parsing takes up to 300 bytes for each token, so their number has a ceiling whatever the
+/// memory budget is.
 pub fn read_zone_file(path: &Path) -> Result<Source, Diagnostic> {
     let source = read_source(path)?;
     let text = source.text();
@@ -41,6 +42,8 @@ pub(crate) fn read_opened(file: File) -> io::Result<Vec<u8>> {
     if metadata.len() > MAX_FILE_SIZE {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 64 MiB"));
     }
+    // Its bytes, its text, and about what a list or a table of redirects makes of that.
+    let _memory = memory::claim(4 * metadata.len()).map_err(io::Error::other)?;
     let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
     file.take(MAX_FILE_SIZE).read_to_end(&mut bytes)?;
     Ok(bytes)

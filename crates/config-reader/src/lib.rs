@@ -20,6 +20,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cost;
 mod document;
 mod files;
 mod node;

@@ -73,6 +73,7 @@ impl Source {
                 .next()
                 .unwrap_or("");
             let advice = match () {
+                () if error.span().is_none() => return self.diagnose(&error),
                 () if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) => {
                     "the line has a no-break space; retype it"
                 }

@@ -3,6 +3,7 @@
 mod window;
 
 use std::{
+    cmp::Reverse,
     hash::{Hash, Hasher},
     sync::{
         Mutex, MutexGuard, PoisonError,
@@ -18,8 +19,8 @@ pub(crate) use window::{Slot, Window};
 
 /// The counters behind `Count` effects, shared by all workers and bounded in memory.
 ///
-/// When it is full, empty windows go first, and then the half that has asked least, refusals included: a flood of
-/// new keys cannot push out a client that is being limited.
+/// When it is full, empty windows go first. Then the zones with the most counters lose those that have asked least, refusals
+/// included. So a flood of new keys cannot push out a client that is being limited, least of all in another zone.
 pub struct Counters {
     /// Keys are kept as keyed hashes, so that nobody can aim at another client's counter.
     secret: [AtomicU64; 2],
@@ -29,7 +30,20 @@ pub struct Counters {
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Shard(Mutex<HashMap<u64, Window>>);
+struct Shard(Mutex<HashMap<u64, Counter>>);
+
+#[derive(Default)]
+struct Counter {
+    zone: ZoneMark,
+    window: Window,
+}
+
+/// Tells a zone's counters from those of others, in every process alike. Zero where an older build has not said.
+pub(crate) type ZoneMark = u64;
+
+pub(crate) fn mark_of(zone: &str) -> ZoneMark {
+    SipHasher13::new().hash(zone.as_bytes())
+}
 
 impl Counters {
     /// Room for about `capacity` counters. `secret` should be random.
@@ -56,11 +70,19 @@ impl Counters {
         if windows.len() >= self.shard_capacity && !windows.contains_key(&key) {
             make_room(&mut windows, self.shard_capacity / 2, now);
         }
-        let window = windows.entry(key).or_default();
+        let Counter { zone: mark, window } = windows.entry(key).or_default();
+        if *mark == 0 {
+            *mark = mark_of(zone);
+        }
         match count.limit() {
             Some(limit) => window.count_up_to(limit, length, now),
             None => window.count_fixed(length, now),
         }
+    }
+
+    /// How many counters there are.
+    pub fn held(&self) -> u64 {
+        (0..self.shards.len() as u64).map(|shard| self.shard(shard).len() as u64).sum()
     }
 
     /// Frees the counters whose window is empty.
@@ -74,12 +96,19 @@ impl Counters {
     }
 
     /// Every slot, for [`Self::import`] in a process on the same clock: little-endian 64-bit words, two
-    /// of the secret and then key, end and count of each slot.
+    /// of the secret and then key, end and count of each slot. A slot that ends at zero gives the zone of those after it
+    /// in its count, and a build that knows no zones takes it for one that has ended.
     pub fn export(&self, now: Duration) -> Vec<u8> {
         let mut out: Vec<u8> = self.secret.iter().flat_map(|word| word.load(Relaxed).to_le_bytes()).collect();
         for shard in 0..self.shards.len() as u64 {
-            for (&key, window) in self.shard(shard).iter() {
-                for slot in window.slots(millis(now)) {
+            let mut zone = None;
+            for (&key, counter) in self.shard(shard).iter() {
+                let change = zone.replace(counter.zone).is_none_or(|last| last != counter.zone);
+                for slot in change
+                    .then(|| Slot::naming(counter.zone))
+                    .into_iter()
+                    .chain(counter.window.slots(millis(now)))
+                {
                     out.extend_from_slice(
                         [key, slot.ends_at, slot.count].map(u64::to_le_bytes).as_flattened(),
                     );
@@ -95,37 +124,49 @@ impl Counters {
         for (word, bytes) in self.secret.iter().zip(secret) {
             word.store(u64::from_le_bytes(*bytes), Relaxed);
         }
+        let mut zone = 0;
         for words in windows.as_chunks::<3>().0 {
-            let [key, ends_at, count] = words.map(u64::from_le_bytes);
-            self.shard(key).entry(key).or_default().insert(Slot { ends_at, count });
+            match words.map(u64::from_le_bytes) {
+                [_, 0, named] => zone = named,
+                [key, ends_at, count] => {
+                    let empty = Counter { zone, window: Window::default() };
+                    self.shard(key).entry(key).or_insert(empty).window.insert(Slot { ends_at, count });
+                }
+            }
         }
     }
 
-    fn shard(&self, key: u64) -> MutexGuard<'_, HashMap<u64, Window>> {
+    fn shard(&self, key: u64) -> MutexGuard<'_, HashMap<u64, Counter>> {
         self.shards[key as usize & (self.shards.len() - 1)].0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// Leaves at most `keep` windows, so that the next call is at least as many counts away.
-fn make_room(windows: &mut HashMap<u64, Window>, keep: usize, now: u64) {
-    keep_highest(windows, keep, |window| {
-        window.expire(now);
-        window.demand()
+fn make_room(counters: &mut HashMap<u64, Counter>, keep: usize, now: u64) {
+    keep_fairly(counters, keep, |counter| {
+        counter.window.expire(now);
+        (counter.zone, counter.window.demand())
     });
 }
 
-/// Drops the counters whose `total` is zero, and then the lowest until at most `keep` are left.
-pub(crate) fn keep_highest<K: Copy + Hash + Ord, C>(
+/// Drops the counters without demand. Then each zone keeps its highest, its second highest and so on, until there are `keep`.
+/// `weigh` gives a counter's zone and demand.
+pub(crate) fn keep_fairly<K: Copy + Hash + Ord, C>(
     counters: &mut HashMap<K, C>,
     keep: usize,
-    total: impl Fn(&mut C) -> u64,
+    weigh: impl Fn(&mut C) -> (ZoneMark, u64),
 ) {
-    counters.retain(|_, counter| total(counter) > 0);
-    if counters.len() > keep {
-        let mut ranked: Vec<_> = counters.iter_mut().map(|(&key, counter)| (total(counter), key)).collect();
-        let (lowest, _, _) = ranked.select_nth_unstable(counters.len() - keep);
-        lowest.iter().for_each(|(_, key)| _ = counters.remove(key));
+    counters.retain(|_, counter| weigh(counter).1 > 0);
+    if counters.len() <= keep {
+        return;
     }
+    let mut weighed: Vec<_> = counters.iter_mut().map(|(&key, counter)| (weigh(counter), key)).collect();
+    weighed.sort_unstable();
+    let zones = weighed.chunk_by(|((one, _), _), ((other, _), _)| one == other);
+    let ranks = zones.flat_map(|zone| zone.iter().rev().enumerate());
+    let mut ranked: Vec<_> = ranks.map(|(rank, &((_, demand), key))| (rank, Reverse(demand), key)).collect();
+    ranked.select_nth_unstable(keep);
+    ranked[keep..].iter().for_each(|(.., key)| _ = counters.remove(key));
 }
 
 pub(crate) fn millis(time: Duration) -> u64 {
@@ -184,7 +225,7 @@ pub(crate) mod tests {
                     passed.push(now);
                 }
                 now += random.below(length / 10 + 1);
-                assert!(counters.export(Duration::ZERO).len() <= 16 + 22 * 24, "seed {seed}");
+                assert!(counters.export(Duration::ZERO).len() <= 16 + 23 * 24, "seed {seed}");
             }
             assert_eq!(most_in_any_window(&passed, length), limit, "seed {seed}");
         }
@@ -239,7 +280,7 @@ pub(crate) mod tests {
         (0..5).for_each(|_| _ = count(&counters, "shop", "heavy", 0));
         (0..50_000).for_each(|key| _ = count(&counters, "shop", &key.to_string(), 1));
         assert_eq!(count(&counters, "shop", "heavy", 2).0, 6);
-        assert!(counters.export(Duration::ZERO).len() <= 16 + 2048 * 24);
+        assert!(counters.held() <= 2048);
     }
 
     #[test]
@@ -251,12 +292,24 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn a_flood_of_busier_keys_frees_no_client_of_another_zone_even_after_a_restart() {
+        let [old, new] = [1, 3].map(|secret| Counters::new(2048, [secret, 2]));
+        let flood =
+            |counters| (0..70_000).for_each(|key| _ = count(counters, "blog", &(key / 7).to_string(), 1));
+        count(&old, "shop", "quiet", 0);
+        flood(&old);
+        new.import(&old.export(Duration::from_secs(1)));
+        flood(&new);
+        assert_eq!(count(&new, "shop", "quiet", 2).0, 2);
+    }
+
+    #[test]
     fn nothing_is_forgotten_while_a_tenth_is_free() {
         for capacity in [1000, 8192, 40_000] {
             let counters = Counters::new(capacity, [1, 2]);
             let keys = capacity / 10 * 9;
             (0..keys).for_each(|key| _ = count(&counters, "shop", &key.to_string(), 0));
-            assert_eq!(counters.export(Duration::ZERO).len(), 16 + keys * 24);
+            assert_eq!(counters.held(), keys as u64);
         }
     }
 

@@ -53,4 +53,4 @@ pub use registry::{Modules, Registry, RegistryError};
 pub use run::{
     Delivery, Event, FallbackCause, Need, Run, Stopwatch, TimedPhase, TransformFailed, Transforms,
 };
-pub use shared_counters::{SharedCounters, Sharing, Stored, Tally, Waiter};
+pub use shared_counters::{Debt, SharedCounters, Sharing, Stored, Tally, Waiter};

@@ -4,6 +4,8 @@
 //! together are within a tenth of the limit, which bounds the overshoot however fast requests come. Any further
 //! count waits until the store grants or denies it. The host carries [`Tally`]s to the store, and [`Stored`] back.
 
+mod handover;
+
 use std::{
     collections::VecDeque,
     hash::Hasher,
@@ -15,13 +17,14 @@ use std::{
 };
 
 use foldhash::HashMap;
+pub use handover::Debt;
 use phasegate_module::{
     Text,
     effect::{Count, Counted},
 };
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::counters::{Slot, Window, keep_highest, millis, shard_count};
+use crate::counters::{Slot, Window, ZoneMark, keep_fairly, mark_of, millis, shard_count};
 
 /// The counters behind [shared](Count::shared_up_to) `Count` effects. It is bounded in memory the way that
 /// [`Counters`](crate::Counters) is.
@@ -86,6 +89,7 @@ struct Shard {
 
 #[derive(Default)]
 struct Counter {
+    zone: ZoneMark,
     limit: u64,
     length: u64,
     /// The fleet's counts, as last heard.
@@ -132,6 +136,9 @@ impl SharedCounters {
             shard.make_room(self.shard_capacity / 2, now);
         }
         let counter = shard.counters.entry(key).or_default();
+        if counter.zone == 0 {
+            counter.zone = mark_of(zone);
+        }
         counter.limit = limit;
         counter.length = length;
         counter.expire(now);
@@ -251,6 +258,11 @@ impl SharedCounters {
         }
     }
 
+    /// How many counters there are.
+    pub fn held(&self) -> u64 {
+        (0..self.shards.len()).map(|index| self.shard(index as u128).counters.len() as u64).sum()
+    }
+
     /// Forgets every count.
     pub fn clear(&self) {
         (0..self.shards.len()).for_each(|index| *self.shard(index as u128) = Shard::default());
@@ -267,44 +279,17 @@ impl SharedCounters {
         }
     }
 
-    /// Every slot, for [`Self::import`] in a process on the same clock: little-endian 64-bit words, two of
-    /// the key and then the end and the count.
-    pub fn export(&self, now: Duration) -> Vec<u8> {
-        let now = millis(now);
-        let mut out = Vec::new();
-        for index in 0..self.shards.len() {
-            for (&key, counter) in &self.shard(index as u128).counters {
-                let count = counter.sent + counter.waiting.len() as u64;
-                let undecided = (count > 0).then_some(Slot { ends_at: now + counter.length, count });
-                for slot in counter.known.slots(now).chain(counter.unsent.slots(now)).chain(undecided) {
-                    let words = [key as u64, (key >> 64) as u64, slot.ends_at, slot.count];
-                    out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
-                }
-            }
-        }
-        out
-    }
-
-    /// Takes over what [`Self::export`] gave.
-    pub fn import(&self, exported: &[u8]) {
-        for words in exported.as_chunks::<8>().0.as_chunks::<4>().0 {
-            let [low, high, ends_at, count] = words.map(u64::from_le_bytes);
-            let key = u128::from(high) << 64 | u128::from(low);
-            self.shard(key).counters.entry(key).or_default().known.insert(Slot { ends_at, count });
-        }
-    }
-
     fn shard(&self, key: u128) -> MutexGuard<'_, Shard> {
         self.shards[key as usize & (self.shards.len() - 1)].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Shard {
-    /// Drops empty counters, and then those that have asked least until at most `keep` are left.
+    /// Drops empty counters, and then the largest zones' least used until at most `keep` are left.
     fn make_room(&mut self, keep: usize, now: u64) {
-        keep_highest(&mut self.counters, keep, |counter| {
+        keep_fairly(&mut self.counters, keep, |counter| {
             counter.expire(now);
-            counter.total().saturating_add(counter.refusals)
+            (counter.zone, counter.total().saturating_add(counter.refusals))
         });
         self.queues.iter_mut().for_each(|queue| queue.retain(|(key, _)| self.counters.contains_key(key)));
     }

@@ -2,16 +2,17 @@
 
 use std::{
     io::{self, Write},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::LazyLock,
 };
 
+use phasegate_budget::{Claim, Resource, Shed, Usage, memory};
 use phasegate_module::output::Coding;
 use zstd::stream::raw::CParameter;
 
 /// Compresses one body, piece by piece. Its memory is bounded whatever the body's size.
 pub struct Compressor {
     codec: Codec,
-    _seat: Option<Seat>,
+    _seat: Seat,
 }
 
 enum Codec {
@@ -21,16 +22,9 @@ enum Codec {
 }
 
 impl Compressor {
-    /// `level` is one of [`Coding::levels`]. `size` is a guess at the body's, which saves a small body the cost of
-    /// large tables.
-    pub fn new(coding: Coding, level: u8, size: Option<u64>) -> io::Result<Self> {
-        // Slow readers and long streams keep their codecs, and must not be able to hold megabytes each.
-        let seat = if coding == Coding::Gzip { None } else { Seat::take() };
-        let (level, window) = match coding {
-            Coding::Brotli if seat.is_none() => (level.min(2), SMALL_WINDOW_BITS),
-            Coding::Zstd if seat.is_none() => (1, SMALL_WINDOW_BITS),
-            _ => (level, WINDOW_BITS),
-        };
+    /// `size` is a guess at the body's, which saves a small body the cost of large tables.
+    pub fn new(seat: Seat, size: Option<u64>) -> io::Result<Self> {
+        let Seat { coding, level, window, .. } = seat;
         let codec = match coding {
             Coding::Gzip => {
                 Codec::Gzip(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(level.into())))
@@ -86,27 +80,64 @@ impl Compressor {
     }
 }
 
-/// The right to a codec's full size.
-struct Seat;
+/// The memory for one [`Compressor`]. Slow readers and long streams keep theirs, so all of them together have a ceiling.
+pub struct Seat {
+    coding: Coding,
+    level: u8,
+    window: u32,
+    _memory: Claim,
+}
 
-static SEATS_TAKEN: AtomicUsize = AtomicUsize::new(0);
+static ENCODERS: LazyLock<Usage> = LazyLock::new(Usage::default);
 
 impl Seat {
-    fn take() -> Option<Self> {
-        SEATS_TAKEN
-            .fetch_update(Relaxed, Relaxed, |taken| (taken < SEATS).then_some(taken + 1))
-            .ok()
-            .map(|_| Self)
+    /// `level` is one of [`Coding::levels`]. From half of the ceiling on, seats are small. `None` if there is no room at all.
+    pub fn take(coding: Coding, level: u8) -> Option<Self> {
+        let ceiling = if memory::is_tight() { 0 } else { Self::ceiling() };
+        let low_level = match coding {
+            Coding::Brotli => level.min(2),
+            Coding::Zstd => 1,
+            _ => level,
+        };
+        let sizes = [(level, WINDOW_BITS, ceiling / 2), (low_level, SMALL_WINDOW_BITS, ceiling)];
+        let seat = sizes.into_iter().find_map(|(level, window, ceiling)| {
+            let mut memory = ENCODERS.claim();
+            memory.resize(cost(coding, level, window), ceiling).then_some(Self {
+                coding,
+                level,
+                window,
+                _memory: memory,
+            })
+        });
+        if seat.is_none() {
+            Shed::Compression.count(Resource::Memory);
+        }
+        seat
+    }
+
+    /// For all seats together, in bytes.
+    pub fn ceiling() -> u64 {
+        (memory::limit() / 4).min(256 << 20)
+    }
+
+    /// By all seats together, in bytes.
+    pub fn taken() -> u64 {
+        ENCODERS.get()
     }
 }
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        SEATS_TAKEN.fetch_sub(1, Relaxed);
+/// About the most that an encoder holds, with its buffers.
+fn cost(coding: Coding, level: u8, window: u32) -> u64 {
+    const KIB: u64 = 1024;
+    match (coding, window) {
+        (Coding::Brotli, WINDOW_BITS) if level > 5 => 16_384 * KIB,
+        (Coding::Brotli, WINDOW_BITS) => 4096 * KIB,
+        (Coding::Brotli, _) => 1024 * KIB,
+        (Coding::Zstd, WINDOW_BITS) => 2048 * KIB,
+        _ => 512 * KIB,
     }
 }
 
-const SEATS: usize = 128;
 const SMALL_WINDOW_BITS: u32 = 15;
 /// 512 KiB. Browsers refuse a zstd window of over 8 MiB (RFC 9659).
 const WINDOW_BITS: u32 = 19;
@@ -116,14 +147,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_window_is_small_only_while_every_seat_is_taken() {
+    fn as_seats_run_short_the_window_shrinks_and_then_there_is_none() {
         // Noise, twice: only a window that spans it finds the repeat.
         let noise = std::iter::successors(Some(1u64), |x| {
             Some(x.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1))
         });
         let body = noise.map(|x| (x >> 56) as u8).take(100_000).collect::<Vec<_>>().repeat(2);
         let finds_repeat = |coding| {
-            let mut compressor = Compressor::new(coding, 5, None).unwrap();
+            let mut compressor = Compressor::new(Seat::take(coding, 5).unwrap(), None).unwrap();
             let mut out = Vec::new();
             compressor.write(&body, &mut out).and_then(|()| compressor.finish(&mut out)).unwrap();
             let mut plain = Vec::new();
@@ -134,10 +165,12 @@ mod tests {
             assert!(plain == body);
             out.len() < 150_000
         };
-        let mut seats: Vec<_> = std::iter::from_fn(Seat::take).collect();
-        assert_eq!(seats.len(), SEATS);
+        let mut seats: Vec<_> = std::iter::from_fn(|| Seat::take(Coding::Gzip, 5)).collect();
+        assert!(Seat::taken() <= Seat::ceiling());
+        assert!(Seat::take(Coding::Brotli, 5).is_none());
+        seats.truncate(seats.len() * 3 / 4);
         assert_eq!([Coding::Brotli, Coding::Zstd].map(finds_repeat), [false; 2]);
-        seats.pop();
+        seats.clear();
         assert_eq!([Coding::Brotli, Coding::Zstd].map(finds_repeat), [true; 2]);
     }
 }

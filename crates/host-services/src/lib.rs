@@ -12,7 +12,7 @@ mod kept;
 mod passwords;
 mod verify;
 
-pub use compress::Compressor;
+pub use compress::{Compressor, Seat};
 pub use kept::Kept;
 pub use passwords::{KnownPasswords, PasswordTag};
 pub use verify::{is_slow, verify};

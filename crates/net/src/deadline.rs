@@ -3,19 +3,27 @@
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
+    rc::Rc,
     sync::LazyLock,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
+use phasegate_budget::Holding;
 use rustix::time::{ClockId, clock_getres, clock_gettime};
 use tokio::time::{Instant, Sleep};
 
+use crate::Fault;
+
 /// The one timer of a task. A deadline that moves later costs nothing: the timer fires at the old time, once,
 /// and is set again.
+///
+/// Every wait of a client's task goes by it. So when the task must give way, all its deadlines have passed, and it ends as it
+/// would after a timeout.
 #[derive(Default)]
 pub struct Deadline {
     timer: Option<(Pin<Box<Sleep>>, Instant)>,
+    holding: Option<Rc<Holding>>,
 }
 
 /// The present, or up to 20 ms later. The kernel's coarse clock costs a fraction of the exact one, and a timeout
@@ -32,10 +40,31 @@ pub fn about_now() -> Instant {
 }
 
 impl Deadline {
+    pub fn of(holding: Rc<Holding>) -> Self {
+        Self { timer: None, holding: Some(holding) }
+    }
+
+    #[inline]
+    pub fn holding(&self) -> Option<&Rc<Holding>> {
+        self.holding.as_ref()
+    }
+
+    /// Set if the task must give way.
+    #[inline]
+    pub fn eviction(&self) -> Option<Fault> {
+        self.holding.as_ref()?.evicted_for().map(Fault::Shed)
+    }
+
+    #[inline]
+    pub fn is_evicted(&self) -> bool {
+        self.holding.as_ref().is_some_and(|holding| holding.evicted_for().is_some())
+    }
+
     /// Ready once `at` has passed. Always poll it from the same task.
     #[inline]
     pub fn poll(&mut self, cx: &mut Context<'_>, at: Instant) -> Poll<()> {
         match &self.timer {
+            _ if self.is_evicted() => Poll::Ready(()),
             Some((sleep, armed)) if *armed <= at && !sleep.is_elapsed() => Poll::Pending,
             _ => self.arm(cx, at),
         }

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use phasegate_budget::Resource;
+
 use crate::{exhaustion::is_exhaustion, side::Broken, spool::SpoolError};
 
 /// Why a request could not be relayed.
@@ -25,6 +27,8 @@ pub enum Fault {
     HeadTooLargeForServer,
     #[error("cannot hold the request body: {0}")]
     Spool(SpoolError),
+    #[error("the proxy is short of {}, and this request's address or zone holds the most", .0.label())]
+    Shed(Resource),
     #[error("it answered {0}")]
     ListedStatus(u16),
     #[error("no server has an address")]
@@ -67,6 +71,7 @@ impl Fault {
             Self::Spool(_) => 507,
             Self::ListedStatus(status) => *status,
             Self::Loop => 508,
+            Self::Shed(_) => 503,
             Self::Connect(error) if is_exhaustion(error) => 503,
             Self::NoAddress | Self::Connect(_) | Self::Upstream(_) | Self::HeadTooLargeForServer => 502,
             Self::ConnectTimeout | Self::UpstreamTimeout => 504,

@@ -18,13 +18,24 @@ use tokio::task::{JoinHandle, spawn_blocking};
 #[derive(Default)]
 pub struct FileReader {
     buffer: Vec<u8>,
+    piece_size: Option<usize>,
     /// A read that waits for the disk, and has the buffer.
     reading: Option<JoinHandle<(Vec<u8>, io::Result<usize>)>>,
 }
 
 impl FileReader {
     /// The most that one read gives.
-    pub const PIECE: u64 = 64 * 1024;
+    pub fn piece_size(&self) -> usize {
+        self.piece_size.unwrap_or(MAX_PIECE)
+    }
+
+    /// Its buffer shrinks with its pieces.
+    pub fn limit_pieces(&mut self, most: usize) {
+        self.piece_size = Some(most.min(MAX_PIECE));
+        if self.buffer.capacity() / 2 > most {
+            self.buffer = Vec::new();
+        }
+    }
 
     /// Gives the start of `range`, or nothing at the file's end. While it is pending, ask for the same start again.
     pub fn poll_read(
@@ -36,7 +47,7 @@ impl FileReader {
         let reading = match &mut self.reading {
             Some(reading) => reading,
             None => {
-                self.buffer.resize((range.end - range.start).min(Self::PIECE) as usize, 0);
+                self.buffer.resize((range.end - range.start).min(self.piece_size() as u64) as usize, 0);
                 if let Some(read) = read_from_memory(file, &mut self.buffer, range.start) {
                     return Poll::Ready(Ok(&self.buffer[..read]));
                 }
@@ -69,3 +80,5 @@ pub fn read_from_memory(file: &File, buffer: &mut [u8], offset: u64) -> Option<u
         .ok()
         .filter(|&read| read > 0)
 }
+
+const MAX_PIECE: usize = 64 * 1024;

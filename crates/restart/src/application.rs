@@ -67,6 +67,12 @@ pub trait Application {
     fn log(&self, message: &str) {
         let _ = writeln!(std::io::stderr(), "{message}");
     }
+
+    /// Shows what a successor has printed while it starts. Like `log`, it holds up the restart if it waits. The default
+    /// writes to stderr.
+    fn pass_on(&self, output: &[u8]) {
+        let _ = std::io::stderr().write_all(output);
+    }
 }
 
 /// What one generation says of itself. Older and newer binaries read it, so keep its shape compatible.

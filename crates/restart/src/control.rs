@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
@@ -50,6 +51,8 @@ async fn converse<A: Application>(process: &Process<'_, A>, mut stream: UnixStre
     let own = rustix::process::geteuid().as_raw();
     let response = if stream.peer_cred().is_ok_and(|peer| peer.uid() == own || peer.uid() == 0) {
         match timeout(IO_TIMEOUT, wire::receive(&mut stream)).await {
+            // It has waited in the queue until its sender gave up, and would now come as a surprise.
+            Ok(Ok(Request::Restart { .. })) if has_hung_up(&stream) => return,
             Ok(Ok(request)) => with_signs_of_life(&mut stream, answer(process, request)).await,
             Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => failed(error),
             Ok(Err(_)) => return,
@@ -66,6 +69,11 @@ async fn converse<A: Application>(process: &Process<'_, A>, mut stream: UnixStre
         }
     };
     let _ = timeout(IO_TIMEOUT, send).await;
+}
+
+fn has_hung_up(stream: &UnixStream) -> bool {
+    let mut watched = [PollFd::new(stream, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok() && watched[0].revents().contains(PollFlags::HUP)
 }
 
 /// Lets the client tell slow work from a hung process. The work goes on if the client leaves.

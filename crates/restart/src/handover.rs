@@ -76,13 +76,16 @@ impl<'a, A: Application> Handover<'a, A> {
         let turn = async { Ok(self.process.turn.lock().await) };
         let turn = self.bounded("get to run, as a command did not end", turn).await;
         let _turn = turn.map_err(|fault| self.failure(fault, String::new()))?;
-        self.capture(Echo::Off, async |pipe| self.check(pipe).await).await?;
-        self.capture(Echo::ToStderr, async |pipe| self.replace(pipe).await).await
+        self.capture(&|_| {}, async |pipe| self.check(pipe).await).await?;
+        self.capture(&|output| self.process.application.pass_on(output), async |pipe| {
+            self.replace(pipe).await
+        })
+        .await
     }
 
     async fn capture<T>(
         &self,
-        echo: Echo,
+        echo: Echo<'_>,
         work: impl AsyncFnOnce(io::PipeWriter) -> Result<T, Fault>,
     ) -> Result<T, Failure> {
         let (mut output, pipe) =

@@ -1,26 +1,23 @@
 //! What a new process prints, kept to explain its failure.
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, PipeWriter};
 
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
 /// Keeps the first and the last 8 KiB of a pipe: a list of errors starts with its cause, and a log ends with it.
-pub(crate) struct Output {
+pub(crate) struct Output<'a> {
     pipe: Receiver,
-    echo: Echo,
+    echo: Echo<'a>,
     kept: Vec<u8>,
     skipped: usize,
 }
 
-#[derive(PartialEq)]
-pub(crate) enum Echo {
-    ToStderr,
-    Off,
-}
+/// Is shown each part as it comes.
+pub(crate) type Echo<'a> = &'a dyn Fn(&[u8]);
 
-impl Output {
-    pub(crate) fn new(echo: Echo) -> io::Result<(Self, PipeWriter)> {
+impl<'a> Output<'a> {
+    pub(crate) fn new(echo: Echo<'a>) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         Ok((
             Self { pipe: Receiver::from_owned_fd(reader.into())?, echo, kept: Vec::new(), skipped: 0 },
@@ -58,9 +55,7 @@ impl Output {
     }
 
     fn keep(&mut self, bytes: &[u8]) {
-        if self.echo == Echo::ToStderr {
-            let _ = io::stderr().write_all(bytes);
-        }
+        (self.echo)(bytes);
         self.kept.extend_from_slice(bytes);
         if let Some(excess) = self.kept.len().checked_sub(2 * HALF) {
             self.kept.drain(HALF..HALF + excess);

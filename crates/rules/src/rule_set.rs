@@ -110,6 +110,21 @@ impl RuleSet {
         unmarked.find_map(|rule| fit(rule).inspect(|_| self.marks.matched(rule, facts)))
     }
 
+    /// Like [`Self::first_fit`], among the rules that a [`Shortlist`](crate::Shortlist) has given.
+    pub fn first_fit_among<T>(
+        &self,
+        candidates: &[usize],
+        facts: Facts<'_>,
+        mut fit: impl FnMut(usize) -> Option<T>,
+    ) -> Option<T> {
+        let holds =
+            |rule: &&usize| self.conditions.get(**rule).is_some_and(|it| it.holds(&Scope::new(facts)));
+        candidates
+            .iter()
+            .filter(holds)
+            .find_map(|&rule| fit(rule).inspect(|_| self.marks.matched(rule, facts)))
+    }
+
     /// Every rule that matches, in order. Rules are evaluated only as far as the iterator is advanced.
     #[inline]
     pub fn matches<'a>(&'a self, facts: Facts<'a>) -> Matches<'a> {

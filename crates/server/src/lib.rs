@@ -4,13 +4,15 @@
 //! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
 //!
 //! [`run`] binds the `sockets`, starts the `workers`, and sends itself a `probe`. Then it obeys `commands`: `reload`,
-//! `purge`, and the steps of its `lifecycle`. `admin` answers with a `scrape` or the `status` page.
+//! `purge`, and the steps of its `lifecycle`. `admin` answers with a `scrape` or the `status` page. The
+//! `gauge` keeps memory within its budget.
 
 mod admin;
 mod busy_poll;
 mod commands;
 mod cpus;
 mod fleet;
+mod gauge;
 mod lifecycle;
 mod probe;
 mod purge;
@@ -67,6 +69,7 @@ pub fn run(
     // The soft limit is low for the sake of `select`, which nothing here uses.
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    phasegate_budget::descriptors::follow_rlimit();
     log::catch_panic_reports();
 
     let runtime =
@@ -97,6 +100,9 @@ pub enum RunError {
 
 struct Server {
     workers: Workers,
+    gauge: gauge::Gauge,
+    /// The successor has been told of the counts that Redis is owed.
+    has_passed_debts: Cell<bool>,
     generation: u64,
     generations: Generations,
     /// Emptied when draining starts.
@@ -154,8 +160,11 @@ async fn serve(
         names: config.acme_names.clone(),
     });
     let acme = Acme::new(demand, &settings.fixed.state_dir, workers.shared.keyring.clone());
+    let gauge = gauge::Gauge::start(&workers.shared)?;
     let server = Rc::new_cyclic(|server| Server {
         workers,
+        gauge,
+        has_passed_debts: Cell::default(),
         generation: startup.generation(),
         generations: startup.generations(),
         sockets: sockets.into(),

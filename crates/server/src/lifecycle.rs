@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use phasegate_engine::Debt;
 use phasegate_net::uptime;
 use phasegate_proxy::{Command, MismatchLog};
 use phasegate_restart::{Application, Report};
@@ -27,6 +28,8 @@ struct State {
     history: History,
     /// In base64.
     shared_counters: String,
+    /// The part of them that Redis has not heard of, because it is out of reach.
+    owed_to_redis: Vec<Debt>,
 }
 
 impl Server {
@@ -58,6 +61,7 @@ impl Server {
 
 impl Application for Server {
     async fn accept(&self) {
+        self.has_passed_debts.set(false);
         self.acme.resume();
         self.listen().await;
         self.admin.accept();
@@ -94,8 +98,10 @@ impl Application for Server {
             history: self.history.borrow().clone(),
             shared_counters: BASE64_STANDARD
                 .encode(self.workers.shared.shared_limits.counters.export(uptime())),
+            owed_to_redis: self.workers.shared.shared_limits.counters.debts(uptime()),
             ..State::default()
         };
+        self.has_passed_debts.set(!state.owed_to_redis.is_empty());
         state
             .broken_zones
             .extend(self.broken_zones.borrow().iter().map(|(name, (_, has_past))| (name.clone(), *has_past)));
@@ -112,7 +118,15 @@ impl Application for Server {
     async fn import_state(&self, state: Vec<u8>) -> Result<(), String> {
         let end = state.iter().position(|&byte| byte == b'\n').ok_or("it is cut short")?;
         let (
-            State { health, inherited_samples, broken_zones, mismatches, history, shared_counters },
+            State {
+                health,
+                inherited_samples,
+                broken_zones,
+                mismatches,
+                history,
+                shared_counters,
+                owed_to_redis,
+            },
             counters,
         ) = (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
         self.refuse_to_serve_less(&broken_zones)?;
@@ -122,6 +136,7 @@ impl Application for Server {
             .shared_limits
             .counters
             .import(&BASE64_STANDARD.decode(shared_counters).unwrap_or_default());
+        owed_to_redis.into_iter().for_each(|debt| self.workers.shared.shared_limits.counters.take_over(debt));
         self.inherited_samples.replace(inherited_samples);
         self.workers.shared.mismatches.replace(mismatches);
         self.history.replace(history);
@@ -139,6 +154,10 @@ impl Application for Server {
 
     async fn drain(&self) {
         self.pause().await;
+        self.gauge.make_way();
+        if self.has_passed_debts.get() {
+            self.workers.shared.shared_limits.counters.forgive_debts();
+        }
         self.sockets.take();
         self.admin.close();
         let settings = self.settings();
@@ -202,6 +221,10 @@ impl Application for Server {
 
     fn log(&self, message: &str) {
         log::report("info", message);
+    }
+
+    fn pass_on(&self, output: &[u8]) {
+        log::pass_on(output);
     }
 }
 

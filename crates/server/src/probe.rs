@@ -28,6 +28,7 @@ pub(crate) async fn probe(shared: &Shared) -> Result<(), String> {
             let socket = theirs.into_std().map_err(Fault::Connect)?.into();
             worker.metrics.connection_opened();
             _ = worker.commands.send(Command::Serve(Accepted {
+                is_overdrawn: false,
                 socket,
                 address: None,
                 via: Via::Probe(probe),

@@ -81,7 +81,7 @@ impl Server {
     /// Replaces the background tasks with those that the current config needs.
     pub(crate) fn watch_upstreams(&self) {
         let mut tasks = JoinSet::new();
-        self.settings().upstreams.values().for_each(|upstream| watch(upstream, &mut tasks));
+        watch(self.settings().upstreams.values(), &mut tasks);
         let shared = self.workers.shared.clone();
         tasks.spawn_local(async move {
             loop {

@@ -1,6 +1,8 @@
 //! Adds up the metrics of every worker and every generation.
 
-use phasegate_telemetry::{Family, Samples, log};
+use phasegate_budget::{Shed, descriptors, memory};
+use phasegate_host_services::Seat;
+use phasegate_telemetry::{Family, Samples, WorkerMetrics, log};
 use rustix::{
     process::{Resource, getrlimit},
     time::{ClockId, clock_gettime},
@@ -43,9 +45,7 @@ impl Server {
         let cache = self.workers.shared.cache.usage();
         samples.add(Family::CacheBytes, &[], cache.bytes);
         samples.add(Family::CacheEntries, &[], cache.entries);
-        let spools = &self.workers.shared.spool_usage;
-        samples.add(Family::SpoolBytes, &[("place", "memory")], spools.memory.get());
-        samples.add(Family::SpoolBytes, &[("place", "disk")], spools.disk.get());
+        self.add_budgets(&mut samples);
         samples.add(Family::Generation, &[], self.generation);
         samples.add(Family::DrainingGenerations, &[], draining);
         samples.add(Family::BuildInfo, &[("version", env!("CARGO_PKG_VERSION"))], 1);
@@ -56,6 +56,33 @@ impl Server {
         self.acme.add_gauges(&mut samples);
         add_process_gauges(&mut samples);
         samples
+    }
+
+    fn add_budgets(&self, samples: &mut Samples) {
+        let shared = &self.workers.shared;
+        let settings = self.settings();
+        for (budget, used, limit) in [
+            ("memory", Some(memory::used()), memory::limit()),
+            ("encoders", Some(Seat::taken()), Seat::ceiling()),
+            ("cache", Some(shared.cache.usage().bytes), settings.cache.size),
+            ("spool_memory", Some(shared.spool_usage.memory.get()), settings.spool.memory),
+            ("spool_disk", Some(shared.spool_usage.disk.get()), settings.spool.disk),
+            (
+                "connections",
+                Some(self.workers.sum(WorkerMetrics::open_connections)),
+                settings.max_connections,
+            ),
+            ("descriptors", open_descriptors(), descriptors::limit()),
+            ("counters", Some(shared.counters.held()), settings.fixed.max_counters as u64),
+            (
+                "shared_counters",
+                Some(shared.shared_limits.counters.held()),
+                settings.fixed.max_counters as u64,
+            ),
+        ] {
+            used.into_iter().for_each(|used| samples.add(Family::BudgetUsed, &[("budget", budget)], used));
+            samples.add(Family::BudgetLimit, &[("budget", budget)], limit);
+        }
     }
 
     /// The series that add up, over every generation that has run.
@@ -82,6 +109,9 @@ impl Server {
         }
         self.acme.add_counters(&mut samples);
         samples.add(Family::CacheEvictions, &[], shared.cache.usage().evictions);
+        for (budget, what, count) in Shed::totals() {
+            samples.add(Family::Shed, &[("budget", budget), ("what", what)], count);
+        }
         for result in ["applied", "partial", "failed"] {
             samples.add(Family::Reloads, &[("result", result)], 0);
         }
@@ -100,12 +130,15 @@ fn add_process_gauges(samples: &mut Samples) {
     let pages = std::fs::read_to_string("/proc/self/statm")
         .ok()
         .and_then(|statm| statm.split(' ').nth(1)?.parse::<u64>().ok());
-    let descriptors = std::fs::read_dir("/proc/self/fd").ok().map(|open| open.count() as u64 - 1);
     for (family, value) in [
         (Family::ResidentMemory, pages.map(|pages| pages * rustix::param::page_size() as u64)),
-        (Family::OpenDescriptors, descriptors),
+        (Family::OpenDescriptors, open_descriptors()),
         (Family::MaxDescriptors, getrlimit(Resource::Nofile).current),
     ] {
         value.into_iter().for_each(|value| samples.add(family, &[], value));
     }
+}
+
+fn open_descriptors() -> Option<u64> {
+    std::fs::read_dir("/proc/self/fd").ok().map(|open| open.count() as u64 - 1)
 }

@@ -3,6 +3,7 @@
 use std::{io, sync::Arc, thread::JoinHandle, time::Duration};
 
 use arc_swap::ArcSwap;
+use phasegate_budget::Holders;
 use phasegate_cache_store::Store;
 use phasegate_config::{CohortShares, Config, Io};
 use phasegate_engine::Counters;
@@ -35,6 +36,7 @@ impl Workers {
         let shared = Arc::new(Shared {
             cache: Store::new(config.load().settings.cache.size),
             spool_usage: Default::default(),
+            holders: Holders::new(fixed.workers),
             spans: Exporter::new(current(&config, |it| it.settings.tracing.clone()), fixed.workers),
             config,
             counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),
@@ -109,6 +111,8 @@ fn runtime(index: usize, io: Io, cpu: Option<usize>, poll_for: Option<Duration>)
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // One look at the sockets serves a larger batch of requests than tokio's 61 would.
     builder.enable_all().event_interval(256).on_thread_start(unpin);
+    // Each has a stack, and no disk gains from more.
+    builder.max_blocking_threads(64);
     let polling = poll_for.map(|time| busy_poll::after_each_wake(&mut builder, time));
     let runtime = builder.build_local(LocalOptions::default())?;
     if let Some(polling) = polling {

@@ -23,7 +23,12 @@ pub fn info(message: fmt::Arguments<'_>) {
 
 /// Like [`info`], for a config error, which spans lines and has been redacted.
 pub fn report(level: &str, text: &str) {
-    enqueue(format!("{:.3} {level}: {text}\n", jiff::Timestamp::now()));
+    enqueue(format!("{:.3} {level}: {text}\n", jiff::Timestamp::now()).into());
+}
+
+/// Writes what another process has printed, as it is.
+pub fn pass_on(output: &[u8]) {
+    enqueue(output.into());
 }
 
 pub fn warn(message: fmt::Arguments<'_>) {
@@ -91,7 +96,7 @@ fn send(level: &str, message: &str) {
     report(level, &text);
 }
 
-fn enqueue(line: String) {
+fn enqueue(line: Vec<u8>) {
     if WRITER.try_send(Job::Write(line)).is_err() {
         DROPPED.fetch_add(1, Relaxed);
     }
@@ -110,18 +115,21 @@ fn within_rate() -> bool {
 }
 
 enum Job {
-    Write(String),
+    Write(Vec<u8>),
     Flush(SyncSender<()>),
 }
 
 static WRITER: LazyLock<SyncSender<Job>> = LazyLock::new(|| {
     let (sender, jobs) = sync_channel(1024);
     _ = std::thread::Builder::new().name("log".into()).spawn(move || {
+        let mut is_torn = false;
         for job in jobs {
             match job {
                 Job::Write(line) => {
-                    let is_lost = std::io::stderr().write_all(line.as_bytes()).is_err();
-                    DROPPED.fetch_add(is_lost.into(), Relaxed);
+                    // A write that failed may have left half a line.
+                    let start: &[u8] = if is_torn { b"\n" } else { b"" };
+                    is_torn = std::io::stderr().write_all(&[start, &line].concat()).is_err();
+                    DROPPED.fetch_add(is_torn.into(), Relaxed);
                 }
                 Job::Flush(done) => _ = done.send(()),
             }

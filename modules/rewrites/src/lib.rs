@@ -18,17 +18,22 @@
 
 extern crate alloc;
 
+mod index;
 mod rule;
 
 use phasegate_module::prelude::*;
 use phasegate_rules::RuleSet;
 
-use crate::rule::{Paths, Rule, RuleConfig};
+use crate::{
+    index::Index,
+    rule::{Paths, Rule, RuleConfig},
+};
 
 /// One zone's rewrites.
 pub struct Rewrites {
     conditions: RuleSet,
     rules: Box<[Rule]>,
+    index: Option<Box<Index>>,
 }
 
 /// The `rewrites` table.
@@ -49,8 +54,9 @@ impl Module for Rewrites {
     fn compile(config: Config, setup: &mut Setup) -> Result<Self, ConfigError> {
         let conditions =
             RuleSet::compile::<stage::Rewrite, _>(&config.rules, |rule| rule.when.as_ref(), setup)?;
-        let rules = config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
-        Ok(Self { conditions, rules })
+        let rules: Box<[Rule]> =
+            config.rules.iter().map(|rule| Rule::compile(rule, setup)).collect::<Result<_, _>>()?;
+        Ok(Self { conditions, index: Index::new(&config.rules, &rules)?, rules })
     }
 
     fn guarded_headers(&self) -> Vec<HeaderName> {
@@ -72,10 +78,14 @@ impl Phase for Rewrite {
     fn run(zone: &Rewrites, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let paths = Paths::of(facts.raw_path());
-        let matched = zone.conditions.first_fit(facts, |position| {
+        let fit = |position: usize| {
             let rule = &zone.rules[position];
             Some((rule, rule.apply(&paths, facts.query())?))
-        });
+        };
+        let matched = match &zone.index {
+            Some(index) => zone.conditions.first_fit_among(&index.candidates(&paths), facts, fit),
+            None => zone.conditions.first_fit(facts, fit),
+        };
         let Some((rule, target)) = matched else { return };
 
         if let Some(path) = target.path {

@@ -5,6 +5,7 @@ use core::ops::Range;
 
 use phasegate_http_head::path::{Parameters, Reading, Spelled, encode, normalize, push_escaped};
 use phasegate_module::prelude::*;
+use phasegate_rules::Needs;
 use regex_automata::{meta::Regex, util::syntax};
 
 /// One rule, checked.
@@ -12,7 +13,7 @@ pub(crate) struct Rule {
     pattern: Pattern,
     /// How many bytes at the start of a path the pattern spells out. There it also takes `%2F` for a slash, as
     /// routes and a legacy proxy do, so that the firewall sees the rewritten path for either spelling.
-    fixed: usize,
+    pub(crate) fixed: usize,
     path: Option<Box<str>>,
     query: Option<Box<str>>,
     preserve_query: bool,
@@ -44,6 +45,16 @@ pub(crate) struct RuleConfig {
     headers: BTreeMap<HeaderName, HeaderValue>,
 }
 
+impl RuleConfig {
+    pub(crate) fn needs(&self) -> Needs<'_> {
+        match (&self.prefix, &self.regex) {
+            (Some(prefix), _) => Needs::Literal(prefix),
+            (_, Some(regex)) => Needs::Regex(regex),
+            (None, None) => Needs::Nothing,
+        }
+    }
+}
+
 /// The request's path, to match in this order: whole, and without the `;parameters` that servlets add to it.
 pub(crate) struct Paths<'a> {
     raw: &'a str,
@@ -55,6 +66,15 @@ pub(crate) struct Paths<'a> {
 impl<'a> Paths<'a> {
     pub(crate) fn of(raw: &'a str) -> Self {
         Self::with_fixed_start(raw, 0)
+    }
+
+    /// How it reads for a rule with that [`Rule::fixed`], unless it reads the same for all.
+    pub(crate) fn for_fixed_start(&self, fixed: usize) -> Option<Self> {
+        self.has_escaped_slash.then(|| Self::with_fixed_start(self.raw, fixed))
+    }
+
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        self.bare.iter().chain([&self.whole]).map(Spelled::text)
     }
 
     fn with_fixed_start(raw: &'a str, fixed: usize) -> Self {
@@ -122,7 +142,7 @@ impl Rule {
 
     /// Nothing, if the rule's prefix or regex does not fit the path.
     pub(crate) fn apply(&self, paths: &Paths<'_>, query: &str) -> Option<NewTarget> {
-        let own = paths.has_escaped_slash.then(|| Paths::with_fixed_start(paths.raw, self.fixed));
+        let own = paths.for_fixed_start(self.fixed);
         let Paths { whole, bare, .. } = own.as_ref().unwrap_or(paths);
         self.apply_to(whole, query).or_else(|| self.apply_to(bare.as_ref()?, query))
     }

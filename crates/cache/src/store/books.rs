@@ -20,6 +20,8 @@ pub(super) struct Books {
     pub(super) shelves: HashMap<Arc<str>, Shelf>,
     /// The zones that have entries, by [`Shelf::size`].
     by_size: BTreeSet<(u64, Arc<str>)>,
+    /// The zones that may have much [pinned](Shelf::pinned).
+    pinning: BTreeSet<Arc<str>>,
     last_id: u64,
     pub(super) entries: u64,
     pub(super) evictions: u64,
@@ -50,6 +52,11 @@ pub(super) struct Shelf {
 }
 
 impl Shelf {
+    /// What it holds and no eviction can free: bodies that are being fetched, or are removed and still being read.
+    fn pinned(&self) -> u64 {
+        self.held.load(Relaxed).saturating_sub(self.size)
+    }
+
     pub(super) fn note_query_key(&mut self, query_key: &QueryKey) {
         if !self.query_keys.contains(query_key) {
             self.query_keys.drain(..self.query_keys.len().saturating_sub(MAX_QUERY_KEYS - 1));
@@ -99,6 +106,7 @@ impl Books {
         shelf.by_key.remove(&(stored.key.clone(), stored.id));
         self.entries -= 1;
         self.change_size(zone, |size| size - stored.size);
+        self.note_pinning(zone);
         let mut shard = index.write(&stored.key);
         if let Some(variants) = shard.get_mut(&stored.key) {
             variants.retain(|other| other.id != stored.id);
@@ -107,6 +115,22 @@ impl Books {
             }
         }
         true
+    }
+
+    /// Call when `zone` may have pinned more.
+    pub(super) fn note_pinning(&mut self, zone: &str) {
+        let shelf = self.shelf(zone);
+        if shelf.pinned() >= MUCH_PINNED {
+            let name = shelf.name.clone();
+            self.pinning.insert(name);
+        }
+    }
+
+    /// What is pinned by the zones that each have pinned more than `size`.
+    pub(super) fn pinned_by_larger(&mut self, size: u64) -> u64 {
+        let pinned = |zone: &Arc<str>| self.shelves.get(zone).map_or(0, Shelf::pinned);
+        self.pinning.retain(|zone| pinned(zone) >= MUCH_PINNED);
+        self.pinning.iter().map(pinned).filter(|&pinned| pinned > size).sum()
     }
 
     pub(super) fn largest_size(&self) -> u64 {
@@ -149,5 +173,6 @@ impl Shelf {
     }
 }
 
+const MUCH_PINNED: u64 = 256 * 1024;
 /// Bounds how long one eviction holds the lock.
 const MAX_STEPS: usize = 4096;

@@ -38,13 +38,17 @@ impl Drop for Reservation {
 impl Inner {
     /// Makes room for `bytes` more of `zone`, at the cost of whichever zone holds the most. One zone may thus use
     /// all that is free, but takes nothing from a zone that holds less than itself.
+    ///
+    /// Nor can it do so with slow readers or a slow origin. What those pin cannot be evicted, so for smaller zones it does not
+    /// count. The process's memory budget bounds it.
     pub(super) fn reserve(&self, books: &mut Books, zone: &str, bytes: u64) -> Option<Reservation> {
         let own = books.shelf(zone).held.clone();
         let capacity = self.capacity.load(Relaxed);
         if bytes > capacity {
             return None;
         }
-        while self.held.load(Relaxed) + bytes > capacity {
+        let is_full = |excused: u64| self.held.load(Relaxed).saturating_sub(excused) + bytes > capacity;
+        while is_full(0) && is_full(books.pinned_by_larger(own.load(Relaxed) + bytes)) {
             let has_evicted = match books.largest_size() > own.load(Relaxed) {
                 true => books.evict_from_largest(&self.index),
                 false => books.evict(zone, &self.index),
@@ -55,6 +59,7 @@ impl Inner {
         }
         let accounts = [self.held.clone(), own];
         accounts.iter().for_each(|account| _ = account.fetch_add(bytes, Relaxed));
+        books.note_pinning(zone);
         Some(Reservation { accounts, bytes })
     }
 }

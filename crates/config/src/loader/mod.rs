@@ -16,6 +16,7 @@ use std::{
 
 pub use check::check;
 use foldhash::{HashMap, HashSet};
+use phasegate_budget::memory;
 use phasegate_engine::{
     Registry,
     config::{Diagnostic, Node, Source, ZoneCompiler},
@@ -32,7 +33,7 @@ use crate::{
     zones::{
         self, Draft, Drafter, Entry, IdentityHeaders, LastGood, MANY_ZONES, MAX_ERRORS, Mark, Mirror,
         Misnamed, PAST_IS_REFUSED, PackingPolicy, Proposal, Zones, acme_names, catch_all, check_listeners,
-        misnamed_files, release_free_memory, tcp_zones,
+        misnamed_files, tcp_zones,
     },
 };
 
@@ -356,7 +357,7 @@ impl Loader {
         drop(applied);
         self.compiler.sweep();
         if is_large {
-            release_free_memory();
+            memory::release_free();
         }
     }
 
@@ -435,6 +436,9 @@ impl Loader {
             .map_err(|error| main.diagnose(&error))?;
         if let Some(running) = running {
             settings.bound = running.bound.clone();
+        } else {
+            // The zones are parsed within it. From the start on, the server keeps it up to date.
+            memory::set_limit(settings.memory);
         }
         Ok(settings)
     }

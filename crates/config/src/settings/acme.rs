@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use instant_acme::ExternalAccountKey;
 use phasegate_acme::{AcmeSettings, ChallengeKind};
-use phasegate_config_reader::{Timeout, seconds};
+use phasegate_config_reader::{Bounded, Timeout, seconds};
 use phasegate_engine::{HostPattern, config::Source};
 use phasegate_module::{
     Text,
@@ -32,6 +32,8 @@ pub(super) struct AcmeConfig {
     challenges: Option<Spanned<Vec<ChallengeKind>>>,
     /// 2 minutes keeps a name that always fails to five validations in its first hour, which Let's Encrypt allows.
     retry_after: Option<Spanned<Timeout>>,
+    /// 100 is what Let's Encrypt allows an account.
+    orders_per_hour: Option<Bounded<1, 1_000_000>>,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +92,7 @@ impl AcmeConfig {
             external_account: self.external_account.as_ref().map(|it| it.build(files)).transpose()?,
             challenges,
             retry_after: self.retry_after.as_deref().unwrap_or(&seconds(120)).0,
+            orders_per_hour: self.orders_per_hour.map_or(100, Bounded::get),
             names: self.names.as_ref().map(listed_names).transpose()?,
         })
     }

@@ -21,13 +21,16 @@ struct CacheConfig {
 }
 
 impl CacheSettings {
-    pub(crate) fn build(root: Node<'_>) -> Result<Self, ConfigError> {
+    /// `memory` is the process's budget.
+    pub(crate) fn build(root: Node<'_>, memory: u64) -> Result<Self, ConfigError> {
         let config: CacheConfig = root.child("cache").map(Node::read).transpose()?.unwrap_or_default();
+        let for_one_object = config.max_object_size.as_ref().map_or(0, |size| size.0.saturating_mul(2));
+        let by_default = || (memory / 4).max(for_one_object).clamp(MIB, 256 * MIB);
         let size = match config.size {
             Some(size) if !(MIB..=1 << 40).contains(&size.0) => {
                 return Err(size.error(r#"the cache's size is from "1MiB" to "1TiB""#));
             }
-            size => size.map_or(256 * MIB, |size| size.0),
+            size => size.map_or_else(by_default, |size| size.0),
         };
         let most = (size / 2).min(1024 * MIB);
         let max_object_size = match config.max_object_size {

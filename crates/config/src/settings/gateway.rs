@@ -120,8 +120,17 @@ pub(super) fn variables(
 
 /// How the usual ones start. A password may hold any other `$`.
 const NGINX_VARIABLES: [&str; 11] = [
-    "$document_", "$fastcgi_", "$host", "$http", "$query_string", "$realpath_root", "$remote_", "$request_", "$scheme",
-    "$server_", "$uri",
+    "$document_",
+    "$fastcgi_",
+    "$host",
+    "$http",
+    "$query_string",
+    "$realpath_root",
+    "$remote_",
+    "$request_",
+    "$scheme",
+    "$server_",
+    "$uri",
 ];
 const MAX_SCRIPTS: usize = 1000;
 /// They share 64 KiB with the request's headers.

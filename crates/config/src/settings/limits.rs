@@ -1,8 +1,9 @@
 //! The `[limits]` table.
 
+use phasegate_budget::memory;
 use phasegate_config_reader::{Bounded, Timeout, seconds};
 use phasegate_engine::BodyLimit;
-use phasegate_module::config::ByteSize;
+use phasegate_module::config::{ByteSize, ConfigError, Spanned};
 use serde::Deserialize;
 
 /// `[limits]`: what a client may send, and how slowly.
@@ -18,6 +19,10 @@ pub struct Limits {
     pub header_timeout: Timeout,
     /// Without a byte moving, while the client owes a body or has a response to read.
     pub idle_timeout: Timeout,
+    /// For a body that is collected, in bytes a second, after a start of `idle_timeout`. Zero is no limit.
+    pub min_body_rate: ByteSize,
+    /// For the whole process. Unless set, it follows from the machine.
+    memory: Option<Spanned<ByteSize>>,
     /// Between requests. Above the 60 s of common load balancers, so that they close first.
     pub keepalive_timeout: Timeout,
     /// Unless set, it follows from the limit on descriptors.
@@ -25,8 +30,8 @@ pub struct Limits {
     pub http2_max_streams: Bounded<1, 10_000>,
     /// Streams that a client may reset in 10 s. A browser that leaves a page resets all that it has open.
     pub http2_max_resets: Bounded<1, 1_000_000>,
-    /// `Count` keys held at once, at some 100 bytes each.
-    pub(crate) max_counters: Bounded<1000, 40_000_000>,
+    /// `Count` keys held at once, at some 100 bytes each. Unless set, it follows from the machine's memory.
+    max_counters: Option<Bounded<1000, 40_000_000>>,
 }
 
 impl Default for Limits {
@@ -39,15 +44,31 @@ impl Default for Limits {
             header_timeout: seconds(20),
             idle_timeout: seconds(60),
             keepalive_timeout: seconds(75),
+            min_body_rate: ByteSize(256),
+            memory: None,
             max_connections: None,
             http2_max_streams: Bounded(128),
             http2_max_resets: Bounded(500),
-            max_counters: Bounded(1_000_000),
+            max_counters: None,
         }
     }
 }
 
 impl Limits {
+    /// The memory budget, if it is set.
+    pub(crate) fn memory(&self) -> Result<Option<u64>, ConfigError> {
+        match &self.memory {
+            Some(size) if size.0 < 32 << 20 => Err(size.error(r#"the memory budget is at least "32MiB""#)),
+            size => Ok(size.as_ref().map(|size| size.0)),
+        }
+    }
+
+    /// It does not follow `memory`, which a reload may change.
+    pub(crate) fn max_counters(&self) -> usize {
+        let affordable = || (memory::default_limit() / 1024).clamp(1000, 1_000_000) as usize;
+        self.max_counters.map_or_else(affordable, |count| count.get() as usize)
+    }
+
     #[inline]
     pub fn http1(&self) -> phasegate_http1::Limits {
         phasegate_http1::Limits { head_size: self.max_head_size.0, headers: self.max_headers.get() as usize }

@@ -46,6 +46,7 @@ pub use listeners::{PLAIN_LISTENER, Protocols, TcpRoute};
 pub use machine::machine_warnings;
 use paths::{refuse_blank_path, refuse_near_keyword};
 use phasegate_acme::AcmeSettings;
+use phasegate_budget::memory;
 use phasegate_config_reader::{Bounded, Timeout, seconds};
 use phasegate_engine::{
     config::{Grants, Node, Source},
@@ -83,6 +84,8 @@ pub struct Settings {
     pub(crate) own_files: Arc<OwnFiles>,
     pub(crate) expiries: Expiries,
     pub limits: Limits,
+    /// The process's budget, in bytes.
+    pub memory: u64,
     pub cache: CacheSettings,
     pub spool: Arc<SpoolLimits>,
     /// Whether any upstream speaks FastCGI or uwsgi.
@@ -257,6 +260,8 @@ impl Settings {
         let cohorts = cohorts.collect::<Result<_, ConfigError>>()?;
         let php_sites = PhpSites::new(upstreams.values().filter_map(|config| config.php_site(files)));
         let mut needs_spool = false;
+        let tables = root.child("upstreams").map(Node::entries).transpose()?.into_iter().flatten();
+        let tables: HashMap<_, _> = tables.map(|(name, table)| (name.into_inner(), table)).collect();
         for (name, config) in upstreams {
             if name.starts_with(RESERVED_PREFIX) {
                 return Err(name.error(format!("an upstream's name cannot start with {RESERVED_PREFIX}")));
@@ -264,7 +269,7 @@ impl Settings {
             let upstream = config
                 .build(&name, stats_for(&name, fixed.workers), &php_sites, files, warn)
                 .map_err(|error| error.at(&name))?;
-            let upstream = Upstream { tcp: tcp::upstream(root, &upstream)?, ..upstream };
+            let upstream = Upstream { tcp: tcp::upstream(tables[name.as_str()], &upstream)?, ..upstream };
             needs_spool |= upstream.tcp.is_none() && !upstream.servers.is_empty();
             built.insert(upstream.name.clone(), Arc::new(upstream));
         }
@@ -273,7 +278,13 @@ impl Settings {
             "stdout" => Some(LogTarget::Stdout),
             _ => Some(LogTarget::File(files.path(&*written))),
         });
+        let memory = limits.memory()?;
+        let to_share_out = memory.unwrap_or_else(memory::default_limit);
+        let cache = CacheSettings::build(root, to_share_out)?;
+        // An operator who has sized the cache for the machine has left room for the rest.
+        let for_large_cache = (cache.size * 2).min(memory::cap() / 8 * 7);
         Ok(Self {
+            memory: memory.unwrap_or(to_share_out.max(for_large_cache)),
             id: fastrand::u64(..),
             fixed,
             bound: Arc::default(),
@@ -281,8 +292,8 @@ impl Settings {
                 .max_connections
                 .map_or_else(connections_that_fit, |limit| limit.get().into()),
             limits,
-            cache: CacheSettings::build(root)?,
-            spool: spool::build(root, files, needs_spool)?.into(),
+            cache,
+            spool: spool::build(root, files, needs_spool, to_share_out)?.into(),
             has_gateway: built.values().any(|upstream| upstream.protocol.is_gateway()),
             trusted_proxies: server.trusted_proxies,
             upstreams: built,
@@ -392,7 +403,7 @@ impl ServerConfig {
             is_control_named: self.control.is_some(),
             sockets,
             tuning,
-            max_counters: limits.max_counters.get() as usize,
+            max_counters: limits.max_counters(),
             restart_timeout: self.restart_timeout.unwrap_or(seconds(60)).0,
             stop_timeout: self.stop_timeout.unwrap_or(seconds(30)).0,
             keep_first_pid: self.keep_first_pid,

@@ -21,7 +21,12 @@ struct SpoolConfig {
 }
 
 /// `is_needed` if any upstream has servers. It makes a file, so that a folder that cannot take one is found now.
-pub(super) fn build(root: Node<'_>, files: &Files, is_needed: bool) -> Result<SpoolLimits, ConfigError> {
+pub(super) fn build(
+    root: Node<'_>,
+    files: &Files,
+    is_needed: bool,
+    memory: u64,
+) -> Result<SpoolLimits, ConfigError> {
     let config: SpoolConfig = root.child("spool").map(Node::read).transpose()?.unwrap_or_default();
     config.folder.iter().try_for_each(refuse_blank_path)?;
     let of_system =
@@ -31,7 +36,7 @@ pub(super) fn build(root: Node<'_>, files: &Files, is_needed: bool) -> Result<Sp
         rustix::fs::statvfs(&folder).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize) / 2)
     };
     let limits = SpoolLimits {
-        memory: config.memory_size.map_or(64 << 20, |size| size.0),
+        memory: config.memory_size.map_or((memory / 8).min(64 << 20), |size| size.0),
         disk: config.disk_size.map_or_else(half_free, |size| size.0),
         folder,
     };

@@ -1,6 +1,11 @@
 //! The keys of an upstream that is a folder, and the check that it holds none of the proxy's own files.
 
-use std::{cell::LazyCell, collections::BTreeMap, io, path::{Path, PathBuf}};
+use std::{
+    cell::LazyCell,
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+};
 
 use phasegate_config_reader::unreadable;
 use phasegate_engine::config::{Diagnostic, Node};
@@ -79,7 +84,8 @@ impl FolderConfig {
         let fallback_page = fallback_page.transpose()?;
         Ok(Folder {
             id: fastrand::u64(..),
-            hides_source: scripts.is_some() || linked.iter().chain([&root]).any(|it| php_sites.share_files_with(it)),
+            hides_source: scripts.is_some()
+                || linked.iter().chain([&root]).any(|it| php_sites.share_files_with(it)),
             scripts,
             has_listings: self.listing,
             root,
@@ -115,9 +121,8 @@ pub(crate) fn refuse_own_files(
         let folder = settings.upstreams.get(*name).and_then(|upstream| upstream.folder.as_deref());
         let Some((key, folder)) = table.child("folder").zip(folder) else { continue };
         // The main file is the plainest thing to name.
-        let check = |place| {
-            Survey::of(files.main_file()).check(place).and_then(|()| own_files.survey().check(place))
-        };
+        let check =
+            |place| Survey::of(files.main_file()).check(place).and_then(|()| own_files.survey().check(place));
         folder.places().try_for_each(check).map_err(|exposure| {
             key.spot().error(format!(
                 "this folder cannot be served: {exposure}; keep the site's files in a folder of their own, apart \

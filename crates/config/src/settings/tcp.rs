@@ -8,10 +8,8 @@ use phasegate_upstream::{Balance, HashKey, ServerUrl, TcpUpstream, Upstream};
 
 use super::upstream_keys::UpstreamProtocol;
 
-/// What only a TCP upstream has, if `upstream` is one. `root` is the top table of the main file.
-pub(super) fn upstream(root: Node<'_>, upstream: &Upstream) -> Result<Option<TcpUpstream>, ConfigError> {
-    let mut tables = root.child("upstreams").map(Node::entries).transpose()?.into_iter().flatten();
-    let Some((_, table)) = tables.find(|(name, _)| ***name == *upstream.name) else { return Ok(None) };
+/// What only a TCP upstream has, if `upstream` is one. `table` is its own.
+pub(super) fn upstream(table: Node<'_>, upstream: &Upstream) -> Result<Option<TcpUpstream>, ConfigError> {
     let error_at = |key, message: &str| table.child(key).unwrap_or(table).spot().error(message);
     let has = |fits: fn(&ServerUrl) -> bool| upstream.servers.iter().any(|server| fits(&server.url));
 

@@ -378,7 +378,7 @@ impl<'a> Drafter<'a> {
             client_ca: client_ca.map(Arc::new),
             data: data.iter().map(|(path, file)| (path.clone(), file.fingerprint)).collect(),
         };
-        let upstreams = self.compiler.named_upstreams().into();
+        let upstreams = self.compiler.named_upstreams();
         Ok((
             Version { digest: Fingerprint::default(), upstreams, fetches, form: Form::Compiled(compiled) },
             data,

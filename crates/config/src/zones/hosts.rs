@@ -96,7 +96,7 @@ impl Hosts {
             zone.packer.sweep();
         }
         if rested.len() >= MANY_ZONES {
-            release_free_memory();
+            phasegate_budget::memory::release_free();
         }
     }
 
@@ -121,17 +121,7 @@ impl Holder {
     }
 }
 
-/// glibc keeps freed pages that lie between used ones, unless it is asked.
-pub(crate) fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    #[expect(unsafe_code, reason = "no safe wrapper has this call")]
-    // SAFETY: it takes the allocator's own locks, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 /// Each change copies them.
 const MAX_NEWER: usize = 1000;
-/// Fewer leave too little behind to be worth [`release_free_memory`].
+/// Fewer leave too little behind to be worth returning to the system.
 pub(crate) const MANY_ZONES: usize = 100;

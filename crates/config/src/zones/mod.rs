@@ -27,7 +27,7 @@ pub(crate) use acme_names::acme_names;
 pub(crate) use drafter::{Draft, Drafter, MAX_ERRORS, PackingPolicy};
 use foldhash::{HashMap, HashSet};
 use hosts::Holder;
-pub(crate) use hosts::{Hosts, MANY_ZONES, release_free_memory};
+pub(crate) use hosts::{Hosts, MANY_ZONES};
 pub use identity::IdentityHeaders;
 pub(crate) use journal::Mark;
 pub(crate) use last_good::LastGood;

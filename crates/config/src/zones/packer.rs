@@ -152,7 +152,7 @@ impl Packing<'_> {
         };
         Some(Version {
             digest,
-            upstreams: self.compiler.named_upstreams().into(),
+            upstreams: self.compiler.named_upstreams(),
             fetches,
             form: Form::Packed(packed),
         })

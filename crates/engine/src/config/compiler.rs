@@ -2,6 +2,7 @@
 
 use std::{
     any::TypeId,
+    collections::BTreeSet,
     hash::{BuildHasher, RandomState},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
@@ -38,7 +39,7 @@ pub struct ZoneCompiler {
     /// Of the zone that is being compiled.
     is_tcp: bool,
     is_tenant: bool,
-    named_upstreams: Vec<Text>,
+    named_upstreams: BTreeSet<Text>,
     logins: Logins,
     has_legacy: bool,
     shared: SharedValues,
@@ -89,7 +90,7 @@ impl ZoneCompiler {
             grants: Arc::default(),
             is_tcp: false,
             is_tenant: false,
-            named_upstreams: Vec::new(),
+            named_upstreams: BTreeSet::new(),
             logins: Logins::default(),
             has_legacy: false,
             shared: SharedValues::default(),
@@ -142,12 +143,14 @@ impl ZoneCompiler {
     }
 
     /// Sets the upstreams that zones may name.
-    pub fn set_upstreams(&mut self, names: Vec<Text>) {
+    pub fn set_upstreams(&mut self, mut names: Vec<Text>) {
+        names.sort();
         self.upstreams = names;
     }
 
     /// Sets the upstreams that zones with `protocol = "tcp"` may name, in place of the others.
-    pub fn set_tcp_upstreams(&mut self, names: Vec<Text>) {
+    pub fn set_tcp_upstreams(&mut self, mut names: Vec<Text>) {
+        names.sort();
         self.tcp_upstreams = names;
     }
 
@@ -162,8 +165,8 @@ impl ZoneCompiler {
     }
 
     /// The upstreams that the zone which was compiled last names, in its modules too.
-    pub fn named_upstreams(&self) -> &[Text] {
-        &self.named_upstreams
+    pub fn named_upstreams(&self) -> Box<[Text]> {
+        self.named_upstreams.iter().cloned().collect()
     }
 
     /// Sets whether there is a legacy proxy for zones to fall back to.
@@ -385,9 +388,7 @@ impl Compiler for ZoneSetup<'_> {
         if compiler.is_tenant && !compiler.grants.has_upstream(zone, name) {
             return Err(compiler.grants.upstream_refusal(zone, name));
         }
-        if !compiler.named_upstreams.contains(name) {
-            compiler.named_upstreams.push(name.clone());
-        }
+        compiler.named_upstreams.insert(name.clone());
         Ok(())
     }
 

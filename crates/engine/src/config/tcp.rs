@@ -42,7 +42,7 @@ pub(super) fn check_upstream(
         true => (http, r#"speaks HTTP; a zone with protocol = "tcp" needs one with tcp:// servers"#),
         false => (tcp, r#"takes TCP connections; only a zone with protocol = "tcp" can use it"#),
     };
-    if of_other_kind.iter().any(|other| **other == ***name) {
+    if of_other_kind.binary_search_by(|other| (**other).cmp(name)).is_ok() {
         return Err(name.error(format!("the upstream {:?} {problem}", **name)));
     }
     Ok(())

@@ -21,6 +21,13 @@ pub(crate) struct Slot {
     pub(crate) count: u64,
 }
 
+impl Slot {
+    /// For an export: it says whose slots follow.
+    pub(crate) fn naming(zone: super::ZoneMark) -> Self {
+        Self { ends_at: 0, count: zone }
+    }
+}
+
 impl Window {
     /// Counts one more if fewer than `limit` are in the window. What is refused does not count.
     pub(crate) fn count_up_to(&mut self, limit: u64, length: u64, now: u64) -> Counted {

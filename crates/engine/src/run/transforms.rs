@@ -5,9 +5,9 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use phasegate_host_services::Compressor;
+use phasegate_host_services::{Compressor, Seat};
 use phasegate_http_head::{Headers, Known, ResponseHead, syntax};
-use phasegate_module::output::{Coding, Compress, Transform};
+use phasegate_module::output::{Compress, Transform};
 
 use super::panic_text;
 
@@ -118,12 +118,19 @@ impl Transforms {
         vary_by_encoding(&mut response.headers);
         let is_plain =
             response.headers.all("content-encoding").all(|it| it.eq_ignore_ascii_case(b"identity"));
-        if let Some((coding, level)) = compress.choice().filter(|_| is_plain && has_whole_body(response)) {
+        if let Some((coding, level)) = compress.choice().filter(|_| is_plain && has_whole_body(response))
+            && let Some(seat) = Seat::take(coding, level)
+        {
             let size = response.headers.first(Known::ContentLength).and_then(syntax::decimal);
             forget_exact_bytes(&mut response.headers);
             response.headers.set("Content-Encoding", coding.token());
-            self.compression =
-                Some(Box::new(Compression { module, coding, level, size, codec: None, holds_back: false }));
+            self.compression = Some(Box::new(Compression {
+                module,
+                seat: Some(seat),
+                size,
+                codec: None,
+                holds_back: false,
+            }));
         }
     }
 
@@ -147,8 +154,8 @@ enum Then {
 
 struct Compression {
     module: &'static str,
-    coding: Coding,
-    level: u8,
+    /// Until the codec has it.
+    seat: Option<Seat>,
     size: Option<u64>,
     /// Made for the first piece, so that a `HEAD` or a stream that has said nothing yet costs no tables.
     codec: Option<Compressor>,
@@ -160,8 +167,8 @@ impl Compression {
         if piece.is_empty() && !self.holds_back && then != Then::Finish {
             return Ok(());
         }
-        let new = || Compressor::new(self.coding, self.level, self.size);
-        let mut codec = self.codec.take().map_or_else(new, Ok)?;
+        let new = self.seat.take().map(|seat| Compressor::new(seat, self.size)).transpose()?;
+        let Some(mut codec) = new.or(self.codec.take()) else { return Ok(()) };
         codec.write(piece, out)?;
         self.holds_back = then == Then::Hold;
         match then {

@@ -34,7 +34,9 @@ pub(super) fn describe(upstream: &Upstream, home: &Path) -> String {
 fn describe_folder(folder: &Folder, home: &Path) -> Vec<String> {
     let mut parts =
         vec![format!("the folder {}", folder.root.strip_prefix(home).unwrap_or(&folder.root).display())];
-    parts.extend(folder.linked.iter().map(|it| format!("linked to {}", it.strip_prefix(home).unwrap_or(it).display())));
+    parts.extend(
+        folder.linked.iter().map(|it| format!("linked to {}", it.strip_prefix(home).unwrap_or(it).display())),
+    );
     let usual_index: &[&str] =
         if folder.scripts.is_some() { &["index.php", "index.html"] } else { &["index.html"] };
     parts.extend((folder.index != usual_index).then(|| format!("index {:?}", folder.index)));

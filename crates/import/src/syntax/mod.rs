@@ -11,6 +11,7 @@ use std::{
 
 use self::lexer::{Lexer, Token};
 use crate::Error;
+use phasegate_budget::memory;
 
 /// One directive. An `include` is left in the tree only if its file could not be read.
 #[derive(Clone, Debug)]
@@ -76,13 +77,21 @@ pub(crate) struct Reader {
     open: Vec<PathBuf>,
     files: usize,
     bytes: u64,
+    /// An estimate, for all files so far.
+    memory: u64,
 }
 
 impl Reader {
     pub(crate) fn new(path: &Path) -> Self {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let main = path.ancestors().skip(1).take(2).find(|folder| folder.join("nginx.conf").is_file());
-        Self { folder: main.or(path.parent()).unwrap_or(&path).into(), open: Vec::new(), files: 0, bytes: 0 }
+        Self {
+            folder: main.or(path.parent()).unwrap_or(&path).into(),
+            open: Vec::new(),
+            files: 0,
+            bytes: 0,
+            memory: 0,
+        }
     }
 
     /// The file as a block without a name.
@@ -109,6 +118,11 @@ impl Reader {
             let message = "with its includes, a config may have 10,000 files and 16 MiB";
             return Err(Error::at(&Place { file, line: 1 }, message));
         }
+        // The tree, and all that translating makes of it.
+        let directives = bytes.iter().filter(|byte| b";{".contains(byte)).count() as u64;
+        self.memory += 1024 * directives + 40 * bytes.len() as u64;
+        memory::claim(self.memory)
+            .map_err(|error| Error::at(&Place { file: file.clone(), line: 1 }, error))?;
         let text = decode(&bytes);
         if let Some(main) = dumped_file(&text).filter(|_| depth == 0) {
             let message = format!(

@@ -36,7 +36,8 @@ impl<'a> Setup<'a> {
     /// Checks that the config has an upstream called `name`, and that this zone may use it.
     pub fn upstream(&mut self, name: &Spanned<String>) -> Result<UpstreamName, ConfigError> {
         let upstreams = self.host.upstreams();
-        let Some(upstream) = upstreams.iter().find(|upstream| ***upstream == ***name).cloned() else {
+        let Ok(upstream) = upstreams.binary_search_by(|it| (**it).cmp(name)).map(|at| upstreams[at].clone())
+        else {
             // No newer build would know it either, so it is a plain mistake.
             return Err(name.error(ConfigError::unknown(
                 "upstream",

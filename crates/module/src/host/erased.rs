@@ -143,6 +143,7 @@ impl Parts {
 /// What stands behind a [`Setup`](crate::config::Setup).
 pub trait Compiler {
     fn zone(&self) -> &str;
+    /// Sorted.
     fn upstreams(&self) -> &[Text];
     fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>>;
     fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>);

@@ -22,6 +22,8 @@ pub struct Http1Bodies {
     sends_raw: bool,
     /// What has been decoded, with its framing and the size of its data, while that is being kept.
     framed: Option<Box<(Vec<u8>, usize)>>,
+    /// See [`Source::limit_pieces`](super::Source::limit_pieces).
+    pub(super) piece_size: usize,
 }
 
 impl Http1Bodies {
@@ -29,7 +31,15 @@ impl Http1Bodies {
     pub fn new(incoming: Framing, outgoing: Framing, limits: Limits) -> Self {
         let decoder = BodyDecoder::new(incoming, limits);
         let encoder = BodyEncoder::new(outgoing);
-        Self { decoder, encoder, sent_end: false, needs_shutdown: false, sends_raw: false, framed: None }
+        Self {
+            decoder,
+            encoder,
+            sent_end: false,
+            needs_shutdown: false,
+            sends_raw: false,
+            framed: None,
+            piece_size: usize::MAX,
+        }
     }
 
     #[inline]
@@ -51,6 +61,10 @@ impl Http1Bodies {
         self.sends_raw = true;
     }
 
+    pub fn limit_pieces(&mut self, most: usize) {
+        self.piece_size = most;
+    }
+
     pub fn keep_framing(&mut self, keep: bool) {
         self.framed = keep.then(|| self.framed.take().unwrap_or_default());
     }
@@ -68,7 +82,7 @@ impl Http1Bodies {
         mut on_data: impl FnMut(&[u8]),
     ) -> Poll<Result<Piece<'a>, Broken>> {
         loop {
-            let (used, decoded) = self.decoder.decode(wire.input())?;
+            let (used, decoded) = self.decode(wire)?;
             if let Decoded::Data(data) = &decoded {
                 on_data(&wire.input()[data.clone()]);
             }
@@ -79,10 +93,24 @@ impl Http1Bodies {
                 wire.release();
                 return Poll::Ready(Ok(Piece::End(None)));
             }
-            if ready!(wire.poll_fill(cx))? == 0 {
+            if ready!(wire.poll_fill_up_to(cx, self.piece_size))? == 0 {
                 self.decoder.close().map_err(|_| Broken::Closed)?;
             }
         }
+    }
+
+    #[inline]
+    fn decode(&mut self, wire: &Wire) -> Result<(usize, Decoded), Broken> {
+        let (used, decoded) = self.decoder.decode(wire.input_up_to(self.piece_size))?;
+        if wire.input().len() <= self.piece_size || matches!(decoded, Decoded::Data(_) | Decoded::End) {
+            return Ok((used, decoded));
+        }
+        // Trailers may be longer than a piece.
+        let (more, mut decoded) = self.decoder.decode(&wire.input()[used..])?;
+        if let Decoded::Data(data) = &mut decoded {
+            *data = used + data.start..used + data.end;
+        }
+        Ok((used + more, decoded))
     }
 
     /// How many of the next bytes that come are surely data, which can pass undecoded.
@@ -124,7 +152,7 @@ impl Http1Bodies {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Piece<'a>, Broken>> {
         loop {
-            let (used, decoded) = self.decoder.decode(wire.input())?;
+            let (used, decoded) = self.decode(wire)?;
             if let Some((framed, data_size)) = self.framed.as_deref_mut() {
                 framed.extend_from_slice(&wire.input()[..used]);
                 *data_size += if let Decoded::Data(data) = &decoded { data.len() } else { 0 };
@@ -141,7 +169,7 @@ impl Http1Bodies {
                 wire.release();
                 return Poll::Ready(Ok(Piece::End(self.decoder.trailers())));
             }
-            if ready!(wire.poll_fill(cx))? == 0 {
+            if ready!(wire.poll_fill_up_to(cx, self.piece_size))? == 0 {
                 self.decoder.close().map_err(|_| Broken::Closed)?;
             }
         }

@@ -1,47 +1,13 @@
-//! One HTTP/2 stream's bodies, for a client and an upstream alike.
+//! The body that one HTTP/2 stream sends, for a client and an upstream alike.
 
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use h2::{Reason, RecvStream, SendStream};
+use h2::{Reason, SendStream};
 use http::HeaderMap;
 use phasegate_http_head::Headers;
 
-use super::{Broken, Piece, Sink, Source, convert};
-
-/// Opens the peer's window only as pieces are taken.
-pub struct Http2Source {
-    stream: RecvStream,
-    current: Bytes,
-    /// Set at the end, to the trailers if there were any.
-    end: Option<Option<Headers>>,
-}
-
-impl Http2Source {
-    pub fn new(stream: RecvStream) -> Self {
-        let end = stream.is_end_stream().then_some(None);
-        Self { stream, current: Bytes::new(), end }
-    }
-}
-
-impl Source for Http2Source {
-    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
-        self.current = Bytes::new();
-        while self.end.is_none() {
-            let Some(data) = ready!(self.stream.poll_data(cx)).transpose()? else {
-                self.end =
-                    Some(ready!(self.stream.poll_trailers(cx))?.as_ref().map(convert::trailers_from_map));
-                break;
-            };
-            self.stream.flow_control().release_capacity(data.len())?;
-            if !data.is_empty() {
-                self.current = data;
-                return Poll::Ready(Ok(Piece::Data(&self.current)));
-            }
-        }
-        Poll::Ready(Ok(Piece::End(self.end.as_ref().and_then(Option::as_ref))))
-    }
-}
+use super::{Broken, Sink, convert};
 
 /// Hands the library no more than the peer's window allows, since it would buffer any amount.
 pub struct Http2Sink {
@@ -88,6 +54,14 @@ impl Sink for Http2Sink {
         self.backlog.len()
     }
 
+    fn room(&mut self) -> usize {
+        // The library tells only of what is reserved, which no other stream could use.
+        self.stream.reserve_capacity(self.backlog.len() + STREAM_WINDOW as usize);
+        let capacity = self.stream.capacity();
+        self.stream.reserve_capacity(self.backlog.len());
+        capacity.saturating_sub(self.backlog.len())
+    }
+
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         if matches!(self.state, State::Open) && self.poll_reset(cx).is_ready() {
             return Poll::Ready(Err(Broken::Closed));
@@ -98,6 +72,10 @@ impl Sink for Http2Sink {
                 ready!(self.stream.poll_capacity(cx)).ok_or(Broken::Closed)??;
             }
             let data = self.backlog.split_to(self.stream.capacity().min(self.backlog.len())).freeze();
+            if self.backlog.is_empty() {
+                // Or the memory of the largest piece would stay with a stalled stream.
+                self.backlog = BytesMut::new();
+            }
             let is_last = self.backlog.is_empty() && matches!(self.state, State::Ending(None));
             self.stream.send_data(data, is_last)?;
             if is_last {

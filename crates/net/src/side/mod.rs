@@ -6,6 +6,7 @@
 pub mod convert;
 mod http1;
 mod http2;
+mod http2_inbox;
 mod splice;
 
 use std::{
@@ -14,7 +15,8 @@ use std::{
 };
 
 pub use http1::Http1Bodies;
-pub use http2::{CONNECTION_WINDOW, Http2Sink, Http2Source, STREAM_WINDOW};
+pub use http2::{CONNECTION_WINDOW, Http2Sink, STREAM_WINDOW};
+pub use http2_inbox::{Http2Source, Inboxes, SMALL_FRAME_BUDGET};
 use phasegate_http_head::{Headers, Length, ResponseHead};
 pub use splice::{Pipe, Unwatched};
 
@@ -22,6 +24,10 @@ pub use splice::{Pipe, Unwatched};
 pub trait Source {
     /// After the end, every call gives the end again.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>>;
+
+    /// Asks for pieces of at most `most` bytes from now on. What a stalled sink cannot take then stays where it is, and is
+    /// not copied to wait in memory.
+    fn limit_pieces(&mut self, _most: usize) {}
 
     /// Has the kernel pass some of the body to `sink`, and returns how much. With zero, the caller reads as usual.
     /// Pending if `sink` has no room.
@@ -46,6 +52,11 @@ pub trait Sink {
     fn backlog(&self) -> usize;
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>>;
+
+    /// About how much it could pass on without waiting. It may take a system call to tell.
+    fn room(&mut self) -> usize {
+        usize::MAX
+    }
 
     /// Its connection, if the kernel may put the body there unseen.
     fn unwatched_output(&mut self) -> Option<Unwatched<'_>> {

@@ -27,7 +27,11 @@ pub struct Unwatched<'a> {
 impl Unwatched<'_> {
     /// Passes on some of what has arrived, and returns how much. With zero, the caller reads as usual.
     pub fn splice_to(self, sink: Unwatched<'_>, cx: &mut Context<'_>) -> io::Result<usize> {
-        let most = self.bodies.unframed_to_come().min(sink.bodies.unframed_room()).min(MAX_READ as u64);
+        let most = self
+            .bodies
+            .unframed_to_come()
+            .min(sink.bodies.unframed_room())
+            .min(MAX_READ.min(self.bodies.piece_size) as u64);
         if most < SMALL as u64 || !self.wire.input().is_empty() || !sink.wire.has_sent_all() {
             return Ok(0);
         }

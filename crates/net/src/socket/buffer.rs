@@ -51,6 +51,15 @@ impl Buffer {
         }
     }
 
+    /// Moves a few bytes that must wait out of a large buffer, which a stalled peer would otherwise keep.
+    #[inline]
+    pub(super) fn compact(&mut self) {
+        if self.bytes.capacity() >= LARGE && self.rest().len() <= 2 * SMALL {
+            let few = self.rest().to_vec();
+            give_back(mem::replace(self, few.into()).bytes);
+        }
+    }
+
     /// Gives up its bytes with their memory, if that is a small buffer and none is consumed.
     #[inline]
     pub(super) fn take_if_small(&mut self) -> Option<Vec<u8>> {
@@ -76,7 +85,7 @@ pub(super) fn give_back(mut bytes: Vec<u8>) {
     bytes.clear();
     POOLS.with_borrow_mut(|pools| match bytes.capacity() {
         SMALL if pools.small.len() < 256 => pools.small.push(bytes),
-        LARGE if pools.large.len() < 64 => pools.large.push(bytes),
+        LARGE if pools.large.len() < 16 => pools.large.push(bytes),
         _ => {}
     });
 }

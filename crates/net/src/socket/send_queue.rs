@@ -1,4 +1,4 @@
-//! Asks the kernel whether a socket has sent everything.
+//! Asks the kernel how full a socket's send buffer is.
 
 use std::os::fd::RawFd;
 
@@ -16,5 +16,27 @@ impl SendQueue {
             unsafe { libc::ioctl(socket, libc::TIOCOUTQ, &raw mut length) };
         }
         length == 0
+    }
+
+    /// About how much a write could pass on at once. Where the kernel does not tell, any amount.
+    #[expect(unsafe_code)]
+    pub fn room(self) -> usize {
+        let Some(socket) = self.0 else { return usize::MAX };
+        let mut figures = [0_u32; libc::SK_MEMINFO_WMEM_QUEUED as usize + 1];
+        let mut length = size_of_val(&figures) as libc::socklen_t;
+        // SAFETY: the kernel writes at most `length` bytes of integers, or fails.
+        let status = unsafe {
+            libc::getsockopt(
+                socket,
+                libc::SOL_SOCKET,
+                libc::SO_MEMINFO,
+                figures.as_mut_ptr().cast(),
+                &mut length,
+            )
+        };
+        let free = figures[libc::SK_MEMINFO_SNDBUF as usize]
+            .saturating_sub(figures[libc::SK_MEMINFO_WMEM_QUEUED as usize]);
+        // The kernel's own records of the bytes take a part.
+        if status == 0 { free as usize / 8 * 7 } else { usize::MAX }
     }
 }

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use phasegate_budget::descriptors;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
@@ -32,6 +33,7 @@ pub enum Stream {
 impl Stream {
     /// Takes a connected, non-blocking TCP socket.
     pub fn tcp(socket: OwnedFd) -> io::Result<Self> {
+        let socket = descriptors::admit(socket)?;
         match Ring::current() {
             Some(ring) => Ok(Self::Ring(Socket::new(ring, socket))),
             None => TcpStream::from_std(socket.into()).map(Self::Tcp),
@@ -42,6 +44,7 @@ impl Stream {
     pub fn connect_unix(path: &Path) -> io::Result<Self> {
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+        let socket = descriptors::admit(socket)?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
         match Ring::current() {
             Some(ring) => Ok(Self::Ring(Socket::new(ring, socket))),

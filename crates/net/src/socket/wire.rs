@@ -56,6 +56,12 @@ impl Wire {
         self.input.rest()
     }
 
+    /// The start of [`Self::input`].
+    #[inline]
+    pub fn input_up_to(&self, most: usize) -> &[u8] {
+        &self.input()[..self.input().len().min(most)]
+    }
+
     /// Consumes input and returns it. The buffer stays until [`Self::release`] or the next read.
     #[inline]
     pub fn consume(&mut self, length: usize) -> &[u8] {
@@ -72,22 +78,28 @@ impl Wire {
     /// input since it was last emptied, this makes no system call.
     #[inline]
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.poll_fill_up_to(cx, MAX_READ)
+    }
+
+    /// Like [`Self::poll_fill`], for a reader that has use for only about `most` bytes.
+    #[inline]
+    pub fn poll_fill_up_to(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<usize>> {
+        self.input.release_if_empty();
         // Most calls find nothing, and should not borrow a buffer to learn that.
         ready!(self.stream.poll_read_ready(cx))?;
-        self.input.release_if_empty();
         if let (Stream::Ring(socket), []) = (&self.stream, self.input.rest())
             && let Some(received) = socket.take_received()
         {
             self.input = received.into();
             return Poll::Ready(Ok(self.input.rest().len()));
         }
-        self.poll_append(cx)
+        self.poll_append(cx, most.clamp(MIN_READ, MAX_READ))
     }
 
-    fn poll_append(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let bytes = self.input.for_appending(MAX_READ);
+    fn poll_append(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<usize>> {
+        let bytes = self.input.for_appending(most);
         bytes.reserve(MIN_READ);
-        let result = pin!(self.stream.read_buf(&mut bytes.limit(MAX_READ))).poll(cx);
+        let result = pin!(self.stream.read_buf(&mut bytes.limit(most))).poll(cx);
         self.input.release_if_empty();
         let result = match result {
             // Many TLS peers close without saying so. HTTP's own framing tells whether a message was whole.
@@ -157,7 +169,10 @@ impl Wire {
             socket.send_buffer(&mut self.output);
         }
         while self.backlog() > 0 {
-            let written = ready!(Pin::new(&mut self.stream).poll_write(cx, self.output.rest()));
+            let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write(cx, self.output.rest()) else {
+                self.output.compact();
+                return Poll::Pending;
+            };
             match written.inspect_err(|error| self.note_reset(error))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => _ = self.output.consume(written),

@@ -18,8 +18,8 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use phasegate_budget::{Claim, descriptors, memory};
 use phasegate_http_head::Headers;
-use room::Claim;
 pub use room::{SpoolLimits, SpoolUsage};
 use rustix::fs::{FallocateFlags, fallocate};
 use tokio::{
@@ -131,9 +131,12 @@ impl Spool {
     }
 
     fn may_keep_in_memory(&mut self) -> bool {
-        self.tail.len() <= ALWAYS_IN_MEMORY
+        // A download that has met the disk will wait long, and keeps nothing in memory.
+        (self.tail.len() <= ALWAYS_IN_MEMORY
+            && !(self.direction == Direction::Download && self.file.is_some()))
             || (self.direction == Direction::Upload
                 && self.tail.len() <= MAX_IN_MEMORY
+                && !memory::is_tight()
                 && self.memory.resize(self.tail.capacity() as u64, self.limits.memory))
     }
 
@@ -156,7 +159,8 @@ impl Spool {
         let limits = self.limits.clone();
         self.is_tail_due = false;
         self.writing = Some(spawn_blocking(move || {
-            let file = file.map_or_else(|| limits.create_file().map(Arc::new), Ok);
+            let file =
+                file.map_or_else(|| limits.create_file().and_then(descriptors::admit).map(Arc::new), Ok);
             let file = file.and_then(|file| write(&file, &bytes, offset, unneeded).map(|()| file));
             Written { bytes, file }
         }));
@@ -239,6 +243,10 @@ impl Sink for Spool {
 }
 
 impl Source for Spool {
+    fn limit_pieces(&mut self, most: usize) {
+        self.reader.limit_pieces(most);
+    }
+
     /// Pending without a waker if it has no more yet, since the task that reads it also fills it.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         if self.position >= self.on_disk.end {
@@ -251,7 +259,7 @@ impl Source for Spool {
             },
             None => {
                 let rest = &self.tail[(self.position - self.on_disk.end) as usize..];
-                &rest[..rest.len().min(FileReader::PIECE as usize)]
+                &rest[..rest.len().min(self.reader.piece_size())]
             }
         };
         self.position += piece.len() as u64;

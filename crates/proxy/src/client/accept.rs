@@ -3,11 +3,13 @@
 
 use std::{fs::File, io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
+use phasegate_budget::{Admission, Resource, Shed, descriptors};
 use phasegate_net::{is_exhaustion, waiting_connections};
 use phasegate_telemetry::log;
 use rustix::net::{SocketFlags, acceptfrom_with, sockopt::socket_incoming_cpu};
 use tokio::task::coop;
 
+use crate::peer::Peer;
 use crate::worker::{Accepted, Command, Dealing, ListenSocket, Via, Worker};
 
 /// Accepts until it is dropped.
@@ -57,7 +59,11 @@ impl Acceptor {
             Ok((socket, address)) => {
                 let address = address.and_then(|address| SocketAddr::try_from(address).ok());
                 let via = Via::Listener(listener.listener.clone());
-                self.deal(Accepted { socket, address, via }, &listener.dealing);
+                let mut accepted = Accepted { socket, address, via, is_overdrawn: false };
+                match self.find_room(&mut accepted) {
+                    Ok(()) => self.deal(accepted, &listener.dealing),
+                    Err(resource) => self.shed(resource),
+                }
             }
             // Idle upstream connections are the cheapest thing to give up.
             Err(error) if is_exhaustion(&error) && self.worker.pools.close_idle() => {
@@ -67,19 +73,38 @@ impl Acceptor {
                 let refused = accept().map(drop);
                 self.spare = File::open("/dev/null").ok();
                 refused?;
-                self.shed(&error);
+                self.shed(Resource::Descriptors);
             }
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
+    /// An error is what there is too little of for it.
+    fn find_room(&self, accepted: &mut Accepted) -> Result<(), Resource> {
+        let worker = &self.worker;
+        let settings = worker.settings();
+        let limit = settings.max_connections;
+        let has_descriptor = descriptors::admit(&accepted.socket).is_ok();
+        let shortage =
+            if worker.has_connections(limit) { Some(Resource::Connections) } else { worker.shortage() };
+        if let Some(resource) = shortage {
+            let client = accepted.address.map(|address| address.ip().to_canonical());
+            // A balancer's address says nothing of whom it speaks for.
+            let is_for_others = client.is_none() || settings.trusted_proxies.contains(client);
+            match worker.shared.holders.admit_connection(resource, client.unwrap_or(Peer::NO_ADDRESS)) {
+                Admission::Granted => {}
+                Admission::Refused if !is_for_others => return Err(resource),
+                _ if worker.has_connections(limit + limit / OVERDRAFT) => return Err(Resource::Connections),
+                _ => accepted.is_overdrawn = resource == Resource::Connections,
+            }
+        }
+        if has_descriptor { Ok(()) } else { Err(Resource::Descriptors) }
+    }
+
     fn deal(&mut self, accepted: Accepted, dealing: &Dealing) {
         let workers = &self.worker.shared.workers;
         let held = |index: usize| workers[index].metrics.open_connections();
-        if (0..workers.len()).map(held).sum::<u64>() >= self.worker.settings().max_connections {
-            return self.shed(&"limits.max_connections is reached");
-        }
         let named = match dealing {
             Dealing::LeastLoaded => None,
             Dealing::Keep => Some(self.worker.index),
@@ -99,8 +124,17 @@ impl Acceptor {
         }
     }
 
-    fn shed(&self, reason: &dyn std::fmt::Display) {
+    fn shed(&self, resource: Resource) {
+        Shed::Newcomer.count(resource);
+        let reason = match resource {
+            Resource::Connections => "limits.max_connections is reached",
+            Resource::Descriptors => "too many files are open",
+            Resource::Memory => "limits.memory is nearly used up",
+        };
         self.worker.metrics().shed.add(1);
         log::warn(format_args!("turned a connection away: {reason}"));
     }
 }
+
+/// One in this many connections may be over the limit, until its first request shows its zone.
+const OVERDRAFT: u64 = 32;

@@ -23,7 +23,7 @@ use crate::{peer::Peer, request::Arrival, worker::Worker};
 pub(super) async fn serve(connection: &mut Connection, wire: &mut Wire, peer: &Peer, first_head_by: Instant) {
     let mut head_by = Some(first_head_by);
     while Box::pin(serve_one(connection, wire, peer, head_by.take())).await == Next::Request {
-        if !wait_while_idle(connection, wire).await {
+        if connection.deadline.is_evicted() || !wait_while_idle(connection, wire).await {
             finish_sending(wire, &connection.worker, &mut connection.deadline).await;
             // For TLS's closing message. It is not worth waiting for.
             _ = poll_fn(|cx| Poll::Ready(Pin::new(&mut *wire).poll_shutdown(cx))).await;
@@ -116,6 +116,7 @@ async fn serve_one(
     };
     let ending = dispatch(worker, peer, &mut client, &mut run, deadline, arrival).await;
     worker.recycle_run(run);
+    deadline.holding().inspect(|holding| holding.rest());
     if ending == Ending::Whole && client.keep_alive && client.bodies.received_all() {
         client.wire.release();
         return Next::Request;
@@ -293,6 +294,10 @@ impl ClientSide for Http1Client<'_> {
 }
 
 impl Source for Http1Client<'_> {
+    fn limit_pieces(&mut self, most: usize) {
+        self.bodies.limit_pieces(most);
+    }
+
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         match self.raw {
             Raw::Neither => self.bodies.poll_piece(self.wire, cx),
@@ -316,6 +321,10 @@ impl Sink for Http1Client<'_> {
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         self.bodies.poll_flush(self.wire, cx)
+    }
+
+    fn room(&mut self) -> usize {
+        self.wire.stream().send_queue().room().saturating_sub(self.wire.backlog())
     }
 
     fn unwatched_output(&mut self) -> Option<Unwatched<'_>> {

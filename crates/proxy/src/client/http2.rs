@@ -10,11 +10,12 @@ use std::{
 
 use bytes::Bytes;
 use h2::{Reason, RecvStream, server::SendResponse};
+use phasegate_budget::Holding;
 use phasegate_engine::Run;
 use phasegate_http_head::{Headers, Length, ResponseHead};
 use phasegate_net::{
-    Broken, CONNECTION_WINDOW, ClientSide, Corked, Deadline, Ending, Http2Sink, Http2Source, Left, Piece,
-    STREAM_WINDOW, Sink, Source, Wire, convert,
+    Broken, CONNECTION_WINDOW, ClientSide, Corked, Deadline, Ending, Http2Sink, Http2Source, Inboxes, Left,
+    Piece, SMALL_FRAME_BUDGET, STREAM_WINDOW, Sink, Source, Wire, convert,
 };
 use phasegate_telemetry::log;
 use tokio::{io::AsyncWriteExt, time::Instant};
@@ -28,6 +29,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
     let limits = worker.settings().limits.clone();
     let send_queue = wire.stream().send_queue();
     let corked = Corked::new(&mut wire);
+    let inboxes = Rc::<Inboxes>::default();
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(limits.http2_max_streams.get())
         .max_header_list_size(limits.http1().head_size as u32)
@@ -35,13 +37,16 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER)
-        .handshake(&corked);
+        .data_frame_budget(SMALL_FRAME_BUDGET)
+        .handshake(inboxes.fill_from(&corked));
     let handshake = corked.sending_beside(handshake);
     let Some(Ok(mut http2)) = deadline.limit(first_head_by, handshake).await else { return };
 
     let streams = Rc::new(Streams {
         worker: worker.clone(),
         peer,
+        inboxes,
+        holding: deadline.holding().cloned(),
         open: Cell::new(0),
         idle_since: Cell::new(None),
         resets: Cell::new((Instant::now(), 0)),
@@ -69,8 +74,11 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
             if let Poll::Ready(Err(_)) = corked.poll_send(cx) {
                 return Poll::Ready(false);
             }
-            if streams.open.get() > 0 {
+            if streams.open.get() > 0 && !deadline.is_evicted() {
                 return Poll::Pending;
+            }
+            if deadline.is_evicted() && closing_since.is_some() {
+                return Poll::Ready(false);
             }
             let idle_since = streams.idle_since.get();
             let Some(closing_since) = closing_since else {
@@ -104,7 +112,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
 /// responses. So this waits until it closes, or has everything and is silent.
 async fn linger(wire: &mut Wire, deadline: &mut Deadline, give_up: Instant) {
     _ = deadline.limit(give_up, wire.shutdown()).await;
-    while Instant::now() < give_up {
+    while Instant::now() < give_up && !deadline.is_evicted() {
         wire.consume(wire.input().len());
         wire.release();
         let has_everything = wire.stream().send_queue().is_empty();
@@ -123,6 +131,8 @@ async fn linger(wire: &mut Wire, deadline: &mut Deadline, give_up: Instant) {
 struct Streams {
     worker: Rc<Worker>,
     peer: Peer,
+    inboxes: Rc<Inboxes>,
+    holding: Option<Rc<Holding>>,
     open: Cell<u32>,
     /// When the last stream ended.
     idle_since: Cell<Option<Instant>>,
@@ -156,6 +166,7 @@ impl Drop for OpenStream {
         self.0.open.set(self.0.open.get() - 1);
         if self.0.open.get() == 0 {
             self.0.idle_since.set(Some(Instant::now()));
+            self.0.holding.iter().for_each(|holding| holding.rest());
             self.0.driver.wake_by_ref();
         }
         log::report_stray_panic();
@@ -173,7 +184,7 @@ fn spawn_stream(stream: OpenStream, request: http::Request<RecvStream>, respond:
         true => Err(431),
         false => convert::body_length(&head.headers, source.is_end_stream()).map_err(|_| 400),
     };
-    let client = Http2Client { respond, source: Http2Source::new(source), sink: None };
+    let client = Http2Client { respond, source: stream.0.inboxes.source(source), sink: None };
     // Tokio copies a task's future several times as it starts and ends, and this one is large.
     tokio::task::spawn_local(Box::pin(serve_stream(stream, client, run, body)));
 }
@@ -184,15 +195,24 @@ async fn serve_stream(
     mut run: Box<Run>,
     body: Result<Length, u16>,
 ) {
-    let Streams { worker, peer, .. } = &*stream.0;
+    let Streams { worker, peer, holding, .. } = &*stream.0;
     if poll_fn(|cx| Poll::Ready(client.poll_left(cx))).await.is_ready() {
         worker.recycle_run(run);
         return stream.count_reset();
     }
 
+    let mut deadline = Deadline::default();
+    if let Some(connection) = holding {
+        let holding = poll_fn(|cx| Poll::Ready(connection.stream(cx.waker().clone()))).await;
+        if body != Ok(Length::Empty) {
+            // What its client may send ahead.
+            holding.weigh(STREAM_WINDOW as usize / 4);
+        }
+        deadline = Deadline::of(holding.into());
+    }
     let is_first = u32::from(client.respond.stream_id()) == 1;
     let arrival = Arrival { started: Instant::now(), body, is_malformed: false, is_first };
-    let ending = dispatch(worker, peer, &mut client, &mut run, &mut Deadline::default(), arrival).await;
+    let ending = dispatch(worker, peer, &mut client, &mut run, &mut deadline, arrival).await;
     worker.recycle_run(run);
     if ending == Ending::CutShort {
         if poll_fn(|cx| Poll::Ready(client.poll_left(cx))).await.is_ready() {
@@ -252,6 +272,10 @@ impl Sink for Http2Client {
 
     fn backlog(&self) -> usize {
         self.sink.as_ref().map_or(0, Sink::backlog)
+    }
+
+    fn room(&mut self) -> usize {
+        self.sink.as_mut().map_or(0, Sink::room)
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {

@@ -35,24 +35,28 @@ use crate::{
 struct Connection {
     worker: Rc<Worker>,
     deadline: Deadline,
-    key: Option<usize>,
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.key.inspect(|&key| self.worker.forget_connection(key));
         self.worker.metrics().connection_closed();
         log::report_stray_panic();
     }
 }
 
 pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
-    let mut connection = Connection { worker: worker.clone(), deadline: Deadline::default(), key: None };
+    let mut connection = Connection { worker: worker.clone(), deadline: Deadline::default() };
+    let client = accepted.address.map_or(Peer::NO_ADDRESS, |address| address.ip());
+    let is_overdrawn = accepted.is_overdrawn;
     let mut opening = Some(Box::pin(open(worker.clone(), accepted)));
     // What stays in this future is what an idle connection costs, so the larger steps are boxed.
     tokio::task::spawn_local(async move {
-        connection.key =
-            Some(poll_fn(|cx| Poll::Ready(connection.worker.watch_connection(cx.waker().clone()))).await);
+        let holding =
+            poll_fn(|cx| Poll::Ready(connection.worker.holds().hold(client, cx.waker().clone()))).await;
+        if is_overdrawn {
+            holding.overdraw();
+        }
+        connection.deadline = Deadline::of(holding.into());
         let first_head_by = Instant::now() + connection.worker.settings().limits.header_timeout.0;
         let Some(opening) = opening.take() else { return };
         let Some(Ok((mut wire, peer, speaks))) = connection.deadline.limit(first_head_by, opening).await
@@ -79,7 +83,7 @@ enum Speaks {
 
 /// Gets through the PROXY header and TLS, where the listener has them.
 async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer, Speaks)> {
-    let Accepted { socket, mut address, via } = accepted;
+    let Accepted { socket, mut address, via, .. } = accepted;
     let settings = worker.settings();
     let (listener, probe) = match via {
         Via::Listener(name) => (settings.listener(&name).ok_or(io::ErrorKind::NotFound)?, None),

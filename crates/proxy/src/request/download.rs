@@ -23,6 +23,12 @@ pub(super) struct Download {
     is_large: bool,
     /// The sink has no room for what the kernel would pass, although it may have no backlog.
     pub(super) is_blocked: bool,
+    /// Its last flush has not ended. It gets no more until that has.
+    pub(super) is_sink_full: bool,
+    /// Its declared length is so small that any sink can take it.
+    is_small: bool,
+    /// Up to which value of `sent` the sink is known to have room.
+    room_until: u64,
 }
 
 pub(super) enum Stopped {
@@ -35,6 +41,8 @@ impl Download {
     #[inline]
     pub(super) fn expect(&mut self, length: Length) {
         self.is_large = matches!(length, Length::Exact(LARGE..));
+        self.is_small = matches!(length, Length::Empty | Length::Exact(..=FIRST_ROOM));
+        self.room_until = FIRST_ROOM;
     }
 
     /// Whether the sink has sent all of it.
@@ -54,7 +62,10 @@ impl Download {
         let mut moved = false;
         let mut transformed = 0;
         while !self.is_done {
-            let has_more = !self.has_ended && sink.backlog() < BACKLOG;
+            let has_more = !self.has_ended && !self.is_sink_full && sink.backlog() < BACKLOG;
+            if has_more && !self.is_small {
+                source.limit_pieces(self.room(sink));
+            }
             if has_more && (self.is_large || self.sent >= LARGE) && transforms.is_empty() {
                 let Poll::Ready(has_passed) = self.splice(cx, source, sink)? else { return Ok(moved) };
                 if has_passed {
@@ -77,7 +88,9 @@ impl Download {
                 continue;
             }
             let before = sink.backlog();
-            match sink.poll_flush(cx).map_err(Stopped::Sink)? {
+            let flushed = sink.poll_flush(cx).map_err(Stopped::Sink)?;
+            self.is_sink_full = flushed.is_pending();
+            match flushed {
                 Poll::Ready(()) if !has_more => {
                     self.is_done = self.has_ended;
                     moved = true;
@@ -88,6 +101,15 @@ impl Download {
             }
         }
         Ok(moved)
+    }
+
+    /// How much `sink` can take without keeping it, or else a little.
+    fn room(&mut self, sink: &mut dyn Sink) -> usize {
+        let known = self.room_until.saturating_sub(self.sent);
+        if known < LARGEST_PIECE && (self.is_large || self.sent >= FIRST_ROOM) {
+            self.room_until = self.sent.saturating_add(sink.room() as u64);
+        }
+        self.room_until.saturating_sub(self.sent).clamp(SMALLEST_PIECE, LARGEST_PIECE) as usize
     }
 
     /// Returns whether any bytes passed inside the kernel.
@@ -147,6 +169,10 @@ impl Download {
 
 /// A smaller body is cheaper to copy than to splice.
 const LARGE: u64 = 16 * 1024;
+/// Any sink is given this much unasked.
+const FIRST_ROOM: u64 = 32 * 1024;
+const SMALLEST_PIECE: u64 = 8 * 1024;
+const LARGEST_PIECE: u64 = 128 * 1024;
 /// After transforming this much, a response lets the worker's other requests have a turn.
 const TURN: usize = 64 * 1024;
 

@@ -7,6 +7,7 @@ mod content;
 mod download;
 mod effects;
 pub mod entry;
+pub(crate) mod fair_share;
 mod fallback;
 mod forward;
 pub mod forwarding;
@@ -71,14 +72,22 @@ pub(crate) async fn serve(
     deadline: &mut Deadline,
     arrival: Arrival,
 ) -> Ending {
-    let (admitted, is_malformed) = entry::admit(run, arrival.body, arrival.is_malformed);
-    let (settings, site) = worker.find(&run.exchange.host);
-    let site = site.filter(|_| admitted.is_ok() || is_malformed);
-    let zone = site.as_ref().and_then(Site::zone);
+    let (mut admitted, mut is_malformed) = entry::admit(run, arrival.body, arrival.is_malformed);
+    let (settings, named) = worker.find(&run.exchange.host);
+    let named = named.filter(|_| admitted.is_ok() || is_malformed);
+    let mut record = Record::begin(worker, peer, &settings, run, arrival.started);
+    let shed =
+        fair_share::take_place(worker, deadline, run.exchange.client_ip, named.as_ref().and_then(Site::zone))
+            .err();
+    if let Some(fault) = &shed {
+        admitted = Err(fault.status());
+        is_malformed = false;
+    }
+    let site = named.as_ref().filter(|_| shed.is_none());
+    let zone = site.and_then(Site::zone);
     let no_phases = Plan::default();
     let plan = zone.filter(|_| admitted.is_ok()).map_or(&no_phases, |zone| &zone.plan);
 
-    let mut record = Record::begin(worker, peer, &settings, run, arrival.started);
     if worker.shared.traps.is_armed() {
         worker.shared.traps.watch(peer, run, arrival.body);
     }
@@ -97,8 +106,10 @@ pub(crate) async fn serve(
     let mut request =
         Request::new(worker, peer, &settings, zone.filter(|_| admitted.is_ok()), plan, run, relay);
     request.is_first = arrival.is_first;
+    request.fault = shed;
+    request.relay.min_rate = settings.limits.min_body_rate.0;
 
-    let ending = match request.enter(site.as_ref(), admitted, is_malformed) {
+    let ending = match request.enter(site, admitted, is_malformed) {
         Entry::Phases => request.drive().await.map_err(|reason| (reason, None)),
         Entry::Legacy(reason, shadow) => Err((reason, shadow)),
     };
@@ -109,9 +120,9 @@ pub(crate) async fn serve(
 
     if request.run.trace.is_some() {
         let shares = worker.shared.cohort_shares.load();
-        hand_in(&shares, request.run, site.as_ref(), request.fell_back, request.fault.as_ref());
+        hand_in(&shares, request.run, site, request.fell_back, request.fault.as_ref());
     }
-    record.zone = site.as_ref().map(Site::name);
+    record.zone = named.as_ref().map(Site::name);
     record.server = request.failed_server.as_deref().or(request.server.as_deref());
     record.fault = request.fault.take();
     record.fell_back = request.fell_back;

@@ -84,6 +84,11 @@ impl Sink for Paced<'_> {
         self.pace.backlog() + self.sink.backlog()
     }
 
+    fn room(&mut self) -> usize {
+        // Whatever it is given waits here.
+        0
+    }
+
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         loop {
             ready!(self.sink.poll_flush(cx))?;

@@ -5,6 +5,7 @@ use std::{
     task::{Context, Poll},
 };
 
+use phasegate_budget::memory;
 use phasegate_net::{Broken, Piece, Sink, Source, Spool, Unwatched};
 use phasegate_upstream::Pools;
 
@@ -27,6 +28,9 @@ impl<'a> ReadAhead<'a> {
 
     /// Takes all that the upstream has now. When the spool has no room, the upstream waits for the client.
     pub(super) fn fill(&mut self, cx: &mut Context<'_>) {
+        if let Some(content) = &mut self.content {
+            content.source().limit_pieces(if memory::is_tight() { 16 * 1024 } else { usize::MAX });
+        }
         while let Poll::Ready(Ok(())) = self.spool.poll_flush(cx)
             && let Some(content) = &mut self.content
             && let Poll::Ready(piece) = content.source().poll_piece(cx)
@@ -54,6 +58,11 @@ impl<'a> ReadAhead<'a> {
 }
 
 impl Source for ReadAhead<'_> {
+    fn limit_pieces(&mut self, most: usize) {
+        self.spool.limit_pieces(most);
+        self.content.iter_mut().for_each(|content| content.source().limit_pieces(most));
+    }
+
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         if self.spool.clear_if_read() {
             if let Some(content) = &mut self.content {

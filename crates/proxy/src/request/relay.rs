@@ -31,6 +31,9 @@ pub struct Relay<'a> {
     /// Set if the response is held to a rate.
     pub(super) pace: Option<Box<Pace>>,
     pub(super) on_lag: OnLag,
+    /// For a body that we wait for, in bytes a second. Zero is no limit.
+    pub(super) min_rate: u64,
+    started: Instant,
     /// When a byte last moved, in either direction.
     moved_at: Instant,
     /// When the client closed its sending half.
@@ -68,7 +71,6 @@ pub(crate) struct Timeouts {
 impl Timeouts {
     /// No limit on the upstream, for when there is none yet, or when it keeps its own.
     pub(crate) fn for_client(client: Duration) -> Self {
-        const YEAR: Duration = Duration::from_secs(366 * 86_400);
         Self { client, header: YEAR, upstream: YEAR }
     }
 }
@@ -89,6 +91,8 @@ impl<'a> Relay<'a> {
             download: Download::default(),
             pace: None,
             on_lag: OnLag::Wait,
+            min_rate: 0,
+            started,
             moved_at: started,
             half_closed_at: None,
             is_handed_over: false,
@@ -113,11 +117,10 @@ impl<'a> Relay<'a> {
     /// Reads the request body into the exchange until it holds more than `limit` bytes or has ended.
     pub(crate) async fn read_body(&mut self, exchange: &mut Exchange, limit: usize) -> Result<(), Fault> {
         while exchange.body.len() <= limit && !self.upload.has_ended() {
+            let due = self.body_due().min(Instant::now() + self.timeouts.client);
             let piece = poll_fn(|cx| self.upload.poll_keep(cx, self.client, &mut exchange.body));
-            self.deadline
-                .limit(Instant::now() + self.timeouts.client, piece)
-                .await
-                .ok_or(Fault::ClientStalled)??;
+            self.deadline.limit(due, piece).await.ok_or_else(|| self.timed_out(Fault::ClientStalled))??;
+            self.deadline.holding().inspect(|holding| holding.weigh(exchange.body.len()));
         }
         exchange.body_ended = self.upload.has_ended();
         Ok(())
@@ -138,7 +141,11 @@ impl<'a> Relay<'a> {
             if let Poll::Ready(Err(_)) = self.client.poll_flush(cx) {
                 return Poll::Ready(Err(Fault::ClientLeft));
             }
-            self.poll_fault(cx, std::mem::take(&mut moved), self.waiting_for(spool.backlog() == 0)).map(Err)
+            let waits_for_client = spool.backlog() == 0;
+            if waits_for_client && self.deadline.poll(cx, self.body_due()).is_ready() {
+                return Poll::Ready(Err(self.timed_out(Fault::ClientStalled)));
+            }
+            self.poll_fault(cx, std::mem::take(&mut moved), self.waiting_for(waits_for_client)).map(Err)
         })
         .await?;
         if let Some(failure) = spool.take_failure() {
@@ -278,6 +285,7 @@ impl<'a> Relay<'a> {
     fn is_client_behind(&self) -> bool {
         self.client.backlog() > 0
             || self.download.is_blocked
+            || self.download.is_sink_full
             || self.pace.as_ref().is_some_and(|pace| pace.backlog() > 0)
     }
 
@@ -310,6 +318,7 @@ impl<'a> Relay<'a> {
                         .map_err(|s| sides(s, false))?;
             match (inbound.is_done(), self.download.is_done()) {
                 (true, true) => Poll::Ready(Ok(())),
+                _ if let Some(fault) = self.deadline.eviction() => Poll::Ready(Err(fault)),
                 (false, false) => Poll::Pending,
                 _ => {
                     if moved {
@@ -328,6 +337,17 @@ impl<'a> Relay<'a> {
     pub(crate) async fn flush(&mut self) {
         let flush = poll_fn(|cx| self.client.poll_flush(cx));
         self.deadline.limit(Instant::now() + self.timeouts.client, flush).await;
+    }
+
+    /// When a body that trickles has had its time: `idle_timeout`, and what its bytes so far have earned.
+    fn body_due(&self) -> Instant {
+        let earned = self.upload.received.checked_div(self.min_rate).map_or(YEAR, Duration::from_secs);
+        self.started + self.timeouts.client + earned.min(YEAR)
+    }
+
+    /// The deadline has passed. That means `fault`, unless the request has had to give way.
+    pub(super) fn timed_out(&self, fault: Fault) -> Fault {
+        self.deadline.eviction().unwrap_or(fault)
     }
 
     fn waiting_for(&self, is_client: bool) -> (Duration, Fault) {
@@ -360,8 +380,8 @@ impl<'a> Relay<'a> {
         // A client that is being written to shows by itself whether it is still there.
         let presumed_gone = self.half_closed_at.filter(|_| !self.is_client_behind());
         match presumed_gone.map(|at| at.max(self.moved_at) + HALF_CLOSED).filter(|&at| at < timeout) {
-            Some(at) => self.deadline.poll(cx, at).map(|()| Fault::ClientLeft),
-            None => self.deadline.poll(cx, timeout).map(|()| fault),
+            Some(at) => self.deadline.poll(cx, at).map(|()| self.timed_out(Fault::ClientLeft)),
+            None => self.deadline.poll(cx, timeout).map(|()| self.timed_out(fault)),
         }
     }
 }
@@ -384,5 +404,6 @@ pub(super) const BACKLOG: usize = 16 * 1024;
 const HALF_CLOSED: Duration = Duration::from_secs(2);
 /// A fast client also fills its socket now and then. A response that it takes within this time never meets the disk.
 const LAG: Duration = Duration::from_millis(10);
+const YEAR: Duration = Duration::from_secs(366 * 86_400);
 const MAX_INTERIM: u32 = 32;
 const TOO_MANY_INTERIM: Broken = Broken::Invalid("sent more than 32 interim responses");

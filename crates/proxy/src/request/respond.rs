@@ -59,7 +59,7 @@ impl Relay<'_> {
         first_fault: &mut Option<Fault>,
     ) -> Ending {
         let Err(fault) = sent else { return Ending::Whole };
-        if !matches!(fault, Fault::ClientLeft | Fault::ClientStalled) {
+        if !matches!(fault, Fault::ClientLeft | Fault::ClientStalled | Fault::Shed(_)) {
             Box::pin(self.flush()).await;
         }
         first_fault.get_or_insert(fault);

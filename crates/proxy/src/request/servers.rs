@@ -213,7 +213,7 @@ impl Request<'_> {
         connecting: Pin<Box<impl Future<Output = io::Result<T>>>>,
     ) -> Result<T, Fault> {
         let connected = self.relay.deadline.limit(Instant::now() + upstream.connect_timeout, connecting);
-        connected.await.ok_or(Fault::ConnectTimeout)?.map_err(Fault::Connect)
+        connected.await.ok_or_else(|| self.relay.timed_out(Fault::ConnectTimeout))?.map_err(Fault::Connect)
     }
 }
 

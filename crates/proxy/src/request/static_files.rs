@@ -109,7 +109,12 @@ impl Request<'_> {
         let shared = folder.clone();
         let finding = spawn_blocking(move || ask(&shared, Patience::Wait));
         let by = Instant::now() + upstream.header_timeout;
-        let found = self.relay.deadline.limit(by, finding).await.ok_or(Fault::UpstreamTimeout)?;
+        let found = self
+            .relay
+            .deadline
+            .limit(by, finding)
+            .await
+            .ok_or_else(|| self.relay.timed_out(Fault::UpstreamTimeout))?;
         found.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| match is_exhaustion(&error) {
             true => Fault::Connect(error),
             false => {

@@ -10,6 +10,7 @@ mod relay;
 
 use std::{net::SocketAddr, ops::ControlFlow, sync::Arc, time::Duration};
 
+use crate::request::fair_share::take_place;
 use phasegate_config::{Config, Site, TcpRoute};
 use phasegate_engine::{Run, Zone};
 use phasegate_module::host::Reply;
@@ -103,7 +104,7 @@ async fn connect(
         record.host = name.unwrap_or(Err(hello::NoHello::Late))?;
     }
     let mut run = Run::default();
-    let upstream = screen(worker, &mut run, record).await?;
+    let upstream = screen(worker, deadline, &mut run, record).await?;
     let tcp = upstream.tcp.as_ref().ok_or(Refusal::NoZone)?;
     let ends = peer.address.map(|address| {
         let from = SocketAddr::new(address, peer.port);
@@ -114,11 +115,17 @@ async fn connect(
 }
 
 /// Finds the zone and runs its phases, under one config. Gives the upstream if they let the connection pass.
-async fn screen(worker: &Worker, run: &mut Run, record: &mut Record<'_>) -> Result<Arc<Upstream>, Refusal> {
+async fn screen(
+    worker: &Worker,
+    deadline: &Deadline,
+    run: &mut Run,
+    record: &mut Record<'_>,
+) -> Result<Arc<Upstream>, Refusal> {
     let config = worker.shared.config.load_full();
     let listener = config.settings.listener(record.listener).and_then(|listener| listener.tcp.as_ref());
     let zone = route(&config, listener.ok_or(Refusal::NoZone)?, &record.host)?;
     record.zone = Some(zone.name.clone());
+    take_place(worker, deadline, record.client_ip, Some(&zone))?;
 
     let exchange = &mut run.exchange;
     exchange.client_ip = record.client_ip;

@@ -31,6 +31,8 @@ pub struct Accepted {
     /// `None` on a Unix socket.
     pub address: Option<SocketAddr>,
     pub via: Via,
+    /// It is over `max_connections`, and its first request decides whether it stays.
+    pub is_overdrawn: bool,
 }
 
 pub enum Via {

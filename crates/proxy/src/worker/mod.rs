@@ -6,13 +6,13 @@ use std::{
     cell::{Cell, RefCell},
     rc::Rc,
     sync::Arc,
-    task::Waker,
     time::{Duration, SystemTime},
 };
 
 use arc_swap::{ArcSwap, Cache};
 pub use commands::{Accepted, Command, Dealing, ListenSocket, Via};
 use phasegate_acme::Keyring;
+use phasegate_budget::{Holders, Resource, Table, descriptors, memory};
 use phasegate_cache_store::Store;
 use phasegate_config::{CohortShares, Config, IdentityHeaders, Settings, Site};
 use phasegate_engine::{Counters, GuardedHeaders, Run};
@@ -21,7 +21,6 @@ use phasegate_module::{Text, effect::Count};
 use phasegate_net::{SpoolUsage, random, uptime};
 use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
 use phasegate_upstream::{Folder, Pools, PrivateConnections};
-use slab::Slab;
 use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
@@ -45,8 +44,6 @@ pub struct Worker {
     settings: RefCell<LocalSettings>,
     #[expect(clippy::vec_box, reason = "a request takes the box, which keeps its future small")]
     runs: RefCell<Vec<Box<Run>>>,
-    /// Every open connection's task, to wake when draining starts.
-    connections: RefCell<Slab<Waker>>,
     drain: Cell<Option<Drain>>,
     date: RefCell<(u64, String)>,
     next_id: Cell<u128>,
@@ -63,6 +60,7 @@ pub struct Shared {
     pub shared_limits: Arc<SharedLimits>,
     pub cache: Store,
     pub spool_usage: SpoolUsage,
+    pub holders: Holders,
     pub cohort_shares: ArcSwap<CohortShares>,
     pub keyring: Arc<Keyring>,
     pub loop_guard: LoopGuard,
@@ -120,7 +118,7 @@ impl Worker {
     pub(crate) fn start_draining(&self, grace: Duration) {
         let since = self.drain.get().map_or_else(Instant::now, |drain| drain.since);
         self.drain.set(Some(Drain { since, grace }));
-        self.connections.borrow().iter().for_each(|(_, task)| task.wake_by_ref());
+        self.holds().wake_all();
     }
 
     #[inline]
@@ -177,13 +175,23 @@ impl Worker {
         self.drain.get()
     }
 
-    /// Has `task` woken when draining starts, until [`Self::forget_connection`].
-    pub(crate) fn watch_connection(&self, task: Waker) -> usize {
-        self.connections.borrow_mut().insert(task)
+    /// Its connections and streams. They are woken when draining starts.
+    pub(crate) fn holds(&self) -> &Arc<Table> {
+        self.shared.holders.table(self.index)
     }
 
-    pub(crate) fn forget_connection(&self, key: usize) {
-        self.connections.borrow_mut().try_remove(key);
+    /// What the process has too little of. Idle upstream connections are the cheapest thing to give up, and go first.
+    #[inline]
+    pub(crate) fn shortage(&self) -> Option<Resource> {
+        if memory::is_short() {
+            return Some(Resource::Memory);
+        }
+        (descriptors::are_short() && !self.pools.close_idle()).then_some(Resource::Descriptors)
+    }
+
+    /// Whether the process has at least `count` clients.
+    pub(crate) fn has_connections(&self, count: u64) -> bool {
+        self.shared.workers.iter().map(|worker| worker.metrics.open_connections()).sum::<u64>() >= count
     }
 
     /// Appends 32 hexadecimal digits. They are unique across workers and machines, but no secret.
@@ -221,7 +229,6 @@ impl Worker {
             config: RefCell::new(Cache::new(shared.config.clone())),
             settings: RefCell::new(Rc::new(shared.config.load().settings.clone())),
             runs: RefCell::default(),
-            connections: RefCell::default(),
             drain: Cell::new(None),
             date: RefCell::default(),
             next_id: Cell::new(u128::from_le_bytes(random())),

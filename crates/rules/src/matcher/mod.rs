@@ -10,7 +10,7 @@ mod strings;
 pub(crate) use addresses::{AddressRange, AddressSet};
 pub(crate) use numbers::NumberSet;
 pub(crate) use pattern::{Pattern, Place};
-pub(crate) use regex::Regex;
+pub(crate) use regex::{Regex, Required};
 pub(crate) use strings::StringSet;
 
 use alloc::vec::Vec;

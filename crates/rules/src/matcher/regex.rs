@@ -218,7 +218,7 @@ fn prefixes(hir: &Hir, length: usize) -> Option<Vec<Vec<u8>>> {
 
 impl Required {
     /// Chooses between the start of the whole regex and those of its parts: longer literals are rarer.
-    fn best(hir: &Hir) -> Option<Self> {
+    pub(crate) fn best(hir: &Hir) -> Option<Self> {
         let parts = if let HirKind::Concat(parts) = hir.kind() { &parts[..] } else { &[] };
         let choices = parts.iter().take(16).map(|part| (part, false)).chain([(hir, is_anchored(hir))]);
         let shortest = |literals: &[Vec<u8>]| literals.iter().map(Vec::len).min().unwrap_or(0);

@@ -5,10 +5,11 @@ mod sources;
 
 use std::{fmt, io, net::SocketAddr, path::PathBuf};
 
+use phasegate_budget::descriptors;
 use phasegate_net::{Stream, TlsClient, Wire, dial, tune};
 pub use servers::{Server, ServerUrl};
 pub use sources::SourceAddresses;
-use tokio::net::TcpStream;
+use tokio::net::TcpSocket;
 
 use crate::protocol::Protocol;
 
@@ -31,7 +32,7 @@ impl Address {
             Self::Tcp(address) => {
                 let stream = match sources {
                     Some(sources) => sources.connect(*address).await?,
-                    None => TcpStream::connect(address).await?,
+                    None => new_socket(*address)?.connect(*address).await?,
                 };
                 tune((&stream).into())?;
                 Stream::tcp(stream.into_std()?.into())?
@@ -60,6 +61,11 @@ impl Address {
     pub fn is_at(&self, ip: std::net::IpAddr) -> bool {
         matches!(self, Self::Tcp(address) if address.ip() == ip)
     }
+}
+
+/// For a connection to `address`. It fails rather than take a descriptor from the reserve.
+fn new_socket(address: SocketAddr) -> io::Result<TcpSocket> {
+    descriptors::admit(if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?)
 }
 
 /// Shakes hands with `host`, which must agree to `protocol`.

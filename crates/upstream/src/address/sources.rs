@@ -9,7 +9,7 @@ use std::{
 use phasegate_module::config::{ConfigError, Spanned};
 use phasegate_net::{OutOfPorts, defer_port_choice};
 use phasegate_telemetry::log;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 
 use super::{Address, servers::Server};
 
@@ -58,7 +58,7 @@ impl SourceAddresses {
         }
         let turn = self.turns[usize::from(to.is_ipv6())].fetch_add(1, Relaxed) % count;
         for source in self.for_family_of(to).cycle().skip(turn).take(count) {
-            let socket = if to.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+            let socket = super::new_socket(to)?;
             defer_port_choice(&socket)?;
             if let Err(error) = socket.bind((source, 0).into()) {
                 log::warn(format_args!("cannot connect from the source address {source}: {error}"));

@@ -63,7 +63,10 @@ impl Connection {
             (Protocol::FastCgi, Kind::Exclusive(wire)) => begin_fastcgi(wire, upstream, outgoing)?,
             (Protocol::Uwsgi, Kind::Exclusive(wire)) => begin_uwsgi(wire, upstream, outgoing)?,
             (Protocol::Http2, Kind::Exclusive(_)) => return Err(Fault::Untranslatable),
-            (Protocol::Http1 | Protocol::Http2 | Protocol::FastCgi | Protocol::Uwsgi, Kind::Multiplexed(shared)) => Side::Http2(shared.send(&exchange.request, length)?.into()),
+            (
+                Protocol::Http1 | Protocol::Http2 | Protocol::FastCgi | Protocol::Uwsgi,
+                Kind::Multiplexed(shared),
+            ) => Side::Http2(shared.send(&exchange.request, length)?.into()),
         };
         Ok(Begun(side))
     }

@@ -189,7 +189,9 @@ impl Upstream {
         let wire = address.connect_from(self.sources.as_ref(), tls, protocol).await?;
         let kind = match protocol {
             Protocol::Http1 | Protocol::FastCgi | Protocol::Uwsgi => Kind::Exclusive(wire),
-            Protocol::Http2 => Kind::Multiplexed(Http2Connection::open(wire, url.is_secure()).await?),
+            Protocol::Http2 => {
+                Kind::Multiplexed(Http2Connection::open(wire, url.is_secure(), self.header_timeout).await?)
+            }
         };
         Ok(Connection { kind, is_reused: false })
     }

@@ -1,15 +1,17 @@
 //! The background work for an upstream: resolving its names again, and checking its servers.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
+use phasegate_budget::descriptors;
 use phasegate_http_head::{Known, Length};
 use phasegate_http1::Limits;
 use phasegate_module::host::Exchange;
 use phasegate_net::{Fault, is_exhaustion};
 use phasegate_telemetry::log;
 use tokio::{
+    sync::Semaphore,
     task::JoinSet,
-    time::{MissedTickBehavior, sleep, timeout},
+    time::{Instant, MissedTickBehavior, sleep, sleep_until, timeout},
 };
 
 use super::{Upstream, members::Member, policy::HealthCheck};
@@ -19,17 +21,56 @@ use crate::{
     static_files::{Script, name},
 };
 
-/// Adds the tasks that `upstream` needs. They run until they are dropped.
-pub fn watch(upstream: &Arc<Upstream>, tasks: &mut JoinSet<()>) {
-    if upstream.servers.iter().any(|server| server.url.fixed_address().is_none()) {
-        tasks.spawn_local(refresh_addresses(upstream.clone()));
+/// Adds the tasks that `upstreams` need. They run until they are dropped.
+pub fn watch<'a>(upstreams: impl Iterator<Item = &'a Arc<Upstream>> + Clone, tasks: &mut JoinSet<()>) {
+    let checks = Rc::new(Turns::for_rate(upstreams.clone().map(|it| it.checks_a_second()).sum()));
+    let lookups = Rc::new(Turns::for_rate(upstreams.clone().map(|it| it.lookups_a_second()).sum()));
+    for upstream in upstreams {
+        if upstream.lookups_a_second() > 0.0 {
+            tasks.spawn_local(refresh_addresses(upstream.clone(), lookups.clone()));
+        }
+        if let Some(policy) = &upstream.health_check {
+            tasks.spawn_local(check_health(upstream.clone(), policy.clone(), checks.clone()));
+        }
     }
-    if let Some(policy) = &upstream.health_check {
-        tasks.spawn_local(check_health(upstream.clone(), policy.clone()));
+}
+
+/// Spreads out work that would otherwise all fall due at once.
+struct Turns {
+    gap: Duration,
+    next: Cell<Instant>,
+    /// Servers that do not answer must not take the descriptors that clients need.
+    under_way: Semaphore,
+}
+
+impl Turns {
+    /// A few turns follow each other almost at once. Many fill nine tenths of their interval.
+    fn for_rate(turns_a_second: f64) -> Self {
+        let gap = Duration::from_secs_f64((0.9 / turns_a_second).min(0.002));
+        let at_once = (descriptors::limit() / 8).clamp(1, 4096) as usize;
+        Self { gap, next: Instant::now().into(), under_way: Semaphore::new(at_once) }
+    }
+
+    async fn take(&self, work: impl Future<Output = ()>) {
+        let turn = self.next.get().max(Instant::now());
+        self.next.set(turn + self.gap);
+        sleep_until(turn).await;
+        let _place = self.under_way.acquire().await;
+        work.await;
     }
 }
 
 impl Upstream {
+    fn checks_a_second(&self) -> f64 {
+        let servers = self.servers.len().max(self.members.load().list.len());
+        self.health_check.as_ref().map_or(0.0, |check| servers as f64 / check.interval.0.as_secs_f64())
+    }
+
+    fn lookups_a_second(&self) -> f64 {
+        let has_names = self.servers.iter().any(|server| server.url.fixed_address().is_none());
+        if has_names { self.dns_refresh.as_secs_f64().recip() } else { 0.0 }
+    }
+
     /// Resolves the servers' names. One that fails keeps its last good answer.
     pub async fn resolve(self: Arc<Self>) {
         let mut lookups = JoinSet::new();
@@ -57,23 +98,25 @@ impl Upstream {
     }
 }
 
-async fn refresh_addresses(upstream: Arc<Upstream>) {
+async fn refresh_addresses(upstream: Arc<Upstream>, turns: Rc<Turns>) {
     loop {
         let has_none = upstream.members.load().list.is_empty();
         sleep(if has_none { upstream.dns_refresh.min(Duration::from_secs(1)) } else { upstream.dns_refresh })
             .await;
-        upstream.clone().resolve().await;
+        turns.take(upstream.clone().resolve()).await;
     }
 }
 
-async fn check_health(upstream: Arc<Upstream>, policy: HealthCheck) {
+async fn check_health(upstream: Arc<Upstream>, policy: HealthCheck, turns: Rc<Turns>) {
     let mut interval = tokio::time::interval(policy.interval.0);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         interval.tick().await;
         let mut checks = JoinSet::new();
         for member in &upstream.members.load().list {
-            checks.spawn_local(check_member(upstream.clone(), member.clone(), policy.clone()));
+            let turns = turns.clone();
+            let check = Box::pin(check_member(upstream.clone(), member.clone(), policy.clone()));
+            checks.spawn_local(async move { turns.take(check).await });
         }
         checks.join_all().await;
     }
@@ -93,7 +136,9 @@ async fn check_member(upstream: Arc<Upstream>, member: Arc<Member>, policy: Heal
         match failure {
             Some(why) => {
                 let place = policy.port().map_or(String::new(), |port| format!(" on port {port}"));
-                log::warn(format_args!("upstream {name:?}: server {server} fails its health check{place}: {why}"))
+                log::warn(format_args!(
+                    "upstream {name:?}: server {server} fails its health check{place}: {why}"
+                ))
             }
             None => {
                 log::info(format_args!("upstream {name:?}: server {server} passes its health check again"))

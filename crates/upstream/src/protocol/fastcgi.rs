@@ -20,6 +20,7 @@ use super::response_limits;
 /// One request on a FastCGI connection.
 pub(crate) struct FastCgiUpstream {
     wire: Wire,
+    piece_size: usize,
     response: Response,
     afterwards: Afterwards,
     has_sent_end: bool,
@@ -49,7 +50,14 @@ impl FastCgiUpstream {
             upstream: upstream.clone(),
             request_id: request_id.into(),
         };
-        Ok(Self { wire, response, afterwards, has_sent_end: false, has_answered: false })
+        Ok(Self {
+            wire,
+            piece_size: usize::MAX,
+            response,
+            afterwards,
+            has_sent_end: false,
+            has_answered: false,
+        })
     }
 
     /// The connection, if both sides have ended the request and nothing follows.
@@ -83,9 +91,15 @@ impl UpstreamSide for FastCgiUpstream {
 }
 
 impl Source for FastCgiUpstream {
+    fn limit_pieces(&mut self, most: usize) {
+        self.piece_size = most;
+    }
+
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         loop {
-            let (used, decoded) = self.response.decoder.body(self.wire.input()).map_err(io::Error::other)?;
+            let input = self.wire.input_up_to(self.piece_size);
+            let is_all = input.len() == self.wire.input().len();
+            let (used, decoded) = self.response.decoder.body(input).map_err(io::Error::other)?;
             if let Decoded::Data(data) = decoded {
                 return Poll::Ready(Ok(Piece::Data(&self.wire.consume(used)[data])));
             }
@@ -94,7 +108,9 @@ impl Source for FastCgiUpstream {
             if decoded == Decoded::End {
                 return Poll::Ready(Ok(Piece::End(None)));
             }
-            if ready!(self.wire.poll_fill(cx))? == 0 {
+            if used == 0 && !is_all {
+                self.piece_size = usize::MAX;
+            } else if is_all && ready!(self.wire.poll_fill_up_to(cx, self.piece_size))? == 0 {
                 return Poll::Ready(Err(Broken::Closed));
             }
         }

@@ -109,6 +109,10 @@ impl UpstreamSide for Http1Upstream {
 }
 
 impl Source for Http1Upstream {
+    fn limit_pieces(&mut self, most: usize) {
+        self.bodies.limit_pieces(most);
+    }
+
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         let mut sample = |data: &[u8]| self.sample.iter_mut().for_each(|sample| sample.add(data));
         if self.raw.is_some() {

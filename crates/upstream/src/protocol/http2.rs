@@ -6,6 +6,7 @@ use std::{
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, Waker, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use h2::{
 use http::uri::Scheme;
 use phasegate_http_head::{Length, RequestHead, ResponseHead};
 use phasegate_http1::Limits;
-use phasegate_net::{Broken, Fault, Http2Sink, Http2Source, STREAM_WINDOW, Wire, convert};
+use phasegate_net::{Broken, Fault, Http2Sink, Http2Source, Inboxes, STREAM_WINDOW, Wire, convert};
 use tokio::time::Instant;
 
 use super::halves::{GivesHead, Halves};
@@ -30,10 +31,15 @@ pub(crate) struct Http2Connection {
     /// When its last stream ended, once one has.
     idle_since: Cell<Option<Instant>>,
     opened_at: Instant,
+    inboxes: Rc<Inboxes>,
+    /// When the first request was sent after which nothing has come, and how much had come by then.
+    unanswered: Cell<Option<(Instant, u64)>>,
+    patience: Duration,
 }
 
 impl Http2Connection {
-    pub(crate) async fn open(wire: Wire, is_secure: bool) -> io::Result<Rc<Self>> {
+    pub(crate) async fn open(wire: Wire, is_secure: bool, header_timeout: Duration) -> io::Result<Rc<Self>> {
+        let inboxes = Rc::<Inboxes>::default();
         let handshake = h2::client::Builder::new()
             .enable_push(false)
             .initial_max_send_streams(MAX_STREAMS)
@@ -42,7 +48,7 @@ impl Http2Connection {
             // Room for every stream's window, or a few clients that do not read would stall all the others.
             .initial_connection_window_size(STREAM_WINDOW * (MAX_STREAMS as u32 + 1))
             .max_send_buffer_size(64 * 1024)
-            .handshake(wire);
+            .handshake(inboxes.fill_from(wire));
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
         tokio::task::spawn_local(driver);
         Ok(Rc::new(Self {
@@ -51,6 +57,9 @@ impl Http2Connection {
             streams: Cell::new(0),
             idle_since: Cell::new(None),
             opened_at: Instant::now(),
+            inboxes,
+            unanswered: Cell::new(None),
+            patience: MAX_SILENCE.min(header_timeout / 2),
         }))
     }
 
@@ -64,6 +73,16 @@ impl Http2Connection {
 
     pub(crate) fn has_room(&self) -> bool {
         self.streams.get() < self.sender.current_max_send_streams().min(MAX_STREAMS)
+            && self.silent_since().is_none_or(|since| since.elapsed() < self.patience)
+    }
+
+    /// A NAT or a firewall may drop a connection without a word. It looks like a slow server, so it is not closed, but it gets
+    /// no more requests until something comes. A ping would tell sooner, but gRPC servers hang up on clients that send many.
+    fn silent_since(&self) -> Option<Instant> {
+        self.unanswered
+            .get()
+            .filter(|(_, received)| *received == self.inboxes.received())
+            .map(|(since, _)| since)
     }
 
     pub(crate) fn has_served(&self) -> bool {
@@ -86,6 +105,9 @@ impl Http2Connection {
         let (response, stream) =
             self.sender.clone().send_request(head, ends).map_err(|_| Fault::Upstream(Broken::Refused))?;
         self.streams.set(self.streams.get() + 1);
+        if self.silent_since().is_none() {
+            self.unanswered.set(Some((Instant::now(), self.inboxes.received())));
+        }
         let is_head = request.method == "HEAD";
         let head = Stream { connection: self, response, is_head };
         Ok(Halves { head, sink: Http2Sink::new(stream, ends), source: None })
@@ -125,7 +147,7 @@ impl GivesHead<Http2Sink, Http2Source> for Stream {
             return Poll::Ready(Err(phasegate_http1::Error::Status.into()));
         }
         let has_ended = body.is_end_stream();
-        side.source = Some(Http2Source::new(body));
+        side.source = Some(side.head.connection.inboxes.source(body));
         if side.head.is_head || head.forbids_body() {
             side.source = None;
             return Poll::Ready(convert::declared_length(&head.headers).map(|_| Length::Empty));
@@ -148,3 +170,4 @@ fn classify(error: h2::Error) -> Broken {
 
 /// What RFC 9113 §6.5.2 asks every server to allow. More requests get another connection.
 const MAX_STREAMS: usize = 100;
+const MAX_SILENCE: Duration = Duration::from_secs(5);

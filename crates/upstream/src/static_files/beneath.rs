@@ -2,7 +2,10 @@
 
 use std::{
     ffi::OsStr,
-    os::{fd::{AsFd, OwnedFd}, unix::ffi::OsStrExt},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
     path::{Path, PathBuf},
 };
 

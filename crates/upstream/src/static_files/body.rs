@@ -62,6 +62,10 @@ impl FileBody {
 }
 
 impl Source for FileBody {
+    fn limit_pieces(&mut self, most: usize) {
+        self.reader.limit_pieces(most);
+    }
+
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         if self.current.text.is_empty() && self.current.range.is_empty() {
             self.current = self.later.pop().unwrap_or_default();

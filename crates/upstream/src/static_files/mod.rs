@@ -36,6 +36,7 @@ use beneath::Root;
 pub use body::FileBody;
 pub use listing::{Listing, list};
 pub use own_files::{OwnFiles, Survey, Watch};
+use phasegate_budget::descriptors;
 use phasegate_module::{
     HeaderValue,
     effect::{Failed, FindFile},
@@ -270,6 +271,7 @@ impl Folder {
             }
             None => self.digests.compute(&file, &metadata)?,
         };
+        let file = descriptors::admit(file)?;
         Ok(Some(Selected::new(name, file, &metadata, digest, self.content_type(name), coding)))
     }
 

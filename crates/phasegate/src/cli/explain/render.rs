@@ -68,7 +68,8 @@ fn table(steps: &[Step], outcome: &Outcome) -> Vec<String> {
             .iter()
             .any(|it| it.module == step.module && it.stage == step.stage && it.phase != step.phase);
         // After an internal redirect, the outcome names only the last one asked.
-        let is_last_upstream = steps.iter().rfind(|it| it.stage == Trace::UPSTREAM).is_some_and(|it| std::ptr::eq(it, step));
+        let is_last_upstream =
+            steps.iter().rfind(|it| it.stage == Trace::UPSTREAM).is_some_and(|it| std::ptr::eq(it, step));
         match &outcome.upstream {
             Some(upstream) if is_last_upstream => upstream.name.clone(),
             _ if has_twin => format!("{}::{}", step.module, step.phase),
@@ -119,8 +120,8 @@ fn result(outcome: &Outcome, told: &Explanation, servers: &str) -> String {
     let upstream = outcome.upstream.as_ref().map(|it| &*it.name);
     let reason = outcome.reason.as_deref();
     let last_upstream = told.steps.iter().rfind(|step| step.stage == Trace::UPSTREAM);
-    let is_from_folder =
-        last_upstream.is_some_and(|step| step.notes.iter().any(|note| note.text.ends_with("(read from the folder)")));
+    let is_from_folder = last_upstream
+        .is_some_and(|step| step.notes.iter().any(|note| note.text.ends_with("(read from the folder)")));
     let mut text = match (outcome.action, &outcome.answered_by) {
         (Action::Forward, _) if told.is_connection => {
             format!("relayed to {}{servers}", upstream.unwrap_or(""))
@@ -128,7 +129,9 @@ fn result(outcome: &Outcome, told: &Explanation, servers: &str) -> String {
         (_, Some(module)) if told.is_connection => format!("closed by {}", by(module)),
         _ if told.is_connection => "closed".into(),
         (Action::Legacy, _) => format!("goes to the legacy proxy{servers}"),
-        (Action::Forward, _) if is_from_folder => format!("{status}, from the folder of {}{servers}", upstream.unwrap_or("")),
+        (Action::Forward, _) if is_from_folder => {
+            format!("{status}, from the folder of {}{servers}", upstream.unwrap_or(""))
+        }
         (Action::Forward, _) => format!("{status}, forwarded to {}{servers}", upstream.unwrap_or("")),
         (Action::Answer, Some(module)) => format!("{status}, answered by {}", by(module)),
         _ => format!("{status}, refused"),

@@ -44,6 +44,11 @@ impl Drop for StoredBody {
 }
 
 impl Source for StoredBody {
+    fn limit_pieces(&mut self, most: usize) {
+        self.reader.iter_mut().for_each(|reader| reader.limit_pieces(most));
+        self.overflow.iter_mut().for_each(|(_, content)| content.source().limit_pieces(most));
+    }
+
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
         if self.overflow.is_some() {
             self.reader = None;

@@ -21,7 +21,12 @@ pub use permission::{NotRun, ScriptPattern};
 pub use source::is_script;
 use source::{is_php, is_source};
 
-use super::{Entry, Folder, Found, Patience, Wanted, beneath::{Root, split_at_folder}, is_hidden, look_up, own_files::FileId};
+use super::{
+    Entry, Folder, Found, Patience, Wanted,
+    beneath::{Root, split_at_folder},
+    is_hidden, look_up,
+    own_files::FileId,
+};
 
 /// What a PHP site has beside its files.
 pub struct Scripts {
@@ -114,7 +119,8 @@ impl<'a> Search<'a> {
                 return Ok(Found::Script(Script::named(name)));
             }
         }
-        let search = Self { folder, scripts, wanted, root: Root::open(&folder.root, &folder.linked, patience)? };
+        let search =
+            Self { folder, scripts, wanted, root: Root::open(&folder.root, &folder.linked, patience)? };
         let found = match search.find() {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && patience == Patience::Wait => {
                 Some(Found::Forbidden)

@@ -1,0 +1,130 @@
+//! A thread that measures the process's memory, and takes some back when it nears the budget.
+//!
+//! It has the allocator return what is free, then shrinks the cache, and last has the largest holders give way. Workers
+//! shed new work by themselves, going by the pressure that it notes.
+
+use std::{
+    io,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use phasegate_budget::{
+    Resource, descriptors,
+    memory::{self, Pressure},
+};
+use phasegate_proxy::Shared;
+use phasegate_telemetry::log;
+
+/// The main thread's hold on the gauge, whose thread ends with the workers.
+pub(crate) struct Gauge {
+    is_draining: Arc<AtomicBool>,
+}
+
+impl Gauge {
+    /// Call once the config is loaded, and before any client comes.
+    pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<Self> {
+        memory::release_free();
+        let is_draining = Arc::<AtomicBool>::default();
+        let used = memory::used();
+        let watcher = Watcher {
+            shared: Arc::downgrade(shared),
+            is_draining: is_draining.clone(),
+            at_rest: used,
+            pressure: Pressure::Low,
+            last_release: Release { at: Instant::now(), took: Duration::ZERO, left: used },
+        };
+        std::thread::Builder::new().name("gauge".into()).spawn(move || watcher.run())?;
+        Ok(Self { is_draining })
+    }
+
+    /// Leaves the cache's memory, and most of the budget, to the successor.
+    pub(crate) fn make_way(&self) {
+        self.is_draining.store(true, Relaxed);
+    }
+}
+
+struct Watcher {
+    shared: Weak<Shared>,
+    is_draining: Arc<AtomicBool>,
+    /// What the config takes, which no shedding can free.
+    at_rest: u64,
+    pressure: Pressure,
+    last_release: Release,
+}
+
+/// A call that had the allocator return its free pages.
+struct Release {
+    at: Instant,
+    took: Duration,
+    left: u64,
+}
+
+impl Watcher {
+    fn run(mut self) {
+        while let Some(shared) = self.shared.upgrade() {
+            self.look(&shared);
+            drop(shared);
+            std::thread::sleep(INTERVAL);
+        }
+    }
+
+    fn look(&mut self, shared: &Shared) {
+        let settings = shared.config.load().settings.clone();
+        let is_draining = self.is_draining.load(Relaxed);
+        // A config that takes the whole budget must still leave some for requests.
+        let least = self.at_rest + self.at_rest / 2;
+        memory::set_limit(least.max(if is_draining {
+            self.at_rest + settings.memory / 4
+        } else {
+            settings.memory
+        }));
+        descriptors::follow_rlimit();
+
+        let used = self.measure();
+        let pressure = memory::note_use(used);
+        if pressure > Pressure::Low && self.pressure == Pressure::Low {
+            log::warn(format_args!(
+                "{} of the {} MiB of limits.memory are in use; shedding work, the costliest first",
+                used >> 20,
+                memory::limit() >> 20
+            ));
+        }
+        self.pressure = pressure;
+
+        let size = settings.cache.size;
+        let affordable =
+            (shared.cache.usage().bytes + memory::comfortable_use() / 8 * 7).saturating_sub(used);
+        shared.cache.resize(if is_draining { 0 } else { affordable.clamp(size / 8, size) });
+        if pressure == Pressure::Over {
+            shared.holders.thin_out(Resource::Memory);
+        }
+    }
+
+    /// Releasing holds the allocator's locks, so it gets a small part of the time, and more only under pressure.
+    fn measure(&mut self) -> u64 {
+        let used = memory::used();
+        let Release { at, took, left } = self.last_release;
+        let is_due = if used >= memory::comfortable_use() {
+            at.elapsed() > 10 * took
+        } else {
+            let has_grown = used > left + (left / 8).max(SLACK);
+            let may_have_shrunk = used > self.at_rest + SLACK && at.elapsed() > Duration::from_secs(2);
+            (has_grown || may_have_shrunk) && at.elapsed() > 100 * took
+        };
+        if !is_due {
+            return used;
+        }
+        let at = Instant::now();
+        memory::release_free();
+        self.last_release = Release { at, took: at.elapsed(), left: memory::used() };
+        self.last_release.left
+    }
+}
+
+const INTERVAL: Duration = Duration::from_millis(50);
+/// Less is not worth returning.
+const SLACK: u64 = 8 << 20;
