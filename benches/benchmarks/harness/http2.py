@@ -1,4 +1,4 @@
-"""HTTP/2 frames (RFC 9113 §4.1), for the small clients of `restarts` and `soak`."""
+"""HTTP/2 frames (RFC 9113 §4.1), for the small clients that are written in Python."""
 
 import asyncio
 
@@ -22,3 +22,10 @@ async def read_frame(reader: asyncio.StreamReader) -> tuple[int, int, int, bytes
     """Its kind, flags, stream and payload."""
     head = await reader.readexactly(9)
     return head[3], head[4], int.from_bytes(head[5:]), await reader.readexactly(int.from_bytes(head[:3]))
+
+
+def get(stream: int, host: str, path: str, *headers: tuple[str, str], scheme: str = "http") -> bytes:
+    """A whole request, with short names and values, which it spells out."""
+    fields = [(":method", "GET"), (":scheme", scheme), (":authority", host), (":path", path), *headers]
+    spelled = (b"\0" + b"".join(bytes([len(text)]) + text.encode() for text in field) for field in fields)
+    return frame(HEADERS, END_STREAM | END_HEADERS, stream, b"".join(spelled))

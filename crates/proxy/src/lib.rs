@@ -22,6 +22,7 @@ mod peer;
 mod per_zone;
 mod request;
 mod service;
+mod slow_lane;
 pub mod tcp;
 mod verifier;
 mod worker;

@@ -60,3 +60,31 @@ fn a_mistaken_rule_is_refused() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_long_list_rewrites_as_a_short_one_does() {
+    let rules = r"{ regex = '^/api/v1/(.*)', path = '/1/$1' }, { regex = '(?i)\.HTM$', path = '/2' },
+        { prefix = '/a/b/', path = '/3/' }, { regex = '^/shop/item$', path = '/4' }, { regex = '^/[0-9]+$', path = '/5' },
+        { when = 'http.request.uri.query eq \x22q\x22', prefix = '/a/', path = '/6/' }".replace(r"\x22", "\"");
+    let others: String =
+        (0..100).map(|at| format!("{{ regex = '^/other{at}/(.*)', path = '/$1' }}, ")).collect();
+    let [mut short, mut long] = [zone(&rules), zone(&(others + &rules))];
+    for target in [
+        "/api/v1/x",
+        "/api%2Fv1/x%2Fy",
+        "/x.htm",
+        "/a%2Fb/c",
+        "/shop;v=1/item",
+        "/12",
+        "/a/c?q",
+        "/a/c",
+        "/API/v1/x",
+    ] {
+        assert_eq!(
+            long.get(target).forwarded.unwrap().target,
+            short.get(target).forwarded.unwrap().target,
+            "{target}"
+        );
+    }
+    assert_eq!(long.get("/other77/x").forwarded.unwrap().target, "/x");
+}

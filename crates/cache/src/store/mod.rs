@@ -89,7 +89,14 @@ impl Store {
     /// Changes the capacity, and evicts what no longer fits.
     pub fn resize(&self, capacity: u64) {
         self.0.capacity.store(capacity, Relaxed);
-        while self.0.held.load(Relaxed) > capacity && lock(&self.0.books).evict_from_largest(&self.0.index) {}
+        let is_over = |excused: u64| self.0.held.load(Relaxed).saturating_sub(excused) > capacity;
+        while is_over(0) {
+            let mut books = lock(&self.0.books);
+            let largest = books.largest_size();
+            if !is_over(books.pinned_by_larger(largest)) || !books.evict_from_largest(&self.0.index) {
+                break;
+            }
+        }
     }
 
     /// What it holds now.

@@ -86,6 +86,18 @@ fn a_flood_in_one_zone_leaves_a_smaller_zone_alone_and_gives_way_to_a_new_one() 
 }
 
 #[test]
+fn a_zone_that_pins_the_whole_cache_keeps_no_smaller_one_from_storing() {
+    let store = Store::new(1000 * KIB);
+    let pin = |page: &Page| page.begin(&store).body(Some(100 * KIB), u64::MAX);
+    let pinned = Vec::from_iter(pages("slow", 20).iter().filter_map(pin));
+    assert_eq!(pinned.len(), 10);
+    let small = pages("small", 20);
+    assert!(small.iter().all(|page| page.put(&store, 9 * KIB)));
+    assert_eq!(count_in(&store, &small), 20);
+    assert!(pin(&Page::new("slow", "/more")).is_none());
+}
+
+#[test]
 fn a_crawl_does_not_evict_what_is_in_use() {
     let store = Store::new(100 * KIB);
     let popular = Page::new("a", "/popular");

@@ -264,3 +264,22 @@ fn a_key_is_the_same_in_every_build_and_differs_by_zone_and_secret() {
     assert_eq!(key("shop", 7), 0x3077_2afd_9c25_6617_42cd_6c87_4989_85af);
     assert!(key("blog", 7) != key("shop", 7) && key("shop", 8) != key("shop", 7));
 }
+
+#[test]
+fn what_the_store_is_owed_passes_to_the_successor_and_is_told_once() {
+    let [old, new] = [(); 2].map(|()| SharedCounters::new(1000));
+    let count = Count::per(WINDOW).shared_up_to(100);
+    let now = Duration::from_secs(1);
+    for _ in 0..7 {
+        old.count((&"shop".into(), "limit"), &count, &SHARING, now, || unreachable!());
+    }
+    new.import(&old.export(now));
+    old.debts(now).into_iter().for_each(|debt| new.take_over(debt));
+    old.forgive_debts();
+    assert!(old.take_tallies(&SHARING, now).0.is_empty());
+    let [tally] = &new.take_tallies(&SHARING, now).0[..] else { panic!("one counter is owed") };
+    assert_eq!(
+        (&*tally.zone, tally.limit, &tally.passed[..], tally.known.len()),
+        ("shop", 100, &[[LENGTH, 7]][..], 0)
+    );
+}

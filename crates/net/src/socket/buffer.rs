@@ -54,7 +54,7 @@ impl Buffer {
     /// Moves a few bytes that must wait out of a large buffer, which a stalled peer would otherwise keep.
     #[inline]
     pub(super) fn compact(&mut self) {
-        if self.bytes.capacity() >= LARGE && self.rest().len() <= 2 * SMALL {
+        if self.bytes.capacity() >= LARGE && self.rest().len() <= LARGE / 2 {
             let few = self.rest().to_vec();
             give_back(mem::replace(self, few.into()).bytes);
         }

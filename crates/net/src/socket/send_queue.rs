@@ -36,7 +36,7 @@ impl SendQueue {
         };
         let free = figures[libc::SK_MEMINFO_SNDBUF as usize]
             .saturating_sub(figures[libc::SK_MEMINFO_WMEM_QUEUED as usize]);
-        // The kernel's own records of the bytes take a part.
-        if status == 0 { free as usize / 8 * 7 } else { usize::MAX }
+        // The kernel's own records of the bytes take up to half, if the packets are small.
+        if status == 0 { free as usize / 2 } else { usize::MAX }
     }
 }

@@ -165,11 +165,13 @@ fn begin_download(proxy: &Proxy, origin: &Origin, framing: &str) -> (Connection,
 }
 
 fn on_disk(proxy: &Proxy) -> f64 {
-    proxy.metric(r#"phasegate_spool_bytes{place="disk"}"#)
+    proxy.metric(r#"phasegate_budget_used{budget="spool_disk"}"#)
 }
 
 fn wait_for_empty_spool(proxy: &Proxy) {
-    eventually("the spool is empty", || (proxy.metric("phasegate_spool_bytes") == 0.0).then_some(()));
+    eventually("the spool is empty", || {
+        (proxy.metric(r#"phasegate_budget_used{budget="spool_"#) == 0.0).then_some(())
+    });
 }
 
 const DJANGO: &str = r#"

@@ -155,6 +155,7 @@ fn each_mistake_in_a_route_is_refused_with_what_to_write() {
         ("upstream = 'app'\ntry_files = ['{{path}}']", r#"has a "folder" and no servers"#),
         ("upstream = 'files'\ntry_files = ['$uri', '@app']", "with {{path}} for the request's"),
         ("upstream = 'files'\ntry_files = ['/../{{path}}']", "write a path in the folder"),
+        ("upstream = 'app'\ncookie_paths = [{ from = '/', to = '/; Secure' }]", "cannot add others"),
         ("upstream = 'files'\ntry_files = []", "from 1 to 8"),
         ("upstream = 'files'\ninternal = true", r#"needs "when""#),
         ("upstream = 'files'\nstrip_prefix = '/a/'", "needs internal = true"),
@@ -164,4 +165,38 @@ fn each_mistake_in_a_route_is_refused_with_what_to_write() {
             .cli("check", &[]);
         assert!(ran.code == 1 && ran.stderr.contains(words), "{keys}: {ran}");
     }
+}
+
+#[test]
+fn an_earlier_route_does_not_open_an_internal_one() {
+    let origin = application();
+    let routes = "[upstreams.files]\nfolder = 'files'\n[zones.shop.modules.routes]\nrules = [\
+                  { try_files = ['{{path}}'], upstream = 'files' }, { upstream = 'app' },\
+                  { when = 'starts_with(http.request.uri.path, \"/private/\")', internal = true, upstream = 'files' }]";
+    let site = site(&origin.url(), "", routes);
+    site.write("files/private/a", "secret");
+    let proxy = site.start();
+    assert_eq!(proxy.connect().get("a", "/private/a").status(), 404);
+    assert_eq!(post(&mut proxy.connect(), "/", "To: /private/a\r\n", b"").text(), "secret");
+}
+
+#[test]
+fn the_response_keeps_the_rules_and_the_privacy_of_the_first_target() {
+    let count = std::sync::atomic::AtomicU32::new(0);
+    let origin = Origin::new().answering(move |request| match request.target() {
+        "/download" => answer(
+            200,
+            "X-Accel-Redirect: /inner\r\nCache-Control: private\r\nSet-Cookie: a=1; Path=/old\r\n",
+            "",
+        ),
+        _ => answer(200, "", &count.fetch_add(1, std::sync::atomic::Ordering::Relaxed).to_string()),
+    });
+    let modules = "[zones.shop.modules]\ncache.default_lifetime = { 200 = '1m' }\n\
+                   headers.response = [{ when = 'http.request.uri.path eq \"/download\"', set = { x-rule = 'first' } }]\n\
+                   routes.rules = [{ upstream = 'app', cookie_paths = [{ from = '/old', to = '/new' }] },\
+                   { when = 'http.request.uri.path eq \"/inner\"', internal = true, upstream = 'app' }]";
+    let proxy = site(&origin.url(), "", modules).start();
+    let [first, second] = [(); 2].map(|()| proxy.connect().get("a", "/download"));
+    assert_eq!([first.text(), second.text()], ["0", "1"]);
+    assert_eq!([first.header("x-rule"), first.header("set-cookie")], [Some("first"), Some("a=1; Path=/new")]);
 }

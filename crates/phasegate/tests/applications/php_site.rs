@@ -38,6 +38,7 @@ fn files_are_served_scripts_run_and_the_rest_goes_to_the_front_controller() {
             ("//wp-admin/./upload.php", "ran /wp-admin/upload.php|"),
             ("/lib.php/in%20side.php", "ran /lib.php/in side.php|"),
             ("/2024/hello/", "ran /index.php|"),
+            ("/wiki/.NET", "ran /index.php|"),
             ("/bare/", "ran /index.php|"),
             ("/missing.php", "ran /index.php|"),
             ("/wp-admin", "301"),
@@ -49,6 +50,39 @@ fn files_are_served_scripts_run_and_the_rest_goes_to_the_front_controller() {
     assert_eq!(post(&mut client, "/wp-admin", "", b"a").text(), "ran /wp-admin/index.php|");
     assert_eq!(post(&mut client, "/comments", "", b"a").text(), "ran /index.php|");
     assert_eq!(post(&mut client, "/a.css", "", b"a").status(), 405);
+}
+
+#[test]
+fn links_lead_into_linked_folders_and_nowhere_else() {
+    let php = Server::php();
+    let site = php_site(&php, "linked_folders = ['storage']", "");
+    for name in ["storage/a.css", "storage/x.php", "storage/.env", "other/a.css"] {
+        site.write(name, name);
+    }
+    for (link, target) in
+        [("storage", "storage"), ("other", "other"), ("env.txt", "storage/.env"), ("x.txt", "storage/x.php")]
+    {
+        symlink(site.path(target), site.path(&format!("public/{link}"))).unwrap();
+    }
+    let by_front_controller = ["/other/a.css", "/env.txt"].map(|path| (path, "ran /index.php|"));
+    let proxy = site.start();
+    assert_answers(
+        &proxy,
+        &[("/storage/a.css", "storage/a.css"), ("/storage/x.php", "404"), ("/x.txt", "404")],
+    );
+    assert_answers(&proxy, &by_front_controller);
+}
+
+#[test]
+fn a_plain_folder_serves_scripts_only_if_its_types_say_how() {
+    for (types, wanted) in [("", "404"), ("types = { php = 'text/plain' }", "source")] {
+        let folder = format!(
+            "[upstreams.files]\nfolder = 'public'\n{types}\n[zones.files]\nhosts = ['a']\nupstream = 'files'"
+        );
+        let site = site("http://127.0.0.1:1", "", &folder);
+        site.write("public/x.PHP", "source");
+        assert_answers(&site.start(), &[("/x.PHP", wanted)]);
+    }
 }
 
 #[test]

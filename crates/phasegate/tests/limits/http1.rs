@@ -81,11 +81,11 @@ limits! {
             let mut client = proxy.connect();
             _ = client.stream().write_all(get("/", "").as_bytes());
             let is_served = outcome(&mut client) != "closed";
-            clients.push(client);
+            clients.push(if is_served { begin_upload(client) } else { client });
             is_served
         };
         let served = (0..n).filter(is_served).count();
-        assert_eq!(clients[0].get("a", "/").text(), "ok");
+        assert_eq!(clients[0].send("x").response().text(), "ok");
         format!("{served} of {n} served{}", if served < n { ", the rest closed" } else { "" })
     };
 }

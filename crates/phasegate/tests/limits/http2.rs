@@ -1,10 +1,10 @@
 //! Limits on HTTP/2 clients, and those that take thousands of requests at once to reach.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::Write;
 
-use phasegate_testbed::{Connection, Origin, Proxy, limit::*, limits};
+use phasegate_testbed::{Origin, limit::*, limits};
 
-use crate::limits::rig::*;
+use crate::limits::{frames::*, rig::*};
 
 limits! {
     head: [640 * KIB, 64 * KIB - 1], "body: ok", "GOAWAY", |n| serving(site(""), |proxy| {
@@ -78,87 +78,41 @@ fn ten_times_the_waiting_passwords_are_refused() {
     });
 }
 
-/// A client that writes its own frames, since a library would keep to the limits.
-struct Frames(Connection);
-
-impl Frames {
-    fn open(proxy: &Proxy) -> Self {
-        let mut client = Self(proxy.connect());
-        client.0.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
-        client.send(SETTINGS, 0, 0, &[]).send(WINDOW_UPDATE, 0, 0, &[1, 0, 0, 0]);
-        assert_eq!(client.frame().unwrap().0, SETTINGS);
-        client.send(SETTINGS, 1, 0, &[]);
-        client
-    }
-
-    /// The proxy may have closed.
-    fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) -> &mut Self {
-        let length = (payload.len() as u32).to_be_bytes();
-        _ = self
-            .0
-            .stream()
-            .write_all(&[&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat());
-        self
-    }
-
-    fn get(&mut self, stream: u32, host: &str, headers: &[(&str, &str)]) -> &mut Self {
-        // `GET`, `http`, `/` and the name `:authority` are in HPACK's static table.
-        let mut block = [&[0x82, 0x86, 0x84, 0x01][..], &literal(host)].concat();
-        headers
-            .iter()
-            .for_each(|(name, value)| block.extend([vec![0], literal(name), literal(value)].concat()));
-        let last = (block.len() - 1) / (16 * KIB);
-        for (at, part) in block.chunks(16 * KIB).enumerate() {
-            let (kind, end_stream) = if at == 0 { (HEADERS, 1) } else { (CONTINUATION, 0) };
-            self.send(kind, end_stream | if at == last { 4 } else { 0 }, stream, part);
-        }
-        self
-    }
-
-    /// The next body, reset or end of the connection, the last two with their codes.
-    fn next(&mut self) -> String {
-        loop {
-            match self.frame() {
-                Some((DATA, body)) if !body.is_empty() => return format!("body: {}", body.escape_ascii()),
-                Some((RST_STREAM, code)) => return format!("RST_STREAM: {}", code[3]),
-                Some((GOAWAY, payload)) => return format!("GOAWAY: {}", payload[7]),
-                Some(_) => {}
-                None => return "closed".into(),
-            }
-        }
-    }
-
-    fn frame(&mut self) -> Option<(u8, Vec<u8>)> {
-        let mut head = [0; 9];
-        match self.0.stream().read_exact(&mut head) {
-            Err(error) if error.kind() != ErrorKind::WouldBlock => return None,
-            read => read.expect("no frame came"),
-        }
-        let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
-        self.0.stream().read_exact(&mut payload).unwrap();
-        Some((head[3], payload))
-    }
+#[test]
+fn a_window_full_of_tiny_frames_waits_for_a_busy_request() {
+    let service = Origin::new();
+    let rule = format!("url = '{}', timeout = '30s', when = 'http.host eq \"guarded\"'", service.url());
+    let keys = format!(
+        "modules.forward_auth.rules = [{{ {rule} }}]\n\
+                        modules.rewrites.rules = [{{ when = 'http.host eq \"guarded\"', path = '/length' }}]"
+    );
+    serving(site(&keys), |proxy| {
+        let mut client = Frames::open(proxy);
+        client.post(1, "guarded");
+        let mut question = service.accept();
+        (0..100_000).for_each(|_| _ = client.send(DATA, 0, 1, b"x"));
+        client.send(DATA, 1, 1, b"").ping();
+        question.request();
+        question.send(response(200, "", "")).stream().flush().unwrap();
+        // The service is asked about the path as sent and as rewritten.
+        question.request();
+        question.send(response(200, "", ""));
+        assert_eq!(client.next(), "body: 100000");
+    });
 }
 
-/// RFC 7541 §5.2.
-fn literal(text: &str) -> Vec<u8> {
-    let mut length = vec![text.len().min(127) as u8];
-    let mut rest = text.len().checked_sub(127);
-    while let Some(number) = rest {
-        rest = Some(number >> 7).filter(|&more| more > 0);
-        length.push(number as u8 & 127 | if rest.is_some() { 128 } else { 0 });
-    }
-    [&length, text.as_bytes()].concat()
+#[test]
+fn an_upstream_connection_that_has_gone_silent_gets_no_more_requests() {
+    let origin = Origin::new();
+    let keys = format!(
+        "[upstreams.silent]\nservers = ['{}']\nprotocol = 'http2'\nheader_timeout = '200ms'\nkeepalive_timeout = '1h'\n\
+         [zones.silent]\nhosts = ['silent']\nupstream = 'silent'",
+        origin.url()
+    );
+    serving(site(&keys), |proxy| {
+        let mut client = proxy.connect();
+        assert_eq!([(); 2].map(|()| client.get("silent", "/").status()), [504; 2]);
+        let _first = origin.accept();
+        assert!(origin.has_waiting_connection());
+    });
 }
-
-fn streams(count: usize) -> impl Iterator<Item = u32> {
-    (1..).step_by(2).take(count)
-}
-
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const GOAWAY: u8 = 7;
-const WINDOW_UPDATE: u8 = 8;
-const CONTINUATION: u8 = 9;

@@ -130,3 +130,10 @@ fn answer(request: &Message) -> String {
         _ => response(200, "", "ok"),
     }
 }
+
+/// Gives `client` back with a request under way, whose body the proxy waits for.
+pub(crate) fn begin_upload(mut client: Connection) -> Connection {
+    client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nExpect: 100-continue\r\n\r\n");
+    assert_eq!(client.head().status(), 100);
+    client
+}

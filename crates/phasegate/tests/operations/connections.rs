@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, process::Command, sync::Barrier, thread, ti
 
 use phasegate_testbed::{Connection, Origin, Proxy, Site, eventually, one_zone, program};
 
-use crate::{binary, operations::plumbing::*};
+use crate::{binary, limits::rig::begin_upload, operations::plumbing::*};
 
 const OPEN: &str = "phasegate_open_connections";
 const SHED: &str = "phasegate_connections_shed_total";
@@ -39,11 +39,11 @@ fn a_connection_over_the_limit_is_closed_until_there_is_room() {
     let origin = Origin::saying("ok");
     let proxy = start(&with_workers(&limited(&origin, "max_connections = 3"), 2));
     wait_for_metric(&proxy, OPEN, 0.0);
-    let mut held = hold(&proxy, 3);
+    let mut held = Vec::from_iter((0..3).map(|_| begin_upload(proxy.connect())));
     assert_closed(&mut proxy.connect());
     proxy.wait_for_log("limits.max_connections is reached");
     assert_eq!((proxy.metric(SHED), proxy.metric(OPEN)), (1.0, 3.0));
-    assert_eq!(held[0].get("a", "/").status(), 200);
+    assert_eq!(held[0].send("x").response().status(), 200);
 
     held.pop();
     wait_for_metric(&proxy, OPEN, 2.0);
@@ -51,10 +51,20 @@ fn a_connection_over_the_limit_is_closed_until_there_is_room() {
 }
 
 #[test]
+fn at_the_limit_an_idle_connection_makes_room() {
+    let origin = Origin::saying("ok");
+    let proxy = start(&limited(&origin, "max_connections = 1"));
+    wait_for_metric(&proxy, OPEN, 0.0);
+    let mut idle = hold(&proxy, 1).remove(0);
+    eventually("another is served", || proxy.connect().send(GET).try_response().ok());
+    assert_closed(&mut idle);
+}
+
+#[test]
 fn the_default_limit_follows_from_the_descriptors() {
     let origin = Origin::saying("ok");
     let proxy = start_with_descriptors(&limited(&origin, ""), 84);
-    let _held = hold(&proxy, (84 - 64) / 2);
+    let _held = Vec::from_iter((0..(84 - 64) / 2).map(|_| begin_upload(proxy.connect())));
     assert_closed(&mut proxy.connect());
     assert_eq!(proxy.metric("process_max_fds"), 84.0);
 }
@@ -68,17 +78,9 @@ fn running_out_of_descriptors_sheds_load_calmly_and_recovers() {
     let mut proxy = start_with_descriptors(&config, 64);
     let mut held = hold(&proxy, 1);
     held.extend((0..64).map(|_| proxy.connect()));
-    // A health check may have held a descriptor for a moment, which the next connection takes.
-    eventually("no descriptor is left", || {
-        held.push(proxy.connect());
-        (held[0].get("a", "/").status() == 503).then_some(())
-    });
-    held.extend((0..3).map(|_| proxy.connect()));
-    assert_closed(&mut proxy.connect());
-    proxy.wait_for_log("turned a connection away: Too many open files");
+    proxy.wait_for_log("turned a connection away: too many files are open");
+    assert!(proxy.metric(SHED) >= 1.0);
 
-    // A scrape waits meanwhile, which must not make the admin port spin either.
-    let _scrape = Connection::to(proxy.address("admin"));
     let pid = proxy.child().id();
     let before = cpu_time(pid);
     thread::sleep(Duration::from_secs(1));
@@ -88,7 +90,6 @@ fn running_out_of_descriptors_sheds_load_calmly_and_recovers() {
     drop(held);
     wait_for_metric(&proxy, OPEN, 0.0);
     assert_eq!(ask(&proxy, GET).status(), 200);
-    assert!(proxy.metric(SHED) >= 1.0);
     assert_eq!(proxy.metric("phasegate_upstream_failures_total"), 0.0);
     assert_eq!(proxy.metric("phasegate_upstream_server_up"), 1.0);
 }

@@ -14,7 +14,7 @@ mod http2_limits;
 mod http2_upstreams;
 mod logs;
 mod metrics;
-mod plumbing;
+pub(crate) mod plumbing;
 mod pooling;
 mod retries;
 mod sizes;

@@ -21,7 +21,12 @@ use phasegate_telemetry::log;
 use tokio::{io::AsyncWriteExt, time::Instant};
 
 use super::{Connection, dispatch::dispatch};
-use crate::{peer::Peer, request::Arrival, worker::Worker};
+use crate::{
+    peer::Peer,
+    request::Arrival,
+    slow_lane::{Turn, Work},
+    worker::Worker,
+};
 
 /// Drives the connection, and gives each stream a task.
 pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Peer, first_head_by: Instant) {
@@ -67,9 +72,11 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
                 http2.graceful_shutdown();
                 closing_since = Some(Instant::now());
             }
+            let mut burst = 0;
             while let Poll::Ready(accepted) = http2.poll_accept(cx) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(accepted.is_none()) };
-                spawn_stream(OpenStream::new(&streams), request, respond);
+                burst += 1;
+                spawn_stream(OpenStream::new(&streams), request, respond, burst > BURST);
             }
             if let Poll::Ready(Err(_)) = corked.poll_send(cx) {
                 return Poll::Ready(false);
@@ -174,7 +181,12 @@ impl Drop for OpenStream {
 }
 
 /// Converts the head at once, so that the library's copy is freed while it is in the cache, and the next can use its memory.
-fn spawn_stream(stream: OpenStream, request: http::Request<RecvStream>, respond: SendResponse<Bytes>) {
+fn spawn_stream(
+    stream: OpenStream,
+    request: http::Request<RecvStream>,
+    respond: SendResponse<Bytes>,
+    must_queue: bool,
+) {
     let (parts, source) = request.into_parts();
     let mut run = stream.0.worker.take_run();
     let head = &mut run.exchange.request;
@@ -186,7 +198,7 @@ fn spawn_stream(stream: OpenStream, request: http::Request<RecvStream>, respond:
     };
     let client = Http2Client { respond, source: stream.0.inboxes.source(source), sink: None };
     // Tokio copies a task's future several times as it starts and ends, and this one is large.
-    tokio::task::spawn_local(Box::pin(serve_stream(stream, client, run, body)));
+    tokio::task::spawn_local(Box::pin(serve_stream(stream, client, run, body, must_queue)));
 }
 
 async fn serve_stream(
@@ -194,7 +206,11 @@ async fn serve_stream(
     mut client: Http2Client,
     mut run: Box<Run>,
     body: Result<Length, u16>,
+    must_queue: bool,
 ) {
+    if must_queue {
+        Turn::wait(Work::Start).await;
+    }
     let Streams { worker, peer, holding, .. } = &*stream.0;
     if poll_fn(|cx| Poll::Ready(client.poll_left(cx))).await.is_ready() {
         worker.recycle_run(run);
@@ -285,6 +301,8 @@ impl Sink for Http2Client {
 
 /// For each stream, on top of its backlog.
 const SEND_BUFFER: usize = 64 * 1024;
+/// Of the streams that begin at once, those after this many queue in the slow lane.
+const BURST: u32 = 16;
 const RESET_WINDOW: Duration = Duration::from_secs(10);
 const PING_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a client that has all of its responses may be silent before the socket closes.

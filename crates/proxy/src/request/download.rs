@@ -1,9 +1,6 @@
 //! Copies a body from a source to a sink, through the transforms of modules.
 
-use std::{
-    pin::pin,
-    task::{Context, Poll},
-};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use phasegate_engine::{TransformFailed, Transforms};
@@ -11,6 +8,7 @@ use phasegate_http_head::Length;
 use phasegate_net::{Broken, Piece, Sink, Source};
 
 use super::relay::BACKLOG;
+use crate::slow_lane::{Turn, Work};
 
 /// A body on its way from a source to a sink: the response, or one direction of an upgraded connection.
 #[derive(Default)]
@@ -29,6 +27,10 @@ pub(super) struct Download {
     is_small: bool,
     /// Up to which value of `sent` the sink is known to have room.
     room_until: u64,
+    /// How much has gone through transforms since its last turn.
+    transformed: usize,
+    /// Set while it waits for the next.
+    turn: Option<Turn>,
 }
 
 pub(super) enum Stopped {
@@ -60,11 +62,15 @@ impl Download {
         transforms: &mut Transforms,
     ) -> Result<bool, Stopped> {
         let mut moved = false;
-        let mut transformed = 0;
         while !self.is_done {
-            let has_more = !self.has_ended && !self.is_sink_full && sink.backlog() < BACKLOG;
+            let has_more = !self.has_ended && self.may_feed(sink);
+            if has_more && self.transformed >= TURN && !self.has_turn(cx) {
+                self.is_sink_full = sink.poll_flush(cx).map_err(Stopped::Sink)?.is_pending();
+                return Ok(moved);
+            }
             if has_more && !self.is_small {
-                source.limit_pieces(self.room(sink));
+                let room = self.room(sink);
+                source.limit_pieces(if transforms.is_empty() { room } else { room.min(TURN) });
             }
             if has_more && (self.is_large || self.sent >= LARGE) && transforms.is_empty() {
                 let Poll::Ready(has_passed) = self.splice(cx, source, sink)? else { return Ok(moved) };
@@ -75,14 +81,8 @@ impl Download {
             }
             if has_more && let Poll::Ready(piece) = source.poll_piece(cx) {
                 match piece {
-                    Ok(piece) => transformed += self.pass(piece, sink, transforms)?,
+                    Ok(piece) => self.transformed += self.pass(piece, sink, transforms)?,
                     Err(broken) => return self.flush(sink, transforms).and(Err(Stopped::Source(broken))),
-                }
-                if transformed >= TURN {
-                    // Unlike a plain wake-up, this lets the worker look at its sockets first.
-                    _ = pin!(tokio::task::yield_now()).poll(cx);
-                    _ = sink.poll_flush(cx).map_err(Stopped::Sink)?;
-                    return Ok(true);
                 }
                 moved = true;
                 continue;
@@ -101,6 +101,22 @@ impl Download {
             }
         }
         Ok(moved)
+    }
+
+    #[inline]
+    fn may_feed(&self, sink: &dyn Sink) -> bool {
+        let backlog = sink.backlog();
+        !self.is_sink_full && backlog < BACKLOG && (self.sent <= self.room_until || backlog == 0)
+    }
+
+    #[cold]
+    fn has_turn(&mut self, cx: &Context<'_>) -> bool {
+        let has_come = self.turn.get_or_insert_with(|| Turn::queue(cx, Work::Transform)).has_come();
+        if has_come {
+            self.turn = None;
+            self.transformed = 0;
+        }
+        has_come
     }
 
     /// How much `sink` can take without keeping it, or else a little.
@@ -171,10 +187,10 @@ impl Download {
 const LARGE: u64 = 16 * 1024;
 /// Any sink is given this much unasked.
 const FIRST_ROOM: u64 = 32 * 1024;
-const SMALLEST_PIECE: u64 = 8 * 1024;
+const SMALLEST_PIECE: u64 = 4 * 1024;
 const LARGEST_PIECE: u64 = 128 * 1024;
 /// After transforming this much, a response lets the worker's other requests have a turn.
-const TURN: usize = 64 * 1024;
+const TURN: usize = 16 * 1024;
 
 /// A body that is already in memory.
 pub(crate) struct Whole {

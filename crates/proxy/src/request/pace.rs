@@ -86,7 +86,7 @@ impl Sink for Paced<'_> {
 
     fn room(&mut self) -> usize {
         // Whatever it is given waits here.
-        0
+        self.sink.room().min(32 * 1024)
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {

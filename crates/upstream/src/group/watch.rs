@@ -46,7 +46,7 @@ struct Turns {
 impl Turns {
     /// A few turns follow each other almost at once. Many fill nine tenths of their interval.
     fn for_rate(turns_a_second: f64) -> Self {
-        let gap = Duration::from_secs_f64((0.9 / turns_a_second).min(0.002));
+        let gap = Duration::from_secs_f64(0.9 / turns_a_second.max(450.0));
         let at_once = (descriptors::limit() / 8).clamp(1, 4096) as usize;
         Self { gap, next: Instant::now().into(), under_way: Semaphore::new(at_once) }
     }
