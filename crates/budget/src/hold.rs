@@ -89,6 +89,10 @@ impl Hold {
         if let Kind::Stream { connection } = &self.kind { connection } else { self }
     }
 
+    pub(crate) fn is_stream(&self) -> bool {
+        matches!(self.kind, Kind::Stream { .. })
+    }
+
     pub(crate) fn owner(&self) -> Owner {
         Owner { address: self.address.load(Relaxed), zone: self.zone.load(Relaxed) }
     }

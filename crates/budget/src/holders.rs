@@ -61,8 +61,11 @@ impl Holders {
         self.with_census(resource, |census| {
             let address = address_key(client);
             let own = census.of_address(address);
-            let has_more =
-                |census: &Census, owner: Owner| census.of_address(owner.address) > own + census.margin();
+            let has_more = |census: &Census, hold: &Hold| {
+                let theirs = census.of_address(hold.owner().address);
+                // An address may trade a stream for a connection, which behind a NAT is another client's.
+                theirs > own + census.margin() || (hold.is_stream() && hold.owner().address == address)
+            };
             if census.is_trifling() || census.evict_largest(has_more) {
                 *census.by_address.entry(address).or_default() += 1;
                 Admission::Granted
@@ -78,7 +81,9 @@ impl Holders {
     pub fn admit_request(&self, resource: Resource, newcomer: &Hold) -> bool {
         let is_admitted = self.with_census(resource, |census| {
             let own = newcomer.owner();
-            let has_more = |census: &Census, owner| census.share(owner) > census.share(own) + census.margin();
+            let has_more = |census: &Census, hold: &Hold| {
+                census.share(hold.owner()) > census.share(own) + census.margin()
+            };
             let is_admitted = census.is_trifling() || census.evict_largest(has_more);
             census.change(own, i64::from(is_admitted));
             is_admitted
@@ -141,10 +146,10 @@ impl Census {
         census
     }
 
-    /// Evicts the hold with the largest share, if it is idle or if `has_more` says so of its owner.
-    fn evict_largest(&mut self, has_more: impl Fn(&Self, Owner) -> bool) -> bool {
+    /// Evicts the hold with the largest share, if it is idle or if `has_more` says so.
+    fn evict_largest(&mut self, has_more: impl Fn(&Self, &Hold) -> bool) -> bool {
         let Some((hold, owner)) = self.next_victim() else { return false };
-        if !hold.is_idle() && !has_more(self, owner) {
+        if !hold.is_idle() && !has_more(self, &hold) {
             return false;
         }
         hold.evict(self.resource);

@@ -27,7 +27,7 @@ pub enum Pressure {
 }
 
 /// The most that the machine lets this process have.
-pub fn cap() -> u64 {
+fn cap() -> u64 {
     static CAP: LazyLock<u64> = LazyLock::new(machine::memory_cap);
     *CAP
 }
@@ -37,8 +37,13 @@ pub fn default_limit() -> u64 {
     cap() / 2
 }
 
+/// The most that a process can use safely. It is the limit of one that serves nothing.
+pub fn highest_limit() -> u64 {
+    cap() / 8 * 7
+}
+
 pub fn limit() -> u64 {
-    Some(LIMIT.load(Relaxed)).filter(|&limit| limit > 0).unwrap_or_else(default_limit)
+    Some(LIMIT.load(Relaxed)).filter(|&limit| limit > 0).unwrap_or_else(highest_limit)
 }
 
 pub fn set_limit(bytes: u64) {

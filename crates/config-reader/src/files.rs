@@ -42,8 +42,8 @@ pub(crate) fn read_opened(file: File) -> io::Result<Vec<u8>> {
     if metadata.len() > MAX_FILE_SIZE {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 64 MiB"));
     }
-    // Its bytes, its text, and about what a list or a table of redirects makes of that.
-    let _memory = memory::claim(4 * metadata.len()).map_err(io::Error::other)?;
+    // Its bytes, and its text.
+    let _memory = memory::claim(2 * metadata.len()).map_err(io::Error::other)?;
     let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
     file.take(MAX_FILE_SIZE).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -214,6 +214,7 @@ impl Settings {
         if let Some(version) = version.filter(|version| **version != 1) {
             return Err(version.error(format!("this build reads version 1 of the config, not {}", *version)));
         }
+        upstream_keys::refuse_nginx_words(root)?;
         let MainFile {
             server,
             limits,
@@ -282,7 +283,7 @@ impl Settings {
         let to_share_out = memory.unwrap_or_else(memory::default_limit);
         let cache = CacheSettings::build(root, to_share_out)?;
         // An operator who has sized the cache for the machine has left room for the rest.
-        let for_large_cache = (cache.size * 2).min(memory::cap() / 8 * 7);
+        let for_large_cache = (cache.size * 2).min(memory::highest_limit());
         Ok(Self {
             memory: memory.unwrap_or(to_share_out.max(for_large_cache)),
             id: fastrand::u64(..),

@@ -25,12 +25,20 @@ pub(super) fn refuse_misplaced(root: Node<'_>) -> Result<(), ConfigError> {
         let has_folder = table.child("folder").is_some();
         let has_servers = table.child("servers").is_some();
         for (key, _) in table.entries()? {
-            if let Some((_, ours)) = NGINX_WORDS.iter().find(|(theirs, _)| key.eq_ignore_ascii_case(theirs)) {
-                return Err(key.error(format!("{:?} is NGINX's word; write {ours:?}", *key)));
-            }
             if let Some(place) = misplaced(&key.to_ascii_lowercase(), protocol, has_folder, has_servers) {
                 return Err(key.error(format!("{:?} has no use {place}", *key)));
             }
+        }
+    }
+    Ok(())
+}
+
+/// Call before the tables are read, which would suggest the wrong keys for these.
+pub(super) fn refuse_nginx_words(root: Node<'_>) -> Result<(), ConfigError> {
+    let tables = root.child("upstreams").and_then(|all| all.entries().ok()).into_iter().flatten();
+    for (key, _) in tables.filter_map(|(_, table)| table.entries().ok()).flatten() {
+        if let Some((_, ours)) = NGINX_WORDS.iter().find(|(theirs, _)| key.eq_ignore_ascii_case(theirs)) {
+            return Err(key.error(format!("{:?} is NGINX's word; write {ours:?}", *key)));
         }
     }
     Ok(())
@@ -69,7 +77,6 @@ fn misplaced(
 
 const WITHOUT_FOLDER: &str = r#"in an upstream without a "folder""#;
 
-/// Their nearest keys by spelling are the wrong ones.
 const NGINX_WORDS: [(&str, &str); 8] = [
     ("autoindex", "listing"),
     ("fastcgi_param", "variables"),

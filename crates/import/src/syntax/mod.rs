@@ -118,9 +118,7 @@ impl Reader {
             let message = "with its includes, a config may have 10,000 files and 16 MiB";
             return Err(Error::at(&Place { file, line: 1 }, message));
         }
-        // The tree, and all that translating makes of it.
-        let directives = bytes.iter().filter(|byte| b";{".contains(byte)).count() as u64;
-        self.memory += 1024 * directives + 40 * bytes.len() as u64;
+        self.memory += estimate_memory(&bytes);
         memory::claim(self.memory)
             .map_err(|error| Error::at(&Place { file: file.clone(), line: 1 }, error))?;
         let text = decode(&bytes);
@@ -227,6 +225,13 @@ fn dumped_file(text: &str) -> Option<&str> {
 fn decode(bytes: &[u8]) -> String {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\n') { text.into() } else { text.replace('\r', "\n") }
+}
+
+/// For the tree of a file, and what translating makes of it.
+fn estimate_memory(file: &[u8]) -> u64 {
+    let words = file.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).count();
+    let count = |sign| file.iter().filter(|&&byte| byte == sign).count();
+    (2 * file.len() + 100 * words + 500 * count(b';') + 8000 * count(b'{')) as u64
 }
 
 const MAX_BYTES: u64 = 16 << 20;

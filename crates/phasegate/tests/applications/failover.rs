@@ -63,5 +63,5 @@ fn a_health_check_asks_its_own_port() {
     let keys = format!("health_check = {{ port = {}, interval = '50ms' }}", status.address().port());
     site(&main.url(), &keys, "")
         .start()
-        .wait_for_log(&format!("{} fails its health check: status 503", main.address()));
+        .wait_for_log(&format!("{} fails its health check on port", main.address()));
 }

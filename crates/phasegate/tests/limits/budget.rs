@@ -15,7 +15,7 @@ use crate::operations::plumbing::start_under;
 fn connect_from(proxy: &Proxy, last_byte: u8) -> Connection {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.bind(&SocketAddr::new(IpAddr::from([127, 0, 0, last_byte]), 0).into()).unwrap();
-    socket.connect(&proxy.connect().stream().peer_addr().unwrap().into()).unwrap();
+    socket.connect(&proxy.address("http").into()).unwrap();
     Connection::tcp(socket.into())
 }
 
@@ -58,7 +58,7 @@ fn a_zone_that_holds_every_descriptor_gives_way_and_control_still_works() {
 
 #[test]
 fn bodies_that_fill_the_memory_give_way_and_it_returns_to_the_system() {
-    let keys = "modules.firewall = { body.max_size = '4MiB', rules = [{ action = 'block', when = 'http.request.body.raw contains \"evil\"' }] }\n\
+    let keys = "modules.firewall = { body.limit = '4MiB', rules = [{ action = 'block', when = 'http.request.body.raw contains \"evil\"' }] }\n\
                 [limits]\nmemory = '64MiB'";
     let proxy = site(keys).capped(1024).start();
     let used = || proxy.metric(r#"phasegate_budget_used{budget="memory"}"#) as usize;
@@ -109,6 +109,7 @@ fn a_tenants_file_that_would_not_fit_is_refused_and_its_last_good_one_serves() {
     site.write("phasegate.toml", main.replace("[server]\n", "[server]\nzones_dir = 'zones'\n"));
     site.write("zones/tenant.toml", zone);
     let proxy = site.start();
+    assert_eq!(proxy.connect().get("tenant", "/").text(), "ok");
     proxy.write("zones/tenant.toml", format!("{zone}x = [{}]", "{a.a.a.a.a.a.a.a.a.a=1},".repeat(20_000)));
     let ran = proxy.cli("reload", &[]);
     assert!(ran.code == 1 && ran.stderr.contains("tenant.toml: reading this would take about"), "{ran}");

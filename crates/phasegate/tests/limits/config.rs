@@ -113,9 +113,9 @@ limits! {
         |n| check(list(&format!("{ACME}[zones.many]\nupstream = 'app'\nhosts"), "'a#.example'", n));
 
     toml_depth: [100_000, 800, 79], "exit 1 … unknown key", "exit 1 … recurs",
-        |n| check(format!("a = {}", nested("[", "", "]", n)));
+        |n| site(&format!("a = {}", nested("[", "", "]", n))).capped(128).cli("check", &[]);
     toml_key_depth: [100_000, 800, 79], "exit 1 … unknown key", "exit 1 … recurs",
-        |n| check(nested("a.", "a = 1", "", n - 1));
+        |n| site(&nested("a.", "a = 1", "", n - 1)).capped(128).cli("check", &[]);
     tenant_files: around(1000), VALID, "exit 1 … 1,000 files", |n| {
         let site = tenant(&list("modules.responses.rules", "{ file = 'a/#.txt' }", n));
         (0..n.min(1001)).for_each(|at| _ = site.write(&format!("zones/a/{at}.txt"), "a"));

@@ -13,7 +13,7 @@ limits! {
         import(&site, "")
     };
     files: around(10_000), TRANSLATED, "exit 1 … 10,000 files",
-        |n| import(nginx(&"include empty;\n".repeat(n - 1), "").write("empty", ""), "");
+        |n| import(nginx(&"include empty;\n".repeat(n - 1), "").capped(128).write("empty", ""), "");
     blocks: around(32), "exit 0", "exit 1 … 32 deep", |n| import(&nginx(&nested("a {", "", "}", n - 1), ""), "");
     includes: around(32), TRANSLATED, "exit 1 … 32 deep", |n| {
         let site = nginx("include 2;", "");
@@ -24,7 +24,7 @@ limits! {
         |n| import(&nginx("", &"access_log off;\n".repeat(n - 3)), "");
     map_rows: around(10_000), TRANSLATED, "exit 0 … Translated 0 of 1", |n| {
         let map = format!("map $request_uri $moved {{ {} }}", numbered("/# /new;\n", n));
-        import(&nginx(&map, "if ($moved) { return 301 $moved; }"), "")
+        import(&nginx(&map, "if ($moved) { return 301 $moved; }").capped(128), "")
     };
     password_file: around(16 * MIB), TRANSLATED, "exit 0 … up to 16 MiB", |n| {
         let site = nginx("", "auth_basic a; auth_basic_user_file users;");

@@ -20,6 +20,6 @@ use phasegate_testbed::limit::{MIB, padded};
 fn a_file_that_needs_more_than_the_cap_leaves_is_refused() {
     let site = rig::site(&padded("#~", 8 * MIB)).capped(16);
     let ran = site.cli("check", &[]);
-    assert!(ran.code == 1 && ran.stderr.contains("of the budget's 8 MiB"), "{ran}");
+    assert!(ran.code == 2 && ran.stderr.contains("of the budget's 14 MiB"), "{ran}");
     assert_eq!(site.capped(128).cli("check", &[]).code, 0);
 }

@@ -10,7 +10,7 @@ use crate::limits::{http1::once, rig::*};
 const CACHE: &str = "modules.cache = {}\n";
 
 limits! {
-    cached_object: around(8 * MIB), "hit", "fwd=", |n| serving(site(CACHE), |proxy| {
+    cached_object: around(8 * MIB), "hit", "fwd=", |n| serving(site(CACHE).capped(256), |proxy| {
         let mut client = proxy.connect();
         let [first, second] = [(); 2].map(|()| client.get("a", &format!("/fresh/{n}")));
         assert_eq!([first.body.len(), second.body.len()], [n; 2]);

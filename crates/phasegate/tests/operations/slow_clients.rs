@@ -55,7 +55,7 @@ fn a_head_that_trickles_gets_408_however_steadily_it_comes() {
 #[test]
 fn a_client_that_pauses_for_less_than_each_timeout_is_served() {
     let origin = Origin::saying("ok");
-    let keys = "header_timeout = '2s'\nidle_timeout = '2s'\nkeepalive_timeout = '2s'";
+    let keys = "header_timeout = '2s'\nidle_timeout = '2s'\nkeepalive_timeout = '2s'\nmin_body_rate = 0";
     let proxy = start(&limited(&origin, keys));
     let mut client = proxy.connect();
     // The first body takes longer than any of them.

@@ -98,7 +98,7 @@ fn bad_main_file_changes_nothing() {
     proxy.edit(&origin.url(), &other.url());
     under_load(proxy.address("http"), || {
         for (good, bad, cause) in [
-            ("upstream = 'app'", "upstream = 'ap'", "phasegate.toml:13"),
+            ("upstream = 'app'", "upstream = 'ap'", "phasegate.toml:14"),
             ("hosts = ['*']", "hosts = ['*'", "phasegate.toml:1"),
             ("workers = 2", "workers = 2\naccess_log = 'absent/log'", "cannot open the access log"),
             ("workers = 2", "workers = 2\nzones_dir = 'absent'", "cannot read absent"),
