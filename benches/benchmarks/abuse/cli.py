@@ -57,7 +57,9 @@ def main() -> int:
     print(_row("At rest", quiet, 0, at_rest))
     print(_row("Beside the abuses", abused, operations.restarts, operations.peak_bytes))
     command.progress("\n".join(shed))
-    faults += [f"{count} requests failed: {why}" for why, count in Counter(quiet.failures + abused.failures).items()]
+    faults += [
+        f"{count} requests failed: {why}" for why, count in Counter(quiet.failures + abused.failures).items()
+    ]
     if kills:
         faults.append(f"the kernel ended {kills} processes for lack of memory")
     if not shed:

@@ -63,7 +63,9 @@ def running(binary: Path, folder: Path, group: Cgroup) -> Iterator[Site]:
         line = [str(binary), "run", "-c", str(folder / "phasegate.toml")]
         stderr = stack.enter_context(_full_pipe())
         child = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=stderr, preexec_fn=confine)
-        if not process.eventually(lambda: process.listens(site.port) and site.command("status").returncode == 0):
+        if not process.eventually(
+            lambda: process.listens(site.port) and site.command("status").returncode == 0
+        ):
             raise CannotRun(f"the proxy did not start: {site.command('check').stderr}")
         yield site
         child.kill()

@@ -1,42 +1,79 @@
 //! Finds how much memory the machine lets this process have.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use rustix::process::{Resource, getrlimit};
 
-/// The least of the machine's memory, the limits of its cgroups and its rlimits.
-pub(crate) fn memory_cap() -> u64 {
-    let system = rustix::system::sysinfo();
-    let installed = (system.totalram as u128 * u128::from(system.mem_unit)).try_into().unwrap_or(u64::MAX);
-    let rlimits = [Resource::Data, Resource::As].map(|resource| getrlimit(resource).current);
-    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let of_cgroups = cgroup_limit(Path::new("/sys/fs/cgroup"), &membership);
-    rlimits.into_iter().chain([of_cgroups]).flatten().fold(installed, u64::min)
+pub(crate) struct Machine {
+    /// The least of its memory, the limits of the process's cgroups and its rlimits.
+    pub(crate) cap: u64,
+    /// The one with the least limit, if that is below the machine's memory.
+    pub(crate) cgroup: Option<Cgroup>,
 }
 
-/// A limit on any group above the process holds for it too. In a container, the top of `mount` is the container's own group.
-fn cgroup_limit(mount: &Path, membership: &str) -> Option<u64> {
-    let mut limits = Vec::new();
-    for line in membership.lines() {
-        let Some((controllers, group)) = line.split_once(':').and_then(|(_, rest)| rest.split_once(':'))
-        else {
-            continue;
-        };
-        let (mount, files): (_, &[&str]) = match controllers {
-            "" => (mount.into(), &["memory.max", "memory.high"]),
-            _ if controllers.split(',').any(|it| it == "memory") => {
-                (mount.join("memory"), &["memory.limit_in_bytes"])
-            }
-            _ => continue,
-        };
-        for group in Path::new(group.trim_start_matches('/')).ancestors() {
-            let read =
-                |file| fs::read_to_string(mount.join(group).join(file)).ok()?.trim().parse::<u64>().ok();
-            limits.extend(files.iter().filter_map(read));
-        }
-    }
-    limits.into_iter().min()
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cgroup {
+    pub(crate) limit: u64,
+    folder: PathBuf,
 }
+
+impl Machine {
+    pub(crate) fn read() -> Self {
+        let system = rustix::system::sysinfo();
+        let installed =
+            (system.totalram as u128 * u128::from(system.mem_unit)).try_into().unwrap_or(u64::MAX);
+        let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let cgroup =
+            Cgroup::tightest(Path::new("/sys/fs/cgroup"), &membership).filter(|it| it.limit < installed);
+        let rlimits = [Resource::Data, Resource::As].map(|resource| getrlimit(resource).current);
+        let limits = rlimits.into_iter().flatten().chain(cgroup.iter().map(|it| it.limit));
+        Self { cap: limits.fold(installed, u64::min), cgroup }
+    }
+}
+
+impl Cgroup {
+    /// A limit on any group above the process holds for it too. In a container, the top of `mount` is the container's own group.
+    fn tightest(mount: &Path, membership: &str) -> Option<Self> {
+        let mut limited = Vec::new();
+        for line in membership.lines() {
+            let Some((controllers, group)) = line.split_once(':').and_then(|(_, rest)| rest.split_once(':'))
+            else {
+                continue;
+            };
+            let (mount, files): (_, &[&str]) = match controllers {
+                "" => (mount.into(), &["memory.max", "memory.high"]),
+                _ if controllers.split(',').any(|it| it == "memory") => {
+                    (mount.join("memory"), &["memory.limit_in_bytes"])
+                }
+                _ => continue,
+            };
+            for folder in Path::new(group.trim_start_matches('/')).ancestors().map(|group| mount.join(group))
+            {
+                let read = |file| fs::read_to_string(folder.join(file)).ok()?.trim().parse().ok();
+                limited.extend(
+                    files.iter().filter_map(read).map(|limit| Self { limit, folder: folder.clone() }),
+                );
+            }
+        }
+        limited.into_iter().min()
+    }
+
+    /// What all its processes use that the kernel cannot take back.
+    pub(crate) fn used(&self) -> Option<u64> {
+        let figures = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
+        let counted = figures
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .filter(|(name, _)| UNRECLAIMABLE.contains(name));
+        counted.map(|(_, bytes)| bytes.parse::<u64>().ok()).sum()
+    }
+}
+
+/// In version 2, and in version 1.
+const UNRECLAIMABLE: [&str; 3] = ["anon", "sock", "total_rss"];
 
 #[cfg(test)]
 mod tests {
@@ -58,7 +95,7 @@ mod tests {
         let memberships =
             ["0::/system.slice/proxy", "0::/system.slice/soft", "4:memory:/docker/1f\n0::/", "0::/"];
         assert_eq!(
-            memberships.map(|it| cgroup_limit(mount.path(), it)),
+            memberships.map(|it| Cgroup::tightest(mount.path(), it).map(|it| it.limit)),
             [Some(900), Some(700), Some(500), None]
         );
     }

@@ -12,7 +12,7 @@ use std::{
     },
 };
 
-use crate::{Claim, Resource, Shed, Usage, machine};
+use crate::{Claim, Resource, Shed, Usage, machine::Machine};
 
 /// How near the last measurement was to the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,8 +28,13 @@ pub enum Pressure {
 
 /// The most that the machine lets this process have.
 fn cap() -> u64 {
-    static CAP: LazyLock<u64> = LazyLock::new(machine::memory_cap);
-    *CAP
+    MACHINE.cap
+}
+
+/// How much a process that now has `used` may have, beside the others in its cgroup, such as older and newer generations.
+pub fn left_by_others(used: u64) -> Option<u64> {
+    let cgroup = MACHINE.cgroup.as_ref()?;
+    Some((cgroup.limit / 8 * 7 + used).saturating_sub(cgroup.used()?))
 }
 
 /// The other half is for the kernel's socket buffers, and for the second process during a restart.
@@ -134,6 +139,7 @@ pub fn release_free() {
     }
 }
 
+static MACHINE: LazyLock<Machine> = LazyLock::new(Machine::read);
 /// Zero until it is set.
 static LIMIT: AtomicU64 = AtomicU64::new(0);
 static PRESSURE: AtomicU8 = AtomicU8::new(Pressure::Low as u8);

@@ -37,6 +37,6 @@ pub use side::{
     Pipe, SMALL_FRAME_BUDGET, STREAM_WINDOW, Sink, Source, Unwatched, UpstreamSide, convert,
 };
 pub use socket::{
-    Corked, Ring, Stream, Wire, choose_sockets_by, defer_port_choice, tune, waiting_connections,
+    Corked, Ring, SendQueue, Stream, Wire, choose_sockets_by, defer_port_choice, tune, waiting_connections,
 };
 pub use spool::{Direction, Spool, SpoolError, SpoolLimits, SpoolUsage};

@@ -75,13 +75,7 @@ impl Watcher {
     fn look(&mut self, shared: &Shared) {
         let settings = shared.config.load().settings.clone();
         let is_draining = self.is_draining.load(Relaxed);
-        // A config that takes the whole budget must still leave some for requests.
-        let least = self.at_rest + self.at_rest / 2;
-        memory::set_limit(least.max(if is_draining {
-            self.at_rest + settings.memory / 4
-        } else {
-            settings.memory
-        }));
+        memory::set_limit(self.limit(settings.memory, is_draining));
         descriptors::follow_rlimit();
 
         let used = self.measure();
@@ -102,6 +96,14 @@ impl Watcher {
         if pressure == Pressure::Over {
             shared.holders.thin_out(Resource::Memory);
         }
+    }
+
+    /// Whatever the config and other processes take, some must be left for requests.
+    fn limit(&self, budget: u64, is_draining: bool) -> u64 {
+        let own =
+            if is_draining { self.at_rest + budget / 4 } else { budget.max(self.at_rest + self.at_rest / 2) };
+        let least = self.at_rest + self.at_rest / 8 + budget / 16;
+        memory::left_by_others(memory::used()).map_or(own, |left| own.min(left.max(least)))
     }
 
     /// Releasing holds the allocator's locks, so it gets a small part of the time, and more only under pressure.

@@ -12,6 +12,7 @@ pub(crate) use buffer::SMALL;
 pub use corked::Corked;
 pub use options::{choose_sockets_by, defer_port_choice, tune, waiting_connections};
 pub use ring::Ring;
+pub use send_queue::SendQueue;
 pub use stream::Stream;
 pub(crate) use wire::MAX_READ;
 pub use wire::Wire;

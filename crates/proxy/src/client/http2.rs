@@ -4,7 +4,7 @@ use std::{
     cell::Cell,
     future::poll_fn,
     rc::Rc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -20,7 +20,7 @@ use phasegate_net::{
 use phasegate_telemetry::log;
 use tokio::{io::AsyncWriteExt, time::Instant};
 
-use super::{Connection, dispatch::dispatch};
+use super::{Connection, dispatch::dispatch, http2_output::Output};
 use crate::{
     peer::Peer,
     request::Arrival,
@@ -51,6 +51,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
         worker: worker.clone(),
         peer,
         inboxes,
+        output: Output::new(send_queue),
         holding: deadline.holding().cloned(),
         open: Cell::new(0),
         idle_since: Cell::new(None),
@@ -78,8 +79,10 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
                 burst += 1;
                 spawn_stream(OpenStream::new(&streams), request, respond, burst > BURST);
             }
-            if let Poll::Ready(Err(_)) = corked.poll_send(cx) {
-                return Poll::Ready(false);
+            match corked.poll_send(cx) {
+                Poll::Ready(Ok(())) => streams.output.note_empty(),
+                Poll::Ready(Err(_)) => return Poll::Ready(false),
+                Poll::Pending => {}
             }
             if streams.open.get() > 0 && !deadline.is_evicted() {
                 return Poll::Pending;
@@ -90,7 +93,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
             let idle_since = streams.idle_since.get();
             let Some(closing_since) = closing_since else {
                 let idle_until = idle_since.map_or(first_head_by, |since| since + limits.keepalive_timeout.0);
-                std::task::ready!(deadline.poll(cx, idle_until));
+                ready!(deadline.poll(cx, idle_until));
                 http2.graceful_shutdown();
                 closing_since = Some(Instant::now());
                 continue;
@@ -102,7 +105,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
                 || since.elapsed() >= PING_PATIENCE && !send_queue.is_empty();
             let patience = if is_reading && !is_punished { limits.idle_timeout.0 } else { PING_PATIENCE };
             // The timer may have fired only now, so the queue is asked again.
-            std::task::ready!(deadline.poll(cx, since + patience));
+            ready!(deadline.poll(cx, since + patience));
             if is_reading || is_punished || send_queue.is_empty() {
                 return Poll::Ready(false);
             }
@@ -139,6 +142,7 @@ struct Streams {
     worker: Rc<Worker>,
     peer: Peer,
     inboxes: Rc<Inboxes>,
+    output: Output,
     holding: Option<Rc<Holding>>,
     open: Cell<u32>,
     /// When the last stream ended.
@@ -196,7 +200,14 @@ fn spawn_stream(
         true => Err(431),
         false => convert::body_length(&head.headers, source.is_end_stream()).map_err(|_| 400),
     };
-    let client = Http2Client { respond, source: stream.0.inboxes.source(source), sink: None };
+    let client = Http2Client {
+        respond,
+        source: stream.0.inboxes.source(source),
+        sink: None,
+        connection: stream.0.clone(),
+        is_crowded: false,
+        unsent_since: None,
+    };
     // Tokio copies a task's future several times as it starts and ends, and this one is large.
     tokio::task::spawn_local(Box::pin(serve_stream(stream, client, run, body, must_queue)));
 }
@@ -248,6 +259,10 @@ struct Http2Client {
     source: Http2Source,
     /// Set once the head is sent.
     sink: Option<Http2Sink>,
+    connection: Rc<Streams>,
+    /// The socket is nearly full, so the next flush waits for it.
+    is_crowded: bool,
+    unsent_since: Option<u64>,
 }
 
 impl ClientSide for Http2Client {
@@ -291,11 +306,19 @@ impl Sink for Http2Client {
     }
 
     fn room(&mut self) -> usize {
-        self.sink.as_mut().map_or(0, Sink::room)
+        let in_socket = self.connection.output.socket.room();
+        self.is_crowded = in_socket < SEND_BUFFER;
+        self.sink.as_mut().map_or(0, Sink::room).min(in_socket)
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
-        self.sink.as_mut().map_or(Poll::Ready(Ok(())), |sink| sink.poll_flush(cx))
+        let Some(sink) = &mut self.sink else { return Poll::Ready(Ok(())) };
+        let has_data = sink.backlog() > 0 || self.unsent_since.is_some();
+        ready!(sink.poll_flush(cx))?;
+        if self.is_crowded && has_data {
+            ready!(self.connection.output.poll_empty(cx, &mut self.unsent_since, &self.connection.driver));
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

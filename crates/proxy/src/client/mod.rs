@@ -4,6 +4,7 @@ mod accept;
 mod dispatch;
 mod http1;
 mod http2;
+mod http2_output;
 mod run;
 mod tls;
 

@@ -338,7 +338,7 @@ impl<'a> Request<'a> {
         match content {
             Some(content) if matches!(sent, Ok(Sent::ClientLags)) => {
                 let spool = Spool::new(Direction::Download, &settings.spool, &worker.shared.spool_usage);
-                sent = Box::pin(relay.send_ahead(ReadAhead::new(content, spool, &worker.pools), run)).await;
+                sent = Box::pin(relay.send_ahead(ReadAhead::new(content, spool, worker), run)).await;
             }
             Some(content) => content.release(&worker.pools),
             None => {}

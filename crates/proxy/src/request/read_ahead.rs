@@ -9,7 +9,11 @@ use phasegate_budget::memory;
 use phasegate_net::{Broken, Piece, Sink, Source, Spool, Unwatched};
 use phasegate_upstream::Pools;
 
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::PollSemaphore;
+
 use super::content::Content;
+use crate::worker::Worker;
 
 /// The rest of a response: what the spool holds, and then what the upstream has not given yet.
 pub(super) struct ReadAhead<'a> {
@@ -19,11 +23,15 @@ pub(super) struct ReadAhead<'a> {
     /// The client learns of it when it has had all that came before.
     broken: Option<Broken>,
     pools: &'a Pools,
+    writers: PollSemaphore,
+    /// Held from reading a piece until the disk has it.
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl<'a> ReadAhead<'a> {
-    pub(super) fn new(content: Content, spool: Spool, pools: &'a Pools) -> Self {
-        Self { spool, content: Some(content), broken: None, pools }
+    pub(super) fn new(content: Content, spool: Spool, worker: &'a Worker) -> Self {
+        let writers = PollSemaphore::new(worker.spool_writers.clone());
+        Self { spool, content: Some(content), broken: None, pools: &worker.pools, writers, permit: None }
     }
 
     /// Takes all that the upstream has now. When the spool has no room, the upstream waits for the client.
@@ -31,10 +39,12 @@ impl<'a> ReadAhead<'a> {
         if let Some(content) = &mut self.content {
             content.source().limit_pieces(if memory::is_tight() { 16 * 1024 } else { usize::MAX });
         }
-        while let Poll::Ready(Ok(())) = self.spool.poll_flush(cx)
-            && let Some(content) = &mut self.content
-            && let Poll::Ready(piece) = content.source().poll_piece(cx)
-        {
+        while let Poll::Ready(flushed) = self.spool.poll_flush(cx) {
+            self.permit = None;
+            let Some(content) = self.content.as_mut().filter(|_| flushed.is_ok()) else { return };
+            let Poll::Ready(permit) = self.writers.poll_acquire(cx) else { return };
+            let Poll::Ready(piece) = content.source().poll_piece(cx) else { return };
+            self.permit = permit;
             let has_ended = piece.and_then(|piece| match piece {
                 Piece::Data(data) => self.spool.send_data(data).map(|()| false),
                 Piece::End(trailers) => self.spool.send_end(trailers).map(|()| true),
@@ -48,6 +58,12 @@ impl<'a> ReadAhead<'a> {
                 }
             }
         }
+    }
+
+    /// Call whenever [`Self::fill`] is not, so that it keeps no other download from the disk.
+    pub(super) fn pause(&mut self) {
+        self.permit = None;
+        self.writers = self.writers.clone();
     }
 
     pub(super) fn release(&mut self) {

@@ -241,6 +241,8 @@ impl<'a> Relay<'a> {
             let sent = self.poll_body(cx, &mut rest, run, std::mem::take(&mut moved));
             if sent.is_pending() && self.is_client_behind() {
                 rest.fill(cx);
+            } else {
+                rest.pause();
             }
             sent
         });

@@ -21,7 +21,10 @@ use phasegate_module::{Text, effect::Count};
 use phasegate_net::{SpoolUsage, random, uptime};
 use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
 use phasegate_upstream::{Folder, Pools, PrivateConnections};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::Instant,
+};
 
 use crate::{
     capture::Traps,
@@ -38,6 +41,8 @@ pub struct Worker {
     pub(crate) pools: Pools,
     pub(crate) fetcher: Fetcher,
     pub(crate) verifier: Verifier,
+    /// For downloads that are read ahead. Without a limit, a thousand stalled clients would have threads take every core.
+    pub(crate) spool_writers: Arc<Semaphore>,
     /// Shadow mode's own requests that are under way.
     pub(crate) deep_comparisons: Cell<usize>,
     config: RefCell<Cache<Arc<ArcSwap<Config>>, Arc<Config>>>,
@@ -225,6 +230,7 @@ impl Worker {
             pools: Pools::default(),
             fetcher: Fetcher::default(),
             verifier: Verifier::default(),
+            spool_writers: Semaphore::new(1).into(),
             deep_comparisons: Cell::new(0),
             config: RefCell::new(Cache::new(shared.config.clone())),
             settings: RefCell::new(Rc::new(shared.config.load().settings.clone())),
