@@ -79,7 +79,7 @@ def _operate(proxy: site.Site, group: cgroup.Cgroup, asking: Future[neighbour.Ta
         if time.monotonic() < next_restart:
             continue
         next_restart += RESTART_EVERY
-        if "limits.memory" not in (reload := proxy.command("reload")).stderr:
+        if "tenant.toml: reading this would take" not in (reload := proxy.command("reload")).stderr:
             operations.faults.append(f"the reload did not refuse the tenant's file: {reload.stderr}")
         for verb in ("status", "restart"):
             if (ran := proxy.command(verb)).returncode != 0:
@@ -90,4 +90,5 @@ def _operate(proxy: site.Site, group: cgroup.Cgroup, asking: Future[neighbour.Ta
 
 def _row(title: str, tally: neighbour.Tally, restarts: int, memory: int) -> str:
     times = " | ".join(f"{tally.percentile(percent):.2f}" for percent in (50, 99))
-    return f"| {title} | {len(tally.seconds):,} | {len(tally.failures)} | {times} | {restarts} | {memory >> 20} |"
+    counts = f"{len(tally.seconds):,} | {len(tally.failures)}"
+    return f"| {title} | {counts} | {times} | {restarts} | {memory >> 20} |"

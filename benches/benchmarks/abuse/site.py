@@ -19,7 +19,7 @@ from benchmarks.harness.traffic import BODY
 from .cgroup import Cgroup
 
 DESCRIPTORS = 4096
-TENANT = 'hosts = ["tenant.test"]\n'
+TENANT = 'hosts = ["tenant.test"]\nmodules.responses.rules = [{ body = "ok" }]\n'
 
 
 @dataclass(frozen=True)

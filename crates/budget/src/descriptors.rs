@@ -40,17 +40,26 @@ pub fn are_short() -> bool {
     MAY_BE_SHORT.load(Relaxed) && are_still_short()
 }
 
+/// Whether half of what was left when they became short is gone too.
+pub fn are_nearly_gone() -> bool {
+    MAY_BE_SHORT.load(Relaxed) && count_open() >= limit() - limit() / 16
+}
+
 #[cold]
 fn are_still_short() -> bool {
-    let next = fcntl_dupfd_cloexec(rustix::stdio::stderr(), 0);
-    let are_short = next.map_or(true, |next| is_near_limit(next.as_raw_fd() as u64));
+    let are_short = is_near_limit(count_open());
     MAY_BE_SHORT.store(are_short, Relaxed);
     are_short
 }
 
+/// At least so many are open.
+fn count_open() -> u64 {
+    fcntl_dupfd_cloexec(rustix::stdio::stderr(), 0).map_or(u64::MAX, |next| next.as_raw_fd() as u64)
+}
+
 #[inline]
 fn is_near_limit(open: u64) -> bool {
-    open >= limit() - limit() / 16
+    open >= limit() - limit() / 8
 }
 
 static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);

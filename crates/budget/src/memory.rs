@@ -109,8 +109,8 @@ pub struct OverBudget {
     limit: u64,
 }
 
-/// Sets `bytes` aside for parsing a file, until the result is dropped. A small claim always succeeds, so that no flood of
-/// clients can keep the operator from reloading.
+/// Sets `bytes` aside for parsing a file, until the result is dropped. No flood of clients may keep the operator from
+/// reloading, so a quarter of the budget can always be had if the machine has it. Clients then give way.
 pub fn claim(bytes: u64) -> Result<Claim, OverBudget> {
     static PARSING: LazyLock<Usage> = LazyLock::new(Usage::default);
     let mut claim = PARSING.claim();
@@ -118,7 +118,11 @@ pub fn claim(bytes: u64) -> Result<Claim, OverBudget> {
     if bytes <= limit / 16 {
         return Ok(claim);
     }
-    let free = || limit.saturating_sub(used());
+    let free = || {
+        let used = used();
+        let on_machine = left_by_others(used).unwrap_or(u64::MAX).min(highest_limit()).saturating_sub(used);
+        limit.saturating_sub(used).max(on_machine.min(limit / 4))
+    };
     if !claim.resize(bytes, free()) {
         release_free();
     }

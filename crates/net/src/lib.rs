@@ -37,6 +37,7 @@ pub use side::{
     Pipe, SMALL_FRAME_BUDGET, STREAM_WINDOW, Sink, Source, Unwatched, UpstreamSide, convert,
 };
 pub use socket::{
-    Corked, Ring, SendQueue, Stream, Wire, choose_sockets_by, defer_port_choice, tune, waiting_connections,
+    Corked, Ring, SendQueue, Stream, Wire, choose_sockets_by, defer_port_choice, trim_buffers, tune,
+    waiting_connections,
 };
 pub use spool::{Direction, Spool, SpoolError, SpoolLimits, SpoolUsage};

@@ -34,7 +34,7 @@ impl Gauge {
             shared: Arc::downgrade(shared),
             is_draining: is_draining.clone(),
             at_rest: used,
-            pressure: Pressure::Low,
+            warned_at: None,
             last_release: Release { at: Instant::now(), took: Duration::ZERO, left: used },
         };
         std::thread::Builder::new().name("gauge".into()).spawn(move || watcher.run())?;
@@ -52,7 +52,7 @@ struct Watcher {
     is_draining: Arc<AtomicBool>,
     /// What the config takes, which no shedding can free.
     at_rest: u64,
-    pressure: Pressure,
+    warned_at: Option<Instant>,
     last_release: Release,
 }
 
@@ -80,14 +80,14 @@ impl Watcher {
 
         let used = self.measure();
         let pressure = memory::note_use(used);
-        if pressure > Pressure::Low && self.pressure == Pressure::Low {
+        if pressure > Pressure::Low && self.warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
+            self.warned_at = Some(Instant::now());
             log::warn(format_args!(
                 "{} of the {} MiB of limits.memory are in use; shedding work, the costliest first",
                 used >> 20,
                 memory::limit() >> 20
             ));
         }
-        self.pressure = pressure;
 
         let size = settings.cache.size;
         let affordable =
@@ -95,6 +95,10 @@ impl Watcher {
         shared.cache.resize(if is_draining { 0 } else { affordable.clamp(size / 8, size) });
         if pressure == Pressure::Over {
             shared.holders.thin_out(Resource::Memory);
+        }
+        // A request that was let in may open more, as for a spool.
+        if descriptors::are_nearly_gone() {
+            shared.holders.thin_out(Resource::Descriptors);
         }
     }
 
@@ -106,16 +110,16 @@ impl Watcher {
         memory::left_by_others(memory::used()).map_or(own, |left| own.min(left.max(least)))
     }
 
-    /// Releasing holds the allocator's locks, so it gets a small part of the time, and more only under pressure.
+    /// Releasing holds the allocator's locks, so it gets a small part of the time, and more only before clients must go.
     fn measure(&mut self) -> u64 {
         let used = memory::used();
         let Release { at, took, left } = self.last_release;
-        let is_due = if used >= memory::comfortable_use() {
-            at.elapsed() > 10 * took
+        let is_due = if used >= memory::limit() {
+            at.elapsed() > 20 * took
         } else {
             let has_grown = used > left + (left / 8).max(SLACK);
             let may_have_shrunk = used > self.at_rest + SLACK && at.elapsed() > Duration::from_secs(2);
-            (has_grown || may_have_shrunk) && at.elapsed() > 100 * took
+            (has_grown || may_have_shrunk) && at.elapsed() > 250 * took
         };
         if !is_due {
             return used;
@@ -128,5 +132,6 @@ impl Watcher {
 }
 
 const INTERVAL: Duration = Duration::from_millis(50);
+const WARN_EVERY: Duration = Duration::from_secs(60);
 /// Less is not worth returning.
-const SLACK: u64 = 8 << 20;
+const SLACK: u64 = 4 << 20;

@@ -90,6 +90,14 @@ pub(super) fn give_back(mut bytes: Vec<u8>) {
     });
 }
 
+/// Frees what a burst has left in this thread's pools. Call it now and then.
+pub fn trim_buffers() {
+    POOLS.with_borrow_mut(|pools| {
+        pools.small.truncate(pools.small.len() / 2);
+        pools.large.clear();
+    });
+}
+
 struct Pools {
     small: Vec<Vec<u8>>,
     large: Vec<Vec<u8>>,

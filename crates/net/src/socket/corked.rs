@@ -1,7 +1,7 @@
 //! Gathers an HTTP/2 connection's frames into few writes.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     future::poll_fn,
     io::{self, IoSlice},
     pin::{Pin, pin},
@@ -16,16 +16,20 @@ use super::wire::Wire;
 ///
 /// The HTTP/2 library flushes after every DATA frame. This makes all that a connection has to say in one turn a single
 /// TLS record and a single system call.
-pub struct Corked<'a>(RefCell<&'a mut Wire>);
+pub struct Corked<'a> {
+    wire: RefCell<&'a mut Wire>,
+    /// The last write was too large to gather, and found no room.
+    is_blocked: Cell<bool>,
+}
 
 impl<'a> Corked<'a> {
     pub fn new(wire: &'a mut Wire) -> Self {
-        Self(RefCell::new(wire))
+        Self { wire: RefCell::new(wire), is_blocked: Cell::new(false) }
     }
 
     /// Ready when all that was written is on its way.
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.borrow_mut().poll_send(cx)
+        self.wire.borrow_mut().poll_send(cx)
     }
 
     /// Runs `future`, and sends what it writes. If sending fails, so does its next read.
@@ -39,9 +43,9 @@ impl<'a> Corked<'a> {
         .await
     }
 
-    /// Whether bytes wait here.
+    /// Whether bytes wait here, or in the library for want of room.
     pub fn has_backlog(&self) -> bool {
-        self.0.borrow().backlog() > 0
+        self.wire.borrow().backlog() > 0 || self.is_blocked.get()
     }
 }
 
@@ -51,7 +55,7 @@ impl AsyncRead for &Corked<'_> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut **self.0.borrow_mut()).poll_read(cx, buffer)
+        Pin::new(&mut **self.wire.borrow_mut()).poll_read(cx, buffer)
     }
 }
 
@@ -65,14 +69,17 @@ impl AsyncWrite for &Corked<'_> {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let wire = &mut **self.0.borrow_mut();
+        let wire = &mut **self.wire.borrow_mut();
         let length: usize = data.iter().map(|part| part.len()).sum();
         if wire.backlog() + length > GATHERED {
             ready!(wire.poll_send(cx))?;
         }
         if length > GATHERED {
-            return Pin::new(wire).poll_write_vectored(cx, data);
+            let written = Pin::new(wire).poll_write_vectored(cx, data);
+            self.is_blocked.set(written.is_pending());
+            return written;
         }
+        self.is_blocked.set(false);
         let output = wire.output();
         data.iter().for_each(|part| output.extend_from_slice(part));
         Poll::Ready(Ok(length))
@@ -88,7 +95,7 @@ impl AsyncWrite for &Corked<'_> {
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_send(cx))?;
-        Pin::new(&mut **self.0.borrow_mut()).poll_shutdown(cx)
+        Pin::new(&mut **self.wire.borrow_mut()).poll_shutdown(cx)
     }
 }
 

@@ -9,6 +9,7 @@ mod stream;
 mod wire;
 
 pub(crate) use buffer::SMALL;
+pub use buffer::trim_buffers;
 pub use corked::Corked;
 pub use options::{choose_sockets_by, defer_port_choice, tune, waiting_connections};
 pub use ring::Ring;

@@ -20,12 +20,10 @@ use std::{
 
 use phasegate_budget::{Claim, descriptors, memory};
 use phasegate_http_head::Headers;
+use room::close_apart;
 pub use room::{SpoolLimits, SpoolUsage};
 use rustix::fs::{FallocateFlags, fallocate};
-use tokio::{
-    runtime::Handle,
-    task::{JoinHandle, spawn_blocking},
-};
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::{
     file_reader::FileReader,
@@ -189,13 +187,9 @@ impl Spool {
         Poll::Ready(Ok(()))
     }
 
-    /// Closing frees the file's pages, which takes a while if it is large.
     fn close_file(&mut self) {
-        if let Some(file) = self.file.take()
-            && let Ok(runtime) = Handle::try_current()
-        {
-            let claim = self.disk.take();
-            runtime.spawn_blocking(move || drop((file, claim)));
+        if let Some(file) = self.file.take() {
+            close_apart(file, self.disk.take());
         }
         self.disk.resize(0, 0);
     }

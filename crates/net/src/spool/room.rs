@@ -1,8 +1,13 @@
 //! The memory and the disk space that all spools share.
 
-use std::{fs::File, io, path::PathBuf};
+use std::{
+    fs::File,
+    io,
+    path::PathBuf,
+    sync::{Arc, LazyLock, mpsc},
+};
 
-use phasegate_budget::Usage;
+use phasegate_budget::{Claim, Usage};
 
 /// `[spool]`, ready for requests.
 pub struct SpoolLimits {
@@ -23,4 +28,17 @@ impl SpoolLimits {
 pub struct SpoolUsage {
     pub memory: Usage,
     pub disk: Usage,
+}
+/// Closing frees the file's pages, which takes a while if it is large. One thread does it for all, since a client that leaves
+/// can end a hundred spools at once.
+pub(super) fn close_apart(file: Arc<File>, claim: Claim) {
+    static CLOSER: LazyLock<mpsc::Sender<(Arc<File>, Claim)>> = LazyLock::new(|| {
+        let (sender, files) = mpsc::channel();
+        _ = std::thread::Builder::new().name("spool".into()).spawn(move || {
+            crate::unpin();
+            files.into_iter().for_each(drop);
+        });
+        sender
+    });
+    _ = CLOSER.send((file, claim));
 }

@@ -80,9 +80,9 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
                 spawn_stream(OpenStream::new(&streams), request, respond, burst > BURST);
             }
             match corked.poll_send(cx) {
-                Poll::Ready(Ok(())) => streams.output.note_empty(),
+                Poll::Ready(Ok(())) if !corked.has_backlog() => streams.output.note_empty(),
                 Poll::Ready(Err(_)) => return Poll::Ready(false),
-                Poll::Pending => {}
+                _ => {}
             }
             if streams.open.get() > 0 && !deadline.is_evicted() {
                 return Poll::Pending;

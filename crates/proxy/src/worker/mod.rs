@@ -18,7 +18,7 @@ use phasegate_config::{CohortShares, Config, IdentityHeaders, Settings, Site};
 use phasegate_engine::{Counters, GuardedHeaders, Run};
 use phasegate_fleet::{Counting, SharedLimits};
 use phasegate_module::{Text, effect::Count};
-use phasegate_net::{SpoolUsage, random, uptime};
+use phasegate_net::{SpoolUsage, random, trim_buffers, uptime};
 use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
 use phasegate_upstream::{Folder, Pools, PrivateConnections};
 use tokio::{
@@ -256,6 +256,7 @@ impl Worker {
         // An idle worker would otherwise keep an old config alive.
         self.settings();
         self.pools.sweep();
+        trim_buffers();
         PrivateConnections::sweep();
         Folder::forget_recent();
         self.fetcher.sweep();
