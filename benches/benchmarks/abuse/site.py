@@ -103,7 +103,8 @@ def _full_pipe() -> Iterator[int]:
 
 
 def _write_config(site: Site, good: int, bad: int, deaf: int) -> None:
-    limit = "[[zones.keys.modules.rate_limit.rules]]\nrequests = {}\nper = '1h'\nby = ['http.request.uri.query']\n"
+    rule = "[[zones.keys.modules.rate_limit.rules]]\n"
+    limit = rule + "requests = {}\nper = '1h'\nby = ['http.request.uri.query']\n"
     rewrite = "[[zones.keys.modules.rewrites.rules]]\nregex = '^/p{}/([0-9]+)$'\npath = '/page'\n"
     checked = f"[upstreams.u{{}}]\nservers = ['http://127.0.0.1:{bad}']\nhealth_check.path = '/page'\n"
     lists = [(limit, range(1000, 1064)), (rewrite, range(10_000)), (checked, range(5000))]

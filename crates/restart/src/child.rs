@@ -6,9 +6,11 @@
 //! the kernel gives it to the nearest subreaper, which is systemd or the anchor.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::ptr;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -26,10 +28,11 @@ impl Child {
     /// Takes the command by value, so that this process's copies of the child's pipes get closed.
     pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
         let parent = rustix::process::getpid().as_raw_pid();
+        let heaps = heaps();
         #[expect(unsafe_code)]
         // SAFETY: this is the place between fork and exec that `fork_keeper` asks for.
         unsafe {
-            command.pre_exec(move || fork_keeper(parent));
+            command.pre_exec(move || fork_keeper(parent, &heaps));
         }
         let mut keeper = command.spawn()?;
         match pidfd(keeper.id()).and_then(watch) {
@@ -73,13 +76,33 @@ fn watch(pidfd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?)
 }
 
+/// Where the allocator's memory lies: glibc's heaps for threads, which start at multiples of 64 MiB, and then the main one.
+/// They hold no stack, and none of the C library's own data.
+fn heaps() -> Vec<Range<usize>> {
+    let mappings = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let heap = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let (start, end) = words.first()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        match words[1..] {
+            ["rw-p", _, _, _] if range.start % (64 << 20) == 0 => Some(range),
+            [.., "[heap]"] => Some(range),
+            _ => None,
+        }
+    };
+    // A mapping may have come to lie at such an address by chance.
+    let in_use = [ptr::from_ref(&mappings).addr(), OWN_TO_THREAD.with(|it| ptr::from_ref(it).addr())];
+    let is_spare = |heap: &Range<usize>| !in_use.iter().any(|address| heap.contains(address));
+    mappings.lines().rev().filter_map(heap).filter(is_spare).collect()
+}
+
 /// Forks. Returns in the child, which goes on to exec, while the calling process becomes the keeper.
 ///
 /// # Safety
 ///
-/// Call it only between fork and exec: the keeper closes every descriptor and never returns.
+/// Call it only between fork and exec: the keeper closes every descriptor, empties the `heaps` and never returns.
 #[expect(unsafe_code)]
-unsafe fn fork_keeper(parent: libc::pid_t) -> io::Result<()> {
+unsafe fn fork_keeper(parent: libc::pid_t, heaps: &[Range<usize>]) -> io::Result<()> {
     // SAFETY: these are plain system calls that neither lock nor allocate, on zeroed C structs of this frame.
     unsafe {
         let [mut all, mut before, mut awaited]: [libc::sigset_t; 3] = std::mem::zeroed();
@@ -95,7 +118,7 @@ unsafe fn fork_keeper(parent: libc::pid_t) -> io::Result<()> {
         }
         if child == 0 {
             libc::setsid();
-            libc::sigprocmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+            libc::sigprocmask(libc::SIG_SETMASK, &before, ptr::null_mut());
             return Ok(());
         }
 
@@ -107,10 +130,14 @@ unsafe fn fork_keeper(parent: libc::pid_t) -> io::Result<()> {
                 libc::close(descriptor);
             }
         }
+        // Nor may it keep a copy of all that the old process frees or changes meanwhile. The list lies in the last of them.
+        for heap in heaps {
+            libc::madvise(heap.start as *mut libc::c_void, heap.len(), libc::MADV_DONTNEED);
+        }
         libc::sigemptyset(&mut awaited);
         libc::sigaddset(&mut awaited, libc::SIGCHLD);
         libc::sigaddset(&mut awaited, libc::SIGTERM);
-        while libc::sigwaitinfo(&awaited, std::ptr::null_mut()) != libc::SIGTERM {
+        while libc::sigwaitinfo(&awaited, ptr::null_mut()) != libc::SIGTERM {
             // The child stays unreaped, so that its pid still names its group below.
             let mut info: libc::siginfo_t = std::mem::zeroed();
             let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
@@ -139,6 +166,10 @@ pub(crate) fn pidfd(pid: u32) -> io::Result<OwnedFd> {
 pub(crate) fn has_exited(pidfd: &impl AsFd) -> bool {
     let at_once = Timespec { tv_sec: 0, tv_nsec: 0 };
     rustix::event::poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&at_once)) == Ok(1)
+}
+
+thread_local! {
+    static OWN_TO_THREAD: u8 = const { 0 };
 }
 
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
