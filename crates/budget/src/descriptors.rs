@@ -1,15 +1,15 @@
 //! The process's file descriptors. The last few are kept for the control socket, the admin port, reloads and restarts.
 //!
-//! The kernel always gives out the lowest free number, so a new descriptor's number is a count of those that are open.
+//! The kernel always gives out the lowest free number, so a new descriptor's number shows that at least so many are open.
 
 use std::{
-    io,
+    fs, io,
     os::fd::{AsFd, AsRawFd},
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use rustix::{
-    io::{Errno, fcntl_dupfd_cloexec},
+    io::Errno,
     process::{Resource, getrlimit},
 };
 
@@ -29,7 +29,7 @@ pub fn follow_rlimit() {
 pub fn admit<T: AsFd>(opened: T) -> io::Result<T> {
     let open = opened.as_fd().as_raw_fd() as u64;
     if is_near_limit(open) {
-        MAY_BE_SHORT.store(true, Relaxed);
+        ARE_SHORT.store(true, Relaxed);
     }
     if open < limit() { Ok(opened) } else { Err(Errno::MFILE.into()) }
 }
@@ -37,24 +37,23 @@ pub fn admit<T: AsFd>(opened: T) -> io::Result<T> {
 /// Whether they are so few that whoever holds the most should get no more.
 #[inline]
 pub fn are_short() -> bool {
-    MAY_BE_SHORT.load(Relaxed) && are_still_short()
+    ARE_SHORT.load(Relaxed)
 }
 
-/// Whether half of what was left when they became short is gone too.
-pub fn are_nearly_gone() -> bool {
-    MAY_BE_SHORT.load(Relaxed) && count_open() >= limit() - limit() / 16
+/// Ends a shortage that is over. Returns whether half of what was left when it began is gone too.
+pub fn review_shortage() -> bool {
+    let open = are_short().then(count_open).flatten().unwrap_or(0);
+    if are_short() && !is_near_limit(open) {
+        ARE_SHORT.store(false, Relaxed);
+    }
+    open >= limit() - limit() / 16
 }
 
-#[cold]
-fn are_still_short() -> bool {
-    let are_short = is_near_limit(count_open());
-    MAY_BE_SHORT.store(are_short, Relaxed);
-    are_short
-}
-
-/// At least so many are open.
-fn count_open() -> u64 {
-    fcntl_dupfd_cloexec(rustix::stdio::stderr(), 0).map_or(u64::MAX, |next| next.as_raw_fd() as u64)
+pub fn count_open() -> Option<u64> {
+    const FOLDER: &str = "/proc/self/fd";
+    // Since Linux 6.2 its size is that count.
+    let size = fs::metadata(FOLDER).ok()?.len();
+    if size > 0 { Some(size) } else { Some(fs::read_dir(FOLDER).ok()?.count() as u64 - 1) }
 }
 
 #[inline]
@@ -63,6 +62,6 @@ fn is_near_limit(open: u64) -> bool {
 }
 
 static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
-static MAY_BE_SHORT: AtomicBool = AtomicBool::new(false);
+static ARE_SHORT: AtomicBool = AtomicBool::new(false);
 
 const RESERVE: u64 = 64;

@@ -56,9 +56,16 @@ impl Holders {
         &self.tables[worker]
     }
 
-    /// Finds room for a connection from `client`.
-    pub fn admit_connection(&self, resource: Resource, client: IpAddr) -> Admission {
+    /// Finds room for a connection from `client`. That is `None` for a balancer, whose address says nothing of whom it speaks for.
+    pub fn admit_connection(&self, resource: Resource, client: Option<IpAddr>) -> Admission {
         self.with_census(resource, |census| {
+            let Some(client) = client else {
+                return if census.evict_largest(|_, _| false) {
+                    Admission::Granted
+                } else {
+                    Admission::Undecided
+                };
+            };
             let address = address_key(client);
             let own = census.of_address(address);
             let has_more = |census: &Census, hold: &Hold| {
@@ -219,7 +226,7 @@ mod tests {
         let holders = Holders::new(2);
         let greedy = Vec::from_iter((0..60).map(|host| request(&holders, &format!("2001:db8::{host}"), 10)));
         let others = Vec::from_iter((0..40).map(|host| request(&holders, &format!("192.0.2.{host}"), 10)));
-        let admit = |client: &str| holders.admit_connection(Resource::Connections, client.parse().unwrap());
+        let admit = |client: &str| holders.admit_connection(Resource::Connections, client.parse().ok());
         assert_eq!(admit("2001:db8::ffff"), Admission::Refused);
         assert_eq!(admit("192.0.2.200"), Admission::Granted);
         assert_eq!([evicted(&greedy), evicted(&others)], [1, 0]);
@@ -239,7 +246,7 @@ mod tests {
     fn among_equals_only_an_idle_connection_gives_way() {
         let clients =
             |holders| Vec::from_iter((0..50).map(|host| request(holders, &format!("192.0.2.{host}"), 10)));
-        let newcomer = "198.51.100.1".parse().unwrap();
+        let newcomer = "198.51.100.1".parse().ok();
         let (busy, idle) = (Holders::new(2), Holders::new(2));
         let (working, resting) = (clients(&busy), clients(&idle));
         resting.iter().for_each(|it| it.rest());

@@ -10,13 +10,14 @@ use rustix::process::{Resource, getrlimit};
 pub(crate) struct Machine {
     /// The least of its memory, the limits of the process's cgroups and its rlimits.
     pub(crate) cap: u64,
+    installed: u64,
     /// The one with the least limit, if that is below the machine's memory.
-    pub(crate) cgroup: Option<Cgroup>,
+    cgroup: Option<Cgroup>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Cgroup {
-    pub(crate) limit: u64,
+struct Cgroup {
+    limit: u64,
     folder: PathBuf,
 }
 
@@ -30,7 +31,17 @@ impl Machine {
             Cgroup::tightest(Path::new("/sys/fs/cgroup"), &membership).filter(|it| it.limit < installed);
         let rlimits = [Resource::Data, Resource::As].map(|resource| getrlimit(resource).current);
         let limits = rlimits.into_iter().flatten().chain(cgroup.iter().map(|it| it.limit));
-        Self { cap: limits.fold(installed, u64::min), cgroup }
+        Self { cap: limits.fold(installed, u64::min), installed, cgroup }
+    }
+
+    /// The memory that it shares with other processes, and how much of that can still be had.
+    pub(crate) fn size_and_free(&self) -> Option<(u64, u64)> {
+        if let Some(cgroup) = &self.cgroup {
+            return Some((cgroup.limit, cgroup.limit.saturating_sub(cgroup.used()?)));
+        }
+        let figures = fs::read_to_string("/proc/meminfo").ok()?;
+        let kib: u64 = figures.split_once("MemAvailable:")?.1.split_whitespace().next()?.parse().ok()?;
+        Some((self.installed, kib * 1024))
     }
 }
 
@@ -62,7 +73,7 @@ impl Cgroup {
     }
 
     /// What all its processes use that the kernel cannot take back.
-    pub(crate) fn used(&self) -> Option<u64> {
+    fn used(&self) -> Option<u64> {
         let figures = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
         let counted = figures
             .lines()

@@ -31,10 +31,11 @@ fn cap() -> u64 {
     MACHINE.cap
 }
 
-/// How much a process that now has `used` may have, beside the others in its cgroup, such as older and newer generations.
+/// How much a process that now has `used` may have, beside the others in its cgroup or on its machine. Older and newer
+/// generations are among those.
 pub fn left_by_others(used: u64) -> Option<u64> {
-    let cgroup = MACHINE.cgroup.as_ref()?;
-    Some((cgroup.limit / 8 * 7 + used).saturating_sub(cgroup.used()?))
+    let (size, free) = MACHINE.size_and_free()?;
+    Some((used + free).saturating_sub(size / 8))
 }
 
 /// The other half is for the kernel's socket buffers, and for the second process during a restart.
@@ -110,18 +111,22 @@ pub struct OverBudget {
 }
 
 /// Sets `bytes` aside for parsing a file, until the result is dropped. No flood of clients may keep the operator from
-/// reloading, so a quarter of the budget can always be had if the machine has it. Clients then give way.
+/// reloading, so a quarter of the budget can always be had if the machine has it, and so can twice what the main file took at
+/// the start. Clients then give way.
 pub fn claim(bytes: u64) -> Result<Claim, OverBudget> {
     static PARSING: LazyLock<Usage> = LazyLock::new(Usage::default);
     let mut claim = PARSING.claim();
     let limit = limit();
+    if LIMIT.load(Relaxed) == 0 {
+        AT_START.fetch_max(bytes, Relaxed);
+    }
     if bytes <= limit / 16 {
         return Ok(claim);
     }
     let free = || {
         let used = used();
         let on_machine = left_by_others(used).unwrap_or(u64::MAX).min(highest_limit()).saturating_sub(used);
-        limit.saturating_sub(used).max(on_machine.min(limit / 4))
+        limit.saturating_sub(used).max(on_machine.min((limit / 4).max(2 * AT_START.load(Relaxed))))
     };
     if !claim.resize(bytes, free()) {
         release_free();
@@ -146,4 +151,6 @@ pub fn release_free() {
 static MACHINE: LazyLock<Machine> = LazyLock::new(Machine::read);
 /// Zero until it is set.
 static LIMIT: AtomicU64 = AtomicU64::new(0);
+/// The largest claim from before that.
+static AT_START: AtomicU64 = AtomicU64::new(0);
 static PRESSURE: AtomicU8 = AtomicU8::new(Pressure::Low as u8);

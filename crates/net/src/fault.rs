@@ -13,6 +13,8 @@ pub enum Fault {
     ClientLeft,
     #[error("the client stalled")]
     ClientStalled,
+    #[error("the request body came more slowly than limits.min_body_rate")]
+    BodyTooSlow,
     #[error("bad request body: {0}")]
     BadBody(phasegate_http1::Error),
     #[error("the request body is over the limit")]
@@ -27,7 +29,7 @@ pub enum Fault {
     HeadTooLargeForServer,
     #[error("cannot hold the request body: {0}")]
     Spool(SpoolError),
-    #[error("the proxy is short of {}, and this request's address or zone holds the most", .0.label())]
+    #[error("the proxy is short of {}, and no other address or zone holds clearly more", .0.label())]
     Shed(Resource),
     #[error("it answered {0}")]
     ListedStatus(u16),
@@ -62,7 +64,7 @@ impl Fault {
     pub fn status(&self) -> u16 {
         match self {
             Self::ClientLeft => Self::CLIENT_LEFT,
-            Self::ClientStalled => 408,
+            Self::ClientStalled | Self::BodyTooSlow => 408,
             Self::BadBody(error) => error.status(),
             Self::Untranslatable => 400,
             Self::BodyTooLarge => 413,
@@ -81,7 +83,11 @@ impl Fault {
     /// One of a few words, for `error.type`.
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::ClientLeft | Self::ClientStalled | Self::BadBody(_) | Self::BodyTooLarge => "client",
+            Self::ClientLeft
+            | Self::ClientStalled
+            | Self::BodyTooSlow
+            | Self::BadBody(_)
+            | Self::BodyTooLarge => "client",
             Self::NoAddress | Self::Connect(_) => "connect",
             Self::ConnectTimeout | Self::UpstreamTimeout => "timeout",
             Self::Upstream(_) => "upstream",

@@ -41,7 +41,7 @@ impl Gauge {
         Ok(Self { is_draining })
     }
 
-    /// Leaves the cache's memory, and most of the budget, to the successor.
+    /// Leaves the cache's memory to the successor.
     pub(crate) fn make_way(&self) {
         self.is_draining.store(true, Relaxed);
     }
@@ -75,9 +75,10 @@ impl Watcher {
     fn look(&mut self, shared: &Shared) {
         let settings = shared.config.load().settings.clone();
         let is_draining = self.is_draining.load(Relaxed);
-        memory::set_limit(self.limit(settings.memory, is_draining));
+        memory::set_limit(self.limit(settings.memory));
         descriptors::follow_rlimit();
 
+        let began = Instant::now();
         let used = self.measure();
         let pressure = memory::note_use(used);
         if pressure > Pressure::Low && self.warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
@@ -93,19 +94,19 @@ impl Watcher {
         let affordable =
             (shared.cache.usage().bytes + memory::comfortable_use() / 8 * 7).saturating_sub(used);
         shared.cache.resize(if is_draining { 0 } else { affordable.clamp(size / 8, size) });
-        if pressure == Pressure::Over {
+        // Only a release shows what the last thinning has freed.
+        if pressure == Pressure::Over && self.last_release.at >= began {
             shared.holders.thin_out(Resource::Memory);
         }
         // A request that was let in may open more, as for a spool.
-        if descriptors::are_nearly_gone() {
+        if descriptors::review_shortage() {
             shared.holders.thin_out(Resource::Descriptors);
         }
     }
 
     /// Whatever the config and other processes take, some must be left for requests.
-    fn limit(&self, budget: u64, is_draining: bool) -> u64 {
-        let own =
-            if is_draining { self.at_rest + budget / 4 } else { budget.max(self.at_rest + self.at_rest / 2) };
+    fn limit(&self, budget: u64) -> u64 {
+        let own = budget.max(self.at_rest + self.at_rest / 2);
         let least = self.at_rest + self.at_rest / 8 + budget / 16;
         memory::left_by_others(memory::used()).map_or(own, |left| own.min(left.max(least)))
     }
@@ -115,7 +116,7 @@ impl Watcher {
         let used = memory::used();
         let Release { at, took, left } = self.last_release;
         let is_due = if used >= memory::limit() {
-            at.elapsed() > 20 * took
+            at.elapsed() > (20 * took).min(MAX_TIME_OVER)
         } else {
             let has_grown = used > left + (left / 8).max(SLACK);
             let may_have_shrunk = used > self.at_rest + SLACK && at.elapsed() > Duration::from_secs(2);
@@ -132,6 +133,7 @@ impl Watcher {
 }
 
 const INTERVAL: Duration = Duration::from_millis(50);
+const MAX_TIME_OVER: Duration = Duration::from_millis(200);
 const WARN_EVERY: Duration = Duration::from_secs(60);
 /// Less is not worth returning.
 const SLACK: u64 = 4 << 20;

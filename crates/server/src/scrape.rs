@@ -72,7 +72,7 @@ impl Server {
                 Some(self.workers.sum(WorkerMetrics::open_connections)),
                 settings.max_connections,
             ),
-            ("descriptors", open_descriptors(), descriptors::limit()),
+            ("descriptors", descriptors::count_open(), descriptors::limit()),
             ("counters", Some(shared.counters.held()), settings.fixed.max_counters as u64),
             (
                 "shared_counters",
@@ -132,13 +132,9 @@ fn add_process_gauges(samples: &mut Samples) {
         .and_then(|statm| statm.split(' ').nth(1)?.parse::<u64>().ok());
     for (family, value) in [
         (Family::ResidentMemory, pages.map(|pages| pages * rustix::param::page_size() as u64)),
-        (Family::OpenDescriptors, open_descriptors()),
+        (Family::OpenDescriptors, descriptors::count_open()),
         (Family::MaxDescriptors, getrlimit(Resource::Nofile).current),
     ] {
         value.into_iter().for_each(|value| samples.add(family, &[], value));
     }
-}
-
-fn open_descriptors() -> Option<u64> {
-    std::fs::read_dir("/proc/self/fd").ok().map(|open| open.count() as u64 - 1)
 }

@@ -56,7 +56,11 @@ impl Default for Limits {
 
 impl Limits {
     /// The memory budget, if it is set.
-    pub(crate) fn memory(&self) -> Result<Option<u64>, ConfigError> {
+    pub(crate) fn memory(&self, warn: &mut dyn FnMut(ConfigError)) -> Result<Option<u64>, ConfigError> {
+        if let Some(size) = self.memory.as_ref().filter(|size| size.0 > memory::highest_limit()) {
+            let most = memory::highest_limit() >> 20;
+            warn(size.error(format!("this machine lets the process use only about {most} MiB safely")));
+        }
         match &self.memory {
             Some(size) if size.0 < 32 << 20 => Err(size.error(r#"the memory budget is at least "32MiB""#)),
             size => Ok(size.as_ref().map(|size| size.0)),

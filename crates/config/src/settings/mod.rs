@@ -279,7 +279,7 @@ impl Settings {
             "stdout" => Some(LogTarget::Stdout),
             _ => Some(LogTarget::File(files.path(&*written))),
         });
-        let memory = limits.memory()?;
+        let memory = limits.memory(warn)?;
         let to_share_out = memory.unwrap_or_else(memory::default_limit);
         let cache = CacheSettings::build(root, to_share_out)?;
         // An operator who has sized the cache for the machine has left room for the rest.

@@ -147,3 +147,22 @@ fn a_restart_ends_although_nobody_reads_stderr() {
     first.wait().unwrap();
     assert_eq!(codes, [0; 4]);
 }
+
+#[test]
+fn behind_a_balancer_one_clients_flood_leaves_descriptors_for_another() {
+    let deaf = Origin::new();
+    let site = site_before(&deaf, "[limits]\nmax_connections = 1000");
+    let main = std::fs::read_to_string(site.path("phasegate.toml")).unwrap();
+    site.write("phasegate.toml", main.replace("[server]\n", "[server]\ntrusted_proxies = ['127.0.0.1']\n"));
+    let mut prlimit = Command::new(program("prlimit", "apt-get install util-linux"));
+    prlimit.arg("--nofile=256");
+    let proxy = start_under(site, prlimit);
+    let flood = |_| {
+        let mut client = proxy.connect();
+        _ = client.stream().write_all(b"GET / HTTP/1.1\r\nHost: other\r\nX-Forwarded-For: 192.0.2.1\r\n\r\n");
+        assert!(ask(&proxy, get("/", "X-Forwarded-For: 192.0.2.2\r\n")).ends_with("ok"));
+        client
+    };
+    let _held = Vec::from_iter((0..200).map(flood));
+    assert!(shed(&proxy, "descriptors", "holder") + shed(&proxy, "descriptors", "newcomer") > 0.0);
+}

@@ -9,7 +9,6 @@ use phasegate_telemetry::log;
 use rustix::net::{SocketFlags, acceptfrom_with, sockopt::socket_incoming_cpu};
 use tokio::task::coop;
 
-use crate::peer::Peer;
 use crate::worker::{Accepted, Command, Dealing, ListenSocket, Via, Worker};
 
 /// Accepts until it is dropped.
@@ -90,11 +89,10 @@ impl Acceptor {
             if worker.has_connections(limit) { Some(Resource::Connections) } else { worker.shortage() };
         if let Some(resource) = shortage {
             let client = accepted.address.map(|address| address.ip().to_canonical());
-            // A balancer's address says nothing of whom it speaks for.
-            let is_for_others = client.is_none() || settings.trusted_proxies.contains(client);
-            match worker.shared.holders.admit_connection(resource, client.unwrap_or(Peer::NO_ADDRESS)) {
+            let client = client.filter(|_| !settings.trusted_proxies.contains(client));
+            match worker.shared.holders.admit_connection(resource, client) {
                 Admission::Granted => {}
-                Admission::Refused if !is_for_others => return Err(resource),
+                Admission::Refused => return Err(resource),
                 _ if worker.has_connections(limit + limit / OVERDRAFT) => return Err(Resource::Connections),
                 _ => accepted.is_overdrawn = resource == Resource::Connections,
             }

@@ -117,9 +117,11 @@ impl<'a> Relay<'a> {
     /// Reads the request body into the exchange until it holds more than `limit` bytes or has ended.
     pub(crate) async fn read_body(&mut self, exchange: &mut Exchange, limit: usize) -> Result<(), Fault> {
         while exchange.body.len() <= limit && !self.upload.has_ended() {
-            let due = self.body_due().min(Instant::now() + self.timeouts.client);
+            let paused = Instant::now() + self.timeouts.client;
+            let due = self.body_due().min(paused);
+            let fault = if due < paused { Fault::BodyTooSlow } else { Fault::ClientStalled };
             let piece = poll_fn(|cx| self.upload.poll_keep(cx, self.client, &mut exchange.body));
-            self.deadline.limit(due, piece).await.ok_or_else(|| self.timed_out(Fault::ClientStalled))??;
+            self.deadline.limit(due, piece).await.ok_or_else(|| self.timed_out(fault))??;
             self.deadline.holding().inspect(|holding| holding.weigh(exchange.body.len()));
         }
         exchange.body_ended = self.upload.has_ended();
@@ -143,7 +145,7 @@ impl<'a> Relay<'a> {
             }
             let waits_for_client = spool.backlog() == 0;
             if waits_for_client && self.deadline.poll(cx, self.body_due()).is_ready() {
-                return Poll::Ready(Err(self.timed_out(Fault::ClientStalled)));
+                return Poll::Ready(Err(self.timed_out(Fault::BodyTooSlow)));
             }
             self.poll_fault(cx, std::mem::take(&mut moved), self.waiting_for(waits_for_client)).map(Err)
         })
@@ -344,7 +346,7 @@ impl<'a> Relay<'a> {
     /// When a body that trickles has had its time: `idle_timeout`, and what its bytes so far have earned.
     fn body_due(&self) -> Instant {
         let earned = self.upload.received.checked_div(self.min_rate).map_or(YEAR, Duration::from_secs);
-        self.started + self.timeouts.client + earned.min(YEAR)
+        self.started + self.timeouts.client + earned.saturating_add(Duration::from_secs(1)).min(YEAR)
     }
 
     /// The deadline has passed. That means `fault`, unless the request has had to give way.
