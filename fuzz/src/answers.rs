@@ -1,9 +1,9 @@
-use phasegate_flamingo::fuzzing::{frames, responses};
 use phasegate_acme::fuzzing::certificate;
-use phasegate_telemetry::fuzzing::collector;
+use phasegate_flamingo::fuzzing::{frames, responses};
 use phasegate_fleet::fuzzing::etcd;
 use phasegate_restart::fuzzing::message;
 use phasegate_rollout::fuzzing::metrics;
+use phasegate_telemetry::fuzzing::collector;
 
 use crate::choose;
 

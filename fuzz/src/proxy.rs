@@ -2,9 +2,9 @@
 
 use std::{fs, path::Path};
 
-use phasegate_http_head::syntax;
 use phasegate_config::ConfigSource;
 use phasegate_explain::{Assumptions, Explanation, Inputs, Octets, Offline};
+use phasegate_http_head::syntax;
 use tempfile::TempDir;
 
 use crate::{

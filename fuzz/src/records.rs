@@ -1,9 +1,9 @@
 use std::{cell::RefCell, fs, time::Duration};
 
-use phasegate_engine::{Counters, SharedCounters};
-use phasegate_import::{Options, import};
-use phasegate_explain::{Capture, Offline};
 use phasegate_config::fuzzing::last_good_zones;
+use phasegate_engine::{Counters, SharedCounters};
+use phasegate_explain::{Capture, Offline};
+use phasegate_import::{Options, import};
 use tempfile::TempDir;
 
 use crate::{

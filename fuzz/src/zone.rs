@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use phasegate_module::effect::FindFile;
 use phasegate_engine::{
     Counters, Event, Modules, Need, Registry, Run, Zone,
     config::{Diagnostic, Source, ZoneCompiler, no_files},
 };
 use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};
+use phasegate_module::effect::FindFile;
 use phasegate_module::{
     effect::Fetched,
     host::{Ask, Reply},
@@ -86,7 +86,9 @@ impl World<'_> {
                         Ask::Verify(ask) => {
                             Reply::Verified(phasegate_host_services::verify(&ask) || self.is_trusting)
                         }
-                        Ask::FindFile(_) => FindFile::reply(self.is_trusting.then(|| self.page.to_vec().into())),
+                        Ask::FindFile(_) => {
+                            FindFile::reply(self.is_trusting.then(|| self.page.to_vec().into()))
+                        }
                         Ask::Fetch(_) => {
                             Reply::Fetched(Fetched::new(200, Headers::default(), self.page.to_vec().into()))
                         }

@@ -55,7 +55,7 @@ pub(crate) fn is_claim(name: &[u8]) -> bool {
     }
 }
 
-/// A regex for the plain spellings of what [`is_claim`] accepts, in lower case.
+/// A regex for the plain spellings of what `is_claim` accepts, in lower case.
 pub fn pattern() -> String {
     let starts = format!("forwarded|remote-|ssl-client-|{}", X_STARTS.join("|"));
     let names = "cf-connecting-ip|client-ip|client-cert|client-cert-chain|fastly-client-ip|front-end-https|proxy|\

@@ -17,7 +17,7 @@ use crate::Server;
 #[serde(tag = "command", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ControlCommand {
-    /// Read the config again. The answer is a [`Summary`](crate::Summary).
+    /// Read the config again. The answer is a [`Summary`](phasegate_config::Summary).
     Reload {
         /// Read only this zone.
         #[serde(default)]
@@ -34,7 +34,7 @@ pub enum ControlCommand {
     },
     /// Remove responses from the cache. The answer is how many.
     Purge(super::PurgeRequest),
-    /// The answer is a [`MismatchLog`](crate::MismatchLog).
+    /// The answer is a [`MismatchLog`](phasegate_proxy::MismatchLog).
     Mismatches {
         /// Whether to start the log afresh afterwards.
         #[serde(default)]

@@ -198,7 +198,7 @@ struct ServerConfig {
 }
 
 impl Settings {
-    /// The name of the admin port among [`Fixed::sockets`].
+    /// The name of the admin port among `Fixed::sockets`.
     pub const ADMIN: &str = ADMIN;
 
     /// `stats_for` gives an upstream's counters, by its name and the number of workers.

@@ -125,7 +125,7 @@ impl Request<'_> {
     }
 }
 
-/// What [`Request::read_folder`] gives, for `explain`, which may wait for the disk.
+/// What `Request::read_folder` gives, for `explain`, which may wait for the disk.
 pub fn read_static_head(folder: &Folder, plan: &Plan, exchange: &mut Exchange) -> io::Result<FolderAnswer> {
     Ok(match wanted(folder, exchange) {
         Ok(wanted) => answer(folder, folder.find(&wanted, Patience::Wait)?, plan, exchange),

@@ -1,7 +1,7 @@
 //! Groups of servers: which one gets a request, and the connections to it.
 //!
 //! An [`Upstream`] has a [`Member`] for each address of each of its servers. A reload builds both anew, but
-//! they keep their [`Endpoint`], so health outlives it, and their pool key, so connections do.
+//! they keep their `Endpoint`, so health outlives it, and their pool key, so connections do.
 
 mod balance;
 mod health;
