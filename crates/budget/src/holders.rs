@@ -14,7 +14,7 @@ use std::{
 use foldhash::HashMap;
 
 use crate::{
-    Hold, Resource, Shed, Table,
+    Hold, Resource, Shed, Table, descriptors,
     hold::{Owner, address_key},
 };
 
@@ -197,9 +197,13 @@ impl Census {
         (self.total / 16).clamp(1, 8)
     }
 
-    /// So little cannot be why memory is short, and ending it would not help.
+    /// So little cannot be why there is a shortage, and ending it would not help.
     fn is_trifling(&self) -> bool {
-        self.resource == Resource::Memory && self.total <= 128
+        match self.resource {
+            Resource::Connections => false,
+            Resource::Descriptors => self.total <= (descriptors::limit() / 8).min(64),
+            Resource::Memory => self.total <= 128,
+        }
     }
 }
 
