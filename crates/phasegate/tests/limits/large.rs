@@ -42,7 +42,7 @@ limits! {
         |n| site("lists.a.file = 'file'").capped(384).write("file", "::\n".repeat(n)).cli("check", &[]);
     #[ignore = "needs a release build"]
     rules: around(100_000), VALID, "exit 1 … limit of 100000",
-        |n| site(&format!("modules.firewall.rules = [{}]", "{action='log'},\n".repeat(n))).capped(1024).cli("check", &[]);
+        |n| site(&format!("modules.firewall.rules = [{}]", "{action='log'},\n".repeat(n))).capped(2048).cli("check", &[]);
     // Ten times would be over the limit of a file.
     #[ignore = "needs a release build"]
     redirects: [6_000_000, 2_000_000], VALID, "exit 1 … 2000000 redirects",
@@ -50,12 +50,13 @@ limits! {
     #[ignore = "needs a release build"]
     tenant_files_of_32_mib: around(8), VALID, "exit 1 … 256 MiB", |n| {
         let site = tenant(&numbered("lists.l#.file = 'a/#'\n", n.min(64))).capped(512);
-        (0..n).for_each(|at| _ = site.write(&format!("zones/a/{at}"), "#").sparse(&format!("zones/a/{at}"), 32 * MIB));
+        site.write("zones/a/0", padded("#~", 32 * MIB));
+        (1..n).for_each(|at| std::fs::hard_link(site.path("zones/a/0"), site.path(&format!("zones/a/{at}"))).unwrap());
         site.cli("check", &[])
     };
     #[ignore = "needs a release build"]
     zone_file_tokens: [50_000_000, 4_999_900], VALID, "exit 1 … 5,000,000",
-        |n| tenant(&"\n".repeat(n)).capped(512).cli("check", &[]);
+        |n| tenant(&"\n".repeat(n)).capped(1024).cli("check", &[]);
     #[ignore = "needs a release build"]
     har_entry: [1280 * MIB, 127 * MIB], "1 request replayed", "exit 2 … 128 MiB", |n| {
         let start = r#"{"log":{"entries":[{"request":{"method":"GET","url":"http://a/"},"response":{"content":{"text":""#;
@@ -116,10 +117,10 @@ fn ten_times_the_queue_of_spans_is_dropped() {
 
 #[test]
 #[ignore = "needs a release build"]
-fn of_ten_times_the_compressed_responses_the_limit_have_a_large_window() {
+fn compressed_responses_get_a_small_window_and_then_none_at_the_encoders_ceiling() {
     let origin = Origin::new();
     let keys = "modules.compression = {}\nmodules.routes.rules = [{ upstream = 'other', when = 'http.host eq \"b\"' }]";
-    serving(site_before(&origin, keys).capped(1280), |proxy| {
+    serving(site_before(&origin, keys).capped(4096), |proxy| {
         let open = Vec::from_iter((0..1280).map(|_| {
             let mut client = proxy.connect();
             client.send("GET / HTTP/1.1\r\nHost: b\r\nAccept-Encoding: zstd\r\n\r\n");
@@ -130,9 +131,9 @@ fn of_ten_times_the_compressed_responses_the_limit_have_a_large_window() {
             );
             client.head();
             // RFC 8878 §3.1.1.1.2.
-            (KIB << (client.chunk()[5] >> 3), client, upstream)
+            (client.chunk().get(5).map_or(0, |window| KIB << (window >> 3)), client, upstream)
         }));
         let count = |window| open.iter().filter(|response| response.0 == window).count();
-        assert_eq!((count(512 * KIB), count(32 * KIB)), (128, 1152));
+        assert_eq!([512 * KIB, 32 * KIB, 0].map(count), [64, 256, 960]);
     });
 }
