@@ -111,16 +111,17 @@ impl Watcher {
         memory::left_by_others(memory::used()).map_or(own, |left| own.min(left.max(least)))
     }
 
-    /// Releasing holds the allocator's locks, so it gets a small part of the time, and more only before clients must go.
+    /// Releasing holds the allocator's locks, so it gets a small part of the time, and more only while memory grows or is over the limit.
     fn measure(&mut self) -> u64 {
         let used = memory::used();
         let Release { at, took, left } = self.last_release;
         let is_due = if used >= memory::limit() {
             at.elapsed() > (20 * took).min(MAX_TIME_OVER)
         } else {
-            let has_grown = used > left + (left / 8).max(SLACK);
+            // Growth may be one worker's, while what it has evicted lies free in another's arena.
+            let has_grown = used > left + (left / 4).max(4 * SLACK);
             let may_have_shrunk = used > self.at_rest + SLACK && at.elapsed() > Duration::from_secs(2);
-            (has_grown || may_have_shrunk) && at.elapsed() > 250 * took
+            (has_grown && at.elapsed() > 20 * took) || (may_have_shrunk && at.elapsed() > 250 * took)
         };
         if !is_due {
             return used;
