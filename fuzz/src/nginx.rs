@@ -1,6 +1,6 @@
 use std::fs;
 
-use phasegate_engine::config::{Source, no_files};
+use phasegate_engine::config::{FileBytes, Source, no_files};
 use phasegate_import::{Options, import};
 use tempfile::TempDir;
 
@@ -30,7 +30,7 @@ fn assert_compiles(config: &str) {
     let upstreams: Vec<_> = tables("upstreams").map(|(name, _)| name.into_inner().into()).collect();
     let mut compiler = compiler();
     let mut read = |path: &str| match FILES.iter().find(|(name, _)| path.ends_with(name)) {
-        Some((name, text)) => Ok(Source::new(*name, text)),
+        Some((name, text)) => Ok(FileBytes { name: (*name).into(), bytes: text.to_string().into() }),
         None => no_files(path),
     };
     for (name, table) in tables("zones") {

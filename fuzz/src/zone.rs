@@ -8,7 +8,7 @@ use std::{
 
 use phasegate_engine::{
     Counters, Event, Modules, Need, Registry, Run, Zone,
-    config::{Diagnostic, Source, ZoneCompiler, no_files},
+    config::{Diagnostic, FileBytes, Source, ZoneCompiler, no_files},
 };
 use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};
 use phasegate_module::effect::FindFile;
@@ -35,7 +35,7 @@ pub(crate) fn compiler() -> ZoneCompiler {
 pub(crate) fn compile(toml: &[u8], files: &[(&str, &[u8])]) -> Result<Zone, Diagnostic> {
     let source = Source::decode("zone.toml", toml)?;
     let mut read = |path: &str| match files.iter().find(|(name, _)| *name == path) {
-        Some((name, bytes)) => Source::decode(name, bytes),
+        Some(&(name, bytes)) => Ok(FileBytes { name: name.into(), bytes: bytes.to_vec().into() }),
         None => no_files(path),
     };
     compiler().compile("shop", source.parse()?.root(), &mut read).map_err(|error| source.diagnose(&error))
@@ -89,7 +89,9 @@ impl World<'_> {
                         Ask::FindFile(_) => {
                             FindFile::reply(self.is_trusting.then(|| self.page.to_vec().into()))
                         }
-                        Ask::Fetch(_) => {
+                        Ask::Compute(ask) => phasegate_host_services::compute(&ask),
+Ask::Call(_) => Reply::Failed(phasegate_module::effect::Failed::Refused),
+Ask::Fetch(_) => {
                             Reply::Fetched(Fetched::new(200, Headers::default(), self.page.to_vec().into()))
                         }
                     };

@@ -23,16 +23,20 @@
 mod cost;
 mod document;
 mod files;
+mod named;
 mod node;
 mod reach;
 mod replace;
+mod shape;
 mod source;
 mod values;
 
 pub use document::Document;
 pub use files::{read, read_source, read_zone_file, unreadable, zone_files};
+pub use named::{FileBytes, locate, read_named};
 pub use node::Node;
 pub use reach::Reach;
 pub use replace::{Outlasts, replace};
+pub use shape::Shape;
 pub use source::{Diagnostic, Source};
 pub use values::{Bounded, Timeout, seconds};

@@ -7,9 +7,10 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use crate::{FileBytes, read_named};
 use rustix::fs::{Mode, OFlags, open, openat};
 
-use crate::{Diagnostic, Source, files::read_opened, read_source, unreadable};
+use crate::{Diagnostic, files::read_opened, unreadable};
 
 /// The files that one zone's modules may read.
 ///
@@ -29,9 +30,9 @@ pub enum Reach<'a> {
 
 impl Reach<'_> {
     /// Reads the file that the zone names as `written`.
-    pub fn read(self, written: &str) -> Result<Source, Diagnostic> {
+    pub fn read(self, written: &str) -> Result<FileBytes, Diagnostic> {
         let (name, dir) = match self {
-            Self::Operator(base) => return read_source(&base.join(written)),
+            Self::Operator(base) => return read_named(base, written),
             Self::Tenant { name, zones_dir: Some(dir) } => (name, dir),
             Self::Tenant { zones_dir: None, .. } => {
                 return Err(Diagnostic::new("this zone's files are in server.zones_dir, which is not set"));
@@ -56,7 +57,8 @@ impl Reach<'_> {
             )));
         };
         let bytes = open_without_links(&real_folder, inside).and_then(read_opened);
-        Source::decode(&path.display().to_string(), &bytes.map_err(|error| unreadable(&path, &error))?)
+        let bytes = bytes.map_err(|error| unreadable(&path, &error))?;
+        Ok(FileBytes { name: path.display().to_string(), bytes: bytes.into() })
     }
 
     /// One spelling of `written`, if [`Self::read`] gives every zone of this kind the same for it.

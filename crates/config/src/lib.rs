@@ -28,8 +28,8 @@ mod zones;
 
 pub use loader::{Config, Loaded, Loader, Summary, check};
 pub use settings::{
-    ClientCa, CohortShares, Io, PLAIN_LISTENER, Protocols, Settings, TcpRoute, TlsServer, machine_warnings,
-    reach, system_tls,
+    Certificates, ClientCa, CohortShares, Io, PLAIN_LISTENER, Protocols, Settings, TcpRoute, TlsServer,
+    machine_warnings, main_schema, own_upstreams::own_upstreams, reach, system_tls, zone_schema,
 };
 pub use source::{ConfigErrors, ConfigSource, control_path};
 pub use zones::{IdentityHeaders, Site};

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use crate::in_flight::{InFlight, Place};
 use foldhash::HashMap;
 use phasegate_module::effect::{Count, Counted};
 use siphasher::sip::SipHasher13;
@@ -26,6 +27,7 @@ pub struct Counters {
     secret: [AtomicU64; 2],
     shards: Box<[Shard]>,
     shard_capacity: usize,
+    in_flight: InFlight,
 }
 
 #[derive(Default)]
@@ -50,21 +52,19 @@ impl Counters {
     pub fn new(capacity: usize, secret: [u64; 2]) -> Self {
         let count = shard_count(capacity, 256);
         let shards = (0..count).map(|_| Shard::default()).collect();
-        Self { secret: secret.map(AtomicU64::new), shards, shard_capacity: capacity.div_ceil(count).max(2) }
+        Self {
+            secret: secret.map(AtomicU64::new),
+            shards,
+            shard_capacity: capacity.div_ceil(count).max(2),
+            in_flight: InFlight::new(),
+        }
     }
 
     /// Performs `count` for `module` in `zone`. `now` is on any clock that never goes back.
     pub fn count(&self, zone: &str, module: &str, count: &Count, now: Duration) -> Counted {
         let now = millis(now);
         let length = millis(count.window());
-        let mut hasher =
-            SipHasher13::new_with_keys(self.secret[0].load(Relaxed), self.secret[1].load(Relaxed));
-        hasher.write_u64(length);
-        hasher.write_u64((zone.len() as u64) << 32 | module.len() as u64);
-        for part in [zone.as_bytes(), module.as_bytes()].into_iter().chain(count.key_bytes()) {
-            hasher.write(part);
-        }
-        let key = hasher.finish();
+        let key = self.key(zone, module, count);
 
         let mut windows = self.shard(key);
         if windows.len() >= self.shard_capacity && !windows.contains_key(&key) {
@@ -78,6 +78,25 @@ impl Counters {
             Some(limit) => window.count_up_to(limit, length, now),
             None => window.count_fixed(length, now),
         }
+    }
+
+    /// Performs a count of the requests in flight.
+    pub(crate) fn enter(&self, zone: &str, module: &str, count: &Count) -> (Counted, Option<Place>) {
+        let (total, place) =
+            self.in_flight.enter(self.key(zone, module, count), count.limit().unwrap_or(u64::MAX));
+        (Counted::new(total, Duration::ZERO), place)
+    }
+
+    #[inline]
+    fn key(&self, zone: &str, module: &str, count: &Count) -> u64 {
+        let mut hasher =
+            SipHasher13::new_with_keys(self.secret[0].load(Relaxed), self.secret[1].load(Relaxed));
+        hasher.write_u64(millis(count.window()));
+        hasher.write_u64((zone.len() as u64) << 32 | module.len() as u64);
+        for part in [zone.as_bytes(), module.as_bytes()].into_iter().chain(count.key_bytes()) {
+            hasher.write(part);
+        }
+        hasher.finish()
     }
 
     /// How many counters there are.

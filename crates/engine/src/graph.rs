@@ -5,6 +5,7 @@ use std::{
     fmt::{self, Write},
 };
 
+use crate::{Zone, order::Reads};
 use phasegate_module::{
     Fail,
     host::{Parts, Port, PortKind},
@@ -13,7 +14,7 @@ use serde::Serialize;
 
 use crate::{Registry, registry::PhaseEntry};
 
-/// Which module can affect which, read from the types of their phases. `Display` gives a list for people.
+/// Which module can affect which, by what their phases declare and their rules name. `Display` gives a list for people.
 #[derive(Serialize)]
 pub struct Graph<'a> {
     modules: Vec<ModuleNode>,
@@ -36,48 +37,66 @@ struct PhaseNode<'a> {
     inputs: Vec<String>,
     outputs: Vec<String>,
     filters: &'a [&'static str],
+    /// Those that it publishes.
+    fields: Vec<&'static str>,
 }
 
 /// `from` emits something that `to` later reads.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct Edge<'a> {
     from: &'static str,
     to: &'static str,
-    /// Module values.
+    /// Module values, and their fields.
     values: BTreeSet<&'a str>,
     /// Outputs that change the request or the response.
     outputs: BTreeSet<&'a str>,
 }
 
 impl<'a> Graph<'a> {
-    /// The graph of `registry`.
+    /// The graph of a binary. It leaves out what rules and templates read, which only a zone's config tells.
     pub fn new(registry: &'a Registry) -> Self {
+        Self::of_phases(&registry.phases.iter().map(|phase| (&**phase, None)).collect::<Vec<_>>())
+    }
+
+    /// The graph of one zone, which was compiled since `ZoneCompiler::track_rules`.
+    pub fn of_zone(zone: &'a Zone) -> Self {
+        Self::of_phases(
+            &zone.plan.steps.iter().map(|step| (&*step.phase, step.reads.as_deref())).collect::<Vec<_>>(),
+        )
+    }
+
+    /// A line for each module that affects another, such as `jwt -> rate_limit: auth.user`.
+    pub fn influences(&self) -> Vec<String> {
+        let between_two = self.edges.iter().filter(|edge| edge.from != edge.to);
+        between_two.map(|edge| format!("{} -> {}: {}", edge.from, edge.to, edge.label())).collect()
+    }
+
+    fn of_phases(phases: &[(&'a PhaseEntry, Option<&Reads>)]) -> Self {
         let mut edges = BTreeMap::new();
-        for (at, writer) in registry.phases.iter().enumerate() {
-            for reader in &registry.phases[at + 1..] {
-                let from = writer.module;
-                let to = reader.module;
-                for output in writer.info.outputs.iter().filter(|output| reaches(output, writer, reader)) {
-                    let new = || Edge { from, to, values: BTreeSet::new(), outputs: BTreeSet::new() };
-                    let edge = edges.entry((from, to)).or_insert_with(new);
-                    let is_value = matches!(output.kind, PortKind::Value(_));
-                    if is_value { &mut edge.values } else { &mut edge.outputs }.insert(&*output.name);
+        let mut modules = Vec::<ModuleNode>::new();
+        for (at, &(writer, _)) in phases.iter().enumerate() {
+            if modules.iter().all(|module| module.name != writer.module) {
+                let on_failure = if writer.on_failure == Fail::Open { "open" } else { "closed" };
+                modules.push(ModuleNode { name: writer.module, on_failure });
+            }
+            for &(reader, reads) in &phases[at + 1..] {
+                if let Some(new) = Edge::between(writer, reader, reads) {
+                    let edge = edges.entry((new.from, new.to)).or_insert_with(|| new.clone());
+                    edge.values.extend(new.values);
+                    edge.outputs.extend(new.outputs);
                 }
             }
         }
-        let modules = registry.modules.iter().map(|module| ModuleNode {
-            name: module.name,
-            on_failure: if module.on_failure == Fail::Open { "open" } else { "closed" },
-        });
-        let phases = registry.phases.iter().map(|phase| PhaseNode {
+        let phases = phases.iter().map(|(phase, _)| PhaseNode {
             stage: phase.info.stage.name(),
             module: phase.module,
             name: &phase.info.name,
             inputs: spell(&phase.info.inputs, "Value"),
             outputs: spell(&phase.info.outputs, "Publish"),
             filters: &phase.info.filters,
+            fields: phase.fields().collect(),
         });
-        Self { modules: modules.collect(), phases: phases.collect(), edges: edges.into_values().collect() }
+        Self { modules, phases: phases.collect(), edges: edges.into_values().collect() }
     }
 
     /// Graphviz source. Module values are solid lines, edits dashed.
@@ -139,15 +158,34 @@ impl fmt::Display for Graph<'_> {
     }
 }
 
-impl Edge<'_> {
+impl<'a> Edge<'a> {
+    /// `reads` is what the rules and templates of `reader`'s module read in its stage.
+    fn between(writer: &'a PhaseEntry, reader: &PhaseEntry, reads: Option<&Reads>) -> Option<Self> {
+        let reads = reads.filter(|_| reader.info.inputs.iter().any(|port| port.kind == PortKind::Fields));
+        let by_rules = reads.map_or(Parts::NONE, |reads| reads.parts);
+        let fields = writer.fields().filter(|field| reads.is_some_and(|reads| reads.fields.contains(field)));
+        let mut edge = Self {
+            from: writer.module,
+            to: reader.module,
+            values: fields.collect(),
+            outputs: BTreeSet::new(),
+        };
+        for output in writer.info.outputs.iter().filter(|output| reaches(output, writer, reader, by_rules)) {
+            let is_value = matches!(output.kind, PortKind::Value(_));
+            if is_value { &mut edge.values } else { &mut edge.outputs }.insert(&output.name);
+        }
+        (!edge.values.is_empty() || !edge.outputs.is_empty()).then_some(edge)
+    }
+
     fn label(&self) -> String {
         self.values.iter().chain(&self.outputs).copied().collect::<Vec<_>>().join(", ")
     }
 }
 
-fn reaches(output: &Port, writer: &PhaseEntry, reader: &PhaseEntry) -> bool {
+fn reaches(output: &Port, writer: &PhaseEntry, reader: &PhaseEntry, by_rules: Parts) -> bool {
     let visible = if reader.info.stage.has_response() { Parts::ALL } else { Parts::REQUEST };
-    reader.info.inputs.iter().any(|input| match (output.kind, input.kind) {
+    let mut inputs = reader.info.inputs.iter().map(|input| input.kind).chain([PortKind::Parts(by_rules)]);
+    inputs.any(|input| match (output.kind, input) {
         (PortKind::Value(written), PortKind::Value(read)) => written == read,
         (PortKind::Parts(written), PortKind::Parts(read)) => {
             writer.module != reader.module && written.and(read).and(visible) != Parts::NONE

@@ -40,6 +40,10 @@ impl GuardedHeaders {
         self.0.iter().filter(|guard| guard.is_identity).map(|guard| &guard.name)
     }
 
+    pub(crate) fn guards(&self) -> &[Guard] {
+        &self.0
+    }
+
     fn find(&self, name: &[u8]) -> Option<&Guard> {
         self.0
             .binary_search_by(|guard| claims::compare_variables(guard.bytes(), name))
@@ -48,6 +52,7 @@ impl GuardedHeaders {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Guard {
     pub(crate) name: HeaderName,
     pub(crate) is_identity: bool,

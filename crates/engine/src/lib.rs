@@ -34,23 +34,28 @@ mod counters;
 mod graph;
 mod guarded_headers;
 mod host_map;
+mod in_flight;
 pub mod kit;
 mod migration;
 pub mod networks;
+mod order;
 mod plan;
 mod registry;
 mod run;
 mod shared_counters;
+mod top_level;
 pub mod trace;
 
 pub use counters::Counters;
 pub use graph::Graph;
 pub use guarded_headers::GuardedHeaders;
 pub use host_map::{HostMap, HostPattern};
+pub use in_flight::Place;
 pub use migration::{Migration, Mode, ShadowConfig, Share};
-pub use plan::{BodyLimit, ClientCertificates, Plan, Zone};
+pub use plan::{BodyLimit, ClientCertificates, Plan, Zone, chosen_origin, own_upstream_name};
 pub use registry::{Modules, Registry, RegistryError};
 pub use run::{
-    Delivery, Event, FallbackCause, Need, Run, Stopwatch, TimedPhase, TransformFailed, Transforms,
+    Delivery, Dispatched, Event, FallbackCause, Need, Run, Stopwatch, TimedPhase, TransformFailed, Transforms,
 };
 pub use shared_counters::{Debt, SharedCounters, Sharing, Stored, Tally, Waiter};
+pub use top_level::TopLevel;

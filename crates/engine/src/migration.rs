@@ -9,7 +9,7 @@ use phasegate_rules::When;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 /// How a zone shares its traffic with the legacy proxy.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Migration {
     /// Who answers.

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::{order::Reads, top_level::Joined};
+use arc_swap::ArcSwapOption;
+use phasegate_module::config::Url;
 use phasegate_module::{
     Text,
     config::{ByteSize, Spanned},
@@ -33,6 +36,24 @@ pub struct Zone {
     pub migration: Option<Box<Migration>>,
     /// Its phases.
     pub plan: Plan,
+    /// What the host has made of its `upstreams` table.
+    pub own_upstreams: Option<Arc<Erased>>,
+    pub(crate) joined: ArcSwapOption<Joined>,
+}
+
+/// What plans and hosts call the upstream that `zone` has as `name`. No name in the main file starts with `@`.
+pub fn own_upstream_name(zone: &str, name: &str) -> Text {
+    format!("@{zone}/{name}").into()
+}
+
+/// What a run calls the server that a module has chosen with `UseOrigin`.
+pub(crate) fn origin_name(url: &Url) -> Text {
+    format!("@{}", url.origin()).into()
+}
+
+/// The server that a run's upstream stands for, if a module has chosen it with `UseOrigin`.
+pub fn chosen_origin(upstream: &str) -> Option<Url> {
+    upstream.strip_prefix('@')?.parse().ok()
 }
 
 /// A zone's `client_certificates` table.
@@ -65,11 +86,21 @@ pub struct Plan {
     pub(crate) uses_cache: bool,
     /// Whether an internal redirect could lead anywhere.
     pub(crate) can_reenter: bool,
+    pub(crate) has_top_level: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Step {
     pub(crate) phase: Arc<PhaseEntry>,
     pub(crate) settings: Arc<Erased>,
+    pub(crate) reads: Option<Arc<Reads>>,
+    pub(crate) is_top_level: bool,
+}
+
+impl Step {
+    pub(crate) fn stage(&self) -> StageId {
+        self.phase.info.stage
+    }
 }
 
 impl Plan {
@@ -85,6 +116,7 @@ impl Plan {
             log_at: first_at(StageId::Log),
             uses_cache: emits("UseCache"),
             can_reenter: emits("UseUpstream") || emits("InternalRedirect"),
+            has_top_level: steps.iter().any(|step| step.is_top_level),
             steps: steps.into(),
             has_identity_headers: guarded.iter().any(|guard| guard.is_identity),
             guarded_headers: GuardedHeaders::new(guarded),
@@ -106,6 +138,22 @@ impl Plan {
     /// Whether any phase is in stage `protect`.
     pub fn protects(&self) -> bool {
         self.protect_at < self.answer_at
+    }
+
+    /// Whether any phase is in stage `log`.
+    #[inline]
+    pub fn logs(&self) -> bool {
+        self.log_at < self.steps.len()
+    }
+
+    /// Whether any phase has the `TlsHello` input.
+    pub fn reads_hello(&self) -> bool {
+        self.steps.iter().flat_map(|step| &step.phase.info.inputs).any(|port| port.name == "TlsHello")
+    }
+
+    /// The names of the fields that its phases publish, each with its stage.
+    pub fn fields(&self) -> impl Iterator<Item = (&'static str, StageId)> {
+        self.steps.iter().flat_map(|step| step.phase.fields().map(|field| (field, step.stage())))
     }
 
     /// Whether no phase runs.

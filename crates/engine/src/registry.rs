@@ -3,13 +3,19 @@
 use std::sync::Arc;
 
 use phasegate_config_reader::Node;
+use phasegate_config_reader::Shape;
 use phasegate_module::{
     Fail, Module,
     config::{ConfigError, Setup},
     host::{Erased, PhaseInfo, Port, PortKind},
     lists::PhaseList,
 };
+use phasegate_module::{
+    host::{FieldInfo, PublishedField},
+    stage::StageId,
+};
 use serde::Deserialize;
+use std::collections::BTreeMap;
 
 use crate::guarded_headers::Guard;
 
@@ -34,8 +40,8 @@ impl Modules {
         self.phases.extend(M::Phases::phases().into_iter().map(entry));
         self.modules.push(ModuleEntry {
             name: M::NAME,
-            on_failure: M::ON_FAILURE,
             compile: |node, setup| Ok(Arc::new(M::compile(M::Config::deserialize(node)?, setup)?)),
+            schema: Shape::of::<M::Config>,
             guarded_headers: |settings| settings.downcast_ref().map(Guard::all_of::<M>).unwrap_or_default(),
         });
         self
@@ -45,15 +51,18 @@ impl Modules {
     #[doc(hidden)]
     pub fn into_registry(mut self) -> Result<Arc<Registry>, RegistryError> {
         for (at, module) in self.modules.iter().enumerate() {
-            let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
-            if module.name.is_empty() || !module.name.bytes().all(is_plain) {
+            if !is_plain_name(module.name) {
                 return Err(RegistryError::BadName(module.name));
             }
             if self.modules[..at].iter().any(|earlier| earlier.name == module.name) {
                 return Err(RegistryError::ListedTwice(module.name));
             }
         }
+        if let Some(phase) = self.phases.iter().find(|phase| phase.hides_a_login()) {
+            return Err(RegistryError::UndeclaredLogin(phase.title()));
+        }
         self.phases.sort_by_key(|phase| phase.info.stage);
+        let fields = published_fields(&self.phases)?;
         let mut order = Vec::new();
         for at in 0..self.phases.len() {
             place(at, &self.phases, &mut Vec::new(), &mut order)?;
@@ -61,9 +70,37 @@ impl Modules {
         let phases: Vec<_> = self.phases.into_iter().map(Arc::new).collect();
         Ok(Arc::new(Registry {
             modules: self.modules,
+            fields,
             phases: order.iter().map(|&at| phases[at].clone()).collect(),
         }))
     }
+}
+
+/// `phases` are sorted by stage.
+fn published_fields(phases: &[PhaseEntry]) -> Result<Vec<Arc<PublishedField>>, RegistryError> {
+    let mut by_name = BTreeMap::<_, (StageId, Vec<FieldInfo>)>::new();
+    for phase in phases {
+        for field in phase.info.outputs.iter().flat_map(|port| &port.fields) {
+            let is_word = |word: &str| word.starts_with(char::is_alphabetic) && is_plain_name(word);
+            if !field.name.split('.').all(is_word) || phasegate_rules::is_built_in(field.name) {
+                return Err(RegistryError::BadField(field.name));
+            }
+            let (_, sources) = by_name.entry(field.name).or_insert((phase.info.stage, Vec::new()));
+            if sources.iter().any(|other| other.kind != field.kind) {
+                return Err(RegistryError::FieldOfTwoTypes(field.name));
+            }
+            sources.push(*field);
+        }
+    }
+    let join = |(name, (stage, sources)): (_, (_, Vec<FieldInfo>))| {
+        Arc::new(PublishedField { name, kind: sources[0].kind, stage, sources: sources.into() })
+    };
+    Ok(by_name.into_iter().map(join).collect())
+}
+
+fn is_plain_name(name: &str) -> bool {
+    !name.is_empty()
+        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_')
 }
 
 /// Appends phase `at` to `order`, after the producers of all that it reads.
@@ -96,12 +133,31 @@ fn place(
 pub struct Registry {
     pub(crate) modules: Vec<ModuleEntry>,
     pub(crate) phases: Vec<Arc<PhaseEntry>>,
+    /// Sorted by name.
+    pub(crate) fields: Vec<Arc<PublishedField>>,
+}
+
+impl Registry {
+    /// Each effect that needs a service of the binary's own, after the module that asks for it.
+    pub fn calls(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        self.phases.iter().flat_map(|phase| {
+            phase.info.outputs.iter().filter_map(|port| match port.kind {
+                PortKind::Call(effect) => Some((phase.module, effect)),
+                _ => None,
+            })
+        })
+    }
+
+    /// The shape of a `modules` table.
+    pub fn shape(&self) -> Shape {
+        Shape::Table(self.modules.iter().map(|module| (module.name, (module.schema)())).collect())
+    }
 }
 
 pub(crate) struct ModuleEntry {
     pub(crate) name: &'static str,
-    pub(crate) on_failure: Fail,
     pub(crate) compile: fn(Node<'_>, &mut Setup<'_>) -> Result<Arc<Erased>, ConfigError>,
+    pub(crate) schema: fn() -> Shape,
     pub(crate) guarded_headers: fn(&Erased) -> Vec<Guard>,
 }
 
@@ -114,6 +170,22 @@ pub(crate) struct PhaseEntry {
 impl PhaseEntry {
     fn title(&self) -> String {
         format!("{}::{}", self.module, self.info.name)
+    }
+
+    /// The names of the fields that it publishes.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &'static str> {
+        self.info.outputs.iter().flat_map(|port| &port.fields).map(|field| field.name)
+    }
+
+    /// Whether it does what logins do, and has not said whether it is one.
+    fn hides_a_login(&self) -> bool {
+        let emits = |name: &str| self.info.outputs.iter().any(|port| port.name == name);
+        let calls = self.info.outputs.iter().any(|port| matches!(port.kind, PortKind::Call(_)));
+        let looks_like_one = calls || ["RequestHeader", "Fetch", "Verify"].into_iter().any(emits);
+        self.info.stage == StageId::Protect
+            && looks_like_one
+            && !emits("Authenticated")
+            && !self.info.lets_no_user_in
     }
 
     fn publishes(&self, value: &Port) -> bool {
@@ -141,6 +213,19 @@ pub enum RegistryError {
         /// The value's type.
         value: String,
     },
+    /// A field's name is malformed or taken.
+    #[error(
+        "{0:?} cannot name a field; use words in lower case with dots between them, which rules do not have already"
+    )]
+    BadField(&'static str),
+    /// Two values give one name different types.
+    #[error("the field {0:?} is published with two different types")]
+    FieldOfTwoTypes(&'static str),
+    /// A `protect` phase may be a login, and does not say.
+    #[error(
+        "{0} may let users in, and a cache must know: emit `Authenticated` where it does, or else set `LETS_NO_USER_IN = true`"
+    )]
+    UndeclaredLogin(String),
     /// Phases of one stage wait for each other's values.
     #[error("module values form a cycle: {0}")]
     Cycle(String),

@@ -27,7 +27,7 @@ struct ZoneText {
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Rule<'a> {
-    /// Its zone.
+    /// Its zone. Empty for a top-level module.
     pub zone: &'a str,
     /// Its module, unless it is a key of the zone itself.
     pub module: Option<&'static str>,
@@ -46,17 +46,23 @@ pub struct Rule<'a> {
 impl Places {
     pub(crate) fn new(loaded: &Loaded, lists: &[RuleList]) -> Self {
         let mut line_ends = HashMap::<*const Source, Arc<[usize]>>::default();
-        let zones = loaded.compiled().map(|(zone, source)| {
+        let mut ends_of = |source: &Arc<Source>| {
             let find_ends = || source.text().match_indices('\n').map(|(at, _)| at).collect();
+            line_ends.entry(Arc::as_ptr(source)).or_insert_with(find_ends).clone()
+        };
+        let main = loaded.config.settings.source();
+        let top_level =
+            ZoneText { source: main.clone(), line_ends: ends_of(main), first_host: None, is_compiled: true };
+        let zones = loaded.compiled().map(|(zone, source)| {
             let text = ZoneText {
                 source: source.clone(),
-                line_ends: line_ends.entry(Arc::as_ptr(source)).or_insert_with(find_ends).clone(),
+                line_ends: ends_of(source),
                 first_host: zone.hosts.first().map(|host| host.span().start),
                 is_compiled: zone.migration.as_ref().is_none_or(|migration| migration.unknown.is_none()),
             };
             (zone.name.clone(), text)
         });
-        Self { zones: zones.collect(), lists: lists.into() }
+        Self { zones: zones.chain([(Text::default(), top_level)]).collect(), lists: lists.into() }
     }
 
     /// The rule at a position of a list, as an exchange's `matched` has them.

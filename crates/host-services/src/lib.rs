@@ -8,11 +8,15 @@
 #![forbid(unsafe_code)]
 
 mod compress;
+mod compute;
+mod decompress;
 mod kept;
 mod passwords;
 mod verify;
 
 pub use compress::{Compressor, Seat};
+pub use compute::compute;
+pub use decompress::Decompressor;
 pub use kept::Kept;
 pub use passwords::{KnownPasswords, PasswordTag};
 pub use verify::{is_slow, verify};

@@ -4,12 +4,14 @@
 
 use core::{net::IpAddr, time::Duration};
 
+use crate::host::Slots;
 use crate::{
     HeadersRef, Version,
     host::{Exchange, Parts, Port, PortKind, View},
     sealed::Sealed,
     stage,
 };
+use alloc::vec::Vec;
 
 /// Something that a phase can list in its `Inputs`.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an input")]
@@ -57,7 +59,7 @@ macro_rules! inputs {
             }
 
             fn port() -> Port {
-                Port { name: stringify!($name).into(), kind: $kind }
+                Port::new(stringify!($name), $kind)
             }
         }
 
@@ -104,9 +106,36 @@ inputs! { [always]
     Now: Duration = FIXED, |exchange| exchange.now;
     /// Whether an [`InternalRedirect`](crate::output::InternalRedirect) or an upstream chose the target, and not the client.
     IsInternal: bool = PortKind::Parts(Parts::TARGET), |exchange| exchange.reentries > 0;
-    /// All that a rule or a template can name. Pass it to `phasegate-rules`.
-    Fields: Facts<'r> = PortKind::Parts(Parts::ALL), |exchange| Facts(exchange);
+    /// The path part of [`Target`], not normalised.
+    RawPath: &'r str = PortKind::Parts(Parts::TARGET), |exchange| exchange.request.raw_path();
+    /// The path and query as the client wrote them, before any `..` was resolved or any module changed them.
+    ReceivedTarget: &'r str = FIXED, |exchange| exchange.received_target();
+    /// The protocol that the client spoke.
+    HttpVersion: Version = FIXED, |exchange| exchange.request.version;
+    /// What the peer offered in its TLS handshake with us. `None` without TLS.
+    TlsHello: Option<&'r Hello> = FIXED, |exchange| exchange.hello.as_deref();
 }
+
+/// What the module's rules, selectors and templates name. Pass it to `phasegate-rules`.
+#[derive(Clone, Copy, Debug)]
+pub struct Fields;
+
+impl Sealed for Fields {}
+
+impl Input for Fields {
+    type Ref<'r> = Facts<'r>;
+
+    #[inline]
+    fn read(view: View<'_>) -> Facts<'_> {
+        Facts { exchange: view.exchange, values: Some(view.values) }
+    }
+
+    fn port() -> Port {
+        Port::new("Fields", PortKind::Fields)
+    }
+}
+
+inputs!(@readable Fields [always]);
 
 inputs! { [Normalize Rewrite Protect Answer Route Forward]
     /// The start of the request body, up to the phase's [`body_limit`](crate::Phase::body_limit). The host
@@ -142,7 +171,7 @@ pub struct BodyPrefix<'r> {
 }
 
 impl<'r> BodyPrefix<'r> {
-    fn of(exchange: &'r Exchange) -> Self {
+    pub(crate) fn of(exchange: &'r Exchange) -> Self {
         let bytes = &exchange.body[..exchange.body.len().min(exchange.body_limit)];
         Self { bytes, is_complete: exchange.body_ended && bytes.len() == exchange.body.len() }
     }
@@ -161,119 +190,37 @@ pub enum Source {
     Upstream,
 }
 
-/// What [`Fields`] gives. Each method gives what the input of the same name does.
+/// What [`Fields`] gives. It is only good for passing to the rules, selectors and templates of `phasegate-rules`, which tell the
+/// host at load what they will read.
 #[derive(Clone, Copy)]
-pub struct Facts<'r>(&'r Exchange);
+pub struct Facts<'r> {
+    pub(crate) exchange: &'r Exchange,
+    pub(crate) values: Option<&'r Slots>,
+}
 
 impl<'r> Facts<'r> {
+    /// For rules outside of any module, which cannot name published fields.
     #[doc(hidden)]
     pub fn new(exchange: &'r Exchange) -> Self {
-        Self(exchange)
+        Self { exchange, values: None }
     }
+}
 
-    pub(crate) fn exchange(self) -> &'r Exchange {
-        self.0
-    }
-
-    /// For `phasegate-rules`, which reads it only for a phase that has the [`Body`] input.
-    #[doc(hidden)]
-    pub fn body(self) -> BodyPrefix<'r> {
-        BodyPrefix::of(self.0)
-    }
-
-    /// See [`Method`].
-    #[inline]
-    pub fn method(self) -> &'r str {
-        &self.0.request.method
-    }
-
-    /// See [`Host`].
-    #[inline]
-    pub fn host(self) -> &'r str {
-        &self.0.host
-    }
-
-    /// See [`Path`].
-    #[inline]
-    pub fn path(self) -> &'r str {
-        &self.0.path
-    }
-
-    /// The path part of [`Target`], not normalised.
-    #[inline]
-    pub fn raw_path(self) -> &'r str {
-        self.0.request.raw_path()
-    }
-
-    /// See [`Query`].
-    #[inline]
-    pub fn query(self) -> &'r str {
-        self.0.request.query().unwrap_or("")
-    }
-
-    /// See [`Target`].
-    #[inline]
-    pub fn target(self) -> &'r str {
-        &self.0.request.target
-    }
-
-    /// The path and query as the client wrote them, before any `..` was resolved or any module changed them.
-    #[inline]
-    pub fn received_target(self) -> &'r str {
-        self.0.received_target()
-    }
-
-    /// The protocol that the client spoke.
-    #[inline]
-    pub fn version(self) -> Version {
-        self.0.request.version
-    }
-
-    /// See [`RequestHeaders`].
-    #[inline]
-    pub fn request_headers(self) -> HeadersRef<'r> {
-        HeadersRef::new(&self.0.request.headers)
-    }
-
-    /// See [`ClientIp`].
-    #[inline]
-    pub fn client_ip(self) -> IpAddr {
-        self.0.client_ip
-    }
-
-    /// See [`ClientCertificate`].
-    #[inline]
-    pub fn client_certificate(self) -> Option<&'r str> {
-        self.0.client_certificate.as_deref()
-    }
-
-    /// See [`Secure`].
-    #[inline]
-    pub fn secure(self) -> bool {
-        self.0.secure
-    }
-
-    /// See [`RequestId`].
-    #[inline]
-    pub fn request_id(self) -> &'r str {
-        &self.0.id
-    }
-
-    /// See [`Now`].
-    #[inline]
-    pub fn now(self) -> Duration {
-        self.0.now
-    }
-
-    /// See [`Status`]. `None` until there is a response.
-    #[inline]
-    pub fn status(self) -> Option<u16> {
-        Some(self.0.response.status).filter(|&status| status != 0)
-    }
-
-    /// See [`ResponseHeaders`]. Empty until there is a response.
-    #[inline]
-    pub fn response_headers(self) -> HeadersRef<'r> {
-        HeadersRef::new(&self.0.response.headers)
-    }
+/// What [`TlsHello`] gives: what a client offered in its ClientHello. Each list is in the client's order, with GREASE.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Hello {
+    /// Its `supported_versions`, or else its one version. TLS 1.3 is `0x0304`.
+    pub versions: Vec<u16>,
+    /// The cipher suites.
+    pub ciphers: Vec<u16>,
+    /// The type of each extension.
+    pub extensions: Vec<u16>,
+    /// The groups for key exchange.
+    pub groups: Vec<u16>,
+    /// The signature algorithms.
+    pub signature_algorithms: Vec<u16>,
+    /// The names in ALPN.
+    pub protocols: Vec<Vec<u8>>,
 }

@@ -54,6 +54,7 @@ mod compress;
 pub mod config;
 mod cx;
 pub mod effect;
+mod field;
 mod header;
 #[doc(hidden)]
 pub mod host;
@@ -69,6 +70,7 @@ mod value;
 
 pub use bytes::Bytes;
 pub use cx::Cx;
+pub use field::Field;
 pub use header::{HeaderName, HeaderValue, HeadersRef, InvalidHeader};
 pub use module::{Fail, Module};
 pub use phase::{Filter, Phase, Probe};
@@ -99,15 +101,19 @@ pub mod prelude {
     };
     pub use core::time::Duration;
 
-    pub use serde::Deserialize;
+    pub use serde::{Deserialize, Serialize};
 
     pub use crate::{
-        Bytes, Cx, Fail, Filter, HeaderName, HeaderValue, Module, ModuleValue, Phase, Publish, Text, Value,
+        Bytes, Cx, Fail, Field, Filter, HeaderName, HeaderValue, Module, ModuleValue, Phase, Publish, Text,
+        Value,
         config::{
             ByteSize, ConfigError, DataFile, RuleMarks, Setup, Spanned, StatusCode, TimeSpan, UpstreamName,
             Url,
         },
-        effect::{Count, Counted, Failed, Fetch, Fetched, FindFile, Resume, Verify},
+        effect::{
+            Call, Count, Counted, Digest, Failed, Fetch, Fetched, FindFile, OwnEffect, Random, Resume, Sign,
+            Verify,
+        },
         input::*,
         output::*,
         stage,

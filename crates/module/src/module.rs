@@ -59,7 +59,7 @@ pub trait Module: Sized + Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fail {
-    /// The module resumes with the error and decides.
+    /// The request goes on. The phase can decide otherwise in [`Resume::failed`](crate::effect::Resume::failed).
     Open,
     /// The request is answered with 503, and the module does not resume.
     Closed,

@@ -13,6 +13,7 @@ use crate::{
     sealed::Sealed,
     stage,
 };
+use crate::{config::Url, effect::Fetch};
 
 /// Something that phase `P` may list in its `Outputs`.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an output")]
@@ -103,6 +104,24 @@ pub struct SetQuery(pub String);
 #[derive(Clone, Debug)]
 pub struct UseUpstream(pub UpstreamName);
 
+/// Sends the request to the server of this URL, in `route`. The URL's path is not used. Of this and [`UseUpstream`], the last counts.
+///
+/// In every zone, the server must be at a public address or in `tenants.networks`. Otherwise the client gets 502.
+#[derive(Clone, Debug)]
+pub struct UseOrigin(pub Url);
+
+/// Says that the request is some user's, from `normalize` to `forward`. A login emits it for each request that it lets in.
+///
+/// No cache then shares the response, unless the upstream marks it as public.
+#[derive(Clone, Copy, Debug)]
+pub struct Authenticated;
+
+/// Has the host make a request that nobody waits for, in any stage. The module never hears how it went.
+///
+/// One request may dispatch 16. A zone that has too many under way loses the next ones, which are counted as failed effects.
+#[derive(Clone, Debug)]
+pub struct Dispatch(pub Fetch);
+
 /// Starts the request again at `protect`, with another target, in `route` or `error`. The client is not told.
 ///
 /// In `route`, the request keeps its method and its body. In `error`, it becomes a `GET` for a page, which takes the place
@@ -175,14 +194,24 @@ header_edits!(RequestHeader ResponseHeader);
 /// Passes the response body through a [`Transform`] as it streams, in `response`.
 ///
 /// Transforms apply in the order emitted. The host drops `Content-Length` and `Accept-Ranges` and weakens
-/// the `ETag`. It leaves alone responses without a body, ranges (206) and upgraded connections. The bytes
-/// are as the upstream sent them, so check `Content-Encoding` first.
-pub struct TransformBody(pub(crate) Box<dyn Transform>);
+/// the `ETag`. It leaves alone responses without a body, ranges (206) and upgraded connections.
+pub struct TransformBody {
+    #[doc(hidden)]
+    pub transform: Box<dyn Transform>,
+    #[doc(hidden)]
+    pub is_decoded: bool,
+}
 
 impl TransformBody {
-    /// Wraps `transform`.
+    /// `transform` gets the bytes as the upstream sent them, so check `Content-Encoding` first.
     pub fn new(transform: impl Transform) -> Self {
-        Self(Box::new(transform))
+        Self { transform: Box::new(transform), is_decoded: false }
+    }
+
+    /// `transform` gets the body without its gzip, deflate, brotli or zstd coding, and the host compresses the result again.
+    /// A body in any other coding is answered with 500.
+    pub fn decoded(transform: impl Transform) -> Self {
+        Self { transform: Box::new(transform), is_decoded: true }
     }
 }
 
@@ -214,7 +243,7 @@ macro_rules! outputs {
             $name: EmittableIn<P::Stage>,
         {
             fn port() -> Port {
-                Port { name: stringify!($name).into(), kind: PortKind::Parts($parts) }
+                Port::new(stringify!($name), PortKind::Parts($parts))
             }
         }
 
@@ -238,13 +267,17 @@ outputs! {
     SetRawPath in [Normalize Rewrite], Parts::TARGET, |path| Action::SetRawPath(path.0);
     SetQuery in [Normalize Rewrite], Parts::TARGET, |query| Action::SetQuery(query.0);
     UseUpstream in [Route], Parts::NONE, |route| Action::UseUpstream(route.0.into());
+    UseOrigin in [Route], Parts::NONE, |origin| Action::UseOrigin(origin.0);
+    Authenticated in [Normalize Rewrite Protect Answer Route Forward], Parts::NONE, |_mark| Action::Authenticated;
+    Dispatch in [Normalize Rewrite Protect Answer Route Forward Error Response Log], Parts::NONE,
+        |dispatch| Action::Dispatch(Box::new(dispatch.0));
     InternalRedirect in [Route Error], Parts::ALL, |redirect| Action::InternalRedirect(redirect);
     UseCache in [Forward], Parts::NONE, |cache| Action::UseCache(cache);
     Fallback in [Normalize Rewrite Protect Answer Route Forward], Parts::NONE, |_fallback| Action::Fallback;
     RequestHeader in [Normalize Rewrite Protect Answer Route Forward], Parts::REQUEST_HEADERS,
         |edit| Action::RequestHeader(edit.0);
     ResponseHeader in [Error Response], Parts::RESPONSE_HEADERS, |edit| Action::ResponseHeader(edit.0);
-    TransformBody in [Response], Parts::NONE, |transform| Action::Transform(transform.0);
+    TransformBody in [Response], Parts::NONE, |transform| Action::Transform(transform);
     Compress in [Response], Parts::RESPONSE_HEADERS, |compress| Action::Compress(compress);
     Metric in [Normalize Rewrite Protect Answer Route Forward Error Response Log], Parts::NONE,
         |metric| Action::Metric(metric.0);

@@ -38,6 +38,10 @@ pub trait Phase: Sized + 'static {
     /// zone's logins. One that sets this keeps its place, for the rules that must also hold for a failed login.
     const STAYS_BEFORE_LOGINS: bool = false;
 
+    /// A `protect` phase that sets request headers, fetches, calls or verifies looks like a login. It must list
+    /// [`Authenticated`](crate::output::Authenticated) in its outputs or set this, so that no cache shares a user's page by an oversight.
+    const LETS_NO_USER_IN: bool = false;
+
     /// How many bytes of the request the [`Body`](crate::input::Body) input holds: 64 KiB by default, and at
     /// most 16 MiB. Unused unless `Body` is in [`Self::Inputs`].
     fn body_limit(_zone: &Self::Module) -> usize {

@@ -3,6 +3,7 @@
 use alloc::string::String;
 use core::{any::TypeId, convert::Infallible, marker::PhantomData};
 
+use crate::{Field, host::FieldInfo};
 pub use key::{Value, Value::*};
 
 use crate::{
@@ -18,9 +19,12 @@ use crate::{
 ///
 /// It lives as long as the request and cannot borrow, so keep it cheap to make: clone an `Arc` or a
 /// [`Text`](crate::Text) of the zone's settings.
-pub trait ModuleValue: Send + 'static {
+pub trait ModuleValue: Sized + Send + 'static {
     /// The only phase that may [`Publish`] it.
     type Producer: Phase;
+
+    /// Its parts that rules and templates can name. A module whose rules name one runs after the producer.
+    const FIELDS: &[Field<Self>] = &[];
 
     /// A few words for `phasegate explain` and captures, which otherwise give only the type's name. It is
     /// never called for an ordinary request. Leave secrets out.
@@ -58,7 +62,11 @@ pub trait IsProducer<P, V> {}
 impl<P, V> IsProducer<P, V> for P {}
 
 fn port<V: ModuleValue>() -> Port {
-    Port { name: short_name::<V>(), kind: PortKind::Value(TypeId::of::<V>()) }
+    Port {
+        name: short_name::<V>(),
+        kind: PortKind::Value(TypeId::of::<V>()),
+        fields: FieldInfo::all_of::<V>(),
+    }
 }
 
 impl<V> Sealed for Value<V> {}
@@ -93,7 +101,7 @@ where
 #[diagnostic::do_not_recommend]
 impl<V: ModuleValue> Emit for Publish<V> {
     fn queue(self, outbox: &mut Outbox) {
-        let slot = outbox.spare.store(self.0).shown_as::<V>();
+        let slot = outbox.spare.store(self.0).published_as::<V>(outbox.is_top_level);
         outbox.published.push(slot);
     }
 }

@@ -54,6 +54,9 @@ const INPUTS: &[&str] = &[
     "RequestId",
     "Now",
     "Fields",
+    "RawPath",
+    "ReceivedTarget",
+    "HttpVersion",
     "IsInternal",
     "Body",
     "Status",
@@ -71,6 +74,10 @@ const OUTPUTS: &[&str] = &[
     "Metric",
     "LogField",
     "Count",
+    "Authenticated",
+    "Digest",
+    "Sign",
+    "Random",
 ];
 
 pub(crate) fn check_main_keys(root: Node<'_>) -> Result<(), ConfigError> {

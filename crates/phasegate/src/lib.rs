@@ -11,7 +11,7 @@
 //! ```
 //!
 //! Modules are written against `phasegate-module`, in crates of their own, and tested with the [`kit`].
-//! What needs IO of its own goes in a tower [layer](Phasegate::layer).
+//! What needs IO of its own goes in a tower [layer](Phasegate::layer), or in an [effect](Phasegate::effect) that modules ask for.
 //! `docs/reference/compatibility.md` says what later releases keep.
 
 #![forbid(unsafe_code)]
@@ -25,9 +25,11 @@ use bytes::Bytes;
 use http::{Request, Response};
 pub use phasegate_engine::{Modules, kit};
 use phasegate_module::Module;
-use phasegate_proxy::Layers;
+use phasegate_module::effect::OwnEffect;
+use phasegate_proxy::Extensions;
 pub use phasegate_proxy::{Body, ClientAddress, RequestService};
 pub use phasegate_stock_modules::modules;
+use std::time::Duration;
 use tower::{BoxError, Layer, Service};
 
 /// A proxy binary: its modules and its layers.
@@ -35,7 +37,7 @@ use tower::{BoxError, Layer, Service};
 #[must_use = "nothing happens until `main` is called"]
 pub struct Phasegate {
     modules: Modules,
-    layers: Layers,
+    extensions: Extensions,
 }
 
 impl Phasegate {
@@ -65,13 +67,25 @@ impl Phasegate {
         L::Service: Clone + Send + Sync + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        self.layers.push(layer);
+        self.extensions.layers.push(layer);
+        self
+    }
+
+    /// Performs the effect `E` with a tower service. A module asks for it with `Call`.
+    ///
+    /// The service is cloned for each call, and runs on the worker that has the request, so it must not block. The effect fails if
+    /// the service fails or panics, or has not replied by the `deadline`.
+    pub fn effect<E: OwnEffect, S>(mut self, service: S, deadline: Duration) -> Self
+    where
+        S: Service<E, Response = E::Reply, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
+    {
+        self.extensions.effects.add(service, deadline);
         self
     }
 
     /// Runs the command that the process's arguments name. Call it outside of any async runtime.
     pub fn main(self) -> ExitCode {
-        cli::main(self.modules, self.layers)
+        cli::main(self.modules, self.extensions)
     }
 }
 

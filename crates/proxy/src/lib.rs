@@ -6,18 +6,22 @@
 //!
 //! - `client` accepts a connection on a `worker` thread, and speaks PROXY, TLS, HTTP/1 or HTTP/2 with the `peer`.
 //! - `layers` lets a user's tower stack stand around the rest, which it sees as a `service`.
-//! - `request` runs the phases, performs their effects (`fetch`, `verifier`), gets the content, and sends it.
+//! - `request` runs the phases, performs their effects (`fetch`, `verifier`, `own_effects`), gets the content, and sends it.
+//!   `origins` has the servers that modules choose, and `background` the work that no client waits for.
 //! - `legacy` has the connections to the proxy that Phasegate replaces, and compares its answers with ours.
 //! - `capture` records live requests for `phasegate capture`.
 //! - `tcp` screens and relays the connections of listeners that do not speak HTTP.
 
 #![expect(missing_docs, reason = "internal: an item has a comment where its name does not say it all")]
 
+mod background;
 mod capture;
 mod client;
 mod fetch;
 mod layers;
 mod legacy;
+mod origins;
+mod own_effects;
 mod peer;
 mod per_zone;
 mod request;
@@ -34,6 +38,7 @@ pub use capture::{
 pub use client::run_worker;
 pub use layers::Layers;
 pub use legacy::{LoopGuard, MismatchLog, Mismatches};
+pub use own_effects::OwnEffects;
 pub use peer::{Peer, Probe, TlsSession};
 pub use request::{
     FolderAnswer, Gate, Relay, Surroundings, Upload, entry, forwarding, read_static_head, static_files,
@@ -43,3 +48,10 @@ pub use worker::{Accepted, Command, Dealing, ListenSocket, Shared, Via, WorkerHa
 
 #[cfg(feature = "fuzzing")]
 pub use tcp::fuzzing;
+
+/// What a binary adds to the proxy beside its modules.
+#[derive(Default)]
+pub struct Extensions {
+    pub layers: Layers,
+    pub effects: OwnEffects,
+}

@@ -7,6 +7,7 @@ use std::{
 
 use phasegate_config::ClientCa;
 use phasegate_module::Text;
+use phasegate_module::input::Hello;
 use phasegate_upstream::PrivateConnections;
 
 /// Who is at the other end of a connection.
@@ -54,6 +55,8 @@ pub struct TlsSession {
     /// The SHA-256 of the certificate that it proved to hold.
     pub(crate) certificate: Option<Text>,
     pub(crate) chose_http2: bool,
+    /// Set if any zone reads it.
+    pub hello: Option<Arc<Hello>>,
 }
 
 impl TlsSession {
@@ -66,6 +69,7 @@ impl TlsSession {
             client_ca: ca.map(|ca| ca.id),
             certificate,
             chose_http2: false,
+            hello: None,
         })
     }
 

@@ -8,6 +8,7 @@ use std::{hint::black_box, net::Ipv4Addr};
 
 use common::{Request, Zones, get};
 use criterion::{Criterion, criterion_group, criterion_main};
+use phasegate_module::host::ReadFacts;
 use phasegate_module::{
     config::{Setup, Spanned},
     stage,

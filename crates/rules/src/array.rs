@@ -2,6 +2,9 @@
 
 use alloc::boxed::Box;
 
+use crate::published::{Published, ReadVisitor};
+use phasegate_module::host::ReadFacts;
+use phasegate_module::host::{Parts, Read};
 use phasegate_module::input::Facts;
 
 use crate::{
@@ -11,9 +14,9 @@ use crate::{
 
 /// A list of strings taken from a map.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Array {
-    pub(crate) map: Map,
-    pub(crate) column: Column,
+pub(crate) enum Array {
+    OfMessage(Map, Column),
+    Published(Published),
 }
 
 /// A part of the request or response that is a list of names with values.
@@ -37,8 +40,11 @@ pub(crate) enum Column {
 impl Array {
     /// Whether `test` accepts an element.
     pub(crate) fn any(&self, facts: Facts<'_>, test: Test<'_>) -> bool {
-        let map = self.map;
-        match &self.column {
+        let (map, column) = match self {
+            Self::OfMessage(map, column) => (*map, column),
+            Self::Published(published) => return published.any_text(facts, test),
+        };
+        match column {
             Column::Names => map.any(facts, |name, _| map.lend_name(name, test)),
             Column::Values => map.any(facts, |_, value| test(value)),
             Column::Named(key) if map.is_headers() => {
@@ -75,10 +81,16 @@ impl Array {
         accepted
     }
 
-    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
-        if let (Map::RequestHeaders, Column::Named(name)) = (self.map, &self.column) {
-            visitor(name);
-        }
+    pub(crate) fn each_read(&self, visitor: ReadVisitor<'_>) {
+        visitor(match self {
+            Self::OfMessage(Map::RequestHeaders, Column::Named(name)) => Read::Header(name),
+            Self::OfMessage(Map::RequestHeaders | Map::Cookies | Map::Form, _) => {
+                Read::Parts(Parts::REQUEST_HEADERS)
+            }
+            Self::OfMessage(Map::ResponseHeaders, _) => Read::Parts(Parts::RESPONSE_HEADERS),
+            Self::OfMessage(Map::Arguments, _) => Read::Parts(Parts::TARGET),
+            Self::Published(published) => published.read(),
+        });
     }
 
     pub(crate) fn count(&self, facts: Facts<'_>) -> i64 {

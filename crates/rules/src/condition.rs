@@ -2,12 +2,14 @@
 
 use alloc::{boxed::Box, sync::Arc};
 
+use crate::published::{Published, ReadVisitor};
 use crate::{
     array::Array,
     matcher::{AddressSet, NumberSet, Pattern},
     operand::{Number, Text},
     value::Scope,
 };
+use phasegate_module::host::ReadFacts;
 
 /// A checked expression that is true or false.
 ///
@@ -17,6 +19,7 @@ pub(crate) enum Condition {
     Secure,
     HasCertificate,
     Truncated,
+    Published(Published),
     Text(Text, Pattern),
     Number(Number, NumberSet),
     Address(Arc<AddressSet>),
@@ -52,6 +55,7 @@ impl Condition {
             Self::Secure => facts.secure(),
             Self::HasCertificate => facts.client_certificate().is_some(),
             Self::Truncated => !facts.body().is_complete,
+            Self::Published(published) => published.holds(facts),
             Self::OfBody(inner) => inner.holds(scope),
             Self::Text(..) => self.holds(scope),
             Self::Number(number, set) => number.any(scope, |value| set.contains(value)),
@@ -97,13 +101,13 @@ impl Condition {
         }
     }
 
-    /// Calls `visitor` with the name of each request header that it reads.
-    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+    pub(crate) fn each_read(&self, visitor: ReadVisitor<'_>) {
         self.visit(None, &mut |comparison, array| {
-            array.inspect(|array| array.each_header(visitor));
+            array.inspect(|array| array.each_read(visitor));
             match comparison {
-                Self::Text(text, _) => text.each_header(visitor),
-                Self::Number(number, _) => number.each_header(visitor),
+                Self::Text(text, _) => text.each_read(visitor),
+                Self::Number(number, _) => number.each_read(visitor),
+                Self::Published(published) => visitor(published.read()),
                 _ => {}
             }
         });

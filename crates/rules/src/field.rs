@@ -2,6 +2,8 @@
 
 use alloc::string::String;
 
+use phasegate_module::host::Parts;
+use phasegate_module::host::ReadFacts;
 use phasegate_module::input::Facts;
 
 use crate::value::{Buffer, Case, Test};
@@ -42,6 +44,15 @@ impl Field {
             Self::Query => Some(facts.query()),
             Self::RawUri => Some(facts.received_target()),
             _ => None,
+        }
+    }
+
+    /// What a module would have to change to change it.
+    pub(crate) fn parts(self) -> Parts {
+        match self {
+            Self::Uri | Self::Path | Self::Extension | Self::Query | Self::FullUri => Parts::TARGET,
+            Self::UserAgent | Self::Referer | Self::Cookie | Self::ForwardedFor => Parts::REQUEST_HEADERS,
+            _ => Parts::NONE,
         }
     }
 

@@ -64,6 +64,7 @@ mod matcher;
 mod operand;
 mod page;
 mod parse;
+mod published;
 mod rule_set;
 mod selector;
 mod shortlist;
@@ -74,6 +75,8 @@ mod when;
 pub use body_rules::{BodyRules, Verdict};
 pub use lists::{Addresses, Lists, ListsConfig};
 pub use page::Page;
+#[doc(hidden)]
+pub use parse::is_built_in;
 pub use rule_set::{Matches, RuleSet};
 pub use selector::{Selected, Selector};
 pub use shortlist::{Needs, Shortlist};

@@ -2,11 +2,14 @@
 
 use alloc::{boxed::Box, format};
 
+use crate::published::{Published, ReadVisitor};
 use crate::{
     array::Array,
     field::Field,
     value::{Buffer, Case, Decode, Scope, Test},
 };
+use phasegate_module::host::ReadFacts;
+use phasegate_module::host::{Parts, Read};
 
 /// An expression that yields a string.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +26,7 @@ pub(crate) enum Derived {
     Nth(Array, usize),
     /// `array[*]`
     Element,
+    Published(Published),
     Folded(Text, Case),
     Decoded(Text, Decode),
     /// The value, and what it decodes to.
@@ -69,15 +73,19 @@ impl Text {
         }
     }
 
-    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
-        let Self::Derived(derived) = self else { return };
+    pub(crate) fn each_read(&self, visitor: ReadVisitor<'_>) {
+        let derived = match self {
+            Self::Field(field) | Self::Folded(field, _) => return visitor(Read::Parts(field.parts())),
+            Self::Derived(derived) => derived,
+        };
         match &**derived {
-            Derived::Nth(array, _) => array.each_header(visitor),
+            Derived::Published(published) => visitor(published.read()),
+            Derived::Nth(array, _) => array.each_read(visitor),
             Derived::Folded(inner, _) | Derived::Decoded(inner, _) | Derived::EitherSpelling(inner) => {
-                inner.each_header(visitor)
+                inner.each_read(visitor)
             }
-            Derived::Digits(number) => number.each_header(visitor),
-            Derived::Concat(parts) => parts.iter().for_each(|part| part.each_header(visitor)),
+            Derived::Digits(number) => number.each_read(visitor),
+            Derived::Concat(parts) => parts.iter().for_each(|part| part.each_read(visitor)),
             Derived::Constant(_) | Derived::Element => {}
         }
     }
@@ -115,6 +123,7 @@ impl Derived {
         match self {
             Self::Constant(value) => test(value),
             Self::Nth(array, position) => array.nth(*position, scope.facts, test),
+            Self::Published(published) => published.any_text(scope.facts, test),
             Self::Element => scope.element.is_some_and(test),
             Self::Folded(inner, case) => inner.any_computed(scope, &mut |value| case.lend(value, test)),
             Self::Decoded(inner, decode) => inner.any_computed(scope, &mut |value| decode.lend(value, test)),
@@ -143,14 +152,17 @@ pub(crate) enum Number {
     Timestamp,
     Length(Text),
     Count(Box<Array>),
+    Published(Box<Published>),
 }
 
 impl Number {
-    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+    pub(crate) fn each_read(&self, visitor: ReadVisitor<'_>) {
         match self {
-            Self::Length(text) => text.each_header(visitor),
-            Self::Count(array) => array.each_header(visitor),
-            Self::Status | Self::Timestamp => {}
+            Self::Length(text) => text.each_read(visitor),
+            Self::Count(array) => array.each_read(visitor),
+            Self::Published(published) => visitor(published.read()),
+            Self::Status => visitor(Read::Parts(Parts::STATUS)),
+            Self::Timestamp => {}
         }
     }
 
@@ -160,6 +172,7 @@ impl Number {
             Self::Timestamp => test(scope.facts.now().as_secs().try_into().unwrap_or(i64::MAX)),
             Self::Length(text) => text.any_computed(scope, &mut |value| test(value.len() as i64)),
             Self::Count(array) => test(array.count(scope.facts)),
+            Self::Published(published) => published.any_integer(scope.facts, &mut test),
         }
     }
 }

@@ -39,12 +39,12 @@ impl Page {
                     Template::compile::<S>(body, Escape::for_content_type(content_type.as_bytes()), setup)?;
                 Ok(Some(Self { content_type, text: Arc::new(text) }))
             }
-            (None, Some(path), _) => Self::read(path, given, setup).map(Some),
+            (None, Some(path), _) => Self::read::<S>(path, given, setup).map(Some),
         }
     }
 
     /// A file may hold another template language's braces, so unknown tokens stay.
-    fn read(
+    fn read<S: Stage>(
         path: &Spanned<String>,
         given: Option<HeaderValue>,
         setup: &mut Setup,
@@ -58,6 +58,7 @@ impl Page {
         }
         let key = [&[escape as u8], file.text().as_bytes()].concat();
         let text = setup.shared(key, |_| Ok::<_, ConfigError>(Template::lenient(file.text(), escape)))?;
+        text.declare::<S>(path, setup)?;
         Ok(Self { content_type, text })
     }
 

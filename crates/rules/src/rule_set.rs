@@ -2,6 +2,7 @@
 
 use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
 
+use crate::published;
 use phasegate_module::{
     config::{ConfigError, RuleMarks, Setup, Spanned},
     input::Facts,
@@ -74,8 +75,10 @@ impl RuleSet {
         let conditions = shared.conditions.clone();
         let marks = setup.marks(spans);
         let rules = Self { conditions, is_indexed: shared.index.is_some(), marks, shared };
-        for (rule, source) in sources.iter().enumerate().filter(|_| stage <= StageId::Protect) {
-            if let Some(source) = source.filter(|_| rules.reads_user(rule, setup) && stage < StageId::Protect)
+        for (condition, source) in rules.conditions.iter().zip(sources) {
+            let Some(source) = source else { continue };
+            if published::declare(|visitor| condition.each_read(visitor), stage, source, setup)?
+                && stage < StageId::Protect
             {
                 let stage = stage.name();
                 return Err(source.error(format!(
@@ -87,11 +90,11 @@ impl RuleSet {
         Ok(rules)
     }
 
-    /// Whether the condition of `rule` reads a header in which one of the zone's logins names the user.
+    /// Whether the condition of `rule` reads what a login gives: a field that is published in `protect`, or a header that names the user.
     pub fn reads_user(&self, rule: usize, setup: &mut Setup) -> bool {
         let mut found = false;
         if let Some(condition) = self.conditions.get(rule) {
-            condition.each_header(&mut |name| found |= setup.reads_header(name));
+            condition.each_read(&mut |read| found |= setup.waits_for_logins(read));
         }
         found
     }

@@ -3,10 +3,12 @@
 use alloc::{string::String, sync::Arc};
 use core::net::IpAddr;
 
+use crate::published;
+use phasegate_module::host::ReadFacts;
 use phasegate_module::{
     config::{ConfigError, Setup, Spanned},
     input::Facts,
-    stage::{Stage, StageId},
+    stage::Stage,
 };
 
 use crate::{
@@ -42,17 +44,14 @@ impl Selector {
         let mut key = [&[u8::from(S::ID.has_response())], source.as_bytes()].concat();
         Lists::extend_key(&mut key, source, setup);
         let selector = Self(setup.shared(key, |setup| parse::value(source, S::ID, setup))?);
-        if S::ID == StageId::Protect {
-            // Tells the host, which orders the phases by it.
-            selector.reads_user(setup);
-        }
+        published::declare(|visitor| selector.0.each_read(visitor), S::ID, source, setup)?;
         Ok(selector)
     }
 
-    /// Whether it reads a header in which one of the zone's logins names the user.
+    /// Like [`RuleSet::reads_user`](crate::RuleSet::reads_user).
     pub fn reads_user(&self, setup: &mut Setup) -> bool {
         let mut found = false;
-        self.0.each_header(&mut |name| found |= setup.reads_header(name));
+        self.0.each_read(&mut |read| found |= setup.waits_for_logins(read));
         found
     }
 

@@ -39,7 +39,7 @@ use phasegate_config::{ConfigErrors, ConfigSource, Loaded, Loader, Settings, mac
 use phasegate_engine::Registry;
 use phasegate_module::Text;
 use phasegate_net::random;
-use phasegate_proxy::Layers;
+use phasegate_proxy::Extensions;
 use phasegate_restart::{Generations, Options, Startup};
 use phasegate_telemetry::{Samples, log};
 use phasegate_upstream::UpstreamStats;
@@ -62,7 +62,7 @@ use crate::{
 /// `on_ready` is given each listener's name and bound address, just before the first `accept`.
 pub fn run(
     registry: Arc<Registry>,
-    layers: Layers,
+    extensions: Extensions,
     source: ConfigSource,
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, RunError> {
@@ -74,7 +74,7 @@ pub fn run(
 
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
-    let outcome = runtime.block_on(serve(registry, layers, source, on_ready));
+    let outcome = runtime.block_on(serve(registry, extensions, source, on_ready));
     runtime.shutdown_background();
     log::flush();
     outcome
@@ -123,12 +123,13 @@ struct Server {
     /// The counters of generations that have ended.
     inherited_samples: RefCell<Samples>,
     history: RefCell<History>,
+    busiest: RefCell<status::Busiest>,
     fleet: fleet::Fleet,
 }
 
 async fn serve(
     registry: Arc<Registry>,
-    layers: Layers,
+    extensions: Extensions,
     source: ConfigSource,
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, RunError> {
@@ -145,7 +146,7 @@ async fn serve(
 
     let access_log = reload::open_access_log(&settings).map_err(io::Error::other)?;
     reload::find_members(&settings, None).await;
-    let workers = Workers::start(loaded.config.clone(), layers, cpus.as_deref())?;
+    let workers = Workers::start(loaded.config.clone(), extensions, cpus.as_deref())?;
     workers.shared.access_log.switch(access_log);
     match probe::probe(&workers.shared).await {
         // After a fresh start or a crash there is no older process to leave the traffic with.
@@ -179,6 +180,7 @@ async fn serve(
         broken_zones: RefCell::default(),
         own_samples: RefCell::default(),
         inherited_samples: RefCell::default(),
+        busiest: RefCell::default(),
         history: RefCell::new(if startup.generation() == 1 { History::fresh() } else { History::default() }),
     });
     server.take_note(&loaded);

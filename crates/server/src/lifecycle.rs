@@ -26,6 +26,7 @@ struct State {
     broken_zones: BTreeMap<String, bool>,
     mismatches: MismatchLog,
     history: History,
+    busiest: crate::status::Busiest,
     /// In base64.
     shared_counters: String,
     /// The part of them that Redis has not heard of, because it is out of reach.
@@ -96,6 +97,7 @@ impl Application for Server {
             inherited_samples: self.inherited_samples.borrow().clone(),
             mismatches: self.workers.shared.mismatches.snapshot(),
             history: self.history.borrow().clone(),
+            busiest: self.busiest.borrow().clone(),
             shared_counters: BASE64_STANDARD
                 .encode(self.workers.shared.shared_limits.counters.export(uptime())),
             owed_to_redis: self.workers.shared.shared_limits.counters.debts(uptime()),
@@ -124,6 +126,7 @@ impl Application for Server {
                 broken_zones,
                 mismatches,
                 history,
+                busiest,
                 shared_counters,
                 owed_to_redis,
             },
@@ -140,6 +143,7 @@ impl Application for Server {
         self.inherited_samples.replace(inherited_samples);
         self.workers.shared.mismatches.replace(mismatches);
         self.history.replace(history);
+        self.busiest.replace(busiest);
         for (name, upstream) in &self.settings().upstreams {
             for member in &upstream.members.load().list {
                 if let Some(health) =
@@ -166,7 +170,9 @@ impl Application for Server {
 
         let open = || self.workers.sum(WorkerMetrics::open_connections);
         let all_closed = async {
-            while open() > 0 {
+            let in_background =
+                |metrics: &WorkerMetrics| metrics.background_tasks.load(std::sync::atomic::Ordering::Relaxed);
+            while open() + self.workers.sum(in_background) > 0 {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
             self.admin.all_answered().await;

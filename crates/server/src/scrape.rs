@@ -92,13 +92,21 @@ impl Server {
         self.generations.for_each(|older| {
             samples.merge(serde_json::from_value(older.report.counters.clone()).unwrap_or_default());
         });
+        self.busiest.borrow().trim(&mut samples);
         samples
     }
 
     /// This process's share of the series that add up across generations.
     pub(crate) fn additive_samples(&self) -> Samples {
-        let mut samples = self.own_samples.borrow().clone();
         let shared = &self.workers.shared;
+        let by_zone = shared.workers.iter().flat_map(|worker| worker.metrics.take_zones());
+        self.busiest.borrow_mut().count(
+            by_zone,
+            self.settings().zone_metrics,
+            phasegate_net::uptime(),
+            &mut self.own_samples.borrow_mut(),
+        );
+        let mut samples = self.own_samples.borrow().clone();
         shared.workers.iter().for_each(|worker| worker.metrics.collect(&mut samples));
         for (name, stats) in self.upstream_stats.borrow().iter() {
             let families = [Family::UpstreamRequests, Family::UpstreamFailures, Family::UpstreamRetries];

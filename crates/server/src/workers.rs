@@ -10,7 +10,7 @@ use phasegate_engine::Counters;
 use phasegate_fleet::SharedLimits;
 use phasegate_net::{Current, Pipe, Ring, random, unpin};
 use phasegate_proxy::{
-    Command, Layers, ListenSocket, LoopGuard, Mismatches, Shared, WorkerHandle, run_worker,
+    Command, Extensions, ListenSocket, LoopGuard, Mismatches, Shared, WorkerHandle, run_worker,
 };
 use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
 use tokio::{
@@ -28,7 +28,11 @@ pub(crate) struct Workers {
 
 impl Workers {
     /// `cpus` has a CPU for each worker, if they are to be pinned.
-    pub(crate) fn start(config: Arc<Config>, layers: Layers, cpus: Option<&[usize]>) -> io::Result<Self> {
+    pub(crate) fn start(
+        config: Arc<Config>,
+        extensions: Extensions,
+        cpus: Option<&[usize]>,
+    ) -> io::Result<Self> {
         let fixed = config.settings.fixed.clone();
         let (senders, inboxes): (Vec<_>, Vec<_>) =
             (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
@@ -47,7 +51,8 @@ impl Workers {
             mismatches: Mismatches::default(),
             traps: Default::default(),
             access_log: AccessLog::start(fixed.workers)?,
-            layers: layers.build(),
+            layers: extensions.layers.build(),
+            effects: extensions.effects,
             workers: senders
                 .into_iter()
                 .map(|commands| WorkerHandle { commands, metrics: WorkerMetrics::default() })

@@ -16,9 +16,12 @@ pub mod modules {
     pub use phasegate_custom_errors::CustomErrors;
     pub use phasegate_firewall::Firewall;
     pub use phasegate_forward_auth::ForwardAuth;
+    pub use phasegate_geoip::{GeoIp, Location};
     pub use phasegate_headers::Headers;
+    pub use phasegate_ja4::{Fingerprint, Ja4};
     pub use phasegate_jwt::Jwt;
     pub use phasegate_maintenance::Maintenance;
+    pub use phasegate_mirror::Mirror;
     pub use phasegate_normalization::Normalization;
     pub use phasegate_rate_limit::RateLimit;
     pub use phasegate_redirects::Redirects;
@@ -30,7 +33,9 @@ pub mod modules {
 /// Adds all of [`modules`]. The firewall comes before the rate limiter, so blocked requests are not counted.
 /// CORS comes before maintenance and logins, since a page can only read their answers if its preflight has passed.
 pub fn add(list: Modules) -> Modules {
-    list.module::<modules::Normalization>()
+    list.module::<modules::GeoIp>()
+        .module::<modules::Ja4>()
+        .module::<modules::Normalization>()
         .module::<modules::Rewrites>()
         .module::<modules::Firewall>()
         .module::<modules::RateLimit>()
@@ -45,6 +50,7 @@ pub fn add(list: Modules) -> Modules {
         .module::<modules::Routes>()
         .module::<modules::Cache>()
         .module::<modules::Headers>()
+        .module::<modules::Mirror>()
         .module::<modules::CustomErrors>()
         .module::<modules::Compression>()
 }

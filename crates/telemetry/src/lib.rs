@@ -15,8 +15,8 @@ mod reason;
 mod samples;
 mod trace;
 
-pub use access_log::{AccessEntry, AccessLog, LogFormat, LogTarget, ServerUsed};
-pub use metrics::{Counter, TcpOutcome, WorkerMetrics};
+pub use access_log::{AccessEntry, AccessLog, LogFormat, LogTarget, ServerUsed, UpstreamTimes};
+pub use metrics::{Counter, TcpOutcome, Traffic, WorkerMetrics};
 pub use reason::Reason;
 pub use samples::{Family, Samples};
 pub use trace::{Call, Exporter, Trace, Tracing};

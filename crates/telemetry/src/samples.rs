@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 
 /// Metric values by family and series. Sets of them add up, also from older and newer generations, which is why
 /// they are plain text and not a metrics library's types. `Display` gives Prometheus's text format.
@@ -24,6 +25,10 @@ macro_rules! families {
 families! {
     Requests "counter" "phasegate_requests_total" "Requests that have ended, by status class."
     RequestDuration "histogram" "phasegate_request_duration_seconds" "From the first byte of a request to the last of its response."
+    ZoneRequests "counter" "phasegate_zone_requests_total" "Requests of each of the busiest zones, by status class."
+    ZoneRequestDuration "histogram" "phasegate_zone_request_duration_seconds" "How long the requests of each of the busiest zones took."
+    ZoneReceivedBytes "counter" "phasegate_zone_received_bytes_total" "Body bytes from the clients of each of the busiest zones."
+    ZoneSentBytes "counter" "phasegate_zone_sent_bytes_total" "Body bytes to the clients of each of the busiest zones."
     Fallbacks "counter" "phasegate_fallbacks_total" "Requests handed to the legacy proxy, by reason."
     Shadow "counter" "phasegate_shadow_total" "Shadow comparisons, by result."
     ShadowMismatches "counter" "phasegate_shadow_mismatches_total" "Shadow mismatches, by what differed."
@@ -88,8 +93,26 @@ impl Samples {
 
     /// The count in the series with exactly these labels, or 0.
     pub fn value(&self, family: Family, labels: &[(&str, &str)]) -> u64 {
-        let value = self.0.get(FAMILIES[family as usize].0).and_then(|all| all.get(&series("", labels)));
+        self.value_of_part(family, "", labels)
+    }
+
+    pub(crate) fn value_of_part(&self, family: Family, suffix: &str, labels: &[(&str, &str)]) -> u64 {
+        let value = self.0.get(FAMILIES[family as usize].0).and_then(|all| all.get(&series(suffix, labels)));
         value.map_or(0, |&value| value as u64)
+    }
+
+    /// Drops the series of all other zones.
+    pub fn keep_zones<'a>(&mut self, zones: impl Iterator<Item = &'a str>) {
+        let labels: HashSet<_> = zones.map(|zone| series("", &[("zone", zone)])).collect();
+        let labels: HashSet<_> = labels.iter().map(|label| label.trim_matches(['{', '}'])).collect();
+        for (_, all) in self.0.iter_mut().filter(|(family, _)| family.starts_with("phasegate_zone_")) {
+            all.retain(|series, _| {
+                let inside = series.split_once('{').map_or("", |(_, rest)| rest.trim_end_matches('}'));
+                // The zone comes first, and any label after it has no comma.
+                labels.contains(inside)
+                    || inside.rsplit_once(',').is_some_and(|(zone, _)| labels.contains(zone))
+            });
+        }
     }
 
     /// A family's counts, summed by one label. Its labels must be our own words, which need no escaping.

@@ -112,6 +112,7 @@ pub struct User {
 
 impl ModuleValue for User {
     type Producer = Check;
+    const FIELDS: &[Field<Self>] = &[Field::Text("auth.user", |user| Some(&user.name))];
 
     fn show(&self) -> Option<String> {
         Some(self.name.to_string())
@@ -125,14 +126,14 @@ pub struct Check;
 impl Phase for Check {
     type Module = BasicAuth;
     type Stage = stage::Protect;
-    type Inputs = (Fields,);
-    type Outputs = (Verify, Publish<User>, RequestHeader, Respond, Metric, LogField);
+    type Inputs = (Fields, RequestHeaders);
+    type Outputs = (Verify, Publish<User>, Authenticated, RequestHeader, Respond, Metric, LogField);
 
     fn run(zone: &BasicAuth, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let Some(position) = zone.conditions.first_match(facts) else { return };
         let rule = &zone.rules[position];
-        let headers = facts.request_headers();
+        let headers = cx.get(RequestHeaders);
         if headers.get("authorization").is_none() {
             cx.emit(Metric("challenged"));
             return cx.emit(challenge(rule));
@@ -153,16 +154,11 @@ impl Resume<Verify> for Check {
     /// The rule's position, and the user if there is one by that name.
     type Carry = (usize, Option<Text>);
 
-    fn resume(
-        zone: &BasicAuth,
-        mut cx: Cx<Self>,
-        (position, user): Self::Carry,
-        holds: Result<bool, Failed>,
-    ) {
+    fn resume(zone: &BasicAuth, mut cx: Cx<Self>, (position, user): Self::Carry, holds: bool) {
         let rule = &zone.rules[position];
         // An unknown name is not logged: it is often a password in the wrong box.
         let Some(name) = user else { return refuse(cx, rule, "unknown user") };
-        if holds != Ok(true) {
+        if !holds {
             return refuse(cx, rule, format!("wrong password for {name}"));
         }
         if let Some(header) = &rule.user_header {
@@ -170,6 +166,7 @@ impl Resume<Verify> for Check {
         }
         cx.emit(Metric("allowed"));
         cx.emit(LogField("user", name.clone()));
+        cx.emit(Authenticated);
         cx.emit(Publish(User { name }));
     }
 }

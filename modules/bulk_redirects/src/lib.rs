@@ -90,17 +90,17 @@ impl Rule {
         })
     }
 
-    fn answer(&self, facts: Facts) -> Option<Respond> {
-        let (position, rest) = self.table.find(facts.host(), facts.path(), facts.query())?;
+    fn answer(&self, cx: &Cx<Redirect>) -> Option<Respond> {
+        let (position, rest) = self.table.find(cx.get(Host), cx.get(Path), cx.get(Query))?;
         let row = self.table.row(position);
-        let query = if row.preserve_query.unwrap_or(self.preserve_query) { facts.query() } else { "" };
-        let rest = if row.is_prefix { url::rest_as_sent(rest, facts) } else { String::new() };
+        let query = if row.preserve_query.unwrap_or(self.preserve_query) { cx.get(Query) } else { "" };
+        let rest = if row.is_prefix { url::rest_as_sent(rest, cx) } else { String::new() };
         let location = url::location(self.table.target(row), &rest, query);
         // A row without a host can name one of the zone's own in its target, which its file does not show.
-        if url::leads_back(&location, facts) {
+        if url::leads_back(&location, cx) {
             return None;
         }
-        self.marks.matched(row.line as usize, facts);
+        self.marks.matched(row.line as usize, cx.get(Fields));
         Some(Respond::new(row.status.unwrap_or(self.status)).header(LOCATION, HeaderValue::escape(location)))
     }
 }
@@ -112,14 +112,14 @@ pub struct Redirect;
 impl Phase for Redirect {
     type Module = BulkRedirects;
     type Stage = stage::Answer;
-    type Inputs = (Fields,);
+    type Inputs = (Fields, Secure, Host, Path, RawPath, Query);
     type Outputs = (Respond, Metric);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &BulkRedirects, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let mut rules = zone.rules.iter().filter(|rule| rule.when.holds(facts));
-        if let Some(response) = rules.find_map(|rule| rule.answer(facts)) {
+        if let Some(response) = rules.find_map(|rule| rule.answer(&cx)) {
             cx.emit(response);
             cx.emit(Metric("redirected"));
         }

@@ -1,5 +1,6 @@
 //! Sources and targets, as they are written and as they are sent.
 
+use crate::Redirect;
 use phasegate_http_head::{
     host,
     path::{self, encode, normalize},
@@ -107,9 +108,9 @@ pub(crate) fn push_escaped(text: &str, out: &mut String) {
 
 /// `rest`, the end of the request's normal path, in the client's own spelling: `a%2Fb;v=1` names something else
 /// than `a/b`. It starts with no slash.
-pub(crate) fn rest_as_sent(rest: &str, facts: Facts) -> String {
-    let prefix = &facts.path()[..facts.path().len() - rest.len()];
-    let sent = facts.raw_path();
+pub(crate) fn rest_as_sent(rest: &str, cx: &Cx<Redirect>) -> String {
+    let prefix = &cx.get(Path)[..cx.get(Path).len() - rest.len()];
+    let sent = cx.get(RawPath);
     let has_normal_form = |raw: &str, expected: &str| {
         let mut normal = String::new();
         normalize(raw, &mut normal);
@@ -117,7 +118,7 @@ pub(crate) fn rest_as_sent(rest: &str, facts: Facts) -> String {
     };
     let is_boundary = |&slash: &usize| {
         has_normal_form(&sent[..=slash], prefix)
-            && has_normal_form(&sent[slash..], &facts.path()[prefix.len() - 1..])
+            && has_normal_form(&sent[slash..], &cx.get(Path)[prefix.len() - 1..])
             && !sent[slash + 1..].starts_with(['/', '\\'])
             && !sent[slash + 1..]
                 .split('/')
@@ -149,13 +150,13 @@ pub(crate) fn location(target: &str, rest: &str, query: &str) -> String {
 }
 
 /// Whether `location` is the whole URL of this very request.
-pub(crate) fn leads_back(location: &str, facts: Facts) -> bool {
+pub(crate) fn leads_back(location: &str, cx: &Cx<Redirect>) -> bool {
     let to = Parts::of(location);
-    to.scheme.eq_ignore_ascii_case(if facts.secure() { "https" } else { "http" })
+    to.scheme.eq_ignore_ascii_case(if cx.get(Secure) { "https" } else { "http" })
         && !to.has_port()
-        && to.host().is_some_and(|host| host == facts.host())
-        && to.query == facts.query()
-        && to.normal_path() == facts.path()
+        && to.host().is_some_and(|host| host == cx.get(Host))
+        && to.query == cx.get(Query)
+        && to.normal_path() == cx.get(Path)
 }
 
 const MAX_BYTES: usize = 4096;

@@ -170,7 +170,9 @@ fn a_host_that_explains_hears_the_rows_file_and_line() {
     let mut compiler = ZoneCompiler::new(Modules::new().module::<BulkRedirects>().into_registry().unwrap());
     compiler.track_rules();
     let source = Source::new("z.toml", "hosts = ['*']\nmodules.bulk_redirects.rules = [{ file = 'r.csv' }]");
-    let mut read = |path: &str| Ok(Source::new(path, "from,to\n/a,/x\n\n/b,/y"));
+    let mut read = |path: &str| {
+        Ok(phasegate_engine::config::FileBytes { name: path.into(), bytes: "from,to\n/a,/x\n\n/b,/y".into() })
+    };
     let zone = compiler.compile("z", source.parse().unwrap().root(), &mut read).unwrap();
 
     let mut run = Run::default();

@@ -111,17 +111,16 @@ pub struct Negotiate;
 impl Phase for Negotiate {
     type Module = Compression;
     type Stage = stage::Normalize;
-    type Inputs = (Fields,);
+    type Inputs = (RequestHeaders, ClientCertificate);
     type Outputs = (Publish<Accepted>,);
 
     fn run(zone: &Compression, mut cx: Cx<Self>) {
-        let facts = cx.get(Fields);
-        let headers = facts.request_headers();
+        let headers = cx.get(RequestHeaders);
         let offered = zone.codings.iter().map(|(coding, _)| *coding);
         let best = Coding::negotiate(offered, headers.all("accept-encoding"));
         if let Some(&(coding, level)) = zone.codings.iter().find(|(coding, _)| Some(*coding) == best)
             && !forbids_transforms(headers)
-            && !is_forced_by_another_site(facts)
+            && !is_forced_by_another_site(&cx)
         {
             cx.emit(Publish(Accepted(coding, level)));
         }
@@ -135,13 +134,13 @@ pub struct Encode;
 impl Phase for Encode {
     type Module = Compression;
     type Stage = stage::Response;
-    type Inputs = (Fields, Status, Value<Accepted>, Value<HeldTags>);
+    type Inputs = (Fields, Status, ResponseHeaders, Value<Accepted>, Value<HeldTags>);
     type Outputs = (Compress, ResponseHeader, Metric);
 
     fn run(zone: &Compression, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let status = cx.get(Status);
-        let headers = facts.response_headers();
+        let headers = cx.get(ResponseHeaders);
         let is_listed = match headers.get("content-type") {
             // A 304 seldom names its type, yet must have the `Vary` of the response that it stands for.
             None if status == 304 => true,
@@ -179,11 +178,11 @@ impl Phase for Encode {
 
 /// Whether another site has made a browser send this request in its user's name. That site can see the size of the
 /// response, and once it is compressed the size tells whether a guess in the URL matches a secret in the page (BREACH).
-fn is_forced_by_another_site(facts: Facts<'_>) -> bool {
-    let headers = facts.request_headers();
+fn is_forced_by_another_site(cx: &Cx<Negotiate>) -> bool {
+    let headers = cx.get(RequestHeaders);
     let has_credentials = || {
         headers.get("cookie").or(headers.get("authorization")).is_some()
-            || facts.client_certificate().is_some()
+            || cx.get(ClientCertificate).is_some()
     };
     headers.get("sec-fetch-site").is_some_and(|site| site.eq_ignore_ascii_case(b"cross-site"))
         && has_credentials()

@@ -74,15 +74,15 @@ pub struct Preflight;
 impl Phase for Preflight {
     type Module = Cors;
     type Stage = stage::Protect;
-    type Inputs = (Fields,);
+    type Inputs = (Fields, Method, RequestHeaders);
     type Outputs = (Publish<Decision>, Respond, Metric, LogField);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &Cors, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let rule = zone.conditions.first_match(facts);
-        let headers = facts.request_headers();
-        let is_preflight = facts.method() == "OPTIONS"
+        let headers = cx.get(RequestHeaders);
+        let is_preflight = cx.get(Method) == "OPTIONS"
             && headers.get("origin").is_some()
             && headers.get("access-control-request-method").is_some();
         cx.emit(Publish(Decision { rule, is_answered: is_preflight && rule.is_some() }));
@@ -109,7 +109,7 @@ pub struct Allow;
 impl Phase for Allow {
     type Module = Cors;
     type Stage = stage::Response;
-    type Inputs = (Value<Decision>, Fields);
+    type Inputs = (Value<Decision>, Fields, RequestHeaders, ResponseHeaders);
     type Outputs = (ResponseHeader,);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
@@ -122,7 +122,7 @@ impl Phase for Allow {
             None => zone.conditions.first_match(facts),
         };
         let rule = rule.map(|rule| &zone.rules[rule]);
-        let response = facts.response_headers();
+        let response = cx.get(ResponseHeaders);
         if (zone.always_varies || rule.is_some_and(Rule::depends_on_origin))
             && let Some(vary) = vary_with_origin(response)
         {
@@ -132,7 +132,7 @@ impl Phase for Allow {
         for name in response.iter().filter_map(|(name, _)| cors_header(name)) {
             cx.emit(ResponseHeader::remove(name));
         }
-        for (name, value) in rule.response_headers(facts.request_headers()) {
+        for (name, value) in rule.response_headers(cx.get(RequestHeaders)) {
             cx.emit(ResponseHeader::set(name, value));
         }
     }

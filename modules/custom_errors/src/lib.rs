@@ -132,16 +132,17 @@ impl Phase for ServePage {
 impl Resume<Fetch> for ServePage {
     type Carry = MatchedRule;
 
-    fn resume(_: &CustomErrors, mut cx: Cx<Self>, matched: MatchedRule, fetched: Result<Fetched, Failed>) {
-        let MatchedRule(rule) = matched;
-        let page = fetched
-            .ok()
-            .filter(|page| matches!(page.status, 200..300))
-            .and_then(|page| rule.page_from(&page.body));
+    fn resume(_: &CustomErrors, mut cx: Cx<Self>, MatchedRule(rule): MatchedRule, fetched: Fetched) {
+        let page = matches!(fetched.status, 200..300).then(|| rule.page_from(&fetched.body)).flatten();
         if page.is_none() {
             cx.emit(Metric("fetches_failed"));
         }
         serve(cx, &rule, page.as_ref());
+    }
+
+    fn failed(_: &CustomErrors, mut cx: Cx<Self>, MatchedRule(rule): MatchedRule, _: Failed) {
+        cx.emit(Metric("fetches_failed"));
+        serve(cx, &rule, None);
     }
 }
 

@@ -36,13 +36,8 @@ impl Phase for ServeLocalPage {
 impl Resume<FindFile> for ServeLocalPage {
     type Carry = MatchedRule;
 
-    fn resume(
-        _: &CustomErrors,
-        mut cx: Cx<Self>,
-        MatchedRule(rule): MatchedRule,
-        file: Result<Option<Bytes>, Failed>,
-    ) {
-        let page = file.ok().flatten().and_then(|bytes| rule.page_from(&bytes));
+    fn resume(_: &CustomErrors, mut cx: Cx<Self>, MatchedRule(rule): MatchedRule, file: Option<Bytes>) {
+        let page = file.and_then(|bytes| rule.page_from(&bytes));
         if page.is_none() {
             cx.emit(Metric("fetches_failed"));
         }
@@ -50,6 +45,10 @@ impl Resume<FindFile> for ServeLocalPage {
             cx.emit(answer);
             cx.emit(Metric("pages_served"));
         }
+    }
+
+    fn failed(zone: &CustomErrors, cx: Cx<Self>, matched: MatchedRule, _: Failed) {
+        Self::resume(zone, cx, matched, None);
     }
 }
 

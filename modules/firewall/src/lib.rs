@@ -248,7 +248,7 @@ pub struct Inspect;
 impl Phase for Inspect {
     type Module = Firewall;
     type Stage = stage::Protect;
-    type Inputs = (Value<Undecided>, Fields, Body);
+    type Inputs = (Value<Undecided>, Fields, RequestHeaders, Body);
     type Outputs = (Respond, Metric, LogField);
     const FILTERS: &[Filter<Self>] = &[
         Filter::Zone("has rules on the body", |zone| zone.conditions.reads_body()),
@@ -265,7 +265,7 @@ impl Phase for Inspect {
         let body = cx.get(Body);
         let mut logged = undecided.logged.clone();
         let Some(start) = zone.first_to_need_body(facts) else { return };
-        let refusal = zone.body.refusal(body, facts.request_headers());
+        let refusal = zone.body.refusal(body, cx.get(RequestHeaders));
         let is_only_form = refusal.is_none();
         if let Some((refusal, event)) =
             refusal.or_else(|| zone.body.form_refusal(&zone.conditions, facts, body))

@@ -85,6 +85,7 @@ pub struct Approval {
 
 impl ModuleValue for Approval {
     type Producer = Ask;
+    const FIELDS: &[Field<Self>] = &[Field::Text("auth.user", |approval| approval.user.as_deref())];
 
     fn show(&self) -> Option<String> {
         self.user.as_deref().map(String::from)
@@ -98,8 +99,20 @@ pub struct Ask;
 impl Phase for Ask {
     type Module = ForwardAuth;
     type Stage = stage::Protect;
-    type Inputs = (Fields,);
-    type Outputs = (Fetch, Publish<Approval>, RequestHeader, Respond, Metric, LogField);
+    type Inputs = (
+        Fields,
+        Method,
+        Secure,
+        Host,
+        Path,
+        RawPath,
+        Target,
+        ReceivedTarget,
+        RequestHeaders,
+        ClientIp,
+        RequestId,
+    );
+    type Outputs = (Fetch, Publish<Approval>, Authenticated, RequestHeader, Respond, Metric, LogField);
 
     fn run(zone: &ForwardAuth, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
@@ -108,7 +121,8 @@ impl Phase for Ask {
             cx.emit(RequestHeader::remove(name.clone()));
         }
         if let Some(position) = zone.conditions.first_match(facts) {
-            cx.ask(question::about(facts, &zone.rules[position]), position);
+            let question = question::about(&cx, &zone.rules[position]);
+            cx.ask(question, position);
         }
     }
 }
@@ -117,15 +131,14 @@ impl Resume<Fetch> for Ask {
     /// The rule's position.
     type Carry = usize;
 
-    fn resume(zone: &ForwardAuth, mut cx: Cx<Self>, position: usize, fetched: Result<Fetched, Failed>) {
-        let Ok(fetched) = fetched else { return cx.emit(Respond::new(503)) };
+    fn resume(zone: &ForwardAuth, mut cx: Cx<Self>, position: usize, fetched: Fetched) {
         cx.emit(LogField("status", fetched.status.to_string().into()));
         match fetched.status {
             200..=299 => approve(cx, &zone.rules[position], &fetched),
             301..=303 | 307 | 308 | 401 | 403 => {
                 cx.emit(Metric("refused"));
                 let sign_in = zone.rules[position].sign_in.as_ref().filter(|_| fetched.status == 401);
-                let redirect = sign_in.and_then(|page| page.redirect(cx.get(Fields), &fetched));
+                let redirect = sign_in.and_then(|page| page.redirect(&cx, &fetched));
                 cx.emit(redirect.unwrap_or_else(|| answer::denial(&fetched)));
             }
             _ => {
@@ -139,7 +152,7 @@ impl Resume<Fetch> for Ask {
 fn approve(mut cx: Cx<Ask>, rule: &Rule, fetched: &Fetched) {
     let approval = answer::approval(fetched, rule);
     // An earlier module may have set one of them, and two identities must not be mixed.
-    for name in cx.get(Fields).request_headers().lookalikes(&rule.upstream_headers) {
+    for name in cx.get(RequestHeaders).lookalikes(&rule.upstream_headers) {
         cx.emit(RequestHeader::remove(name));
     }
     for (name, value) in approval.headers.iter().cloned() {
@@ -149,6 +162,7 @@ fn approve(mut cx: Cx<Ask>, rule: &Rule, fetched: &Fetched) {
         cx.emit(LogField("user", user.clone()));
     }
     cx.emit(Metric("allowed"));
+    cx.emit(Authenticated);
     cx.emit(Publish(approval));
 }
 

@@ -1,35 +1,36 @@
 //! What the service is told of a request.
 
+use crate::Ask;
 use phasegate_module::{path, prelude::*};
 
 use crate::rule::Rule;
 
-pub(crate) fn about(facts: Facts, rule: &Rule) -> Fetch {
+pub(crate) fn about(cx: &Cx<Ask>, rule: &Rule) -> Fetch {
     let mut fetch = rule.fetch.clone();
-    for (name, value) in facts.request_headers().iter() {
+    for (name, value) in cx.get(RequestHeaders).iter() {
         let listed =
             rule.request_headers.iter().find(|listed| listed.as_str().as_bytes().eq_ignore_ascii_case(name));
         let name = listed.cloned().or_else(|| rule.sends_all.then(|| covered_by_all(name))?);
         fetch.headers.extend(name.map(|name| (name, HeaderValue::escape(value))));
     }
     let values = [
-        facts.method(),
-        if facts.secure() { "https" } else { "http" },
-        &host(facts),
-        &uri(facts),
-        &facts.client_ip().to_string(),
-        facts.received_target(),
-        facts.request_id(),
+        cx.get(Method),
+        if cx.get(Secure) { "https" } else { "http" },
+        &host(cx),
+        &uri(cx),
+        &cx.get(ClientIp).to_string(),
+        cx.get(ReceivedTarget),
+        cx.get(RequestId),
     ];
     fetch.headers.extend(ALWAYS_SENT.iter().cloned().zip(values.map(HeaderValue::escape)));
     fetch
 }
 
 /// The path as this run of the phase reads it, so that a service which guards `/admin` also sees `//%61dmin` as that.
-fn uri(facts: Facts) -> String {
+fn uri(cx: &Cx<Ask>) -> String {
     let mut uri = String::new();
-    path::encode(facts.path(), &mut uri);
-    uri + &facts.target()[facts.raw_path().len()..]
+    path::encode(cx.get(Path), &mut uri);
+    uri + &cx.get(Target)[cx.get(RawPath).len()..]
 }
 
 pub(crate) fn is_always_sent(name: &HeaderName) -> bool {
@@ -47,11 +48,11 @@ fn covered_by_all(name: &[u8]) -> Option<HeaderName> {
 }
 
 /// The host that chose the zone, with the port that the client named: a login page needs it for the way back.
-pub(crate) fn host(facts: Facts) -> String {
-    let written = facts.request_headers().text("host").unwrap_or_default();
+pub(crate) fn host(cx: &Cx<Ask>) -> String {
+    let written = cx.get(RequestHeaders).text("host").unwrap_or_default();
     match written.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok()) {
-        Some(port) if port != if facts.secure() { 443 } else { 80 } => format!("{}:{port}", facts.host()),
-        _ => facts.host().into(),
+        Some(port) if port != if cx.get(Secure) { 443 } else { 80 } => format!("{}:{port}", cx.get(Host)),
+        _ => cx.get(Host).into(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sends a client that the service does not know to a page where it can sign in.
 
+use crate::Ask;
 use phasegate_module::{path, prelude::*};
 
 use crate::question;
@@ -26,18 +27,18 @@ impl SignIn {
     }
 
     /// `None` if the client should get the service's 401, in `denial`.
-    pub(crate) fn redirect(&self, facts: Facts, denial: &Fetched) -> Option<Respond> {
-        let headers = facts.request_headers();
+    pub(crate) fn redirect(&self, cx: &Cx<Ask>, denial: &Fetched) -> Option<Respond> {
+        let headers = cx.get(RequestHeaders);
         let is_script = headers.get("x-requested-with").is_some()
             || headers.text("sec-fetch-mode").is_some_and(|mode| mode != "navigate");
-        let origin = format!("{}://{}", if facts.secure() { "https" } else { "http" }, question::host(facts));
+        let origin = format!("{}://{}", if cx.get(Secure) { "https" } else { "http" }, question::host(cx));
         let page = self.start.split('?').next().unwrap_or_default();
-        let would_loop = page.strip_prefix(&origin).unwrap_or(page) == facts.path();
+        let would_loop = page.strip_prefix(&origin).unwrap_or(page) == cx.get(Path);
         if is_script || would_loop {
             return None;
         }
         let mut location = self.start.clone();
-        let url = origin + facts.received_target();
+        let url = origin + cx.get(ReceivedTarget);
         path::push_escaped(
             url.as_bytes(),
             |byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte),

@@ -27,14 +27,14 @@ pub struct Attempt {
 impl Phase for Check {
     type Module = Jwt;
     type Stage = stage::Protect;
-    type Inputs = (Fields,);
-    type Outputs = (Fetch, Verify, Publish<Claims>, RequestHeader, Respond, Metric, LogField);
+    type Inputs = (Fields, RequestHeaders, Now);
+    type Outputs = (Fetch, Verify, Publish<Claims>, Authenticated, RequestHeader, Respond, Metric, LogField);
 
     fn run(zone: &Jwt, cx: Cx<Self>) {
         let facts = cx.get(Fields);
         let Some(position) = zone.conditions.first_match(facts) else { return };
         let rule = &zone.rules[position];
-        let token = match Token::of(facts.request_headers(), rule) {
+        let token = match Token::of(cx.get(RequestHeaders), rule) {
             Ok(token) => token,
             Err(refusal) => return refuse(cx, rule, refusal),
         };
@@ -52,9 +52,9 @@ impl Phase for Check {
 impl Resume<Fetch> for Check {
     type Carry = Attempt;
 
-    fn resume(zone: &Jwt, mut cx: Cx<Self>, attempt: Attempt, fetched: Result<Fetched, Failed>) {
+    fn resume(zone: &Jwt, mut cx: Cx<Self>, attempt: Attempt, fetched: Fetched) {
         let rule = &zone.rules[attempt.rule];
-        let page = fetched.ok().filter(|page| matches!(page.status, 200..300));
+        let page = Some(fetched).filter(|page| matches!(page.status, 200..300));
         let set = page.and_then(|page| jwk::read_published(&page.body, attempt.token.key_id.as_deref()));
         let keys = set.map(|set| keys::candidates(&set, &attempt.token));
         // The issuer may have begun to use a new key, or have mended its page.
@@ -76,9 +76,9 @@ impl Resume<Fetch> for Check {
 impl Resume<Verify> for Check {
     type Carry = Attempt;
 
-    fn resume(zone: &Jwt, mut cx: Cx<Self>, attempt: Attempt, holds: Result<bool, Failed>) {
+    fn resume(zone: &Jwt, mut cx: Cx<Self>, attempt: Attempt, holds: bool) {
         let rule = &zone.rules[attempt.rule];
-        if holds != Ok(true) {
+        if !holds {
             return try_next_key(cx, rule, attempt, Refusal::Invalid("the signature is wrong"));
         }
         if let Err(refusal) = admit(&mut cx, rule, &attempt.token) {
@@ -99,7 +99,7 @@ fn admit(cx: &mut Cx<Check>, rule: &Rule, token: &Token) -> Result<(), Refusal> 
     if let Some(subject) = claims.subject() {
         cx.emit(LogField("subject", subject.into()));
     }
-    rule.policy.judge(&claims, cx.get(Fields).now())?;
+    rule.policy.judge(&claims, cx.get(Now))?;
     for (name, claim) in &rule.claim_headers {
         cx.emit(match claims.header_value(claim)? {
             Some(value) => RequestHeader::set(name.clone(), value),
@@ -108,6 +108,7 @@ fn admit(cx: &mut Cx<Check>, rule: &Rule, token: &Token) -> Result<(), Refusal> 
         });
     }
     cx.emit(Metric("allowed"));
+    cx.emit(Authenticated);
     cx.emit(Publish(claims));
     Ok(())
 }

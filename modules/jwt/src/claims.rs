@@ -12,6 +12,8 @@ pub struct Claims(Map<String, Json>);
 
 impl ModuleValue for Claims {
     type Producer = Check;
+    const FIELDS: &[Field<Self>] =
+        &[Field::Text("auth.user", Self::subject), Field::Map("auth.jwt.claims", Self::items)];
 
     fn show(&self) -> Option<String> {
         self.subject().map(|subject| format!("sub {subject}"))
@@ -52,16 +54,23 @@ impl Claims {
 
     /// Whether the claim, or an item of it, is one of `wanted`.
     fn has_any(&self, name: &str, wanted: &[String]) -> bool {
-        let is_wanted = |text: &str| wanted.iter().any(|wanted| wanted == text);
+        self.items(name).iter().any(|item| wanted.contains(item))
+    }
+
+    /// The claim as text, or each of its items if it is a list.
+    fn items(&self, name: &str) -> Vec<String> {
         let items =
             self.get(name).map(|claim| claim.as_array().map_or(slice::from_ref(claim), Vec::as_slice));
-        items.unwrap_or_default().iter().any(|item| match item {
+        let texts = items.unwrap_or_default().iter().flat_map(|item| match item {
             // RFC 8693 §4.2: one string, with spaces between the scopes.
-            Json::String(scopes) if matches!(name, "scope" | "scp") => scopes.split(' ').any(is_wanted),
-            Json::String(text) => is_wanted(text),
-            Json::Bool(_) | Json::Number(_) => is_wanted(&item.to_string()),
-            _ => false,
-        })
+            Json::String(scopes) if matches!(name, "scope" | "scp") => {
+                scopes.split(' ').map(String::from).collect()
+            }
+            Json::String(text) => vec![text.clone()],
+            Json::Bool(_) | Json::Number(_) => vec![item.to_string()],
+            _ => Vec::new(),
+        });
+        texts.collect()
     }
 
     fn time(&self, name: &str) -> Result<Option<f64>, Refusal> {

@@ -103,15 +103,13 @@ pub struct Close;
 impl Phase for Close {
     type Module = Maintenance;
     type Stage = stage::Protect;
-    type Inputs = (Fields,);
+    type Inputs = (Fields, ClientIp, Now);
     type Outputs = (Respond, Metric);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("is enabled", |zone| zone.enabled)];
 
     fn run(zone: &Maintenance, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
-        if !zone.is_under_way(facts.now())
-            || zone.allow.contains(facts.client_ip())
-            || !zone.when.holds(facts)
+        if !zone.is_under_way(cx.get(Now)) || zone.allow.contains(cx.get(ClientIp)) || !zone.when.holds(facts)
         {
             return;
         }
@@ -121,7 +119,7 @@ impl Phase for Close {
         };
         cx.emit(
             response
-                .header(RETRY_AFTER, zone.retry_after(facts.now()).into())
+                .header(RETRY_AFTER, zone.retry_after(cx.get(Now)).into())
                 .header(CACHE_CONTROL, NO_STORE),
         );
         cx.emit(Metric("answered"));

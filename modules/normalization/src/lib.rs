@@ -105,24 +105,24 @@ pub struct Normalize;
 impl Phase for Normalize {
     type Module = Normalization;
     type Stage = stage::Normalize;
-    type Inputs = (Fields,);
+    type Inputs = (Fields, Path, RawPath, Query);
     type Outputs = (SetRawPath, SetQuery, Respond, Metric);
 
     fn run(zone: &Normalization, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
         // The target of `OPTIONS *` is no path.
-        if !facts.raw_path().starts_with('/') || !zone.when.holds(facts) {
+        if !cx.get(RawPath).starts_with('/') || !zone.when.holds(facts) {
             return;
         }
-        let path = zone.path.apply(facts.raw_path(), facts.path());
-        let query = zone.query.apply(facts.query());
+        let path = zone.path.apply(cx.get(RawPath), cx.get(Path));
+        let query = zone.query.apply(cx.get(Query));
         if path.is_none() && query.is_none() {
             return;
         }
         if let Some(status) = zone.redirect {
             let to = location(
-                path.as_deref().unwrap_or(facts.raw_path()),
-                query.as_deref().unwrap_or(facts.query()),
+                path.as_deref().unwrap_or(cx.get(RawPath)),
+                query.as_deref().unwrap_or(cx.get(Query)),
             );
             cx.emit(Respond::new(status).header(LOCATION, to));
             return cx.emit(Metric("redirected"));

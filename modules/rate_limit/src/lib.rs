@@ -79,13 +79,15 @@ macro_rules! limit {
         impl Phase for $phase {
             type Module = RateLimit;
             type Stage = stage::Protect;
-            type Inputs = (Fields,);
+            type Inputs = (Fields, ClientIp);
             type Outputs = (Count, Respond, Metric);
             const FILTERS: &[Filter<Self>] = &[$filter];
             const STAYS_BEFORE_LOGINS: bool = $is_early;
 
             fn run(zone: &RateLimit, cx: Cx<Self>) {
-                if let Some((count, position)) = zone.next_count(0, $is_early, cx.get(Fields)) {
+                if let Some((count, position)) =
+                    zone.next_count(0, $is_early, cx.get(Fields), cx.get(ClientIp))
+                {
                     cx.ask(count, position);
                 }
             }
@@ -95,12 +97,13 @@ macro_rules! limit {
             /// The position of the rule that was counted.
             type Carry = usize;
 
-            fn resume(zone: &RateLimit, mut cx: Cx<Self>, position: usize, counted: Result<Counted, Failed>) {
-                let Ok(counted) = counted else { return cx.emit(Respond::new(503)) };
+            fn resume(zone: &RateLimit, mut cx: Cx<Self>, position: usize, counted: Counted) {
                 if let Some(refusal) = refusal(&zone.rules[position], &counted) {
                     cx.emit(refusal);
                     cx.emit(Metric("limited"));
-                } else if let Some((count, next)) = zone.next_count(position + 1, $is_early, cx.get(Fields)) {
+                } else if let Some((count, next)) =
+                    zone.next_count(position + 1, $is_early, cx.get(Fields), cx.get(ClientIp))
+                {
                     cx.ask(count, next);
                 }
             }
@@ -113,10 +116,16 @@ limit!(LimitBeforeLogin, stays_before_logins: true, Filter::Zone("has rules on t
 
 impl RateLimit {
     /// The count for the phase's first rule from `start` on that matches, and that rule's position.
-    fn next_count(&self, start: usize, is_before_login: bool, facts: Facts) -> Option<(Count, usize)> {
+    fn next_count(
+        &self,
+        start: usize,
+        is_before_login: bool,
+        facts: Facts,
+        client: core::net::IpAddr,
+    ) -> Option<(Count, usize)> {
         let is_its = |rule: &usize| self.on_user.is_empty() || self.on_user.contains(rule) != is_before_login;
         let position = self.conditions.matches_from(start, facts).find(is_its)?;
-        Some((self.rules[position].count(facts), position))
+        Some((self.rules[position].count(facts, client), position))
     }
 }
 

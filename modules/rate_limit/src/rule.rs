@@ -65,11 +65,11 @@ impl Rule {
     }
 
     /// The counter that this request belongs to.
-    pub(crate) fn count(&self, facts: Facts) -> Count {
+    pub(crate) fn count(&self, facts: Facts, client: IpAddr) -> Count {
         let count = Count::per(self.per).key(self.identity.to_le_bytes());
         let count =
             if self.is_shared { count.shared_up_to(self.requests) } else { count.up_to(self.requests) };
-        let Some(by) = &self.by else { return key_address(count, facts.client_ip()) };
+        let Some(by) = &self.by else { return key_address(count, client) };
         by.iter().fold(count, |count, selector| {
             selector.select(facts, |value| match value {
                 Selected::Text(text) => count.key("=").key(text),
@@ -77,7 +77,7 @@ impl Rule {
                 Selected::Bool(holds) => count.key("=").key([u8::from(holds)]),
                 Selected::Address(address) => key_address(count, address),
                 // Leaving a key out must neither escape the limit nor use up that of all who have none.
-                _ => key_address(count, facts.client_ip()),
+                _ => key_address(count, client),
             })
         })
     }

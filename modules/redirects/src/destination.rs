@@ -40,12 +40,12 @@ impl Destination {
     }
 
     /// The value of `Location`, or nothing if it needs the host of a request that has none.
-    pub(crate) fn location(&self, constants: &str, facts: Facts) -> Option<HeaderValue> {
+    pub(crate) fn location(&self, constants: &str, query: &str, facts: Facts) -> Option<HeaderValue> {
         let rendered;
         let url = match self {
             Self::Constant(bytes) => &constants[bytes.start as usize..bytes.end as usize],
             Self::Rendered(templates) => {
-                let with_query = templates.with_query.as_ref().filter(|_| !facts.query().is_empty());
+                let with_query = templates.with_query.as_ref().filter(|_| !query.is_empty());
                 rendered = with_query.unwrap_or(&templates.plain).render(facts);
                 &rendered
             }

@@ -86,7 +86,7 @@ pub struct Redirect;
 impl Phase for Redirect {
     type Module = Redirects;
     type Stage = stage::Answer;
-    type Inputs = (Fields,);
+    type Inputs = (Fields, Query);
     type Outputs = (Respond, Metric);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
@@ -94,7 +94,7 @@ impl Phase for Redirect {
         let facts = cx.get(Fields);
         let Some(position) = zone.conditions.first_match(facts) else { return };
         let rule = &zone.rules[position];
-        let Some(location) = rule.to.location(&zone.constants, facts) else {
+        let Some(location) = rule.to.location(&zone.constants, cx.get(Query), facts) else {
             return cx.emit(Respond::new(400));
         };
         cx.emit(Respond::new(rule.status).header(LOCATION, location));

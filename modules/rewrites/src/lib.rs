@@ -71,16 +71,16 @@ pub struct Rewrite;
 impl Phase for Rewrite {
     type Module = Rewrites;
     type Stage = stage::Rewrite;
-    type Inputs = (Fields,);
+    type Inputs = (Fields, RawPath, Query);
     type Outputs = (SetRawPath, SetQuery, RequestHeader, Metric);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
     fn run(zone: &Rewrites, mut cx: Cx<Self>) {
         let facts = cx.get(Fields);
-        let paths = Paths::of(facts.raw_path());
+        let paths = Paths::of(cx.get(RawPath));
         let fit = |position: usize| {
             let rule = &zone.rules[position];
-            Some((rule, rule.apply(&paths, facts.query())?))
+            Some((rule, rule.apply(&paths, cx.get(Query))?))
         };
         let matched = match &zone.index {
             Some(index) => zone.conditions.first_fit_among(&index.candidates(&paths), facts, fit),

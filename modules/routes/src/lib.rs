@@ -144,7 +144,7 @@ pub struct Choose;
 impl Phase for Choose {
     type Module = Routes;
     type Stage = stage::Route;
-    type Inputs = (Fields, IsInternal);
+    type Inputs = (Fields, IsInternal, RequestHeaders, RequestId, Secure);
     type Outputs = (UseUpstream, Respond, Publish<Mappings>, Publish<NewCookie>);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("has rules", |zone| !zone.rules.is_empty())];
 
@@ -163,7 +163,7 @@ impl Phase for Choose {
             Destination::Target(_) => return cx.emit(Respond::new(404)),
             Destination::One(upstream) => cx.emit(UseUpstream(upstream.clone())),
             Destination::Split(split, sticky) => {
-                let (client, cookie) = sticky.identify(cx.get(Fields));
+                let (client, cookie) = sticky.identify(&cx);
                 cx.emit(UseUpstream(split.choose(client).clone()));
                 if let Some(cookie) = cookie {
                     cx.emit(Publish(NewCookie(cookie)));

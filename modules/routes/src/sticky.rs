@@ -2,6 +2,7 @@
 
 use core::net::IpAddr;
 
+use crate::Choose;
 use phasegate_module::prelude::*;
 use phasegate_rules::{Selected, Selector};
 
@@ -49,13 +50,13 @@ impl Sticky {
     }
 
     /// The client's number, and the `Set-Cookie` that makes it keep that number, if it needs one.
-    pub(crate) fn identify(&self, facts: Facts) -> (u64, Option<HeaderValue>) {
-        let by_key = self.by.as_ref().and_then(|by| by.select(facts, hash_of));
-        if let Some(known) = by_key.or_else(|| self.cookie.as_ref()?.read(facts)) {
+    pub(crate) fn identify(&self, cx: &Cx<Choose>) -> (u64, Option<HeaderValue>) {
+        let by_key = self.by.as_ref().and_then(|by| by.select(cx.get(Fields), hash_of));
+        if let Some(known) = by_key.or_else(|| self.cookie.as_ref()?.read(cx)) {
             return (known, None);
         }
-        let new = hash(facts.request_id().as_bytes());
-        (new, self.cookie.as_ref().map(|cookie| cookie.write(new, facts.secure())))
+        let new = hash(cx.get(RequestId).as_bytes());
+        (new, self.cookie.as_ref().map(|cookie| cookie.write(new, cx.get(Secure))))
     }
 }
 
@@ -87,9 +88,9 @@ impl Cookie {
         Ok(Self { start: format!("{}=", **name), attributes })
     }
 
-    fn read(&self, facts: Facts) -> Option<u64> {
+    fn read(&self, cx: &Cx<Choose>) -> Option<u64> {
         let mut pairs =
-            facts.request_headers().all("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
+            cx.get(RequestHeaders).all("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
         pairs.find_map(|pair| {
             let digits = pair.trim_ascii().strip_prefix(self.start.as_bytes()).filter(|it| it.len() == 16)?;
             u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()

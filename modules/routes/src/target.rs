@@ -101,7 +101,7 @@ pub struct Place {
 impl Phase for ChooseTarget {
     type Module = Routes;
     type Stage = stage::Route;
-    type Inputs = (Fields, IsInternal);
+    type Inputs = (Fields, IsInternal, Method, RawPath, phasegate_module::input::Target);
     type Outputs = (FindFile, InternalRedirect);
     const FILTERS: &[Filter<Self>] = &[Filter::Zone("tries files or strips a prefix", |zone| {
         zone.rules.iter().any(|rule| matches!(rule.to, Destination::Target(_)))
@@ -116,15 +116,10 @@ impl Resume<FindFile> for ChooseTarget {
     /// Where the search stands, and what it has asked for.
     type Carry = (Place, UpstreamName, String);
 
-    fn resume(
-        zone: &Routes,
-        cx: Cx<Self>,
-        (place, folder, path): Self::Carry,
-        file: Result<Option<Bytes>, Failed>,
-    ) {
+    fn resume(zone: &Routes, cx: Cx<Self>, (place, folder, path): Self::Carry, file: Option<Bytes>) {
         match file {
-            Ok(Some(_)) => redirect(cx, folder, &path),
-            _ => search(zone, cx, Place { candidate: place.candidate + 1, ..place }),
+            Some(_) => redirect(cx, folder, &path),
+            None => search(zone, cx, Place { candidate: place.candidate + 1, ..place }),
         }
     }
 }
@@ -137,15 +132,15 @@ fn search(zone: &Routes, cx: Cx<ChooseTarget>, from: Place) {
         match target {
             _ if rule.is_internal && !cx.get(IsInternal) => return,
             Target::Stripped(upstream, prefix) => {
-                let rest = facts.raw_path().strip_prefix(&**prefix).filter(|rest| rest.starts_with('/'));
+                let rest = cx.get(RawPath).strip_prefix(&**prefix).filter(|rest| rest.starts_with('/'));
                 return rest.map_or((), |rest| redirect(cx, upstream.clone(), rest));
             }
             // A file could only refuse it, and the application may have a use for it.
-            Target::Files(..) if !matches!(facts.method(), "GET" | "HEAD") => {}
+            Target::Files(..) if !matches!(cx.get(Method), "GET" | "HEAD") => {}
             Target::Files(folder, candidates) => {
                 let place = if position == from.rule { from } else { Place { rule: position, candidate: 0 } };
                 if let Some(candidate) = candidates.get(place.candidate) {
-                    let path = candidate.path(facts.raw_path());
+                    let path = candidate.path(cx.get(RawPath));
                     return cx
                         .ask(FindFile::new(folder.clone(), path.clone()), (place, folder.clone(), path));
                 }
@@ -156,8 +151,7 @@ fn search(zone: &Routes, cx: Cx<ChooseTarget>, from: Place) {
 
 /// The request keeps its query.
 fn redirect(mut cx: Cx<ChooseTarget>, upstream: UpstreamName, path: &str) {
-    let facts = cx.get(Fields);
-    let query = &facts.target()[facts.raw_path().len()..];
+    let query = &cx.get(phasegate_module::input::Target)[cx.get(RawPath).len()..];
     cx.emit(InternalRedirect::to([path, query].concat()).at(upstream));
 }
 

@@ -140,12 +140,12 @@ phase!(FetchLate Late Response () => (Fetch,), |zone, cx| cx.ask(Fetch::get(zone
 impl Resume<Fetch> for FetchLate {
     type Carry = ();
 
-    fn resume(_: &Late, _: Cx<Self>, (): (), _: Result<Fetched, Failed>) {}
+    fn resume(_: &Late, _: Cx<Self>, (): (), _: Fetched) {}
 }
 
 // The query of `/login` is the password.
 module!(Login "login" Closed (CheckPassword,) { hash: Text });
-phase!(CheckPassword Login Protect (Path, Query) => (Verify, Respond), |zone, cx| {
+phase!(CheckPassword Login Protect (Path, Query) => (Verify, Authenticated, Respond), |zone, cx| {
     if cx.get(Path) == "/login" {
         let password = cx.get(Query).into();
         cx.ask(Verify::Password { hash: zone.hash.clone(), password }, ());
@@ -155,8 +155,8 @@ phase!(CheckPassword Login Protect (Path, Query) => (Verify, Respond), |zone, cx
 impl Resume<Verify> for CheckPassword {
     type Carry = ();
 
-    fn resume(_: &Login, mut cx: Cx<Self>, (): (), holds: Result<bool, Failed>) {
-        cx.emit(Respond::new(if holds == Ok(true) { 200 } else { 401 }));
+    fn resume(_: &Login, mut cx: Cx<Self>, (): (), holds: bool) {
+        cx.emit(Respond::new(if holds { 200 } else { 401 }));
     }
 }
 
@@ -173,11 +173,12 @@ phase!(FetchPage Page Answer (Path, Query) => (Fetch, Respond), |zone, cx| {
 impl Resume<Fetch> for FetchPage {
     type Carry = ();
 
-    fn resume(_: &Page, mut cx: Cx<Self>, (): (), fetched: Result<Fetched, Failed>) {
-        cx.emit(match fetched {
-            Ok(page) => Respond::new(page.status).text(page.body),
-            Err(failed) => Respond::new(502).text(failed.to_string()),
-        });
+    fn resume(_: &Page, mut cx: Cx<Self>, (): (), page: Fetched) {
+        cx.emit(Respond::new(page.status).text(page.body));
+    }
+
+    fn failed(_: &Page, mut cx: Cx<Self>, (): (), why: Failed) {
+        cx.emit(Respond::new(502).text(why.to_string()));
     }
 }
 

@@ -18,7 +18,9 @@ fn site() -> TempDir {
 }
 
 fn read_as_a(site: &TempDir, written: &str) -> Result<String, String> {
-    let read = Reach::Tenant { name: "a", zones_dir: Some(&site.path().join("zones")) }.read(written);
+    let read = Reach::Tenant { name: "a", zones_dir: Some(&site.path().join("zones")) }
+        .read(written)
+        .and_then(|file| file.decode());
     read.map(|source| source.text().into()).map_err(|error| error.to_string())
 }
 
@@ -85,7 +87,7 @@ fn pipes_folders_and_large_files_are_refused_at_once() {
 #[test]
 fn the_operator_reads_anything_and_a_tenant_without_a_folder_nothing() {
     let site = site();
-    assert_eq!(Reach::Operator(&site.path().join("zones")).read("../secret").unwrap().text(), "secret");
+    assert_eq!(Reach::Operator(&site.path().join("zones")).read("../secret").unwrap().bytes, "secret");
     let error = Reach::Tenant { name: "a", zones_dir: None }.read("a/x").unwrap_err();
     assert!(error.to_string().contains("server.zones_dir"));
 }

@@ -14,6 +14,7 @@ use std::{
     sync::Arc,
 };
 
+use crate::{settings::refuse_served_data, zones::Version};
 pub use check::check;
 use foldhash::{HashMap, HashSet};
 use phasegate_budget::memory;
@@ -23,6 +24,7 @@ use phasegate_engine::{
 };
 use phasegate_fleet::Changes;
 use phasegate_module::Text;
+use phasegate_module::config::ConfigError;
 use phasegate_telemetry::log;
 use phasegate_upstream::UpstreamStats;
 pub use snapshot::{Config, Summary};
@@ -87,8 +89,8 @@ impl Loaded {
     }
 
     /// Each zone that this load compiled and did not pack, with its text.
-    pub fn compiled(&self) -> impl Iterator<Item = (&phasegate_engine::Zone, &Arc<Source>)> {
-        self.applied.iter().filter_map(|it| Some((&*it.version.compiled()?.zone, it.text.as_ref()?)))
+    pub fn compiled(&self) -> impl Iterator<Item = (&Arc<phasegate_engine::Zone>, &Arc<Source>)> {
+        self.applied.iter().filter_map(|it| Some((&it.version.compiled()?.zone, it.text.as_ref()?)))
     }
 }
 
@@ -182,7 +184,11 @@ impl Loader {
         let zones = count + usize::from(was.is_none());
         let compiled = draft.proposals.len();
         Some(Loaded {
-            config: Arc::new(Config { hosts, ..Config::clone(&config) }),
+            config: Arc::new(Config {
+                hosts,
+                reads_hello: config.reads_hello || version.reads_hello(),
+                ..Config::clone(&config)
+            }),
             summary: Summary { zones, compiled, ..Summary::default() },
             broken,
             passed_over: self.passed_over.clone(),
@@ -267,6 +273,14 @@ impl Loader {
                         "the zone {name:?} asks for client certificates, but no listener has TLS"
                     ));
                 }
+                None if !settings.has_tls()
+                    && entry.version.as_ref().is_some_and(|it| it.certificates().is_some())
+                    && warnings.len() < MAX_ERRORS =>
+                {
+                    warnings.push(format!(
+                        "the zone {name:?} has certificates, but no listener has TLS; give one tls = true"
+                    ));
+                }
                 None => {}
             }
         }
@@ -305,6 +319,8 @@ impl Loader {
         let config = Arc::new(Config {
             identity_headers: IdentityHeaders::of(&draft.zones, &settings).into(),
             expiries: zones::expiries(&draft.zones, &settings).into(),
+            reads_hello: zones::versions(&draft.zones).any(Version::reads_hello)
+                || settings.top_level.as_ref().is_some_and(|it| it.plan.reads_hello()),
             settings,
             hosts,
             tcp_zones: tcp_zones(&draft.zones),
@@ -330,6 +346,16 @@ impl Loader {
         let state_dir = &settings.fixed.state_dir;
         let has_etcd = settings.etcd.is_some();
         let is_large = loaded.only.is_none() || loaded.applied.len() >= MANY_ZONES;
+        let has_new_settings =
+            self.current.as_ref().is_some_and(|(old, _)| old.top_level.is_some() && old.id != settings.id);
+        if has_new_settings {
+            zones::versions(&loaded.zones).for_each(Version::forget_top_level);
+        }
+        // Listing the folder takes long in a large fleet, and a zone that is new leaves nothing behind in it.
+        let is_known =
+            |name: &String| self.current.as_ref().is_some_and(|(_, zones)| zones.contains_key(&**name));
+        let only_adds =
+            loaded.is_partial || loaded.only.as_ref().is_some_and(|only| !only.iter().any(is_known));
         match &mut self.current {
             Some((_, zones)) if loaded.is_partial => zones.extend(loaded.zones),
             current => *current = Some((settings.clone(), loaded.zones)),
@@ -339,7 +365,7 @@ impl Loader {
         let mut applied = loaded.applied;
         if settings.zones_dir.is_some() || has_etcd || self.mirror.is_filled() {
             let store = LastGood::under(state_dir);
-            if let Err(error) = self.keep_last_good(&store, &mut applied, loaded.only, loaded.is_partial) {
+            if let Err(error) = self.keep_last_good(&store, &mut applied, loaded.only, only_adds) {
                 log::warn(format_args!(
                     "cannot keep the last good zones in {}: {error}; set server.state_dir",
                     store.dir().display()
@@ -366,7 +392,7 @@ impl Loader {
         store: &LastGood,
         applied: &mut Vec<Proposal>,
         mut only: Option<BTreeSet<String>>,
-        is_partial: bool,
+        outdates_no_data: bool,
     ) -> io::Result<()> {
         let Some((_, zones)) = &self.current else { return Ok(()) };
         if let Some(unwritten) = self.unwritten.take() {
@@ -381,7 +407,7 @@ impl Loader {
         let is_tenant = |name: &str| zones.get(name).is_some_and(|entry| !entry.is_in_main_file);
         let written = store.update(applied, only.as_ref(), is_tenant, &mut self.journal_mark);
         written.inspect_err(|_| self.unwritten = Some(std::mem::take(applied)))?;
-        if is_partial {
+        if outdates_no_data {
             return Ok(());
         }
         let tenants = zones.values().filter(|entry| !entry.is_in_main_file);
@@ -434,6 +460,7 @@ impl Loader {
         let mut warn = |warning| warnings.push(main.diagnose(&warning).to_string());
         let mut settings = Settings::build(main, root, &self.files, &mut stats_for, &mut warn)
             .map_err(|error| main.diagnose(&error))?;
+        self.add_top_level(&mut settings, root).map_err(|error| main.diagnose(&error))?;
         if let Some(running) = running {
             settings.bound = running.bound.clone();
         } else {
@@ -443,7 +470,19 @@ impl Loader {
         Ok(settings)
     }
 
-    fn drafter<'a>(&'a mut self, settings: &'a Settings) -> Drafter<'a> {
+    /// The files of the top-level modules count among those of the settings, so a change to one builds these again, and no zone.
+    fn add_top_level(&mut self, settings: &mut Settings, root: Node<'_>) -> Result<(), ConfigError> {
+        self.prepare_compiler(settings);
+        let mut read = |path: &str| {
+            self.files.locate(path).map_or(Ok(()), |file| refuse_served_data(settings, &file))?;
+            self.files.read_named(path)
+        };
+        settings.top_level = self.compiler.compile_top_level(root, &mut read)?.map(Arc::new);
+        settings.named_files = self.files.named();
+        Ok(())
+    }
+
+    fn prepare_compiler(&mut self, settings: &Settings) {
         let mut names: Vec<_> =
             settings.upstreams.keys().filter(|name| !name.starts_with(RESERVED_PREFIX)).cloned().collect();
         names.sort();
@@ -454,6 +493,11 @@ impl Loader {
         self.compiler.set_upstreams(names);
         self.compiler.set_grants(settings.grants.clone());
         self.compiler.set_has_legacy(settings.legacy.is_some());
+        self.compiler.set_top_level(settings.top_level.as_deref());
+    }
+
+    fn drafter<'a>(&'a mut self, settings: &'a Settings) -> Drafter<'a> {
+        self.prepare_compiler(settings);
         Drafter {
             files: &self.files,
             compiler: &mut self.compiler,

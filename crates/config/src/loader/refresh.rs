@@ -75,7 +75,8 @@ impl Loader {
         let last_good = &running.named_files;
         let mut unchanged = last_good.clone();
         unchanged.retain(|path, file| {
-            phasegate_config_reader::read(&self.files.path("").join(path)).is_ok_and(|now| now == *file.bytes)
+            phasegate_config_reader::read_named(&self.files.path(""), path)
+                .is_ok_and(|now| now.bytes == file.file.bytes)
         });
         let build = |given: NamedFiles| {
             let document = main.parse().map_err(|error| (error, None))?;

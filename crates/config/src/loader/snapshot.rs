@@ -24,6 +24,8 @@ pub struct Config {
     pub acme_names: Arc<AcmeNames>,
     /// Of the certificates that the settings and the zones name.
     pub expiries: Arc<Expiries>,
+    /// Whether any module reads `TlsHello`. A connection may carry requests for any zone, so each then keeps its hello.
+    pub reads_hello: bool,
     /// A host that some zone serves, for the probe.
     pub sample_host: String,
     /// The zones that fall back for holding something unknown, with what that is.

@@ -185,7 +185,7 @@ fn one_load_reads_a_shared_file_once() {
     data.read(Reach::Tenant { name: "a", zones_dir: Some(&dir) }, "a/list").unwrap();
     fs::remove_file(dir.join("shared/list")).unwrap();
     let other = Reach::Tenant { name: "c", zones_dir: Some(&dir) };
-    assert_eq!(data.read(other, "./shared/list").unwrap().source.text(), "s1");
+    assert_eq!(data.read(other, "./shared/list").unwrap().contents.bytes, "s1");
     assert!(data.read(other, "a/list").is_err());
 }
 
@@ -374,7 +374,7 @@ impl Phase for Watch {
 impl Resume<Fetch> for Watch {
     type Carry = ();
 
-    fn resume(_: &Guard, _: Cx<Self>, (): (), _: Result<Fetched, Failed>) {}
+    fn resume(_: &Guard, _: Cx<Self>, (): (), _: Fetched) {}
 }
 
 /// The zones `d` and `e`, packed, beside a legacy proxy.

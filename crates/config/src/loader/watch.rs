@@ -10,6 +10,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use phasegate_config_reader::locate;
 use phasegate_module::Text;
 
 use super::snapshot::Config;
@@ -68,8 +69,10 @@ impl Watch {
 
         // What is in force goes into each stamp, since a reload may have read the files between two looks.
         let named = &config.settings.named_files;
-        let stamps: Vec<_> =
-            named.iter().map(|(path, file)| (stamp(&files.path("").join(path)), file.digest)).collect();
+        let stamps: Vec<_> = named
+            .iter()
+            .map(|(path, file)| (files.locate(path).map(|path| stamp(&path)), file.digest))
+            .collect();
         self.settings.note(digest(stamps), tries_again);
 
         for WatchedZone { version, turn, seen } in &mut self.zones {
@@ -80,8 +83,10 @@ impl Watch {
                 (Some(_), Some(zones_dir)) => zones_dir.to_path_buf(),
                 _ => files.path(""),
             };
-            let stamps =
-                version.data().iter().map(|(path, in_force)| (stamp(&folder.join(path)), in_force.0));
+            let stamps = version
+                .data()
+                .iter()
+                .map(|(path, in_force)| (locate(&folder, path).map(|path| stamp(&path)), in_force.0));
             seen.note(digest(stamps.collect::<Vec<_>>()), tries_again);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::source::ReadSecret;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use instant_acme::ExternalAccountKey;
 use phasegate_acme::{AcmeSettings, ChallengeKind};

@@ -14,7 +14,7 @@ pub struct CacheSettings {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct CacheConfig {
+pub(super) struct CacheConfig {
     size: Option<Spanned<ByteSize>>,
     max_object_size: Option<Spanned<ByteSize>>,
     name: Option<Spanned<String>>,

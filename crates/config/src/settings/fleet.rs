@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::source::ReadSecret;
 use phasegate_config_reader::{Bounded, Timeout};
 use phasegate_engine::{Sharing, config::Source};
 use phasegate_fleet::{EtcdSettings, RedisSettings};

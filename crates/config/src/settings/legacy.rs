@@ -80,7 +80,7 @@ impl LegacyConfig {
                 let upstream = config.build_with(
                     name,
                     stats_for(name),
-                    files,
+                    &|path| files.path(path),
                     tls.transpose().map_err(|error| error.at(written))?,
                 )?;
                 let sources = SourceAddresses::build(self.source_addresses.as_ref(), &upstream.servers)?;

@@ -10,7 +10,7 @@ use phasegate_module::{
 use phasegate_restart::Address;
 use serde::Deserialize;
 
-use super::tls::{CertificateConfig, TlsServer};
+use super::tls::{TlsServer, certificates::CertificateConfig};
 use crate::source::Files;
 
 /// One entry of `[[listeners]]`, ready for connections.
@@ -66,6 +66,8 @@ pub(super) struct ListenerConfig {
     certificates: Option<Spanned<Vec<CertificateConfig>>>,
     /// Whether it speaks TLS with the certificates that `[acme]` obtains.
     acme: Option<Spanned<bool>>,
+    /// Whether it speaks TLS although only zones bring certificates.
+    tls: Option<Spanned<bool>>,
     /// Both, unless given.
     protocols: Option<Spanned<Vec<Protocol>>>,
     /// Trusted peers must then begin with a PROXY header, and others must not.
@@ -120,8 +122,13 @@ impl ListenerConfig {
         }
         let speaks = |protocol| self.protocols.as_ref().is_none_or(|protocols| protocols.contains(&protocol));
         let protocols = Protocols { http1: speaks(Protocol::Http1), http2: speaks(Protocol::Http2) };
-        let tls =
-            TlsServer::new(self.certificates.as_ref(), self.acme.filter(|is_on| **is_on), protocols, files)?;
+        let tls = TlsServer::new(
+            self.certificates.as_ref(),
+            self.acme.filter(|is_on| **is_on),
+            self.tls.as_ref(),
+            protocols,
+            files,
+        )?;
         Ok(Listener {
             name: name.as_str().into(),
             protocols,
@@ -161,6 +168,7 @@ impl ListenerConfig {
         let unused = [
             self.certificates.as_ref().map(|it| it.error(UNUSED)),
             self.acme.as_ref().filter(|is_on| ***is_on).map(|it| it.error(UNUSED)),
+            self.tls.as_ref().filter(|is_on| ***is_on).map(|it| it.error(UNUSED)),
             self.protocols.as_ref().map(|it| it.error(UNUSED)),
         ];
         match (self.protocol, &self.zone, unused.into_iter().flatten().next()) {

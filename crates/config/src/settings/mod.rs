@@ -10,8 +10,10 @@ mod legacy;
 mod limits;
 mod listeners;
 mod machine;
+pub(crate) mod own_upstreams;
 mod paths;
 pub mod reach;
+mod schema;
 mod spool;
 mod static_files;
 mod tcp;
@@ -48,11 +50,13 @@ use paths::{refuse_blank_path, refuse_near_keyword};
 use phasegate_acme::AcmeSettings;
 use phasegate_budget::memory;
 use phasegate_config_reader::{Bounded, Timeout, seconds};
+use phasegate_engine::TopLevel;
 use phasegate_engine::{
     config::{Grants, Node, Source},
     networks::{FetchDeny, TrustedProxies},
 };
 use phasegate_fleet::{EtcdSettings, RedisSettings};
+use phasegate_module::stage::StageId;
 use phasegate_module::{
     Text,
     config::{ConfigError, Spanned, TimeSpan, Url},
@@ -62,10 +66,11 @@ use phasegate_telemetry::{LogFormat, LogTarget, Tracing};
 use phasegate_upstream::{Legacy, OwnFiles, Upstream, UpstreamStats};
 pub(crate) use reach::check_written;
 use rustix::process::{Resource, getrlimit};
+pub use schema::{main_schema, zone_schema};
 use serde::{Deserialize, de::IgnoredAny};
 pub(crate) use static_files::{refuse_own_files, refuse_served_data};
 pub(crate) use tls::expiry::Expiries;
-pub use tls::{ClientCa, TlsServer, client::system_tls};
+pub use tls::{ClientCa, TlsServer, certificates::Certificates, client::system_tls};
 use tracing::TracingConfig;
 use upstreams::UpstreamConfig;
 
@@ -94,6 +99,10 @@ pub struct Settings {
     pub trusted_proxies: TrustedProxies,
     pub upstreams: HashMap<Text, Arc<Upstream>>,
     pub(crate) grants: Arc<Grants>,
+    /// The modules that hold for every zone.
+    pub top_level: Option<Arc<TopLevel>>,
+    /// How many zones have metrics of their own.
+    pub zone_metrics: usize,
     pub legacy: Option<Legacy>,
     pub cohorts: BTreeMap<String, Cohort>,
     pub access_log: Option<AccessLogSettings>,
@@ -165,6 +174,10 @@ struct MainFile {
     _tenants: Option<IgnoredAny>,
     #[serde(rename = "zones")]
     _zones: Option<IgnoredAny>,
+    #[serde(rename = "modules")]
+    _modules: Option<IgnoredAny>,
+    #[serde(rename = "lists")]
+    _lists: Option<IgnoredAny>,
 }
 
 /// The keys of `[server]`.
@@ -185,6 +198,8 @@ struct ServerConfig {
     admin_hosts: Vec<Spanned<String>>,
     access_log: Option<Spanned<String>>,
     access_log_format: LogFormat,
+    /// The busiest zones get metrics of their own: 100, unless given.
+    zone_metrics: Option<Bounded<0, 1000>>,
     zones_dir: Option<Spanned<String>>,
     state_dir: Option<Spanned<String>>,
     trusted_proxies: TrustedProxies,
@@ -299,6 +314,8 @@ impl Settings {
             trusted_proxies: server.trusted_proxies,
             upstreams: built,
             grants: Grants::read(root)?.into(),
+            top_level: None,
+            zone_metrics: server.zone_metrics.map_or(100, |count| count.get() as usize),
             legacy,
             cohorts,
             access_log: target.map(|target| AccessLogSettings { target, format: server.access_log_format }),
@@ -346,6 +363,21 @@ impl Settings {
             || older.upstreams.keys().any(|name| older.is_folder(name) && !self.is_folder(name))
             || older.cohorts.keys().any(|name| !self.has_cohort(name))
             || (older.legacy.is_none() && self.legacy.is_some())
+            || older.top_level_fields().any(|field| !self.top_level_fields().any(|it| it == field))
+    }
+
+    /// Whether a top-level module may refuse requests that the legacy proxy would answer.
+    pub(crate) fn protects_from_top_level(&self) -> bool {
+        self.legacy.is_some() && self.top_level.as_ref().is_some_and(|it| it.plan.protects())
+    }
+
+    fn top_level_fields(&self) -> impl Iterator<Item = (&'static str, StageId)> {
+        self.top_level.iter().flat_map(|it| it.plan.fields())
+    }
+
+    /// The main file's text.
+    pub fn source(&self) -> &Arc<Source> {
+        &self.main
     }
 
     /// Where the listeners and the admin port take TCP connections.

@@ -11,8 +11,12 @@ use phasegate_upstream::{Address, Upstream};
 
 use super::{Settings, legacy::RESERVED_PREFIX};
 
-/// Checks an address that `tenant` is about to connect to.
-pub fn check_connection(tenant: &str, to: SocketAddr, settings: &Settings) -> Result<(), String> {
+/// Checks an address that a zone is about to connect to on its own word. `tenant` is its name, if it is held to a tenant's grants.
+pub fn check_connection(tenant: Option<&str>, to: SocketAddr, settings: &Settings) -> Result<(), String> {
+    if !settings.fetch_deny.allows(to.ip()) {
+        return Err("its address is in server.fetch_deny".into());
+    }
+    let Some(tenant) = tenant else { return Ok(()) };
     check(tenant, to, settings, |address| address.is_loopback() || is_of_this_machine(address))
 }
 

@@ -12,7 +12,7 @@ use crate::source::Files;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct SpoolConfig {
+pub(super) struct SpoolConfig {
     /// `TMPDIR` or else `/var/tmp`, unless given. Unlike `/tmp`, that is on a disk.
     folder: Option<Spanned<String>>,
     memory_size: Option<ByteSize>,

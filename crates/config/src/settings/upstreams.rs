@@ -2,17 +2,20 @@
 
 use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
+use crate::source::ReadSecret;
 use phasegate_config_reader::{Bounded, Timeout, seconds};
 use phasegate_module::{
     HeaderValue,
     config::{ByteSize, ConfigError, Spanned},
 };
 use phasegate_net::TlsClient;
+use phasegate_upstream::OnDemand;
 use phasegate_upstream::{
     Balance, Folder, HashKey, HealthCheck, PassiveHealth, Protocol, RetryOn, ScriptPattern, Server,
     ServerUrl, SourceAddresses, Upstream, UpstreamStats,
 };
 use serde::{Deserialize, de::Error};
+use std::path::Path;
 
 use super::{
     gateway::{self, PhpSites, ScriptsConfig},
@@ -178,21 +181,48 @@ impl UpstreamConfig {
         } else if folder.is_some() {
             return Ok(Upstream { folder, ..self.assemble(name, stats, Vec::new(), None)? });
         }
-        let mut servers = self.servers.iter().flat_map(|servers| servers.iter());
-        let tls = match (servers.any(|server| server.url.is_secure()), self.tls.take()) {
-            (false, Some(unused)) => {
-                return Err(unused.error("tls has no use here: no server starts with https://"));
-            }
-            (false, None) => None,
-            (true, None) => Some(UpstreamTlsConfig::default().build(files)?),
+        let tls = self.build_tls(files, warn)?;
+        Ok(Upstream { folder, variables, ..self.build_with(name, stats, &|path| files.path(path), tls)? })
+    }
+
+    /// One that finds its members when a request needs them. Its servers are all `http` or `https`.
+    pub(super) fn build_on_demand(
+        mut self,
+        name: &str,
+        workers: usize,
+        files: &dyn ReadSecret,
+    ) -> Result<Upstream, ConfigError> {
+        let tls = self.build_tls(files, &mut |_| {})?;
+        let upstream = self.build_with(name, UpstreamStats::new(workers).into(), &Path::to_path_buf, tls)?;
+        Ok(Upstream { on_demand: Some(OnDemand::default()), ..upstream })
+    }
+
+    /// One with the defaults and this server.
+    pub(super) fn of_one(url: ServerUrl) -> Self {
+        let server = Spanned::new(Server { url, weight: 1, is_backup: false }, 0..0);
+        Self { servers: Some(Spanned::new(vec![server], 0..0)), ..Self::default() }
+    }
+
+    pub(super) fn servers(&self) -> &[Spanned<Server>] {
+        self.servers.as_ref().map_or(&[], |servers| servers)
+    }
+
+    fn build_tls(
+        &mut self,
+        files: &dyn ReadSecret,
+        warn: &mut dyn FnMut(ConfigError),
+    ) -> Result<Option<TlsClient>, ConfigError> {
+        match (self.servers().iter().any(|server| server.url.is_secure()), self.tls.take()) {
+            (false, Some(unused)) => Err(unused.error("tls has no use here: no server starts with https://")),
+            (false, None) => Ok(None),
+            (true, None) => UpstreamTlsConfig::shared_default().map(Some),
             (true, Some(tls)) => {
                 if !tls.verifies() {
                     warn(tls.error("with verify = false, anyone on the way can pose as this upstream"));
                 }
-                Some(tls.build(files)?)
+                tls.build(files).map(Some)
             }
-        };
-        Ok(Upstream { folder, variables, ..self.build_with(name, stats, files, tls)? })
+        }
     }
 
     fn protocol(&self) -> Protocol {
@@ -246,7 +276,7 @@ impl UpstreamConfig {
         mut self,
         name: &str,
         stats: Arc<UpstreamStats>,
-        files: &Files,
+        locate: &dyn Fn(&Path) -> PathBuf,
         tls: Option<TlsClient>,
     ) -> Result<Upstream, ConfigError> {
         let listed = self.servers.take().ok_or_else(|| ConfigError::missing_field("servers"))?;
@@ -257,7 +287,7 @@ impl UpstreamConfig {
         for written in listed.iter() {
             let mut server = Server::clone(written);
             if let ServerUrl::Unix(path) = &mut server.url {
-                *path = files.path(&path);
+                *path = locate(path);
             }
             if servers.iter().any(|earlier| earlier.url == server.url) {
                 return Err(written.error("this server is listed twice; give it a weight instead"));
@@ -324,6 +354,7 @@ impl UpstreamConfig {
             dns_refresh: self.dns_refresh.0,
             passive_health: self.passive_health,
             health_check: self.health_check.map(Spanned::into_inner),
+            on_demand: None,
             members: Default::default(),
             stats,
         })

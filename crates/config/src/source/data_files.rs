@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt::Write, path::PathBuf, sync::Arc};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use foldhash::HashMap;
+use phasegate_config_reader::FileBytes;
 use phasegate_config_reader::Reach;
 use phasegate_engine::config::{Diagnostic, Source};
 
@@ -17,7 +18,7 @@ pub(crate) struct DataFiles {
 }
 
 pub(crate) struct DataFile {
-    pub(crate) source: Source,
+    pub(crate) contents: FileBytes,
     pub(crate) fingerprint: Fingerprint,
 }
 
@@ -59,14 +60,14 @@ impl DataFiles {
 }
 
 impl DataFile {
-    pub(crate) fn new(source: Source) -> Arc<Self> {
-        Arc::new(Self { fingerprint: Fingerprint::of(&[source.text()]), source })
+    pub(crate) fn new(contents: FileBytes) -> Arc<Self> {
+        Arc::new(Self { fingerprint: Fingerprint::of(&[&contents.bytes]), contents })
     }
 }
 
 /// A load holds a zone's files in memory, and the last good copy holds them on disk.
 pub(crate) fn refuse_too_many(read: &Read) -> Result<(), Diagnostic> {
-    if read.len() > 1000 || read.values().map(|file| file.source.text().len()).sum::<usize>() > 256 << 20 {
+    if read.len() > 1000 || read.values().map(|file| file.contents.bytes.len()).sum::<usize>() > 256 << 20 {
         return Err(Diagnostic::new("a tenant's zone may read 1,000 files, of 256 MiB together"));
     }
     Ok(())
@@ -77,11 +78,11 @@ impl Fingerprint {
         Self::of(&[name, source.text()])
     }
 
-    pub(crate) fn of(parts: &[&str]) -> Self {
+    pub(crate) fn of(parts: &[impl AsRef<[u8]>]) -> Self {
         let mut context = Context::new(&SHA256);
         for (position, part) in parts.iter().enumerate() {
             context.update(if position == 0 { b"" } else { b"\0" });
-            context.update(part.as_bytes());
+            context.update(part.as_ref());
         }
         Self(context.finish().as_ref().try_into().expect("a SHA-256 has 32 bytes"))
     }

@@ -9,7 +9,10 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
+use phasegate_config_reader::{Diagnostic, FileBytes, locate, read_named};
 use phasegate_config_reader::{read, unreadable};
+use phasegate_engine::config::ReadFile;
 use phasegate_engine::config::Source;
 use phasegate_module::config::{ConfigError, Spanned};
 use phasegate_net::random;
@@ -33,7 +36,7 @@ pub(crate) type NamedFiles = BTreeMap<String, NamedFile>;
 
 #[derive(Clone)]
 pub(crate) struct NamedFile {
-    pub(crate) bytes: Arc<[u8]>,
+    pub(crate) file: FileBytes,
     pub(crate) digest: u128,
 }
 
@@ -89,17 +92,22 @@ impl Files {
         }
     }
 
+    /// Where a file that the config names is on disk, if it is.
+    pub(crate) fn locate(&self, written: &str) -> Option<PathBuf> {
+        locate(&self.path(""), written)
+    }
+
     /// Reads a file that the config names.
-    pub(crate) fn read(&self, written: &Spanned<String>) -> Result<Vec<u8>, ConfigError> {
-        if let Some(known) = self.named.borrow().get(&**written) {
-            return Ok(known.bytes.to_vec());
+    pub(crate) fn read_named(&self, written: &str) -> Result<FileBytes, Diagnostic> {
+        if let Some(known) = self.named.borrow().get(written) {
+            return Ok(known.file.clone());
         }
-        self.last_read.replace(Some(written.to_string()));
-        let path = self.path(&**written);
-        let bytes = read(&path).map_err(|error| written.error(unreadable(&path, &error)))?;
-        let file = NamedFile { digest: digest(&bytes), bytes: bytes[..].into() };
-        self.named.borrow_mut().insert(written.to_string(), file);
-        Ok(bytes)
+        self.last_read.replace(Some(written.into()));
+        let file = read_named(&self.path(""), written)?;
+        self.named
+            .borrow_mut()
+            .insert(written.into(), NamedFile { digest: digest(&file.bytes), file: file.clone() });
+        Ok(file)
     }
 
     /// Begins a build of the settings, in which `given` stands in for those files on disk.
@@ -118,6 +126,25 @@ impl Files {
     /// The last file that the build has asked the disk for.
     pub(crate) fn take_last_read(&self) -> Option<String> {
         self.last_read.take()
+    }
+}
+
+/// Gives the keys, certificates and passwords that a config names.
+pub(crate) trait ReadSecret {
+    fn read(&self, written: &Spanned<String>) -> Result<Bytes, ConfigError>;
+}
+
+impl ReadSecret for Files {
+    fn read(&self, written: &Spanned<String>) -> Result<Bytes, ConfigError> {
+        self.locate(written).inspect(|path| self.own.add(path));
+        self.read_named(written).map(|file| file.bytes).map_err(|error| written.error(error))
+    }
+}
+
+/// A zone's, which go through the same checks as its modules' files.
+impl ReadSecret for RefCell<ReadFile<'_>> {
+    fn read(&self, written: &Spanned<String>) -> Result<Bytes, ConfigError> {
+        self.borrow_mut()(written).map(|file| file.bytes).map_err(|error| written.error(error))
     }
 }
 

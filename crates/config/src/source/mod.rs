@@ -9,7 +9,7 @@ use std::{
 };
 
 pub(crate) use data_files::{DataFile, DataFiles, Fingerprint, Read, Recipe, refuse_too_many};
-pub(crate) use files::{Files, NamedFiles, digest};
+pub(crate) use files::{Files, NamedFiles, ReadSecret, digest};
 use phasegate_engine::config::Diagnostic;
 
 /// Where the main config comes from.

@@ -3,6 +3,7 @@
 //! A host that no zone takes falls back, and NGINX gives a host that it does not know to its default server. If that
 //! is the protected site, any made-up `Host` is a way round its login. Only the operator knows which site it is.
 
+use super::Version;
 use phasegate_engine::{HostMap, HostPattern, Mode, Zone};
 use phasegate_module::config::ConfigError;
 
@@ -49,7 +50,10 @@ pub(crate) fn check(hosts: &Hosts, zones: &Zones, settings: &Settings) -> Result
     if settings.legacy.is_none() || hosts.has_catch_all() {
         return Ok(());
     }
-    zones::versions(zones).find(|version| version.is_protected()).map_or(Ok(()), |it| Err(advice(it.name())))
+    let is_covered = |version: &Version| settings.protects_from_top_level() && !version.is_tcp();
+    zones::versions(zones)
+        .find(|version| version.is_protected() || is_covered(version))
+        .map_or(Ok(()), |it| Err(advice(it.name())))
 }
 
 fn advice(zone: &str) -> String {

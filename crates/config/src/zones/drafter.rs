@@ -7,12 +7,17 @@ use std::{
     sync::Arc,
 };
 
+use super::version::skips_modules;
+use crate::settings::{Certificates, own_upstreams};
+use phasegate_config_reader::locate;
 use phasegate_config_reader::{Reach, unreadable, zone_files};
 use phasegate_engine::{
     HostPattern, Registry,
     config::{Diagnostic, Node, Source, ZoneCompiler},
 };
+use phasegate_engine::{Zone, config::ReadFile};
 use phasegate_module::config::ConfigError;
+use std::cell::RefCell;
 
 use super::{
     Awaited, Entry, Problem, Proposal, Zones,
@@ -22,7 +27,7 @@ use super::{
     packer::Packer,
     tenants::{self, Origin, Tenant},
     unread::{ENDINGS, hosts_in, hosts_in_bytes},
-    version::{Compiled, Form, Version, fetched_addresses},
+    version::{Compiled, Form, Version, reached_addresses},
 };
 use crate::{
     settings::{ClientCa, Settings, check_cohort, check_written, refuse_served_data},
@@ -225,7 +230,9 @@ impl<'a> Drafter<'a> {
             return Vec::new();
         }
         let PackingPolicy { registry, packer, .. } = &mut *self.packing;
-        let packer = packer.get_or_insert_with(|| Packer::new(registry.clone(), tenants::samples(tenants)));
+        let packer = packer.get_or_insert_with(|| {
+            Packer::new(registry.clone(), self.settings.fixed.workers, tenants::samples(tenants))
+        });
         let running = self.running.filter(|_| !draft.must_recompile);
         let settings = self.settings;
         let still_valid = |name: &str| {
@@ -343,7 +350,7 @@ impl<'a> Drafter<'a> {
     ) -> Result<(Version, Read), ConfigError> {
         let mut read = |path: &str| {
             if let Reach::Operator(base) = reach {
-                refuse_served_data(self.settings, &base.join(path))?;
+                locate(base, path).map_or(Ok(()), |file| refuse_served_data(self.settings, &file))?;
             }
             if !data.contains_key(path) {
                 data.insert(path.into(), self.data.read(reach, path)?);
@@ -351,19 +358,27 @@ impl<'a> Drafter<'a> {
             if matches!(reach, Reach::Tenant { .. }) {
                 refuse_too_many(&data)?;
             }
-            Ok(data[path].source.clone())
+            Ok(data[path].contents.clone())
         };
-        let zone = match reach {
+        let mut zone = match reach {
             Reach::Operator(_) => self.compiler.compile(name, table, &mut read)?,
             Reach::Tenant { .. } => self.compiler.compile_tenant(name, table, &mut read)?,
         };
         check_cohort(&zone, table, self.settings)?;
-        let fetches = fetched_addresses(&zone, table);
+        refuse_way_round_top_level(&zone, table, self.settings)?;
+        let secrets = RefCell::new(&mut read as ReadFile<'_>);
+        let servers = own_upstreams::attach(&mut zone, table, self.settings.fixed.workers, &secrets)?;
+        let certificates = table
+            .child("certificates")
+            .map(|list| Certificates::of_zone(&list.read()?, name, &zone.hosts, &secrets));
+        let certificates = certificates.transpose()?.map(Arc::new);
+        let fetches = reached_addresses(&zone, table, servers);
         for address in &fetches {
             check_written(name, **address, self.settings).map_err(|why| address.error(why))?;
         }
         let client_ca = zone.client_certificates.as_ref().map(|config| {
-            ClientCa::new(config, read(&config.ca).map_err(|error| config.ca.error(error))?.text())
+            let pem = read(&config.ca).and_then(|file| file.decode());
+            ClientCa::new(config, pem.map_err(|error| config.ca.error(error))?.text())
         });
         let client_ca = client_ca.transpose()?;
         let unknown = zone
@@ -376,6 +391,7 @@ impl<'a> Drafter<'a> {
             recipe: Recipe::of(source, &data),
             zone: Arc::new(zone),
             client_ca: client_ca.map(Arc::new),
+            certificates,
             data: data.iter().map(|(path, file)| (path.clone(), file.fingerprint)).collect(),
         };
         let upstreams = self.compiler.named_upstreams();
@@ -384,6 +400,15 @@ impl<'a> Drafter<'a> {
             data,
         ))
     }
+}
+
+/// In shadow mode and outside a cohort's share, the legacy proxy answers and no module has a say. A tenant must not choose that.
+fn refuse_way_round_top_level(zone: &Zone, table: Node<'_>, settings: &Settings) -> Result<(), ConfigError> {
+    if !(settings.protects_from_top_level() && skips_modules(zone)) {
+        return Ok(());
+    }
+    let key = ["cohort", "mode", "on_unknown"].into_iter().find_map(|key| table.child(key)).unwrap_or(table);
+    Err(key.spot().error("this would send a tenant's requests past the top-level modules; move the zone to the main file for it"))
 }
 
 fn tenant<'a>(name: &'a str, settings: &'a Settings) -> Reach<'a> {

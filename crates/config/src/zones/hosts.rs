@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::settings::Certificates;
 use foldhash::HashMap;
+use phasegate_engine::TopLevel;
 use phasegate_engine::{HostMap, HostPattern};
 use phasegate_module::Text;
 
@@ -18,6 +20,7 @@ pub struct Hosts {
     newer_hosts: HashMap<Text, Holder>,
     /// Those of the zones that have wildcards too, by name.
     newer_zones: HashMap<Text, Holder>,
+    top_level: Option<Arc<TopLevel>>,
 }
 
 #[derive(Clone)]
@@ -28,8 +31,13 @@ pub(crate) enum Holder {
 }
 
 impl Hosts {
-    pub(crate) fn new(settled: HostMap<Holder>) -> Self {
-        Self { settled: settled.into(), newer_hosts: HashMap::default(), newer_zones: HashMap::default() }
+    pub(crate) fn new(settled: HostMap<Holder>, top_level: Option<Arc<TopLevel>>) -> Self {
+        Self {
+            settled: settled.into(),
+            newer_hosts: HashMap::default(),
+            newer_zones: HashMap::default(),
+            top_level,
+        }
     }
 
     /// These hosts with `version` in place of its zone's last, whose hosts it must all keep. `None` if it adds one
@@ -64,10 +72,22 @@ impl Hosts {
     /// What `host`, in normal form, leads to.
     #[inline]
     pub fn find(&self, host: &str) -> Option<Site> {
-        Some(match self.holder(host)? {
+        let mut site = match self.holder(host)? {
             Holder::Zone(version) => version.site(),
             Holder::Broken(name) => Site::Broken(name.clone()),
-        })
+        };
+        if let (Some(top_level), Site::Serving { zone, .. }) = (&self.top_level, &mut site) {
+            *zone = top_level.over(zone);
+        }
+        Some(site)
+    }
+
+    /// The certificates that the zone for `host` brings.
+    pub fn certificates(&self, host: &str) -> Option<Arc<Certificates>> {
+        match self.holder(host)? {
+            Holder::Zone(version) => version.certificates().cloned(),
+            Holder::Broken(_) => None,
+        }
     }
 
     /// Like [`Self::find`], but it passes over packed zones, which have no client CA and take no TCP connections.

@@ -24,7 +24,8 @@ pub struct IdentityHeaders {
 impl IdentityHeaders {
     pub(crate) fn of(zones: &Zones, settings: &Settings) -> Self {
         let mut by_name: HashMap<&Text, BTreeSet<&HeaderName>> = HashMap::default();
-        let mut of_main_file = Vec::new();
+        let of_top_level = settings.top_level.iter().filter_map(|it| it.plan.identity_headers());
+        let mut of_main_file: Vec<_> = of_top_level.flat_map(|it| it.identities()).cloned().collect();
         for entry in zones.values() {
             let Some(version) = &entry.version else { continue };
             for name in shared_names(version) {

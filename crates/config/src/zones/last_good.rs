@@ -9,7 +9,8 @@ use std::{
     sync::Arc,
 };
 
-use phasegate_config_reader::{Outlasts, read, read_source};
+use phasegate_config_reader::Reach;
+use phasegate_config_reader::{Outlasts, read};
 
 use super::{
     Proposal,
@@ -51,7 +52,7 @@ impl LastGood {
         let list: BTreeMap<String, String> = serde_json::from_slice(&list).unwrap_or_default();
         let copy = |(written, name): (String, String)| {
             if !loaded.contains_key(&name) {
-                let file = DataFile::new(read_source(&self.dir.join(DATA).join(&name)).ok()?);
+                let file = DataFile::new(Reach::Operator(&self.dir.join(DATA)).read(&name).ok()?);
                 loaded.insert(file.fingerprint.hex(), file);
             }
             Some((written, loaded.get(&name)?.clone()))
@@ -111,9 +112,9 @@ impl LastGood {
     fn write_data(&self, proposal: &Proposal) -> io::Result<()> {
         for file in proposal.data.values() {
             let path = self.data_path(&file.fingerprint);
-            let text = file.source.text();
-            if !path.metadata().is_ok_and(|kept| kept.len() == text.len() as u64) {
-                replace(&path, text.as_bytes())?;
+            let bytes = &file.contents.bytes;
+            if !path.metadata().is_ok_and(|kept| kept.len() == bytes.len() as u64) {
+                replace(&path, bytes)?;
             }
         }
         if !proposal.data.is_empty() {
@@ -142,9 +143,9 @@ impl LastGood {
     }
 }
 
-/// Replaces a file in one step, making its folder if need be.
+/// Replaces a file in one step, making its folder if need be. It may hold a tenant's key, and is for its owner alone.
 pub(super) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    phasegate_config_reader::replace(path, 0o666, Outlasts::Crash, |file| file.write_all(contents))
+    phasegate_config_reader::replace(path, 0o600, Outlasts::Crash, |file| file.write_all(contents))
 }
 
 /// Removes a file, if it is there.

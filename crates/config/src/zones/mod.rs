@@ -180,7 +180,7 @@ pub(crate) fn settle<'a>(
         entry.problem.iter().for_each(|problem| hold_back(&mut hosts, name, &problem.hosts, settings));
     }
     misnamed.for_each(|misnamed| hold_back(&mut hosts, &misnamed.name, &misnamed.hosts, settings));
-    Hosts::new(hosts)
+    Hosts::new(hosts, settings.top_level.clone())
 }
 
 fn turn_down(zones: &mut Zones, proposals: &mut Vec<Proposal>, mut refusals: Refusals) {
@@ -249,11 +249,12 @@ fn claim(hosts: &mut HostMap<Holder>, version: &Arc<Version>) -> Option<(Text, R
     None
 }
 
-/// Of the certificates that `settings` and the client CAs of `zones` hold.
+/// Of the certificates that `settings` and `zones` hold.
 pub(crate) fn expiries(zones: &Zones, settings: &Settings) -> Expiries {
     let mut expiries = settings.expiries.clone();
     let client_cas = versions(zones).filter_map(|version| version.compiled()?.client_ca.as_ref());
     client_cas.for_each(|ca| expiries.merge(&ca.expiries));
+    versions(zones).filter_map(Version::certificates).for_each(|own| expiries.merge(&own.expiries));
     expiries
 }
 

@@ -9,6 +9,8 @@ use std::{
     time::Duration,
 };
 
+use super::version::skips_modules;
+use crate::settings::own_upstreams::{self, NoFiles};
 use arc_swap::ArcSwapOption;
 use phasegate_engine::{
     GuardedHeaders, HostPattern, Registry, Zone,
@@ -24,13 +26,14 @@ use zstd::{
 
 use super::{
     catch_all,
-    version::{Form, Version, fetched_addresses},
+    version::{Form, Version, reached_addresses},
 };
 use crate::source::Fingerprint;
 
 /// What all packed zones have in common.
 pub(crate) struct Packer {
     registry: Arc<Registry>,
+    workers: usize,
     encoding: EncoderDictionary<'static>,
     decoding: DecoderDictionary<'static>,
     /// As many as have been needed at once, so that no worker waits for another.
@@ -52,13 +55,15 @@ pub(crate) struct Packed {
     pub(super) has_phases: bool,
     pub(crate) is_protected: bool,
     pub(super) needs_legacy: bool,
+    pub(super) skips_modules: bool,
+    pub(super) reads_hello: bool,
     pub(crate) identity_headers: Option<Arc<GuardedHeaders>>,
     /// The name of its source, a zero byte and the text, compressed.
     bytes: Box<[u8]>,
     /// What it shares with slow zones. Without these, it would be as slow to compile again.
     parts: Box<[CostlyParts]>,
     pub(crate) packer: Arc<Packer>,
-    awake: ArcSwapOption<Zone>,
+    pub(super) awake: ArcSwapOption<Zone>,
     /// The second of the first sweep after its last request, or [`IN_USE`].
     idle_since: AtomicU32,
     /// It held a worker up when it was compiled, so it is not to be compiled again.
@@ -67,13 +72,18 @@ pub(crate) struct Packed {
 
 impl Packer {
     /// `samples` are texts of some zones. Others take little room as far as they resemble these.
-    pub(crate) fn new(registry: Arc<Registry>, samples: impl Iterator<Item = Source>) -> Arc<Self> {
+    pub(crate) fn new(
+        registry: Arc<Registry>,
+        workers: usize,
+        samples: impl Iterator<Item = Source>,
+    ) -> Arc<Self> {
         let mut dictionary = Vec::new();
         for sample in samples {
             dictionary.extend(joined(&sample).into_iter().take(SAMPLE_BYTES));
         }
         Arc::new(Self {
             registry,
+            workers,
             encoding: EncoderDictionary::copy(&dictionary, 1),
             decoding: DecoderDictionary::copy(&dictionary),
             compilers: Mutex::default(),
@@ -104,11 +114,15 @@ impl Packer {
         // The load has checked these against the main file.
         compiler.set_upstreams(upstreams.into());
         compiler.set_has_legacy(true);
+        compiler.trust_fields();
         packed.parts.iter().for_each(|parts| compiler.adopt(parts));
-        let zone = compiler.compile(&packed.name, source.parse()?.root(), &mut no_files);
+        let document = source.parse()?;
+        let zone = compiler.compile(&packed.name, document.root(), &mut no_files);
         self.compilers().push(compiler);
         let mut zone = zone.map_err(|error| source.diagnose(&error))?;
         zone.is_tenant = true;
+        own_upstreams::attach(&mut zone, document.root(), self.workers, &NoFiles)
+            .map_err(|error| source.diagnose(&error))?;
         Ok(zone)
     }
 }
@@ -122,7 +136,13 @@ impl Packing<'_> {
         }
         let began = thread_time();
         let document = source.parse().ok()?;
-        let zone = self.compiler.compile_tenant(name, document.root(), &mut no_files).ok()?;
+        // A handshake compiles nothing, so a zone with certificates stays compiled.
+        if document.root().child("certificates").is_some() {
+            return None;
+        }
+        let mut zone = self.compiler.compile_tenant(name, document.root(), &mut no_files).ok()?;
+        let servers =
+            own_upstreams::attach(&mut zone, document.root(), self.packer.workers, &NoFiles).ok()?;
         if thread_time() - began > MAX_STALL {
             self.compiler.mark_costly();
             return None;
@@ -134,11 +154,13 @@ impl Packing<'_> {
         {
             return None;
         }
-        let fetches = fetched_addresses(&zone, document.root());
+        let fetches = reached_addresses(&zone, document.root(), servers);
         let packed = Packed {
             cohort: migration.and_then(|migration| migration.cohort.clone()),
             needs_legacy: migration.is_some_and(|migration| migration.needs_legacy()),
             has_phases: !zone.plan.is_empty(),
+            skips_modules: skips_modules(&zone),
+            reads_hello: zone.plan.reads_hello(),
             is_protected: catch_all::is_protected(&zone),
             identity_headers: zone.plan.identity_headers().cloned(),
             name: zone.name,

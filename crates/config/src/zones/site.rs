@@ -28,7 +28,7 @@ impl Site {
         }
     }
 
-    pub fn name(&self) -> &str {
+    pub fn name(&self) -> &Text {
         match self {
             Self::Serving { zone, .. } | Self::Tcp(zone) => &zone.name,
             Self::Broken(name) => name,

@@ -126,7 +126,7 @@ fn words_after_hosts_keys(text: &str) -> Vec<&str> {
             line.split(']').next().unwrap_or_default().split(is_separator).filter(|it| !it.is_empty());
         let opens_table = line.starts_with('[') && words.clone().next().is_some_and(is_table_name);
         if opens_table {
-            is_in_module = line.contains("modules") || line.contains("lists");
+            is_in_module = ["modules", "lists", "upstreams"].iter().any(|table| line.contains(table));
             is_in_list = false;
             continue;
         }
@@ -148,7 +148,11 @@ fn words_after_hosts_keys(text: &str) -> Vec<&str> {
 
 fn is_table_name(word: &str) -> bool {
     let first = word.split('.').next().unwrap_or_default();
-    nearest(first, ["modules", "lists", "zones", "shadow", "client_certificates"]).is_some()
+    nearest(
+        first,
+        ["modules", "lists", "zones", "shadow", "client_certificates", "upstreams", "certificates"],
+    )
+    .is_some()
 }
 
 /// In a module's table, `host` is more likely a header. `hosts` is the zone's key, written too far down.

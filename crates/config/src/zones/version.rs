@@ -2,10 +2,12 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
+use crate::settings::Certificates;
 use phasegate_engine::{
     GuardedHeaders, HostPattern, Zone,
     config::{Diagnostic, Node, fetched_urls},
 };
+use phasegate_engine::{Migration, Mode};
 use phasegate_module::{Text, config::Spanned};
 
 use super::{catch_all, packer::Packed, site::Site};
@@ -20,7 +22,7 @@ pub(crate) struct Version {
     pub(crate) digest: Fingerprint,
     /// Those that it names, in its modules too.
     pub(crate) upstreams: Box<[Text]>,
-    /// See [`fetched_addresses`].
+    /// See [`reached_addresses`].
     pub(crate) fetches: Box<[Spanned<SocketAddr>]>,
     pub(crate) form: Form,
 }
@@ -33,6 +35,7 @@ pub(crate) enum Form {
 pub(crate) struct Compiled {
     pub(crate) zone: Arc<Zone>,
     pub(crate) client_ca: Option<Arc<ClientCa>>,
+    pub(crate) certificates: Option<Arc<Certificates>>,
     /// The files that its modules read, by the paths that it wrote.
     pub(crate) data: Box<[(String, Fingerprint)]>,
     /// Set if there are any.
@@ -127,6 +130,25 @@ impl Version {
         self.tcp_zone().is_some()
     }
 
+    pub(crate) fn certificates(&self) -> Option<&Arc<Certificates>> {
+        self.compiled()?.certificates.as_ref()
+    }
+
+    pub(crate) fn reads_hello(&self) -> bool {
+        match &self.form {
+            Form::Compiled(compiled) => compiled.zone.plan.reads_hello(),
+            Form::Packed(packed) => packed.reads_hello,
+        }
+    }
+
+    /// An idle zone would otherwise keep old top-level modules in memory, with their databases.
+    pub(crate) fn forget_top_level(&self) {
+        match &self.form {
+            Form::Compiled(compiled) => compiled.zone.forget_top_level(),
+            Form::Packed(packed) => packed.awake.load().iter().for_each(|zone| zone.forget_top_level()),
+        }
+    }
+
     pub(crate) fn has_client_ca(&self) -> bool {
         self.compiled().is_some_and(|compiled| compiled.client_ca.is_some())
     }
@@ -156,16 +178,34 @@ impl Version {
         let is_tcp = self.is_tcp();
         let is_closed =
             |it: &Text| settings.has_upstream(it, is_tcp) && !settings.grants.has_upstream(name, it);
-        self.upstreams.iter().any(is_closed)
+        let skips_modules = self
+            .packed()
+            .map_or_else(|| self.compiled().is_some_and(|it| skips_modules(&it.zone)), |it| it.skips_modules);
+        (skips_modules && settings.protects_from_top_level())
+            || self.upstreams.iter().any(is_closed)
             || self.fetches.iter().any(|address| reach::check_written(name, **address, settings).is_err())
     }
 }
 
-/// The addresses that a tenant's zone fetches from, as far as they are known without DNS. `table` has its keys.
-pub(super) fn fetched_addresses(zone: &Zone, table: Node<'_>) -> Box<[Spanned<SocketAddr>]> {
-    let urls = if zone.is_tenant { fetched_urls(zone, table) } else { Vec::new() };
+/// Whether it is a tenant's zone that hands requests to the legacy proxy without running its `protect` phases.
+pub(super) fn skips_modules(zone: &Zone) -> bool {
+    let skips = |it: &Migration| it.mode == Mode::Shadow || it.cohort.is_some() || it.unknown.is_some();
+    zone.is_tenant && zone.migration.as_deref().is_some_and(skips)
+}
+
+/// The addresses that a tenant's zone connects to, as far as they are known without DNS. `table` has its keys, and `servers` are
+/// those of its own upstreams.
+pub(super) fn reached_addresses(
+    zone: &Zone,
+    table: Node<'_>,
+    servers: Vec<Spanned<SocketAddr>>,
+) -> Box<[Spanned<SocketAddr>]> {
+    if !zone.is_tenant {
+        return Box::default();
+    }
+    let urls = fetched_urls(zone, table);
     let known = urls.iter().filter_map(|url| {
         reach::known_address(url.host(), url.port()).map(|address| Spanned::new(address, url.span()))
     });
-    known.collect()
+    known.chain(servers).collect()
 }

@@ -1,26 +1,27 @@
 //! Compiles the keys of one zone into a [`Zone`] with its plan.
 
 use std::{
-    any::TypeId,
     collections::BTreeSet,
     hash::{BuildHasher, RandomState},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
 };
 
+use super::{FileBytes, setup::ZoneSetup};
+use crate::{TopLevel, order};
 use foldhash::{HashMap, HashSet};
+use phasegate_config_reader::Shape;
+use phasegate_module::stage::StageId;
 use phasegate_module::{
     Text,
     config::{ConfigError, Setup, Spanned},
-    host::{Compiler, Erased, RulePlaces},
+    host::Compiler,
 };
 use phasegate_rules::{Lists, ListsConfig};
 use serde::{Deserialize, de::IgnoredAny};
 use siphasher::sip128::SipHasher13;
 
-use super::{
-    CostlyParts, Diagnostic, Grants, Node, RuleList, Source, logins::Logins, shared::SharedValues, tcp,
-};
+use super::{CostlyParts, Diagnostic, Grants, Node, RuleList, reading::Reading, shared::SharedValues, tcp};
 use crate::{
     BodyLimit, ClientCertificates, HostPattern, Migration, Mode, Plan, Registry, ShadowConfig, Zone,
     migration::{MigrationConfig, OnUnknown},
@@ -31,20 +32,23 @@ use crate::{
 
 /// Compiles zones. Keep one for the life of the process: zones share matchers through it, across reloads too.
 pub struct ZoneCompiler {
-    registry: Arc<Registry>,
-    upstreams: Vec<Text>,
-    tcp_upstreams: Vec<Text>,
-    folders: HashSet<Text>,
-    grants: Arc<Grants>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) upstreams: Vec<Text>,
+    pub(super) tcp_upstreams: Vec<Text>,
+    pub(super) folders: HashSet<Text>,
+    pub(super) grants: Arc<Grants>,
     /// Of the zone that is being compiled.
-    is_tcp: bool,
-    is_tenant: bool,
-    named_upstreams: BTreeSet<Text>,
-    logins: Logins,
-    has_legacy: bool,
-    shared: SharedValues,
-    tracked: Option<Vec<RuleList>>,
-    uses: HashMap<Text, ZoneUse>,
+    pub(super) is_tcp: bool,
+    pub(super) is_tenant: bool,
+    pub(super) named_upstreams: BTreeSet<Text>,
+    pub(super) reading: Reading,
+    pub(super) own_upstreams: Vec<String>,
+    /// The fields that the top-level modules publish. `None` if they are not checked.
+    top_level_fields: Option<Vec<(&'static str, StageId)>>,
+    pub(super) has_legacy: bool,
+    pub(super) shared: SharedValues,
+    pub(super) tracked: Option<Vec<RuleList>>,
+    pub(super) uses: HashMap<Text, ZoneUse>,
 }
 
 /// Its secret keeps a tenant from writing a key that collides with another's.
@@ -54,10 +58,10 @@ static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
 });
 
 /// Gives the file that a zone names by this path, if the zone may read it.
-pub type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<Source, Diagnostic>;
+pub type ReadFile<'a> = &'a mut dyn FnMut(&str) -> Result<FileBytes, Diagnostic>;
 
 /// The [`ReadFile`] of a host that has no files.
-pub fn no_files(path: &str) -> Result<Source, Diagnostic> {
+pub fn no_files(path: &str) -> Result<FileBytes, Diagnostic> {
     Err(Diagnostic::new(format!("cannot read {path}: there are no files here")))
 }
 
@@ -77,6 +81,16 @@ struct ZoneConfig {
     shadow: Option<ShadowConfig>,
     lists: Option<ListsConfig>,
     modules: Option<IgnoredAny>,
+    /// The host reads these two.
+    #[serde(rename = "upstreams")]
+    _upstreams: Option<IgnoredAny>,
+    #[serde(rename = "certificates")]
+    _certificates: Option<IgnoredAny>,
+}
+
+/// The shape of a zone's table, but for the keys that the host reads.
+pub fn zone_shape(registry: &Registry) -> Shape {
+    Shape::of::<ZoneConfig>().with("modules", registry.shape())
 }
 
 impl ZoneCompiler {
@@ -91,7 +105,9 @@ impl ZoneCompiler {
             is_tcp: false,
             is_tenant: false,
             named_upstreams: BTreeSet::new(),
-            logins: Logins::default(),
+            reading: Reading::default(),
+            own_upstreams: Vec::new(),
+            top_level_fields: Some(Vec::new()),
             has_legacy: false,
             shared: SharedValues::default(),
             tracked: None,
@@ -106,6 +122,7 @@ impl ZoneCompiler {
             tcp_upstreams: self.tcp_upstreams.clone(),
             folders: self.folders.clone(),
             grants: self.grants.clone(),
+            top_level_fields: self.top_level_fields.clone(),
             has_legacy: self.has_legacy,
             shared: SharedValues::for_checking(),
             ..Self::new(self.registry.clone())
@@ -139,7 +156,11 @@ impl ZoneCompiler {
 
     /// What a zone that was compiled since [`Self::track_rules`] leaves out of its plan.
     pub fn use_of(&self, zone: &str) -> ZoneUse {
-        self.uses.get(zone).cloned().unwrap_or_else(|| ZoneUse::none(&self.registry))
+        let mut own = self.uses.get(zone).cloned().unwrap_or_else(|| ZoneUse::none(&self.registry));
+        if let Some(top_level) = self.uses.get("") {
+            own.modules_unused.retain(|module| top_level.modules_unused.contains(module));
+        }
+        own
     }
 
     /// Sets the upstreams that zones may name.
@@ -174,6 +195,40 @@ impl ZoneCompiler {
         self.has_legacy = has_legacy;
     }
 
+    /// Sets the modules whose fields every HTTP zone may read.
+    pub fn set_top_level(&mut self, top_level: Option<&TopLevel>) {
+        self.top_level_fields = Some(top_level.iter().flat_map(|it| it.plan.fields()).collect());
+    }
+
+    /// Lets rules read any field, for zones that have been checked before.
+    pub fn trust_fields(&mut self) {
+        self.top_level_fields = None;
+    }
+
+    /// Compiles the keys `modules` and `lists` of the main file, whose top table is `root`. Their rules are tracked under the
+    /// zone with the empty name.
+    pub fn compile_top_level(
+        &mut self,
+        root: Node<'_>,
+        read: ReadFile<'_>,
+    ) -> Result<Option<TopLevel>, ConfigError> {
+        let Some(modules) = root.child("modules") else {
+            let unused = |lists: Node<'_>| {
+                lists.spot().error("only top-level modules use these lists; a zone has its own")
+            };
+            return root.child("lists").map_or(Ok(None), |lists| Err(unused(lists)));
+        };
+        self.is_tcp = false;
+        self.is_tenant = false;
+        self.own_upstreams.clear();
+        self.reading = Reading::default();
+        let lists = root.child("lists").map(|lists| self.lists("", &lists.read()?, read)).transpose()?;
+        // Any zone may publish a field for them.
+        let mut plan = self.plan("", modules, lists.as_ref(), read)?;
+        plan.steps.iter_mut().for_each(|step| step.is_top_level = true);
+        Ok(Some(TopLevel { plan }))
+    }
+
     /// Forgets shared values that no zone holds any more.
     pub fn sweep(&mut self) {
         self.shared.sweep();
@@ -199,6 +254,7 @@ impl ZoneCompiler {
     fn compile_any(&mut self, name: &str, table: Node<'_>, read: ReadFile<'_>) -> Result<Zone, ConfigError> {
         let on_unknown = table.child("on_unknown").and_then(|choice| choice.read().ok());
         self.named_upstreams.clear();
+        self.reading = Reading::default();
         self.shared.begin_zone();
         match self.compile_known(name, table, read) {
             Err(error) if error.is_unknown() && self.has_legacy && on_unknown == Some(OnUnknown::Legacy) => {
@@ -214,6 +270,8 @@ impl ZoneCompiler {
                     client_certificates: table.child("client_certificates").map(Node::read).transpose()?,
                     migration: Some(Box::new(Migration { unknown: Some(error), ..Migration::default() })),
                     plan: Plan::default(),
+                    own_upstreams: None,
+                    joined: Default::default(),
                 })
             }
             compiled => compiled,
@@ -228,7 +286,9 @@ impl ZoneCompiler {
     ) -> Result<Zone, ConfigError> {
         let config: ZoneConfig = table.read()?;
         self.is_tcp = config.protocol == tcp::ZoneProtocol::Tcp;
-        if let Some(name) = &config.upstream {
+        let own = table.child("upstreams").map(Node::entries).transpose()?;
+        self.own_upstreams = own.into_iter().flatten().map(|(name, _)| (*name).into()).collect();
+        if let Some(name) = config.upstream.as_ref().filter(|name| !self.own_upstreams.contains(name)) {
             tcp::check_upstream(name, self.is_tcp, [&self.upstreams, &self.tcp_upstreams])?;
         }
         match &config.hosts {
@@ -256,6 +316,8 @@ impl ZoneCompiler {
         let migration = migration.compile(has_legacy, &mut Setup::new(&mut host))?;
         let upstream = config.upstream.map(|name| Setup::new(&mut host).upstream(&name)).transpose()?;
         let plan = table.child("modules").map(|modules| self.plan(name, modules, lists, read)).transpose()?;
+        let plan = plan.unwrap_or_default();
+        self.check_fields(&plan)?;
         // A copy has no spare room, and leaves no gap behind as shrinking would.
         let hosts = config.hosts.map(|hosts| hosts.to_vec()).unwrap_or_default();
         Ok(Zone {
@@ -267,8 +329,16 @@ impl ZoneCompiler {
             max_body_size: config.max_body_size.map(|size| size.0),
             client_certificates: config.client_certificates,
             migration,
-            plan: plan.unwrap_or_default(),
+            plan,
+            own_upstreams: None,
+            joined: Default::default(),
         })
+    }
+
+    /// Checks the fields that the zone which has `plan` reads.
+    pub(crate) fn check_fields(&self, plan: &Plan) -> Result<(), ConfigError> {
+        let Some(top_level) = &self.top_level_fields else { return Ok(()) };
+        self.reading.check_fields(plan, if self.is_tcp { &[] } else { top_level }, &self.registry)
     }
 
     pub(crate) fn lists(
@@ -282,7 +352,7 @@ impl ZoneCompiler {
     }
 
     /// TCP zones share only among themselves: a rule that an HTTP zone has compiled may be refused in them.
-    fn hash(&self, key: &[u8]) -> u128 {
+    pub(super) fn hash(&self, key: &[u8]) -> u128 {
         HASHER.hash(key).as_u128() ^ u128::from(self.is_tcp)
     }
 
@@ -294,10 +364,9 @@ impl ZoneCompiler {
         lists: Option<&Lists>,
         read: ReadFile<'_>,
     ) -> Result<Plan, ConfigError> {
-        self.logins = Logins::default();
         let tracked_before = self.tracked_rules().len();
         let mut plan = self.plan_once(zone, modules, lists, read)?;
-        if self.logins.start_over() {
+        if self.reading.start_over() {
             self.tracked.iter_mut().for_each(|tracked| tracked.truncate(tracked_before));
             self.uses.remove(zone);
             plan = self.plan_once(zone, modules, lists, read)?;
@@ -334,7 +403,7 @@ impl ZoneCompiler {
                 let mut host = ZoneSetup { zone, module: Some(module.name), lists, compiler: self, read };
                 let settings = (module.compile)(table, &mut Setup::new(&mut host))?;
                 let guards = (module.guarded_headers)(&*settings);
-                self.logins.note_guards(module.name, &guards);
+                self.reading.note_guards(module.name, &guards);
                 guarded.extend(guards);
                 if self.tracked.is_some() {
                     let used = self.uses.entry(zone.into()).or_insert_with(|| ZoneUse::none(&registry));
@@ -343,9 +412,17 @@ impl ZoneCompiler {
                 let phases = registry.phases.iter().enumerate();
                 let active = phases
                     .filter(|(_, p)| p.module == module.name && (p.info.passes_zone_filters)(&*settings));
-                steps.extend(
-                    active.map(|(at, phase)| (at, Step { phase: phase.clone(), settings: settings.clone() })),
-                );
+                steps.extend(active.map(|(at, phase)| {
+                    (
+                        at,
+                        Step {
+                            phase: phase.clone(),
+                            settings: settings.clone(),
+                            reads: None,
+                            is_top_level: false,
+                        },
+                    )
+                }));
                 Ok(())
             });
             let panicked =
@@ -359,72 +436,15 @@ impl ZoneCompiler {
             }
         }
         steps.sort_by_key(|&(at, _)| at);
-        let mut steps = steps.drain(..).map(|(_, step)| step).collect();
-        self.logins.arrange(&mut steps);
+        let with_reads =
+            |(_, step): (_, Step)| Step { reads: self.reading.of(step.phase.module, step.stage()), ..step };
+        let mut steps = steps.drain(..).map(with_reads).collect();
+        order::arrange(&mut steps).map_err(|module| {
+            let place = modules.child(module).unwrap_or(modules).spot();
+            place.error(format!(
+                "the rules of {module:?} and of another module each read what the other gives"
+            ))
+        })?;
         Ok(Plan::new(steps, guarded))
-    }
-}
-
-struct ZoneSetup<'a> {
-    zone: &'a str,
-    module: Option<&'static str>,
-    lists: Option<&'a Lists>,
-    compiler: &'a mut ZoneCompiler,
-    read: ReadFile<'a>,
-}
-
-impl Compiler for ZoneSetup<'_> {
-    fn zone(&self) -> &str {
-        self.zone
-    }
-
-    fn upstreams(&self) -> &[Text] {
-        if self.compiler.is_tcp { &self.compiler.tcp_upstreams } else { &self.compiler.upstreams }
-    }
-
-    fn use_upstream(&mut self, name: &Text) -> Result<(), String> {
-        let compiler = &mut *self.compiler;
-        let zone = self.zone;
-        if compiler.is_tenant && !compiler.grants.has_upstream(zone, name) {
-            return Err(compiler.grants.upstream_refusal(zone, name));
-        }
-        compiler.named_upstreams.insert(name.clone());
-        Ok(())
-    }
-
-    fn is_folder(&self, name: &str) -> bool {
-        self.compiler.folders.contains(name)
-    }
-
-    fn reads_header(&mut self, name: &[u8]) -> bool {
-        self.module.is_some_and(|module| self.compiler.logins.note_read(module, name))
-    }
-
-    fn is_tcp(&self) -> bool {
-        self.compiler.is_tcp
-    }
-
-    fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>> {
-        let hash = self.compiler.hash(key);
-        self.compiler.shared.find(kind, hash)
-    }
-
-    fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>) {
-        let hash = self.compiler.hash(key);
-        self.compiler.shared.keep(kind, hash, value);
-    }
-
-    fn read(&mut self, path: &str) -> Result<(String, String), String> {
-        (self.read)(path).map(Source::into_parts).map_err(|error| error.to_string())
-    }
-
-    fn lists(&self) -> Option<&Erased> {
-        self.lists.map(|lists| lists as &Erased)
-    }
-
-    fn track(&mut self, rules: RulePlaces<'_>) -> Option<usize> {
-        let tracked = self.compiler.tracked.as_mut()?;
-        tracked.push(RuleList { zone: self.zone.into(), module: self.module, at: rules.into() });
-        Some(tracked.len() - 1)
     }
 }

@@ -2,19 +2,19 @@
 
 use phasegate_module::{
     config::{Spanned, Url},
-    host::{PhaseInfo, PortKind},
+    host::PhaseInfo,
 };
 
 use super::Node;
 use crate::Zone;
 
-/// The values of the keys `url` and `NAME_url`, in those modules of `zone` that declare `Fetch`. `table` is what
+/// The values of the keys `url` and `NAME_url`, in those modules of `zone` that declare `Fetch` or `Dispatch`. `table` is what
 /// the zone was compiled from.
 ///
 /// A module can make up any URL at run time, so this only makes a refusal early. Each connection is checked too.
 pub fn fetched_urls(zone: &Zone, table: Node<'_>) -> Vec<Spanned<Url>> {
     let fetches =
-        |phase: &PhaseInfo| phase.outputs.iter().any(|it| it.kind == PortKind::Effect && it.name == "Fetch");
+        |phase: &PhaseInfo| phase.outputs.iter().any(|it| it.name == "Fetch" || it.name == "Dispatch");
     let mut modules: Vec<_> =
         zone.plan.declarations().filter(|(_, phase)| fetches(phase)).map(|(module, _)| module).collect();
     modules.dedup();

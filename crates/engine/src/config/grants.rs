@@ -36,6 +36,11 @@ struct TenantsConfig {
 struct Grantees(HashSet<Text>);
 
 impl Grants {
+    /// The shape of `[tenants]`.
+    pub fn shape() -> phasegate_config_reader::Shape {
+        phasegate_config_reader::Shape::of::<TenantsConfig>()
+    }
+
     /// `root` is the top table of the main file.
     pub fn read(root: Node<'_>) -> Result<Self, ConfigError> {
         let config: TenantsConfig = root.child("tenants").map(Node::read).transpose()?.unwrap_or_default();

@@ -4,14 +4,15 @@
 mod compiler;
 mod fetched_urls;
 mod grants;
-mod logins;
+mod reading;
 mod rules;
+mod setup;
 mod shared;
 mod tcp;
 
-pub use compiler::{ReadFile, ZoneCompiler, no_files};
+pub use compiler::{ReadFile, ZoneCompiler, no_files, zone_shape};
 pub use fetched_urls::fetched_urls;
 pub use grants::Grants;
-pub use phasegate_config_reader::{Diagnostic, Document, Node, Source};
+pub use phasegate_config_reader::{Diagnostic, Document, FileBytes, Node, Source};
 pub use rules::{RuleList, RulesAt};
 pub use shared::CostlyParts;

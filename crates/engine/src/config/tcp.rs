@@ -56,7 +56,9 @@ pub(super) fn check_step(step: &Step) -> Result<(), ConfigError> {
         ports.iter().find(|port| !fits(port)).map(|port| port.name.clone())
     };
     let why = match beyond(&phase.inputs, INPUTS).or_else(|| beyond(&phase.outputs, OUTPUTS)) {
-        _ if phase.stage != StageId::Protect => format!("runs in stage {}", phase.stage.name()),
+        _ if !matches!(phase.stage, StageId::Normalize | StageId::Protect) => {
+            format!("runs in stage {}", phase.stage.name())
+        }
         Some(port) => format!("uses {port}"),
         None => return Ok(()),
     };

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};
+use phasegate_module::input::Hello;
 use phasegate_module::{Text, effect::Fetch, host::Exchange};
 
 /// A request to test with. Unless told otherwise it is plain HTTP/1.1 for `test.example`, from 192.0.2.1.
@@ -12,6 +13,7 @@ pub struct Request {
     ip: IpAddr,
     secure: bool,
     certificate: Option<Text>,
+    hello: Option<Hello>,
     pub(super) body: Vec<u8>,
 }
 
@@ -23,7 +25,7 @@ impl Request {
         head.target = target.into();
         let ip = Ipv4Addr::new(192, 0, 2, 1).into();
         let secure = target.starts_with("https://");
-        Self { head, ip, secure, certificate: None, body: Vec::new() }
+        Self { head, ip, secure, certificate: None, hello: None, body: Vec::new() }
     }
 
     /// A `GET`.
@@ -59,6 +61,12 @@ impl Request {
         Self { secure: true, certificate: Some(sha256.into()), ..self }
     }
 
+    /// Makes the request arrive over TLS, from a client that has offered this.
+    #[must_use]
+    pub fn hello(self, hello: Hello) -> Self {
+        Self { secure: true, hello: Some(hello), ..self }
+    }
+
     /// Sets the body.
     #[must_use]
     pub fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
@@ -74,6 +82,7 @@ impl Request {
         }
         exchange.client_ip = self.ip;
         exchange.secure = self.secure;
+        exchange.hello = self.hello.clone().map(Into::into);
         exchange.client_certificate.clone_from(&self.certificate);
     }
 }
@@ -131,6 +140,10 @@ pub struct Outcome {
     pub log_fields: Vec<(String, String)>,
     /// Each `Fetch` asked for.
     pub fetches: Vec<Fetch>,
+    /// Each `Dispatch` emitted.
+    pub dispatched: Vec<Fetch>,
+    /// Whether it went upstream as a user's, so that a cache would not share its response.
+    pub is_authenticated: bool,
     /// Each panic or impossible output, after its module's name.
     pub faults: Vec<String>,
 }
@@ -153,7 +166,7 @@ impl Outcome {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Forwarded {
-    /// The upstream's name.
+    /// The upstream's name, or the scheme and authority of a `UseOrigin`.
     pub upstream: String,
     /// The method.
     pub method: String,

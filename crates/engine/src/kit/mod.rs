@@ -29,8 +29,10 @@ mod messages;
 
 use std::{collections::HashMap, time::Duration};
 
+use crate::{Place, config::FileBytes};
 pub use messages::{Forwarded, Outcome, Request, Response};
 use phasegate_http_head::Known;
+use phasegate_module::effect::OwnEffect;
 use phasegate_module::{
     Bytes, Module,
     config::Url,
@@ -51,10 +53,17 @@ pub struct Test {
     upstream: Response,
     pages: HashMap<Url, Response>,
     files: HashMap<String, Bytes>,
+    services: HashMap<&'static str, Service>,
+    /// Those of the requests that are [held](Self::hold).
+    places: Vec<Place>,
+    is_holding: bool,
     now: Duration,
     sent: u64,
     has_legacy: bool,
 }
+
+/// From a question in JSON to its reply.
+type Service = Box<dyn FnMut(&[u8]) -> Option<Vec<u8>>>;
 
 impl Test {
     /// A zone with the one module `M`, whose table holds `toml`.
@@ -85,6 +94,11 @@ impl Test {
         expect_valid(Self::compile(modules, toml, None, &[]))
     }
 
+    /// Like [`Self::with_modules`], with files as for [`Self::try_with_files`], and the message if the config is wrong.
+    pub fn try_with_modules(modules: Modules, toml: &str, files: &[(&str, &[u8])]) -> Result<Self, String> {
+        Self::compile(modules, toml, None, files)
+    }
+
     /// Sets what the upstream answers from now on. At first that is 200 with the body `upstream`.
     pub fn upstream(&mut self, response: Response) -> &mut Self {
         self.upstream = response;
@@ -104,6 +118,31 @@ impl Test {
     /// Puts a file in the upstream `other`, which is also a folder, for `FindFile`. `path` is as the module asks for it.
     pub fn file(&mut self, path: &str, bytes: impl Into<Bytes>) -> &mut Self {
         self.files.insert(path.into(), bytes.into());
+        self
+    }
+
+    /// Sets what a `Call` of `E` gets. `None` fails it, as does an effect without this.
+    pub fn effect<E: OwnEffect>(
+        &mut self,
+        mut answer: impl FnMut(E) -> Option<E::Reply> + 'static,
+    ) -> &mut Self {
+        let service =
+            move |json: &[u8]| serde_json::to_vec(&answer(serde_json::from_slice(json).ok()?)?).ok();
+        self.services.insert(E::NAME, Box::new(service));
+        self
+    }
+
+    /// Like [`Self::send`], but the request counts as in flight until [`Self::release`].
+    pub fn hold(&mut self, request: Request) -> Outcome {
+        self.is_holding = true;
+        let outcome = self.send(request);
+        self.is_holding = false;
+        outcome
+    }
+
+    /// Ends the requests that are [held](Self::hold).
+    pub fn release(&mut self) -> &mut Self {
+        self.places.clear();
         self
     }
 
@@ -156,6 +195,7 @@ impl Test {
                 Need::Done => break,
             }
         }
+        outcome.dispatched.extend(self.run.take_dispatches().map(|it| it.fetch));
         for (module, event) in self.run.events.drain(..) {
             match event {
                 Event::Metric(name) => outcome.metrics.push(name),
@@ -187,11 +227,12 @@ impl Test {
             document = document.nest_under(name);
         }
         let mut read = |path: &str| match files.iter().find(|(name, _)| *name == path) {
-            Some((name, bytes)) => Source::decode(name, bytes),
+            Some(&(name, bytes)) => Ok(FileBytes { name: name.into(), bytes: Bytes::copy_from_slice(bytes) }),
             None => no_files(path),
         };
         let plan = compiler
             .plan("test", document.root(), None, &mut read)
+            .and_then(|plan| compiler.check_fields(&plan).map(|()| plan))
             .map_err(|error| source.diagnose(&error).to_string())?;
         Ok(Self {
             plan,
@@ -200,6 +241,9 @@ impl Test {
             upstream: Response::new(200).body("upstream"),
             pages: HashMap::new(),
             files: HashMap::new(),
+            services: HashMap::new(),
+            places: Vec::new(),
+            is_holding: false,
             now: Duration::from_secs(1_700_000_000),
             sent: 0,
             has_legacy: false,
@@ -208,6 +252,14 @@ impl Test {
 
     fn perform(&mut self, module: &str, ask: Ask, outcome: &mut Outcome) {
         let reply = match ask {
+            Ask::Count(count) if count.is_in_flight() => {
+                Reply::Counted(self.run.count_in_flight(&self.counters, "test", module, &count))
+            }
+            Ask::Compute(ask) => phasegate_host_services::compute(&ask),
+            Ask::Call(call) => {
+                let json = self.services.get_mut(call.name).and_then(|service| service(&call.json));
+                json.map_or(Reply::Failed(Failed::Unreachable), |json| Reply::Called(json.into()))
+            }
             Ask::Count(count) => Reply::Counted(self.counters.count("test", module, &count, self.now)),
             Ask::Verify(ask) => Reply::Verified(phasegate_host_services::verify(&ask)),
             Ask::FindFile(ask) => match (self.files.get(&ask.path), ask.max_size) {
@@ -225,6 +277,7 @@ impl Test {
     }
 
     fn fetch(&self, fetch: &Fetch) -> Result<Fetched, Failed> {
+        fetch.head().ok_or(Failed::Refused)?;
         let page = self.pages.get(&fetch.url).ok_or(Failed::Unreachable)?;
         let body = match page.body.len() <= fetch.max_size {
             true => page.body.clone(),
@@ -235,8 +288,9 @@ impl Test {
     }
 
     fn forward(&mut self, outcome: &mut Outcome) {
-        outcome.forwarded =
-            Some(Forwarded::new(&self.run.exchange.request, self.run.upstream.as_deref().unwrap_or("app")));
+        let upstream = self.run.upstream.as_deref().unwrap_or("app").trim_start_matches('@');
+        outcome.forwarded = Some(Forwarded::new(&self.run.exchange.request, upstream));
+        outcome.is_authenticated = self.run.exchange.had_credentials;
         outcome.cache.clone_from(&self.run.exchange.cache);
         let response = &mut self.run.exchange.response;
         response.clone_from(&self.upstream.head);
@@ -262,6 +316,9 @@ impl Test {
             }
         }
         outcome.set_response(&self.run.exchange.response, body);
+        if self.is_holding {
+            self.places.append(&mut self.run.take_places());
+        }
         self.run.finish(&self.plan);
     }
 }

@@ -70,6 +70,9 @@ impl Run {
             Action::SetRawPath(new) => self.set_raw_path(plan, &new)?,
             Action::SetQuery(new) => self.set_query(&new),
             Action::UseUpstream(name) => self.upstream = Some(name),
+            Action::UseOrigin(url) => self.upstream = Some(crate::plan::origin_name(&url)),
+            Action::Authenticated => self.exchange.had_credentials = true,
+            Action::Dispatch(fetch) => self.dispatch(module, *fetch)?,
             Action::InternalRedirect(redirect) => self.pause(0, Pause::Redirect(module, redirect)),
             Action::UseCache(_) if self.reentry.is_uncached => {}
             Action::UseCache(cache) => self.exchange.cache = Some(cache),
@@ -80,7 +83,7 @@ impl Run {
                 ));
             }
             Action::RequestHeader(edit) => {
-                self.note_credentials(plan, &edit);
+                self.note_credentials(&edit);
                 let headers = &mut self.exchange.request.headers;
                 if let Edit::Set(name, _) | Edit::Remove(name) = &edit {
                     headers.remove_lookalikes(editable(name)?);
@@ -91,7 +94,7 @@ impl Run {
             }
             Action::ResponseHeader(edit) => edit_response(&mut self.exchange.response.headers, &edit)?,
             Action::Transform(transform) => {
-                self.transforms.add(module, transform, &mut self.exchange.response)
+                self.transforms.add(module, transform, &mut self.exchange.response)?
             }
             Action::Compress(compress) => self.transforms.compress(module, compress),
             Action::Metric(name) => {

@@ -21,6 +21,7 @@ impl Run {
         self.exchange.request = Default::default();
         self.exchange.client_certificate = None;
         self.exchange.secure = false;
+        self.exchange.hello = None;
         loop {
             match self.advance(plan) {
                 Need::Upstream => return ControlFlow::Break(Ok(())),

@@ -1,41 +1,19 @@
 //! Keeps what one user was let in for out of caches: the zone's own, and that of an edge before it.
 
 use phasegate_http_head::{Known, Version};
-use phasegate_module::{
-    host::{Ask, Edit},
-    stage::StageId,
-};
+use phasegate_module::host::Edit;
 
 use super::Run;
 use crate::Plan;
 
 impl Run {
-    /// Remembers that the request is some user's, before `edit` hides that from the cache. A module that
-    /// authenticates may remove `Authorization`, and name the user to the upstream in a header of any name.
-    pub(super) fn note_credentials(&mut self, plan: &Plan, edit: &Edit) {
-        let step = self.next.checked_sub(1).and_then(|at| plan.steps.get(at));
-        let is_telling = match edit {
-            Edit::Set(..) | Edit::Add(..) => step.is_some_and(|it| it.phase.info.stage == StageId::Protect),
-            Edit::Remove(name) => {
-                ["authorization", "proxy-authorization"]
-                    .iter()
-                    .any(|it| name.as_str().eq_ignore_ascii_case(it))
-                    && self.exchange.request.headers.get(name.as_str()).is_some()
-            }
-        };
-        if is_telling {
-            self.exchange.had_credentials = true;
-        }
-    }
-
-    /// The same for a `protect` phase that has the host verify something or ask a service. The credential may then
-    /// be in any header, and the upstream may read it too.
-    #[inline]
-    pub(super) fn note_check(&mut self, stage: StageId) {
-        let is_count = matches!(self.outbox.pending, Some((Ask::Count(_), _)));
-        if stage == StageId::Protect && !is_count {
-            self.exchange.had_credentials = true;
-        }
+    /// Remembers that the client sent credentials, before `edit` hides that from the cache.
+    pub(super) fn note_credentials(&mut self, edit: &Edit) {
+        let Edit::Remove(name) = edit else { return };
+        let is_credential =
+            ["authorization", "proxy-authorization"].iter().any(|it| name.as_str().eq_ignore_ascii_case(it));
+        self.exchange.had_credentials |=
+            is_credential && self.exchange.request.headers.get(name.as_str()).is_some();
     }
 
     /// Tiers of caches know each other by `Via`, or by the request's id where a rule removes that. No other zone

@@ -7,6 +7,7 @@ mod credentials;
 mod detour;
 mod fallback;
 mod forwarding;
+mod lasting;
 mod readings;
 mod reentry;
 mod rehearsal;
@@ -22,7 +23,9 @@ use std::{
 
 pub use detour::Delivery;
 pub use fallback::FallbackCause;
+pub use lasting::Dispatched;
 use phasegate_http_head::Known;
+use phasegate_module::host::Owner;
 use phasegate_module::{
     Bytes, Fail, Text,
     effect::Failed,
@@ -67,6 +70,7 @@ pub struct Run {
     pub delivery: Delivery,
     fallback: Option<FallbackCause>,
     reentry: Reentry,
+    lasting: Option<Box<lasting::Lasting>>,
     /// Something about an internal redirect is due before this step, or any later one.
     pause_at: usize,
     /// The request came through another Phasegate, which may have a cache.
@@ -135,6 +139,11 @@ impl Run {
             if let Some((at, _)) = self.waiting
                 && let Some((ask, _)) = self.outbox.pending.take()
             {
+                // A zone that copies a top-level limit must not get at its counter.
+                let ask = match ask {
+                    Ask::Count(count) if self.outbox.is_top_level => Ask::Count(count.key("top level")),
+                    ask => ask,
+                };
                 let may_be_repeated = plan.can_reenter && self.part == Part::Request;
                 match if may_be_repeated { self.unless_performed(plan, at, ask) } else { Some(ask) } {
                     Some(ask) => return Need::Effect(plan.steps[at].phase.module, ask),
@@ -240,10 +249,22 @@ impl Run {
 
     /// The response was sent, or never will be. Only `log` phases remain.
     pub fn finish(&mut self, plan: &Plan) {
+        self.take_places();
         self.part = Part::Log;
         self.next = plan.log_at;
         self.waiting = None;
         self.readings = None;
+    }
+
+    /// Whether the phase that ran last is of a top-level module, and so asks for the operator.
+    pub fn is_at_top_level(&self) -> bool {
+        self.outbox.is_top_level
+    }
+
+    /// Whether only `log` phases remain.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.part == Part::Log
     }
 
     /// Makes the run ready for another request. The request head is left for the host to overwrite.
@@ -272,6 +293,9 @@ impl Run {
         self.readings = None;
 
         self.delivery = Delivery::default();
+        self.lasting = None;
+        self.values.reader = Owner::default();
+        self.outbox.is_top_level = false;
         self.reentry.clear();
         self.pause_at = usize::MAX;
 
@@ -332,6 +356,9 @@ impl Run {
         call: impl FnOnce(&mut Self, &Step) -> Option<usize>,
     ) -> Option<usize> {
         let step = &plan.steps[at];
+        if plan.has_top_level {
+            self.turn_to(step);
+        }
         self.swap_reading();
         // A module can only write to the outbox, which is emptied below, so a panic leaves nothing half-changed.
         let called = catch_unwind(AssertUnwindSafe(|| {
@@ -354,6 +381,12 @@ impl Run {
         };
         self.fail(plan, at, fault);
         None
+    }
+
+    /// Makes the module values those that `step` may see.
+    fn turn_to(&mut self, step: &Step) {
+        self.values.reader = Owner { module: step.phase.module, is_top_level: step.is_top_level };
+        self.outbox.is_top_level = step.is_top_level;
     }
 
     #[inline]
@@ -396,7 +429,6 @@ impl Run {
             if self.effects > MAX_EFFECTS {
                 return Err(format!("asked for more than {MAX_EFFECTS} effects in one request"));
             }
-            self.note_check(plan.steps[at].phase.info.stage);
             self.waiting = Some((at, pending));
         }
         Ok(())

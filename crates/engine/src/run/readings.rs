@@ -194,7 +194,9 @@ impl Outputs {
     }
 
     fn does_the_same_as(&self, other: &Self) -> bool {
-        let is_deed = |action: &&Action| !matches!(action, Action::Metric(_) | Action::LogField(..));
+        let is_deed = |action: &&Action| {
+            !matches!(action, Action::Metric(_) | Action::LogField(..) | Action::Dispatch(_))
+        };
         let ours: Vec<_> = self.actions.iter().filter(is_deed).collect();
         let theirs: Vec<_> = other.actions.iter().filter(is_deed).collect();
         ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(one, other)| is_same(one, other))
@@ -205,6 +207,8 @@ impl Outputs {
 fn has_same_subject(one: &Action, other: &Action) -> bool {
     match (one, other) {
         (Action::Metric(one), Action::Metric(other)) => one == other,
+        (Action::Authenticated, Action::Authenticated) => true,
+        (Action::Dispatch(one), Action::Dispatch(other)) => one.url.origin() == other.url.origin(),
         (Action::LogField(one, _), Action::LogField(other, _)) => one == other,
         (Action::RequestHeader(one), Action::RequestHeader(other)) => match (one, other) {
             (Edit::Remove(one), Edit::Remove(other)) => one == other,
@@ -222,7 +226,8 @@ fn is_same(one: &Action, other: &Action) -> bool {
         (Action::UseUpstream(one), Action::UseUpstream(other)) => one == other,
         (Action::UseCache(one), Action::UseCache(other)) => one.identity() == other.identity(),
         (Action::RequestHeader(one), Action::RequestHeader(other)) => one == other,
-        (Action::Fallback, Action::Fallback) => true,
+        (Action::UseOrigin(one), Action::UseOrigin(other)) => one.origin() == other.origin(),
+        (Action::Fallback, Action::Fallback) | (Action::Authenticated, Action::Authenticated) => true,
         _ => false,
     }
 }

@@ -124,8 +124,13 @@ impl Run {
     #[inline]
     pub(super) fn unless_performed(&mut self, plan: &Plan, step: usize, ask: Ask) -> Option<Ask> {
         let pass = self.exchange.reentries;
-        let is_same = |it: &&Performed| it.pass < pass && it.step == step && it.ask == ask;
-        let Some(reply) = self.reentry.effects.iter().find(is_same).and_then(|it| it.reply.clone()) else {
+        let is_same = |it: &&mut Performed| it.pass < pass && it.step == step && it.ask == ask;
+        // A phase that asks the same twice, as for random bytes, gets each reply once.
+        let earlier = self.reentry.effects.iter_mut().find(is_same).and_then(|it| {
+            it.pass = pass;
+            it.reply.clone()
+        });
+        let Some(reply) = earlier else {
             self.reentry.effects.push(Performed { pass, step, ask: ask.clone(), reply: None });
             return Some(ask);
         };

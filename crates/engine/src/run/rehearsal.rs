@@ -86,6 +86,7 @@ impl Run {
 
     /// Runs a phase, keeps the values that it publishes, and returns its other outputs without acting on them.
     fn try_step(&mut self, step: &Step) -> Option<Vec<Action>> {
+        self.turn_to(step);
         let phase = &step.phase.info;
         let view = View { exchange: &self.exchange, values: &self.values };
         let outbox = &mut self.outbox;

@@ -117,7 +117,7 @@ impl Run {
         if let Some(path) = other_path {
             trace.note(NoteKind::Read, format_args!("reads the path as {path}"));
         }
-        for Port { name, kind } in &phase.info.inputs {
+        for Port { name, kind, .. } in &phase.info.inputs {
             if let PortKind::Value(kind) = kind {
                 let value = self.values.find(*kind).map_or(", which nobody wrote".into(), shown);
                 trace.note(NoteKind::Read, format_args!("reads {name}{value}"));

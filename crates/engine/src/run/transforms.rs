@@ -5,8 +5,10 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
+use phasegate_host_services::Decompressor;
 use phasegate_host_services::{Compressor, Seat};
 use phasegate_http_head::{Headers, Known, ResponseHead, syntax};
+use phasegate_module::output::TransformBody;
 use phasegate_module::output::{Compress, Transform};
 
 use super::panic_text;
@@ -14,7 +16,7 @@ use super::panic_text;
 /// The transforms of one response body, in the order that they apply. Compression is the last.
 #[derive(Default)]
 pub struct Transforms {
-    chain: Vec<(&'static str, Box<dyn Transform>)>,
+    chain: Vec<(&'static str, Link)>,
     /// What a module asked for, until the head is final.
     asked: Option<(&'static str, Compress)>,
     compression: Option<Box<Compression>>,
@@ -22,13 +24,19 @@ pub struct Transforms {
     output: Vec<u8>,
 }
 
-/// A transform panicked. The response must be cut short.
+enum Link {
+    Module(Box<dyn Transform>),
+    /// For the transforms after it.
+    Decoder(Box<Decompressor>),
+}
+
+/// A transform panicked, or the body could not be decoded for it. The response must be cut short.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct TransformFailed {
     /// The module that emitted it.
     pub module: &'static str,
-    /// The panic's message.
+    /// What went wrong.
     pub message: String,
 }
 
@@ -72,8 +80,12 @@ impl Transforms {
             let outcome = outcome.and_then(|result| result.map_err(|error| error.to_string()));
             outcome.map_err(|message| TransformFailed { module, message })
         };
-        for (module, transform) in chain {
+        for (module, link) in chain {
             step(*module, &mut |piece, out| {
+                let transform = match link {
+                    Link::Module(transform) => transform,
+                    Link::Decoder(decoder) => return decoder.write(piece, then == Then::Finish, out),
+                };
                 if !piece.is_empty() {
                     transform.piece(piece, out);
                 }
@@ -92,17 +104,42 @@ impl Transforms {
     pub(super) fn add(
         &mut self,
         module: &'static str,
-        transform: Box<dyn Transform>,
+        asked: TransformBody,
         response: &mut ResponseHead,
-    ) {
-        if has_whole_body(response) {
-            forget_exact_bytes(&mut response.headers);
-            self.chain.push((module, transform));
+    ) -> Result<(), String> {
+        if !has_whole_body(response) {
+            return Ok(());
         }
+        if asked.is_decoded {
+            self.decode(module, &mut response.headers)?;
+        }
+        forget_exact_bytes(&mut response.headers);
+        self.chain.push((module, Link::Module(asked.transform)));
+        Ok(())
+    }
+
+    /// The client has accepted the coding that comes off, so it is put on again in the end.
+    fn decode(&mut self, module: &'static str, headers: &mut Headers) -> Result<(), String> {
+        let codings = headers.all("content-encoding").filter(|it| !it.eq_ignore_ascii_case(b"identity"));
+        let coding = codings.collect::<Vec<_>>().join(&b", "[..]);
+        if coding.is_empty() {
+            return Ok(());
+        }
+        let unknown = || format!("needs the decoded body, but its coding is \"{}\"", coding.escape_ascii());
+        let decoder = Decompressor::new(&coding).ok_or_else(unknown)?;
+        if let Some(coding) = decoder.coding() {
+            self.compress(module, Compress::with(coding, LEVEL_AFTER_DECODING));
+        }
+        headers.remove("content-encoding");
+        self.chain.push((module, Link::Decoder(decoder.into())));
+        Ok(())
     }
 
     pub(super) fn compress(&mut self, module: &'static str, compress: Compress) {
-        self.asked = Some((module, compress));
+        let was_decoded = || self.chain.iter().any(|(_, link)| matches!(link, Link::Decoder(_)));
+        if compress.choice().is_some() || self.asked.is_none() || !was_decoded() {
+            self.asked = Some((module, compress));
+        }
     }
 
     /// No phase will edit `response` any more.
@@ -204,3 +241,5 @@ fn vary_by_encoding(headers: &mut Headers) {
         headers.set("Vary", names.join(&b", "[..]));
     }
 }
+
+const LEVEL_AFTER_DECODING: u8 = 4;

@@ -49,6 +49,9 @@ pub(crate) fn action(action: &Action, say: Say<'_>) {
         Action::SetQuery(query) if query.is_empty() => say(Target, format_args!("removes the query")),
         Action::SetQuery(query) => say(Target, format_args!("sets the query to {query}")),
         Action::UseUpstream(name) => say(Upstream, format_args!("chooses the upstream {name}")),
+        Action::UseOrigin(url) => say(Upstream, format_args!("chooses the origin {}", url.origin())),
+        Action::Authenticated => say(Bookkeeping, format_args!("marks the request as a user's")),
+        Action::Dispatch(it) => say(Other, format_args!("dispatches {} {}", it.method, it.url)),
         Action::InternalRedirect(it) => match &it.upstream {
             Some(name) => say(Upstream, format_args!("chooses the upstream {name} for {}", it.target)),
             None => say(Other, format_args!("redirects internally to {}", it.target)),
@@ -73,10 +76,14 @@ pub(crate) fn action(action: &Action, say: Say<'_>) {
 pub(crate) fn ask(ask: &Ask, say: Say<'_>) {
     use Aspect::{Bookkeeping, Other};
     match ask {
+        Ask::Count(count) if count.is_in_flight() => say(Bookkeeping, format_args!("asks for a count of requests in flight")),
         Ask::Count(count) => say(Bookkeeping, format_args!("asks for a count per {:?}", count.window())),
         Ask::FindFile(it) if it.max_size.is_some() => say(Other, format_args!("reads {} from {}", it.path, it.folder)),
         Ask::FindFile(it) => say(Bookkeeping, format_args!("looks for {} in {}", it.path, it.folder)),
-        Ask::Fetch(fetch) => say(Other, format_args!("asks for {}", fetch.url)),
+        Ask::Fetch(fetch) if &*fetch.method == "GET" => say(Other, format_args!("asks for {}", fetch.url)),
+        Ask::Fetch(fetch) => say(Other, format_args!("sends {} {}", fetch.method, fetch.url)),
+        Ask::Compute(what) => say(Bookkeeping, format_args!("asks for {what:?}")),
+        Ask::Call(call) => say(Other, format_args!("calls {}", call.name)),
         Ask::Verify(Verify::Password { .. }) => say(Bookkeeping, format_args!("asks whether the password is right")),
         Ask::Verify(_) => say(Bookkeeping, format_args!("asks whether the signature holds")),
     }
@@ -85,8 +92,10 @@ pub(crate) fn ask(ask: &Ask, say: Say<'_>) {
 pub(crate) fn reply(reply: &Reply) -> String {
     match reply {
         Reply::Fetched(page) => format!("gets {} with {} bytes", page.status, page.body.len()),
+        Reply::Counted(it) if it.resets_in.is_zero() => format!("gets {}", it.count),
         Reply::Counted(it) => format!("gets {}, with {:?} of the window left", it.count, it.resets_in),
         Reply::Verified(holds) => format!("gets {}", if *holds { "yes" } else { "no" }),
+        Reply::Computed(bytes) | Reply::Called(bytes) => format!("gets {} bytes", bytes.len()),
         Reply::Failed(failed) => format!("gets a failure: {failed}"),
     }
 }

@@ -6,9 +6,9 @@ phase!(Change: Rewrite in Rewrite, () => (SetPath, SetQuery), |zone, mut cx| {
     zone.path.iter().for_each(|path| cx.emit(SetPath(path.clone())));
     zone.query.iter().for_each(|query| cx.emit(SetQuery(query.clone())));
 });
-phase!(Watch: Rewrite in Forward, (Path, Fields) => (LogField,), |_, mut cx| {
+phase!(Watch: Rewrite in Forward, (Path, ReceivedTarget) => (LogField,), |_, mut cx| {
     cx.emit(LogField("path", cx.get(Path).into()));
-    cx.emit(LogField("received", cx.get(Fields).received_target().into()));
+    cx.emit(LogField("received", cx.get(ReceivedTarget).into()));
 });
 
 module!(Edit {} "edit" Open (Inbound, Outbound));

@@ -13,8 +13,12 @@ macro_rules! fetcher {
         impl Resume<Fetch> for $phase {
             type Carry = &'static str;
 
-            fn resume(_: &$module, mut cx: Cx<Self>, carry: &str, reply: Result<Fetched, Failed>) {
-                cx.emit(Respond::new(200).text(format!("{carry} {:?}", reply.map(|page| page.status))));
+            fn resume(_: &$module, mut cx: Cx<Self>, carry: &str, page: Fetched) {
+                cx.emit(Respond::new(200).text(format!("{carry} Ok({})", page.status)));
+            }
+
+            fn failed(_: &$module, mut cx: Cx<Self>, carry: &str, why: Failed) {
+                cx.emit(Respond::new(200).text(format!("{carry} Err({why:?})")));
             }
         }
     };
@@ -30,11 +34,11 @@ phase!(After: Tally in Answer, () => (LogField,), |_, mut cx| cx.emit(LogField("
 impl Resume<Count> for Start {
     type Carry = u32;
 
-    fn resume(zone: &Tally, mut cx: Cx<Self>, asked: u32, reply: Result<Counted, Failed>) {
+    fn resume(zone: &Tally, mut cx: Cx<Self>, asked: u32, counted: Counted) {
         if asked < zone.counts {
             return cx.ask(minute(), asked + 1);
         }
-        cx.emit(LogField("count", reply.unwrap().count.to_string().into()));
+        cx.emit(LogField("count", counted.count.to_string().into()));
     }
 }
 

@@ -47,7 +47,7 @@ phase!(Stamp: Fragile in Response, (Value<Note>,) => (Metric, TransformBody), |z
 impl Resume<Count> for Work {
     type Carry = ();
 
-    fn resume(zone: &Fragile, _: Cx<Self>, (): (), _: Result<Counted, Failed>) {
+    fn resume(zone: &Fragile, _: Cx<Self>, (): (), _: Counted) {
         zone.pass("resume");
     }
 }

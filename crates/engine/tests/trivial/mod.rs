@@ -108,8 +108,8 @@ phases! {
 impl Resume<Count> for Limit {
     type Carry = u64;
 
-    fn resume(_: &Trivial, mut cx: Cx<Self>, least: u64, reply: Result<Counted, Failed>) {
-        if reply.is_ok_and(|counted| counted.count >= least) {
+    fn resume(_: &Trivial, mut cx: Cx<Self>, least: u64, counted: Counted) {
+        if counted.count >= least {
             cx.emit(Metric("counted"));
         }
     }

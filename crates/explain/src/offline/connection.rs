@@ -73,6 +73,7 @@ impl Offline {
             zone_place: name.and_then(|name| self.places.zone(name)),
             steps: self.placed(run.trace.take().unwrap_or_default().steps),
             // Few modules can run on a connection, so the list of unused ones would mislead.
+            influences: Vec::new(),
             zone_use: Default::default(),
             outcome,
             shadow: None,

@@ -8,12 +8,15 @@ use std::{collections::BTreeMap, io, net::IpAddr, path::PathBuf, sync::Arc};
 
 use describe::describe;
 use foldhash::HashMap;
+use phasegate_config::own_upstreams;
 use phasegate_config::{CohortShares, Config, ConfigErrors, ConfigSource, Loader, Site, Summary};
 use phasegate_engine::{
     Counters, Registry, Run, Share,
     config::ZoneCompiler,
     trace::{Step, Trace, ZoneUse},
 };
+use phasegate_engine::{Graph, Zone};
+use phasegate_module::config::ConfigError;
 use phasegate_module::{Text, host::Reply};
 use phasegate_proxy::{Assumptions, Fate, Inputs, Octets, Outcome, Texts};
 use phasegate_redact::Form;
@@ -34,6 +37,7 @@ pub struct Offline {
     pub(crate) config: Arc<Config>,
     compiler: ZoneCompiler,
     pub(crate) servers: HashMap<Text, String>,
+    zones: BTreeMap<Text, Arc<Zone>>,
     counters: Option<Counters>,
     run: Run,
     last: Last,
@@ -56,6 +60,8 @@ pub struct Explanation {
     /// What the zone leaves out.
     #[serde(flatten)]
     pub zone_use: ZoneUse,
+    /// Which of the zone's modules can affect which.
+    pub influences: Vec<String>,
     /// The end of it.
     pub outcome: Outcome,
     /// In shadow mode, the outcome that the legacy proxy's is compared with.
@@ -71,10 +77,16 @@ impl Offline {
         };
         let (loaded, compiler) = Loader::load_tracked(registry, source)?;
         let upstreams = loaded.config.settings.upstreams.iter();
-        let servers = upstreams.map(|(name, upstream)| (name.clone(), describe(upstream, &home)));
+        let own = loaded.compiled().flat_map(|(zone, _)| own_upstreams(zone));
+        let servers = upstreams
+            .map(|(_, upstream)| upstream)
+            .chain(own)
+            .map(|it| (it.name.clone(), describe(it, &home)));
+        let zones = loaded.compiled().map(|(zone, _)| (zone.name.clone(), zone.clone()));
         Ok(Self {
             places: Places::new(&loaded, compiler.tracked_rules()),
             servers: servers.collect(),
+            zones: zones.collect(),
             summary: loaded.summary,
             config: loaded.config,
             shares: BTreeMap::new(),
@@ -93,6 +105,16 @@ impl Offline {
     /// Makes counts add up from request to request, on the clock of their inputs, in room for `capacity` counters.
     pub fn keep_counts(&mut self, capacity: usize) {
         self.counters = Some(Counters::new(capacity.min(self.config.settings.fixed.max_counters), [0, 0]));
+    }
+
+    /// The zone of this name, with the top-level modules among its own.
+    pub fn zone(&self, name: &str) -> Result<Arc<Zone>, ConfigError> {
+        let zone = self
+            .zones
+            .get(name)
+            .ok_or_else(|| ConfigError::unknown("zone", name, self.zones.keys().map(|name| &**name)))?;
+        let top_level = self.config.settings.top_level.as_ref().filter(|_| !zone.is_tcp);
+        Ok(top_level.map_or_else(|| zone.clone(), |top_level| top_level.over(zone)))
     }
 
     /// The zones that take connections, and no requests.
@@ -167,6 +189,10 @@ impl Offline {
             zone_use: site
                 .and_then(Site::zone)
                 .map(|zone| self.compiler.use_of(&zone.name))
+                .unwrap_or_default(),
+            influences: site
+                .and_then(Site::zone)
+                .map(|zone| Graph::of_zone(zone).influences())
                 .unwrap_or_default(),
             outcome: outcome(*legacy),
             shadow: (*legacy == Some(Reason::Shadow) && exchange.response.status != 0).then(|| outcome(None)),

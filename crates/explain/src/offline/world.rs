@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use phasegate_cache_store::{Wishes, judge};
 use phasegate_config::{Config, Settings, Site};
+use phasegate_engine::chosen_origin;
 use phasegate_engine::{Counters, Need, Plan, Run, Share, Zone, trace::Trace};
 use phasegate_http_head::{Known, Length, RequestHead, Version, host, syntax};
 use phasegate_http1::HeadParser;
@@ -158,7 +159,9 @@ impl World<'_> {
                 Some(Site::Serving { client_ca, .. }) => client_ca.as_deref(),
                 _ => None,
             };
-            TlsSession::assumed(name, ca, tls.certificate.as_deref().map(Into::into)).map(Arc::new)
+            let mut session = TlsSession::assumed(name, ca, tls.certificate.as_deref().map(Into::into))?;
+            session.hello = tls.hello.clone().map(Arc::new);
+            Some(Arc::new(session))
         });
         let address = self.inputs.peer.map(|ip| ip.to_canonical());
         let has_connected = !matches!(session, Some(None));
@@ -191,7 +194,7 @@ impl World<'_> {
         let (reply, origin) = match (self.assumed.reply(ask), recorded, ask, self.counters) {
             (Some(reply), ..) => (reply, "assumed"),
             (_, Some(reply), ..) => (reply, "recorded"),
-            (_, _, Ask::Count(count), Some(counters)) => {
+            (_, _, Ask::Count(count), Some(counters)) if !count.is_in_flight() => {
                 let counted = counters.count(zone.map_or("", |zone| &zone.name), module, count, self.now());
                 (Reply::Counted(counted), "counted")
             }
@@ -246,7 +249,11 @@ impl World<'_> {
         (sent, limit): (Length, u64),
     ) -> Result<Length, Failure> {
         let name = run.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()));
-        let upstream = name.ok_or(404).and_then(|name| self.config.settings.upstreams.get(name).ok_or(502));
+        let settings = &self.config.settings;
+        let chosen =
+            name.and_then(|name| settings.chosen_origin(name, chosen_origin(name)?).ok()).map(Arc::new);
+        let upstream =
+            name.ok_or(404).and_then(|name| settings.upstream(zone, name).or(chosen.as_ref()).ok_or(502));
         if let Some(others) = name.and_then(|name| self.config.identity_headers.for_upstream(name)) {
             run.remove_identity_of_others(others);
         }

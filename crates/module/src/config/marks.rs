@@ -20,7 +20,7 @@ impl RuleMarks {
     #[inline]
     pub fn matched(self, position: usize, facts: Facts<'_>) {
         if let Some(list) = self.0 {
-            let mut matched = facts.exchange().matched.borrow_mut();
+            let mut matched = facts.exchange.matched.borrow_mut();
             let rule = (list.get() as usize - 1, position);
             // A rule can match several readings of the path.
             if !matched.contains(&rule) {

@@ -5,6 +5,11 @@ use core::{any::TypeId, ops::Range};
 
 use super::{ConfigError, DataFile, RuleMarks, Spanned};
 use crate::{
+    Bytes,
+    host::{PublishedField, Read},
+    stage::StageId,
+};
+use crate::{
     Text,
     host::{Compiler, Erased, RulePlaces},
 };
@@ -35,6 +40,10 @@ impl<'a> Setup<'a> {
 
     /// Checks that the config has an upstream called `name`, and that this zone may use it.
     pub fn upstream(&mut self, name: &Spanned<String>) -> Result<UpstreamName, ConfigError> {
+        if let Some(own) = self.host.own_upstream(name) {
+            self.upstreams_named += 1;
+            return Ok(UpstreamName(own));
+        }
         let upstreams = self.host.upstreams();
         let Ok(upstream) = upstreams.binary_search_by(|it| (**it).cmp(name)).map(|at| upstreams[at].clone())
         else {
@@ -53,7 +62,7 @@ impl<'a> Setup<'a> {
     /// Like [`Self::upstream`], for one that must be a folder of static files.
     pub fn folder(&mut self, name: &Spanned<String>) -> Result<UpstreamName, ConfigError> {
         let upstream = self.upstream(name)?;
-        if !self.host.is_folder(name) {
+        if !self.host.is_folder(&upstream.0) {
             return Err(name.error(format_args!(
                 r#"this needs an upstream that has a "folder" and no servers, and {:?} is none; a PHP site tries its files by itself, and then its front_controller"#,
                 **name
@@ -70,10 +79,38 @@ impl<'a> Setup<'a> {
 
     /// Has the host read a text file of up to 64 MiB. A reload compiles the zone again if the file has changed.
     ///
-    /// The host decides which files a zone may read, so that no tenant reads another's.
+    /// The host decides which files a zone may read, so that no tenant reads another's. In the main file, `env:NAME` stands for a
+    /// variable of the environment, and `credential:NAME` for one of systemd's credentials.
     pub fn read(&mut self, path: &Spanned<String>) -> Result<DataFile, ConfigError> {
         let (name, text) = self.host.read(path).map_err(|error| path.error(error))?;
         Ok(DataFile { name, text, named_at: Spanned::new((), path.span()) })
+    }
+
+    /// Like [`Self::read`], for a file that is not text. The zones of one load that name a file share its bytes.
+    pub fn read_bytes(&mut self, path: &Spanned<String>) -> Result<Bytes, ConfigError> {
+        self.host.read_bytes(path).map_err(|error| path.error(error))
+    }
+
+    /// The fields that the binary's modules publish, sorted by name.
+    #[doc(hidden)]
+    pub fn fields(&self) -> &[Arc<PublishedField>] {
+        self.host.fields()
+    }
+
+    /// Tells the host what `source` reads in `stage`. It orders the phases by that.
+    #[doc(hidden)]
+    pub fn note_read(&mut self, stage: StageId, read: Read<'_>, source: &Spanned<String>) {
+        self.host.note_read(stage, read, source.span());
+    }
+
+    /// Whether a rule that has this among its reads must wait for the logins.
+    #[doc(hidden)]
+    pub fn waits_for_logins(&mut self, read: Read<'_>) -> bool {
+        match read {
+            Read::Parts(_) => false,
+            Read::Header(name) => self.reads_header(name),
+            Read::Field(field) => field.stage == StageId::Protect,
+        }
     }
 
     /// The zone's named lists, for `phasegate-rules`.

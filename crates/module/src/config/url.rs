@@ -43,6 +43,20 @@ impl Url {
         &self.after_scheme()[self.authority_length as usize..]
     }
 
+    /// The same server, with another path and query. What cannot stand in a URL is escaped.
+    #[must_use]
+    pub fn with_target(&self, target: &str) -> Self {
+        let mut text = String::from(self.origin()) + "/";
+        let rest = target.strip_prefix('/').unwrap_or(target);
+        crate::path::push_escaped(rest.as_bytes(), |byte| byte.is_ascii_graphic() && byte != b'#', &mut text);
+        Self { text: text.into(), ..*self }
+    }
+
+    /// The scheme and the authority, such as `https://shop.example:8443`.
+    pub fn origin(&self) -> &str {
+        &self.text[..self.text.len() - self.target().len()]
+    }
+
     fn after_scheme(&self) -> &str {
         &self.text["http://".len() + usize::from(self.is_secure)..]
     }

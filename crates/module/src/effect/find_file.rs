@@ -69,6 +69,6 @@ impl Effect for FindFile {
 
 impl<P: Resume<Self>> Output<P> for FindFile {
     fn port() -> Port {
-        Port { name: "FindFile".into(), kind: PortKind::Effect }
+        Port::new("FindFile", PortKind::Effect)
     }
 }

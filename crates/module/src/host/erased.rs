@@ -6,6 +6,7 @@ use core::{
     ops::Range,
 };
 
+use super::{FieldInfo, PublishedField, Read};
 use super::{Outbox, Reply, View};
 use crate::{
     Cx, Fail, Filter, Module, Phase, Probe, Text,
@@ -21,6 +22,7 @@ pub struct PhaseInfo {
     pub name: String,
     pub stage: StageId,
     pub stays_before_logins: bool,
+    pub lets_no_user_in: bool,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub filters: Vec<&'static str>,
@@ -51,6 +53,7 @@ impl PhaseInfo {
             name: short_name::<P>(),
             stage: P::Stage::ID,
             stays_before_logins: P::STAYS_BEFORE_LOGINS,
+            lets_no_user_in: P::LETS_NO_USER_IN,
             inputs,
             outputs: P::Outputs::ports(),
             filters: P::FILTERS
@@ -95,7 +98,18 @@ impl Pending {
             let Some(mut slot) = outbox.carry.take() else { return };
             let Some(carry) = slot.content::<P::Carry>().and_then(Option::take) else { return };
             outbox.spare.push(slot);
-            P::resume(zone::<P>(module), Cx::new(view, outbox), carry, E::from_reply(reply));
+            match E::from_reply(reply) {
+                Ok(reply) => P::resume(zone::<P>(module), Cx::new(view, outbox), carry, reply),
+                Err(why) if P::Module::ON_FAILURE == Fail::Open => {
+                    P::failed(zone::<P>(module), Cx::new(view, outbox), carry, why)
+                }
+                // The engine has seen to the failures that a host reports. This reply does not fit the effect.
+                Err(_) => outbox.actions.push(super::Action::Respond {
+                    status: 503,
+                    headers: Vec::new(),
+                    body: None,
+                }),
+            }
         })
     }
 }
@@ -110,6 +124,14 @@ fn zone<P: Phase>(module: &Erased) -> &P::Module {
 pub struct Port {
     pub name: String,
     pub kind: PortKind,
+    /// Those of a module value.
+    pub fields: Vec<FieldInfo>,
+}
+
+impl Port {
+    pub(crate) fn new(name: &str, kind: PortKind) -> Self {
+        Self { name: name.into(), kind, fields: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,8 +139,12 @@ pub enum PortKind {
     /// It reads or changes these parts of the exchange.
     Parts(Parts),
     Value(TypeId),
+    /// What it reads depends on the zone's rules and templates.
+    Fields,
     Body,
     Effect,
+    /// The binary's own effect of this name.
+    Call(&'static str),
 }
 
 /// A set of the parts of an exchange that modules can change.
@@ -135,6 +161,10 @@ impl Parts {
     pub const RESPONSE: Self = Self(Self::STATUS.0 | Self::RESPONSE_HEADERS.0);
     pub const ALL: Self = Self(Self::REQUEST.0 | Self::RESPONSE.0);
 
+    pub const fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
@@ -147,6 +177,19 @@ pub trait Compiler {
     fn upstreams(&self) -> &[Text];
     fn find_shared(&mut self, kind: TypeId, key: &[u8]) -> Option<Arc<Erased>>;
     fn keep_shared(&mut self, kind: TypeId, key: &[u8], value: &Arc<Erased>);
+
+    /// What the host calls the zone's own upstream of this name, if the zone has one.
+    fn own_upstream(&self, _name: &str) -> Option<Text> {
+        None
+    }
+
+    /// The fields that the binary's modules publish, sorted by name.
+    fn fields(&self) -> &[Arc<PublishedField>] {
+        &[]
+    }
+
+    /// Notes what the text at these bytes of the config reads in `stage`.
+    fn note_read(&mut self, _stage: StageId, _read: Read<'_>, _at: Range<usize>) {}
 
     /// Notes that the zone names this upstream, or says why it may not.
     fn use_upstream(&mut self, _name: &Text) -> Result<(), String> {
@@ -165,6 +208,10 @@ pub trait Compiler {
 
     /// The name by which messages call the file, and its text.
     fn read(&mut self, _path: &str) -> Result<(String, String), String> {
+        Err("this host reads no files".into())
+    }
+
+    fn read_bytes(&mut self, _path: &str) -> Result<crate::Bytes, String> {
         Err("this host reads no files".into())
     }
 

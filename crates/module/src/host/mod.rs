@@ -2,6 +2,8 @@
 #![allow(missing_docs)]
 
 mod erased;
+mod facts;
+mod fields;
 mod slots;
 
 use alloc::{boxed::Box, string::String, vec::Vec};
@@ -11,16 +13,19 @@ use core::{
     time::Duration,
 };
 
+pub use crate::effect::{call::Called, compute::Compute};
 pub use erased::{Compiler, Erased, Parts, Pending, PhaseInfo, Port, PortKind, RulePlaces, short_name};
+pub use facts::ReadFacts;
+pub use fields::{FieldInfo, FieldKind, FieldTest, FieldValue, PublishedField, Read};
 pub use phasegate_http_head::{Headers, RequestHead, ResponseHead};
-pub use slots::{Slot, Slots};
+pub use slots::{Owner, Slot, Slots};
 
 use crate::{
     Bytes, HeaderName, HeaderValue, Text,
     cache::UseCache,
     effect::{Count, Counted, Failed, Fetch, Fetched, FindFile, Verify},
     input::Source,
-    output::{InternalRedirect, Transform},
+    output::InternalRedirect,
 };
 
 /// All that is known of one request. A host fills it in; inputs read from it.
@@ -36,6 +41,8 @@ pub struct Exchange {
     pub client_ip: IpAddr,
     pub client_certificate: Option<Text>,
     pub secure: bool,
+    /// Kept only where some zone reads it.
+    pub hello: Option<alloc::sync::Arc<crate::input::Hello>>,
     pub id: String,
     pub now: Duration,
     /// What has been read of the request body for phases that asked.
@@ -45,7 +52,7 @@ pub struct Exchange {
     pub body_limit: usize,
     /// How a module wants the request cached.
     pub cache: Option<UseCache>,
-    /// A module has removed `Authorization`, or a `protect` phase has checked who the client is or set a header.
+    /// A module has emitted `Authenticated`, or has removed the client's `Authorization`.
     pub had_credentials: bool,
     /// How many internal redirects have led to this target.
     pub reentries: u8,
@@ -81,6 +88,7 @@ impl Default for Exchange {
             client_ip: Ipv4Addr::UNSPECIFIED.into(),
             client_certificate: None,
             secure: false,
+            hello: None,
             id: String::new(),
             now: Duration::ZERO,
             body: Vec::new(),
@@ -108,6 +116,8 @@ pub struct View<'r> {
 pub struct Outbox {
     pub actions: Vec<Action>,
     pub published: Vec<Slot>,
+    /// See [`Owner`].
+    pub is_top_level: bool,
     pub pending: Option<(Ask, Pending)>,
     pub carry: Option<Slot>,
     /// Emptied slots of earlier requests, so that values and carries do not allocate.
@@ -120,12 +130,15 @@ pub enum Action {
     SetRawPath(String),
     SetQuery(String),
     UseUpstream(Text),
+    UseOrigin(crate::config::Url),
+    Authenticated,
+    Dispatch(Box<Fetch>),
     InternalRedirect(InternalRedirect),
     UseCache(UseCache),
     Fallback,
     RequestHeader(Edit),
     ResponseHeader(Edit),
-    Transform(Box<dyn Transform>),
+    Transform(crate::output::TransformBody),
     Compress(crate::output::Compress),
     Metric(&'static str),
     LogField(&'static str, Text),
@@ -144,6 +157,8 @@ pub enum Ask {
     Count(Count),
     Verify(Verify),
     FindFile(FindFile),
+    Compute(Compute),
+    Call(Called),
 }
 
 #[derive(Clone, Debug)]
@@ -151,5 +166,8 @@ pub enum Reply {
     Fetched(Fetched),
     Counted(Counted),
     Verified(bool),
+    Computed(Bytes),
+    /// In JSON.
+    Called(Bytes),
     Failed(Failed),
 }

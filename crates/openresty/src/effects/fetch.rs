@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use phasegate_http_head::{Known, RequestHead, ResponseHead};
+use phasegate_http_head::ResponseHead;
 use phasegate_http1::{BodyDecoder, Decoded, Framing, HeadParser, Limits, write_request};
 use phasegate_module::effect::{Failed, Fetch, Fetched};
 
@@ -167,15 +167,8 @@ impl Download {
         if addresses.is_empty() {
             return Err((Failed::Refused, refusal));
         }
-        let (mut head, mut request) = (RequestHead::default(), Vec::new());
-        head.method = "GET".into();
-        head.target = self.fetch.url.target().into();
-        for (name, value) in self.fetch.headers.iter().filter(|(name, _)| !name.is_reserved()) {
-            head.headers.append(name.as_str(), value.as_bytes());
-        }
-        if !head.headers.has(Known::Host) {
-            head.headers.set_known(Known::Host, self.fetch.url.authority());
-        }
+        let head = self.fetch.head().ok_or((Failed::Refused, String::new()))?;
+        let mut request = Vec::new();
         write_request(&head, Framing::Empty, &mut request);
         Ok(State::Connecting { addresses, request })
     }

@@ -62,6 +62,15 @@ pub(crate) enum Begun {
 impl Effect {
     pub(crate) fn begin(host: Host<'_>, config: &Config, asker: Asker<'_>, ask: Ask) -> Begun {
         let mut effect = match ask {
+            Ask::Compute(ask) => return Begun::Done(phasegate_host_services::compute(&ask)),
+            _ if needs_the_proxy(&ask) => {
+                let module = asker.module;
+                let message = format_args!(
+                    "module {module}: inside NGINX, a fetch is a GET without a body, and nothing is counted in flight"
+                );
+                nginx::log(Some(host.nginx), Level::Error, message);
+                return Begun::Done(Reply::Failed(Failed::Refused));
+            }
             Ask::Count(count) => {
                 // To a shared dict, zero means for ever.
                 let window = count.window().clamp(Duration::from_millis(1), MAX_WINDOW);
@@ -110,6 +119,14 @@ impl Effect {
                 Some(check.poll(host.effects)?.map_or_else(Reply::Failed, Reply::Verified))
             }
         }
+    }
+}
+
+fn needs_the_proxy(ask: &Ask) -> bool {
+    match ask {
+        Ask::Count(count) => count.is_in_flight(),
+        Ask::Fetch(fetch) => &*fetch.method != "GET" || !fetch.body.is_empty(),
+        _ => false,
     }
 }
 

@@ -101,6 +101,18 @@ pub(super) enum Command {
         /// Show which module affects which
         #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "dot", ignore_case = true)]
         graph: Option<GraphFormat>,
+        /// The main config file that has the zone
+        #[arg(short, long, value_name = "FILE", requires = "zone")]
+        config: Option<PathBuf>,
+        /// Show only this zone's, with what its rules and templates read
+        #[arg(long, value_name = "NAME", requires = "config")]
+        zone: Option<String>,
+    },
+    /// Print a JSON Schema of the main file, with this binary's modules, for editors
+    Schema {
+        /// Print that of a tenant's file instead
+        #[arg(long)]
+        zone: bool,
     },
     /// Translate an NGINX config into one that runs in front of that NGINX
     Import(super::import::ImportArgs),

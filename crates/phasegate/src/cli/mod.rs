@@ -21,12 +21,12 @@ use args::{Cli, Command, GraphFormat};
 use clap::{CommandFactory, Parser};
 use phasegate_config::{ConfigErrors, ConfigSource, Summary};
 use phasegate_engine::{Graph, Modules, Registry};
-use phasegate_proxy::Layers;
+use phasegate_proxy::Extensions;
 
-pub(crate) fn main(modules: Modules, layers: Layers) -> ExitCode {
+pub(crate) fn main(modules: Modules, extensions: Extensions) -> ExitCode {
     let command = Cli::parse().command;
     let registry = modules.into_registry().map_err(Failure::wrong);
-    match registry.and_then(|registry| dispatch(command, registry, layers)) {
+    match registry.and_then(|registry| dispatch(command, registry, extensions)) {
         Ok(code) => code.into(),
         Err(Failure { code, message }) => {
             complain("error", message);
@@ -35,10 +35,11 @@ pub(crate) fn main(modules: Modules, layers: Layers) -> ExitCode {
     }
 }
 
-fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result<u8, Failure> {
+fn dispatch(command: Command, registry: Arc<Registry>, extensions: Extensions) -> Result<u8, Failure> {
+    extensions.effects.check(registry.calls()).map_err(Failure::wrong)?;
     match command {
-        Command::Run(args) => serve::run(args, registry, layers),
-        Command::Demo { listen, admin } => serve::demo(&listen, &admin, registry, layers),
+        Command::Run(args) => serve::run(args, registry, extensions),
+        Command::Demo { listen, admin } => serve::demo(&listen, &admin, registry, extensions),
         Command::Check { file, strict, main_only } => check(file.path, registry, strict, main_only),
         Command::Reload { file, zone } => control::reload(&file.path, zone),
         Command::Restart { file, binary, timeout } => {
@@ -54,15 +55,9 @@ fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result
         Command::Explain(args) => explain::run(&args, registry),
         Command::Capture(args) => capture::run(args),
         Command::Diff(args) => diff::run(&args, registry),
-        Command::Modules { graph: format } => {
-            let graph = Graph::new(&registry);
-            print(match format {
-                None => graph.to_string(),
-                Some(GraphFormat::Dot) => graph.dot(),
-                Some(GraphFormat::Mermaid) => graph.mermaid(),
-                Some(GraphFormat::Json) => graph.json(),
-            })
-        }
+        Command::Modules { graph, config, zone } => modules(registry, graph, config.zip(zone)),
+        Command::Schema { zone: false } => print(format!("{:#}\n", phasegate_config::main_schema(&registry))),
+        Command::Schema { zone: true } => print(format!("{:#}\n", phasegate_config::zone_schema(&registry))),
         Command::Import(args) => import::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -77,6 +72,27 @@ fn dispatch(command: Command, registry: Arc<Registry>, layers: Layers) -> Result
                 .map_err(|error| Failure::unable(format!("cannot write to {}: {error}", dir.display())))
         }
     }
+}
+
+/// `zone` is a main file and the name of one of its zones.
+fn modules(
+    registry: Arc<Registry>,
+    format: Option<GraphFormat>,
+    zone: Option<(PathBuf, String)>,
+) -> Result<u8, Failure> {
+    let load = |(file, name): (PathBuf, String)| {
+        phasegate_explain::Offline::load(registry.clone(), ConfigSource::File(file))?
+            .zone(&name)
+            .map_err(Failure::wrong)
+    };
+    let zone = zone.map(load).transpose()?;
+    let graph = zone.as_deref().map_or_else(|| Graph::new(&registry), Graph::of_zone);
+    print(match format {
+        None => graph.to_string(),
+        Some(GraphFormat::Dot) => graph.dot(),
+        Some(GraphFormat::Mermaid) => graph.mermaid(),
+        Some(GraphFormat::Json) => graph.json(),
+    })
 }
 
 fn check(file: PathBuf, registry: Arc<Registry>, strict: bool, main_only: bool) -> Result<u8, Failure> {

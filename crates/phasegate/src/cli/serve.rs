@@ -4,27 +4,27 @@ use std::sync::Arc;
 
 use phasegate_config::ConfigSource;
 use phasegate_engine::Registry;
-use phasegate_proxy::Layers;
+use phasegate_proxy::Extensions;
 use phasegate_server::RunError;
 use serde_json::json;
 
 use super::{Failure, args::RunArgs, print};
 use crate::demo;
 
-pub(super) fn run(args: RunArgs, registry: Arc<Registry>, layers: Layers) -> Result<u8, Failure> {
+pub(super) fn run(args: RunArgs, registry: Arc<Registry>, extensions: Extensions) -> Result<u8, Failure> {
     let source = args.config.clone().map_or_else(|| from_flags(config_of(&args)), ConfigSource::File);
-    serve(source, registry, layers, |_| {})
+    serve(source, registry, extensions, |_| {})
 }
 
 pub(super) fn demo(
     listen: &str,
     admin: &str,
     registry: Arc<Registry>,
-    layers: Layers,
+    extensions: Extensions,
 ) -> Result<u8, Failure> {
     let origin =
         demo::start_origin().map_err(|error| Failure::unable(format!("cannot start the origin: {error}")))?;
-    serve(from_flags(demo::config(listen, admin, origin)), registry, layers, |addresses| {
+    serve(from_flags(demo::config(listen, admin, origin)), registry, extensions, |addresses| {
         _ = print(demo::guide(addresses))
     })
 }
@@ -32,11 +32,11 @@ pub(super) fn demo(
 fn serve(
     source: ConfigSource,
     registry: Arc<Registry>,
-    layers: Layers,
+    extensions: Extensions,
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, Failure> {
     let is_file = matches!(source, ConfigSource::File(_));
-    phasegate_server::run(registry, layers, source, on_ready).map_err(|error| match error {
+    phasegate_server::run(registry, extensions, source, on_ready).map_err(|error| match error {
         RunError::Config(errors) if is_file => errors.into(),
         RunError::Probe(_) => Failure::wrong(error),
         error => Failure::unable(error),

@@ -124,15 +124,16 @@ impl Phase for NameUser {
     type Module = SignIn;
     type Stage = stage::Protect;
     type Inputs = ();
-    type Outputs = (RequestHeader,);
+    type Outputs = (RequestHeader, Authenticated);
 
     fn run(_: &SignIn, mut cx: Cx<Self>) {
         cx.emit(RequestHeader::set(HeaderName::from_static("x-user"), HeaderValue::from_static("ann")));
+        cx.emit(Authenticated);
     }
 }
 
 #[test]
-fn a_header_from_a_protect_phase_is_a_credential_and_one_from_a_later_phase_is_not() {
+fn a_request_is_a_users_if_a_module_says_so_and_not_for_a_header_alone() {
     let had_credentials = |table: &str| {
         let modules = Modules::new().module::<SignIn>().module::<phasegate::modules::Headers>();
         let source = Source::new("shop.toml", &format!("hosts = ['a']\n{table}"));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use phasegate_http_head::Headers;
+use phasegate_module::host::Compute;
 use phasegate_module::{
     effect::{Counted, Failed, Fetch, Fetched, FindFile},
     host::{Ask, Reply},
@@ -37,8 +38,13 @@ impl Effect {
 #[allow(missing_docs, reason = "each stands for the reply of the same name")]
 pub enum EffectResult {
     Fetched(Message),
-    Counted { count: u64, resets_in: Duration },
+    Counted {
+        count: u64,
+        resets_in: Duration,
+    },
     Verified(bool),
+    /// The bytes are left out, since they may be secret.
+    Computed,
     Unreachable,
     TimedOut,
     TooLarge,
@@ -59,6 +65,13 @@ impl EffectResult {
             }),
             Reply::Counted(counted) => Self::Counted { count: counted.count, resets_in: counted.resets_in },
             Reply::Verified(holds) => Self::Verified(*holds),
+            Reply::Computed(_) => Self::Computed,
+            // As a page, it is redacted like one.
+            Reply::Called(json) => Self::Fetched(Message {
+                status: 200,
+                headers: vec![b"Content-Type: application/json"[..].into()],
+                body: Some(json[..].into()),
+            }),
             Reply::Failed(Failed::Unreachable) => Self::Unreachable,
             Reply::Failed(Failed::TimedOut) => Self::TimedOut,
             Reply::Failed(Failed::TooLarge) => Self::TooLarge,
@@ -72,6 +85,10 @@ impl EffectResult {
             (Self::Fetched(file), Ask::FindFile(_)) => {
                 FindFile::reply((file.status == 200).then(|| file.body.clone().unwrap_or_default().0.into()))
             }
+            (Self::Fetched(reply), Ask::Call(_)) => {
+                Reply::Called(reply.body.clone().unwrap_or_default().0.into())
+            }
+            (Self::Computed, _) => by_default(ask).0,
             (Self::Counted { count, resets_in }, _) => Reply::Counted(Counted::new(*count, *resets_in)),
             (Self::Verified(holds), _) => Reply::Verified(*holds),
             (Self::Unreachable, _) => Reply::Failed(Failed::Unreachable),
@@ -91,13 +108,20 @@ pub struct Assumptions {
     pub verify: Option<bool>,
     /// For the URLs that start so. The first that fits counts.
     pub fetches: Vec<(String, EffectResult)>,
+    /// For the binary's own effects, by name: the reply in JSON.
+    pub calls: Vec<(String, String)>,
 }
 
 impl Assumptions {
     pub fn reply(&self, ask: &Ask) -> Option<Reply> {
         match ask {
             Ask::Count(count) => self.count.map(|sum| Reply::Counted(Counted::new(sum, count.window()))),
-            Ask::FindFile(_) => None,
+            Ask::FindFile(_) | Ask::Compute(_) => None,
+            Ask::Call(call) => self
+                .calls
+                .iter()
+                .find(|(name, _)| name == call.name)
+                .map(|(_, json)| Reply::Called(json.clone().into())),
             Ask::Verify(_) => self.verify.map(Reply::Verified),
             Ask::Fetch(fetch) => {
                 let fits = |(start, _): &&(String, _)| fetch.url.to_string().starts_with(start);
@@ -113,6 +137,11 @@ pub fn by_default(ask: &Ask) -> (Reply, &'static str) {
         Ask::Count(count) => (Reply::Counted(Counted::new(1, count.window())), "assumed"),
         Ask::Verify(verify) => (Reply::Verified(phasegate_host_services::verify(verify)), "computed"),
         Ask::FindFile(_) => (FindFile::reply(None), "assumed"),
+        Ask::Compute(Compute::Random(count @ ..=1024)) => {
+            (Reply::Computed(vec![0; *count].into()), "assumed")
+        }
+        Ask::Compute(ask) => (phasegate_host_services::compute(ask), "computed"),
+        Ask::Call(_) => (Reply::Failed(Failed::Unreachable), "assumed"),
         Ask::Fetch(fetch) => (fetched(&Message { status: 200, ..Message::default() }, fetch), "assumed"),
     }
 }

@@ -27,7 +27,7 @@ pub struct Fate<'a> {
 impl<'a> Fate<'a> {
     /// The zone's name.
     pub fn zone(&self) -> Option<&'a str> {
-        self.site.map(Site::name)
+        self.site.map(|site| &**site.name())
     }
 
     /// Who got the request.

@@ -56,6 +56,9 @@ pub struct Tls {
     pub server_name: String,
     /// The SHA-256 of a certificate that verifies.
     pub certificate: Option<String>,
+    /// What it offered, if some zone reads that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hello: Option<phasegate_module::input::Hello>,
 }
 
 /// Why the proxy had to answer by itself.

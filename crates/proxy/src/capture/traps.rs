@@ -115,6 +115,7 @@ impl Traps {
             request_id: received.id.clone(),
             peer: peer.address,
             tls: peer.tls.as_ref().map(|tls| Tls {
+                hello: tls.hello.as_deref().cloned(),
                 server_name: tls.server_name.clone(),
                 certificate: tls.certificate.as_deref().map(Into::into),
             }),

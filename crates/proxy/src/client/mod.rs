@@ -2,6 +2,7 @@
 
 mod accept;
 mod dispatch;
+pub(crate) mod hello;
 mod http1;
 mod http2;
 mod http2_output;

@@ -18,9 +18,14 @@ use crate::{peer::TlsSession, worker::Worker};
 pub(super) async fn accept(
     worker: &Worker,
     server: &TlsServer,
-    wire: Wire,
+    mut wire: Wire,
     client: &str,
 ) -> io::Result<Option<(Wire, TlsSession)>> {
+    let mut offered = None;
+    // If it is no ClientHello, the handshake fails below, with the alert that fits.
+    if worker.with_config(|config| config.reads_hello) && crate::tcp::server_name(&mut wire).await.is_ok() {
+        offered = super::hello::read(wire.input()).map(Arc::new);
+    }
     let hello = LazyConfigAcceptor::new(Acceptor::default(), wire).await?;
     let mut server_name = String::new();
     _ = host::normalize(hello.client_hello().server_name().unwrap_or("").as_bytes(), &mut server_name);
@@ -37,6 +42,8 @@ pub(super) async fn accept(
         _ => None,
     };
     let config = server.config(client_ca.as_deref(), keyring).map_err(io::Error::other)?;
+    let of_zone = worker.with_config(|config| config.hosts.certificates(&server_name));
+    let config = of_zone.and_then(|own| own.in_place_of(&config, &hello.client_hello())).unwrap_or(config);
     let stream =
         hello.into_stream(config).await.inspect_err(|error| log_refusal(error, client, &server_name))?;
 
@@ -46,6 +53,7 @@ pub(super) async fn accept(
         client_ca: client_ca.map(|ca| ca.id),
         certificate: connection.peer_certificates().and_then(<[_]>::first).and_then(|leaf| sha256(leaf)),
         chose_http2: connection.alpn_protocol() == Some(b"h2"),
+        hello: offered,
     };
     Ok(Some((Wire::new(Stream::Tls(Box::new(stream.into()))), session)))
 }

@@ -2,18 +2,18 @@
 
 use std::{
     fmt::Display,
-    net::SocketAddr,
     task::{Context, Waker},
     time::Duration,
 };
 
 use phasegate_config::{Settings, reach, system_tls};
-use phasegate_http_head::{Known, Length, RequestHead};
+use phasegate_http_head::Length;
 use phasegate_http1::Limits;
 use phasegate_module::{
     config::Url,
     effect::{Failed, Fetch, Fetched},
 };
+use phasegate_net::Sink;
 use phasegate_net::{Broken, Wire, dial};
 use phasegate_upstream::{Address, Http1Upstream, Pools, Protocol, final_head, handshake, read_body};
 
@@ -21,14 +21,20 @@ use phasegate_upstream::{Address, Http1Upstream, Pools, Protocol, final_head, ha
 pub(super) type Failure = (Failed, String);
 
 /// `tenant` is the zone's name, if it is a tenant's.
-pub(super) async fn get(
+pub(super) async fn send(
     fetch: &Fetch,
     tenant: Option<&str>,
     settings: &Settings,
     pools: &Pools,
     pool_key: u64,
 ) -> Result<Fetched, Failure> {
-    let request = request_for(fetch);
+    let request = fetch
+        .head()
+        .ok_or((Failed::Refused, "its method is not allowed, or its body is over 16 MiB".into()))?;
+    let length = if fetch.body.is_empty() { Length::Empty } else { Length::Exact(fetch.body.len() as u64) };
+    // What cannot be sent again takes only a connection that its server is not about to close.
+    let (pool_key, idle_for) =
+        if request.is_idempotent() { (pool_key, IDLE_FOR) } else { (!pool_key, IDLE_FOR_UNSAFE) };
     let max_size = fetch.max_size.min(MAX_SIZE);
     let mut idle = pools.take_idle(&mut Context::from_waker(Waker::noop()), pool_key);
     let (mut upstream, head) = loop {
@@ -37,11 +43,14 @@ pub(super) async fn get(
             Some(wire) => wire,
             None => Box::pin(connect(&fetch.url, tenant, settings)).await?,
         };
-        let mut upstream = Http1Upstream::new(wire, &request, Length::Empty, Limits::default());
+        let mut upstream = Http1Upstream::new(wire, &request, length, Limits::default());
+        if !fetch.body.is_empty() {
+            upstream.send_data(&fetch.body).map_err(unreachable)?;
+        }
         match final_head(&mut upstream).await {
             Ok(head) => break (upstream, head),
-            // The server closed the idle connection as we took it. A GET may be sent again (RFC 9112 §9.3.1).
-            Err(Broken::Unanswered) if is_reused => {}
+            // The server closed the idle connection as we took it. It may be sent again (RFC 9112 §9.3.1).
+            Err(Broken::Unanswered) if is_reused && request.is_idempotent() => {}
             Err(broken) => return Err(unreachable(broken)),
         }
     };
@@ -51,22 +60,9 @@ pub(super) async fn get(
         None => return Err((Failed::TooLarge, format!("the body is over {max_size} bytes"))),
     };
     if let Some(wire) = upstream.into_reusable().filter(|_| !request.signs_connection_in()) {
-        pools.put_idle(pool_key, wire, MAX_IDLE, IDLE_FOR);
+        pools.put_idle(pool_key, wire, MAX_IDLE, idle_for);
     }
     Ok(Fetched::new(head.status, head.headers, body.into()))
-}
-
-fn request_for(fetch: &Fetch) -> RequestHead {
-    let mut request = RequestHead::default();
-    request.method = "GET".into();
-    request.target = fetch.url.target().into();
-    for (name, value) in fetch.headers.iter().filter(|(name, _)| !name.is_reserved()) {
-        request.headers.append(name.as_str(), value.as_bytes());
-    }
-    if !request.headers.has(Known::Host) {
-        request.headers.set_known(Known::Host, fetch.url.authority());
-    }
-    request
 }
 
 async fn connect(url: &Url, tenant: Option<&str>, settings: &Settings) -> Result<Wire, Failure> {
@@ -74,8 +70,9 @@ async fn connect(url: &Url, tenant: Option<&str>, settings: &Settings) -> Result
     // The addresses are checked after resolving, since a tenant's name can point anywhere.
     let mut addresses = dial::resolve(url.host(), url.port()).await.map_err(unreachable)?;
     let mut refusal = String::new();
-    addresses
-        .retain(|&address| check_address(address, tenant, settings).map_err(|why| refusal = why).is_ok());
+    addresses.retain(|&address| {
+        reach::check_connection(tenant, address, settings).map_err(|why| refusal = why).is_ok()
+    });
     if addresses.is_empty() {
         return Err((Failed::Refused, refusal));
     }
@@ -83,13 +80,6 @@ async fn connect(url: &Url, tenant: Option<&str>, settings: &Settings) -> Result
     let wire = Address::connect_to_any(&addresses, None).await.map_err(unreachable)?;
     let Some(tls) = tls else { return Ok(wire) };
     handshake(&tls, wire, url.host(), Protocol::Http1).await.map_err(unreachable)
-}
-
-fn check_address(address: SocketAddr, tenant: Option<&str>, settings: &Settings) -> Result<(), String> {
-    if !settings.fetch_deny.allows(address.ip()) {
-        return Err("its address is in server.fetch_deny".into());
-    }
-    tenant.map_or(Ok(()), |tenant| reach::check_connection(tenant, address, settings))
 }
 
 fn unreachable(error: impl Display) -> Failure {
@@ -100,3 +90,4 @@ const MAX_SIZE: usize = 16 << 20;
 /// For each zone, server and worker.
 const MAX_IDLE: usize = 128;
 const IDLE_FOR: Duration = Duration::from_secs(30);
+const IDLE_FOR_UNSAFE: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use std::{
 
 use cache::Cache;
 use phasegate_config::Settings;
-use phasegate_engine::Zone;
+use phasegate_module::Text;
 use phasegate_module::{
     config::Url,
     effect::{Failed, Fetch, Fetched},
@@ -33,6 +33,14 @@ pub(crate) struct Fetcher {
     pool_keys: RandomState,
 }
 
+/// Whose module asks.
+pub(crate) struct Asker {
+    pub(crate) zone: Text,
+    pub(crate) is_tenant: bool,
+    /// The module is the operator's, in whichever zone it runs.
+    pub(crate) is_top_level: bool,
+}
+
 struct ZoneFetches {
     cache: Cache,
     in_flight: Semaphore,
@@ -47,19 +55,21 @@ impl Default for ZoneFetches {
 impl Fetcher {
     pub(crate) async fn fetch(
         &self,
-        zone: Option<&Zone>,
+        asker: &Asker,
         fetch: &Fetch,
         settings: &Settings,
         pools: &Pools,
     ) -> Result<Fetched, Failed> {
-        let tenant = zone.filter(|zone| zone.is_tenant).map(|zone| &*zone.name);
-        let zone = zone.map_or("", |zone| &zone.name);
-        let state = self.zones.get(zone);
+        let zone = &*asker.zone;
+        let tenant = (asker.is_tenant && !asker.is_top_level).then_some(zone);
+        // What the top level has fetched or connected to may be closed to the zone.
+        let owner = if asker.is_top_level { &format!("\0{zone}") } else { zone };
+        let state = self.zones.get(owner);
         let perform = async || {
             let result = match state.in_flight.try_acquire() {
                 Ok(_permit) => {
-                    let key = self.pool_key(zone, &fetch.url, settings);
-                    let exchange = Box::pin(exchange::get(fetch, tenant, settings, pools, key));
+                    let key = self.pool_key(owner, &fetch.url, settings);
+                    let exchange = Box::pin(exchange::send(fetch, tenant, settings, pools, key));
                     let result = tokio::time::timeout(fetch.timeout.min(MAX_TIMEOUT), exchange).await;
                     result.unwrap_or_else(|_| Err((Failed::TimedOut, "timed out".into())))
                 }

@@ -16,6 +16,7 @@ pub fn identify(
 ) {
     exchange.client_ip = peer.address.unwrap_or(Peer::NO_ADDRESS);
     exchange.secure = peer.tls.is_some();
+    exchange.hello = peer.tls.as_ref().and_then(|tls| tls.hello.clone());
     if trusted.contains(peer.address) {
         trusted.believe(exchange);
     }

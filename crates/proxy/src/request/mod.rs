@@ -11,6 +11,7 @@ pub(crate) mod fair_share;
 mod fallback;
 mod forward;
 pub mod forwarding;
+mod log_stage;
 mod pace;
 mod read_ahead;
 mod record;
@@ -21,18 +22,21 @@ mod shadow;
 pub mod static_files;
 mod trace;
 mod upload;
+mod upstream_clock;
 
 use std::sync::Arc;
 
+use crate::background::Ticket;
 pub(crate) use acme_proof::answer_challenge;
 use content::{Body, Content};
 use entry::Entry;
 pub use entry::{Gate, Surroundings};
+use log_stage::LogEffect;
 use pace::Pace;
 use phasegate_config::{Settings, Site};
 use phasegate_engine::{Need, Plan, Run, Zone};
 use phasegate_http_head::Length;
-use phasegate_module::host::Ask;
+use phasegate_module::{Text, effect::Failed, host::Reply};
 use phasegate_net::{ClientSide, Deadline, Direction, Ending, Fault, Spool};
 use phasegate_telemetry::{Reason, Trace};
 use phasegate_upstream::{Member, Upstream};
@@ -42,11 +46,12 @@ pub use relay::Relay;
 pub(crate) use relay::Timeouts;
 use relay::{OnLag, Sent};
 pub use static_files::{FolderAnswer, read_static_head};
+use std::cell::OnceCell;
 use tokio::time::Instant;
 pub use upload::Upload;
+use upstream_clock::UpstreamClock;
 
 use crate::{
-    capture::hand_in,
     peer::{Peer, Probe},
     worker::Worker,
 };
@@ -106,6 +111,7 @@ pub(crate) async fn serve(
     let mut request =
         Request::new(worker, peer, &settings, zone.filter(|_| admitted.is_ok()), plan, run, relay);
     request.is_first = arrival.is_first;
+    record.was_shed = shed.is_some();
     request.fault = shed;
     request.relay.min_rate = settings.limits.min_body_rate.0;
 
@@ -118,19 +124,11 @@ pub(crate) async fn serve(
         Err((reason, shadow)) => request.fall_back(reason, shadow).await,
     };
 
-    if request.run.trace.is_some() {
-        let shares = worker.shared.cohort_shares.load();
-        hand_in(&shares, request.run, site, request.fell_back, request.fault.as_ref());
+    request.fill_in(&mut record);
+    match request.log_effect.take() {
+        None => request.account(&record, named.as_ref()),
+        Some(effect) => request.account_later(*effect, record, named.clone()),
     }
-    record.zone = named.as_ref().map(Site::name);
-    record.server = request.failed_server.as_deref().or(request.server.as_deref());
-    record.fault = request.fault.take();
-    record.fell_back = request.fell_back;
-    if let Some(trace) = request.trace.take() {
-        request.end_trace(&trace, &record);
-        record.trace = Some(trace);
-    }
-    record.finish(worker, request.run, &request.relay);
     ending
 }
 
@@ -160,8 +158,13 @@ struct Request<'a> {
     plan: &'a Plan,
     run: &'a mut Run,
     relay: Relay<'a>,
-    /// The last upstream asked.
-    upstream: Option<&'a Upstream>,
+    /// How the last upstream that was asked wants its responses sent.
+    sending: Sending,
+    /// Set if there is an access log, and a server has been tried.
+    clock: Option<Box<UpstreamClock>>,
+    /// When the response ended, if `log` phases follow.
+    ended_at: Option<Instant>,
+    log_effect: Option<Box<LogEffect>>,
     /// The last server tried.
     server: Option<Arc<Member>>,
     /// The server at which `fault` happened, if an error page has been asked of another since.
@@ -176,6 +179,14 @@ struct Request<'a> {
     is_first: bool,
     /// It was served a stale response, which is fetched anew when it has ended.
     refresh: Option<Box<cache::refresh::Refresh>>,
+}
+
+/// The keys of an upstream that still count after its head has come.
+#[derive(Default)]
+struct Sending {
+    is_buffered: bool,
+    max_rate: u64,
+    max_rate_after: u64,
 }
 
 impl<'a> Request<'a> {
@@ -197,7 +208,10 @@ impl<'a> Request<'a> {
             plan,
             run,
             relay,
-            upstream: None,
+            sending: Sending::default(),
+            clock: None,
+            ended_at: None,
+            log_effect: None,
             server: None,
             failed_server: None,
             fault: None,
@@ -215,13 +229,18 @@ impl<'a> Request<'a> {
         let mut ending = Ending::CutShort;
         loop {
             let outcome = match self.run.advance(self.plan) {
+                Need::Effect(module, ask)
+                    if self.run.is_finished() && !self.is_shadow && log_stage::may_wait(&ask) =>
+                {
+                    if let Some(ticket) = Ticket::take(self.zone_name(), self.run.exchange.body.len()) {
+                        self.log_effect = Some(LogEffect { module, ask, ticket }.into());
+                        return Ok(ending);
+                    }
+                    self.run.reply(self.plan, Reply::Failed(Failed::Refused));
+                    continue;
+                }
                 Need::Effect(module, ask) => {
-                    let reply = match ask {
-                        Ask::Count(count) => self.count(module, &count).await,
-                        Ask::Fetch(fetch) => Box::pin(self.fetch(fetch)).await,
-                        Ask::FindFile(ask) => Box::pin(self.find_file(ask)).await,
-                        Ask::Verify(verify) => Box::pin(self.verify(verify)).await,
-                    };
+                    let reply = self.perform(module, ask).await;
                     self.run.reply(self.plan, reply);
                     continue;
                 }
@@ -235,10 +254,14 @@ impl<'a> Request<'a> {
                     if self.run.has_dropped_body() {
                         self.leave_response(answered.take());
                     }
+                    if self.run.may_have_dispatches() {
+                        self.start_dispatches();
+                    }
                     self.ask_upstream().await.map(|content| answered = content)
                 }
                 Need::Send => {
                     ending = self.send(answered.take()).await;
+                    self.ended_at = self.plan.logs().then(Instant::now);
                     self.run.finish(self.plan);
                     continue;
                 }
@@ -267,9 +290,13 @@ impl<'a> Request<'a> {
 
     async fn ask_upstream(&mut self) -> Result<Option<Content>, Fault> {
         let name = self.run.upstream.as_ref().or(self.zone.and_then(|zone| zone.upstream.as_ref()));
+        let mut chosen = None;
         let upstream = match name {
             _ if self.peer.probe == Some(Probe::Phases) => Err(200),
-            Some(name) => self.settings.upstreams.get(name).ok_or(502),
+            Some(name) => match self.settings.upstream(self.zone, name) {
+                Some(upstream) => Ok(upstream),
+                None => self.chosen_origin(name).map(|origin| &*chosen.insert(origin)).ok_or(502),
+            },
             None => Err(404),
         };
         if let Some(others) = name.and_then(|name| self.worker.identity_headers(|all| all.for_upstream(name)))
@@ -277,7 +304,11 @@ impl<'a> Request<'a> {
             self.run.remove_identity_of_others(&others);
             self.relay.upload.guarded.push(others);
         }
-        self.upstream = upstream.ok().map(|upstream| &**upstream);
+        self.sending = upstream.map_or(Sending::default(), |it| Sending {
+            is_buffered: it.buffers_responses,
+            max_rate: it.max_rate,
+            max_rate_after: it.max_rate_after,
+        });
         match upstream
             .and_then(|upstream| forwarding::count_hop(&mut self.run.exchange.request).map(|()| upstream))
         {
@@ -297,6 +328,12 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The upstream that this run calls `name`, if that is an origin which a module has chosen.
+    #[cold]
+    fn chosen_origin(&self, name: &Text) -> Option<Arc<Upstream>> {
+        self.worker.origins.get(&self.zone?.name, name, self.settings)
+    }
+
     /// An internal redirect replaces the response that has `content`.
     #[cold]
     fn leave_response(&mut self, content: Option<Content>) {
@@ -312,13 +349,13 @@ impl<'a> Request<'a> {
     /// Settles how fast `content` is read and sent.
     #[inline]
     fn plan_delivery(&mut self, content: &Content) {
-        let Some(upstream) = self.upstream else { return };
+        let Sending { is_buffered, max_rate, max_rate_after } = self.sending;
         let asked = self.run.delivery;
-        if upstream.buffers_responses && !asked.is_unbuffered && content.may_hold_a_server() {
+        if is_buffered && !asked.is_unbuffered && content.may_hold_a_server() {
             self.relay.on_lag = OnLag::Stop;
         }
-        if let rate @ 1.. = asked.max_rate.unwrap_or(upstream.max_rate) {
-            self.relay.pace = Some(Pace::new(rate, upstream.max_rate_after));
+        if let rate @ 1.. = asked.max_rate.unwrap_or(max_rate) {
+            self.relay.pace = Some(Pace::new(rate, max_rate_after));
         }
     }
 
@@ -335,13 +372,19 @@ impl<'a> Request<'a> {
             Some(content) => relay.respond_with(worker, content.length, content.source(), run).await,
             None => relay.respond_itself(worker, run).await.map(|()| Sent::All),
         };
+        let is_from_server = matches!(content, Some(Content { body: Body::Server(_), .. }));
+        let released_at = OnceCell::new();
         match content {
             Some(content) if matches!(sent, Ok(Sent::ClientLags)) => {
                 let spool = Spool::new(Direction::Download, &settings.spool, &worker.shared.spool_usage);
-                sent = Box::pin(relay.send_ahead(ReadAhead::new(content, spool, worker), run)).await;
+                sent = Box::pin(relay.send_ahead(ReadAhead::new(content, spool, worker, &released_at), run))
+                    .await;
             }
             Some(content) => content.release(&worker.pools),
             None => {}
+        }
+        if let Some(clock) = self.clock.as_mut().filter(|_| is_from_server) {
+            clock.responded(*released_at.get_or_init(Instant::now));
         }
         self.relay.conclude(sent.map(drop), &mut self.fault).await
     }

@@ -8,6 +8,8 @@ use std::{
 use phasegate_budget::memory;
 use phasegate_net::{Broken, Piece, Sink, Source, Spool, Unwatched};
 use phasegate_upstream::Pools;
+use std::cell::OnceCell;
+use tokio::time::Instant;
 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::PollSemaphore;
@@ -23,15 +25,30 @@ pub(super) struct ReadAhead<'a> {
     /// The client learns of it when it has had all that came before.
     broken: Option<Broken>,
     pools: &'a Pools,
+    /// When the upstream was let go.
+    released_at: &'a OnceCell<Instant>,
     writers: PollSemaphore,
     /// Held from reading a piece until the disk has it.
     permit: Option<OwnedSemaphorePermit>,
 }
 
 impl<'a> ReadAhead<'a> {
-    pub(super) fn new(content: Content, spool: Spool, worker: &'a Worker) -> Self {
+    pub(super) fn new(
+        content: Content,
+        spool: Spool,
+        worker: &'a Worker,
+        released_at: &'a OnceCell<Instant>,
+    ) -> Self {
         let writers = PollSemaphore::new(worker.spool_writers.clone());
-        Self { spool, content: Some(content), broken: None, pools: &worker.pools, writers, permit: None }
+        Self {
+            spool,
+            content: Some(content),
+            broken: None,
+            pools: &worker.pools,
+            released_at,
+            writers,
+            permit: None,
+        }
     }
 
     /// Takes all that the upstream has now. When the spool has no room, the upstream waits for the client.
@@ -69,6 +86,7 @@ impl<'a> ReadAhead<'a> {
     pub(super) fn release(&mut self) {
         if let Some(content) = self.content.take() {
             content.release(self.pools);
+            self.released_at.get_or_init(Instant::now);
         }
     }
 }

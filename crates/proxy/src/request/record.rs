@@ -4,28 +4,36 @@ use std::time::Duration;
 
 use phasegate_config::Settings;
 use phasegate_engine::{Event, Run};
+use phasegate_module::Text;
 use phasegate_net::{Fault, unix_time};
+use phasegate_telemetry::UpstreamTimes;
 use phasegate_telemetry::{AccessEntry, LogFormat, Reason, Trace, log};
 use phasegate_upstream::Member;
+use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::{forwarding, relay::Relay};
 use crate::{peer::Peer, worker::Worker};
 
 /// What is counted and logged of one request.
-pub(crate) struct Record<'a> {
-    pub(crate) zone: Option<&'a str>,
-    pub(crate) server: Option<&'a Member>,
+pub(crate) struct Record {
+    pub(crate) server: Option<Arc<Member>>,
+    pub(crate) upstream_times: UpstreamTimes,
+    /// It was refused for lack of room, before its zone saw it.
+    pub(crate) was_shed: bool,
     pub(crate) fault: Option<Fault>,
     pub(crate) fell_back: Option<Reason>,
     pub(crate) trace: Option<Box<Trace>>,
-    pub(crate) started: Instant,
+    started: Instant,
+    duration: Duration,
+    received: u64,
+    sent: u64,
     is_probe: bool,
     /// `None` if there is no access log.
     logged: Option<LogFormat>,
 }
 
-impl Record<'_> {
+impl Record {
     /// Identifies the client and the request, before any module sees it.
     #[inline]
     pub(crate) fn begin(
@@ -43,7 +51,11 @@ impl Record<'_> {
         );
         let logged = settings.access_log.as_ref().map(|log| log.format);
         Self {
-            zone: None,
+            upstream_times: UpstreamTimes::default(),
+            was_shed: false,
+            duration: Duration::ZERO,
+            received: 0,
+            sent: 0,
             server: None,
             fault: None,
             fell_back: None,
@@ -55,12 +67,29 @@ impl Record<'_> {
     }
 
     #[inline]
-    pub(crate) fn finish(self, worker: &Worker, run: &Run, relay: &Relay<'_>) {
-        let zone = self.zone.unwrap_or("");
+    pub(crate) fn measure(&mut self, relay: &Relay<'_>, ended_at: Instant) {
+        self.duration = ended_at - self.started;
+        self.received = relay.upload.received;
+        self.sent = relay.sent();
+    }
+
+    /// For a request that no zone has seen, and that has just ended.
+    pub(crate) fn finish(mut self, worker: &Worker, run: &Run, relay: &Relay<'_>) {
+        self.measure(relay, Instant::now());
+        self.write(worker, run, None);
+    }
+
+    /// Call [`Self::measure`] first.
+    #[inline]
+    pub(crate) fn write(&self, worker: &Worker, run: &Run, named: Option<&Text>) {
+        let zone = named.map_or("", |name| name);
         let id = &run.exchange.id;
         if let Some(fault) = self.fault.as_ref().filter(|fault| (502..600).contains(&fault.status())) {
-            let server =
-                self.server.map(|server| format!(", server {}", server.endpoint.label)).unwrap_or_default();
+            let server = self
+                .server
+                .as_ref()
+                .map(|server| format!(", server {}", server.endpoint.label))
+                .unwrap_or_default();
             log::warn(format_args!("zone {zone:?}, request {id}{server}: {fault}"));
         }
         for (module, event) in &run.events {
@@ -83,11 +112,11 @@ impl Record<'_> {
             return;
         }
 
-        let duration = self.started.elapsed();
-        let received = relay.upload.received;
-        let sent = relay.sent();
-        let fell_back = self.fell_back;
+        let Self { duration, received, sent, fell_back, .. } = *self;
         worker.metrics().request(run.exchange.response.status, fell_back.is_some(), duration, received, sent);
+        if let Some(zone) = named {
+            worker.metrics().zone_request(zone, run.exchange.response.status, duration, received, sent);
+        }
         // The access log has every one. This shows each reason to an operator who keeps none.
         if let Some(reason) = fell_back.filter(|&reason| worker.metrics().fell_back(reason).is_power_of_two())
         {
@@ -96,27 +125,23 @@ impl Record<'_> {
             log::info(format_args!("request {id} for {host:?} went to the legacy proxy: {reason}"));
         }
         if let Some(format) = self.logged {
-            worker.shared.access_log.write(worker.index, format, &self.entry(run, relay, duration));
+            worker.shared.access_log.write(worker.index, format, &self.entry(run, named));
         }
     }
 
-    pub(crate) fn entry<'e>(
-        &'e self,
-        run: &'e Run,
-        relay: &Relay<'_>,
-        duration: Duration,
-    ) -> AccessEntry<'e> {
+    pub(crate) fn entry<'e>(&'e self, run: &'e Run, zone: Option<&'e Text>) -> AccessEntry<'e> {
         AccessEntry {
             run,
-            zone: self.zone,
-            server: self.server.map(Member::describe),
+            zone: zone.map(|name| &**name),
+            server: self.server.as_deref().map(Member::describe),
+            upstream_times: self.upstream_times,
             fault: self.fault.as_ref(),
             fell_back: self.fell_back,
             trace_id: self.trace.as_deref().map(Trace::id),
             time: unix_time(),
-            duration,
-            received: relay.upload.received,
-            sent: relay.sent(),
+            duration: self.duration,
+            received: self.received,
+            sent: self.sent,
         }
     }
 }

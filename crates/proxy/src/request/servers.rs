@@ -2,8 +2,11 @@
 
 use std::{future::poll_fn, io, pin::Pin, sync::Arc, task::Poll};
 
+use super::upstream_clock::UpstreamClock;
+use phasegate_config::reach;
 use phasegate_http_head::{Known, Length, RequestHead};
 use phasegate_net::{Broken, Fault};
+use phasegate_upstream::OnDemand;
 use phasegate_upstream::{
     Lease, Member, Outgoing, PrivateConnections, Protocol, Reuse, Script, Slot, Upstream,
 };
@@ -37,6 +40,9 @@ impl Request<'_> {
         upstream: &Upstream,
         purpose: Purpose<'_>,
     ) -> Result<(Lease, Length), Fault> {
+        if let Some(on_demand) = &upstream.on_demand {
+            Box::pin(self.find_members(upstream, on_demand)).await?;
+        }
         let mut tried = Vec::new();
         let mut reuse = Reuse::Allowed;
         loop {
@@ -86,6 +92,18 @@ impl Request<'_> {
         }
     }
 
+    /// For a zone's own upstream, or an origin that a module has chosen. The latter may be a client's idea in any zone.
+    async fn find_members(&mut self, upstream: &Upstream, on_demand: &OnDemand) -> Result<(), Fault> {
+        let settings = self.settings;
+        let is_chosen = || settings.upstream(self.zone, &upstream.name).is_none();
+        let tenant = self.zone.filter(|zone| zone.is_tenant || is_chosen()).map(|zone| &*zone.name);
+        let finding = async {
+            let check = |address| reach::check_connection(tenant, address, settings);
+            upstream.find_members(on_demand, settings.id, check).await.map_err(io::Error::other)
+        };
+        self.connect(upstream, Box::pin(finding)).await
+    }
+
     /// The last of `tried` has answered with a status of `retry_on`. Returns whether another server is asked.
     #[cold]
     fn retries_status(&mut self, upstream: &Upstream, tried: &[Arc<Member>]) -> bool {
@@ -106,6 +124,9 @@ impl Request<'_> {
 
     async fn attempt(&mut self, attempt: &mut Attempt<'_>) -> Result<(Lease, Length), Fault> {
         let Attempt { upstream, member, purpose, reuse, .. } = *attempt;
+        if self.settings.access_log.is_some() {
+            self.clock = Some(UpstreamClock::start(self.clock.as_deref()).into());
+        }
         let pools = &self.worker.pools;
         let wants_tunnel = self.run.exchange.request.wants_tunnel();
         let protocol = if wants_tunnel { upstream.protocol.for_tunnels() } else { upstream.protocol };
@@ -133,6 +154,7 @@ impl Request<'_> {
             }
         };
         attempt.is_reused = connection.is_reused;
+        self.clock.iter_mut().for_each(|clock| clock.connected());
         let begun = match purpose {
             Purpose::Legacy(handover) => {
                 member.endpoint.succeeded();
@@ -146,6 +168,7 @@ impl Request<'_> {
         let mut lease = Lease::new(begun, slot, upstream, member);
         let length = self.relay.await_head(lease.side(), &mut self.run.exchange).await;
         let length = length.map_err(|fault| lease.explain(fault))?;
+        self.clock.iter_mut().for_each(|clock| clock.got_head());
         if self.run.exchange.response.opens_tunnel() && !wants_tunnel {
             return Err(Fault::Upstream(UNSAFE_SWITCH));
         }

@@ -46,10 +46,10 @@ impl Request<'_> {
     }
 
     #[cold]
-    pub(super) fn end_trace(&self, trace: &Trace, record: &Record<'_>) {
+    pub(super) fn end_trace(&self, trace: &Trace, record: &Record, zone: Option<&phasegate_module::Text>) {
         if let Some(tracing) = self.settings.tracing.as_ref().filter(|_| trace.is_sampled()) {
             let end = uptime();
-            let entry = record.entry(self.run, &self.relay, record.started.elapsed());
+            let entry = record.entry(self.run, zone);
             let write = |out: &mut _| trace.write_spans(&entry, self.plan, end, out);
             self.worker.shared.spans.add(self.worker.index, tracing, write);
         }

@@ -6,6 +6,9 @@ use super::hello::Reader;
 
 /// A ClientHello gives the same name however it arrives, and that name is in normal form.
 pub fn hello(input: &[u8]) -> bool {
+    if let Some(offered) = crate::client::hello::read(input) {
+        assert!(2 * offered.ciphers.len() + 4 * offered.extensions.len() < input.len());
+    }
     let at_once = |input: &[u8]| Reader::default().read(input).ok().flatten();
     let mut reader = Reader::default();
     let step = 1 + input.len() % 61;

@@ -20,7 +20,7 @@ pub enum NoHello {
 }
 
 /// The name in normal form, or an empty one if the client gives none.
-pub(super) async fn server_name(client: &mut Wire) -> Result<String, NoHello> {
+pub(crate) async fn server_name(client: &mut Wire) -> Result<String, NoHello> {
     let mut reader = Reader::default();
     loop {
         if let Some(name) = reader.read(client.input())? {

@@ -11,6 +11,7 @@ mod relay;
 use std::{net::SocketAddr, ops::ControlFlow, sync::Arc, time::Duration};
 
 use crate::request::fair_share::take_place;
+pub(crate) use hello::server_name;
 use phasegate_config::{Config, Site, TcpRoute};
 use phasegate_engine::{Run, Zone};
 use phasegate_module::host::Reply;
@@ -135,12 +136,17 @@ async fn screen(
     let verdict = loop {
         match run.screen_connection(&zone.plan) {
             ControlFlow::Break(verdict) => break verdict,
+            ControlFlow::Continue((module, count)) if count.is_in_flight() => {
+                let counted = run.count_in_flight(&worker.shared.counters, &zone.name, module, &count);
+                run.reply(&zone.plan, Reply::Counted(counted));
+            }
             ControlFlow::Continue((module, count)) => {
                 let counting = worker.shared.count(&config.settings, &zone.name, module, &count);
                 run.reply(&zone.plan, Reply::Counted(counting.decided().await));
             }
         }
     };
+    record.places = run.take_places();
     record.note_events(worker, run.events.drain(..));
     verdict.map_err(Refusal::Module)?;
     zone.upstream

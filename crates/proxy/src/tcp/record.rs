@@ -22,6 +22,8 @@ pub(crate) struct Record<'a> {
     pub(crate) zone: Option<Text>,
     /// The last server tried.
     pub(crate) server: Option<Arc<Member>>,
+    /// Among the connections in flight, which it holds for as long as it lives.
+    pub(crate) places: Vec<phasegate_engine::Place>,
     /// By `MODULE.KEY`.
     fields: BTreeMap<String, String>,
     started: Instant,
@@ -40,6 +42,7 @@ impl<'a> Record<'a> {
             host: String::new(),
             zone: None,
             server: None,
+            places: Vec::new(),
             fields: BTreeMap::new(),
             started: Instant::now(),
             received: 0,

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use crate::{OwnEffects, background::Background, origins::Origins};
 use arc_swap::{ArcSwap, Cache};
 pub use commands::{Accepted, Command, Dealing, ListenSocket, Via};
 use phasegate_acme::Keyring;
@@ -41,6 +42,8 @@ pub struct Worker {
     pub(crate) pools: Pools,
     pub(crate) fetcher: Fetcher,
     pub(crate) verifier: Verifier,
+    pub(crate) origins: Origins,
+    pub(crate) background: Background,
     /// For downloads that are read ahead. Without a limit, a thousand stalled clients would have threads take every core.
     pub(crate) spool_writers: Arc<Semaphore>,
     /// Shadow mode's own requests that are under way.
@@ -74,6 +77,7 @@ pub struct Shared {
     pub access_log: AccessLog,
     pub spans: Exporter,
     pub layers: Option<RequestService>,
+    pub effects: OwnEffects,
     pub workers: Box<[WorkerHandle]>,
 }
 
@@ -155,6 +159,11 @@ impl Worker {
         find(&self.config.borrow_mut().load().identity_headers).cloned()
     }
 
+    /// Asks the config that is in force.
+    pub(crate) fn with_config<T>(&self, ask: impl FnOnce(&Config) -> T) -> T {
+        ask(self.config.borrow_mut().load())
+    }
+
     /// The zone that a TLS handshake for `server_name` must heed.
     pub(crate) fn find_for_handshake(&self, server_name: &str) -> Option<Site> {
         self.config.borrow_mut().load().hosts.find_for_handshake(server_name)
@@ -230,6 +239,8 @@ impl Worker {
             pools: Pools::default(),
             fetcher: Fetcher::default(),
             verifier: Verifier::default(),
+            origins: Origins::default(),
+            background: Background::default(),
             spool_writers: Semaphore::new(1).into(),
             deep_comparisons: Cell::new(0),
             config: RefCell::new(Cache::new(shared.config.clone())),
@@ -261,6 +272,8 @@ impl Worker {
         Folder::forget_recent();
         self.fetcher.sweep();
         self.verifier.sweep();
+        self.origins.sweep();
+        self.background.sweep();
         self.metrics().beat();
     }
 }

@@ -5,6 +5,7 @@
 mod json;
 mod multipart;
 
+use phasegate_module::host::ReadFacts;
 use phasegate_module::input::Facts;
 
 use crate::value::Buffer;

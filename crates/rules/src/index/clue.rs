@@ -3,6 +3,7 @@
 use alloc::{collections::BTreeMap, vec, vec::Vec};
 use core::net::IpAddr;
 
+use phasegate_module::host::ReadFacts;
 use phasegate_module::input::Facts;
 
 use crate::{

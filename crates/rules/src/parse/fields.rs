@@ -65,6 +65,11 @@ pub(super) const FIELDS: &[(&str, Meaning)] = &[
     ("false", Meaning::Constant(false)),
 ];
 
+/// Whether rules or templates already have this name, so that no module may publish it.
+pub fn is_built_in(name: &str) -> bool {
+    FIELDS.iter().any(|(known, _)| *known == name) || name.starts_with("http.") || !name.contains('.')
+}
+
 pub(super) fn shape_of_field(field: Field) -> Shape {
     let (form, letters) = match field {
         Field::Host => (Form::Host, Letters::Ignored(Case::Lower)),
@@ -85,7 +90,8 @@ pub(super) fn shape_of_field(field: Field) -> Shape {
 }
 
 pub(super) fn shape_of_elements(array: &Array) -> Shape {
-    match (array.map, &array.column) {
+    let Array::OfMessage(map, column) = array else { return Shape::ANY };
+    match (*map, column) {
         (map, Column::Names) if map.is_headers() => {
             Shape { form: Form::Token, letters: Letters::Ignored(Case::Lower) }
         }

@@ -13,6 +13,7 @@ mod shape;
 
 use alloc::{boxed::Box, format, string::String, vec};
 
+pub use fields::is_built_in;
 pub(crate) use operand::Operand;
 use phasegate_module::{
     config::{ConfigError, Setup, Spanned},

@@ -2,7 +2,10 @@
 
 use alloc::{boxed::Box, format, vec::Vec};
 
+use super::cursor::Quoted;
+use crate::published::{Published, ReadVisitor};
 use phasegate_http_head::syntax;
+use phasegate_module::host::FieldKind;
 
 use super::{
     Parser, Quantifier, Result,
@@ -30,13 +33,12 @@ pub(crate) enum Operand {
 }
 
 impl Operand {
-    /// Calls `visitor` with the name of each request header that it reads.
-    pub(crate) fn each_header(&self, visitor: &mut dyn FnMut(&[u8])) {
+    pub(crate) fn each_read(&self, visitor: ReadVisitor<'_>) {
         match self {
-            Self::Text(text, _) => text.each_header(visitor),
-            Self::Number(number) => number.each_header(visitor),
-            Self::Bool(condition) => condition.each_header(visitor),
-            Self::Array(array) => array.each_header(visitor),
+            Self::Text(text, _) => text.each_read(visitor),
+            Self::Number(number) => number.each_read(visitor),
+            Self::Bool(condition) => condition.each_read(visitor),
+            Self::Array(array) => array.each_read(visitor),
             Self::Address => {}
         }
     }
@@ -45,7 +47,7 @@ impl Operand {
 const FUNCTIONS: [&str; 9] =
     ["all", "any", "concat", "ends_with", "len", "lower", "starts_with", "upper", "url_decode"];
 
-impl Parser<'_, '_> {
+impl<'a> Parser<'a, '_> {
     pub(super) fn operand(&mut self) -> Result<Operand> {
         let Some(name) = self.cursor.word() else {
             return Err(self.cursor.expected("a field or a function"));
@@ -60,10 +62,16 @@ impl Parser<'_, '_> {
     }
 
     fn field(&mut self, name: Token<'_>) -> Result<Operand> {
+        if let Some(published) = Published::named(name.text, self.setup) {
+            return self.published(published);
+        }
         let Some(&(_, meaning)) = FIELDS.iter().find(|(known, _)| *known == name.text) else {
             return Err(match name.text.to_ascii_lowercase().as_str() {
                 "not" if name.text != "not" => name.unknown("operator", ["not"]),
-                _ => name.unknown("field", FIELDS.iter().map(|(name, _)| *name)),
+                _ => name.unknown(
+                    "field",
+                    FIELDS.iter().map(|(name, _)| *name).chain(self.setup.fields().iter().map(|it| it.name)),
+                ),
             });
         };
         if name.text.starts_with("http.response.") && !self.stage.has_response() {
@@ -90,9 +98,9 @@ impl Parser<'_, '_> {
         }
         Ok(match meaning {
             Meaning::Text(field) => Operand::Text(Text::Field(field), shape_of_field(field)),
-            Meaning::Map(map) => Operand::Array(Array { map, column: Column::Named(self.key(map)?) }),
-            Meaning::Names(map) => Operand::Array(Array { map, column: Column::Names }),
-            Meaning::Values(map) => Operand::Array(Array { map, column: Column::Values }),
+            Meaning::Map(map) => Operand::Array(Array::OfMessage(map, Column::Named(self.key(map)?))),
+            Meaning::Names(map) => Operand::Array(Array::OfMessage(map, Column::Names)),
+            Meaning::Values(map) => Operand::Array(Array::OfMessage(map, Column::Values)),
             Meaning::Address => Operand::Address,
             Meaning::Secure => Operand::Bool(Condition::Secure),
             Meaning::HasCertificate => Operand::Bool(Condition::HasCertificate),
@@ -103,12 +111,30 @@ impl Parser<'_, '_> {
         })
     }
 
-    /// Reads `["name"]`.
-    fn key(&mut self, map: Map) -> Result<Box<[u8]>> {
+    fn published(&mut self, published: Published) -> Result<Operand> {
+        Ok(match published.field.kind {
+            FieldKind::Text => Operand::Text(Derived::Published(published).into(), Shape::ANY),
+            FieldKind::Integer => Operand::Number(Number::Published(published.into())),
+            FieldKind::Bool => Operand::Bool(Condition::Published(published)),
+            FieldKind::Map => {
+                let key = alloc::string::String::from_utf8_lossy(&self.opened_key()?.bytes()?).into();
+                self.cursor.expect("]")?;
+                Operand::Array(Array::Published(Published { key, ..published }))
+            }
+        })
+    }
+
+    /// Reads `["name"`.
+    fn opened_key(&mut self) -> Result<Quoted<'a>> {
         if !self.cursor.eat("[") {
             return Err(self.cursor.expected(r#"a key after this map, such as ["name"]"#));
         }
-        let quoted = self.cursor.string()?;
+        self.cursor.string()
+    }
+
+    /// Reads `["name"]`.
+    fn key(&mut self, map: Map) -> Result<Box<[u8]>> {
+        let quoted = self.opened_key()?;
         let written = quoted.bytes()?;
         if map.is_headers() && !syntax::is_token(&written) {
             return Err(quoted.inner.error(format!("{:?} is not a header name", quoted.inner.excerpt())));

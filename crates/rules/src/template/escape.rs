@@ -64,7 +64,7 @@ impl Escape {
     }
 
     /// The encoding of a `token` that follows the template's own text `before`.
-    pub(super) fn encoding(self, token: Token, before: &str) -> Encoding {
+    pub(super) fn encoding(self, token: &Token, before: &str) -> Encoding {
         let is_past_path = || before.contains(['?', '#']);
         match (self, token) {
             (Self::Html, _) => Encoding::Html,

@@ -7,7 +7,9 @@ mod token;
 use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
 use core::ops::Range;
 
+use crate::published::{self, ReadVisitor};
 pub use escape::Escape;
+use phasegate_module::host::ReadFacts;
 use phasegate_module::{
     config::{ConfigError, Setup, Spanned},
     input::Facts,
@@ -46,7 +48,9 @@ impl Template {
         setup: &mut Setup,
     ) -> Result<Self, ConfigError> {
         for (count, mention) in mentions(source).enumerate() {
-            mention.check::<S>(count).map_err(|error| error.at(source).within(mention.span.clone()))?;
+            mention
+                .check::<S>(count, setup)
+                .map_err(|error| error.at(source).within(mention.span.clone()))?;
         }
         if let Some((span, token)) =
             nginx_variable(source).filter(|_| !matches!(escape, Escape::Html | Escape::Json))
@@ -58,16 +62,31 @@ impl Template {
             return Err(source.error(advice).within(span));
         }
         // Finding a short text again would take more memory than a copy of it.
-        if source.len() < 128 {
-            return Ok(Self::lenient(source, escape));
-        }
-        let key = [&[escape as u8], source.as_bytes()].concat();
-        setup.shared(key, |_| Ok(Parsed::new(source, escape))).map(Self)
+        let parse = |setup: &mut Setup| {
+            Ok::<_, ConfigError>(Parsed::new(source, escape, |name| Token::in_config(name, setup)))
+        };
+        let template = Self(match source.len() {
+            ..128 => parse(setup)?.into(),
+            _ => setup.shared([&[escape as u8], source.as_bytes()].concat(), parse)?,
+        });
+        template.declare::<S>(source, setup)?;
+        Ok(template)
     }
 
-    /// Takes text from elsewhere, such as a fetched page. Unknown tokens, and any after the 64th, stay as text.
+    /// Tells the host what its tokens read. `source` is where the config has it, or names it.
+    pub(crate) fn declare<S: Stage>(
+        &self,
+        source: &Spanned<String>,
+        setup: &mut Setup,
+    ) -> Result<(), ConfigError> {
+        let each_read =
+            |visitor: ReadVisitor<'_>| self.0.slots.iter().for_each(|slot| visitor(slot.token.read()));
+        published::declare(each_read, S::ID, source, setup).map(drop)
+    }
+
+    /// Takes text from elsewhere, such as a fetched page. Published fields, unknown tokens, and any after the 64th stay as text.
     pub fn lenient(text: &str, escape: Escape) -> Self {
-        Self(Arc::new(Parsed::new(text, escape)))
+        Self(Arc::new(Parsed::new(text, escape, Token::named)))
     }
 
     /// The text, if it has no token.
@@ -124,16 +143,16 @@ fn nginx_variable(text: &str) -> Option<(core::ops::Range<usize>, &'static str)>
 }
 
 impl Parsed {
-    fn new(source: &str, escape: Escape) -> Self {
+    fn new(source: &str, escape: Escape, token_named: impl Fn(&str) -> Option<Token>) -> Self {
         let mut text = String::with_capacity(source.len());
         let mut slots = Vec::new();
         let mut read = 0;
         let tokens = mentions(source).filter_map(|mention| {
-            Some((Token::named(mention.name).filter(|_| mention.is_closed)?, mention.span))
+            Some((token_named(mention.name).filter(|_| mention.is_closed)?, mention.span))
         });
         for (token, span) in tokens.take(limits::TOKENS) {
             escape.write_own(&source[read..span.start], &mut text);
-            slots.push(Slot { at: text.len(), token, encoding: escape.encoding(token, &text) });
+            slots.push(Slot { at: text.len(), encoding: escape.encoding(&token, &text), token });
             read = span.end;
         }
         escape.write_own(&source[read..], &mut text);
@@ -149,10 +168,17 @@ struct Mention<'a> {
 }
 
 impl Mention<'_> {
-    fn check<S: Stage>(&self, earlier: usize) -> Result<(), ConfigError> {
+    fn check<S: Stage>(&self, earlier: usize, setup: &Setup) -> Result<(), ConfigError> {
         let name = self.name;
-        let message = match Token::named(name) {
-            None => return Err(ConfigError::unknown("token", name, TOKENS.map(|(name, _)| name))),
+        let published = setup.fields().iter().map(|field| field.name);
+        let message = match Token::in_config(name, setup) {
+            None => {
+                return Err(ConfigError::unknown(
+                    "token",
+                    name,
+                    TOKENS.map(|(name, _)| name).into_iter().chain(published),
+                ));
+            }
             Some(_) if !self.is_closed => format!("the token {name:?} lacks its closing }}}}"),
             Some(token) if token.needs_response() && !S::ID.has_response() => {
                 format!("the token {name:?} has no value in stage {}: there is no response yet", S::ID.name())

@@ -3,6 +3,7 @@
 use alloc::string::String;
 
 use phasegate_http_head::host;
+use phasegate_module::host::ReadFacts;
 use phasegate_module::input::Facts;
 
 /// Appends the port that the client used, if `out` ends in a URL up to its host, and that URL has the request's

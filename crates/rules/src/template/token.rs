@@ -3,12 +3,18 @@
 use alloc::string::String;
 use core::fmt::Write;
 
+use crate::published::Published;
 use phasegate_http_head::reason_phrase;
+use phasegate_module::host::ReadFacts;
 use phasegate_module::input::Facts;
+use phasegate_module::{
+    config::Setup,
+    host::{Parts, Read},
+};
 
 use super::escape::Encoding;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum Token {
     RequestId,
     Scheme,
@@ -22,6 +28,7 @@ pub(super) enum Token {
     Ip,
     Status,
     Reason,
+    Published(Published),
 }
 
 pub(super) const TOKENS: [(&str, Token); 11] = [
@@ -40,14 +47,28 @@ pub(super) const TOKENS: [(&str, Token); 11] = [
 
 impl Token {
     pub(super) fn named(name: &str) -> Option<Self> {
-        TOKENS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, token)| token)
+        TOKENS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, token)| token)
     }
 
-    pub(super) fn needs_response(self) -> bool {
+    /// Also knows the fields that modules publish.
+    pub(super) fn in_config(name: &str, setup: &Setup) -> Option<Self> {
+        Self::named(name).or_else(|| Published::of_token(name, setup).map(Self::Published))
+    }
+
+    pub(super) fn read(&self) -> Read<'_> {
+        match self {
+            Self::Path | Self::RawPath | Self::Query => Read::Parts(Parts::TARGET),
+            Self::Status | Self::Reason => Read::Parts(Parts::STATUS),
+            Self::Published(published) => published.read(),
+            _ => Read::Parts(Parts::NONE),
+        }
+    }
+
+    pub(super) fn needs_response(&self) -> bool {
         matches!(self, Self::Status | Self::Reason)
     }
 
-    pub(super) fn write(self, facts: Facts<'_>, status: u16, encoding: Encoding, out: &mut String) {
+    pub(super) fn write(&self, facts: Facts<'_>, status: u16, encoding: Encoding, out: &mut String) {
         let value = match self {
             Self::RequestId => facts.request_id(),
             Self::Scheme if facts.secure() => "https",
@@ -60,6 +81,7 @@ impl Token {
             Self::Query => facts.query(),
             Self::Method => facts.method(),
             Self::Reason => reason_phrase(status),
+            Self::Published(published) => &published.to_text(facts),
             // These two have nothing to escape, and writing to a string cannot fail.
             Self::Ip => return write!(out, "{}", facts.client_ip()).unwrap_or(()),
             Self::Status => return write!(out, "{status}").unwrap_or(()),

@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use phasegate_telemetry::Traffic;
 use serde::{Deserialize, Serialize};
 
-/// Who answered the requests of the last hour, in at most [`COLUMNS`] columns. It passes to the successor, so its
+/// The requests of the last hour, in at most [`COLUMNS`] columns. It passes to the successor, so its
 /// times are on the clock that processes share.
 ///
 /// The default is for a predecessor that kept none: the first totals are then of unknown age, and are not drawn.
@@ -15,12 +16,15 @@ pub(crate) struct History {
     seen: Option<Counts>,
     /// By the column's number since the clock began. Those without traffic are left out.
     columns: BTreeMap<u64, Counts>,
+    /// When the first totals were seen.
+    since: Option<Duration>,
 }
 
-/// Requests, by who answered.
+/// Requests, by how they went and by who answered.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub(super) struct Counts {
+    pub(super) traffic: Traffic,
     pub(super) served: u64,
     /// By reason, which is text because another generation may know other reasons.
     pub(super) fallbacks: BTreeMap<String, u64>,
@@ -29,19 +33,30 @@ pub(super) struct Counts {
 impl History {
     /// For counters that start at zero.
     pub(crate) fn fresh() -> Self {
-        Self { seen: Some(Counts::default()), columns: BTreeMap::new() }
+        Self { seen: Some(Counts::default()), ..Self::default() }
     }
 
     /// Books what `totals` have gained to the column of `now`.
     pub(super) fn record(&mut self, now: Duration, totals: Counts) {
         let current = column_of(now);
         let seen = self.seen.get_or_insert_with(|| totals.clone());
+        if self.since.is_none() {
+            // A predecessor may have kept only who answered.
+            seen.traffic = totals.traffic.clone();
+            self.since = Some(now);
+        }
         let gain = totals.above(seen);
         seen.add(&gain);
         if gain.total() > 0 {
             self.columns.entry(current).or_default().add(&gain);
         }
         self.columns.retain(|&column, _| current.checked_sub(column).is_some_and(|age| age < COLUMNS));
+    }
+
+    /// How long the last `count` columns have been counting.
+    pub(super) fn seconds_in(&self, count: u64, now: Duration) -> f64 {
+        let start = Duration::from_secs((column_of(now) + 1).saturating_sub(count) * COLUMN_SECONDS);
+        now.saturating_sub(start.max(self.since.unwrap_or(now))).as_secs_f64().max(1.0)
     }
 
     /// Every column, oldest first. The last holds `now`.
@@ -68,6 +83,7 @@ impl Counts {
 
     fn add(&mut self, other: &Self) {
         self.served += other.served;
+        self.traffic.add(&other.traffic);
         for (reason, count) in &other.fallbacks {
             *self.fallbacks.entry(reason.clone()).or_default() += count;
         }
@@ -75,6 +91,7 @@ impl Counts {
 
     fn above(mut self, floor: &Self) -> Self {
         self.served = self.served.saturating_sub(floor.served);
+        self.traffic.subtract(&floor.traffic);
         self.fallbacks.retain(|reason, count| {
             *count = count.saturating_sub(floor.fallbacks.get(reason).copied().unwrap_or(0));
             *count > 0
@@ -83,19 +100,21 @@ impl Counts {
     }
 }
 
-fn column_of(time: Duration) -> u64 {
+pub(super) fn column_of(time: Duration) -> u64 {
     time.as_secs() / COLUMN_SECONDS
 }
 
 pub(super) const COLUMNS: u64 = 120;
 pub(super) const COLUMN_SECONDS: u64 = 30;
+/// Five minutes.
+pub(super) const RECENT_COLUMNS: u64 = 10;
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn counts(served: u64, by_mode: u64) -> Counts {
-        Counts { served, fallbacks: [("mode".into(), by_mode)].into() }
+        Counts { served, fallbacks: [("mode".into(), by_mode)].into(), ..Counts::default() }
     }
 
     fn at(seconds: u64) -> Duration {

@@ -41,6 +41,32 @@ pub(crate) fn number(value: u64) -> String {
     }
 }
 
+pub(super) fn latency(time: std::time::Duration) -> String {
+    match time.as_secs_f64() * 1000.0 {
+        millis @ ..10.0 => format!("{millis:.1} ms"),
+        millis @ ..1000.0 => format!("{millis:.0} ms"),
+        millis => format!("{:.1} s", millis / 1000.0),
+    }
+}
+
+/// Requests for each second.
+pub(super) fn rate(requests: u64, seconds: f64) -> String {
+    match requests as f64 / seconds {
+        _ if requests == 0 => "0".into(),
+        ..0.05 => "under 0.1".into(),
+        rate @ ..100.0 => format!("{rate:.1}"),
+        rate => number(rate as u64),
+    }
+}
+
+pub(super) fn size(bytes: u64) -> String {
+    match bytes {
+        ..0x400 => format!("{bytes} B"),
+        0x400..0x10_0000 => format!("{} KiB", bytes >> 10),
+        _ => format!("{} MiB", number(bytes >> 20)),
+    }
+}
+
 pub(super) fn duration(seconds: u64) -> String {
     match seconds {
         ..60 => format!("{seconds} s"),

@@ -2,11 +2,12 @@
 
 use std::{cmp::Reverse, time::Duration};
 
+use super::history::RECENT_COLUMNS;
 use phasegate_proxy::MismatchLog;
 use phasegate_restart::Draining;
 use phasegate_telemetry::{Family, Samples};
 
-use super::history::{COLUMN_SECONDS, Counts};
+use super::history::Counts;
 use crate::{Server, commands::CohortStatus};
 
 /// What the page says. Each list has what most needs attention first, so a cap never hides it.
@@ -18,6 +19,12 @@ pub(super) struct Overview {
     pub(super) hour: Counts,
     /// The last five minutes.
     pub(super) recent: Counts,
+    /// How long those have been counting, and how long the last column has.
+    pub(super) recent_seconds: f64,
+    pub(super) last_column_seconds: f64,
+    /// In the last five minutes, the busiest first.
+    pub(super) top_zones: Vec<(String, phasegate_telemetry::Traffic)>,
+    pub(super) has_legacy: bool,
     /// Those of the last hour, the most frequent first.
     pub(super) reasons: Vec<(String, u64)>,
     pub(crate) mismatches: MismatchLog,
@@ -85,8 +92,12 @@ impl Server {
         self.generations.for_each(|older| draining.push(older.into()));
         Overview {
             generation: self.generation,
+            recent_seconds: self.history.borrow().seconds_in(RECENT_COLUMNS, now),
+            last_column_seconds: self.history.borrow().seconds_in(1, now),
+            top_zones: self.busiest.borrow().recent(),
+            has_legacy: self.settings().legacy.is_some(),
             time: jiff::Timestamp::now(),
-            recent: Counts::sum(&columns[columns.len() - RECENT_COLUMNS..]),
+            recent: Counts::sum(&columns[columns.len() - RECENT_COLUMNS as usize..]),
             columns,
             hour,
             reasons,
@@ -168,5 +179,3 @@ fn summary(error: &str) -> String {
         None => message.into(),
     }
 }
-
-const RECENT_COLUMNS: usize = (300 / COLUMN_SECONDS) as usize;

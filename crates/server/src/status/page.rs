@@ -8,6 +8,7 @@ use super::{
     html::{Escaped, duration, number, percent},
     overview::{Overview, ServerHealth, Trouble},
 };
+use super::{graph::Unit, traffic};
 
 /// The status page. `Display` gives its HTML.
 pub(crate) struct Page {
@@ -45,9 +46,13 @@ impl fmt::Display for Page {
 <nav>{switch} <a href="metrics">Metrics</a></nav></header><main>"#,
             overview.generation
         )?;
-        for section in [served, fell_back, reasons, cohorts, mismatches, zones, upstreams, draining] {
-            section(f, overview)?;
-        }
+        let migration =
+            [served, fell_back, reasons, cohorts, mismatches].into_iter().filter(|_| overview.has_legacy);
+        let mut sections = [traffic::requests, traffic::errors, traffic::latencies, traffic::top_zones]
+            .into_iter()
+            .chain(migration)
+            .chain([zones, upstreams, draining]);
+        sections.try_for_each(|section| section(f, overview))?;
         f.write_str("</main></body></html>\n")
     }
 }
@@ -56,7 +61,11 @@ fn served(f: &mut Formatter<'_>, overview: &Overview) -> fmt::Result {
     let label = "Served by Phasegate";
     let columns = &overview.columns;
     headline(f, "served", label, overview, |counts| counts.served)?;
-    writeln!(f, "{}</section>", Graph { label, columns, parts: |counts| vec![("served", counts.served)] })
+    writeln!(
+        f,
+        "{}</section>",
+        Graph { label, columns, parts: |counts| vec![("served", counts.served)], unit: Unit::Share }
+    )
 }
 
 fn fell_back(f: &mut Formatter<'_>, overview: &Overview) -> fmt::Result {
@@ -65,7 +74,11 @@ fn fell_back(f: &mut Formatter<'_>, overview: &Overview) -> fmt::Result {
     }
     let label = "Falls back to the legacy proxy";
     headline(f, "fell-back", label, overview, Counts::fell_back)?;
-    write!(f, r#"{}<p class="legend">"#, Graph { label, columns: &overview.columns, parts })?;
+    write!(
+        f,
+        r#"{}<p class="legend">"#,
+        Graph { label, columns: &overview.columns, parts, unit: Unit::Share }
+    )?;
     for (reason, _) in &overview.reasons {
         write!(f, r#"<span><i data-part="{0}"></i>{0}</span> "#, Escaped(reason))?;
     }
@@ -181,7 +194,7 @@ fn draining(f: &mut Formatter<'_>, overview: &Overview) -> fmt::Result {
 }
 
 /// A class of the style sheet, and text that is not escaped yet.
-struct Cell(&'static str, String);
+pub(super) struct Cell(pub(super) &'static str, pub(super) String);
 
 impl Cell {
     fn count(count: u64) -> Self {
@@ -198,7 +211,7 @@ fn code(text: &str) -> Cell {
 }
 
 /// A section with the first [`MAX_ROWS`] of `rows`.
-fn table<const N: usize>(
+pub(super) fn table<const N: usize>(
     f: &mut Formatter<'_>,
     id: &str,
     title: &str,

@@ -24,6 +24,7 @@ pub struct AccessEntry<'a> {
     pub run: &'a Run,
     pub zone: Option<&'a str>,
     pub server: Option<ServerUsed<'a>>,
+    pub upstream_times: UpstreamTimes,
     pub fault: Option<&'a Fault>,
     pub fell_back: Option<Reason>,
     pub trace_id: Option<u128>,
@@ -32,6 +33,16 @@ pub struct AccessEntry<'a> {
     pub duration: Duration,
     pub received: u64,
     pub sent: u64,
+}
+
+/// How long each step at the last server took, from the start of that attempt. `None` for a step that it did not get to.
+#[derive(Clone, Copy, Default)]
+pub struct UpstreamTimes {
+    pub attempts: u32,
+    pub connect: Option<Duration>,
+    pub header: Option<Duration>,
+    /// Until the server had given all of its response, or was let go.
+    pub response: Option<Duration>,
 }
 
 /// The last server that a request tried.
@@ -123,7 +134,14 @@ impl Serialize for AccessEntry<'_> {
         line.serialize_entry("server", &self.server.as_ref().map(|server| server.label))?;
         line.serialize_entry("bytes_received", &self.received)?;
         line.serialize_entry("bytes_sent", &self.sent)?;
-        line.serialize_entry("duration_ms", &(self.duration.as_micros() as f64 / 1000.0))?;
+        let millis = |time: Duration| time.as_micros() as f64 / 1000.0;
+        line.serialize_entry("duration_ms", &millis(self.duration))?;
+        if let UpstreamTimes { attempts: attempts @ 1.., connect, header, response } = self.upstream_times {
+            line.serialize_entry("upstream_attempts", &attempts)?;
+            line.serialize_entry("upstream_connect_ms", &connect.map(millis))?;
+            line.serialize_entry("upstream_header_ms", &header.map(millis))?;
+            line.serialize_entry("upstream_response_ms", &response.map(millis))?;
+        }
         line.serialize_entry("referer", &header("referer").as_deref().map(|url| redact(Form::Url, url)))?;
         line.serialize_entry("user_agent", &header("user-agent"))?;
         if let Some(fault) = self.fault {

@@ -19,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-pub use format::{AccessEntry, LogFormat, ServerUsed};
+pub use format::{AccessEntry, LogFormat, ServerUsed, UpstreamTimes};
 use rustix::fs::{FlockOperation, OFlags, fcntl_lock};
 
 use crate::log;

@@ -1,6 +1,7 @@
 //! A worker's counters.
 
 mod tcp;
+mod traffic;
 
 use std::{
     sync::{
@@ -13,9 +14,11 @@ use std::{
 use foldhash::HashMap;
 use phasegate_cache_store::Served;
 use phasegate_engine::Event;
+use phasegate_module::Text;
 use phasegate_net::uptime;
 use tcp::TcpMetrics;
 pub use tcp::TcpOutcome;
+pub use traffic::Traffic;
 
 use crate::{
     reason::Reason,
@@ -39,6 +42,10 @@ pub struct WorkerMetrics {
     sent: Counter,
     /// By family, module and label. The lock is only ever contended by a scrape.
     labelled: Mutex<HashMap<(Family, &'static str, &'static str), u64>>,
+    /// Since the main thread last took them, which it does every few seconds.
+    zones: Mutex<HashMap<Text, Traffic>>,
+    /// Requests that nobody waits for, and `log` phases that wait for an effect.
+    pub background_tasks: AtomicU64,
     /// Raised by whichever worker accepts.
     open_connections: AtomicU64,
     open_tunnels: AtomicU64,
@@ -59,9 +66,7 @@ impl Requests {
             samples.add(Family::Requests, &[served_by, ("status", &format!("{class}xx"))], counter.get());
         }
         let mut below = 0;
-        let bounds =
-            BUCKETS_MICROS.iter().map(|&micros| (micros as f64 / 1e6).to_string()).chain(["+Inf".into()]);
-        for (bound, counter) in bounds.zip(&self.by_duration) {
+        for (bound, counter) in bucket_bounds().zip(&self.by_duration) {
             below += counter.get();
             samples.add_part(Family::RequestDuration, "_bucket", &[served_by, ("le", &bound)], below as f64);
         }
@@ -96,11 +101,28 @@ impl WorkerMetrics {
     pub fn request(&self, status: u16, fell_back: bool, duration: Duration, received: u64, sent: u64) {
         let micros = duration.as_micros() as u64;
         let requests = &self.requests[usize::from(fell_back)];
-        requests.by_status_class[usize::from(status / 100).clamp(1, 5) - 1].add(1);
-        requests.by_duration[BUCKETS_MICROS.iter().take_while(|&&bound| bound < micros).count()].add(1);
+        requests.by_status_class[class_of(status)].add(1);
+        requests.by_duration[bucket_of(micros)].add(1);
         requests.duration_micros.add(micros);
         self.received.add(received);
         self.sent.add(sent);
+    }
+
+    #[inline]
+    pub fn zone_request(&self, zone: &Text, status: u16, duration: Duration, received: u64, sent: u64) {
+        let micros = duration.as_micros() as u64;
+        let mut zones = self.zones.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(traffic) = zones.get_mut(zone) {
+            return traffic.count(status, micros, received, sent);
+        }
+        let name =
+            if zones.len() < MAX_ZONES { zone.clone() } else { Text::from_static(Traffic::OTHER_ZONES) };
+        zones.entry(name).or_default().count(status, micros, received, sent);
+    }
+
+    /// Each zone's traffic since the last call.
+    pub fn take_zones(&self) -> impl Iterator<Item = (Text, Traffic)> + use<> {
+        std::mem::take(&mut *self.zones.lock().unwrap_or_else(PoisonError::into_inner)).into_iter()
     }
 
     /// Returns how often this worker has now fallen back for `reason`.
@@ -212,6 +234,23 @@ impl WorkerMetrics {
     }
 }
 
+#[inline]
+fn class_of(status: u16) -> usize {
+    usize::from(status / 100).clamp(1, 5) - 1
+}
+
+#[inline]
+fn bucket_of(micros: u64) -> usize {
+    BUCKETS_MICROS.iter().take_while(|&&bound| bound < micros).count()
+}
+
+/// The label `le` of each bucket.
+fn bucket_bounds() -> impl Iterator<Item = String> {
+    BUCKETS_MICROS.iter().map(|&micros| (micros as f64 / 1e6).to_string()).chain(["+Inf".into()])
+}
+
+/// For each worker. A busy zone is among the first to have a request, and so is not crowded out.
+const MAX_ZONES: usize = 10_000;
 const BUCKETS_MICROS: [u64; 15] = [
     500, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
     5_000_000, 10_000_000, 60_000_000,

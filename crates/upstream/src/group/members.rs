@@ -54,7 +54,7 @@ impl Upstream {
             let known: Vec<_> =
                 previous.list.iter().filter(|member| member.server.url == server.url).collect();
             let addresses =
-                server.url.fixed_address().map(|address| vec![address]).or_else(|| resolved(server));
+                resolved(server).or_else(|| server.url.fixed_address().map(|address| vec![address]));
             for address in
                 addresses.unwrap_or_else(|| known.iter().map(|m| m.endpoint.address.clone()).collect())
             {

@@ -7,6 +7,7 @@ mod balance;
 mod health;
 mod lease;
 mod members;
+mod on_demand;
 mod policy;
 mod pool;
 mod stats;
@@ -21,6 +22,7 @@ pub use health::Health;
 pub use lease::{Begun, Lease};
 pub use members::Member;
 use members::Members;
+pub use on_demand::OnDemand;
 use phasegate_module::Text;
 use phasegate_net::{Fault, TlsClient};
 use phasegate_telemetry::log;
@@ -70,6 +72,8 @@ pub struct Upstream {
     pub dns_refresh: Duration,
     pub passive_health: PassiveHealth,
     pub health_check: Option<HealthCheck>,
+    /// Set if no task keeps its members current.
+    pub on_demand: Option<OnDemand>,
     pub members: ArcSwap<Members>,
     pub stats: Arc<UpstreamStats>,
 }

@@ -181,4 +181,4 @@ async fn ask(upstream: &Upstream, member: &Member, policy: &HealthCheck) -> Resu
     Ok(Some(final_head(begun.side()).await.map_err(Fault::Upstream)?.status))
 }
 
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);

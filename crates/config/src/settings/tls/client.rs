@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use crate::source::ReadSecret;
 use phasegate_module::config::{ConfigError, Spanned};
 use phasegate_net::{PROVIDER, TlsClient};
 use rustls::{
@@ -18,7 +19,7 @@ use rustls::{
 use serde::Deserialize;
 
 use super::{certificates, certified_key, roots};
-use crate::source::{Files, digest};
+use crate::source::digest;
 
 /// An upstream's `tls` table.
 #[derive(Default, Deserialize)]
@@ -38,11 +39,17 @@ impl UpstreamTlsConfig {
         Self { ca, ..Self::default() }
     }
 
+    /// The default, of which thousands of zones share one.
+    pub(crate) fn shared_default() -> Result<TlsClient, ConfigError> {
+        static SHARED: LazyLock<Result<TlsClient, &'static str>> = LazyLock::new(system_tls);
+        SHARED.clone().map_err(ConfigError::new)
+    }
+
     pub(crate) fn verifies(&self) -> bool {
         self.verify.as_deref() != Some(&false)
     }
 
-    pub(crate) fn build(&self, files: &Files) -> Result<TlsClient, ConfigError> {
+    pub(crate) fn build(&self, files: &dyn ReadSecret) -> Result<TlsClient, ConfigError> {
         let authorities = self.ca.as_ref().map(|ca| certificates(ca, files)).transpose()?;
         let own = match (&self.cert, &self.key) {
             (Some(cert), Some(key)) => Some(certified_key(cert, key, files)?),

@@ -15,7 +15,11 @@ pub struct Expiries(pub BTreeMap<String, u64>);
 impl Expiries {
     pub(crate) fn of(files: &NamedFiles) -> Self {
         let mut expiries = Self::default();
-        files.iter().for_each(|(path, file)| expiries.add_file(path, &super::pem_text(&file.bytes)));
+        // The large ones are the databases of top-level modules.
+        files
+            .iter()
+            .filter(|(_, named)| named.file.bytes.len() <= 4 << 20)
+            .for_each(|(path, file)| expiries.add_file(path, &super::pem_text(&file.file.bytes)));
         expiries
     }
 
@@ -37,7 +41,7 @@ impl Expiries {
         })
     }
 
-    fn add(&mut self, path: &str, expires_at: u64) {
+    pub(super) fn add(&mut self, path: &str, expires_at: u64) {
         let first = self.0.entry(path.into()).or_insert(expires_at);
         *first = expires_at.min(*first);
     }

@@ -1,16 +1,20 @@
 //! Certificates and keys, from PEM files to rustls configs.
 
+pub(crate) mod certificates;
 pub(crate) mod client;
 pub(crate) mod expiry;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::source::ReadSecret;
+use certificates::{CertificateConfig, Certificates};
 use expiry::Expiries;
 use foldhash::HashMap;
 use phasegate_acme::Keyring;
-use phasegate_engine::{ClientCertificates, HostMap, HostPattern, config::Source};
+use phasegate_engine::{ClientCertificates, config::Source};
 use phasegate_module::config::{ConfigError, Spanned};
 use phasegate_net::{PROVIDER, describe_tls_error};
+use rustls::server::ProducesTickets;
 use rustls::{
     RootCertStore, ServerConfig,
     crypto::aws_lc_rs,
@@ -21,10 +25,10 @@ use rustls::{
     },
     sign::CertifiedKey,
 };
-use serde::Deserialize;
+use std::sync::LazyLock;
 
 use super::listeners::Protocols;
-use crate::source::{Files, digest};
+use crate::source::digest;
 
 /// A listener's side of TLS.
 pub struct TlsServer {
@@ -36,46 +40,34 @@ pub struct TlsServer {
     configs: Mutex<HashMap<Option<u128>, Arc<ServerConfig>>>,
 }
 
-#[derive(Deserialize)]
-pub(crate) struct CertificateConfig {
-    cert: Spanned<String>,
-    key: Spanned<String>,
-}
-
 impl TlsServer {
-    /// `None` for a listener that has no source of certificates, and so no TLS.
+    /// `None` for a listener without TLS. `is_asked` is its key `tls`.
     pub(crate) fn new(
         list: Option<&Spanned<Vec<CertificateConfig>>>,
         acme: Option<Spanned<bool>>,
+        is_asked: Option<&Spanned<bool>>,
         protocols: Protocols,
-        files: &Files,
+        files: &dyn ReadSecret,
     ) -> Result<Option<Self>, ConfigError> {
-        if acme.is_none() && list.is_none_or(|list| list.is_empty()) {
-            let advice = "list at least one certificate, or leave the key out for plain HTTP";
-            return list.map_or(Ok(None), |empty| Err(empty.error(advice)));
-        }
-        let mut by_name = HashMap::<String, Vec<Arc<CertifiedKey>>>::default();
-        let mut first = None;
-        for config in list.into_iter().flat_map(|list| list.iter()) {
-            let certified = Arc::new(certified_key(&config.cert, &config.key, files)?);
-            let leaf = webpki::EndEntityCert::try_from(&certified.cert[0]);
-            for name in leaf.iter().flat_map(|leaf| leaf.valid_dns_names()) {
-                by_name.entry(name.to_ascii_lowercase()).or_default().push(certified.clone());
+        let has_certificates = acme.is_some() || list.is_some_and(|list| !list.is_empty());
+        match is_asked {
+            Some(off) if !**off && has_certificates => {
+                return Err(off.error("a listener with certificates always speaks TLS"));
             }
-            first.get_or_insert_with(|| certified.clone());
+            Some(on) if **on => {}
+            _ if has_certificates => {}
+            _ => {
+                let advice = "list at least one certificate, or leave the key out for plain HTTP";
+                return list.map_or(Ok(None), |empty| Err(empty.error(advice)));
+            }
         }
-        let mut certificates = Certificates { by_name: HostMap::default(), first };
-        for (name, keys) in by_name {
-            name.parse::<HostPattern>()
-                .iter()
-                .for_each(|pattern| _ = certificates.by_name.insert(pattern, keys.clone()));
-        }
+        let certificates = Certificates::new(list.map_or(&[], |list| list), files)?;
         Ok(Some(Self { certificates: Arc::new(certificates), acme, protocols, configs: Mutex::default() }))
     }
 
     /// Whether it would show a certificate from ACME for `name`. A configured one wins.
     pub(crate) fn needs_acme_for(&self, name: &str) -> bool {
-        self.acme.is_some() && self.certificates.by_name.find_within(name, 1).is_none()
+        self.acme.is_some() && !self.certificates.covers(name)
     }
 
     /// `keyring` is the process's, and so the same in every call.
@@ -106,19 +98,16 @@ impl TlsServer {
             offered.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.into()).collect();
         // Resuming skips the check of the certificate and earns new tickets, so it could outlast any expiry.
         if client_ca.is_none() {
-            config.ticketer = aws_lc_rs::Ticketer::new()?;
+            config.ticketer = TICKETER.clone()?;
         }
         config.session_storage = Arc::new(NoServerSessionStorage {});
         Ok(configs.entry(client_ca.map(|ca| ca.id)).or_insert(Arc::new(config)).clone())
     }
 }
 
-struct Certificates {
-    /// Several for one name differ in their kind of key; the first that the client can use is taken.
-    by_name: HostMap<Vec<Arc<CertifiedKey>>>,
-    /// For a client that names nothing that we have.
-    first: Option<Arc<CertifiedKey>>,
-}
+/// One for the process, so that sessions resume whatever a reload changes. It turns its keys over by itself.
+static TICKETER: LazyLock<Result<Arc<dyn ProducesTickets>, rustls::Error>> =
+    LazyLock::new(aws_lc_rs::Ticketer::new);
 
 struct Resolver {
     configured: Arc<Certificates>,
@@ -127,13 +116,9 @@ struct Resolver {
 
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let named = hello.server_name().and_then(|name| self.configured.by_name.find_within(name, 1));
-        let mut usable = named
-            .into_iter()
-            .flatten()
-            .filter(|it| it.key.choose_scheme(hello.signature_schemes()).is_some());
+        let named = self.configured.for_client(&hello);
         let obtained = || self.obtained.as_ref()?.key_for(hello.server_name()?);
-        usable.next().cloned().or_else(obtained).or_else(|| self.configured.first.clone())
+        named.or_else(obtained).or_else(|| self.configured.first.clone())
     }
 }
 
@@ -176,22 +161,28 @@ impl ClientCa {
 fn certified_key(
     cert: &Spanned<String>,
     key: &Spanned<String>,
-    files: &Files,
+    files: &dyn ReadSecret,
 ) -> Result<CertifiedKey, ConfigError> {
     let chain = certificates(cert, files)?;
     let private = PrivateKeyDer::from_pem_slice(&pem(key, files)?)
-        .map_err(|_| key.error(format!("{:?} holds no unencrypted private key in PEM form", **key)))?;
+        .map_err(|_| key.error(format!("{} holds no unencrypted private key in PEM form", shown(key))))?;
     CertifiedKey::from_der(chain, private, &PROVIDER).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => {
-            key.error(format!("{:?} is not the key of the first certificate in {:?}", **key, **cert))
+            key.error(format!("{} is not the key of the first certificate in {}", shown(key), shown(cert)))
         }
-        error => {
-            cert.error(format!("cannot use {:?} with {:?}: {}", **cert, **key, describe_tls_error(&error)))
-        }
+        error => cert.error(format!(
+            "cannot use {} with {}: {}",
+            shown(cert),
+            shown(key),
+            describe_tls_error(&error)
+        )),
     })
 }
 
-fn certificates(file: &Spanned<String>, files: &Files) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+fn certificates(
+    file: &Spanned<String>,
+    files: &dyn ReadSecret,
+) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
     parse_certificates(file, &pem(file, files)?)
 }
 
@@ -200,19 +191,34 @@ fn parse_certificates(
     pem: &[u8],
 ) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
     if CertificateRevocationListDer::from_pem_slice(pem).is_ok() {
-        return Err(
-            file.error(format!("{:?} holds a revocation list, which would not be obeyed; remove it", **file))
-        );
+        return Err(file.error(format!(
+            "{} holds a revocation list, which would not be obeyed; remove it",
+            shown(file)
+        )));
     }
     match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        Ok(_) => Err(file.error(format!("{:?} holds no certificate in PEM form", **file))),
-        Err(error) => Err(file.error(format!("{:?} is not valid PEM: {error}", **file))),
+        Ok(_) => Err(file.error(format!("{} holds no certificate in PEM form", shown(file)))),
+        Err(error) => Err(file.error(format!("{} is not valid PEM: {error}", shown(file)))),
     }
 }
 
-fn pem(file: &Spanned<String>, files: &Files) -> Result<Vec<u8>, ConfigError> {
+fn pem(file: &Spanned<String>, files: &dyn ReadSecret) -> Result<Vec<u8>, ConfigError> {
+    if is_inline(file) {
+        // TOML keeps the indentation of a string's lines, which PEM does not allow.
+        return Ok(file.lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>().into());
+    }
     Ok(pem_text(&files.read(file)?).into())
+}
+
+/// Whether the config has the PEM itself in place of a path, as a value in etcd must.
+fn is_inline(written: &str) -> bool {
+    written.contains("-----BEGIN")
+}
+
+/// For a message, which must not quote a key.
+fn shown(written: &str) -> String {
+    if is_inline(written) { "the PEM written here".into() } else { format!("{written:?}") }
 }
 
 /// Tools write names in any encoding between the sections, and a key must not be quoted in an error.
@@ -228,5 +234,5 @@ fn roots(
     let added = authorities.into_iter().try_for_each(|authority| roots.add(authority));
     added
         .map(|()| roots)
-        .map_err(|error| file.error(format!("{:?} holds an unusable certificate: {error}", **file)))
+        .map_err(|error| file.error(format!("{} holds an unusable certificate: {error}", shown(file))))
 }

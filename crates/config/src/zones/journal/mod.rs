@@ -14,6 +14,10 @@ use std::{
 
 use foldhash::HashMap;
 use phasegate_config_reader::{Outlasts, replace};
+use std::{
+    fs::Permissions,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+};
 
 use crate::source::Fingerprint;
 
@@ -106,7 +110,7 @@ impl Journal {
     fn compact(&self, path: &Path) -> io::Result<()> {
         let mut records: Vec<_> = self.records.values().collect();
         records.sort_unstable_by_key(|record| record.start);
-        replace(path, 0o666, Outlasts::PowerCut, |output| {
+        replace(path, PRIVATE, Outlasts::PowerCut, |output| {
             output.write_all(FIRST_LINE)?;
             records.iter().try_for_each(|record| output.write_all(&self.bytes(record)?))
         })
@@ -125,7 +129,7 @@ impl Appender {
     /// Reads the file, which it makes if need be, cuts off a damaged end, and compacts it if it is mostly outdated.
     pub(crate) fn open(path: &Path) -> io::Result<(Self, Journal)> {
         if !path.exists() {
-            File::create(path)?;
+            OpenOptions::new().append(true).create(true).mode(PRIVATE).open(path)?;
         }
         let journal = Journal::read(path)?;
         let current = journal.records.values().map(|record| record.length as u64).sum::<u64>();
@@ -133,6 +137,7 @@ impl Appender {
         // Appending may still work when there is no room for a copy.
         let is_compacted = journal.end > limit && journal.compact(path).is_ok();
         let mut file = OpenOptions::new().write(true).open(path)?;
+        file.set_permissions(Permissions::from_mode(PRIVATE))?;
         if !is_compacted {
             file.set_len(journal.end)?;
         }
@@ -197,6 +202,8 @@ fn decode(record: &[u8]) -> Option<(&str, Fingerprint, &[u8])> {
     ))
 }
 
+/// A zone's text may hold its key.
+const PRIVATE: u32 = 0o600;
 const TITLE: &[u8] = b"phasegate last good zones ";
 const FIRST_LINE: &[u8] = b"phasegate last good zones 1\n";
 /// Two lengths and the digest.

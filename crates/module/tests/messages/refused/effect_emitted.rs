@@ -16,7 +16,7 @@ impl Phase for Block {
 impl Resume<Count> for Block {
     type Carry = ();
 
-    fn resume(_: &Shop, _: Cx<Self>, (): (), _: Result<Counted, Failed>) {}
+    fn resume(_: &Shop, _: Cx<Self>, (): (), _: Counted) {}
 }
 
 fn main() {}

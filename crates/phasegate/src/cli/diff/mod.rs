@@ -172,7 +172,8 @@ impl Replay {
         _ = write!(inputs.request_id, "{id:032x}");
         // It got through the handshake then, so it had a certificate if it needed one.
         let certificate = || old.demands_certificate(host).then(|| "0".repeat(64));
-        inputs.tls = is_secure.then(|| Tls { server_name: host.into(), certificate: certificate() });
+        inputs.tls =
+            is_secure.then(|| Tls { server_name: host.into(), certificate: certificate(), hello: None });
         let status = request.status.filter(|status| (200..600).contains(status));
         let headers =
             Vec::from_iter(request.response_type.iter().map(|it| format!("Content-Type: {it}").into()));

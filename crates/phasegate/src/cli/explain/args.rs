@@ -73,6 +73,9 @@ pub(in crate::cli) struct ExplainArgs {
     /// Whether passwords and signatures hold [default: they are checked]
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = ASSUMED)]
     verify: Option<bool>,
+    /// What one of the binary's own effects replies, as NAME=JSON [default: it fails]
+    #[arg(long, value_name = "NAME=JSON", value_parser = parse_effect, help_heading = ASSUMED)]
+    effect: Vec<(String, String)>,
     /// What fetches get, or those of URLs that start so: a status, "unreachable" or "timeout" [default: 200]
     #[arg(long, value_name = "[URL=]RESULT", value_parser = fetch, help_heading = ASSUMED)]
     fetch: Vec<(String, Answer)>,
@@ -134,7 +137,7 @@ impl ExplainArgs {
         let method = self.method.as_deref().unwrap_or(if self.data.is_some() { "POST" } else { "GET" });
         let rest = format!(" HTTP/1.1\r\nHost: {host}\r\n\r\n");
         inputs.head = Octets([method.as_bytes(), b" ", &url.target, rest.as_bytes()].concat());
-        inputs.tls = url.secure.then(|| Tls { server_name: host.into(), certificate: None });
+        inputs.tls = url.secure.then(|| Tls { server_name: host.into(), ..Tls::default() });
         inputs.body_ended = true;
         self.amend(inputs)
     }
@@ -208,7 +211,7 @@ impl ExplainArgs {
         let mut fetches: Vec<_> =
             self.fetch.iter().cloned().chain(rest).map(|(start, answer)| (start, result(answer))).collect();
         fetches.sort_by_key(|(start, _)| std::cmp::Reverse(start.len()));
-        Assumptions { count: self.count, verify: self.verify, fetches }
+        Assumptions { count: self.count, verify: self.verify, fetches, calls: self.effect.clone() }
     }
 }
 
@@ -272,4 +275,11 @@ fn fetch(text: &str) -> Result<(String, Answer), &'static str> {
         return Err("a URL starts with http:// or https://");
     }
     Ok((start.into(), result(answer)?))
+}
+
+fn parse_effect(text: &str) -> Result<(String, String), String> {
+    let (name, json) = text.split_once('=').ok_or("write the effect's name, = and its reply in JSON")?;
+    serde_json::from_str::<serde_json::Value>(json)
+        .map_err(|error| format!("the reply is not JSON: {error}"))?;
+    Ok((name.into(), json.into()))
 }

@@ -20,7 +20,8 @@ pub(super) fn explanation(told: &Explanation, servers: &str) -> String {
         let off = |step: &Step| format!("{}::{} (needs \"{}\")", step.module, step.phase, filter(step));
         let off: Vec<_> = told.zone_use.phases_off.iter().map(off).collect();
         let lists = [("off in this zone", &off), ("not used", &told.zone_use.modules_unused)];
-        let lists = lists.map(|(title, list)| wrapped(title, list)).concat();
+        let mut lists = lists.map(|(title, list)| wrapped(title, list)).concat();
+        lists.extend(told.influences.iter().map(|influence| format!("  can affect: {influence}")));
         lines.extend((!lists.is_empty()).then(String::new).into_iter().chain(lists));
     }
 

@@ -132,8 +132,8 @@ struct Guard;
 impl Phase for Guard {
     type Module = Shop;
     type Stage = stage::Protect;
-    type Inputs = (Fields, Body, ClientIp);
-    type Outputs = (Respond, Count, Fetch, Verify, Publish<Visits>, RequestHeader);
+    type Inputs = (Fields, Body, ClientIp, HttpVersion);
+    type Outputs = (Respond, Count, Fetch, Verify, Publish<Visits>, RequestHeader, Authenticated);
 
     fn body_limit(zone: &Shop) -> usize {
         zone.config.max_size.0 as usize
@@ -141,7 +141,7 @@ impl Phase for Guard {
 
     fn run(zone: &Shop, mut cx: Cx<Self>) {
         let (facts, body): (Facts<'_>, BodyPrefix<'_>) = (cx.get(Fields), cx.get(Body));
-        assert!(body.is_complete && facts.version() == Version::Http11);
+        assert!(body.is_complete && cx.get(HttpVersion) == Version::Http11);
         if let Some(rule) = zone.rules.first_match(facts)
             && zone.body_rules.holds(rule, facts, body)
             && !zone.staff.contains(cx.get(ClientIp))
@@ -161,8 +161,8 @@ impl Phase for Guard {
 impl Resume<Count> for Guard {
     type Carry = Vec<u8>;
 
-    fn resume(zone: &Shop, mut cx: Cx<Self>, password: Vec<u8>, reply: Result<Counted, Failed>) {
-        cx.emit(Publish(Visits(reply.map_or(0, |counted| counted.count))));
+    fn resume(zone: &Shop, mut cx: Cx<Self>, password: Vec<u8>, counted: Counted) {
+        cx.emit(Publish(Visits(counted.count)));
         let verify = if password.is_empty() {
             let key = VerifyingKey::Secret(Bytes::from_static(b"key"));
             Verify::signature(Algorithm::Hs256, key, Bytes::new(), Bytes::new())
@@ -176,8 +176,8 @@ impl Resume<Count> for Guard {
 impl Resume<Verify> for Guard {
     type Carry = ();
 
-    fn resume(zone: &Shop, cx: Cx<Self>, (): (), holds: Result<bool, Failed>) {
-        if holds == Ok(true) {
+    fn resume(zone: &Shop, cx: Cx<Self>, (): (), holds: bool) {
+        if holds {
             let second = Duration::from_secs(1);
             let fetch = Fetch::get(zone.config.url.clone()).header(USER, 1.into()).timeout(second);
             cx.ask(fetch.max_size(100).cache_for(second).stale_for(second).drop_large_body(), ());
@@ -188,10 +188,11 @@ impl Resume<Verify> for Guard {
 impl Resume<Fetch> for Guard {
     type Carry = ();
 
-    fn resume(_: &Shop, mut cx: Cx<Self>, (): (), reply: Result<Fetched, Failed>) {
+    fn resume(_: &Shop, mut cx: Cx<Self>, (): (), reply: Fetched) {
         match reply {
-            Ok(page) if page.status == 200 && page.headers().text("x-known") == Some("yes") => {
+            page if page.status == 200 && page.headers().text("x-known") == Some("yes") => {
                 cx.emit(RequestHeader::set(USER, HeaderValue::escape(page.body)));
+                cx.emit(Authenticated);
             }
             _ => cx.emit(Respond::new(401).header(USER, 0.into()).html("who?").text("who?")),
         }
@@ -234,7 +235,7 @@ struct Dress;
 impl Phase for Dress {
     type Module = Shop;
     type Stage = stage::Response;
-    type Inputs = (Fields, Status, ResponseHeaders, Responder, Value<Visits>);
+    type Inputs = (Fields, Status, RequestHeaders, ResponseHeaders, Responder, Value<Visits>);
     type Outputs = (ResponseHeader, TransformBody, Compress);
 
     fn run(zone: &Shop, mut cx: Cx<Self>) {
@@ -246,7 +247,7 @@ impl Phase for Dress {
         let is_plain = cx.get(ResponseHeaders).get("content-encoding").is_none();
         if cx.get(Responder) == Source::Upstream && cx.get(Status) == 200 && is_plain {
             cx.emit(TransformBody::new(Shout));
-            let accepted = cx.get(Fields).request_headers().all("accept-encoding");
+            let accepted = cx.get(RequestHeaders).all("accept-encoding");
             let coding = Coding::negotiate([Coding::Zstd, Coding::Brotli, Coding::Gzip], accepted);
             cx.emit(coding.map_or(Compress::vary_only(), |coding| Compress::with(coding, 1)));
         }

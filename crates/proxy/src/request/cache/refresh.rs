@@ -54,7 +54,11 @@ impl Request<'_> {
     pub(crate) fn start_refresh(&mut self, refresh: Refresh) {
         let Refresh { upstream, lookup, fetch, stale, exchange, value_count } = refresh;
         let Some(worker) = Worker::current() else { return };
-        let Some(upstream) = self.settings.upstreams.get(&upstream).cloned() else { return };
+        let Some(upstream) =
+            self.settings.upstream(self.zone, &upstream).cloned().or_else(|| self.chosen_origin(&upstream))
+        else {
+            return;
+        };
         // A reload may have given the host to another zone.
         let (_, Some(Site::Serving { zone, .. })) = worker.find(&exchange.host) else { return };
         if *zone.name != *self.zone_name() {

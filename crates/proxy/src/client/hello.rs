@@ -1,0 +1,63 @@
+//! Reads what a client offers in its ClientHello (RFC 8446 §4.1.2). rustls does not tell which extensions it had.
+
+use phasegate_module::input::Hello;
+
+/// `records` are the bytes that the client has sent, with the whole of its hello.
+pub(crate) fn read(records: &[u8]) -> Option<Hello> {
+    let mut message = Vec::new();
+    let mut records = Reader(records);
+    while records.take(3).is_some_and(|head| head[0] == HANDSHAKE)
+        && let Some(fragment) = records.block(2)
+    {
+        message.extend_from_slice(fragment.0);
+    }
+    let mut body = Reader(message.get(1..)?).block(3)?;
+    let mut hello = Hello::default();
+    hello.versions = Reader(body.take(2)?).numbers();
+    let _random_and_session = (body.take(32)?, body.block(1)?);
+    hello.ciphers = body.block(2)?.numbers();
+    let _compression = body.block(1)?;
+    let mut extensions = body.block(2).unwrap_or(Reader(&[]));
+    while let Some(&[high, low]) = extensions.take(2) {
+        let kind = u16::from_be_bytes([high, low]);
+        let mut data = extensions.block(2)?;
+        hello.extensions.push(kind);
+        match kind {
+            SUPPORTED_GROUPS => hello.groups = data.block(2)?.numbers(),
+            SIGNATURE_ALGORITHMS => hello.signature_algorithms = data.block(2)?.numbers(),
+            SUPPORTED_VERSIONS => hello.versions = data.block(1)?.numbers(),
+            ALPN => {
+                let mut names = data.block(2)?;
+                hello.protocols =
+                    std::iter::from_fn(|| Some(names.block(1)?.0.to_vec())).take(MAX_PROTOCOLS).collect();
+            }
+            _ => {}
+        }
+    }
+    Some(hello)
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    /// What follows a length of `length_size` bytes.
+    fn block(&mut self, length_size: usize) -> Option<Self> {
+        let length = self.take(length_size)?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
+        self.take(length).map(Self)
+    }
+
+    fn numbers(self) -> Vec<u16> {
+        self.0.as_chunks().0.iter().map(|&pair| u16::from_be_bytes(pair)).collect()
+    }
+}
+
+const HANDSHAKE: u8 = 22;
+const SUPPORTED_GROUPS: u16 = 10;
+const SIGNATURE_ALGORITHMS: u16 = 13;
+const ALPN: u16 = 16;
+const SUPPORTED_VERSIONS: u16 = 43;
+const MAX_PROTOCOLS: usize = 16;
