@@ -17,6 +17,10 @@ pub(crate) enum Failure {
     NoChallenge,
     #[error("the order is invalid: {0}")]
     Invalid(String),
+    #[error("cannot write the DNS record: {0}")]
+    Dns(std::io::Error),
+    #[error("cannot show the challenge to the fleet through etcd: {0}")]
+    Fleet(std::io::Error),
     #[error("the order took too long")]
     TimedOut,
     #[error("the ACME client panicked")]

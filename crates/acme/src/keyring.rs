@@ -39,7 +39,9 @@ enum Answer {
 impl Keyring {
     /// The certificate for an SNI. An expired one is still shown: no other would serve the client better.
     pub fn key_for(&self, server_name: &str) -> Option<Arc<CertifiedKey>> {
-        self.certificate(server_name.trim_end_matches('.')).map(|certificate| certificate.certified.clone())
+        let name = server_name.trim_end_matches('.');
+        let by_wildcard = || self.certificate(&format!("*.{}", name.split_once('.')?.1));
+        self.certificate(name).or_else(by_wildcard).map(|certificate| certificate.certified.clone())
     }
 
     /// The body for a request that fetches one of our own open challenges. Any other token is none of our business.
@@ -78,6 +80,7 @@ impl Keyring {
             ChallengeKind::Http => {
                 Answer::Http { token: proof.token.clone(), body: proof.key_authorization.clone().into() }
             }
+            ChallengeKind::Dns => return Ok(()),
             ChallengeKind::TlsAlpn => Answer::Tls(validation_config(name, &proof.digest)?),
         };
         self.edit_answers(|answers| _ = answers.insert(name.into(), answer));

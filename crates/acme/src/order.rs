@@ -2,11 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::{dns::Edit, fleet::Claim};
 use instant_acme::{
     Account, AuthorizationStatus, ChallengeStatus, ChallengeType, Error, Identifier, NewOrder, Order,
     OrderStatus, RetryPolicy,
 };
 use phasegate_net::unix_time;
+use phasegate_telemetry::log;
 use rcgen::{CertificateParams, DistinguishedName, KeyPair};
 
 use crate::{
@@ -33,6 +35,7 @@ impl Desk {
         settings: &Arc<AcmeSettings>,
         name: &str,
         challenge: ChallengeKind,
+        claim: Option<&Claim>,
     ) -> Result<Certificate, Failure> {
         let account = self.accounts.open(settings, &self.store).await?;
         let (mut order, open) = match self.open_order(&account, name, challenge).await {
@@ -44,7 +47,23 @@ impl Desk {
             opened => opened?,
         };
         if order.state().status == OrderStatus::Pending {
-            self.validate(&mut order, name, open.proof.as_ref()).await?;
+            let by_dns = settings
+                .dns
+                .as_ref()
+                .zip(open.proof.as_ref().filter(|proof| proof.challenge == ChallengeKind::Dns));
+            if let Some((dns, proof)) = by_dns {
+                dns.edit(Edit::Add, name, proof).await.map_err(Failure::Dns)?;
+                tokio::time::sleep(dns.wait).await;
+            } else if let Some((claim, proof)) = claim.zip(open.proof.as_ref()) {
+                claim.show(proof).await.map_err(Failure::Fleet)?;
+            }
+            let validated = self.validate(&mut order, name, open.proof.as_ref()).await;
+            if let Some((dns, proof)) = by_dns
+                && let Err(error) = dns.edit(Edit::Remove, name, proof).await
+            {
+                log::warn(format_args!("ACME: cannot remove the DNS record for {name}: {error}"));
+            }
+            validated?;
         }
         if order.state().status == OrderStatus::Ready {
             let mut request = CertificateParams::new([name.to_owned()])?;
@@ -123,7 +142,7 @@ pub(crate) fn leaves_order_open(failure: &Failure) -> bool {
         Failure::Authority(Error::Api(problem)) => {
             problem.status.is_some_and(|status| status >= 500 || status == 429)
         }
-        Failure::Authority(_) | Failure::TimedOut => true,
+        Failure::Authority(_) | Failure::Dns(_) | Failure::Fleet(_) | Failure::TimedOut => true,
         _ => false,
     }
 }
@@ -161,6 +180,7 @@ async fn why_invalid(order: &mut Order) -> Failure {
 fn type_of(kind: ChallengeKind) -> ChallengeType {
     match kind {
         ChallengeKind::Http => ChallengeType::Http01,
+        ChallengeKind::Dns => ChallengeType::Dns01,
         ChallengeKind::TlsAlpn => ChallengeType::TlsAlpn01,
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use crate::Dns;
 use instant_acme::ExternalAccountKey;
+use phasegate_fleet::EtcdSettings;
 use phasegate_module::Text;
 use phasegate_net::TlsClient;
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,18 @@ pub struct AcmeSettings {
     pub orders_per_hour: u32,
     /// In place of the zones' exact hosts.
     pub names: Option<Vec<Text>>,
+    pub dns: Option<Dns>,
+    /// Where the fleet shares its certificates, if it does.
+    pub fleet: Option<Arc<EtcdSettings>>,
+}
+
+impl AcmeSettings {
+    /// Those that can validate `name`, in the order to try. Only DNS can validate a wildcard.
+    pub fn challenges_for(&self, name: &str) -> Vec<ChallengeKind> {
+        let listed = if name.starts_with("*.") { &[ChallengeKind::Dns][..] } else { &self.challenges };
+        let has_dns = self.dns.as_ref().is_some_and(|dns| dns.covers(name));
+        listed.iter().copied().filter(|&kind| has_dns || kind != ChallengeKind::Dns).collect()
+    }
 }
 
 /// Each name, with its position among those of its zone. Ordering by that lets zones take turns.
@@ -39,4 +53,6 @@ pub enum ChallengeKind {
     TlsAlpn,
     #[serde(rename = "http-01")]
     Http,
+    #[serde(rename = "dns-01")]
+    Dns,
 }

@@ -68,6 +68,50 @@ struct Versioned<T> {
     content: T,
 }
 
+impl NameRecord {
+    pub(crate) fn decode(bytes: &[u8], name: &str) -> Result<Self, String> {
+        Self::checked(decode(bytes)?, name)
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        encode(&self.file())
+    }
+
+    /// Whether it has a newer certificate than `other`, or a later failure.
+    pub(crate) fn has_news_for(&self, other: &Self) -> bool {
+        self.obtained_at() > other.obtained_at() || self.failed_at > other.failed_at.max(other.obtained_at())
+    }
+
+    /// The newer certificate of the two, with the failures since. A machine that has only failed takes no certificate away.
+    pub(crate) fn merged(self, other: Self) -> Self {
+        let (newer, older) =
+            if other.obtained_at() > self.obtained_at() { (other, self) } else { (self, other) };
+        if older.has_news_for(&newer) { Self { certificate: newer.certificate, ..older } } else { newer }
+    }
+
+    fn obtained_at(&self) -> u64 {
+        self.certificate.as_ref().map_or(0, |it| it.issued.obtained_at)
+    }
+
+    fn checked(
+        NameFile { certificate, failures, failed_at }: NameFile<Certificate>,
+        name: &str,
+    ) -> Result<Self, String> {
+        if certificate.as_ref().is_some_and(|certificate| !certificate.is_for(name)) {
+            return Err("its certificate is for another name".into());
+        }
+        Ok(Self { certificate: certificate.map(Arc::new), failures, failed_at })
+    }
+
+    fn file(&self) -> NameFile<&Certificate> {
+        NameFile {
+            certificate: self.certificate.as_deref(),
+            failures: self.failures,
+            failed_at: self.failed_at,
+        }
+    }
+}
+
 impl Store {
     pub(crate) fn under(state_dir: &Path) -> Self {
         Self { dir: state_dir.join("acme"), paces: Arc::default() }
@@ -86,20 +130,13 @@ impl Store {
 
     pub(crate) fn read_name(&self, name: &str) -> Result<Option<NameRecord>, StoreError> {
         let path = self.path("names", name);
-        let Some(NameFile::<Certificate> { certificate, failures, failed_at }) = read(&path)? else {
-            return Ok(None);
-        };
-        if certificate.as_ref().is_some_and(|certificate| !certificate.is_for(name)) {
-            return Err(StoreError::Corrupt(path, "its certificate is for another name".into()));
-        }
-        Ok(Some(NameRecord { certificate: certificate.map(Arc::new), failures, failed_at }))
+        read(&path)?
+            .map(|file| NameRecord::checked(file, name).map_err(|why| StoreError::Corrupt(path, why)))
+            .transpose()
     }
 
     pub(crate) fn write_name(&self, name: &str, record: &NameRecord) -> Result<(), StoreError> {
-        let NameRecord { certificate, failures, failed_at } = record;
-        let file =
-            NameFile { certificate: certificate.as_deref(), failures: *failures, failed_at: *failed_at };
-        write(&self.path("names", name), &file)
+        write(&self.path("names", name), &record.file())
     }
 
     pub(crate) fn read_order(&self, name: &str) -> Result<Option<OpenOrder>, StoreError> {
@@ -174,21 +211,27 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
         }
         read => read.map_err(|error| StoreError::Io(path.into(), error))?,
     };
-    let corrupt = |why: String| StoreError::Corrupt(path.into(), why);
-    let source = Source::decode("", &bytes).map_err(|_| corrupt("it is not text".into()))?;
+    decode(&bytes).map(Some).map_err(|why| StoreError::Corrupt(path.into(), why))
+}
+
+/// Reads a file's bytes. The fleet's values in etcd have the same form.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let source = Source::decode("", bytes).map_err(|_| "it is not text")?;
     let file: Versioned<serde_json::Value> =
-        serde_json::from_str(source.text()).map_err(|error| corrupt(error.to_string()))?;
+        serde_json::from_str(source.text()).map_err(|error| error.to_string())?;
     if file.version != VERSION {
-        return Err(corrupt(format!("it has version {}, and this build reads {VERSION}", file.version)));
+        return Err(format!("it has version {}, and this build reads {VERSION}", file.version));
     }
-    serde_json::from_value(file.content).map(Some).map_err(|error| corrupt(error.to_string()))
+    serde_json::from_value(file.content).map_err(|error| error.to_string())
+}
+
+pub(crate) fn encode(content: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec_pretty(&Versioned { version: VERSION, content }).expect("it has only strings as keys")
 }
 
 /// Returns once the content would survive a power cut.
 fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
-    let written = replace(path, 0o600, Outlasts::PowerCut, |file| {
-        Ok(serde_json::to_writer_pretty(file, &Versioned { version: VERSION, content })?)
-    });
+    let written = replace(path, 0o600, Outlasts::PowerCut, |file| file.write_all(&encode(content)));
     written.map_err(|error| StoreError::Io(path.into(), error))
 }
 

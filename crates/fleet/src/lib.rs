@@ -10,7 +10,7 @@
 mod etcd;
 mod shared_limits;
 
-pub use etcd::{Change, Changes, EtcdSettings, Follower, MAX_VALUE_SIZE};
+pub use etcd::{Change, Changes, EtcdSettings, Follower, Keys, Lease, MAX_VALUE_SIZE};
 pub use shared_limits::{Counting, RedisSettings, SharedLimits, start_sharing};
 
 #[cfg(feature = "fuzzing")]

@@ -8,6 +8,7 @@ mod compatibility;
 mod content;
 mod explain;
 mod fallback;
+mod fields;
 mod fleet;
 mod habits;
 mod http;
@@ -19,6 +20,7 @@ mod migration;
 mod operations;
 mod restarts;
 mod status_page;
+mod tenants;
 mod tuning;
 
 use std::path::{Path, PathBuf};

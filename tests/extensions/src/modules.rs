@@ -46,6 +46,7 @@ impl Phase for ReadBody {
     type Stage = stage::Protect;
     type Inputs = (Method, Body);
     type Outputs = (Respond, RequestHeader);
+    const LETS_NO_USER_IN: bool = true;
     const FILTERS: &[Filter<Self>] = &[Filter::Request("is a POST", |_, cx| cx.get(Method) == "POST")];
 
     fn body_limit(_: &Inspect) -> usize {

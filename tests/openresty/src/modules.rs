@@ -35,6 +35,7 @@ macro_rules! phase {
             type Stage = stage::$stage;
             type Inputs = $inputs;
             type Outputs = $outputs;
+            const LETS_NO_USER_IN: bool = true;
 
             fn run(zone: &$module, cx: Cx<Self>) {
                 let run: fn(&$module, Cx<Self>) = $run;

@@ -367,6 +367,7 @@ impl Phase for Watch {
     type Stage = stage::Protect;
     type Inputs = ();
     type Outputs = (Respond, Fetch);
+    const LETS_NO_USER_IN: bool = true;
 
     fn run(_: &Guard, _: Cx<Self>) {}
 }

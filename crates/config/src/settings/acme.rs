@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use super::acme_dns::DnsConfig;
 use crate::source::ReadSecret;
+use crate::source::digest;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use instant_acme::ExternalAccountKey;
 use phasegate_acme::{AcmeSettings, ChallengeKind};
 use phasegate_config_reader::{Bounded, Timeout, seconds};
 use phasegate_engine::{HostPattern, config::Source};
+use phasegate_fleet::EtcdSettings;
 use phasegate_module::{
     Text,
     config::{ConfigError, Spanned, Url},
@@ -35,6 +38,9 @@ pub(super) struct AcmeConfig {
     retry_after: Option<Spanned<Timeout>>,
     /// 100 is what Let's Encrypt allows an account.
     orders_per_hour: Option<Bounded<1, 1_000_000>>,
+    dns: Option<Spanned<DnsConfig>>,
+    /// The prefix in etcd under which the fleet shares its orders and its private keys. It shares none, unless given.
+    etcd_prefix: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -48,6 +54,7 @@ impl AcmeConfig {
     pub(crate) fn settings(
         config: Option<Spanned<Self>>,
         listeners: &[Listener],
+        etcd: Option<&EtcdSettings>,
         files: &Files,
     ) -> Result<Option<Arc<AcmeSettings>>, ConfigError> {
         match (config, listeners.iter().find_map(|listener| listener.tls.as_ref()?.acme.as_ref())) {
@@ -60,13 +67,19 @@ impl AcmeConfig {
             }
             (Some(config), Some(_)) => {
                 let has_plain_http = listeners.iter().any(|it| it.tls.is_none() && it.tcp.is_none());
-                let settings = config.build(has_plain_http, files).map_err(|error| error.at(&config))?;
+                let settings =
+                    config.build(has_plain_http, etcd, files).map_err(|error| error.at(&config))?;
                 Ok(Some(Arc::new(settings)))
             }
         }
     }
 
-    fn build(&self, has_plain_http: bool, files: &Files) -> Result<AcmeSettings, ConfigError> {
+    fn build(
+        &self,
+        has_plain_http: bool,
+        etcd: Option<&EtcdSettings>,
+        files: &Files,
+    ) -> Result<AcmeSettings, ConfigError> {
         if !self.directory.is_secure() {
             return Err(self.directory.error("an ACME directory's URL starts with https://"));
         }
@@ -80,13 +93,16 @@ impl AcmeConfig {
         }
         let challenges = match &self.challenges {
             Some(none) if none.is_empty() => {
-                return Err(none.error(r#"list "tls-alpn-01", "http-01" or both"#));
+                return Err(none.error(r#"list at least one of "tls-alpn-01", "http-01" and "dns-01""#));
+            }
+            Some(listed) if listed.contains(&ChallengeKind::Dns) && self.dns.is_none() => {
+                return Err(listed.error(r#""dns-01" needs an [acme.dns] table"#));
             }
             Some(listed) => listed.to_vec(),
             None if has_plain_http => vec![ChallengeKind::TlsAlpn, ChallengeKind::Http],
             None => vec![ChallengeKind::TlsAlpn],
         };
-        Ok(AcmeSettings {
+        let mut settings = AcmeSettings {
             directory: self.directory.to_string(),
             contact: self.contact.iter().map(mailto).collect::<Result<_, _>>()?,
             tls: UpstreamTlsConfig::trusting(self.ca.clone()).build(files)?,
@@ -94,23 +110,46 @@ impl AcmeConfig {
             challenges,
             retry_after: self.retry_after.as_deref().unwrap_or(&seconds(120)).0,
             orders_per_hour: self.orders_per_hour.map_or(100, Bounded::get),
-            names: self.names.as_ref().map(listed_names).transpose()?,
-        })
+            names: None,
+            dns: self.dns.as_ref().map(|dns| dns.build(files).map_err(|error| error.at(dns))).transpose()?,
+            fleet: self.etcd_prefix.as_ref().map(|prefix| fleet_settings(prefix, etcd)).transpose()?,
+        };
+        settings.names = self.names.as_ref().map(|list| listed_names(list, &settings)).transpose()?;
+        Ok(settings)
     }
+}
+
+fn fleet_settings(
+    prefix: &Spanned<String>,
+    etcd: Option<&EtcdSettings>,
+) -> Result<Arc<EtcdSettings>, ConfigError> {
+    let etcd = etcd.ok_or_else(|| prefix.error("this needs an [etcd] table"))?;
+    if prefix.starts_with(&etcd.prefix) || etcd.prefix.starts_with(&**prefix) {
+        return Err(prefix.error(format!(
+            r#"this overlaps the zones' prefix {:?}; write one such as "/phasegate/acme/""#,
+            etcd.prefix
+        )));
+    }
+    Ok(Arc::new(EtcdSettings {
+        id: digest((etcd.id, &**prefix)),
+        prefix: prefix.to_string(),
+        ..etcd.clone()
+    }))
 }
 
 impl ExternalAccountConfig {
     fn build(&self, files: &Files) -> Result<ExternalAccountKey, ConfigError> {
-        let file = &self.key_file;
-        let source = Source::decode("", &files.read(file)?)
-            .map_err(|_| file.error("the file is not text; save it as UTF-8"))?;
-        // Authorities hand it out in either alphabet, with or without padding.
-        let text = source.text().trim().trim_end_matches('=').replace('+', "-").replace('/', "_");
-        match BASE64_URL_SAFE_NO_PAD.decode(text) {
-            Ok(key) if !key.is_empty() => Ok(ExternalAccountKey::new(self.key_id.clone(), &key)),
-            _ => Err(file.error(format!("{:?} should hold the key in base64, and nothing else", **file))),
-        }
+        Ok(ExternalAccountKey::new(self.key_id.clone(), &read_base64(&self.key_file, files)?))
     }
+}
+
+/// Authorities hand a key out in either alphabet, with or without padding.
+pub(super) fn read_base64(file: &Spanned<String>, files: &Files) -> Result<Vec<u8>, ConfigError> {
+    let source = Source::decode("", &files.read(file)?)
+        .map_err(|_| file.error("the file is not text; save it as UTF-8"))?;
+    let text = source.text().trim().trim_end_matches('=').replace('+', "-").replace('/', "_");
+    let key = BASE64_URL_SAFE_NO_PAD.decode(text).ok().filter(|key| !key.is_empty());
+    key.ok_or_else(|| file.error(format!("{:?} should hold the key in base64, and nothing else", **file)))
 }
 
 fn mailto(written: &Spanned<String>) -> Result<String, ConfigError> {
@@ -127,19 +166,30 @@ fn mailto(written: &Spanned<String>) -> Result<String, ConfigError> {
     }
 }
 
-fn listed_names(list: &Spanned<Vec<Spanned<HostPattern>>>) -> Result<Vec<Text>, ConfigError> {
+fn listed_names(
+    list: &Spanned<Vec<Spanned<HostPattern>>>,
+    settings: &AcmeSettings,
+) -> Result<Vec<Text>, ConfigError> {
     if list.is_empty() {
         return Err(list.error("list at least one name, or leave the key out for the hosts of all zones"));
     }
-    let checked = |host: &Spanned<HostPattern>| certifiable(host).cloned().map_err(|why| host.error(why));
+    let checked = |host: &Spanned<HostPattern>| certifiable(host, settings).map_err(|why| host.error(why));
     list.iter().map(checked).collect()
 }
 
-/// The name, if an authority can validate it by connecting. Such a name is also safe as the name of a file.
-pub(crate) fn certifiable(host: &HostPattern) -> Result<&Text, &'static str> {
-    let HostPattern::Exact(name) = host else {
-        return Err("a wildcard needs the DNS-01 challenge, which is not supported");
+/// The name, if an authority can validate it. Such a name is also safe as the name of a file.
+pub(crate) fn certifiable(host: &HostPattern, settings: &AcmeSettings) -> Result<Text, &'static str> {
+    let (name, whole) = match host {
+        HostPattern::Exact(name) => (name, name.clone()),
+        HostPattern::Below(name) => (name, host.to_string().into()),
+        HostPattern::Any => return Err("no certificate is for every name"),
     };
+    if settings.challenges_for(&whole).is_empty() {
+        return Err(match settings.dns {
+            Some(_) => "it needs the DNS-01 challenge, and is in none of acme.dns.zones",
+            None => "a wildcard needs the DNS-01 challenge; add [acme.dns]",
+        });
+    }
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
             && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
@@ -147,7 +197,7 @@ pub(crate) fn certifiable(host: &HostPattern) -> Result<&Text, &'static str> {
     match name.rsplit_once('.') {
         _ if name.len() > MAX_NAME => Err("it is over the limit of 240 characters"),
         Some((_, top)) if name.split('.').all(is_label) && !top.bytes().all(|byte| byte.is_ascii_digit()) => {
-            Ok(name)
+            Ok(whole)
         }
         _ => Err("only a full DNS name of letters, digits and hyphens can be validated"),
     }

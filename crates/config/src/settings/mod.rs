@@ -1,6 +1,7 @@
 //! Reads the main file, apart from its zones.
 
 mod acme;
+mod acme_dns;
 mod cache;
 mod cohorts;
 mod fleet;
@@ -260,7 +261,8 @@ impl Settings {
             .into_iter()
             .map(|listener| listener.build(files, &server.trusted_proxies, &mut sockets));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-        let acme = AcmeConfig::settings(acme, &listeners, files)?;
+        let etcd = etcd.map(|etcd| etcd.build(files)).transpose()?;
+        let acme = AcmeConfig::settings(acme, &listeners, etcd.as_deref(), files)?;
         let fixed = server.fixed(files, &limits, sockets, tuning)?;
 
         let mut built = HashMap::default();
@@ -324,7 +326,7 @@ impl Settings {
             drain_grace: server.drain_grace.map_or(Duration::from_secs(5), |grace| grace.0),
             probe: server.probe,
             admin_hosts: server.admin_hosts.iter().map(admin_host).collect::<Result<_, _>>()?,
-            etcd: etcd.map(|etcd| etcd.build(files)).transpose()?,
+            etcd,
             redis: redis.map(|redis| redis.build(files)).transpose()?,
             zones_dir: server.zones_dir.map(|dir| Spanned::new(files.path(&*dir), dir.span())),
             acme,

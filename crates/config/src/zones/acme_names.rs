@@ -2,6 +2,7 @@
 
 use phasegate_acme::AcmeNames;
 use phasegate_engine::HostPattern;
+use phasegate_module::Text;
 
 use super::{Zones, drafter::MAX_ERRORS, versions};
 use crate::settings::{Settings, certifiable};
@@ -18,14 +19,16 @@ pub(crate) fn acme_names(zones: &Zones, settings: &Settings, warnings: &mut Vec<
     let mut names = AcmeNames::new();
     for zone in versions(zones).filter(|zone| !zone.is_tcp()) {
         let mut own = Vec::new();
+        let is_needed =
+            |name: &str| is_needed(name) && !zone.certificates().is_some_and(|brought| brought.covers(name));
         // A catch-all promises no name a certificate.
         for host in zone
             .written_hosts()
             .iter()
             .filter(|host| ***host != HostPattern::Any && is_needed(&host.to_string()))
         {
-            match certifiable(host) {
-                Ok(name) => own.push(name.clone()),
+            match certifiable(host, acme) {
+                Ok(name) => own.push(name),
                 Err(why) => {
                     warn(format!("ACME leaves out \"{}\" of the zone {:?}: {why}", **host, zone.name()))
                 }
@@ -36,6 +39,14 @@ pub(crate) fn acme_names(zones: &Zones, settings: &Settings, warnings: &mut Vec<
         }
         names.extend(own.into_iter().zip(0..NAMES_FOR_A_ZONE));
     }
+    // Hosts under a wildcard that is ordered need no certificate of their own.
+    let wildcards: Vec<Text> =
+        names.keys().filter_map(|name| name.strip_prefix("*.")).map(Text::from).collect();
+    names.retain(|name, _| {
+        name.split_once('.').is_none_or(|(first, domain)| {
+            first == "*" || wildcards.binary_search_by(|it| (**it).cmp(domain)).is_err()
+        })
+    });
     names
 }
 

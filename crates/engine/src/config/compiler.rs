@@ -15,7 +15,6 @@ use phasegate_module::stage::StageId;
 use phasegate_module::{
     Text,
     config::{ConfigError, Setup, Spanned},
-    host::Compiler,
 };
 use phasegate_rules::{Lists, ListsConfig};
 use serde::{Deserialize, de::IgnoredAny};

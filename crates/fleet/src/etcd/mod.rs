@@ -6,12 +6,14 @@
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod gateway;
+mod keys;
 mod messages;
 mod session;
 mod settings;
 
 use std::{io, sync::Arc};
 
+pub use keys::{Keys, Lease};
 use phasegate_net::{Peer, backoff};
 use session::Session;
 pub use settings::EtcdSettings;

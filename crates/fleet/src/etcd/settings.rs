@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use phasegate_net::Peer;
 
-/// Where zones come from.
+/// How to reach etcd, and which of its keys are meant.
+#[derive(Clone)]
 pub struct EtcdSettings {
     /// Equal for settings that are alike, their files included.
     pub id: u128,

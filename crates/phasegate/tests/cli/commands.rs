@@ -130,12 +130,12 @@ fn relative_paths_start_at_the_config_file() {
 fn modules_lists_the_phases_in_running_order() {
     let listed = run(command(&Site::new(binary(), ""), "modules")).stdout;
     let phases: Vec<_> = listed.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
-    let expected = "normalization::Normalize \
+    let expected = "geoip::Locate ja4::TakePrint normalization::Normalize \
                     compression::Negotiate rewrites::Rewrite firewall::ScreenBeforeLogin firewall::Screen firewall::Inspect \
                     rate_limit::LimitBeforeLogin rate_limit::Limit cors::Preflight maintenance::Close basic_auth::Check jwt::Check \
                     forward_auth::Ask redirects::Redirect bulk_redirects::Redirect \
                     responses::Answer routes::ChooseTarget routes::Choose cache::Decide \
-                    headers::EditRequest compression::RestoreTags custom_errors::MatchRule \
+                    headers::EditRequest mirror::SendCopy compression::RestoreTags custom_errors::MatchRule \
                     custom_errors::ServePage custom_errors::ServeLocalPage cors::Allow forward_auth::TellClient \
                     routes::MapResponse routes::SetCookie headers::EditResponse compression::Encode";
     assert_eq!(phases.join(" "), expected);
@@ -153,14 +153,13 @@ fn the_graph_shows_which_module_affects_which() {
         into_firewall,
         [
             (r#"  "firewall""#, r#" [label="Undecided" style=solid]"#),
-            (r#"  "normalization""#, r#" [label="SetQuery, SetRawPath" style=dashed]"#),
-            (r#"  "rewrites""#, r#" [label="RequestHeader, SetQuery, SetRawPath" style=dashed]"#)
+            (r#"  "rewrites""#, r#" [label="RequestHeader" style=dashed]"#)
         ]
     );
     assert!(graph("mermaid").contains(r#"m_custom_errors -->|"MatchedRule"| m_custom_errors"#));
     let json: Value = serde_json::from_str(&graph("json")).unwrap();
     assert_eq!(
-        (&json["modules"][2]["name"], &json["modules"][2]["on_failure"]),
+        (&json["modules"][5]["name"], &json["modules"][5]["on_failure"]),
         (&"firewall".into(), &"closed".into())
     );
 }

@@ -2,6 +2,7 @@
 
 mod compression;
 mod files;
+mod mirror;
 mod own_files;
 mod tracing;
 

@@ -5,6 +5,6 @@ mod limits;
 mod outages;
 mod relay;
 mod rig;
-mod servers;
+pub(crate) mod servers;
 mod under_load;
 mod zones;

@@ -229,9 +229,10 @@ fn a_revocation_list_is_refused_and_not_passed_over() {
 }
 
 #[test]
-fn a_renewed_certificate_is_shown_once_its_key_has_come_and_ends_old_sessions() {
+fn a_renewed_certificate_is_shown_once_its_key_has_come_and_sessions_go_on() {
     let (origin, old, new) = (echo(), Authority::new("old"), Authority::new("new"));
     let proxy = start(&origin, &old, "");
+    let newcomer = client(&old, None, &TLS13);
     let (trusts_old, trusts_new) = (client(&old, None, &TLS13), client(&new, None, &TLS13));
     let shake = |client, name| get(&proxy, client, name, name).map(|it| it.1).ok();
     assert_eq!(shake(&trusts_old, "shop.example"), Some(HandshakeKind::Full));
@@ -244,7 +245,8 @@ fn a_renewed_certificate_is_shown_once_its_key_has_come_and_ends_old_sessions() 
 
     proxy.write("a.key", renewed.key);
     eventually("the new certificate is shown", || shake(&trusts_new, "shop.example"));
-    assert_eq!(shake(&trusts_old, "shop.example"), None);
+    assert_eq!(shake(&trusts_old, "shop.example"), Some(HandshakeKind::Resumed));
+    assert_eq!(shake(&newcomer, "shop.example"), None);
     assert_eq!(shake(&trusts_old, CLOSED), Some(HandshakeKind::Full));
 }
 

@@ -1,6 +1,8 @@
 //! Listeners beyond HTTP with configured certificates: ACME against Pebble, plain TCP, and TLS passed through.
 
 mod acme;
+mod acme_dns;
+mod acme_fleet;
 mod acme_state;
 mod mistakes;
 mod passthrough;
@@ -76,7 +78,7 @@ fn tls_client(root: &str, name: &str) -> ClientConnection {
 }
 
 /// Fails unless the server shows a valid certificate for `name` that leads to `root`.
-fn tls(address: SocketAddr, root: &str, name: &str) -> io::Result<Tls> {
+pub(crate) fn tls(address: SocketAddr, root: &str, name: &str) -> io::Result<Tls> {
     let (mut client, mut socket) = (tls_client(root, name), TcpStream::connect(address)?);
     socket.set_read_timeout(Some(PATIENCE))?;
     while client.is_handshaking() {

@@ -31,6 +31,8 @@ pub(crate) struct Pebble {
     root: String,
     children: Vec<Child>,
     origin: Origin,
+    /// Where Pebble asks for names.
+    dns: SocketAddr,
 }
 
 impl Pebble {
@@ -54,7 +56,8 @@ impl Pebble {
         for (name, text) in [("api.pem", identity.cert), ("api.key", identity.key), ("pebble.json", config)] {
             fs::write(dir.path().join(name), text).unwrap();
         }
-        let mut pebble = Self { ip, dir, api, root: String::new(), children: Vec::new(), origin };
+        let mut pebble =
+            Self { ip, dir, api, root: String::new(), children: Vec::new(), origin, dns: (ip, 18053).into() };
         let dns = format!("-defaultIPv4={ip} -defaultIPv6= -dns01={ip}:18053 -management={ip}:18055");
         pebble.spawn(
             "pebble-challtestsrv",
@@ -67,9 +70,16 @@ impl Pebble {
 
     /// Starts Pebble itself. It keeps nothing, so after a stop it is a new authority at the old address.
     pub(crate) fn start_authority(&mut self) {
-        self.spawn("pebble", &format!("-config=pebble.json -dnsserver={}:18053", self.ip), &[API, 15000]);
+        self.spawn("pebble", &format!("-config=pebble.json -dnsserver={}", self.dns), &[API, 15000]);
         let mut management = tls(self.at(15000), &self.api.pem(), &self.ip.to_string()).unwrap();
         self.root = management.get("pebble", "/roots/0").text();
+    }
+
+    /// Makes Pebble ask another DNS server.
+    pub(crate) fn use_dns_at(&mut self, server: SocketAddr) {
+        self.stop_authority();
+        self.dns = server;
+        self.start_authority();
     }
 
     pub(crate) fn stop_authority(&mut self) {
@@ -110,7 +120,11 @@ impl Pebble {
 
     /// The certificate that the proxy shows for `name`, if it is a valid one from this authority.
     pub(crate) fn shown(&self, name: &str) -> Option<Vec<u8>> {
-        let mut connection = tls(self.at(HTTPS), &self.root, name).ok()?;
+        self.shown_at(self.at(HTTPS), name)
+    }
+
+    pub(crate) fn shown_at(&self, proxy: SocketAddr, name: &str) -> Option<Vec<u8>> {
+        let mut connection = tls(proxy, &self.root, name).ok()?;
         Some(connection.stream().conn.peer_certificates()?[0].to_vec())
     }
 
@@ -155,7 +169,7 @@ impl Pebble {
         (config, gate)
     }
 
-    fn at(&self, port: u16) -> SocketAddr {
+    pub(crate) fn at(&self, port: u16) -> SocketAddr {
         (self.ip, port).into()
     }
 
@@ -207,5 +221,5 @@ pub(crate) fn certificates(proxy: &Proxy, state: &str) -> f64 {
 
 pub(crate) const FAILED: &str = r#"phasegate_acme_orders_total{result="failed"}"#;
 const API: u16 = 14000;
-const HTTP: u16 = 15002;
-const HTTPS: u16 = 15001;
+pub(crate) const HTTP: u16 = 15002;
+pub(crate) const HTTPS: u16 = 15001;

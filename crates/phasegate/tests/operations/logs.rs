@@ -39,8 +39,12 @@ fn a_json_line_has_every_field_and_the_docs_name_them() {
         "host": "shop.example", "method": "POST", "target": "/a/../b?c", "protocol": "HTTP/1.1", "status": 201,
         "responder": "upstream", "server": origin.address().to_string(), "bytes_received": 2, "bytes_sent": 32,
         "duration_ms": entry["duration_ms"], "referer": "r", "user_agent": null, "served_by": "self",
+        "upstream_attempts": 1, "upstream_connect_ms": entry["upstream_connect_ms"],
+        "upstream_header_ms": entry["upstream_header_ms"], "upstream_response_ms": entry["upstream_response_ms"],
     });
     assert_eq!(entry, expected);
+    let times = ["upstream_connect_ms", "upstream_header_ms", "upstream_response_ms", "duration_ms"];
+    assert!(times.map(|key| entry[key].as_f64().unwrap()).is_sorted(), "{entry}");
 
     let page = include_str!("../../../../docs/guides/observability.md");
     entry.as_object().unwrap().keys().for_each(|key| assert!(page.contains(&format!("`{key}`")), "{key}"));

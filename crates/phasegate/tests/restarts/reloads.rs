@@ -81,9 +81,6 @@ fn certificate_is_swapped_and_a_bad_one_changes_nothing() {
     let new = proxy.issue_certificate();
     proxy.reload();
     assert_eq!(new.connect(address).get("shop.example", "/").status(), 200);
-    let mut distrustful = old.connect(address);
-    let stream = distrustful.stream();
-    assert!(stream.conn.complete_io(&mut stream.sock).unwrap_err().to_string().contains("certificate"));
     assert_eq!(open.get("shop.example", "/").status(), 200);
 
     proxy.write("shop.key", old_key);

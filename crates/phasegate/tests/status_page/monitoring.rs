@@ -72,7 +72,10 @@ fn every_dashboard_query_works_on_a_scraped_proxy() {
 
 fn metric_names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
-    words.filter(|word| word.starts_with("phasegate_") || word.starts_with("process_")).collect()
+    words
+        .filter(|word| !word.ends_with('_'))
+        .filter(|word| word.starts_with("phasegate_") || word.starts_with("process_"))
+        .collect()
 }
 
 struct Prometheus {

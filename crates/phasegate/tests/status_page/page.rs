@@ -28,7 +28,7 @@ fn a_browser_reads_nothing_under_a_public_name_until_that_is_listed() {
     }
     proxy.write("phasegate.toml", config.replace("[server]", "[server]\nadmin_hosts = ['Rebound.example']"));
     assert_eq!(proxy.cli("reload", &[]).code, 0);
-    assert_has(&shown("/"), "Served by Phasegate");
+    assert_has(&shown("/"), "<h2>Requests</h2>");
 
     proxy.write("phasegate.toml", config.replace("[server]", "[server]\nadmin_hosts = ['*.example']"));
     assert_has(&proxy.cli("reload", &[]).stderr, "write one whole name");
@@ -143,15 +143,29 @@ fn no_traffic_is_a_gap_and_a_request_shows_at_once() {
     let origin = Origin::saying("ok");
     let proxy = Proxy::start(binary(), &one_zone(&origin.url(), ""));
     let page = fetch(&proxy, "/").text();
-    assert_has(section(&page, "served"), "<strong>no traffic</strong>");
+    assert_has(section(&page, "errors"), "<strong class=\"\">no traffic</strong>");
     assert!(!page.contains("<rect"), "{page}");
 
     proxy.connect().get("a", "/");
     wait_for(&proxy, "phasegate_requests_total", 1.0);
     let page = fetch(&proxy, "/").text();
-    assert_has(section(&page, "served"), r#"y="8.0" width="4" height="160.0""#);
-    assert_has(section(&page, "fell-back"), "<strong>0%</strong>");
-    assert_eq!(section(&page, "fell-back").matches("<rect").count(), 1, "only the track");
+    assert_has(section(&page, "requests"), "<rect");
+    assert_has(section(&page, "errors"), ">0%</strong>");
+}
+
+#[test]
+fn errors_lead_and_the_cards_of_a_migration_need_a_legacy_proxy() {
+    let origin = Origin::new()
+        .answering(|request| format!("HTTP/1.1 {} X\r\nContent-Length: 0\r\n\r\n", &request.target()[1..]));
+    let proxy = Proxy::start(binary(), &one_zone(&origin.url(), ""));
+    for path in ["/200", "/200", "/404", "/500", "/502"] {
+        proxy.connect().get("a", path);
+    }
+    wait_for(&proxy, "phasegate_requests_total", 5.0);
+    let page = fetch(&proxy, "/").text();
+    assert_has(section(&page, "errors"), r#"<strong class="bad">40%</strong>"#);
+    assert_has(section(&page, "top-zones"), "shop");
+    assert!(!page.contains("Served by Phasegate") && !page.contains(r#"id="fell-back""#), "{page}");
 }
 
 #[test]

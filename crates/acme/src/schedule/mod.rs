@@ -1,6 +1,8 @@
 //! Which name is ordered when. It goes by the wall clock, looked at once a second, so that a suspended machine or
 //! a corrected clock needs no special care.
 
+mod sharing;
+
 use std::{
     collections::BTreeMap,
     fs::File,
@@ -9,10 +11,12 @@ use std::{
     time::Duration,
 };
 
+use crate::{ChallengeKind, fleet::Claim};
 use jiff::Timestamp;
 use phasegate_module::Text;
 use phasegate_net::{Current, unix_time};
 use phasegate_telemetry::log;
+use sharing::Sharing;
 use tokio::{
     sync::mpsc,
     task::{self, JoinSet},
@@ -43,15 +47,21 @@ pub(crate) async fn run(
         orders: JoinSet::new(),
         ordering: BTreeMap::new(),
         lock: None,
+        sharing: Sharing::default(),
     };
+    let (news, mut heard) = mpsc::channel(1);
     loop {
         let Demand { settings, names } = demand();
         schedule.follow(names);
-        settings.inspect(|settings| schedule.start_due(settings));
+        schedule.tend_fleet(settings.as_deref(), &news);
+        settings.iter().for_each(|settings| schedule.start_due(settings));
         tokio::select! {
             biased;
             change = changed.recv() => if change.is_none() { break },
             Some(ended) = schedule.orders.join_next_with_id() => schedule.end(ended),
+            Some(changes) = heard.recv() => if let Some(settings) = &settings {
+                schedule.hear(changes, settings);
+            },
             () = sleep(Duration::from_secs(1)) => {}
         }
     }
@@ -67,11 +77,22 @@ struct Schedule {
     names: Arc<AcmeNames>,
     /// One for each of `names`.
     records: BTreeMap<Text, NameRecord>,
-    orders: JoinSet<Result<Certificate, Failure>>,
+    orders: JoinSet<Outcome>,
     /// The names of `orders`, with their tasks and their records as they began.
     ordering: BTreeMap<Text, (task::Id, NameRecord, Duration)>,
     /// Held while there are orders.
     lock: Option<File>,
+    sharing: Sharing,
+}
+
+/// How a name's turn has ended.
+enum Outcome {
+    /// With the fleet's leave to order, if it has one.
+    Ordered(Result<Certificate, Failure>, Option<Claim>),
+    /// Another machine has seen to it.
+    Known(NameRecord),
+    /// Another machine is ordering, or etcd cannot be asked.
+    PutOff,
 }
 
 impl Schedule {
@@ -101,7 +122,10 @@ impl Schedule {
     fn start_due(&mut self, settings: &Arc<AcmeSettings>) {
         let now = unix_time().as_secs();
         let pace = self.desk.store.pace(&settings.directory);
-        let waiting = self.records.iter().filter(|(name, _)| !self.ordering.contains_key(*name));
+        let waiting = self
+            .records
+            .iter()
+            .filter(|(name, _)| !self.ordering.contains_key(*name) && !self.sharing.is_put_off(name, now));
         let mut due: Vec<_> = waiting
             .filter(|(_, record)| is_due(record, settings, now))
             .map(|(name, it)| {
@@ -139,30 +163,56 @@ impl Schedule {
         // Another process may have dealt with it since it was read.
         let known = self.records.get(name).cloned().unwrap_or_default();
         let stored = or_set_aside(self.desk.store.read_name(name))?;
-        let record = stored.filter(|stored| last_news(stored) >= last_news(&known)).unwrap_or(known);
+        let record = stored.unwrap_or_default().merged(known);
         self.adopt(name, record.clone());
         if is_due(&record, settings, now) {
-            let challenge = settings.challenges[record.failures as usize % settings.challenges.len()];
-            self.desk.store.pace(&settings.directory).count_order(now, settings.orders_per_hour);
+            let challenges = settings.challenges_for(name);
+            let challenge =
+                *challenges.iter().cycle().nth(record.failures as usize).ok_or(Failure::NoChallenge)?;
+            let fleet = self.sharing.fleet.clone();
+            if fleet.is_none() {
+                self.desk.store.pace(&settings.directory).count_order(now, settings.orders_per_hour);
+            }
             let desk = self.desk.clone();
             let own_settings = settings.clone();
             let own_name = name.clone();
             let task = self.orders.spawn_local(async move {
-                let obtained = timeout(ORDER_TIMEOUT, desk.obtain(&own_settings, &own_name, challenge)).await;
-                obtained.unwrap_or(Err(Failure::TimedOut))
+                let Some(fleet) = fleet else {
+                    return Outcome::Ordered(
+                        obtain_in_time(&desk, &own_settings, &own_name, challenge, None).await,
+                        None,
+                    );
+                };
+                sharing::order_for_fleet(fleet, &desk, &own_settings, &own_name, challenge)
+                    .await
+                    .unwrap_or_else(|error| {
+                        log::warn(format_args!("ACME: the order for {own_name} waits for etcd: {error}"));
+                        Outcome::PutOff
+                    })
             });
             self.ordering.insert(name.clone(), (task.id(), record, settings.retry_after));
         }
         Ok(Turn::Taken)
     }
 
-    fn end(&mut self, ended: Result<(task::Id, Result<Certificate, Failure>), task::JoinError>) {
+    fn end(&mut self, ended: Result<(task::Id, Outcome), task::JoinError>) {
         let (id, outcome) = match ended {
             Err(error) if error.is_cancelled() => return,
-            ended => ended.unwrap_or_else(|error| (error.id(), Err(Failure::Panicked))),
+            ended => {
+                ended.unwrap_or_else(|error| (error.id(), Outcome::Ordered(Err(Failure::Panicked), None)))
+            }
         };
         let ours = self.ordering.extract_if(.., |_, (task, ..)| *task == id).next();
         let Some((name, (_, record, retry_after))) = ours else { return };
+        let (outcome, claim) = match outcome {
+            Outcome::Ordered(outcome, claim) => (outcome, claim),
+            Outcome::Known(theirs) => {
+                self.take_from_fleet(&name, theirs);
+                // If ours is newer and due all the same, as one from another authority is, we must not ask at once again.
+                return self.sharing.put_off(name);
+            }
+            Outcome::PutOff => return self.sharing.put_off(name),
+        };
         let Desk { keyring, store, .. } = &*self.desk;
         keyring.withdraw(&name);
         let is_over = !outcome.as_ref().is_err_and(leaves_order_open);
@@ -184,6 +234,7 @@ impl Schedule {
         if let Err(error) = store.write_paces() {
             log::error(format_args!("ACME: {error}"));
         }
+        self.sharing.share(name.clone(), record.clone(), claim);
         if self.names.contains_key(&name) {
             self.adopt(&name, record);
         }
@@ -201,6 +252,17 @@ impl Schedule {
         log::warn(format_args!("ACME: no new certificate for {name}: {failure}; trying again at {next}"));
         NameRecord { failures, failed_at, ..record }
     }
+}
+
+async fn obtain_in_time(
+    desk: &Desk,
+    settings: &Arc<AcmeSettings>,
+    name: &str,
+    challenge: ChallengeKind,
+    claim: Option<&Claim>,
+) -> Result<Certificate, Failure> {
+    let time = ORDER_TIMEOUT + settings.dns.as_ref().map_or(Duration::ZERO, |dns| dns.wait);
+    timeout(time, desk.obtain(settings, name, challenge, claim)).await.unwrap_or(Err(Failure::TimedOut))
 }
 
 enum Turn {
@@ -222,10 +284,6 @@ fn is_due(record: &NameRecord, settings: &AcmeSettings, now: u64) -> bool {
 fn wait(first: Duration, failures: u32) -> u64 {
     let first = first.as_secs().max(1);
     failures.checked_sub(1).map_or(0, |doublings| (first << doublings.min(16)).min(LONGEST_WAIT.max(first)))
-}
-
-fn last_news(record: &NameRecord) -> u64 {
-    record.certificate.as_ref().map_or(0, |it| it.issued.obtained_at).max(record.failed_at)
 }
 
 fn time(seconds: u64) -> Timestamp {
