@@ -104,6 +104,11 @@ impl Counters {
         (0..self.shards.len() as u64).map(|shard| self.shard(shard).len() as u64).sum()
     }
 
+    /// Forgets every count in a window.
+    pub fn clear(&self) {
+        (0..self.shards.len() as u64).for_each(|shard| self.shard(shard).clear());
+    }
+
     /// Frees the counters whose window is empty.
     pub fn sweep(&self, now: Duration) {
         for shard in 0..self.shards.len() as u64 {

@@ -89,7 +89,8 @@ impl<'a> Key<'a> {
             // Such a key says where the secret is.
             let is_a_place = is_among(self.name, &["key", "cookie"])
                 || words(self.name).last().is_some_and(|it| is_among(it, &["header", "url"]));
-            is_credential(self.name) && !is_a_place && !is_among(value, &["true", "false"])
+            let is_pem = memmem::find(value, b"PRIVATE KEY").is_some();
+            is_pem || is_credential(self.name) && !is_a_place && !is_among(value, &["true", "false"])
         };
         is_secret.then_some(self.name)
     }

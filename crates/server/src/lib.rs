@@ -153,7 +153,8 @@ async fn serve(
         Err(why) if startup.generation() == 1 => log::warn(format_args!("{}", RunError::Probe(why))),
         outcome => outcome.map_err(RunError::Probe)?,
     }
-    // The probe's request must not use up a limit of the whole fleet.
+    // The probe's request must not use up a limit.
+    workers.shared.counters.clear();
     workers.shared.shared_limits.counters.clear();
 
     let demand = current(&workers.shared.config, |config| Demand {

@@ -10,8 +10,7 @@ use crate::binary;
 
 /// The zone `shop`, with these tables under its `modules`. It believes the test's `X-Forwarded-For`.
 fn site(origin: &Origin, tables: &str) -> Site {
-    let config = one_zone(&origin.url(), "")
-        .replace("name = 'http'", "name = 'http'\ntrusted_proxies = ['127.0.0.1']");
+    let config = one_zone(&origin.url(), "").replace("[server]", "[server]\ntrusted_proxies = ['127.0.0.1']");
     Site::new(binary(), &format!("{config}[zones.shop.modules]\n{tables}"))
 }
 

@@ -10,12 +10,12 @@ const ANN: &str = "Authorization: Basic YW5uOnBhc3N3b3Jk";
 const BOB: &str = "Authorization: Basic Ym9iOnBhc3N3b3Jk";
 const BY_USER: &str = r#"
 firewall.rules = [{ when = 'auth.user ne "ann" and http.request.uri.path eq "/admin"', action = 'block' }]
-rate_limit.rules = [{ key = ['auth.user'], limit = 2, window = '1h' }]
+rate_limit.rules = [{ by = 'auth.user', requests = 2, per = '1h' }]
 headers.request = [{ set = { x-seen = '{{auth.user}}' } }]
 "#;
 
 fn with_login(origin: &Origin, tables: &str) -> Site {
-    let site = site(origin, &format!("basic_auth.rules = [{{ users = 'users' }}]\n{tables}"));
+    let site = site(origin, &format!("basic_auth.rules = [{{ users_file = 'users' }}]\n{tables}"));
     site.write("users", USERS);
     site
 }

@@ -163,7 +163,7 @@ fn errors_lead_and_the_cards_of_a_migration_need_a_legacy_proxy() {
     }
     wait_for(&proxy, "phasegate_requests_total", 5.0);
     let page = fetch(&proxy, "/").text();
-    assert_has(section(&page, "errors"), r#"<strong class="bad">40%</strong>"#);
+    assert_has(section(&page, "errors"), r#"<strong class="bad">40.0%</strong>"#);
     assert_has(section(&page, "top-zones"), "shop");
     assert!(!page.contains("Served by Phasegate") && !page.contains(r#"id="fell-back""#), "{page}");
 }

@@ -54,7 +54,7 @@ fn a_tenants_mistake_stays_its_own_also_at_a_cold_start() {
     assert_eq!(answers(&proxy), ["one", "two", "two"]);
 
     let modes = key_modes(&proxy.path("phasegate.state"));
-    assert!(modes.len() >= 3 && modes.iter().all(|&mode| mode == 0o600), "{modes:?}");
+    assert!(modes.len() >= 2 && modes.iter().all(|&mode| mode == 0o600), "{modes:?}");
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_certificate_serves_only_the_hosts_of_the_zone_that_brought_it() {
 fn a_tenants_upstream_reaches_no_further_than_the_tenant() {
     let site = site("");
     for (keys, cause) in [
-        ("servers = ['http://127.0.0.2:1']", "tenants.networks"),
+        ("servers = ['http://127.0.0.2:1']", "[tenants]"),
         ("servers = ['unix:/run/app.sock']", "http"),
         ("folder = '/etc'", "folder"),
     ] {

@@ -35,7 +35,7 @@ fn a_secret_comes_from_the_environment_or_a_credential_for_the_operator_alone() 
     const USERS: &str = "ann:{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g=";
     let origin = Origin::saying("ok");
     for source in ["env:USERS", "credential:users"] {
-        let login = format!("[modules]\nbasic_auth.rules = [{{ users = '{source}' }}]");
+        let login = format!("[modules]\nbasic_auth.rules = [{{ users_file = '{source}' }}]");
         let site = site(&login);
         site.write("credentials/users", USERS).write("zones/a.toml", zone("a", &origin));
         let missing = site.cli("check", &[]);

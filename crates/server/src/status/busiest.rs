@@ -37,6 +37,8 @@ impl Busiest {
         samples: &mut Samples,
     ) {
         let mut others = Traffic::default();
+        let mut new: Vec<_> = new.collect();
+        new.sort_by_key(|(_, traffic)| Reverse(traffic.requests()));
         for (zone, traffic) in new {
             let is_one_zone = *zone != *Traffic::OTHER_ZONES;
             if is_one_zone && (self.shown.len() < room || self.shown.contains_key(&*zone)) {

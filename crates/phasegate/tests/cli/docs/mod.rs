@@ -118,7 +118,7 @@ fn refusal(config: &str) -> Option<String> {
             () if is_zones_dir => "zones",
             () if is_folder => "public",
             () if is_pem => "both.pem",
-() if text.ends_with(".mmdb") => "geo.mmdb",
+            () if text.ends_with(".mmdb") => "geo.mmdb",
             () => text,
         };
         local += quote;
@@ -127,10 +127,11 @@ fn refusal(config: &str) -> Option<String> {
     site.write("both.pem", identity.cert + &identity.key).write("zones/.keep", "").write("public/.keep", "");
     site.write("blocked.txt", "192.0.2.0/24")
         .write("redirects.csv", "/old,/new")
-        .write("sorry.html", "Sorry").write("tsig.txt", "c2VjcmV0");
-if local.contains("geo.mmdb") {
-    crate::fields::geoip::write(&site, "geo.mmdb", 24, "2001:db8::/32 DE");
-}
+        .write("sorry.html", "Sorry")
+        .write("tsig.txt", "c2VjcmV0");
+    if local.contains("geo.mmdb") {
+        crate::fields::geoip::write(&site, "geo.mmdb", 24, "2001:db8::/32 DE");
+    }
     let ran = site.cli("check", &[]);
     (ran.code != 0).then_some(ran.stderr)
 }
