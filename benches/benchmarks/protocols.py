@@ -1,6 +1,5 @@
 """CPU per request on TLS, HTTP/2, new connections and large bodies, as a share of each peer's."""
 
-import shutil
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -72,30 +71,25 @@ def _check(work: Work, server: Server) -> None:
         raise WrongAnswer(f"{server.name} does not give the origin's body")
 
 
-def _copy_certificate(place: Place) -> None:
-    for name in ("cert.pem", "key.pem"):
-        shutil.copyfile(place.folder.parent / name, place.folder / name)
-
-
 def _phasegate(binary: Path, is_secure: bool, place: Place) -> list[str]:
-    _copy_certificate(place)
+    servers.copy_certificate(place)
     listen = '\ncertificates = [{ cert = "cert.pem", key = "key.pem" }]' if is_secure else ""
     return [str(binary), "run", "-c", fill(PEERS / "protocols/phasegate.toml", place, LISTEN=listen)]
 
 
 def _nginx(is_secure: bool, place: Place) -> list[str]:
-    _copy_certificate(place)
+    servers.copy_certificate(place)
     return servers.nginx_from(PEERS / "protocols/nginx.conf", place, LISTEN="ssl http2" if is_secure else "")
 
 
 def _haproxy(is_secure: bool, place: Place) -> list[str]:
-    _copy_certificate(place)
+    servers.copy_certificate(place)
     (place.folder / "key.pem").rename(place.folder / "cert.pem.key")
     listen = "ssl crt cert.pem alpn h2,http/1.1" if is_secure else ""
     return [program("haproxy"), "-db", "-f", fill(PEERS / "protocols/haproxy.cfg", place, LISTEN=listen)]
 
 
 def _h2o(is_secure: bool, place: Place) -> list[str]:
-    _copy_certificate(place)
+    servers.copy_certificate(place)
     tls = "ssl: { certificate-file: cert.pem, key-file: key.pem, ocsp-update-interval: 0 }"
     return servers.h2o(place, tls if is_secure else "")

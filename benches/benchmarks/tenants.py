@@ -102,10 +102,8 @@ def trial(binary: Path, folder: Path, count: int, *, in_etcd: bool) -> str:
         origin, port = running.enter_context(servers.origin(folder)), free_port()
         tenants = [Tenant(number, origin.port) for number in range(count + NEWCOMERS)]
         proxy = servers.Process(folder / "proxy", port, [str(binary), "run", "-c", "phasegate.toml"])
-        config = (
-            f"[[listeners]]\naddress = '127.0.0.1:{port}'\ntls = true\n"
+        config = f"[[listeners]]\naddress = '127.0.0.1:{port}'\ntls = true\n"
         config += "[tenants]\nnetworks = ['127.0.0.1']\n"
-        )
 
         def write(tenant: Tenant) -> None:
             (folder / f"proxy/zones/{tenant.name}.toml").write_text(tenant.zone)

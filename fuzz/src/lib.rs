@@ -10,7 +10,9 @@ mod cache;
 mod client;
 mod config;
 mod gateway;
+mod geoip;
 mod http1;
+mod http3;
 mod nginx;
 mod normal_form;
 mod proxy;
@@ -26,7 +28,9 @@ pub use cache::cache;
 pub use client::client;
 pub use config::{config, files};
 pub use gateway::gateway;
+pub use geoip::geoip;
 pub use http1::http1;
+pub use http3::http3;
 pub use nginx::nginx;
 pub use normal_form::normal_form;
 pub use records::records;
@@ -72,5 +76,5 @@ mod tests {
         };
     }
 
-    seeds!(answers cache client config files gateway http1 nginx normal_form records request rules settings traffic);
+    seeds!(answers cache client config files gateway geoip http1 http3 nginx normal_form records request rules settings traffic);
 }

@@ -117,5 +117,12 @@ def make_certificate(certificate: Path, key: Path) -> None:
     """A self-signed one for 127.0.0.1. The two paths may be the same."""
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=localhost"
     command = [program("openssl"), *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    command += ["-addext", "basicConstraints=critical,CA:FALSE"]
     pem = subprocess.run([*command, "-keyout", key], capture_output=True, check=True).stdout
     certificate.write_bytes(key.read_bytes() + pem if certificate == key else pem)
+
+
+def copy_certificate(place: Place) -> None:
+    """Gives a server the run's `cert.pem` and `key.pem`."""
+    for name in ("cert.pem", "key.pem"):
+        shutil.copyfile(place.folder.parent / name, place.folder / name)

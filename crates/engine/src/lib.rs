@@ -31,6 +31,7 @@
 
 pub mod config;
 mod counters;
+mod destinations;
 mod graph;
 mod guarded_headers;
 mod host_map;
@@ -47,6 +48,7 @@ mod top_level;
 pub mod trace;
 
 pub use counters::Counters;
+pub use destinations::Destinations;
 pub use graph::Graph;
 pub use guarded_headers::GuardedHeaders;
 pub use host_map::{HostMap, HostPattern};

@@ -91,7 +91,7 @@ pub fn destination(address: IpAddr) -> IpAddr {
 }
 
 /// Whether `address` leads to the Internet, and not to a machine or network of the operator's (RFC 6890).
-fn is_public(address: IpAddr) -> bool {
+pub(crate) fn is_public(address: IpAddr) -> bool {
     let embedded = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into();
     match address {
         IpAddr::V4(address) => !matches!(

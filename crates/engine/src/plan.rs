@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::Destinations;
 use crate::{order::Reads, top_level::Joined};
 use arc_swap::ArcSwapOption;
 use phasegate_module::config::Url;
@@ -34,6 +35,8 @@ pub struct Zone {
     pub client_certificates: Option<Box<ClientCertificates>>,
     /// How it shares its traffic with the legacy proxy, if it does.
     pub migration: Option<Box<Migration>>,
+    /// Where its clients may open tunnels to with `CONNECT`.
+    pub connect: Option<Arc<Destinations>>,
     /// Its phases.
     pub plan: Plan,
     /// What the host has made of its `upstreams` table.
@@ -87,6 +90,8 @@ pub struct Plan {
     /// Whether an internal redirect could lead anywhere.
     pub(crate) can_reenter: bool,
     pub(crate) has_top_level: bool,
+    /// Set if the zone can change a request's headers before the top level has judged them.
+    pub(crate) top_level_view: Option<Box<TopLevelView>>,
 }
 
 #[derive(Clone)]
@@ -97,7 +102,16 @@ pub(crate) struct Step {
     pub(crate) is_top_level: bool,
 }
 
+/// What the top level itself takes out of the request that it judges.
+pub(crate) struct TopLevelView {
+    pub(crate) identity: Option<Arc<GuardedHeaders>>,
+}
+
 impl Step {
+    pub(crate) fn emits(&self, output: &str) -> bool {
+        self.phase.info.outputs.iter().any(|port| port.name == output)
+    }
+
     pub(crate) fn stage(&self) -> StageId {
         self.phase.info.stage
     }
@@ -116,6 +130,7 @@ impl Plan {
             log_at: first_at(StageId::Log),
             uses_cache: emits("UseCache"),
             can_reenter: emits("UseUpstream") || emits("InternalRedirect"),
+            top_level_view: None,
             has_top_level: steps.iter().any(|step| step.is_top_level),
             steps: steps.into(),
             has_identity_headers: guarded.iter().any(|guard| guard.is_identity),
@@ -138,6 +153,11 @@ impl Plan {
     /// Whether any phase is in stage `protect`.
     pub fn protects(&self) -> bool {
         self.protect_at < self.answer_at
+    }
+
+    /// The same, without the top level's.
+    pub fn protects_itself(&self) -> bool {
+        self.steps[self.protect_at..self.answer_at].iter().any(|step| !step.is_top_level)
     }
 
     /// Whether any phase is in stage `log`.

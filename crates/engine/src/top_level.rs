@@ -4,6 +4,7 @@
 
 use std::sync::{Arc, Weak};
 
+use crate::plan::TopLevelView;
 use phasegate_module::stage::StageId;
 
 use crate::{GuardedHeaders, Plan, Zone, order, plan::Step};
@@ -35,11 +36,24 @@ impl TopLevel {
     fn join(&self, own: &Plan) -> Plan {
         let mut steps: Vec<Step> = self.plan.steps.iter().chain(&own.steps).cloned().collect();
         // The top level has the deciding word. Up to `answer` that is the first one, and after that the last.
-        steps.sort_by_key(|step| (step.stage(), step.is_top_level == (step.stage() > StageId::Answer)));
+        // A phase that only sends the request elsewhere waits until both levels have edited it.
+        let copies = |step: &Step| {
+            step.stage() == StageId::Forward && step.emits("Dispatch") && !step.emits("RequestHeader")
+        };
+        steps.sort_by_key(|step| {
+            (step.stage(), copies(step), step.is_top_level == (step.stage() > StageId::Answer))
+        });
         // Phases that wait for each other across the levels find a field missing, as they would in a zone without its producer.
         _ = order::arrange(&mut steps);
         let guards = [&self.plan, own].into_iter().filter_map(Plan::guarded_headers);
-        Plan::new(steps, guards.flat_map(|it| GuardedHeaders::guards(it)).cloned().collect())
+        let mut plan = Plan::new(steps, guards.flat_map(|it| GuardedHeaders::guards(it)).cloned().collect());
+        let edits_early =
+            own.steps.iter().any(|step| step.stage() <= StageId::Protect && step.emits("RequestHeader"));
+        if self.plan.protects() && (edits_early || own.identity_headers().is_some()) {
+            plan.top_level_view =
+                Some(Box::new(TopLevelView { identity: self.plan.identity_headers().cloned() }));
+        }
+        plan
     }
 }
 
@@ -60,6 +74,7 @@ impl Zone {
             migration: self.migration.clone(),
             own_upstreams: self.own_upstreams.clone(),
             plan,
+            connect: self.connect.clone(),
             joined: Default::default(),
             ..*self
         }

@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, rc::Rc};
 
+use crate::compare::allowed;
 use crate::{
     Fatal,
     compare::{Ignore, differences},
@@ -101,6 +102,8 @@ impl Judge {
                     differences(before, new, after.and_then(|it| it.outcome.as_ref().ok()), &mut tally.noise);
                 findings.retain(|finding| {
                     let rule = self.ignore.iter().chain(own_rules).find(|rule| rule.covers(finding));
+                    let allowed = allowed(finding, before, new).map(|words| Ignore(words.into()));
+                    let rule = rule.or(allowed.as_ref());
                     // The first value of any random field is held as stuck, so that is no difference to count.
                     if let Some(rule) = rule.filter(|_| finding.kind != Kind::Stuck) {
                         *tally.ignored.entry(rule.clone()).or_default() += 1;
@@ -138,7 +141,7 @@ impl Judge {
         };
         let rows = match sides {
             [legacy, new] if self.tally.borrow_mut().wants_rows(&findings) => {
-                side_by_side(legacy, new, &secrets)
+                side_by_side(legacy, new, &findings, &secrets)
             }
             _ => Vec::new(),
         };

@@ -23,6 +23,7 @@ pub(crate) enum Form {
     #[default]
     Http1,
     Http2,
+    Http3,
     /// These bytes and no others, on a connection of their own.
     Raw(Vec<u8>),
     WebSocket {
@@ -36,6 +37,7 @@ pub(crate) enum Form {
 pub(crate) enum Protocol {
     Http1,
     Http2,
+    Http3,
 }
 
 impl From<Protocol> for Form {
@@ -43,6 +45,7 @@ impl From<Protocol> for Form {
         match protocol {
             Protocol::Http1 => Self::Http1,
             Protocol::Http2 => Self::Http2,
+            Protocol::Http3 => Self::Http3,
         }
     }
 }

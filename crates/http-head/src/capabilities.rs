@@ -6,7 +6,7 @@ use crate::Version;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// Its connection can become a tunnel.
+    /// Its connection, or its stream, can become a tunnel.
     pub tunnels: bool,
     /// It has 1xx responses.
     pub interim_responses: bool,
@@ -60,7 +60,8 @@ impl Version {
                 connection_options: true,
                 ..Capabilities::NONE
             },
-            Self::Http2 => Capabilities {
+            Self::Http2 | Self::Http3 => Capabilities {
+                tunnels: true,
                 interim_responses: true,
                 trailers: Trailers::Always,
                 marks_ends: true,

@@ -71,12 +71,15 @@ pub struct ResponseHead {
     pub version: Version,
     /// The headers.
     pub headers: Headers,
+    /// It says to a `CONNECT` that the tunnel is open. Only a client's side sees this; everywhere else a 101 says so.
+    pub is_connected: bool,
 }
 
 impl ResponseHead {
     /// Makes this an empty head with `status`, keeping the memory.
     pub fn reset(&mut self, status: u16) {
         self.status = status;
+        self.is_connected = false;
         self.reason.clear();
         self.version = Version::Http11;
         self.headers.clear();
@@ -85,7 +88,7 @@ impl ResponseHead {
     /// Whether the bytes of a tunnel follow it, in both directions.
     #[inline]
     pub fn opens_tunnel(&self) -> bool {
-        self.status == 101
+        self.status == 101 || self.is_connected
     }
 
     /// Whether the status rules out a body, whatever the headers say (RFC 9112 §6.3).
@@ -105,15 +108,18 @@ pub enum Version {
     Http11,
     /// HTTP/2
     Http2,
+    /// HTTP/3
+    Http3,
 }
 
 impl Version {
-    /// `HTTP/1.0`, `HTTP/1.1` or `HTTP/2`.
+    /// `HTTP/1.0`, `HTTP/1.1`, `HTTP/2` or `HTTP/3`.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Http10 => "HTTP/1.0",
             Self::Http11 => "HTTP/1.1",
             Self::Http2 => "HTTP/2",
+            Self::Http3 => "HTTP/3",
         }
     }
 }

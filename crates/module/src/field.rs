@@ -10,6 +10,8 @@ use alloc::{string::String, vec::Vec};
 pub enum Field<V> {
     /// A string.
     Text(&'static str, fn(&V) -> Option<&str>),
+    /// A code of two capital letters, such as a country's. Rules may write it in any letter case, and nothing else.
+    Code(&'static str, fn(&V) -> Option<&str>),
     /// An integer.
     Integer(&'static str, fn(&V) -> Option<i64>),
     /// A condition. It does not hold where the value is missing.

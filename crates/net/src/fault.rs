@@ -33,6 +33,10 @@ pub enum Fault {
     Shed(Resource),
     #[error("it answered {0}")]
     ListedStatus(u16),
+    #[error("no tunnel may lead there: {0}")]
+    Destination(Box<str>),
+    #[error("a tenant cannot send a shared upstream the host of another zone that is protected")]
+    BorrowedHost,
     #[error("no server has an address")]
     NoAddress,
     #[error("cannot connect: {0}")]
@@ -67,6 +71,7 @@ impl Fault {
             Self::ClientStalled | Self::BodyTooSlow => 408,
             Self::BadBody(error) => error.status(),
             Self::Untranslatable => 400,
+            Self::Destination(_) | Self::BorrowedHost => 403,
             Self::BodyTooLarge => 413,
             Self::HeadTooLarge => 431,
             Self::Transform => 500,

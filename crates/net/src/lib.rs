@@ -37,7 +37,7 @@ pub use side::{
     Pipe, SMALL_FRAME_BUDGET, STREAM_WINDOW, Sink, Source, Unwatched, UpstreamSide, convert,
 };
 pub use socket::{
-    Corked, Ring, SendQueue, Stream, Wire, choose_sockets_by, defer_port_choice, trim_buffers, tune,
-    waiting_connections,
+    Batch, Corked, DatagramPath, DatagramSocket, Ring, SendQueue, Stream, Wire, choose_sockets_by,
+    defer_port_choice, trim_buffers, tune, waiting_connections, watch_readable,
 };
 pub use spool::{Direction, Spool, SpoolError, SpoolLimits, SpoolUsage};

@@ -12,6 +12,7 @@ mod fields;
 mod fleet;
 mod habits;
 mod http;
+mod http3;
 mod import;
 mod interop;
 mod limits;

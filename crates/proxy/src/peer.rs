@@ -31,6 +31,21 @@ impl Peer {
     /// A peer on a Unix socket has no address, and must not pass for loopback.
     pub const NO_ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED);
 
+    /// One without TLS, that no proxy speaks for.
+    pub(crate) fn at(remote: Option<SocketAddr>, local: Option<SocketAddr>) -> Self {
+        let address = remote.map(|it| it.ip().to_canonical());
+        Self {
+            address,
+            address_text: address.unwrap_or(Self::NO_ADDRESS).to_string().into(),
+            port: remote.map_or(0, |it| it.port()),
+            socket_address: address,
+            local,
+            private: PrivateConnections::default(),
+            tls: None,
+            probe: None,
+        }
+    }
+
     /// Whether `address` is the one that it connected to, and so this machine's.
     pub(crate) fn is_local(&self, address: IpAddr) -> bool {
         self.local.is_some_and(|local| local.ip().to_canonical() == address)
@@ -47,6 +62,7 @@ pub enum Probe {
 }
 
 /// What a client's handshake settled.
+#[derive(Clone)]
 pub struct TlsSession {
     /// The name that it asked for, in normal form. Empty if it gave none.
     pub(crate) server_name: String,
@@ -55,6 +71,8 @@ pub struct TlsSession {
     /// The SHA-256 of the certificate that it proved to hold.
     pub(crate) certificate: Option<Text>,
     pub(crate) chose_http2: bool,
+    /// It came by TCP, to a listener that also speaks HTTP/3.
+    pub(crate) could_use_http3: bool,
     /// Set if any zone reads it.
     pub hello: Option<Arc<Hello>>,
 }
@@ -69,6 +87,7 @@ impl TlsSession {
             client_ca: ca.map(|ca| ca.id),
             certificate,
             chose_http2: false,
+            could_use_http3: false,
             hello: None,
         })
     }

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::{os::fd::OwnedFd, sync::Arc};
 
 /// The server whose process gets replaced.
 ///
@@ -23,14 +24,17 @@ pub trait Application {
     /// A failed restart may drop this future or that of `export_state` midway; `accept` follows.
     async fn pause(&self);
 
-    /// Returns what the successor should know, at most 1 GiB. Clients queue until it is imported.
+    /// Returns what the successor should know, at most 1 GiB, and the descriptors that go with it. Clients queue until it is imported.
     ///
     /// Include the totals gathered by `generation_ended`, which is not called from `pause` onwards. Leave out
     /// this process's own counters: they travel in `report`.
-    async fn export_state(&self) -> Vec<u8>;
+    async fn export_state(&self) -> (Vec<u8>, Vec<Arc<OwnedFd>>);
 
     /// Takes in the predecessor's state, before `accept`. An error fails the restart.
-    async fn import_state(&self, state: Vec<u8>) -> Result<(), String>;
+    async fn import_state(&self, state: Vec<u8>, descriptors: Vec<OwnedFd>) -> Result<(), String>;
+
+    /// Says that the successor now has the sockets for good. `drain` follows.
+    fn replaced(&self) {}
 
     /// Closes the listening sockets at once, and returns when the last connection has ended.
     ///

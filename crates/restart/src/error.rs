@@ -25,8 +25,12 @@ pub enum Error {
         "listener {name:?} has the address {wanted}, but systemd's socket is on {found}; make them agree"
     )]
     AddressMismatch { name: String, wanted: Address, found: Address },
-    #[error("cannot use systemd's socket {name:?}: {cause}; the unit needs ListenStream= and Accept=no")]
+    #[error(
+        "cannot use systemd's socket {name:?}: {cause}; the unit needs ListenStream= or ListenDatagram=, and Accept=no"
+    )]
     UnusableSocket { name: String, cause: io::Error },
+    #[error("cannot take the sockets of the process in {}: {cause}; that needs root, or CAP_SYS_PTRACE", pid_file.display())]
+    Foreign { pid_file: PathBuf, cause: io::Error },
     #[error("cannot open the control socket {}: {cause}", path.display())]
     Control { path: PathBuf, cause: io::Error },
     #[error("a restart cannot move the control socket to {}; stop and start instead", path.display())]

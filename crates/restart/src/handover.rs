@@ -178,12 +178,15 @@ impl<'a, A: Application> Handover<'a, A> {
     async fn send_state(&self, channel: &mut UnixStream) -> io::Result<()> {
         self.process.enter(Phase::Paused);
         self.process.application.pause().await;
-        let state = self.process.application.export_state().await;
+        let (state, descriptors) = self.process.application.export_state().await;
         let length = state.len() as u64;
         wire::check_state_length(length)?;
-        wire::send(channel, &Step::State { length }).await?;
+        wire::send(channel, &Step::State { length, descriptors: descriptors.len() }).await?;
         channel.write_all(&state).await?;
         drop(state);
+        for descriptor in descriptors {
+            wire::send_descriptor(channel, descriptor.as_fd()).await?;
+        }
         expect(channel, Step::Imported).await
     }
 

@@ -17,7 +17,7 @@
 //!
 //!     let mut startup = Startup::new(options, &listeners).await?;
 //!     // Start the workers and probe them, but accept nothing yet.
-//!     let application = start(startup.take_sockets("http"), startup.generations());
+//!     let application = start(startup.take_sockets(&listeners[0]), startup.generations());
 //!     let exit = startup.serve(&application).await?;
 //!     drop(application);
 //!     Ok(exit.code().await)
@@ -68,6 +68,7 @@ mod child;
 mod client;
 mod control;
 mod error;
+mod foreign;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -88,6 +89,7 @@ pub use anchor::Exit;
 pub use application::{Application, Report};
 pub use client::{Client, ClientError};
 pub use error::Error;
+pub use foreign::listening_sockets;
 pub use generations::{Draining, Generations};
 pub use listeners::{Address, Listener, Socket};
 pub use protocol::{DrainingStatus, Restarted, Status};

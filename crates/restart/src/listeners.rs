@@ -1,6 +1,6 @@
 //! Finds or binds the sockets of each listener.
 
-mod tcp;
+mod ip;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
@@ -11,6 +11,7 @@ use std::{fmt, io};
 use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 use socket2::SockRef;
+use std::net::UdpSocket;
 
 use crate::{Error, socket_file};
 
@@ -18,12 +19,13 @@ use crate::{Error, socket_file};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Listener {
-    /// Unique, and matched against systemd's `FileDescriptorName=`.
+    /// Unique, but that a listener on UDP may share that of another. It is matched against systemd's `FileDescriptorName=`.
     pub name: String,
     /// Where it listens.
     pub address: Address,
-    /// How many TCP sockets it needs, 1 by default. Several share the address by `SO_REUSEPORT`. A successor gets
+    /// How many sockets it needs on a port, 1 by default. Several share the address by `SO_REUSEPORT`. A successor gets
     /// all that there are, even if it needs fewer, since closing one would reset the connections in its queue.
+    /// A restart adds none on UDP, where that would move clients from one to another.
     pub sockets: usize,
     /// Whether its TCP socket speaks Multipath TCP. A restart cannot change that.
     pub multipath: bool,
@@ -33,6 +35,10 @@ impl Listener {
     /// Makes a listener from its name and address.
     pub fn new(name: impl Into<String>, address: Address) -> Self {
         Self { name: name.into(), address, sockets: 1, multipath: false }
+    }
+
+    fn has(&self, socket: &Held) -> bool {
+        socket.label.name == self.name && socket.label.bound.is_udp() == self.address.is_udp()
     }
 
     fn cannot_bind(&self) -> impl FnOnce(io::Error) -> Error {
@@ -47,18 +53,38 @@ pub enum Address {
     /// `[::]` takes IPv4 too, unless another listener has `0.0.0.0` on the same port. With port 0 the kernel
     /// picks one, which stays with the listener's name across restarts.
     Tcp(SocketAddr),
+    /// Likewise. With port 0, it takes the port of the TCP listener that has its name, if there is one.
+    Udp(SocketAddr),
     /// The file's mode follows the umask. It stays behind after a stop, and the next start replaces it.
     Unix(PathBuf),
 }
 
 impl Address {
-    fn any_port(&self) -> bool {
-        matches!(self, Self::Tcp(address) if address.port() == 0)
+    /// Whether it takes datagrams, and no connections.
+    pub fn is_udp(&self) -> bool {
+        matches!(self, Self::Udp(_))
+    }
+
+    /// Whether the kernel is to pick its port.
+    pub fn any_port(&self) -> bool {
+        self.on_ip().is_some_and(|address| address.port() == 0)
+    }
+
+    fn on_ip(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(address) | Self::Udp(address) => Some(*address),
+            Self::Unix(_) => None,
+        }
+    }
+
+    /// Another address, with the same one of TCP and UDP.
+    fn moved_to(&self, address: SocketAddr) -> Self {
+        if self.is_udp() { Self::Udp(address) } else { Self::Tcp(address) }
     }
 
     fn is_met_by(&self, bound: &Self) -> bool {
         match (self, bound) {
-            (Self::Tcp(wanted), Self::Tcp(bound)) => {
+            (Self::Tcp(wanted), Self::Tcp(bound)) | (Self::Udp(wanted), Self::Udp(bound)) => {
                 wanted.ip() == bound.ip() && (wanted.port() == 0 || wanted.port() == bound.port())
             }
             (Self::Unix(wanted), Self::Unix(bound)) => {
@@ -74,6 +100,7 @@ impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(address) => address.fmt(formatter),
+            Self::Udp(address) => write!(formatter, "{address} (UDP)"),
             Self::Unix(path) => path.display().fmt(formatter),
         }
     }
@@ -84,6 +111,8 @@ impl fmt::Display for Address {
 pub enum Socket {
     /// For [`Address::Tcp`].
     Tcp(TcpListener),
+    /// For [`Address::Udp`].
+    Udp(UdpSocket),
     /// For [`Address::Unix`].
     Unix(UnixListener),
 }
@@ -108,6 +137,7 @@ impl Held {
         let descriptor = self.descriptor.try_clone()?;
         Ok(match self.label.bound {
             Address::Tcp(_) => Socket::Tcp(descriptor.into()),
+            Address::Udp(_) => Socket::Udp(descriptor.into()),
             Address::Unix(_) => Socket::Unix(descriptor.into()),
         })
     }
@@ -120,7 +150,15 @@ pub(crate) fn resolve(wanted: &[Listener], inherited: Vec<Held>) -> Result<Vec<H
     let mut unwanted = Vec::new();
     for mut socket in inherited {
         let owner = match &socket.label.systemd_name {
-            Some(name) => Some(owner_of_systemd_socket(wanted, name, &socket.label.bound)?),
+            Some(name) => match owner_of_systemd_socket(wanted, name, &socket.label.bound) {
+                // A unit may offer HTTP/3 a socket that the config has no use for yet. It is kept for a later restart.
+                Err(Error::UnmatchedSocket { .. }) if socket.label.bound.is_udp() => {
+                    socket.label.name.clear();
+                    held.push(socket);
+                    continue;
+                }
+                owner => Some(owner?),
+            },
             None => owner_of_own_socket(wanted, &socket),
         };
         match owner {
@@ -132,8 +170,9 @@ pub(crate) fn resolve(wanted: &[Listener], inherited: Vec<Held>) -> Result<Vec<H
         }
     }
     for listener in wanted {
-        if !held.iter().any(|socket| socket.label.name == listener.name) {
-            held.extend(bind(listener, wanted, &unwanted).map_err(listener.cannot_bind())?);
+        if !held.iter().any(|socket| listener.has(socket)) {
+            let sockets = bind(listener, wanted, &held, &unwanted).map_err(listener.cannot_bind())?;
+            held.extend(sockets);
         }
     }
     Ok(held)
@@ -145,8 +184,8 @@ pub(crate) fn resolve(wanted: &[Listener], inherited: Vec<Held>) -> Result<Vec<H
 pub(crate) fn reserve(wanted: &[Listener], held: &[Held]) -> Result<Vec<Held>, Error> {
     let mut reserved = Vec::new();
     for listener in wanted {
-        let own: Vec<_> = held.iter().filter(|socket| socket.label.name == listener.name).collect();
-        reserved.extend(tcp::reserve(listener, &own).map_err(listener.cannot_bind())?);
+        let own: Vec<_> = held.iter().filter(|socket| listener.has(socket)).collect();
+        reserved.extend(ip::reserve(listener, &own).map_err(listener.cannot_bind())?);
     }
     Ok(reserved)
 }
@@ -154,7 +193,7 @@ pub(crate) fn reserve(wanted: &[Listener], held: &[Held]) -> Result<Vec<Held>, E
 fn check_distinct(wanted: &[Listener]) -> Result<(), Error> {
     for (index, second) in wanted.iter().enumerate() {
         for first in &wanted[..index] {
-            if first.name == second.name {
+            if first.name == second.name && first.address.is_udp() == second.address.is_udp() {
                 return Err(Error::DuplicateName { name: first.name.clone() });
             }
             if first.address == second.address && !first.address.any_port() {
@@ -171,7 +210,9 @@ fn owner_of_systemd_socket<'a>(
     name: &str,
     bound: &Address,
 ) -> Result<&'a Listener, Error> {
-    if let Some(listener) = wanted.iter().find(|listener| listener.name == name) {
+    if let Some(listener) =
+        wanted.iter().find(|listener| listener.name == name && listener.address.is_udp() == bound.is_udp())
+    {
         if listener.address.is_met_by(bound) {
             return Ok(listener);
         }
@@ -201,17 +242,24 @@ fn at_address<'a>(wanted: &'a [Listener], bound: &Address) -> Option<&'a Listene
 
 /// For `[::]`, says whether IPv4 is left to another listener.
 fn only_v6(address: &Address, wanted: &[Listener]) -> Option<bool> {
-    let Address::Tcp(address @ SocketAddr::V6(_)) = address else { return None };
-    let twin = Address::Tcp((Ipv4Addr::UNSPECIFIED, address.port()).into());
-    let has_twin = address.port() != 0 && wanted.iter().any(|listener| listener.address == twin);
-    address.ip().is_unspecified().then_some(has_twin)
+    let on_v6 = address.on_ip().filter(SocketAddr::is_ipv6)?;
+    let twin = address.moved_to((Ipv4Addr::UNSPECIFIED, on_v6.port()).into());
+    let has_twin = on_v6.port() != 0 && wanted.iter().any(|listener| listener.address == twin);
+    on_v6.ip().is_unspecified().then_some(has_twin)
 }
 
-fn bind(listener: &Listener, wanted: &[Listener], unwanted: &[Held]) -> io::Result<Vec<Held>> {
+fn bind(listener: &Listener, wanted: &[Listener], held: &[Held], unwanted: &[Held]) -> io::Result<Vec<Held>> {
     let (descriptors, bound) = match &listener.address {
-        Address::Tcp(address) => {
-            let sockets = tcp::listen(listener, *address, only_v6(&listener.address, wanted), unwanted)?;
-            let bound = Address::Tcp(sockets[0].local_addr()?);
+        Address::Tcp(address) | Address::Udp(address) => {
+            let namesake = held.iter().find(|it| it.label.name == listener.name && address.port() == 0);
+            let port = namesake.and_then(|it| it.label.bound.on_ip()).unwrap_or(*address).port();
+            let sockets = ip::listen(
+                listener,
+                (address.ip(), port).into(),
+                only_v6(&listener.address, wanted),
+                unwanted,
+            )?;
+            let bound = listener.address.moved_to(ip::address_of(&sockets[0])?);
             (sockets.into_iter().map(OwnedFd::from).collect(), bound)
         }
         Address::Unix(path) => {

@@ -98,6 +98,7 @@ impl<'a, A: Application> Process<'a, A> {
     async fn live(&self, sockets: Sockets) {
         if self.serve(&sockets).await {
             drop(sockets);
+            self.application.replaced();
             return self.retire().await;
         }
         drop(sockets.listeners);

@@ -116,9 +116,11 @@ pub(crate) enum Step {
     Offer(Offer),
     /// From the new process.
     Healthy,
-    /// Followed by that many bytes.
+    /// Followed by that many bytes, and then that many descriptors.
     State {
         length: u64,
+        #[serde(default)]
+        descriptors: usize,
     },
     /// From the new process.
     Imported,

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::foreign;
 use rustix::fs::Mode;
 use sd_notify::NotifyState;
 
@@ -51,6 +52,8 @@ pub struct Options {
     /// Whether the first process stays until the last one ends. By default it does as PID 1, under a
     /// container's init, in the foreground of a terminal, and in a systemd unit without `Type=notify`.
     pub anchor: Option<bool>,
+    /// The pid file of another program, whose sockets a fresh start shares where they fit a listener. Default: none.
+    pub share_with: Option<PathBuf>,
 }
 
 /// The sockets that only the current generation holds.
@@ -80,6 +83,7 @@ impl Options {
             pause_timeout: Duration::from_secs(10),
             stop_timeout: Duration::from_secs(30),
             anchor: None,
+            share_with: None,
         }
     }
 }
@@ -112,10 +116,16 @@ impl Startup {
         })
     }
 
-    /// Takes the sockets of the listener called `name`. Accept from each of them, since each has a queue of its own.
+    /// Takes the sockets of `listener`. Accept from each of them, since each has a queue of its own.
     /// Unless they are systemd's, they come in the order by which a `SO_REUSEPORT` program names them.
-    pub fn take_sockets(&mut self, name: &str) -> Vec<Socket> {
-        self.untaken.extract_if(.., |(owner, _)| owner == name).map(|(_, socket)| socket).collect()
+    pub fn take_sockets(&mut self, listener: &Listener) -> Vec<Socket> {
+        let is_udp = listener.address.is_udp();
+        self.untaken
+            .extract_if(.., |(owner, socket)| {
+                *owner == listener.name && matches!(socket, Socket::Udp(_)) == is_udp
+            })
+            .map(|(_, socket)| socket)
+            .collect()
     }
 
     /// Returns this process's number: 1 on a fresh start, and one more with each restart.
@@ -167,7 +177,8 @@ async fn add(reserved: Vec<Held>, listening: &mut Vec<Held>, application: &impl 
 }
 
 fn begin(options: &Options) -> Result<(Origin, Sockets), Error> {
-    let listeners = systemd::sockets()?;
+    let mut listeners = systemd::sockets()?;
+    listeners.extend(options.share_with.as_deref().map(foreign::sockets).transpose()?.into_iter().flatten());
     let control = socket_file::listen(&options.control, Mode::RUSR | Mode::WUSR);
     let control = control.map_err(|cause| control_error(options, cause))?;
     let control_file =

@@ -7,10 +7,12 @@ use std::os::unix::{ffi::OsStrExt, net::UnixDatagram};
 use std::process::Command;
 use std::time::Duration;
 
+use crate::foreign;
 use listenfd::ListenFd;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, sendmsg_addr};
 use sd_notify::NotifyState;
 use socket2::SockRef;
+use socket2::Type;
 use tokio::io::AsyncReadExt;
 
 use crate::listeners::{Held, Label};
@@ -37,20 +39,14 @@ pub(crate) fn sockets() -> Result<Vec<Held>, Error> {
 }
 
 fn take(passed: &mut ListenFd, index: usize) -> io::Result<(OwnedFd, Address)> {
-    let taken = match passed.take_tcp_listener(index) {
-        Ok(tcp) => tcp.map(OwnedFd::from),
-        Err(_) => passed.take_unix_listener(index).ok().flatten().map(OwnedFd::from),
-    };
-    let descriptor = taken
-        .filter(|descriptor| SockRef::from(descriptor).is_listener().unwrap_or(false))
-        .ok_or_else(|| io::Error::other("it is not a listening stream socket"))?;
-    let socket = SockRef::from(&descriptor);
-    socket.set_nonblocking(true)?;
-    let address = socket.local_addr()?;
-    let bound = address.as_socket().map(Address::Tcp);
-    let bound = bound
-        .or_else(|| address.as_pathname().map(|path| Address::Unix(path.into())))
-        .ok_or_else(|| io::Error::other("it has neither a TCP address nor a path"))?;
+    let taken = (passed.take_tcp_listener(index).map(|it| it.map(OwnedFd::from)))
+        .or_else(|_| passed.take_udp_socket(index).map(|it| it.map(OwnedFd::from)))
+        .or_else(|_| passed.take_unix_listener(index).map(|it| it.map(OwnedFd::from)));
+    let unusable =
+        || io::Error::other("it is neither a listening stream socket with a port or a path, nor on UDP");
+    let descriptor = taken.ok().flatten().ok_or_else(unusable)?;
+    let bound = foreign::address_of(&descriptor).ok_or_else(unusable)?;
+    SockRef::from(&descriptor).set_nonblocking(true)?;
     Ok((descriptor, bound))
 }
 

@@ -41,21 +41,25 @@ impl Predecessor {
         application: &impl Application,
         generations: &Generations,
     ) -> Result<(), Error> {
-        let state = self.receive_state().await.map_err(|error| self.abandoned(error))?;
-        application.import_state(state).await.map_err(Error::Import)?;
+        let (state, descriptors) = self.receive_state().await.map_err(|error| self.abandoned(error))?;
+        application.import_state(state, descriptors).await.map_err(Error::Import)?;
         self.receive_table(generations).await.map_err(|error| self.abandoned(error))?;
         application.accept().await;
         self.await_commit().await.map_err(|error| self.abandoned(error))
     }
 
-    async fn receive_state(&mut self) -> io::Result<Vec<u8>> {
+    async fn receive_state(&mut self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         wire::send(&mut self.channel, &Step::Healthy).await?;
-        let Step::State { length } = wire::receive(&mut self.channel).await? else {
+        let Step::State { length, descriptors } = wire::receive(&mut self.channel).await? else {
             return Err(wire::out_of_turn());
         };
         let mut state = vec![0; wire::check_state_length(length)?];
         self.channel.read_exact(&mut state).await?;
-        Ok(state)
+        let mut received = Vec::new();
+        for _ in 0..descriptors {
+            received.push(wire::receive_descriptor(&self.channel).await?);
+        }
+        Ok((state, received))
     }
 
     async fn receive_table(&mut self, generations: &Generations) -> io::Result<()> {

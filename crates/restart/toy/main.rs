@@ -16,6 +16,7 @@ use phasegate_restart::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
+use std::{os::fd::OwnedFd, sync::Arc};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::watch;
@@ -93,8 +94,8 @@ async fn run(config: Config, path: &Path) -> Result<u8, Box<dyn Error>> {
     let mut startup = Startup::new(options, &wanted).await?;
     eprintln!("generation {} starts", startup.generation());
     let mut sockets = Vec::new();
-    for Listener { name, .. } in &wanted {
-        sockets.extend(startup.take_sockets(name).into_iter().map(|socket| (name.clone(), socket)));
+    for listener @ Listener { name, .. } in &wanted {
+        sockets.extend(startup.take_sockets(listener).into_iter().map(|socket| (name.clone(), socket)));
     }
     config.step("probe").await;
     let toy = Toy {
@@ -137,6 +138,7 @@ impl Application for Toy {
             let copy = match socket {
                 Socket::Tcp(socket) => socket.try_clone().map(Socket::Tcp),
                 Socket::Unix(socket) => socket.try_clone().map(Socket::Unix),
+                Socket::Udp(_) => continue,
             };
             let load = self.load.clone();
             self.acceptors.borrow_mut().spawn_local(async { load.accept(copy?).await });
@@ -147,13 +149,13 @@ impl Application for Toy {
         self.acceptors.take().shutdown().await;
     }
 
-    async fn export_state(&self) -> Vec<u8> {
+    async fn export_state(&self) -> (Vec<u8>, Vec<Arc<OwnedFd>>) {
         let mut state = vec![7; 8 + self.config.state_bytes];
         state[..8].copy_from_slice(&self.inherited_lines.get().to_le_bytes());
-        state
+        (state, Vec::new())
     }
 
-    async fn import_state(&self, state: Vec<u8>) -> Result<(), String> {
+    async fn import_state(&self, state: Vec<u8>, _: Vec<OwnedFd>) -> Result<(), String> {
         self.config.step("import").await;
         let (lines, filler) = state.split_first_chunk().ok_or("no state")?;
         self.inherited_lines.set(u64::from_le_bytes(*lines));
@@ -189,7 +191,7 @@ impl Application for Toy {
             Some("sockets") => {
                 let describe = |(name, socket): &(String, Socket)| match socket {
                     Socket::Tcp(socket) => json!([name, socket.local_addr().ok()]),
-                    Socket::Unix(_) => json!([name, null]),
+                    Socket::Unix(_) | Socket::Udp(_) => json!([name, null]),
                 };
                 Ok(self.sockets.borrow().iter().map(describe).collect())
             }
@@ -225,6 +227,7 @@ impl Load {
                     self.clone().converse(listener.accept().await?.0);
                 }
             }
+            Socket::Udp(_) => Ok(()),
             Socket::Unix(socket) => {
                 let listener = UnixListener::from_std(socket)?;
                 loop {

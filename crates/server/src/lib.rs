@@ -40,11 +40,13 @@ use phasegate_engine::Registry;
 use phasegate_module::Text;
 use phasegate_net::random;
 use phasegate_proxy::Extensions;
+use phasegate_proxy::SavedFlow;
 use phasegate_restart::{Generations, Options, Startup};
 use phasegate_telemetry::{Samples, log};
 use phasegate_upstream::UpstreamStats;
 pub use purge::PurgeRequest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::os::fd::OwnedFd;
 use tokio::{
     runtime::LocalOptions,
     signal::unix::{SignalKind, signal},
@@ -103,6 +105,9 @@ struct Server {
     gauge: gauge::Gauge,
     /// The successor has been told of the counts that Redis is owed.
     has_passed_debts: Cell<bool>,
+    is_replaced: Cell<bool>,
+    /// The predecessor's, until the workers take them on.
+    inherited_flows: RefCell<Vec<(SavedFlow, Arc<OwnedFd>)>>,
     generation: u64,
     generations: Generations,
     /// Emptied when draining starts.
@@ -146,7 +151,7 @@ async fn serve(
 
     let access_log = reload::open_access_log(&settings).map_err(io::Error::other)?;
     reload::find_members(&settings, None).await;
-    let workers = Workers::start(loaded.config.clone(), extensions, cpus.as_deref())?;
+    let workers = Workers::start(loaded.config.clone(), extensions, cpus.as_deref(), startup.generation())?;
     workers.shared.access_log.switch(access_log);
     match probe::probe(&workers.shared).await {
         // After a fresh start or a crash there is no older process to leave the traffic with.
@@ -167,6 +172,8 @@ async fn serve(
         workers,
         gauge,
         has_passed_debts: Cell::default(),
+        is_replaced: Cell::default(),
+        inherited_flows: RefCell::default(),
         generation: startup.generation(),
         generations: startup.generations(),
         sockets: sockets.into(),

@@ -5,12 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use phasegate_engine::Debt;
 use phasegate_net::uptime;
+use phasegate_proxy::Inheritance;
 use phasegate_proxy::{Command, MismatchLog};
 use phasegate_restart::{Application, Report};
 use phasegate_telemetry::{Samples, WorkerMetrics, log};
 use phasegate_upstream::Health;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::{os::fd::OwnedFd, sync::Arc};
 
 use crate::{Server, reload::open_access_log, status::History};
 
@@ -31,12 +33,18 @@ struct State {
     shared_counters: String,
     /// The part of them that Redis has not heard of, because it is out of reach.
     owed_to_redis: Vec<Debt>,
+    datagrams: Inheritance,
 }
 
 impl Server {
     async fn listen(&self) {
         let sockets = self.sockets.borrow().tune_and_spread();
         self.workers.listen(sockets).await;
+    }
+
+    async fn read_datagrams(&self) {
+        let ports = self.sockets.borrow().ports.clone();
+        self.workers.read(&ports, self.inherited_flows.take()).await;
     }
 
     /// A tenant's mistake stops no start. But a process that takes over must serve every zone as its predecessor
@@ -65,6 +73,7 @@ impl Application for Server {
         self.has_passed_debts.set(false);
         self.acme.resume();
         self.listen().await;
+        self.read_datagrams().await;
         self.admin.accept();
         if let Some(loaded) = self.uncommitted.take() {
             self.watch_upstreams();
@@ -90,10 +99,15 @@ impl Application for Server {
         self.acme.pause().await;
         self.admin.pause();
         self.workers.listen(Vec::new()).await;
+        self.workers.read(&[], Vec::new()).await;
     }
 
-    async fn export_state(&self) -> Vec<u8> {
+    async fn export_state(&self) -> (Vec<u8>, Vec<Arc<OwnedFd>>) {
+        let has_quic = self.sockets.borrow().ports.iter().any(|port| port.is_quic);
+        let (datagrams, descriptors) =
+            self.workers.shared.datagrams.bequeath(has_quic, self.workers.save_flows().await);
         let mut state = State {
+            datagrams,
             inherited_samples: self.inherited_samples.borrow().clone(),
             mismatches: self.workers.shared.mismatches.snapshot(),
             history: self.history.borrow().clone(),
@@ -114,10 +128,10 @@ impl Application for Server {
             state.health.insert(name.to_string(), health.collect());
         }
         let line = serde_json::to_vec(&state).expect("the state has only strings as keys");
-        [line, b"\n".into(), self.workers.shared.counters.export(uptime())].concat()
+        ([line, b"\n".into(), self.workers.shared.counters.export(uptime())].concat(), descriptors)
     }
 
-    async fn import_state(&self, state: Vec<u8>) -> Result<(), String> {
+    async fn import_state(&self, state: Vec<u8>, descriptors: Vec<OwnedFd>) -> Result<(), String> {
         let end = state.iter().position(|&byte| byte == b'\n').ok_or("it is cut short")?;
         let (
             State {
@@ -129,6 +143,7 @@ impl Application for Server {
                 busiest,
                 shared_counters,
                 owed_to_redis,
+                datagrams,
             },
             counters,
         ) = (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
@@ -143,6 +158,7 @@ impl Application for Server {
         self.inherited_samples.replace(inherited_samples);
         self.workers.shared.mismatches.replace(mismatches);
         self.history.replace(history);
+        self.inherited_flows.replace(self.workers.shared.datagrams.inherit(datagrams, descriptors));
         self.busiest.replace(busiest);
         for (name, upstream) in &self.settings().upstreams {
             for member in &upstream.members.load().list {
@@ -156,11 +172,20 @@ impl Application for Server {
         Ok(())
     }
 
+    fn replaced(&self) {
+        self.is_replaced.set(true);
+        self.workers.tell(|_| Command::Retire);
+    }
+
     async fn drain(&self) {
         self.pause().await;
         self.gauge.make_way();
         if self.has_passed_debts.get() {
             self.workers.shared.shared_limits.counters.forgive_debts();
+        }
+        // With no successor to forward them, the packets of open connections must be read here.
+        if !self.is_replaced.get() {
+            self.read_datagrams().await;
         }
         self.sockets.take();
         self.admin.close();

@@ -10,7 +10,9 @@ use std::{
 };
 
 use phasegate_config::Settings;
+use phasegate_net::DatagramSocket;
 use phasegate_net::{choose_sockets_by, tune};
+use phasegate_proxy::Port;
 use phasegate_proxy::{Dealing, ListenSocket};
 use phasegate_restart::{Listener, Socket, Startup};
 use phasegate_telemetry::log;
@@ -23,6 +25,8 @@ use crate::steering;
 pub(crate) struct Sockets {
     groups: Vec<Group>,
     workers: usize,
+    /// The sockets on UDP.
+    pub(crate) ports: Vec<Arc<Port>>,
 }
 
 /// Those of one listener.
@@ -49,13 +53,20 @@ impl Sockets {
         cpus: Option<&Arc<[usize]>>,
     ) -> io::Result<(Self, Vec<Arc<ListenSocket>>, Addresses)> {
         let mut groups = Vec::new();
+        let mut ports = Vec::new();
         let mut admin = Vec::new();
         let mut addresses = Vec::new();
         let cpus = cpus.filter(|_| settings.fixed.steer_by_cpu);
         for listener in &settings.fixed.sockets {
             let name = &listener.name;
             let refused = |error| io::Error::other(format!("listener {name:?} cannot be tuned: {error}"));
-            let prepared = startup.take_sockets(name).into_iter().map(|socket| prepare(socket, listener));
+            if listener.address.is_udp() {
+                let port = port(name, startup.take_sockets(listener), settings).map_err(refused)?;
+                addresses.push((name.clone(), port.address.to_string()));
+                ports.push(Arc::new(port));
+                continue;
+            }
+            let prepared = startup.take_sockets(listener).into_iter().map(|socket| prepare(socket, listener));
             let (bound, sockets): (Vec<_>, _) = prepared.collect::<io::Result<_>>().map_err(refused)?;
             addresses.extend(bound.into_iter().map(|address| (name.clone(), address)));
             let group = Group::new(listener, sockets, settings, cpus);
@@ -68,7 +79,7 @@ impl Sockets {
             groups.push(group);
         }
         addresses.dedup();
-        Ok((Self { groups, workers: settings.fixed.workers }, admin, addresses))
+        Ok((Self { groups, ports, workers: settings.fixed.workers }, admin, addresses))
     }
 
     /// Returns every socket that listens, with the worker that should accept from it.
@@ -159,6 +170,18 @@ impl Options {
     }
 }
 
+fn port(name: &str, sockets: Vec<Socket>, settings: &Settings) -> io::Result<Port> {
+    let is_quic = settings.listener(name).is_some_and(|listener| listener.tcp.is_none());
+    let sockets: Vec<_> = sockets
+        .into_iter()
+        .filter_map(|it| if let Socket::Udp(socket) = it { Some(socket) } else { None })
+        .collect();
+    let address = sockets.first().ok_or(io::ErrorKind::NotFound)?.local_addr()?;
+    let sockets =
+        sockets.into_iter().map(|socket| DatagramSocket::new(socket, !is_quic)).collect::<io::Result<_>>()?;
+    Ok(Port { listener: name.into(), address, is_quic, sockets })
+}
+
 /// Sets what no config changes, and finds the port that the socket got.
 fn prepare(socket: Socket, listener: &Listener) -> io::Result<(String, OwnedFd)> {
     match socket {
@@ -167,5 +190,6 @@ fn prepare(socket: Socket, listener: &Listener) -> io::Result<(String, OwnedFd)>
             Ok((socket.local_addr()?.to_string(), socket.into()))
         }
         Socket::Unix(socket) => Ok((format!("unix:{}", listener.address), socket.into())),
+        Socket::Udp(_) => Err(io::ErrorKind::InvalidInput.into()),
     }
 }

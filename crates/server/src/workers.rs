@@ -12,7 +12,9 @@ use phasegate_net::{Current, Pipe, Ring, random, unpin};
 use phasegate_proxy::{
     Command, Extensions, ListenSocket, LoopGuard, Mismatches, Shared, WorkerHandle, run_worker,
 };
+use phasegate_proxy::{Datagrams, Port, SavedFlow};
 use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
+use std::os::fd::OwnedFd;
 use tokio::{
     runtime::{LocalOptions, LocalRuntime},
     sync::mpsc,
@@ -32,6 +34,7 @@ impl Workers {
         config: Arc<Config>,
         extensions: Extensions,
         cpus: Option<&[usize]>,
+        generation: u64,
     ) -> io::Result<Self> {
         let fixed = config.settings.fixed.clone();
         let (senders, inboxes): (Vec<_>, Vec<_>) =
@@ -41,6 +44,7 @@ impl Workers {
             cache: Store::new(config.load().settings.cache.size),
             spool_usage: Default::default(),
             holders: Holders::new(fixed.workers),
+            datagrams: Datagrams::new(generation, fixed.workers)?,
             spans: Exporter::new(current(&config, |it| it.settings.tracing.clone()), fixed.workers),
             config,
             counters: Counters::new(fixed.max_counters, [random(), random()].map(u64::from_le_bytes)),
@@ -83,13 +87,34 @@ impl Workers {
 
     /// Gives each socket to the worker named beside it, and returns once no other socket is accepted from.
     pub(crate) async fn listen(&self, sockets: Vec<(usize, Arc<ListenSocket>)>) {
-        let (done, mut all_done) = mpsc::channel(1);
-        self.tell(|index| {
+        self.tell_and_wait(|index, done| {
             let own = sockets.iter().filter(|(worker, _)| *worker == index);
-            Command::Listen(own.map(|(_, socket)| socket.clone()).collect(), done.clone())
-        });
+            Command::Listen(own.map(|(_, socket)| socket.clone()).collect(), done)
+        })
+        .await;
+    }
+
+    /// Has the workers read `ports`, and returns once no other port is read. All have their `flows` before any reads, since one may
+    /// get a datagram for another's.
+    pub(crate) async fn read(&self, ports: &[Arc<Port>], flows: Vec<(SavedFlow, Arc<OwnedFd>)>) {
+        let flows = Arc::<[_]>::from(flows);
+        self.tell_and_wait(|_, done| Command::AdoptFlows(ports.into(), flows.clone(), done)).await;
+        self.tell_and_wait(|_, done| Command::Read(ports.into(), done)).await;
+    }
+
+    async fn tell_and_wait(&self, command: impl Fn(usize, mpsc::Sender<()>) -> Command) {
+        let (done, mut all_done) = mpsc::channel(1);
+        self.tell(|index| command(index, done.clone()));
         drop(done);
         all_done.recv().await;
+    }
+
+    pub(crate) async fn save_flows(&self) -> Vec<(SavedFlow, Arc<OwnedFd>)> {
+        let ((saved, mut all_saved), mut flows) = (mpsc::unbounded_channel(), Vec::new());
+        self.tell(|_| Command::SaveFlows(saved.clone()));
+        drop(saved);
+        while all_saved.recv_many(&mut flows, usize::MAX).await > 0 {}
+        flows
     }
 
     pub(crate) fn tell(&self, command: impl Fn(usize) -> Command) {

@@ -22,7 +22,7 @@ mod static_files;
 pub use address::{Address, Server, ServerUrl, SourceAddresses, handshake};
 pub use group::{
     Balance, Begun, Connection, HashKey, Health, HealthCheck, Lease, Member, OnDemand, PassiveHealth, Pools,
-    RetryOn, Reuse, Slot, TcpLease, TcpUpstream, Upstream, UpstreamStats, watch,
+    RetryOn, Reuse, Slot, TcpLease, TcpUpstream, UdpLease, Upstream, UpstreamStats, watch,
 };
 pub use legacy::{ClientAddress, Legacy};
 pub use private::PrivateConnections;

@@ -95,8 +95,8 @@ impl Location {
 impl ModuleValue for Location {
     type Producer = Locate;
     const FIELDS: &[Field<Self>] = &[
-        Field::Text("ip.src.country", Self::country),
-        Field::Text("ip.src.continent", Self::continent),
+        Field::Code("ip.src.country", Self::country),
+        Field::Code("ip.src.continent", Self::continent),
         Field::Integer("ip.src.asnum", |location| location.asnum.map(i64::from)),
     ];
 

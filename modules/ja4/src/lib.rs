@@ -94,7 +94,8 @@ fn summary(hello: &Hello) -> String {
         }
         Some((first, last)) => format!("{:x}{:x}", first >> 4, last & 15),
     };
-    format!("t{version}{destination}{ciphers:02}{extensions:02}{protocol}")
+    let transport = if hello.extensions.contains(&QUIC_PARAMETERS) { 'q' } else { 't' };
+    format!("{transport}{version}{destination}{ciphers:02}{extensions:02}{protocol}")
 }
 
 /// Without the GREASE values that clients pick at random (RFC 8701).
@@ -114,3 +115,4 @@ fn joined(values: impl Iterator<Item = u16>) -> String {
 
 const SERVER_NAME: u16 = 0;
 const ALPN: u16 = 16;
+const QUIC_PARAMETERS: u16 = 57;

@@ -66,7 +66,7 @@ impl LegacyConfig {
                     authority => format!("http://{authority}"),
                 };
                 let url = ServerUrl::try_from(text).map_err(|error| error.at(written))?;
-                if let ServerUrl::Tcp(_) = url {
+                if let ServerUrl::Tcp(_) | ServerUrl::Udp(_) = url {
                     return Err(written.error("the legacy proxy gets requests; write http:// or https://"));
                 }
                 let tls = url

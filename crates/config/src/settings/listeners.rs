@@ -35,6 +35,7 @@ pub struct Tuning {
 pub struct TcpRoute {
     /// It waits for a ClientHello, whose SNI is looked up among the hosts of TCP zones.
     pub reads_sni: bool,
+    pub is_udp: bool,
     /// For the connections that no SNI leads to a zone.
     pub zone: Option<Spanned<String>>,
 }
@@ -42,7 +43,7 @@ pub struct TcpRoute {
 /// For the process's connections to itself.
 pub static PLAIN_LISTENER: Listener = Listener {
     name: Text::from_static(""),
-    protocols: Protocols { http1: true, http2: false },
+    protocols: Protocols { http1: true, http2: false, http3: false },
     proxy_protocol: false,
     tls: None,
     tcp: None,
@@ -52,6 +53,7 @@ pub static PLAIN_LISTENER: Listener = Listener {
 pub struct Protocols {
     pub http1: bool,
     pub http2: bool,
+    pub http3: bool,
 }
 
 #[derive(Deserialize)]
@@ -68,7 +70,7 @@ pub(super) struct ListenerConfig {
     acme: Option<Spanned<bool>>,
     /// Whether it speaks TLS although only zones bring certificates.
     tls: Option<Spanned<bool>>,
-    /// Both, unless given.
+    /// HTTP/1 and HTTP/2, unless given.
     protocols: Option<Spanned<Vec<Protocol>>>,
     /// Trusted peers must then begin with a PROXY header, and others must not.
     proxy_protocol: Option<Spanned<bool>>,
@@ -87,6 +89,7 @@ enum ListenerProtocol {
     Http,
     Tcp,
     TlsPassthrough,
+    Udp,
 }
 
 /// The name under which the admin port's socket is inherited.
@@ -104,31 +107,38 @@ impl ListenerConfig {
         if **name == ADMIN || name.is_empty() {
             return Err(name.error(format!("a listener cannot be named {:?}", **name)));
         }
-        let address = claim_address(&self.address, files, taken)?;
         if taken.iter().any(|other| other.name == **name) {
-            return Err(name.error(format!("two listeners are named {:?}", **name)));
+            let is_its_address = self.name.is_none() && !self.address.trim().ends_with(":0");
+            let advice =
+                if is_its_address { "; if they differ in their protocol, give one a name" } else { "" };
+            self.claim_sockets(name, files, &mut taken.clone())?;
+            return Err(name.error(format!("two listeners are named {:?}{advice}", **name)));
         }
-        taken.push(phasegate_restart::Listener::new(&**name, address));
-
+        self.claim_sockets(name, files, taken)?;
         let tcp = self.tcp_route()?;
-        let proxy_protocol = self.proxy_protocol.filter(|is_on| **is_on);
-        if let Some(setting) = proxy_protocol.as_ref().filter(|_| trusted.is_empty()) {
+        let proxy_protocol = self.proxy_protocol.as_ref().filter(|is_on| ***is_on);
+        if let Some(setting) = proxy_protocol.filter(|_| !self.has_stream()) {
+            return Err(setting.error("this has no use here: no PROXY header is read on UDP"));
+        }
+        if let Some(setting) = proxy_protocol.filter(|_| trusted.is_empty()) {
             return Err(
                 setting.error("the PROXY protocol is only taken from server.trusted_proxies, which is empty")
             );
         }
         if let Some(none) = self.protocols.as_ref().filter(|protocols| protocols.is_empty()) {
-            return Err(none.error(r#"list "http1", "http2" or both"#));
+            return Err(none.error(r#"list at least one of "http1", "http2" and "http3""#));
         }
-        let speaks = |protocol| self.protocols.as_ref().is_none_or(|protocols| protocols.contains(&protocol));
-        let protocols = Protocols { http1: speaks(Protocol::Http1), http2: speaks(Protocol::Http2) };
+        let protocols = self.protocols();
         let tls = TlsServer::new(
             self.certificates.as_ref(),
-            self.acme.filter(|is_on| **is_on),
+            self.acme.clone().filter(|is_on| **is_on),
             self.tls.as_ref(),
             protocols,
             files,
         )?;
+        if let Some(listed) = self.protocols.as_ref().filter(|_| protocols.http3 && tls.is_none()) {
+            return Err(listed.error(r#""http3" needs TLS; give the listener certificates, or acme = true"#));
+        }
         Ok(Listener {
             name: name.as_str().into(),
             protocols,
@@ -138,12 +148,46 @@ impl ListenerConfig {
         })
     }
 
+    fn protocols(&self) -> Protocols {
+        let speaks = |protocol| {
+            self.protocols.as_ref().map_or(protocol != Protocol::Http3, |listed| listed.contains(&protocol))
+        };
+        Protocols {
+            http1: speaks(Protocol::Http1),
+            http2: speaks(Protocol::Http2),
+            http3: speaks(Protocol::Http3),
+        }
+    }
+
+    /// Whether it takes connections, beside any datagrams.
+    fn has_stream(&self) -> bool {
+        let Protocols { http1, http2, .. } = self.protocols();
+        self.protocol != ListenerProtocol::Udp && (http1 || http2)
+    }
+
+    fn claim_sockets(
+        &self,
+        name: &str,
+        files: &Files,
+        taken: &mut Vec<phasegate_restart::Listener>,
+    ) -> Result<(), ConfigError> {
+        let has_datagrams = self.protocol == ListenerProtocol::Udp || self.protocols().http3;
+        for (_, is_udp) in
+            [(self.has_stream(), false), (has_datagrams, true)].into_iter().filter(|(has, _)| *has)
+        {
+            let address = claim_address(&self.address, is_udp, files, taken)?;
+            taken.push(phasegate_restart::Listener::new(name, address));
+        }
+        Ok(())
+    }
+
     /// Returns it with the listener's name.
     pub(crate) fn tuning(&self, steer_by_cpu: bool) -> Result<(String, Tuning), ConfigError> {
         let [reuse_port, multipath] =
             [&self.reuse_port, &self.multipath].map(|key| key.as_ref().filter(|is_on| ***is_on));
-        if self.address.trim().starts_with("unix:") {
-            const UNUSED: &str = "this has no use here: it tunes TCP, and the listener is a Unix socket";
+        if self.address.trim().starts_with("unix:") || !self.has_stream() {
+            const UNUSED: &str =
+                "this has no use here: it tunes TCP, and the listener is a Unix socket or on UDP";
             let unused = reuse_port.or(multipath).map(|key| key.error(UNUSED));
             unused.or(self.max_unsent.as_ref().map(|key| key.error(UNUSED))).map_or(Ok(()), Err)?;
         }
@@ -177,11 +221,15 @@ impl ListenerConfig {
                 Err(zone.error(r#"an HTTP listener serves every zone; naming one needs protocol = "tcp""#))
             }
             (_, _, Some(error)) => Err(error),
+            (ListenerProtocol::Udp, None, _) => Err(self
+                .address
+                .error(r#"a listener with protocol = "udp" must name its zone; add zone = "NAME""#)),
             (ListenerProtocol::Tcp, None, _) => Err(self
                 .address
                 .error(r#"a listener with protocol = "tcp" must name its zone; add zone = "NAME""#)),
             (protocol, zone, None) => Ok(Some(TcpRoute {
                 reads_sni: protocol == ListenerProtocol::TlsPassthrough,
+                is_udp: protocol == ListenerProtocol::Udp,
                 zone: zone.clone(),
             })),
         }
@@ -191,6 +239,7 @@ impl ListenerConfig {
 /// Parses an address that none of `taken` has.
 pub(super) fn claim_address(
     written: &Spanned<String>,
+    is_udp: bool,
     files: &Files,
     taken: &[phasegate_restart::Listener],
 ) -> Result<Address, ConfigError> {
@@ -198,8 +247,12 @@ pub(super) fn claim_address(
         let advice = r#"write it like "127.0.0.1:8080", "[::]:443", ":80" or "unix:proxy.sock""#;
         written.error(format!("{:?} is not an address to listen on; {advice}", **written))
     })?;
-    let is_any_port = matches!(address, Address::Tcp(address) if address.port() == 0);
-    match taken.iter().find(|other| other.address == address && !is_any_port) {
+    let address = match address {
+        Address::Tcp(address) if is_udp => Address::Udp(address),
+        Address::Unix(_) if is_udp => return Err(written.error("UDP and HTTP/3 need an address with a port")),
+        address => address,
+    };
+    match taken.iter().find(|other| other.address == address && !address.any_port()) {
         Some(other) => Err(written.error(format!("the listener {:?} already has this address", other.name))),
         None => Ok(address),
     }
@@ -229,4 +282,5 @@ fn has_ipv6() -> bool {
 enum Protocol {
     Http1,
     Http2,
+    Http3,
 }

@@ -413,7 +413,8 @@ impl ServerConfig {
         tuning: BTreeMap<String, Tuning>,
     ) -> Result<Fixed, ConfigError> {
         if let Some(admin) = &self.admin {
-            sockets.push(phasegate_restart::Listener::new(ADMIN, claim_address(admin, files, &sockets)?));
+            sockets
+                .push(phasegate_restart::Listener::new(ADMIN, claim_address(admin, false, files, &sockets)?));
         }
         sockets.sort_by(|a, b| a.name.cmp(&b.name));
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
@@ -421,8 +422,8 @@ impl ServerConfig {
         let workers = self.workers.map_or_else(cores, |workers| workers.get() as usize);
         for socket in &mut sockets {
             let Tuning { reuse_port, multipath, .. } = tuning.get(&socket.name).copied().unwrap_or_default();
-            socket.sockets = if reuse_port { workers } else { 1 };
-            socket.multipath = multipath;
+            socket.sockets = if reuse_port || socket.address.is_udp() { workers } else { 1 };
+            socket.multipath = multipath && !socket.address.is_udp();
         }
         Ok(Fixed {
             workers,
@@ -489,7 +490,10 @@ impl Fixed {
             ("server.busy_poll", self.busy_poll != new.busy_poll),
             ("server.control", self.control != new.control),
             ("server.admin", part(self, true) != part(new, true)),
-            ("the names or addresses of listeners", part(self, false) != part(new, false)),
+            (
+                "the names or addresses of listeners, or their use of UDP",
+                part(self, false) != part(new, false),
+            ),
             ("a listener's reuse_port", any_listener(|old, new| old.reuse_port != new.reuse_port)),
             ("a listener's multipath", any_listener(|old, new| old.multipath != new.multipath)),
             ("a listener's max_unsent", any_listener(|old, new| old.max_unsent != new.max_unsent)),

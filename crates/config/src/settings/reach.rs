@@ -17,7 +17,26 @@ pub fn check_connection(tenant: Option<&str>, to: SocketAddr, settings: &Setting
         return Err("its address is in server.fetch_deny".into());
     }
     let Some(tenant) = tenant else { return Ok(()) };
-    check(tenant, to, settings, |address| address.is_loopback() || is_of_this_machine(address))
+    check(tenant, to, settings, is_here)
+}
+
+/// Like [`check_connection`], for a tunnel to wherever a client has asked. In no zone may that lead back to us.
+pub fn check_tunnel(tenant: Option<&str>, to: SocketAddr, settings: &Settings) -> Result<(), String> {
+    if is_own_listener(to, settings, is_here) {
+        return Err(format!("{to} is one of this proxy's own listeners"));
+    }
+    check_connection(tenant, to, settings)
+}
+
+fn is_here(address: IpAddr) -> bool {
+    address.is_loopback() || is_of_this_machine(address)
+}
+
+fn is_own_listener(to: SocketAddr, settings: &Settings, is_local: fn(IpAddr) -> bool) -> bool {
+    let address = destination(to.ip());
+    let takes =
+        |own: IpAddr| if own.is_unspecified() { is_local(address) } else { own.to_canonical() == address };
+    settings.own_addresses().any(|own| own.port() == to.port() && takes(own.ip()))
 }
 
 /// Checks an address that `tenant` has written, as far as the config alone can tell.
@@ -44,9 +63,7 @@ fn check(
 ) -> Result<(), String> {
     let address = destination(to.ip());
     let port = to.port();
-    let takes =
-        |own: IpAddr| if own.is_unspecified() { is_local(address) } else { own.to_canonical() == address };
-    if settings.own_addresses().any(|own| own.port() == port && takes(own.ip())) {
+    if is_own_listener(to, settings, is_local) {
         return Err(format!("{to} is one of this proxy's own listeners, which no tenant may reach"));
     }
     let is_granted = |upstream: &Upstream| settings.grants.has_upstream(tenant, &upstream.name);

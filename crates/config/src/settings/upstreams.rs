@@ -36,6 +36,8 @@ pub(super) struct UpstreamConfig {
     protocol: UpstreamProtocol,
     #[serde(rename = "proxy_protocol")]
     _proxy_protocol: Option<serde::de::IgnoredAny>,
+    #[serde(rename = "responses")]
+    _responses: Option<serde::de::IgnoredAny>,
     tls: Option<Spanned<UpstreamTlsConfig>>,
     balance: BalanceKind,
     /// The client's address, unless given.
@@ -99,6 +101,7 @@ impl Default for UpstreamConfig {
             _zones: None,
             protocol: UpstreamProtocol::Http1,
             _proxy_protocol: None,
+            _responses: None,
             tls: None,
             balance: BalanceKind::RoundRobin,
             hash_by: None,
@@ -260,7 +263,9 @@ impl UpstreamConfig {
 
     fn check_gateway(&self, has_folder: bool, variables: &[(String, String)]) -> Result<(), ConfigError> {
         let mut servers = self.servers.iter().flat_map(|servers| servers.iter());
-        if let Some(server) = servers.find(|server| matches!(server.url, ServerUrl::Network(_))) {
+        if let Some(server) =
+            servers.find(|server| matches!(server.url, ServerUrl::Network(_) | ServerUrl::Udp(_)))
+        {
             return Err(server.error("a FastCGI or uwsgi server must start with tcp:// or unix:"));
         }
         let names_script = variables.iter().any(|(name, _)| name == "SCRIPT_FILENAME");

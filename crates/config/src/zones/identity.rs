@@ -28,7 +28,7 @@ impl IdentityHeaders {
         let mut of_main_file: Vec<_> = of_top_level.flat_map(|it| it.identities()).cloned().collect();
         for entry in zones.values() {
             let Some(version) = &entry.version else { continue };
-            for name in shared_names(version) {
+            for name in shared_names(version).filter(|name| entry.is_in_main_file || !is_credential(name)) {
                 version
                     .upstreams
                     .iter()
@@ -67,6 +67,14 @@ impl IdentityHeaders {
             || old
                 .is_some_and(|old| old.upstreams == new.upstreams && shared_names(old).eq(shared_names(new)))
     }
+}
+
+/// A tenant must not take API keys and signatures out of other zones' requests. A server checks those for itself.
+fn is_credential(name: &HeaderName) -> bool {
+    let name = name.as_str().to_ascii_lowercase();
+    ["key", "token", "signature", "secret", "session", "csrf", "xsrf", "hmac"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 /// A zone may name its user in any header, but cannot take those of HTTP itself away from other zones by that.

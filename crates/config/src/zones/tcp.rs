@@ -28,7 +28,8 @@ pub(crate) fn check_listeners(
 ) {
     let routes = || settings.listeners.iter().filter_map(|listener| listener.tcp.as_ref());
     let proposed = || draft.proposals.iter().map(|proposal| &proposal.version);
-    for name in routes().filter_map(|route| route.zone.as_ref()) {
+    let is_on_udp = |zone: &Zone| Some(settings.upstreams.get(zone.upstream.as_ref()?)?.tcp.as_ref()?.is_udp);
+    for (route, name) in routes().filter_map(|route| Some((route, route.zone.as_ref()?))) {
         let entry = draft.zones.get(name.as_str());
         let kept = || entry?.version.as_ref();
         let problem = match (entry, proposed().find(|zone| **zone.name() == ***name).or_else(kept)) {
@@ -37,6 +38,10 @@ pub(crate) fn check_listeners(
                 r#"the zone {:?} serves HTTP; a listener like this one needs a zone with protocol = "tcp""#,
                 **name
             )),
+            (_, Some(zone)) if zone.tcp_zone().and_then(|zone| is_on_udp(zone)) == Some(!route.is_udp) => {
+                let scheme = if route.is_udp { "udp" } else { "tcp" };
+                name.error(format!("this listener needs a zone whose upstream has {scheme}:// servers"))
+            }
             _ => continue,
         };
         match entry

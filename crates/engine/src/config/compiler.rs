@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::{FileBytes, setup::ZoneSetup};
+use crate::Destinations;
 use crate::{TopLevel, order};
 use foldhash::{HashMap, HashSet};
 use phasegate_config_reader::Shape;
@@ -73,6 +74,8 @@ struct ZoneConfig {
     upstream: Option<Spanned<String>>,
     max_body_size: Option<BodyLimit>,
     client_certificates: Option<Box<ClientCertificates>>,
+    /// Where clients may open tunnels to, such as `"*.partner.example:443"`.
+    connect: Option<Spanned<Destinations>>,
     mode: Option<Spanned<Mode>>,
     cohort: Option<Text>,
     legacy_when: Option<Spanned<String>>,
@@ -268,6 +271,7 @@ impl ZoneCompiler {
                     // We end TLS, so the legacy proxy cannot check these for us.
                     client_certificates: table.child("client_certificates").map(Node::read).transpose()?,
                     migration: Some(Box::new(Migration { unknown: Some(error), ..Migration::default() })),
+                    connect: None,
                     plan: Plan::default(),
                     own_upstreams: None,
                     joined: Default::default(),
@@ -300,6 +304,7 @@ impl ZoneCompiler {
         }
         if config.upstream.is_none()
             && config.modules.is_none()
+            && config.connect.is_none()
             && config.mode.as_deref() != Some(&Mode::Legacy)
         {
             return Err(table
@@ -313,6 +318,11 @@ impl ZoneCompiler {
         let mut host = ZoneSetup { zone: name, module: None, lists, compiler: self, read };
         let migration = MigrationConfig { mode, cohort, legacy_when, on_unknown, shadow };
         let migration = migration.compile(has_legacy, &mut Setup::new(&mut host))?;
+        if let Some(list) = config.connect.as_ref().filter(|_| migration.is_some()) {
+            return Err(
+                list.error("a zone that opens tunnels cannot share its traffic with the legacy proxy")
+            );
+        }
         let upstream = config.upstream.map(|name| Setup::new(&mut host).upstream(&name)).transpose()?;
         let plan = table.child("modules").map(|modules| self.plan(name, modules, lists, read)).transpose()?;
         let plan = plan.unwrap_or_default();
@@ -328,6 +338,7 @@ impl ZoneCompiler {
             max_body_size: config.max_body_size.map(|size| size.0),
             client_certificates: config.client_certificates,
             migration,
+            connect: config.connect.map(|list| list.into_inner().into()),
             plan,
             own_upstreams: None,
             joined: Default::default(),

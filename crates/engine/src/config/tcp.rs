@@ -18,13 +18,15 @@ use crate::plan::Step;
 pub(super) enum ZoneProtocol {
     #[default]
     Http,
+    /// Modules judge a flow of datagrams as they do a connection.
+    #[serde(alias = "udp")]
     Tcp,
 }
 
 pub(super) fn check_keys(zone: Node<'_>) -> Result<(), ConfigError> {
     let is_for_http = |key: &str| !KEYS.iter().any(|known| key.eq_ignore_ascii_case(known));
     if let Some((key, _)) = zone.entries()?.find(|(key, _)| is_for_http(key)) {
-        return Err(key.error(format!(r#"{:?} has no use in a zone with protocol = "tcp""#, *key)));
+        return Err(key.error(format!(r#"{:?} has no use in a zone with protocol = "tcp" or "udp""#, *key)));
     }
     match zone.child("upstream") {
         Some(_) => Ok(()),

@@ -84,12 +84,11 @@ impl Run {
             }
             Action::RequestHeader(edit) => {
                 self.note_credentials(&edit);
-                let headers = &mut self.exchange.request.headers;
-                if let Edit::Set(name, _) | Edit::Remove(name) = &edit {
-                    headers.remove_lookalikes(editable(name)?);
-                }
-                if let Edit::Set(name, value) | Edit::Add(name, value) = &edit {
-                    headers.append(editable(name)?, value.as_bytes());
+                edit_request(&mut self.exchange.request.headers, &edit)?;
+                if self.outbox.is_top_level && self.other_headers.is_some() {
+                    self.swap_view();
+                    _ = edit_request(&mut self.exchange.request.headers, &edit);
+                    self.swap_view();
                 }
             }
             Action::ResponseHeader(edit) => edit_response(&mut self.exchange.response.headers, &edit)?,
@@ -190,6 +189,16 @@ impl Run {
             }
         }
     }
+}
+
+fn edit_request(headers: &mut Headers, edit: &Edit) -> Result<(), String> {
+    if let Edit::Set(name, _) | Edit::Remove(name) = edit {
+        headers.remove_lookalikes(editable(name)?);
+    }
+    if let Edit::Set(name, value) | Edit::Add(name, value) = edit {
+        headers.append(editable(name)?, value.as_bytes());
+    }
+    Ok(())
 }
 
 fn edit_response(headers: &mut Headers, edit: &Edit) -> Result<(), String> {

@@ -13,9 +13,7 @@ impl Run {
     /// An error is the status to [`Self::refuse`] with.
     pub fn admit(&mut self) -> Result<(), u16> {
         let request = &mut self.exchange.request;
-        if request.method == "CONNECT" {
-            return Err(501);
-        }
+
         // RFC 9112 §3.2: exactly one Host, which only HTTP/1.0 may leave out.
         match request.headers.known(Known::Host).count() {
             0 if request.version == Version::Http10 => {}
@@ -38,6 +36,9 @@ impl Run {
 
     /// Prepares the request for the phases of `plan`.
     pub fn start(&mut self, plan: &Plan) {
+        if let Some(view) = &plan.top_level_view {
+            self.keep_view_for_top_level(view);
+        }
         if let Some(guarded) = plan.identity_headers() {
             self.remove_identity(guarded);
         }
@@ -63,7 +64,7 @@ impl Run {
     }
 
     /// Keeps a client from naming itself to the upstream or to a rule, on every path of the zone.
-    fn remove_identity(&mut self, guarded: &GuardedHeaders) {
+    pub(super) fn remove_identity(&mut self, guarded: &GuardedHeaders) {
         self.exchange.request.headers.retain(|line| {
             let is_forged = guarded.is_identity(line.name);
             if is_forged && let Some(trace) = &mut self.trace {

@@ -30,6 +30,7 @@ impl Run {
             let hop = match request.version {
                 Version::Http10 => "1.0 phasegate",
                 Version::Http2 => "2 phasegate",
+                Version::Http3 => "3 phasegate",
                 _ => "1.1 phasegate",
             };
             request.headers.join_known(Known::Via, ", ", Some(hop.as_bytes()));

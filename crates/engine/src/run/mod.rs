@@ -13,6 +13,7 @@ mod reentry;
 mod rehearsal;
 mod staged;
 mod stopwatch;
+mod top_level;
 mod tracing;
 mod transforms;
 
@@ -25,6 +26,7 @@ pub use detour::Delivery;
 pub use fallback::FallbackCause;
 pub use lasting::Dispatched;
 use phasegate_http_head::Known;
+use phasegate_http_head::SavedLines;
 use phasegate_module::host::Owner;
 use phasegate_module::{
     Bytes, Fail, Text,
@@ -81,6 +83,8 @@ pub struct Run {
     readings: Option<Box<Readings>>,
     /// The request headers from before this mark are not the modules'.
     modules_from: usize,
+    /// The request's headers as the top level sees them, if those can differ.
+    other_headers: Option<Box<SavedLines>>,
     part: Part,
     next: usize,
     /// The step that asked for an effect, and the way back into it.
@@ -294,6 +298,7 @@ impl Run {
 
         self.delivery = Delivery::default();
         self.lasting = None;
+        self.other_headers = None;
         self.values.reader = Owner::default();
         self.outbox.is_top_level = false;
         self.reentry.clear();
@@ -358,6 +363,7 @@ impl Run {
         let step = &plan.steps[at];
         if plan.has_top_level {
             self.turn_to(step);
+            self.swap_view_for(plan, step);
         }
         self.swap_reading();
         // A module can only write to the outbox, which is emptied below, so a panic leaves nothing half-changed.
@@ -369,6 +375,7 @@ impl Run {
             body_wanted
         }));
         self.swap_reading();
+        self.swap_view_for(plan, step);
         let fault = match called.map(|body_wanted| (body_wanted, self.empty_outbox(plan, at))) {
             Ok((body_wanted, Ok(()))) => {
                 if self.readings.is_some() && body_wanted.is_none() && self.waiting.is_none() {

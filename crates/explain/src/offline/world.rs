@@ -139,6 +139,8 @@ impl World<'_> {
             Ok(Some(parsed)) => {
                 if self.inputs.is_http2 {
                     head.version = Version::Http2;
+                } else if self.inputs.is_http3 {
+                    head.version = Version::Http3;
                 }
                 let length = if self.inputs.is_streamed { Length::Unknown } else { parsed.framing.into() };
                 return Ok((length, parsed.is_malformed));

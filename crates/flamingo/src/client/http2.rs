@@ -43,7 +43,7 @@ pub(super) async fn exchange(
     Ok(answer)
 }
 
-fn head(request: &Request, scheme: &str) -> Result<http::Request<()>, Box<dyn std::error::Error>> {
+pub(super) fn head(request: &Request, scheme: &str) -> Result<http::Request<()>, Box<dyn std::error::Error>> {
     let path = http::uri::PathAndQuery::try_from(&request.target[..])?;
     if path.as_str().as_bytes() != request.target {
         return Err("the path would be altered".into());

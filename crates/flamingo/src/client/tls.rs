@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use quinn::crypto::rustls::QuicClientConfig;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
@@ -31,6 +32,7 @@ pub(crate) struct TlsFiles {
 pub(crate) struct Tls {
     http1: TlsConnector,
     http2: TlsConnector,
+    pub(super) http3: quinn::ClientConfig,
 }
 
 impl Tls {
@@ -55,9 +57,15 @@ impl Tls {
         let offering = |protocol: &str| {
             let mut config = config.clone();
             config.alpn_protocols = vec![protocol.into()];
-            TlsConnector::from(Arc::new(config))
+            Arc::new(config)
         };
-        Ok(Self { http1: offering("http/1.1"), http2: offering("h2") })
+        let http3 =
+            QuicClientConfig::try_from(offering("h3")).map_err(|error| Fatal::new(error.to_string()))?;
+        Ok(Self {
+            http1: offering("http/1.1").into(),
+            http2: offering("h2").into(),
+            http3: quinn::ClientConfig::new(Arc::new(http3)),
+        })
     }
 
     pub(super) async fn connect(

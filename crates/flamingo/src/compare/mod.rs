@@ -3,6 +3,7 @@
 //! A field that is missing or added is a difference at once. A value that changed is none if legacy's two values show
 //! it to be noise; otherwise it stays a suspect until the run is over and [`Noise`] is complete.
 
+mod allowed;
 mod ignore;
 mod noise;
 mod pattern;
@@ -14,6 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(crate) use allowed::allowed;
 pub(crate) use ignore::Ignore;
 pub(crate) use noise::{Likeness, Noise};
 pub(crate) use pattern::varies_like;

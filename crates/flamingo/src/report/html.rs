@@ -3,6 +3,8 @@
 use std::fmt::Write;
 
 use super::{Cause, Example, Report, Row, escape};
+use crate::view::family;
+use std::collections::BTreeSet;
 
 pub(super) fn render(report: &Report) -> String {
     let (verdict, summary) = (report.verdict.word(), escape(&report.summary));
@@ -35,14 +37,33 @@ pub(super) fn render(report: &Report) -> String {
         notes.iter().for_each(|(_, note)| _ = writeln!(out, "<dd>{}", escape(note)));
     }
     out.push_str("</dl>\n");
-    report.causes.iter().enumerate().for_each(|(at, it)| cause(it, at, &mut out));
+    if !report.causes.is_empty() {
+        out.push_str("<nav><h2>Causes</h2><ol>\n");
+        for (at, cause) in report.causes.iter().enumerate() {
+            _ = writeln!(
+                out,
+                "<li><a href=\"#cause-{at}\">{}</a> <b>{}</b>",
+                escape(&cause.title),
+                cause.count
+            );
+        }
+        out.push_str("</ol></nav>\n");
+    }
+    let real: BTreeSet<_> =
+        report.causes.iter().flat_map(|it| &it.examples).map(|it| family(&it.field)).collect();
+    report.causes.iter().enumerate().for_each(|(at, it)| cause(it, at, &real, &mut out));
     out + "</html>\n"
 }
 
-fn cause(cause: &Cause, at: usize, out: &mut String) {
+/// `real` are the fields that have a cause. What differs in any other has turned out to be noise.
+fn cause(cause: &Cause, at: usize, real: &BTreeSet<String>, out: &mut String) {
     let open = |is_open| if is_open { " open" } else { "" };
     let (title, count) = (escape(&cause.title), cause.count);
-    _ = writeln!(out, "<details class=\"cause\"{}><summary>{title} <b>{count}</b></summary>", open(at < 10));
+    _ = writeln!(
+        out,
+        "<details class=\"cause\" id=\"cause-{at}\"{}><summary>{title} <b>{count}</b></summary>",
+        open(at < 10)
+    );
     for (order, it) in cause.examples.iter().enumerate() {
         let place =
             escape(&it.test.as_ref().map_or(it.place.clone(), |name| format!("{name}, {}", it.place)));
@@ -52,13 +73,13 @@ fn cause(cause: &Cause, at: usize, out: &mut String) {
             "<details{}><summary><code>{request}</code> <small>{place}</small></summary>",
             open(order == 0)
         );
-        example(it, at == 0, out);
+        example(it, at == 0, real, out);
         out.push_str("</details>\n");
     }
     out.push_str("</details>\n");
 }
 
-fn example(example: &Example, shows_answers: bool, out: &mut String) {
+fn example(example: &Example, shows_answers: bool, real: &BTreeSet<String>, out: &mut String) {
     let labels: Vec<_> = example.values.keys().copied().collect();
     let mut values = example.values.values().cloned();
     let (legacy, new) = (values.next().flatten(), values.next().flatten());
@@ -69,7 +90,9 @@ fn example(example: &Example, shows_answers: bool, out: &mut String) {
             out,
             "<details{open}><summary>Both answers <small>with noise and ignored fields</small></summary>"
         );
-        table(&["legacy", "new"], &example.rows, out);
+        let settled =
+            |row: &Row| Row { differs: row.differs && real.contains(&family(&row.field)), ..row.clone() };
+        table(&["legacy", "new"], &example.rows.iter().map(settled).collect::<Vec<_>>(), out);
         out.push_str("</details>\n");
     }
     for (side, command) in &example.curl {
@@ -92,7 +115,8 @@ fn table(labels: &[&str], rows: &[Row], out: &mut String) {
             continue;
         }
         let class = if row.differs { " class=\"differs\"" } else { "" };
-        let (legacy, new) = (cell(&row.legacy, &row.new), cell(&row.new, &row.legacy));
+        let [legacy, new] = [(&row.legacy, &row.new), (&row.new, &row.legacy)]
+            .map(|(own, other)| cell(own, if row.differs { other } else { &None }));
         _ = writeln!(out, "<tr{class}><th>{}</th><td>{legacy}</td><td>{new}</td></tr>", escape(field));
     }
     out.push_str("</table>\n");

@@ -37,6 +37,7 @@ impl Reproducer {
         match (&request.form, target.secure) {
             (Form::Http2, false) => add("--http2-prior-knowledge", String::new()),
             (Form::Http2, true) => add("--http2", String::new()),
+            (Form::Http3, _) => add("--http3-only", String::new()),
             (_, true) => add("--http1.1", String::new()),
             (_, false) => {}
         }
@@ -58,6 +59,9 @@ impl Reproducer {
             add("--request-target", quote(path));
         }
         add("--connect-to", quote(format!("::{}", target.authority())));
+        if target.wants_proxy_header() {
+            add("--haproxy-protocol", String::new());
+        }
         add("--noproxy", quote("*"));
         for (option, file) in
             [("--cacert", &self.files.ca), ("--cert", &self.files.cert), ("--key", &self.files.key)]

@@ -1,5 +1,6 @@
 //! Two answers, side by side.
 
+use crate::finding::{Finding, Kind};
 use serde::{Deserialize, Serialize};
 
 use super::{Secrets, excerpts};
@@ -15,12 +16,18 @@ pub(crate) struct Row {
     pub(super) field: String,
     pub(super) legacy: Option<String>,
     pub(super) new: Option<String>,
+    /// It has a finding, which may still turn out to be noise.
     pub(super) differs: bool,
 }
 
 type Pair<'a> = (&'a str, Option<&'a str>, Option<&'a str>);
 
-pub(crate) fn side_by_side(legacy: &Played, new: &Played, secrets: &Secrets) -> Vec<Row> {
+pub(crate) fn side_by_side(
+    legacy: &Played,
+    new: &Played,
+    findings: &[Finding],
+    secrets: &Secrets,
+) -> Vec<Row> {
     let (Ok(legacy), Ok(new)) = (&legacy.outcome, &new.outcome) else { return Vec::new() };
     let statuses = [legacy, new].map(|view| view.answer.status.to_string());
     let mut pairs = vec![("status", Some(&*statuses[0]), Some(&*statuses[1]))];
@@ -37,7 +44,16 @@ pub(crate) fn side_by_side(legacy: &Played, new: &Played, secrets: &Secrets) -> 
     for (at, &(field, legacy, new)) in pairs.iter().enumerate() {
         let mut near = pairs[at.saturating_sub(CONTEXT).max(head.min(at))..].iter().take(2 * CONTEXT + 1);
         if rows.len() < MAX_ROWS && (at < head || near.any(|(_, legacy, new)| legacy != new)) {
-            let differs = legacy != new;
+            let is_about_it = |it: &Finding| match field {
+                "body" => {
+                    matches!(&*it.field, "body" | "json")
+                        && (it.kind == Kind::Changed
+                            || (it.first.as_deref(), it.second.as_deref()) == (legacy, new))
+                }
+                _ => it.field == field,
+            };
+            let differs =
+                legacy != new && findings.iter().any(|it| it.kind != Kind::Stuck && is_about_it(it));
             let [legacy, new] = excerpts(field, [legacy, new], secrets);
             rows.push(Row { field: super::printable(field, 200), legacy, new, differs });
         } else if rows.last().is_some_and(|last: &Row| !last.field.is_empty()) {

@@ -108,7 +108,7 @@ impl Step {
         }
         request.body = table.body.as_ref().map(&mut *fill).transpose()?.unwrap_or_default().into();
         request.form = match &table.websocket {
-            Some(_) if table.protocol == Some(Protocol::Http2) => {
+            Some(_) if matches!(table.protocol, Some(Protocol::Http2 | Protocol::Http3)) => {
                 return Err(table.error("a WebSocket needs HTTP/1.1"));
             }
             Some(WebSocketTable { send, receive }) => Form::WebSocket {

@@ -56,7 +56,11 @@ impl Format for Pairs {
 
     fn protocol(version: Version) -> &'static str {
         // RFC 3875 §4.1.16 asks for a minor version.
-        if version == Version::Http2 { "HTTP/2.0" } else { version.as_str() }
+        match version {
+            Version::Http2 => "HTTP/2.0",
+            Version::Http3 => "HTTP/3.0",
+            other => other.as_str(),
+        }
     }
 
     #[inline]

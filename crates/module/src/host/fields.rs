@@ -29,6 +29,7 @@ pub struct FieldInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FieldKind {
     Text,
+    Code,
     Integer,
     Bool,
     Map,
@@ -67,6 +68,7 @@ impl FieldInfo {
         let describe = |(position, field): (usize, &Field<V>)| {
             let (name, kind) = match *field {
                 Field::Text(name, _) => (name, FieldKind::Text),
+                Field::Code(name, _) => (name, FieldKind::Code),
                 Field::Integer(name, _) => (name, FieldKind::Integer),
                 Field::Bool(name, _) => (name, FieldKind::Bool),
                 Field::Map(name, _) => (name, FieldKind::Map),
@@ -80,7 +82,9 @@ impl FieldInfo {
 fn any<V: ModuleValue>(content: &dyn Any, position: usize, key: &str, test: FieldTest<'_>) -> bool {
     let Some(Some(value)) = content.downcast_ref::<Option<V>>() else { return false };
     match V::FIELDS[position] {
-        Field::Text(_, read) => read(value).is_some_and(|text| test(FieldValue::Text(text))),
+        Field::Text(_, read) | Field::Code(_, read) => {
+            read(value).is_some_and(|text| test(FieldValue::Text(text)))
+        }
         Field::Integer(_, read) => read(value).is_some_and(|number| test(FieldValue::Integer(number))),
         Field::Bool(_, read) => test(FieldValue::Bool(read(value))),
         Field::Map(_, read) => read(value, key).iter().any(|text| test(FieldValue::Text(text))),

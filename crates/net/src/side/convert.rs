@@ -60,6 +60,7 @@ pub fn request_to_layers(head: &RequestHead) -> Option<Request<()>> {
     *request.version_mut() = match head.version {
         Version::Http10 => http::Version::HTTP_10,
         Version::Http2 => http::Version::HTTP_2,
+        Version::Http3 => http::Version::HTTP_3,
         _ => http::Version::HTTP_11,
     };
     *request.headers_mut() = to_map(head.headers.iter());
@@ -135,6 +136,7 @@ fn version_from(version: http::Version) -> Version {
     match version {
         http::Version::HTTP_10 => Version::Http10,
         http::Version::HTTP_2 => Version::Http2,
+        http::Version::HTTP_3 => Version::Http3,
         _ => Version::Http11,
     }
 }

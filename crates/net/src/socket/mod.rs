@@ -2,6 +2,7 @@
 
 mod buffer;
 mod corked;
+mod datagram;
 mod options;
 mod ring;
 mod send_queue;
@@ -11,6 +12,7 @@ mod wire;
 pub(crate) use buffer::SMALL;
 pub use buffer::trim_buffers;
 pub use corked::Corked;
+pub use datagram::{Batch, DatagramPath, DatagramSocket, watch_readable};
 pub use options::{choose_sockets_by, defer_port_choice, tune, waiting_connections};
 pub use ring::Ring;
 pub use send_queue::SendQueue;

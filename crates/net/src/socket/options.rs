@@ -1,4 +1,4 @@
-//! Socket options. Buffer sizes are not among them: setting one turns the kernel's own sizing off.
+//! Socket options. TCP's buffer sizes are not among them: setting one turns the kernel's own sizing off.
 
 use std::{
     io,
@@ -19,6 +19,14 @@ pub fn tune(socket: socket2::SockRef<'_>) -> io::Result<()> {
 /// Has `connect` choose the port, and not `bind`, so that one port can serve many destinations.
 pub fn defer_port_choice(socket: impl AsFd) -> io::Result<()> {
     set::<c_int>(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, &1)
+}
+
+/// Lets the kernel cut a large datagram into fragments, which QUIC forbids.
+pub(super) fn allow_fragments(socket: impl AsFd) {
+    // A socket has only the options of its own family.
+    _ = set(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, &libc::IP_PMTUDISC_WANT);
+    _ = set(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, &libc::IPV6_PMTUDISC_WANT);
+    _ = set::<c_int>(&socket, libc::IPPROTO_IPV6, libc::IPV6_DONTFRAG, &0);
 }
 
 /// Has `program` choose among the sockets of a `SO_REUSEPORT` group. Without one, a hash of the addresses does.

@@ -40,7 +40,7 @@ pub(crate) fn write(site: &Site, name: &str, bits: u32, networks: &str) {
 
 const TABLES: &str = r#"
 geoip.files = ['country.mmdb', 'asn.mmdb']
-firewall.rules = [{ when = 'ip.src.country in {"SE" "NO"} or ip.src.asnum eq 4200000000', action = 'block' }]
+firewall.rules = [{ when = 'ip.src.country in {"se" "NO"} or ip.src.asnum eq 4200000000', action = 'block' }]
 headers.request = [{ set = { x-seen = '{{ip.src.country}}/{{ip.src.continent}}/{{ip.src.asnum}}' } }]
 "#;
 const COUNTRIES: &str = "::192.0.2.0/121 FI ::192.0.2.128/121 SE 2001:db8::/32 DE";

@@ -50,6 +50,8 @@ fn a_field_that_can_never_be_there_is_a_mistake() {
         (r#"firewall.rules = [{ when = 'auth.usr eq "a"', action = 'block' }]"#, "auth.user"),
         ("headers.request = [{ set = { x-seen = '{{auth.usr}}' } }]", "auth.user"),
         (r#"firewall.rules = [{ when = 'ip.src.country eq "FI"', action = 'block' }]"#, "geoip"),
+        (r#"firewall.rules = [{ when = 'ip.src.country eq "Finland"', action = 'block' }]"#, "two letters"),
+        (r#"firewall.rules = [{ when = 'ip.src.country in {"UK"}', action = 'block' }]"#, "GB"),
         (r#"rewrites.rules = [{ when = 'auth.user eq "a"', path = '/a' }]"#, "auth.user"),
     ] {
         let ran = with_login(&origin(), tables).cli("check", &[]);

@@ -15,6 +15,7 @@ fn chromium_runs_the_prometheus_ui_over_tls_and_http2() {
     let dom = render(
         &format!("https://{}/classic/graph?g0.expr=vector(1234*5)&g0.tab=1", proxy.address("https")),
         &dir,
+        &["--disable-quic"],
     );
 
     assert!(dom.contains("<title>Prometheus Time Series"), "{dom}");
@@ -46,11 +47,10 @@ fn prometheus(dir: &TempDir) -> (Server, u16) {
 }
 
 /// The DOM, once the page's requests have ended.
-fn render(url: &str, dir: &TempDir) -> String {
+pub(crate) fn render(url: &str, dir: &TempDir, flags: &[&str]) -> String {
     let offline = [
         "--disable-background-networking",
         "--disable-component-update",
-        "--disable-quic",
         "--disable-sync",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--no-first-run",
@@ -60,6 +60,7 @@ fn render(url: &str, dir: &TempDir) -> String {
             .env("HOME", dir.path())
             .args(["--headless", "--disable-gpu", "--disable-dev-shm-usage", "--ignore-certificate-errors"])
             .args(offline)
+            .args(flags)
             .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
             .arg(format!("--user-data-dir={}", dir.path().join("profile").display()))
             .args(["--virtual-time-budget=10000", "--dump-dom", url]),

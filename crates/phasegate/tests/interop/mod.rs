@@ -1,8 +1,8 @@
 //! Real clients and servers on both sides of the real binary.
 
-mod browser;
+pub(crate) mod browser;
 mod git;
 mod grpc;
 mod h2spec;
-mod peers;
+pub(crate) mod peers;
 mod websocket;

@@ -13,14 +13,14 @@ use crate::fleet::servers::free_port;
 
 const SECRET: &str = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LXNlY3I=";
 
-/// The primary server of `shop.example`, which Pebble asks.
-struct Bind {
+/// The primary server of `shop.example`.
+pub(super) struct Bind {
     child: Child,
     port: u16,
 }
 
 impl Bind {
-    fn start(pebble: &mut Pebble, site: &Site, port: u16) -> Self {
+    pub(super) fn start(site: &Site, port: u16) -> Self {
         let folder = site.path("bind");
         let conf = format!(
             r#"options {{ directory {folder:?}; pid-file none; session-keyfile none; recursion no; dnssec-validation no; notify no;
@@ -40,7 +40,6 @@ impl Bind {
             .unwrap();
         let bind = Self { child, port };
         eventually("BIND answers", || bind.dig("SOA shop.example").starts_with("ns.").then_some(()));
-        pebble.use_dns_at(([127, 0, 0, 1], port).into());
         bind
     }
 
@@ -74,7 +73,8 @@ fn by_updates(pebble: &Pebble, port: u16) -> Site {
 fn bind_takes_the_records_for_a_name_and_its_wildcard() {
     let (mut pebble, port) = (Pebble::start(), free_port());
     let site = by_updates(&pebble, port);
-    let bind = Bind::start(&mut pebble, site.write("tsig", SECRET), port);
+    let bind = Bind::start(site.write("tsig", SECRET), port);
+    pebble.use_dns_at(([127, 0, 0, 1], port).into());
     let _proxy = site.start();
     assert_eq!(pebble.wait_for("a.shop.example"), pebble.wait_for("b.shop.example"));
     pebble.wait_for("shop.example");
@@ -86,9 +86,9 @@ fn bind_takes_the_records_for_a_name_and_its_wildcard() {
 
 #[test]
 fn a_wrong_key_is_named() {
-    let (mut pebble, port) = (Pebble::start(), free_port());
+    let (pebble, port) = (Pebble::start(), free_port());
     let site = by_updates(&pebble, port);
-    let _bind = Bind::start(&mut pebble, site.write("tsig", "d3Jvbmc="), port);
+    let _bind = Bind::start(site.write("tsig", "d3Jvbmc="), port);
     site.start().wait_for_log(r#"does not accept the key "acme""#);
 }
 

@@ -9,6 +9,8 @@ mod passthrough;
 mod pebble;
 mod tcp;
 mod tcp_upstreams;
+mod tunnels;
+pub(crate) mod udp;
 
 use std::{
     io,

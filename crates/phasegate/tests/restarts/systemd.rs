@@ -26,7 +26,7 @@ pub(crate) fn with_systemd(test: impl FnOnce()) {
 }
 
 /// Installs the files by hand, and returns the origin that the default config names.
-fn install() -> Origin {
+pub(crate) fn install() -> Origin {
     sh(&format!(
         "install '{}' /usr/bin/phasegate; cd '{ROOT}/deploy'; systemd-sysusers - <phasegate.sysusers
          install -d /etc/phasegate/zones; install -m 644 phasegate.toml {CONFIG}
@@ -37,7 +37,7 @@ fn install() -> Origin {
     Origin::on("127.0.0.1:3000")
 }
 
-fn drop_in(unit: &str, text: &str) {
+pub(crate) fn drop_in(unit: &str, text: &str) {
     fs::create_dir_all(format!("/etc/systemd/system/{unit}.d")).unwrap();
     fs::write(format!("/etc/systemd/system/{unit}.d/test.conf"), text).unwrap();
     sh("systemctl daemon-reload");

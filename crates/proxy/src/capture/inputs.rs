@@ -26,6 +26,8 @@ pub struct Inputs {
     /// Whether it really came as HTTP/2.
     #[serde(default)]
     pub is_http2: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_http3: bool,
     /// Whether a body of unknown length follows, which only an HTTP/1 head says by itself.
     #[serde(default)]
     pub is_streamed: bool,

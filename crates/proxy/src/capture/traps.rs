@@ -121,6 +121,7 @@ impl Traps {
             }),
             head: head_of(&received),
             is_http2: received.request.version == Version::Http2,
+            is_http3: received.request.version == Version::Http3,
             is_streamed: length == Length::Unknown,
             ..Inputs::default()
         };

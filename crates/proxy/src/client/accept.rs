@@ -58,10 +58,13 @@ impl Acceptor {
             Ok((socket, address)) => {
                 let address = address.and_then(|address| SocketAddr::try_from(address).ok());
                 let via = Via::Listener(listener.listener.clone());
-                let mut accepted = Accepted { socket, address, via, is_overdrawn: false };
-                match self.find_room(&mut accepted) {
-                    Ok(()) => self.deal(accepted, &listener.dealing),
-                    Err(resource) => self.shed(resource),
+                let has_descriptor = descriptors::admit(&socket).is_ok();
+                match find_room(&self.worker, address) {
+                    Ok(is_overdrawn) if has_descriptor => {
+                        self.deal(Accepted { socket, address, via, is_overdrawn }, &listener.dealing)
+                    }
+                    Ok(_) => shed(&self.worker, Resource::Descriptors),
+                    Err(resource) => shed(&self.worker, resource),
                 }
             }
             // Idle upstream connections are the cheapest thing to give up.
@@ -72,32 +75,11 @@ impl Acceptor {
                 let refused = accept().map(drop);
                 self.spare = File::open("/dev/null").ok();
                 refused?;
-                self.shed(Resource::Descriptors);
+                shed(&self.worker, Resource::Descriptors);
             }
             Err(error) => return Err(error),
         }
         Ok(())
-    }
-
-    /// An error is what there is too little of for it.
-    fn find_room(&self, accepted: &mut Accepted) -> Result<(), Resource> {
-        let worker = &self.worker;
-        let settings = worker.settings();
-        let limit = settings.max_connections;
-        let has_descriptor = descriptors::admit(&accepted.socket).is_ok();
-        let shortage =
-            if worker.has_connections(limit) { Some(Resource::Connections) } else { worker.shortage() };
-        if let Some(resource) = shortage {
-            let client = accepted.address.map(|address| address.ip().to_canonical());
-            let client = client.filter(|_| !settings.trusted_proxies.contains(client));
-            match worker.shared.holders.admit_connection(resource, client) {
-                Admission::Granted => {}
-                Admission::Refused => return Err(resource),
-                _ if worker.has_connections(limit + limit / OVERDRAFT) => return Err(Resource::Connections),
-                _ => accepted.is_overdrawn = resource == Resource::Connections,
-            }
-        }
-        if has_descriptor { Ok(()) } else { Err(Resource::Descriptors) }
     }
 
     fn deal(&mut self, accepted: Accepted, dealing: &Dealing) {
@@ -121,17 +103,35 @@ impl Acceptor {
             workers[chosen].metrics.connection_closed();
         }
     }
+}
 
-    fn shed(&self, resource: Resource) {
-        Shed::Newcomer.count(resource);
-        let reason = match resource {
-            Resource::Connections => "limits.max_connections is reached",
-            Resource::Descriptors => "too many files are open",
-            Resource::Memory => "limits.memory is nearly used up",
-        };
-        self.worker.metrics().shed.add(1);
-        log::warn(format_args!("turned a connection away: {reason}"));
+/// Finds room for one more client. Returns whether it is over `max_connections`, or as an error what there is too little of.
+pub(crate) fn find_room(worker: &Worker, address: Option<SocketAddr>) -> Result<bool, Resource> {
+    let settings = worker.settings();
+    let limit = settings.max_connections;
+    let shortage =
+        if worker.has_connections(limit) { Some(Resource::Connections) } else { worker.shortage() };
+    let Some(resource) = shortage else { return Ok(false) };
+    let client = address.map(|address| address.ip().to_canonical());
+    let client = client.filter(|_| !settings.trusted_proxies.contains(client));
+    match worker.shared.holders.admit_connection(resource, client) {
+        Admission::Granted => Ok(false),
+        Admission::Refused => Err(resource),
+        _ if worker.has_connections(limit + limit / OVERDRAFT) => Err(Resource::Connections),
+        _ => Ok(resource == Resource::Connections),
     }
+}
+
+/// Counts and logs a client that there is no room for.
+pub(crate) fn shed(worker: &Worker, resource: Resource) {
+    Shed::Newcomer.count(resource);
+    let reason = match resource {
+        Resource::Connections => "limits.max_connections is reached",
+        Resource::Descriptors => "too many files are open",
+        Resource::Memory => "limits.memory is nearly used up",
+    };
+    worker.metrics().shed.add(1);
+    log::warn(format_args!("turned a connection away: {reason}"));
 }
 
 /// One in this many connections may be over the limit, until its first request shows its zone.

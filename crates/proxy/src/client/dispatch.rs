@@ -1,5 +1,6 @@
-//! Where a request goes once its head is read: to an ACME proof, through the tower layers, or straight to its zone.
+//! Where a request goes once its head is read: to an ACME proof, to a `tunnel`, through the tower layers, or straight to its zone.
 
+use super::tunnel;
 use phasegate_engine::Run;
 use phasegate_http_head::Length;
 use phasegate_net::{ClientSide, Deadline, Ending};
@@ -24,6 +25,9 @@ pub(crate) async fn dispatch(
         && arrival.body == Ok(Length::Empty)
     {
         return Box::pin(answer_challenge(worker, peer, client, run, deadline, arrival, proof)).await;
+    }
+    if run.exchange.request.method == "CONNECT" {
+        return Box::pin(tunnel::serve(worker, peer, client, run, deadline, arrival)).await;
     }
     match &worker.shared.layers {
         Some(service) if arrival.body.is_ok() => {

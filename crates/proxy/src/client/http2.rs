@@ -12,6 +12,7 @@ use bytes::Bytes;
 use h2::{Reason, RecvStream, server::SendResponse};
 use phasegate_budget::Holding;
 use phasegate_engine::Run;
+use phasegate_http_head::Known;
 use phasegate_http_head::{Headers, Length, ResponseHead};
 use phasegate_net::{
     Broken, CONNECTION_WINDOW, ClientSide, Corked, Deadline, Ending, Http2Sink, Http2Source, Inboxes, Left,
@@ -42,6 +43,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER)
+        .enable_connect_protocol()
         .data_frame_budget(SMALL_FRAME_BUDGET)
         .handshake(inboxes.fill_from(&corked));
     let handshake = corked.sending_beside(handshake);
@@ -195,6 +197,9 @@ fn spawn_stream(
     let mut run = stream.0.worker.take_run();
     let head = &mut run.exchange.request;
     convert::request_from_parts(&parts, head);
+    if let Some(protocol) = parts.extensions.get::<h2::ext::Protocol>() {
+        head.headers.set_known(Known::Upgrade, protocol.as_str().escape_default().to_string());
+    }
     head.headers.checkpoint();
     let body = match head.headers.len() > stream.0.worker.settings().limits.http1().headers {
         true => Err(431),

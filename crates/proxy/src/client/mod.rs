@@ -1,13 +1,15 @@
 //! A client's connection, from `accept` until it is known what it speaks.
 
-mod accept;
+pub(crate) mod accept;
 mod dispatch;
 pub(crate) mod hello;
 mod http1;
 mod http2;
 mod http2_output;
+pub(crate) mod http3;
 mod run;
 mod tls;
+pub(crate) mod tunnel;
 
 use std::{
     future::poll_fn,
@@ -22,9 +24,9 @@ use phasegate_config::{PLAIN_LISTENER, Protocols};
 use phasegate_module::Text;
 use phasegate_net::{Deadline, Stream, Wire};
 use phasegate_telemetry::log;
-use phasegate_upstream::PrivateConnections;
 use proxy_header::{ParseConfig, ProxyHeader};
 pub use run::run_worker;
+use std::net::IpAddr;
 use tokio::{net::UnixStream, time::Instant};
 
 use crate::{
@@ -34,9 +36,27 @@ use crate::{
 };
 
 /// An open connection. Dropping it ends the worker's count of it.
-struct Connection {
-    worker: Rc<Worker>,
-    deadline: Deadline,
+pub(crate) struct Connection {
+    pub(crate) worker: Rc<Worker>,
+    pub(crate) deadline: Deadline,
+}
+
+impl Connection {
+    /// Counts one that no `accept` has counted, since it came on UDP.
+    pub(crate) fn on_udp(worker: &Rc<Worker>) -> Self {
+        worker.metrics().connection_opened();
+        worker.metrics().connections.add(1);
+        Self { worker: worker.clone(), deadline: Deadline::default() }
+    }
+
+    /// Enters it among the holders. Call it from its own task.
+    pub(crate) async fn hold(&mut self, client: IpAddr, is_overdrawn: bool) {
+        let holding = poll_fn(|cx| Poll::Ready(self.worker.holds().hold(client, cx.waker().clone()))).await;
+        if is_overdrawn {
+            holding.overdraw();
+        }
+        self.deadline = Deadline::of(holding.into());
+    }
 }
 
 impl Drop for Connection {
@@ -53,12 +73,7 @@ pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
     let mut opening = Some(Box::pin(open(worker.clone(), accepted)));
     // What stays in this future is what an idle connection costs, so the larger steps are boxed.
     tokio::task::spawn_local(async move {
-        let holding =
-            poll_fn(|cx| Poll::Ready(connection.worker.holds().hold(client, cx.waker().clone()))).await;
-        if is_overdrawn {
-            holding.overdraw();
-        }
-        connection.deadline = Deadline::of(holding.into());
+        connection.hold(client, is_overdrawn).await;
         let first_head_by = Instant::now() + connection.worker.settings().limits.header_timeout.0;
         let Some(opening) = opening.take() else { return };
         let Some(Ok((mut wire, peer, speaks))) = connection.deadline.limit(first_head_by, opening).await
@@ -105,19 +120,7 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         address = Some(source);
         local = Some(destination);
     }
-    let (port, address) = (address.map_or(0, |it| it.port()), address.map(|it| it.ip().to_canonical()));
-    let address_text = address.unwrap_or(Peer::NO_ADDRESS).to_string().into();
-    let mut peer = Peer {
-        address,
-        address_text,
-        port,
-        socket_address,
-        local,
-        private: PrivateConnections::default(),
-        tls: None,
-        probe,
-    };
-
+    let mut peer = Peer { socket_address, probe, ..Peer::at(address, local) };
     if listener.tcp.is_some() {
         return Ok((wire, peer, Speaks::Tcp(Box::new(listener.name.clone()))));
     }
@@ -137,8 +140,9 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
     }
     let handshake = Box::pin(tls::accept(&worker, server, wire, &peer.address_text)).await;
     let handshake = handshake.inspect_err(|_| worker.metrics().tls_failures.add(1))?;
-    let (wire, session) = handshake.ok_or(io::ErrorKind::ConnectionAborted)?;
+    let (wire, mut session) = handshake.ok_or(io::ErrorKind::ConnectionAborted)?;
     let speaks = if session.chose_http2 || !listener.protocols.http1 { Speaks::Http2 } else { Speaks::Http1 };
+    session.could_use_http3 = listener.protocols.http3;
     peer.tls = Some(Arc::new(session));
     Ok((wire, peer, speaks))
 }

@@ -7,6 +7,7 @@ use phasegate_http_head::host;
 use phasegate_module::Text;
 use phasegate_net::{Stream, Wire, describe_tls_error, tls_error, uptime};
 use phasegate_telemetry::log;
+use rustls::{ServerConfig, pki_types::CertificateDer, server::ClientHello};
 use rustls::{crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256, server::Acceptor};
 use tokio::io::AsyncWriteExt;
 use tokio_rustls::LazyConfigAcceptor;
@@ -27,35 +28,60 @@ pub(super) async fn accept(
         offered = super::hello::read(wire.input()).map(Arc::new);
     }
     let hello = LazyConfigAcceptor::new(Acceptor::default(), wire).await?;
-    let mut server_name = String::new();
-    _ = host::normalize(hello.client_hello().server_name().unwrap_or("").as_bytes(), &mut server_name);
-    let keyring = &worker.shared.keyring;
-    if let Some(proof) = keyring.tls_proof(&server_name, &hello.client_hello()) {
+    let server_name = server_name(&hello.client_hello());
+    if let Some(proof) = worker.shared.keyring.tls_proof(&server_name, &hello.client_hello()) {
         // The authority may hang up as soon as it has seen the certificate.
         if let Ok(mut stream) = hello.into_stream(proof).await {
             _ = stream.shutdown().await;
         }
         return Ok(None);
     }
+    let (config, mut session) =
+        choose(worker, server, server_name, &hello.client_hello()).map_err(io::Error::other)?;
+    let stream = hello
+        .into_stream(config)
+        .await
+        .inspect_err(|error| log_refusal(error, client, &session.server_name))?;
+    let connection = stream.get_ref().1;
+    session.certificate = connection.peer_certificates().and_then(fingerprint);
+    session.chose_http2 = connection.alpn_protocol() == Some(b"h2");
+    session.hello = offered;
+    Ok(Some((Wire::new(Stream::Tls(Box::new(stream.into()))), session)))
+}
+
+/// In normal form, and empty if there is none.
+pub(super) fn server_name(hello: &ClientHello<'_>) -> String {
+    let mut name = String::new();
+    _ = host::normalize(hello.server_name().unwrap_or("").as_bytes(), &mut name);
+    name
+}
+
+/// The config for the handshake that `hello` begins, and what that settles by itself.
+pub(super) fn choose(
+    worker: &Worker,
+    server: &TlsServer,
+    server_name: String,
+    hello: &ClientHello<'_>,
+) -> Result<(Arc<ServerConfig>, TlsSession), rustls::Error> {
     let client_ca: Option<Arc<ClientCa>> = match worker.find_for_handshake(&server_name) {
         Some(Site::Serving { client_ca, .. }) => client_ca,
         _ => None,
     };
-    let config = server.config(client_ca.as_deref(), keyring).map_err(io::Error::other)?;
+    let config = server.config(client_ca.as_deref(), &worker.shared.keyring)?;
     let of_zone = worker.with_config(|config| config.hosts.certificates(&server_name));
-    let config = of_zone.and_then(|own| own.in_place_of(&config, &hello.client_hello())).unwrap_or(config);
-    let stream =
-        hello.into_stream(config).await.inspect_err(|error| log_refusal(error, client, &server_name))?;
-
-    let connection = stream.get_ref().1;
-    let session = TlsSession {
-        server_name,
-        client_ca: client_ca.map(|ca| ca.id),
-        certificate: connection.peer_certificates().and_then(<[_]>::first).and_then(|leaf| sha256(leaf)),
-        chose_http2: connection.alpn_protocol() == Some(b"h2"),
-        hello: offered,
-    };
-    Ok(Some((Wire::new(Stream::Tls(Box::new(stream.into()))), session)))
+    let config = of_zone.and_then(|own| own.in_place_of(&config, hello)).unwrap_or(config);
+    let client_ca = client_ca.map(|ca| ca.id);
+    Ok((
+        config,
+        TlsSession {
+            server_name,
+            client_ca,
+            certificate: None,
+            chose_http2: false,
+            could_use_http3: false,
+            hello: None,
+        },
+    ))
 }
 
 /// Says why a client's certificate was refused. Anyone can cause that, so each name and cause is logged once in
@@ -74,8 +100,9 @@ fn log_refusal(error: &io::Error, client: &str, server_name: &str) {
     });
 }
 
-fn sha256(bytes: &[u8]) -> Option<Text> {
-    let digest = TLS13_AES_128_GCM_SHA256.tls13()?.common.hash_provider.hash(bytes);
+/// The SHA-256 of the first of `chain`.
+pub(super) fn fingerprint(chain: &[CertificateDer<'_>]) -> Option<Text> {
+    let digest = TLS13_AES_128_GCM_SHA256.tls13()?.common.hash_provider.hash(chain.first()?);
     let mut hex = String::new();
     digest.as_ref().iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
     Some(hex.into())

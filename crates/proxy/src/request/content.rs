@@ -1,5 +1,6 @@
 //! A response's body, whoever gives it: a server, a folder or the cache.
 
+use super::connect::Destination;
 use phasegate_http_head::Length;
 use phasegate_net::Source;
 use phasegate_upstream::{FileBody, Lease, Pools};
@@ -17,6 +18,7 @@ pub(crate) enum Body {
     Server(Lease),
     File(FileBody),
     Stored(StoredBody),
+    Tunnel(Box<Destination>),
 }
 
 impl Content {
@@ -26,6 +28,7 @@ impl Content {
             Body::Server(lease) => lease.side(),
             Body::File(file) => file,
             Body::Stored(stored) => stored,
+            Body::Tunnel(destination) => &mut **destination,
         }
     }
 
@@ -34,6 +37,7 @@ impl Content {
         match &self.body {
             Body::Server(lease) => lease.protocol().capabilities().marks_ends,
             Body::File(_) | Body::Stored(_) => true,
+            Body::Tunnel(_) => false,
         }
     }
 
@@ -41,7 +45,7 @@ impl Content {
     pub(crate) fn may_hold_a_server(&self) -> bool {
         match &self.body {
             Body::Server(_) => true,
-            Body::File(_) => false,
+            Body::File(_) | Body::Tunnel(_) => false,
             Body::Stored(stored) => stored.is_being_filled() && self.length == Length::Unknown,
         }
     }

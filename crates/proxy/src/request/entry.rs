@@ -116,7 +116,10 @@ impl<S: Surroundings> Gate<'_, S> {
         admitted: Result<(), u16>,
         is_malformed: bool,
     ) -> Option<Reason> {
-        self.run.can_fall_back = self.settings.legacy.is_some();
+        let is_connect = self.run.exchange.request.method == "CONNECT";
+        let may_connect = self.zone.is_some_and(|zone| zone.connect.is_some());
+        let admitted = if is_connect && !may_connect { admitted.and(Err(501)) } else { admitted };
+        self.run.can_fall_back = self.settings.legacy.is_some() && !is_connect;
         let handed_over = if self.run.can_fall_back { self.reason_to_skip(site) } else { None };
         let checked = match admitted {
             Err(status) if !is_malformed || handed_over.is_none() => Err(status),

@@ -85,3 +85,13 @@ pub fn count_hop(request: &mut RequestHead) -> Result<(), u16> {
     }
     Ok(())
 }
+
+/// Tells a client that came by TCP of HTTP/3 (RFC 7838), unless the response has its own word on that. The port is the one that
+/// the client knows, which behind a NAT is not the listener's.
+pub(super) fn offer_http3(exchange: &mut Exchange) {
+    let headers = &mut exchange.response.headers;
+    if headers.get("alt-svc").is_none() && exchange.request.method != "CONNECT" {
+        let port = super::connect::port_of(&exchange.request).unwrap_or(443);
+        headers.append("alt-svc", format!(r#"h3=":{port}"; ma=86400"#));
+    }
+}

@@ -3,6 +3,7 @@
 mod absent_client;
 mod acme_proof;
 mod cache;
+pub(crate) mod connect;
 mod content;
 mod download;
 mod effects;
@@ -20,6 +21,7 @@ mod respond;
 mod servers;
 mod shadow;
 pub mod static_files;
+mod tenant;
 mod trace;
 mod upload;
 mod upstream_clock;
@@ -27,6 +29,7 @@ mod upstream_clock;
 use std::sync::Arc;
 
 use crate::background::Ticket;
+use crate::client::tunnel;
 pub(crate) use acme_proof::answer_challenge;
 use content::{Body, Content};
 use entry::Entry;
@@ -124,6 +127,10 @@ pub(crate) async fn serve(
         Err((reason, shadow)) => request.fall_back(reason, shadow).await,
     };
 
+    if request.run.exchange.request.method == "CONNECT" {
+        let status = &mut request.run.exchange.response.status;
+        *status = tunnel::status_for_client(*status);
+    }
     request.fill_in(&mut record);
     match request.log_effect.take() {
         None => request.account(&record, named.as_ref()),
@@ -289,7 +296,15 @@ impl<'a> Request<'a> {
     }
 
     async fn ask_upstream(&mut self) -> Result<Option<Content>, Fault> {
+        if self.run.exchange.request.method == "CONNECT" {
+            return Box::pin(self.open_tunnel()).await.map(Some);
+        }
         let name = self.run.upstream.as_ref().or(self.zone.and_then(|zone| zone.upstream.as_ref()));
+        if let Some(tenant) = self.zone.filter(|zone| zone.is_tenant && !zone.plan.is_empty())
+            && name.is_some_and(|name| !name.starts_with('@'))
+        {
+            self.refuse_borrowed_host(tenant)?;
+        }
         let mut chosen = None;
         let upstream = match name {
             _ if self.peer.probe == Some(Probe::Phases) => Err(200),
@@ -363,11 +378,18 @@ impl<'a> Request<'a> {
         if let Some(content) = content.as_ref().filter(|_| self.run.answer.is_none()) {
             self.plan_delivery(content);
         }
+        if self.peer.tls.as_ref().is_some_and(|tls| tls.could_use_http3) {
+            forwarding::offer_http3(&mut self.run.exchange);
+        }
         let Self { worker, relay, run, settings, .. } = self;
         let mut sent = match content.as_mut().filter(|_| run.answer.is_none()) {
             Some(Content { body: Body::Server(lease), length }) => {
                 let _tunnel = run.exchange.response.opens_tunnel().then(|| worker.metrics().tunnel_opened());
                 relay.respond_from(worker, lease.side(), *length, run).await
+            }
+            Some(Content { body: Body::Tunnel(destination), length }) => {
+                let _tunnel = worker.metrics().tunnel_opened();
+                Box::pin(relay.respond_from(worker, &mut **destination, *length, run)).await
             }
             Some(content) => relay.respond_with(worker, content.length, content.source(), run).await,
             None => relay.respond_itself(worker, run).await.map(|()| Sent::All),

@@ -1,12 +1,13 @@
 //! A connection of a listener that relays bytes: find its zone, run the zone's `protect` phases, connect, relay.
 //!
-//! The deciding is done by two plain functions, [`route`] and [`Run::screen_connection`].
+//! The deciding is done by two plain functions, [`route`] and [`Run::screen_connection`]. A flow on `udp` is decided by the same.
 
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod hello;
 mod record;
 mod relay;
+pub(crate) mod udp;
 
 use std::{net::SocketAddr, ops::ControlFlow, sync::Arc, time::Duration};
 
@@ -106,7 +107,7 @@ async fn connect(
     }
     let mut run = Run::default();
     let upstream = screen(worker, deadline, &mut run, record).await?;
-    let tcp = upstream.tcp.as_ref().ok_or(Refusal::NoZone)?;
+    let tcp = upstream.tcp.as_ref().filter(|tcp| !tcp.is_udp).ok_or(Refusal::NoZone)?;
     let ends = peer.address.map(|address| {
         let from = SocketAddr::new(address, peer.port);
         [from, peer.local.unwrap_or((Peer::NO_ADDRESS, 0).into())]

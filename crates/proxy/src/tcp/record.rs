@@ -1,4 +1,4 @@
-//! What is counted and logged of a TCP connection.
+//! What is counted and logged of a TCP connection, or of a UDP flow.
 
 use std::{collections::BTreeMap, io::Write, net::IpAddr, sync::Arc};
 
@@ -26,9 +26,10 @@ pub(crate) struct Record<'a> {
     pub(crate) places: Vec<phasegate_engine::Place>,
     /// By `MODULE.KEY`.
     fields: BTreeMap<String, String>,
-    started: Instant,
-    received: u64,
-    sent: u64,
+    pub(super) scheme: &'static str,
+    pub(super) started: Instant,
+    pub(super) received: u64,
+    pub(super) sent: u64,
 }
 
 impl<'a> Record<'a> {
@@ -44,6 +45,7 @@ impl<'a> Record<'a> {
             server: None,
             places: Vec::new(),
             fields: BTreeMap::new(),
+            scheme: "tcp",
             started: Instant::now(),
             received: 0,
             sent: 0,
@@ -102,7 +104,7 @@ impl<'a> Record<'a> {
             request_id: &self.id,
             client_ip: self.client_ip,
             zone: self.zone.as_deref(),
-            scheme: "tcp",
+            scheme: self.scheme,
             listener: self.listener,
             host: &self.host,
             status,
@@ -120,8 +122,8 @@ impl<'a> Record<'a> {
                 LogFormat::Combined => {
                     let client = self.client_ip;
                     let time = now.strftime("%d/%b/%Y:%H:%M:%S");
-                    let sent = self.sent;
-                    _ = write!(out, r#"{client} - - [{time} +0000] "TCP" {status} {sent} "-" "-""#);
+                    let (sent, scheme) = (self.sent, self.scheme.to_ascii_uppercase());
+                    _ = write!(out, r#"{client} - - [{time} +0000] "{scheme}" {status} {sent} "-" "-""#);
                 }
             }
             out.push(b'\n');

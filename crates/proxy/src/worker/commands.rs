@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use crate::datagram::{Port, SavedFlow};
 use phasegate_module::Text;
 use tokio::{
     io::{Interest, unix::AsyncFd},
@@ -20,6 +21,14 @@ pub enum Command {
     Serve(Accepted),
     /// Accept from these sockets and no others. The sender is dropped once that holds.
     Listen(Vec<Arc<ListenSocket>>, mpsc::Sender<()>),
+    /// The same for UDP.
+    Read(Vec<Arc<Port>>, mpsc::Sender<()>),
+    /// Take on the worker's share of a predecessor's flows on these ports.
+    AdoptFlows(Vec<Arc<Port>>, Arc<[(SavedFlow, Arc<OwnedFd>)]>, mpsc::Sender<()>),
+    /// Describe the flows for a successor, each with its socket.
+    SaveFlows(mpsc::UnboundedSender<(SavedFlow, Arc<OwnedFd>)>),
+    /// The successor has taken over.
+    Retire,
     /// Let connections end, idle ones after this long.
     Drain(Duration),
     Exit,

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use crate::Datagrams;
 use crate::{OwnEffects, background::Background, origins::Origins};
 use arc_swap::{ArcSwap, Cache};
 pub use commands::{Accepted, Command, Dealing, ListenSocket, Via};
@@ -69,6 +70,7 @@ pub struct Shared {
     pub cache: Store,
     pub spool_usage: SpoolUsage,
     pub holders: Holders,
+    pub datagrams: Datagrams,
     pub cohort_shares: ArcSwap<CohortShares>,
     pub keyring: Arc<Keyring>,
     pub loop_guard: LoopGuard,

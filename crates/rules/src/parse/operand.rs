@@ -114,6 +114,7 @@ impl<'a> Parser<'a, '_> {
     fn published(&mut self, published: Published) -> Result<Operand> {
         Ok(match published.field.kind {
             FieldKind::Text => Operand::Text(Derived::Published(published).into(), Shape::ANY),
+            FieldKind::Code => Operand::Text(Derived::Published(published).into(), Shape::CODE),
             FieldKind::Integer => Operand::Number(Number::Published(published.into())),
             FieldKind::Bool => Operand::Bool(Condition::Published(published)),
             FieldKind::Map => {

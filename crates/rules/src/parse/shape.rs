@@ -31,6 +31,8 @@ pub(super) enum Form {
     Token,
     Version,
     Fingerprint,
+    /// Of a country or a continent.
+    Code,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +49,8 @@ type Verdict = Result<(), String>;
 
 impl Shape {
     pub(super) const ANY: Self = Self { form: Form::Any, letters: Letters::Mixed };
+
+    pub(super) const CODE: Self = Self { form: Form::Code, letters: Letters::Ignored(Case::Upper) };
 
     /// The shape for an operator that lowers both sides.
     pub(super) fn caseless(self) -> Self {
@@ -116,9 +120,20 @@ impl Shape {
                 require(syntax::is_token(text.as_bytes()), "it is not part of a method or header name")
             }
             Form::Version => {
-                let versions = [Version::Http10, Version::Http11, Version::Http2];
+                let versions = [Version::Http10, Version::Http11, Version::Http2, Version::Http3];
                 let is_known = versions.iter().any(|version| version.as_str().eq_ignore_ascii_case(text));
-                require(is_known || !is_whole, r#"the versions are "HTTP/1.0", "HTTP/1.1" and "HTTP/2""#)
+                require(
+                    is_known || !is_whole,
+                    r#"the versions are "HTTP/1.0", "HTTP/1.1", "HTTP/2" and "HTTP/3""#,
+                )
+            }
+            Form::Code => {
+                require(!text.eq_ignore_ascii_case("uk"), r#"the code of the United Kingdom is "GB""#)?;
+                let is_letters = text.bytes().all(|byte| byte.is_ascii_alphabetic());
+                require(
+                    is_letters && (text.len() == 2 || !is_whole && text.len() < 2),
+                    r#"it is a code of two letters, such as "FI""#,
+                )
             }
             Form::Fingerprint => {
                 let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit());

@@ -172,6 +172,9 @@ impl Mention<'_> {
         let name = self.name;
         let published = setup.fields().iter().map(|field| field.name);
         let message = match Token::in_config(name, setup) {
+            None if published.clone().any(|field| field == name) => {
+                format!("{name:?} is a map; add a dot and one of its keys")
+            }
             None => {
                 return Err(ConfigError::unknown(
                     "token",

@@ -176,7 +176,8 @@ fn upstreams(f: &mut Formatter<'_>, overview: &Overview) -> fmt::Result {
         let [requests, failures] = [server.requests, server.failures].map(Cell::count);
         [text(&server.upstream), code(&server.address), health, requests, failures]
     });
-    let note = if rows.len() == 0 { "There are no upstreams." } else { "Counts are the whole upstream's." };
+    let note =
+        if rows.len() == 0 { "The main file has no upstreams." } else { "Counts are the whole upstream's." };
     let heads = ["Upstream", "Server", "Health", "Requests", "Failures"];
     table(f, "upstreams", "Upstream health", note, heads, rows)
 }

@@ -59,6 +59,8 @@ pub enum ServerUrl {
     Network(Url),
     /// `tcp://HOST:PORT`, held as the `http` URL of that address.
     Tcp(Url),
+    /// Likewise for `udp://`.
+    Udp(Url),
     Unix(PathBuf),
 }
 
@@ -69,14 +71,17 @@ impl TryFrom<String> for ServerUrl {
         if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
             return Ok(Self::Unix(path.into()));
         }
-        if let Some(address) = server_address(&text) {
+        if let Some(address) = server_address(&text, "tcp") {
             return address.map(Self::Tcp);
+        }
+        if let Some(address) = server_address(&text, "udp") {
+            return address.map(Self::Udp);
         }
         let scheme = text.trim().split_once("://").map_or("", |(scheme, _)| scheme);
         if !["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) {
             return Err(ConfigError::new(format!(
                 "{text:?} is not a valid URL: it must start with http:// or https://, \
-                 with tcp:// for a TCP zone, FastCGI or uwsgi, or with unix: and a path"
+                 with tcp:// for a TCP zone, FastCGI or uwsgi, with udp://, or with unix: and a path"
             )));
         }
         if let Some((_, path)) = text.split_once("://unix:") {
@@ -97,7 +102,7 @@ impl ServerUrl {
     /// The address, unless it takes DNS to find.
     pub fn fixed_address(&self) -> Option<Address> {
         match self {
-            Self::Network(url) | Self::Tcp(url) => {
+            Self::Network(url) | Self::Tcp(url) | Self::Udp(url) => {
                 url.host().parse::<IpAddr>().ok().map(|ip| Address::Tcp((ip, url.port()).into()))
             }
             Self::Unix(path) => Some(Address::Unix(path.clone())),
@@ -121,7 +126,7 @@ impl ServerUrl {
     }
 
     pub(crate) fn network(&self) -> Option<&Url> {
-        if let Self::Network(url) | Self::Tcp(url) = self { Some(url) } else { None }
+        if let Self::Network(url) | Self::Tcp(url) | Self::Udp(url) = self { Some(url) } else { None }
     }
 }
 
@@ -130,18 +135,19 @@ impl fmt::Display for ServerUrl {
         match self {
             Self::Network(url) => url.fmt(f),
             Self::Tcp(url) => write!(f, "tcp://{}", url.authority()),
+            Self::Udp(url) => write!(f, "udp://{}", url.authority()),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }
 }
 
-/// The address in `tcp://HOST:PORT`. `None` if `text` has another scheme.
-fn server_address(text: &str) -> Option<Result<Url, ConfigError>> {
+/// The address in `SCHEME://HOST:PORT`. `None` if `text` has another scheme.
+fn server_address(text: &str, scheme: &str) -> Option<Result<Url, ConfigError>> {
     let (_, address) =
-        text.trim().split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("tcp"))?;
+        text.trim().split_once("://").filter(|(written, _)| written.eq_ignore_ascii_case(scheme))?;
     let has_port = |url: &Url| url.authority().rsplit_once(':').is_some_and(|(_, port)| !port.contains(']'));
     let url =
         format!("http://{address}").parse().ok().filter(|url: &Url| has_port(url) && url.target() == "/");
-    let advice = r#"write a host and a port, like "tcp://10.0.0.7:5432""#;
+    let advice = format!(r#"write a host and a port, like "{scheme}://10.0.0.7:5432""#);
     Some(url.ok_or_else(|| ConfigError::new(format!("{text:?} is not a valid address; {advice}"))))
 }

@@ -12,6 +12,7 @@ mod policy;
 mod pool;
 mod stats;
 mod tcp;
+mod udp;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -30,6 +31,7 @@ pub use policy::{HealthCheck, PassiveHealth, RetryOn};
 pub use pool::{Connection, Pools, Reuse, Slot};
 pub use stats::UpstreamStats;
 pub use tcp::{TcpLease, TcpUpstream};
+pub use udp::UdpLease;
 pub use watch::watch;
 
 use crate::{

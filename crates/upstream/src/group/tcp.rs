@@ -17,12 +17,15 @@ use tokio::time::timeout;
 use super::{Upstream, lease::Load, members::Member};
 use crate::{address::Address, protocol::Protocol};
 
-/// What only a TCP upstream has.
+/// What only an upstream of bytes has: on TCP, or on UDP.
 pub struct TcpUpstream {
     /// The header that each connection begins with.
     pub proxy_protocol: Option<ProxyVersion>,
     /// Without a byte moving in either direction.
     pub idle_timeout: Duration,
+    pub is_udp: bool,
+    /// How many datagrams answer each of a client's. A flow ends once all have come.
+    pub responses: Option<u32>,
 }
 
 #[derive(Clone, Copy, Deserialize)]

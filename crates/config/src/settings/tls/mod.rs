@@ -167,6 +167,9 @@ fn certified_key(
     let private = PrivateKeyDer::from_pem_slice(&pem(key, files)?)
         .map_err(|_| key.error(format!("{} holds no unencrypted private key in PEM form", shown(key))))?;
     CertifiedKey::from_der(chain, private, &PROVIDER).map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) if is_inline(key) => {
+            key.error(r#"this is not the key of the first certificate in "cert""#)
+        }
         rustls::Error::InconsistentKeys(_) => {
             key.error(format!("{} is not the key of the first certificate in {}", shown(key), shown(cert)))
         }

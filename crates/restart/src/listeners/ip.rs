@@ -1,8 +1,8 @@
-//! Makes TCP sockets, alone or in a `SO_REUSEPORT` group. The kernel numbers a group's sockets in the order in which
+//! Makes TCP and UDP sockets, alone or in a `SO_REUSEPORT` group. The kernel numbers a group's sockets in the order in which
 //! they began to listen, and every list of them here keeps that order.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 
 use socket2::{Domain, Protocol, SockRef, Socket, Type};
 
@@ -15,13 +15,15 @@ pub(super) fn listen(
     address: SocketAddr,
     only_v6: Option<bool>,
     unwanted: &[Held],
-) -> io::Result<Vec<TcpListener>> {
-    let first = open(address, only_v6, listener.multipath)?;
+) -> io::Result<Vec<Socket>> {
+    let kind = if listener.address.is_udp() { Type::DGRAM } else { Type::STREAM };
+    let first = open(address, kind, only_v6, listener.multipath)?;
     // A move such as 127.0.0.1:80 to 0.0.0.0:80 overlaps a socket that the predecessor still listens on. The
     // kernel allows that if both have SO_REUSEPORT, which is then cleared so that no stranger joins in.
     let overlapping: Vec<_> = unwanted
         .iter()
-        .filter(|old| matches!(old.label.bound, Address::Tcp(bound) if bound.port() == address.port()))
+        .filter(|old| old.label.bound.is_udp() == listener.address.is_udp())
+        .filter(|old| old.label.bound.on_ip().is_some_and(|bound| bound.port() == address.port()))
         .map(|old| SockRef::from(&old.descriptor))
         .collect();
     let unshared: Vec<_> = overlapping.iter().filter(|old| !old.reuse_port().unwrap_or(false)).collect();
@@ -38,21 +40,22 @@ fn form_group(
     address: SocketAddr,
     listener: &Listener,
     overlaps: bool,
-) -> io::Result<Vec<TcpListener>> {
+) -> io::Result<Vec<Socket>> {
+    let listen = |socket: &Socket| if listener.address.is_udp() { Ok(()) } else { socket.listen(BACKLOG) };
     if overlaps {
         first.set_reuse_port(true)?;
     }
     first.bind(&address.into())?;
-    first.listen(BACKLOG)?;
+    listen(&first)?;
     if overlaps {
         first.set_reuse_port(false)?;
     }
     let others = (1..listener.sockets).map(|_| {
         let socket = join(&first)?;
-        socket.listen(BACKLOG).map(|()| socket)
+        listen(&socket).map(|()| socket)
     });
     let others = others.collect::<io::Result<Vec<_>>>()?;
-    Ok([first].into_iter().chain(others).map(TcpListener::from).collect())
+    Ok([first].into_iter().chain(others).collect())
 }
 
 /// Binds what `own` lacks for `listener`, or says why those sockets cannot be what it asks for.
@@ -82,24 +85,29 @@ pub(super) fn reserve(listener: &Listener, own: &[&Held]) -> io::Result<Vec<Held
 
 /// Binds another socket to the address of `first`.
 fn join(first: &Socket) -> io::Result<Socket> {
-    let address = first.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?;
+    let address = address_of(first)?;
     let only_v6 = address.is_ipv6().then(|| first.only_v6()).transpose()?;
-    let socket = open(address, only_v6, is_multipath(first))?;
+    let socket = open(address, first.r#type()?, only_v6, is_multipath(first))?;
     first.set_reuse_port(true)?;
     socket.set_reuse_port(true)?;
     socket.bind(&address.into())?;
     Ok(socket)
 }
 
-fn open(address: SocketAddr, only_v6: Option<bool>, multipath: bool) -> io::Result<Socket> {
+pub(super) fn address_of(socket: &Socket) -> io::Result<SocketAddr> {
+    Ok(socket.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?)
+}
+
+fn open(address: SocketAddr, kind: Type, only_v6: Option<bool>, multipath: bool) -> io::Result<Socket> {
     let protocol = multipath.then_some(Protocol::MPTCP);
-    let socket = match Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), protocol) {
+    let socket = match Socket::new(Domain::for_address(address), kind.nonblocking(), protocol) {
         Err(error) if multipath => {
             return Err(io::Error::other(format!("no Multipath TCP: {error}; see net.mptcp.enabled")));
         }
         socket => socket?,
     };
-    socket.set_reuse_address(true)?;
+    // On UDP it would let a second process take the port.
+    socket.set_reuse_address(kind == Type::STREAM)?;
     if let Some(only_v6) = only_v6 {
         socket.set_only_v6(only_v6)?;
     }
