@@ -1,63 +1,52 @@
 use std::fs;
 
-use phasegate_engine::config::{FileBytes, Source, no_files};
 use phasegate_import::{Options, import};
 use tempfile::TempDir;
 
-use crate::zone::compiler;
-
-/// An NGINX config is refused, or becomes TOML whose zones all compile.
+/// An NGINX config is refused, or is loaded, and then so is the copy of it that is written for NGINX.
 ///
-/// `@/` stands for a temporary folder. An input that might name a file outside of it is not imported.
+/// `@/` stands for a temporary folder. An input that might name a file outside of it, or a host to listen on, is not read.
 pub fn nginx(input: &[u8]) -> bool {
     let Some(text) = str::from_utf8(input).ok().filter(|text| is_confined(text)) else { return false };
     FOLDER.with(|folder| {
         let (folder, path) = (folder.path(), folder.path().join("nginx.conf"));
         fs::write(&path, text.replace("@/", &format!("{}/", folder.display()))).unwrap();
-        let mut options = Options::new(":80", "127.0.0.1:8081");
-        (options.approximate_limits, options.streams) = (true, true);
+        let mut options = Options::default();
+        options.keeps_nginx = true;
         let imported = import(&path, &options);
         #[cfg(test)]
         println!("{imported:?}");
-        imported.map(|imported| assert_compiles(&imported.config)).is_ok()
+        let Ok(imported) = imported else { return false };
+        if let Some(copy) = imported.behind {
+            fs::write(&path, &copy).unwrap();
+            import(&path, &options).unwrap_or_else(|error| panic!("{error}\n{copy}"));
+        }
+        true
     })
 }
 
-fn assert_compiles(config: &str) {
-    let source = Source::new("phasegate.toml", config);
-    let document = source.parse().unwrap_or_else(|error| panic!("{error}"));
-    let tables = |key| document.root().child(key).into_iter().flat_map(|table| table.entries().unwrap());
-    let upstreams: Vec<_> = tables("upstreams").map(|(name, _)| name.into_inner().into()).collect();
-    let mut compiler = compiler();
-    let mut read = |path: &str| match FILES.iter().find(|(name, _)| path.ends_with(name)) {
-        Some((name, text)) => Ok(FileBytes { name: (*name).into(), bytes: text.to_string().into() }),
-        None => no_files(path),
-    };
-    for (name, table) in tables("zones") {
-        let is_tcp = table.child("protocol").is_some();
-        compiler.set_upstreams(if is_tcp { Vec::new() } else { upstreams.clone() });
-        compiler.set_tcp_upstreams(if is_tcp { upstreams.clone() } else { Vec::new() });
-        if let Err(error) = compiler.compile(&name, table, &mut read) {
-            panic!("{}", source.diagnose(&error));
-        }
-    }
-}
-
-/// Whether each word after which the importer opens a path is followed by a plain one that starts with `@/`.
-/// NGINX has no escape that makes a letter or a dot, so neither those words nor `..` can be disguised.
+/// Whether each word after which a path is opened is followed by a plain one that starts with `@/`, and each `listen` by a
+/// port. NGINX has no escape that makes a letter or a dot, so neither those words nor `..` can be disguised.
 fn is_confined(text: &str) -> bool {
     let is_inside = |after: &str| {
         let Some(path) = after.strip_prefix(" @/") else { return false };
         let rest = path.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "/.*".contains(c));
-        // The pattern `.*` matches `..`, and a root that ends in a dot may be joined to a path that starts with one.
+        // The pattern `.*` matches `..`.
         let mut names = path[..path.len() - rest.len()].split('/');
-        !names.any(|name| name.starts_with('.') || name.ends_with('.')) && rest.starts_with([';', ')'])
+        !names.any(|name| name.starts_with('.')) && rest.starts_with(';')
     };
-    let mut after_words = ["include", "root", "alias", "auth_basic_user_file", "-f"]
-        .into_iter()
-        .flat_map(|word| text.match_indices(word).map(|(at, word)| &text[at + word.len()..]));
+    let is_port = |after: &str| {
+        let word = after.strip_prefix(' ').and_then(|rest| rest.split([' ', ';']).next());
+        word.is_some_and(|word| word.parse::<u16>().is_ok())
+    };
+    let all_after = |word, is_fit: &dyn Fn(&str) -> bool| {
+        let mut rests = text.match_indices(word).map(|(at, word): (_, &str)| &text[at + word.len()..]);
+        rests.all(|after| after.starts_with(|c: char| c.is_ascii_alphabetic()) || is_fit(after))
+    };
     !text.contains("..")
-        && after_words.all(|after| after.starts_with(|c: char| c.is_ascii_alphabetic()) || is_inside(after))
+        && all_after("include", &is_inside)
+        && all_after("auth_basic_user_file", &is_inside)
+        && all_after("listen", &is_port)
 }
 
 const FILES: [(&str, &str); 3] = [
@@ -80,7 +69,7 @@ mod tests {
 
     #[test]
     fn only_paths_in_the_folder_pass() {
-        assert!(is_confined("include @/*.conf; root @/; if (-f @/off) { add_header x-frame includeAll; }"));
+        assert!(is_confined("include @/*.conf; listen 80 ssl; add_header x-frame includeAll;"));
         for outside in [
             "include /a;",
             "include a;",
@@ -89,11 +78,8 @@ mod tests {
             "include @/../a;",
             "include @/.*/a;",
             "include @/[.][.]/a;",
-            "root @/.;",
-            "root @/; error_page 404 /../a;",
-            "alias /;",
             "auth_basic_user_file /a;",
-            "if (-f /a) {}",
+            "listen a.example;",
         ] {
             assert!(!is_confined(outside), "{outside}");
         }

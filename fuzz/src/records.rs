@@ -66,7 +66,7 @@ fn counters(input: &[u8]) -> bool {
 /// A log changes nothing in the config that `import` writes, and a byte order mark and CRLF nothing in its report.
 fn access_log(folder: &TempDir, log: &[u8]) -> bool {
     let (config, path) = (folder.path().join("nginx.conf"), folder.path().join("access.log"));
-    let mut options = Options::new(":80", "127.0.0.1:8081");
+    let mut options = Options::default();
     let without = import(&config, &options).unwrap().config;
     options.access_log = Some(path.clone());
     let report = |log: &[u8]| {
@@ -85,11 +85,11 @@ fn access_log(folder: &TempDir, log: &[u8]) -> bool {
 }
 
 const NGINX_CONF: &[u8] = b"
-    server {
+    http { server {
         listen 80; server_name shop.example *.shop.example;
         location / { proxy_pass http://127.0.0.1:3000; }
         location /lua { content_by_lua_file a.lua; }
-    }";
+    } }";
 
 thread_local! {
     static STATE: TempDir = folder_with(&[]);

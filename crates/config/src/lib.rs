@@ -28,8 +28,9 @@ mod zones;
 
 pub use loader::{Config, Loaded, Loader, Summary, check};
 pub use settings::{
-    Certificates, ClientCa, CohortShares, Io, PLAIN_LISTENER, Protocols, Settings, TcpRoute, TlsServer,
-    machine_warnings, main_schema, own_upstreams::own_upstreams, reach, system_tls, zone_schema,
+    Certificates, ClientCa, CohortShares, Io, NginxFile, NginxSettings, PLAIN_LISTENER, Protocols, Settings,
+    TcpRoute, TlsServer, machine_warnings, main_schema, own_upstreams::own_upstreams, reach, system_tls,
+    zone_schema,
 };
 pub use source::{ConfigErrors, ConfigSource, control_path};
 pub use zones::{IdentityHeaders, Site};

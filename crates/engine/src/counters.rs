@@ -28,6 +28,7 @@ pub struct Counters {
     shards: Box<[Shard]>,
     shard_capacity: usize,
     in_flight: InFlight,
+    buckets: crate::buckets::Buckets,
 }
 
 #[derive(Default)]
@@ -57,6 +58,7 @@ impl Counters {
             shards,
             shard_capacity: capacity.div_ceil(count).max(2),
             in_flight: InFlight::new(),
+            buckets: crate::buckets::Buckets::new(capacity),
         }
     }
 
@@ -78,6 +80,13 @@ impl Counters {
             Some(limit) => window.count_up_to(limit, length, now),
             None => window.count_fixed(length, now),
         }
+    }
+
+    /// Performs an `Errand::Throttle`, but for its waiting.
+    pub fn throttle(&self, buckets: &[phasegate_module::host::Bucket], now: Duration) -> Counted {
+        let hasher = SipHasher13::new_with_keys(self.secret[0].load(Relaxed), self.secret[1].load(Relaxed));
+        self.buckets
+            .throttle(&Vec::from_iter(buckets.iter().map(|bucket| (hasher.hash(&bucket.key), bucket))), now)
     }
 
     /// Performs a count of the requests in flight.
@@ -111,6 +120,7 @@ impl Counters {
 
     /// Frees the counters whose window is empty.
     pub fn sweep(&self, now: Duration) {
+        self.buckets.sweep(now);
         for shard in 0..self.shards.len() as u64 {
             let mut windows = self.shard(shard);
             make_room(&mut windows, usize::MAX, millis(now));

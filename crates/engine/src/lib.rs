@@ -29,6 +29,8 @@
 
 #![forbid(unsafe_code)]
 
+mod base;
+mod buckets;
 pub mod config;
 mod counters;
 mod destinations;
@@ -47,6 +49,7 @@ mod shared_counters;
 mod top_level;
 pub mod trace;
 
+pub use base::Base;
 pub use counters::Counters;
 pub use destinations::Destinations;
 pub use graph::Graph;

@@ -41,6 +41,10 @@ pub struct Zone {
     pub plan: Plan,
     /// What the host has made of its `upstreams` table.
     pub own_upstreams: Option<Arc<Erased>>,
+    /// The server of nginx.conf to which it adds its modules.
+    pub nginx_server: Option<Box<Spanned<String>>>,
+    /// The settings of its [base](crate::Base), if it has one.
+    pub base: Option<Arc<Erased>>,
     pub(crate) joined: ArcSwapOption<Joined>,
 }
 
@@ -92,6 +96,10 @@ pub struct Plan {
     pub(crate) has_top_level: bool,
     /// Set if the zone can change a request's headers before the top level has judged them.
     pub(crate) top_level_view: Option<Box<TopLevelView>>,
+    /// The first step of its [base](crate::Base), if it has one.
+    pub(crate) base_at: Option<usize>,
+    /// The step after the one in which the base drafts a request.
+    pub(crate) pass_at: usize,
 }
 
 #[derive(Clone)]
@@ -122,7 +130,13 @@ impl Plan {
         let first_at = |stage| steps.partition_point(|step| step.phase.info.stage < stage);
         let emits =
             |name| steps.iter().flat_map(|step| &step.phase.info.outputs).any(|port| port.name == name);
+        let drafts = |step: &Step| step.phase.info.outputs.iter().any(|port| port.name == "Drafted");
         Self {
+            base_at: steps.iter().position(drafts),
+            pass_at: steps
+                .iter()
+                .position(|step| drafts(step) && step.stage() == StageId::Forward)
+                .map_or(0, |at| at + 1),
             forward_at: first_at(StageId::Forward),
             protect_at: first_at(StageId::Protect),
             answer_at: first_at(StageId::Answer),
@@ -174,6 +188,11 @@ impl Plan {
     /// The names of the fields that its phases publish, each with its stage.
     pub fn fields(&self) -> impl Iterator<Item = (&'static str, StageId)> {
         self.steps.iter().flat_map(|step| step.phase.fields().map(|field| (field, step.stage())))
+    }
+
+    /// The first module that chooses an upstream.
+    pub(crate) fn router(&self) -> Option<&'static str> {
+        self.steps.iter().find(|step| step.stage() == StageId::Route).map(|step| step.phase.module)
     }
 
     /// Whether no phase runs.

@@ -73,6 +73,8 @@ impl Zone {
             client_certificates: self.client_certificates.clone(),
             migration: self.migration.clone(),
             own_upstreams: self.own_upstreams.clone(),
+            nginx_server: self.nginx_server.clone(),
+            base: self.base.clone(),
             plan,
             connect: self.connect.clone(),
             joined: Default::default(),

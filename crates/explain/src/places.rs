@@ -11,6 +11,7 @@ use phasegate_module::Text;
 pub struct Places {
     lists: Vec<RuleList>,
     zones: HashMap<Text, ZoneText>,
+    nginx: Option<Arc<phasegate_nginx_conf::Conf>>,
 }
 
 struct ZoneText {
@@ -62,11 +63,27 @@ impl Places {
             };
             (zone.name.clone(), text)
         });
-        Self { zones: zones.chain([(Text::default(), top_level)]).collect(), lists: lists.into() }
+        Self {
+            zones: zones.chain([(Text::default(), top_level)]).collect(),
+            lists: lists.into(),
+            nginx: loaded.config.settings.nginx.as_ref().map(|it| it.conf().clone()),
+        }
     }
 
     /// The rule at a position of a list, as an exchange's `matched` has them.
     pub fn rule(&self, (list, position): (usize, usize)) -> Option<Rule<'_>> {
+        if list == phasegate_nginx_server::Nginx::RULE_LIST {
+            let (place, text) = self.nginx.as_ref()?.lines.get(position)?;
+            return Some(Rule {
+                zone: "",
+                module: Some("nginx"),
+                file: &place.file,
+                line: place.line,
+                is_row: false,
+                text,
+                rest: "",
+            });
+        }
         let RuleList { zone, module, at, .. } = self.lists.get(list)?;
         let written = self.zones.get(zone).filter(|written| written.is_compiled)?;
         let row = Rule { zone, module: *module, file: "", line: position, is_row: true, text: "", rest: "" };
@@ -122,6 +139,9 @@ impl Rule<'_> {
 
     /// Its condition on one line and without quotes. Empty for a row, and for a rule that has none.
     pub fn condition(&self) -> String {
+        if self.module == Some("nginx") {
+            return self.text.into();
+        }
         let unquoted = ["'''", "\"\"\"", "'", "\""]
             .into_iter()
             .find_map(|quote| self.text.strip_prefix(quote)?.strip_suffix(quote));

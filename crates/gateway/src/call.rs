@@ -27,6 +27,8 @@ pub struct Call<'a> {
     pub script: Script<'a>,
     /// The operator's variables. Each takes the place of any other of its name.
     pub configured: &'a [(String, String)],
+    /// If set, these are all the variables, beside one for each line of the request's headers.
+    pub given: Option<&'a [(&'a [u8], &'a [u8])]>,
 }
 
 /// How a path divides into what runs and what that is told. All parts are decoded, and hold no NUL.
@@ -58,12 +60,40 @@ pub(crate) trait Format {
 impl Call<'_> {
     /// Appends every variable, each name once.
     pub(crate) fn write_variables<F: Format>(&self, out: &mut Vec<u8>) {
+        if let Some(given) = self.given {
+            return self.write_given::<F>(given, out);
+        }
         self.write_request::<F>(out);
         self.write_script::<F>(out);
         self.write_connection::<F>(out);
         self.write_headers::<F>(out);
         for (name, value) in self.configured {
             write_variable::<F>(name, &[value.as_bytes()], out);
+        }
+    }
+
+    /// Two values are ours to say all the same, since they decide how each body is framed.
+    fn write_given<F: Format>(&self, given: &[(&[u8], &[u8])], out: &mut Vec<u8>) {
+        let mut length = itoa::Buffer::new();
+        let length = length.format(self.body_length).as_bytes();
+        for &(name, value) in given {
+            let value = match (name, value) {
+                (b"CONTENT_LENGTH", [_, ..]) => length,
+                (b"CONTENT_LENGTH", []) if self.body_length > 0 => length,
+                (b"SERVER_PROTOCOL", b"HTTP/2.0") => F::protocol(Version::Http2).as_bytes(),
+                _ => value,
+            };
+            F::before_name(name.len(), value.len(), out);
+            out.extend_from_slice(name);
+            F::before_value(value.len(), out);
+            out.extend_from_slice(value);
+        }
+        for Header { name, value, .. } in self.request.headers.iter() {
+            F::before_name("HTTP_".len() + name.len(), value.len(), out);
+            out.extend_from_slice(b"HTTP_");
+            out.extend(name.iter().map(|&byte| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() }));
+            F::before_value(value.len(), out);
+            out.extend_from_slice(value);
         }
     }
 

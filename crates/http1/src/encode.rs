@@ -21,6 +21,20 @@ pub fn write_request(head: &RequestHead, framing: Framing, out: &mut Vec<u8>) {
     end_head(framing, out);
 }
 
+/// Writes a request head with the hop-by-hop headers that it has. Only `framing` says whether chunks follow.
+pub fn write_request_as_it_is(head: &RequestHead, is_http10: bool, framing: Framing, out: &mut Vec<u8>) {
+    let version = if is_http10 { b" HTTP/1.0\r\n" } else { b" HTTP/1.1\r\n" };
+    for part in [head.method.as_bytes(), b" ", head.target.as_bytes(), version] {
+        out.extend_from_slice(part);
+    }
+    for header in head.headers.iter().filter(|header| header.known != Some(Known::TransferEncoding)) {
+        for part in [header.name, b": ", header.value, b"\r\n"] {
+            out.extend_from_slice(part);
+        }
+    }
+    end_head(framing, out);
+}
+
 /// What a response says of its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Persistence {

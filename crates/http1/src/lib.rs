@@ -34,7 +34,9 @@ mod malformed;
 mod parse;
 
 pub use decode::{BodyDecoder, Decoded};
-pub use encode::{BodyEncoder, Persistence, write_received, write_request, write_response};
+pub use encode::{
+    BodyEncoder, Persistence, write_received, write_request, write_request_as_it_is, write_response,
+};
 pub use error::Error;
 pub use framing::Framing;
 pub use parse::{HeadParser, Limits, Parsed, keeps_alive};

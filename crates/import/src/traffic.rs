@@ -1,117 +1,83 @@
-//! How many of an access log's requests each reason keeps on NGINX.
+//! How many of an access log's requests each block keeps on NGINX. No `rewrite` or `try_files` is followed.
 
 use std::{collections::BTreeMap, fs::File, io, ops::ControlFlow, path::Path};
 
-use phasegate_module::{host::Exchange, input::Facts};
+use phasegate_http_head::{host, path::read_plainly};
+use phasegate_nginx_conf::{Conf, Line, Server};
 use phasegate_recordings::{Options, Recorded};
-use phasegate_rules::When;
 
-use crate::{
-    Error,
-    condition::Condition,
-    table::Reason,
-    zone::{Zone, unusual},
-};
+use crate::Error;
 
 #[derive(Default)]
 pub(crate) struct Traffic {
     pub(crate) requests: u64,
     pub(crate) served: u64,
-    pub(crate) unusual: u64,
-    pub(crate) by_reason: BTreeMap<Reason, u64>,
     pub(crate) without_host: u64,
     pub(crate) skipped: u64,
-    /// The zone that requests without a host are counted for.
-    pub(crate) assumed_zone: String,
+    by_block: BTreeMap<Line, u64>,
 }
 
-/// An entry of a zone's table: its condition, and its reasons in order.
-type Compiled<'a> = (Option<When>, Vec<(Option<When>, &'a Reason)>);
-
 impl Traffic {
-    pub(crate) fn read(path: &Path, zones: &[Zone], has_tls: bool) -> Result<Self, Error> {
-        let unreadable = |source| Error::Unreadable { path: path.into(), source };
+    pub(crate) fn read(path: &Path, conf: &Conf) -> Result<Self, Error> {
+        let unreadable = |source| phasegate_nginx_conf::Error::Unreadable { path: path.into(), source };
         let file = File::open(path).map_err(unreadable)?;
-        let tables: Vec<_> = zones.iter().map(compile).collect();
-        let unusual = Condition::any(unusual().map(|(when, _)| when)).compile().ok();
-        let largest = (0..zones.len()).rev().max_by_key(|&at| zones[at].table.entries.len()).unwrap_or(0);
-        let mut traffic = Self { assumed_zone: zones[largest].name.clone(), ..Self::default() };
+        let largest = conf.servers.iter().rev().max_by_key(|server| server.locations.len());
+        let largest = largest.ok_or(Error::Unfit("the config has no HTTP server; leave out --access-log"))?;
+        let mut traffic = Self::default();
         let mut options = Options::default();
         options.unsafe_methods = true;
         let read = phasegate_recordings::read(file, options, |entry| {
             if traffic.requests + traffic.skipped == MAX_LINES {
                 return ControlFlow::Break(());
             }
-            let Some(mut exchange) = entry.request.ok().and_then(|request| exchange(request, has_tls)) else {
-                traffic.skipped += 1;
-                return ControlFlow::Continue(());
-            };
-            let zone = if exchange.host.is_empty() {
-                traffic.without_host += 1;
-                exchange.host = zones[largest].hosts[0].replace('*', "any");
-                largest
-            } else {
-                find_zone(zones, &exchange.host)
-            };
-            traffic.count(Facts::new(&exchange), &unusual, &tables[zone]);
+            match entry.request.ok().filter(|request| request.url.target.starts_with(b"/")) {
+                Some(request) => traffic.count(&request, conf, largest),
+                None => traffic.skipped += 1,
+            }
             ControlFlow::Continue(())
         });
         read.map_err(|error| unreadable(io::Error::other(error)))?;
-        if traffic.requests == 0 {
-            return Err(Error::NotALog(path.into()));
-        }
-        Ok(traffic)
+        if traffic.requests == 0 { Err(Error::NotALog(path.into())) } else { Ok(traffic) }
     }
 
-    fn count(&mut self, facts: Facts, unusual: &Option<When>, table: &[Compiled]) {
-        let holds = |when: &Option<When>| when.as_ref().is_none_or(|when| when.holds(facts));
+    fn count(&mut self, request: &Recorded, conf: &Conf, largest: &Server) {
         self.requests += 1;
-        let reasons = table.iter().find(|(when, _)| holds(when)).map(|(_, reasons)| reasons);
-        match reasons.into_iter().flatten().find(|(when, _)| holds(when)) {
-            Some((_, reason)) => *self.by_reason.entry(Reason::clone(reason)).or_default() += 1,
-            None if holds(unusual) => self.unusual += 1,
-            None => self.served += 1,
+        self.without_host += u64::from(request.url.authority.is_none());
+        let server = server_of(request, conf).unwrap_or(largest);
+        let target = String::from_utf8_lossy(&request.url.target);
+        let uri = read_plainly(target.split('?').next().unwrap_or_default());
+        let found = server.search(uri.as_bytes(), &mut |regex| regex.find(uri.as_bytes(), &mut Vec::new()));
+        match found.ok().and_then(|found| found.location()).map(|at| &server.locations[at]) {
+            Some(location) if !location.needs_nginx() => self.served += 1,
+            location => *self.by_block.entry(location.map_or(server.line, |it| it.line)).or_default() += 1,
         }
     }
-}
 
-fn compile(zone: &Zone) -> Vec<Compiled<'_>> {
-    let entries = zone.table.entries.iter().map(|entry| {
-        let reasons = match &entry.outcome {
-            Ok(served) => {
-                served.exceptions.iter().map(|(when, reason)| (when.compile().ok(), reason)).collect()
-            }
-            Err(reason) => vec![(None, reason)],
+    pub(crate) fn share(&self, count: u64) -> String {
+        format!("{:5.1}%", 100.0 * count as f64 / self.requests as f64)
+    }
+
+    /// A line for each block, the busiest first.
+    pub(crate) fn ranked(&self, conf: &Conf) -> Vec<String> {
+        let mut blocks = Vec::from_iter(&self.by_block);
+        blocks.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let describe = |(line, count): (&Line, &u64)| {
+            format!("{}  {}  {}", self.share(*count), conf.lines[*line].0, conf.lines[*line].1)
         };
-        (entry.when.compile().ok(), reasons)
-    });
-    entries.collect()
-}
-
-fn find_zone(zones: &[Zone], host: &str) -> usize {
-    let wildcards = host.match_indices('.').map(|(dot, _)| format!("*{}", &host[dot..]));
-    let mut names = [host.to_owned()].into_iter().chain(wildcards).chain(["*".into()]);
-    names.find_map(|name| zones.iter().position(|zone| zone.hosts.contains(&name))).unwrap_or(0)
-}
-
-fn exchange(request: Recorded, has_tls: bool) -> Option<Exchange> {
-    let host = request.url.authority.unwrap_or_default();
-    let mut exchange = Exchange::default();
-    exchange.request.method = request.method;
-    exchange.request.target = String::from_utf8(request.url.target).ok().filter(|it| it.starts_with('/'))?;
-    phasegate_http_head::path::normalize(exchange.request.raw_path(), &mut exchange.path);
-    _ = phasegate_http_head::host::normalize(host.as_bytes(), &mut exchange.host);
-    exchange.client_ip = request.client_ip.unwrap_or(exchange.client_ip);
-    exchange.secure =
-        has_tls && if request.names_scheme { request.url.secure } else { !host.ends_with(":80") };
-    if let Some((_, agent)) = request.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("user-agent"))
-    {
-        exchange.request.headers.append("User-Agent", &*String::from_utf8_lossy(agent));
-        if agent.starts_with(b"Mozilla") {
-            exchange.request.headers.append("Accept-Encoding", "gzip");
-        }
+        blocks.into_iter().map(describe).collect()
     }
-    Some(exchange)
+}
+
+/// A log that names no scheme is taken to be of TLS, wherever a server with that name has it.
+fn server_of<'c>(request: &Recorded, conf: &'c Conf) -> Option<&'c Server> {
+    let mut name = String::new();
+    _ = host::normalize(request.url.authority.as_ref()?.as_bytes(), &mut name);
+    let has_tls = !request.names_scheme || request.url.secure;
+    let addresses = conf.addresses.iter().filter(|address| !address.is_stream);
+    let address = addresses
+        .rev()
+        .max_by_key(|address| (address.named_server(&name).is_some(), address.has_tls == has_tls))?;
+    conf.servers.get(address.named_server(&name).unwrap_or(address.default_server))
 }
 
 const MAX_LINES: u64 = 1_000_000;

@@ -9,7 +9,10 @@ use core::ops::RangeInclusive;
 /// head as for [`TransformBody`](crate::output::TransformBody). A response that has no body, is a range or is
 /// already encoded gets only the `Vary`. The last one emitted counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Compress(Option<(Coding, u8)>);
+pub struct Compress {
+    choice: Option<(Coding, u8)>,
+    varies: bool,
+}
 
 impl Compress {
     /// How an `ETag` ends that was strong before its body was compressed.
@@ -19,18 +22,30 @@ impl Compress {
     /// Compresses at `level`, or at the nearest of [`Coding::levels`].
     pub fn with(coding: Coding, level: u8) -> Self {
         let levels = coding.levels();
-        Self(Some((coding, level.clamp(*levels.start(), *levels.end()))))
+        Self { choice: Some((coding, level.clamp(*levels.start(), *levels.end()))), varies: true }
     }
 
     /// Leaves this body as it is, but tells caches that another request might have got it compressed.
     pub fn vary_only() -> Self {
-        Self(None)
+        Self { choice: None, varies: true }
+    }
+
+    /// Leaves `Vary` to the module.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_vary(self) -> Self {
+        Self { varies: false, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn varies(self) -> bool {
+        self.varies
     }
 
     /// The coding and its level.
     #[doc(hidden)]
     pub fn choice(self) -> Option<(Coding, u8)> {
-        self.0
+        self.choice
     }
 }
 

@@ -17,6 +17,7 @@
 
 mod background;
 mod capture;
+mod chosen;
 mod client;
 mod datagram;
 mod fetch;

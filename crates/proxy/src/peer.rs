@@ -25,6 +25,8 @@ pub struct Peer {
     pub private: PrivateConnections,
     pub tls: Option<Arc<TlsSession>>,
     pub probe: Option<Probe>,
+    /// Set on a listener of nginx.conf.
+    pub link: Option<Arc<phasegate_module::host::Link>>,
 }
 
 impl Peer {
@@ -43,6 +45,7 @@ impl Peer {
             private: PrivateConnections::default(),
             tls: None,
             probe: None,
+            link: None,
         }
     }
 

@@ -153,6 +153,7 @@ async fn serve(
     reload::find_members(&settings, None).await;
     let workers = Workers::start(loaded.config.clone(), extensions, cpus.as_deref(), startup.generation())?;
     workers.shared.access_log.switch(access_log);
+    reload::open_nginx_logs(&settings, &workers.shared.access_log).map_err(io::Error::other)?;
     match probe::probe(&workers.shared).await {
         // After a fresh start or a crash there is no older process to leave the traffic with.
         Err(why) if startup.generation() == 1 => log::warn(format_args!("{}", RunError::Probe(why))),

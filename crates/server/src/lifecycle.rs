@@ -240,6 +240,10 @@ impl Application for Server {
     }
 
     fn reopen_logs(&self) {
+        if let Err(error) = crate::reload::open_nginx_logs(&self.settings(), &self.workers.shared.access_log)
+        {
+            log::error(format_args!("{error}"));
+        }
         match open_access_log(&self.settings()) {
             Ok(output) => self.workers.shared.access_log.switch(output),
             Err(error) => log::error(format_args!("{error}")),

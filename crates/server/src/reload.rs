@@ -39,6 +39,7 @@ impl Server {
             self.with_loader(move |loader| (loader.load(zone.as_deref()), loader.upstream_stats())).await?;
         let loaded = loaded.map_err(|errors| errors.to_string())?;
         if !Arc::ptr_eq(&self.settings(), &loaded.config.settings) {
+            open_nginx_logs(&loaded.config.settings, &self.workers.shared.access_log)?;
             self.workers.shared.access_log.switch(open_access_log(&loaded.config.settings)?);
         }
         self.upstream_stats.replace(stats);
@@ -71,6 +72,7 @@ impl Server {
     /// Logs what a load found, and keeps what metrics and `status` show of it.
     pub(crate) fn take_note(&self, loaded: &Loaded) {
         loaded.summary.warnings.iter().for_each(|warning| log::report("warning", warning));
+        loaded.summary.notices.iter().for_each(|notice| log::report("info", notice));
         loaded.summary.zone_errors.iter().for_each(|error| log::report("error", error));
         self.fleet.take_note(loaded);
         self.acme.follow_config();
@@ -119,6 +121,21 @@ pub(crate) fn open_access_log(settings: &Settings) -> Result<Option<File>, Strin
     let opened =
         settings.access_log.as_ref().map(|log| log.target.open().map_err(|error| (&log.target, error)));
     opened.transpose().map_err(|(target, error)| format!("cannot open the access log {target}: {error}"))
+}
+
+/// Opens the access logs of nginx.conf, or opens them anew.
+pub(crate) fn open_nginx_logs(
+    settings: &Settings,
+    log: &phasegate_telemetry::AccessLog,
+) -> Result<(), String> {
+    let Some(nginx) = &settings.nginx else { return Ok(()) };
+    let open = |path: &std::path::PathBuf| {
+        log.open(path).map_err(|error| format!("cannot open the access log {}: {error}", path.display()))
+    };
+    // Each is tried, so that one that fails leaves no other writing to a file that has been rotated away.
+    let opened: Vec<_> = nginx.conf().logs.iter().map(open).collect();
+    _ = nginx.file.logs.set(opened.into_iter().collect::<Result<_, _>>()?);
+    Ok(())
 }
 
 /// Gives each upstream its members. Servers that `running` has keep their addresses and their health; only a

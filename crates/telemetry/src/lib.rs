@@ -15,7 +15,7 @@ mod reason;
 mod samples;
 mod trace;
 
-pub use access_log::{AccessEntry, AccessLog, LogFormat, LogTarget, ServerUsed, UpstreamTimes};
+pub use access_log::{AccessEntry, AccessLog, LogFile, LogFormat, LogTarget, ServerUsed, UpstreamTimes};
 pub use metrics::{Counter, TcpOutcome, Traffic, WorkerMetrics};
 pub use reason::Reason;
 pub use samples::{Family, Samples};

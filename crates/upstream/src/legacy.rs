@@ -12,6 +12,8 @@ pub struct Legacy {
     pub plain: Arc<Upstream>,
     /// For requests that came over TLS, if it has an address for them.
     pub secure: Option<Arc<Upstream>>,
+    /// In place of those two, for the clients of the addresses at these positions in nginx.conf.
+    pub by_address: Vec<(usize, Arc<Upstream>)>,
     pub client_address: ClientAddress,
     /// A response header by which it says that a request reached an upstream. Clients do not get it.
     pub upstream_status_header: Option<HeaderName>,
@@ -26,6 +28,12 @@ pub enum ClientAddress {
 
 impl Legacy {
     pub fn upstream_for(&self, exchange: &Exchange) -> &Upstream {
+        if exchange.link.is_some()
+            && let Some((_, own)) =
+                self.by_address.iter().find(|(at, _)| *at == exchange.draft.borrow().address)
+        {
+            return own;
+        }
         self.secure.as_ref().filter(|_| exchange.secure).unwrap_or(&self.plain)
     }
 

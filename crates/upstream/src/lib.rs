@@ -22,12 +22,12 @@ mod static_files;
 pub use address::{Address, Server, ServerUrl, SourceAddresses, handshake};
 pub use group::{
     Balance, Begun, Connection, HashKey, Health, HealthCheck, Lease, Member, OnDemand, PassiveHealth, Pools,
-    RetryOn, Reuse, Slot, TcpLease, TcpUpstream, UdpLease, Upstream, UpstreamStats, watch,
+    ProxyVersion, RetryOn, Reuse, Slot, TcpLease, TcpUpstream, UdpLease, Upstream, UpstreamStats, watch,
 };
 pub use legacy::{ClientAddress, Legacy};
 pub use private::PrivateConnections;
 pub use protocol::{BodySample, GivesHead, Halves, Http1Upstream, Outgoing, Protocol, final_head, read_body};
 pub use static_files::{
-    Digests, FileBody, Folder, Found, Listing, NotRun, OwnFiles, Patience, Script, ScriptPattern, Scripts,
-    Survey, Wanted, Watch, describe, is_script, list, name, plain,
+    Digests, FileBody, Folder, Found, Listing, NotRun, Opened, OwnFiles, Patience, Script, ScriptPattern,
+    Scripts, Survey, Wanted, Watch, describe, is_script, list, look, name, plain,
 };

@@ -14,6 +14,7 @@ use std::{
     sync::Arc,
 };
 
+use crate::settings::NginxFile;
 use crate::{settings::refuse_served_data, zones::Version};
 pub use check::check;
 use foldhash::{HashMap, HashSet};
@@ -25,6 +26,7 @@ use phasegate_engine::{
 use phasegate_fleet::Changes;
 use phasegate_module::Text;
 use phasegate_module::config::ConfigError;
+use phasegate_nginx_conf::{Finding, Kind};
 use phasegate_telemetry::log;
 use phasegate_upstream::UpstreamStats;
 pub use snapshot::{Config, Summary};
@@ -44,6 +46,8 @@ pub struct Loader {
     files: Files,
     compiler: ZoneCompiler,
     uses_last_good: bool,
+    /// Its zones report the rules that match.
+    is_tracked: bool,
     /// By upstream name. They are kept when an upstream goes, so that no counter ever falls.
     stats: HashMap<Text, Arc<UpstreamStats>>,
     current: Option<(Arc<Settings>, Zones)>,
@@ -102,6 +106,7 @@ impl Loader {
             files,
             compiler,
             uses_last_good: true,
+            is_tracked: false,
             stats: HashMap::default(),
             current: None,
             outcome: None,
@@ -126,6 +131,7 @@ impl Loader {
     ) -> Result<(Loaded, ZoneCompiler), ConfigErrors> {
         let mut loader = Self::for_check(registry, source);
         loader.compiler.track_rules();
+        loader.is_tracked = true;
         loader.packing.beyond = usize::MAX;
         Ok((loader.load(None)?, loader.compiler))
     }
@@ -298,9 +304,14 @@ impl Loader {
             draft.fatal.truncate(MAX_ERRORS);
             return Err(draft.fatal.into());
         }
+        let nginx_zones = zones::nginx_zones(&draft.zones, &settings, self.is_tracked)?;
         let mut warn = |warning| warnings.extend((warnings.len() < MAX_ERRORS).then_some(warning));
         let unknown = zones::with_unknown_config(&draft.zones, &mut warn);
-        if draft.zones.is_empty() && settings.legacy.is_none() && settings.etcd.is_none() {
+        if draft.zones.is_empty()
+            && settings.nginx.is_none()
+            && settings.legacy.is_none()
+            && settings.etcd.is_none()
+        {
             warnings.push("there is no zone, so every request gets 404".into());
         }
         let acme_names = Arc::new(acme_names(&draft.zones, &settings, &mut warnings));
@@ -309,8 +320,17 @@ impl Loader {
         let is_to_report = |file: &&Misnamed| only.is_none() || !self.passed_over.files.contains(file);
         let files = passed_over.files.iter().filter(is_to_report).take(MAX_ERRORS);
         zone_errors.extend(files.map(|file| format!("{}\nthe hosts that only it names get 503", file.why)));
+        let additions = zones::versions(&draft.zones)
+            .filter(|it| it.compiled().is_some_and(|it| it.zone.nginx_server.is_some()));
+        let findings =
+            settings.nginx.iter().filter(|_| only.is_none()).flat_map(|nginx| &nginx.conf().findings);
+        let notice = |finding: &Finding| match finding.kind {
+            Kind::Notice => finding.to_string(),
+            _ => format!("{finding}; it is left to NGINX"),
+        };
         let summary = Summary {
-            zones: draft.zones.len(),
+            notices: findings.map(notice).collect(),
+            zones: draft.zones.len() - additions.count() + nginx_zones.len(),
             compiled: draft.proposals.len(),
             zone_errors,
             warnings,
@@ -323,6 +343,7 @@ impl Loader {
                 || settings.top_level.as_ref().is_some_and(|it| it.plan.reads_hello()),
             settings,
             hosts,
+            nginx_zones: nginx_zones.into(),
             tcp_zones: tcp_zones(&draft.zones),
             acme_names,
             sample_host: zones::sample_host(&draft.zones),
@@ -428,7 +449,8 @@ impl Loader {
         let main = Arc::new(self.files.read_main()?);
         let document = main.parse()?;
         self.files.begin(NamedFiles::new(), Arc::default());
-        let settings = self.build_settings(&main, document.root(), warnings)?;
+        let nginx = NginxFile::read(&main, document.root(), &self.files)?;
+        let settings = self.build_settings(&main, document.root(), nginx, warnings)?;
         refuse_own_files(document.root(), &settings, &self.files).map_err(|error| main.diagnose(&error))?;
         let running = self.current.as_ref().map(|(settings, _)| settings);
         let changed = running.map(|running| running.fixed.differences(&settings.fixed)).unwrap_or_default();
@@ -450,6 +472,7 @@ impl Loader {
         &mut self,
         main: &Arc<Source>,
         root: Node<'_>,
+        nginx: Option<Arc<NginxFile>>,
         warnings: &mut Vec<String>,
     ) -> Result<Settings, Diagnostic> {
         let running = self.current.as_ref().map(|(settings, _)| settings.clone());
@@ -458,7 +481,7 @@ impl Loader {
             self.stats.entry(name.into()).or_insert_with(|| Arc::new(UpstreamStats::new(workers))).clone()
         };
         let mut warn = |warning| warnings.push(main.diagnose(&warning).to_string());
-        let mut settings = Settings::build(main, root, &self.files, &mut stats_for, &mut warn)
+        let mut settings = Settings::build(main, root, &self.files, nginx, &mut stats_for, &mut warn)
             .map_err(|error| main.diagnose(&error))?;
         self.add_top_level(&mut settings, root).map_err(|error| main.diagnose(&error))?;
         if let Some(running) = running {

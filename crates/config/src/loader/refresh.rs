@@ -81,7 +81,12 @@ impl Loader {
         let build = |given: NamedFiles| {
             let document = main.parse().map_err(|error| (error, None))?;
             self.files.begin(given, running.own_files.clone());
-            let built = self.build_settings(main, document.root(), &mut Vec::new());
+            let built = self.build_settings(
+                main,
+                document.root(),
+                running.nginx.as_ref().map(|it| it.file.clone()),
+                &mut Vec::new(),
+            );
             built.map_err(|error| (error, self.files.take_last_read()))
         };
         let (settings, refusals) = build_around_wrong_files(unchanged, last_good.len(), last_good, build);

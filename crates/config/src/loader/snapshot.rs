@@ -17,6 +17,8 @@ use crate::{
 pub struct Config {
     pub settings: Arc<Settings>,
     pub hosts: Hosts,
+    /// One for each server of nginx.conf.
+    pub nginx_zones: Arc<[Arc<Zone>]>,
     pub identity_headers: Arc<IdentityHeaders>,
     /// By name, for the listeners that name their zone.
     pub tcp_zones: BTreeMap<Text, Arc<Zone>>,
@@ -45,6 +47,9 @@ pub struct Summary {
     pub zone_errors: Vec<String>,
     /// What is valid but probably not meant.
     pub warnings: Vec<String>,
+    /// Where nginx.conf is honoured in a stricter way, or left to the legacy proxy.
+    #[serde(skip)]
+    pub notices: Vec<String>,
     /// The limits of this machine that would hurt. Only [`check`](crate::check) looks for them.
     #[serde(skip)]
     pub machine_warnings: Vec<String>,

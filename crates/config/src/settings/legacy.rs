@@ -27,6 +27,9 @@ use crate::source::Files;
 pub(super) struct LegacyConfig {
     address: Spanned<String>,
     tls_address: Option<Spanned<String>>,
+    /// In place of those two, by the addresses of nginx.conf.
+    #[serde(default)]
+    addresses: std::collections::BTreeMap<Spanned<String>, Spanned<String>>,
     tls: Option<Spanned<UpstreamTlsConfig>>,
     /// Required: each choice needs its own lines in the legacy proxy's config, so no default can be right.
     client_address: Option<Carrier>,
@@ -56,6 +59,7 @@ impl LegacyConfig {
         self,
         files: &Files,
         listeners: &[phasegate_restart::Listener],
+        nginx: Option<&phasegate_nginx_conf::Conf>,
         stats_for: &mut dyn FnMut(&str) -> Arc<UpstreamStats>,
     ) -> Result<Legacy, ConfigError> {
         let mut upstream =
@@ -97,9 +101,16 @@ impl LegacyConfig {
             };
         let plain = upstream("@legacy", &self.address)?;
         let secure = self.tls_address.as_ref().map(|address| upstream("@legacy_tls", address)).transpose()?;
-        if let Some(unused) =
-            self.tls.as_ref().filter(|_| secure.iter().chain([&plain]).all(|it| it.tls.is_none()))
-        {
+        let mut by_address = Vec::new();
+        for (name, address) in &self.addresses {
+            let at = nginx
+                .and_then(|conf| super::nginx::address_in(conf, name))
+                .ok_or_else(|| name.error("no server of nginx.conf listens there"))?;
+            by_address.push((at, upstream(&format!("@legacy:{}", **name), address)?));
+        }
+        let others = by_address.iter().map(|(_, upstream)| upstream);
+        let has_tls = secure.iter().chain([&plain]).chain(others).any(|it| it.tls.is_some());
+        if let Some(unused) = self.tls.as_ref().filter(|_| !has_tls) {
             return Err(unused.error("tls has no use here: neither address starts with https://"));
         }
         let carrier = self.client_address.ok_or_else(|| no_carrier(files).at(&self.address))?;
@@ -114,7 +125,13 @@ impl LegacyConfig {
             (Carrier::ProxyProtocol, None) => ClientAddress::ProxyProtocol,
             (Carrier::None, None) => ClientAddress::Untold,
         };
-        Ok(Legacy { plain, secure, client_address, upstream_status_header: self.upstream_status_header })
+        Ok(Legacy {
+            plain,
+            secure,
+            by_address,
+            client_address,
+            upstream_status_header: self.upstream_status_header,
+        })
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Listener {
     pub tls: Option<TlsServer>,
     /// Set if it relays bytes, and speaks no HTTP.
     pub tcp: Option<TcpRoute>,
+    /// Set if it is nginx.conf's, to the position of its address there. That says the rest.
+    pub nginx: Option<usize>,
 }
 
 /// What a listener asks of its TCP sockets.
@@ -47,6 +49,7 @@ pub static PLAIN_LISTENER: Listener = Listener {
     proxy_protocol: false,
     tls: None,
     tcp: None,
+    nginx: None,
 };
 
 #[derive(Clone, Copy)]
@@ -145,6 +148,7 @@ impl ListenerConfig {
             proxy_protocol: proxy_protocol.is_some(),
             tls,
             tcp,
+            nginx: None,
         })
     }
 

@@ -11,6 +11,7 @@ mod legacy;
 mod limits;
 mod listeners;
 mod machine;
+mod nginx;
 pub(crate) mod own_upstreams;
 mod paths;
 pub mod reach;
@@ -47,6 +48,7 @@ use limits::Limits;
 use listeners::{ADMIN, Listener, ListenerConfig, Tuning, claim_address};
 pub use listeners::{PLAIN_LISTENER, Protocols, TcpRoute};
 pub use machine::machine_warnings;
+pub use nginx::{NginxFile, NginxSettings};
 use paths::{refuse_blank_path, refuse_near_keyword};
 use phasegate_acme::AcmeSettings;
 use phasegate_budget::memory;
@@ -105,6 +107,7 @@ pub struct Settings {
     /// How many zones have metrics of their own.
     pub zone_metrics: usize,
     pub legacy: Option<Legacy>,
+    pub nginx: Option<NginxSettings>,
     pub cohorts: BTreeMap<String, Cohort>,
     pub access_log: Option<AccessLogSettings>,
     pub tracing: Option<Arc<Tracing>>,
@@ -166,6 +169,7 @@ struct MainFile {
     #[serde(default)]
     upstreams: BTreeMap<Spanned<String>, UpstreamConfig>,
     legacy: Option<LegacyConfig>,
+    nginx: Option<nginx::NginxConfig>,
     tracing: Option<Spanned<TracingConfig>>,
     #[serde(default)]
     cohorts: BTreeMap<Spanned<String>, CohortConfig>,
@@ -222,6 +226,7 @@ impl Settings {
         main: &Arc<Source>,
         root: Node<'_>,
         files: &Files,
+        nginx_file: Option<Arc<NginxFile>>,
         stats_for: &mut dyn FnMut(&str, usize) -> Arc<UpstreamStats>,
         warn: &mut dyn FnMut(ConfigError),
     ) -> Result<Self, ConfigError> {
@@ -232,7 +237,8 @@ impl Settings {
         }
         upstream_keys::refuse_nginx_words(root)?;
         let MainFile {
-            server,
+            mut server,
+            nginx,
             limits,
             listeners,
             acme,
@@ -245,7 +251,7 @@ impl Settings {
             ..
         } = root.read()?;
         upstream_keys::refuse_misplaced(root)?;
-        if listeners.is_empty() {
+        if listeners.is_empty() && nginx.is_none() {
             return Err(ConfigError::new(
                 r#"there is no listener; add [[listeners]] with address = "127.0.0.1:8080""#,
             ));
@@ -255,21 +261,38 @@ impl Settings {
         server.access_log.iter().try_for_each(refuse_near_keyword)?;
         let steer_by_cpu = server.steer_by_cpu()?;
         let tuning = listeners.iter().map(|listener| listener.tuning(steer_by_cpu));
-        let tuning = tuning.collect::<Result<_, _>>()?;
+        let mut tuning = tuning.collect::<Result<_, _>>()?;
         let mut sockets = Vec::new();
         let listeners = listeners
             .into_iter()
             .map(|listener| listener.build(files, &server.trusted_proxies, &mut sockets));
-        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        let mut listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        if let Some((config, file)) = nginx.zip(nginx_file.as_ref()) {
+            config.listeners(&file.conf, files, &mut listeners, &mut sockets, &mut tuning)?;
+            server.workers = server.workers.or(file.conf.process.workers.map(|count| Bounded(count as u32)));
+        }
         let etcd = etcd.map(|etcd| etcd.build(files)).transpose()?;
         let acme = AcmeConfig::settings(acme, &listeners, etcd.as_deref(), files)?;
         let fixed = server.fixed(files, &limits, sockets, tuning)?;
 
         let mut built = HashMap::default();
         let legacy = legacy
-            .map(|legacy| legacy.build(files, &fixed.sockets, &mut |name| stats_for(name, fixed.workers)))
+            .map(|legacy| {
+                legacy.build(
+                    files,
+                    &fixed.sockets,
+                    nginx_file.as_ref().map(|file| &*file.conf),
+                    &mut |name| stats_for(name, fixed.workers),
+                )
+            })
             .transpose()?;
-        let addresses = legacy.iter().flat_map(|legacy| legacy.secure.iter().chain([&legacy.plain]));
+        let addresses = legacy.iter().flat_map(|legacy| {
+            legacy
+                .secure
+                .iter()
+                .chain([&legacy.plain])
+                .chain(legacy.by_address.iter().map(|(_, upstream)| upstream))
+        });
         built.extend(addresses.map(|upstream| (upstream.name.clone(), upstream.clone())));
         if let Some(name) = cohorts.keys().next().filter(|_| legacy.is_none()) {
             return Err(name.error("a cohort needs a legacy proxy for the rest of its traffic; add [legacy]"));
@@ -277,7 +300,13 @@ impl Settings {
         let cohorts = cohorts.into_iter().map(|(name, cohort)| Ok((name.into_inner(), cohort.build()?)));
         let cohorts = cohorts.collect::<Result<_, ConfigError>>()?;
         let php_sites = PhpSites::new(upstreams.values().filter_map(|config| config.php_site(files)));
-        let mut needs_spool = false;
+        let nginx =
+            nginx_file.map(|file| NginxSettings::new(file, &listeners, fixed.workers, files)).transpose()?;
+        if let Some(nginx) = &nginx {
+            let upstreams = nginx.upstreams(&mut |name| stats_for(name, fixed.workers))?;
+            built.extend(upstreams.into_iter().map(|upstream| (upstream.name.clone(), Arc::new(upstream))));
+        }
+        let mut needs_spool = nginx.is_some();
         let tables = root.child("upstreams").map(Node::entries).transpose()?.into_iter().flatten();
         let tables: HashMap<_, _> = tables.map(|(name, table)| (name.into_inner(), table)).collect();
         for (name, config) in upstreams {
@@ -319,6 +348,7 @@ impl Settings {
             top_level: None,
             zone_metrics: server.zone_metrics.map_or(100, |count| count.get() as usize),
             legacy,
+            nginx,
             cohorts,
             access_log: target.map(|target| AccessLogSettings { target, format: server.access_log_format }),
             tracing: tracing.map(|it| TracingConfig::build(it, files, warn)).transpose()?,

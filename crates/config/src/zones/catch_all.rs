@@ -16,7 +16,8 @@ use crate::{settings::Settings, zones};
 /// Whether the zone refuses some requests that the legacy proxy might answer.
 pub(crate) fn is_protected(zone: &Zone) -> bool {
     let is_on_trial = zone.migration.as_ref().is_some_and(|migration| migration.mode == Mode::Shadow);
-    zone.client_certificates.is_some() || (zone.plan.protects() && !zone.is_tcp && !is_on_trial)
+    zone.client_certificates.is_some()
+        || (zone.plan.protects() && zone.nginx_server.is_none() && !zone.is_tcp && !is_on_trial)
 }
 
 /// The tenants that propose to become protected while no zone takes `"*"`. Each must wait, and stops nobody else.
@@ -50,7 +51,9 @@ pub(crate) fn check(hosts: &Hosts, zones: &Zones, settings: &Settings) -> Result
     if settings.legacy.is_none() || hosts.has_catch_all() {
         return Ok(());
     }
-    let is_covered = |version: &Version| settings.protects_from_top_level() && !version.is_tcp();
+    let is_covered = |version: &Version| {
+        settings.protects_from_top_level() && !version.is_tcp() && version.hosts().next().is_some()
+    };
     zones::versions(zones)
         .find(|version| version.is_protected() || is_covered(version))
         .map_or(Ok(()), |it| Err(advice(it.name())))

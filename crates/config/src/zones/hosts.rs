@@ -99,6 +99,13 @@ impl Hosts {
         }
     }
 
+    /// Whether a zone has `host` by its name or by a wildcard, and not only as one that takes `"*"`.
+    pub(crate) fn names(&self, host: &str) -> bool {
+        let any = self.settled.holder(&HostPattern::Any);
+        self.newer_hosts.contains_key(host)
+            || self.settled.find(host).is_some_and(|found| any.is_none_or(|any| !std::ptr::eq(found, any)))
+    }
+
     /// The name of the zone that has `host`.
     pub fn owner(&self, host: &str) -> Option<&str> {
         self.holder(host).map(Holder::name)

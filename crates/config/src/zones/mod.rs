@@ -13,6 +13,7 @@ mod identity;
 mod journal;
 mod last_good;
 mod mirror;
+mod nginx;
 mod packer;
 mod site;
 mod tcp;
@@ -32,6 +33,7 @@ pub use identity::IdentityHeaders;
 pub(crate) use journal::Mark;
 pub(crate) use last_good::LastGood;
 pub(crate) use mirror::Mirror;
+pub(crate) use nginx::nginx_zones;
 #[cfg(test)]
 pub(crate) use packer::{MAX_STALL, thread_time};
 use phasegate_engine::{
@@ -260,7 +262,7 @@ pub(crate) fn expiries(zones: &Zones, settings: &Settings) -> Expiries {
 
 /// A host of the first zone that has modules, or else of any.
 pub(crate) fn sample_host(zones: &Zones) -> String {
-    let serving = || versions(zones).filter(|version| !version.is_tcp());
+    let serving = || versions(zones).filter(|version| !version.is_tcp() && version.hosts().next().is_some());
     let sample = serving().find(|version| version.has_phases()).or_else(|| serving().next());
     match sample.and_then(|version| version.hosts().next()) {
         Some(HostPattern::Exact(host)) => host.to_string(),

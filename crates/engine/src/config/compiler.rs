@@ -69,6 +69,7 @@ pub fn no_files(path: &str) -> Result<FileBytes, Diagnostic> {
 #[derive(Deserialize)]
 struct ZoneConfig {
     hosts: Option<Spanned<Vec<Spanned<HostPattern>>>>,
+    nginx_server: Option<Box<Spanned<String>>>,
     #[serde(default)]
     protocol: tcp::ZoneProtocol,
     upstream: Option<Spanned<String>>,
@@ -274,6 +275,8 @@ impl ZoneCompiler {
                     connect: None,
                     plan: Plan::default(),
                     own_upstreams: None,
+                    nginx_server: None,
+                    base: None,
                     joined: Default::default(),
                 })
             }
@@ -296,6 +299,7 @@ impl ZoneCompiler {
         }
         match &config.hosts {
             _ if self.is_tcp => tcp::check_keys(table)?,
+            _ if let Some(server) = &config.nginx_server => self.check_addition(server, table)?,
             None => return Err(table.spot().error(r#"the key "hosts" is missing"#)),
             Some(hosts) if hosts.is_empty() => {
                 return Err(hosts.error(r#"a zone needs at least one host; "*" takes every other host"#));
@@ -303,6 +307,7 @@ impl ZoneCompiler {
             Some(_) => {}
         }
         if config.upstream.is_none()
+            && config.nginx_server.is_none()
             && config.modules.is_none()
             && config.connect.is_none()
             && config.mode.as_deref() != Some(&Mode::Legacy)
@@ -327,6 +332,11 @@ impl ZoneCompiler {
         let plan = table.child("modules").map(|modules| self.plan(name, modules, lists, read)).transpose()?;
         let plan = plan.unwrap_or_default();
         self.check_fields(&plan)?;
+        if let Some((server, module)) = config.nginx_server.as_ref().zip(plan.router()) {
+            return Err(server.error(format!(
+                "this server chooses its own upstreams, so the zone cannot have the module {module:?}"
+            )));
+        }
         // A copy has no spare room, and leaves no gap behind as shrinking would.
         let hosts = config.hosts.map(|hosts| hosts.to_vec()).unwrap_or_default();
         Ok(Zone {
@@ -341,8 +351,32 @@ impl ZoneCompiler {
             connect: config.connect.map(|list| list.into_inner().into()),
             plan,
             own_upstreams: None,
+            nginx_server: config.nginx_server,
+            base: None,
             joined: Default::default(),
         })
+    }
+
+    /// Checks a zone that adds to the `server` of nginx.conf.
+    fn check_addition(&self, server: &Spanned<String>, table: Node<'_>) -> Result<(), ConfigError> {
+        if self.is_tenant {
+            return Err(server.error("only a zone of the main file can add to a server of nginx.conf"));
+        }
+        let of_server = [
+            "hosts",
+            "upstream",
+            "upstreams",
+            "certificates",
+            "client_certificates",
+            "on_unknown",
+            "connect",
+        ];
+        match of_server.into_iter().find_map(|key| Some((key, table.child(key)?))) {
+            Some((key, value)) => Err(value.spot().error(format!(
+                "{key:?} has no use beside nginx_server: the server has its own say on that"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Checks the fields that the zone which has `plan` reads.

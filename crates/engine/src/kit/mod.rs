@@ -256,6 +256,7 @@ impl Test {
                 Reply::Counted(self.run.count_in_flight(&self.counters, "test", module, &count))
             }
             Ask::Compute(ask) => phasegate_host_services::compute(&ask),
+            Ask::Errand(_) => Reply::Failed(phasegate_module::effect::Failed::Refused),
             Ask::Call(call) => {
                 let json = self.services.get_mut(call.name).and_then(|service| service(&call.json));
                 json.map_or(Reply::Failed(Failed::Unreachable), |json| Reply::Called(json.into()))

@@ -96,6 +96,7 @@ impl Run {
                 self.transforms.add(module, transform, &mut self.exchange.response)?
             }
             Action::Compress(compress) => self.transforms.compress(module, compress),
+            Action::Drafted(drafted) => self.apply_draft(plan, module, drafted)?,
             Action::Metric(name) => {
                 let event = (module, Event::Metric(name));
                 if !self.events.iter().take(self.reentry.earlier_events).any(|earlier| *earlier == event) {

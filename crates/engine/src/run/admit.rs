@@ -53,14 +53,27 @@ impl Run {
         let written = self.exchange.request.raw_path();
         let reading = path::normalize(written, &mut self.exchange.path);
         self.needs_readings = written != self.exchange.path;
-        if reading == Reading::Invalid {
+        if reading == Reading::Invalid && plan.base_at != Some(0) {
             self.refuse(plan, 400);
         }
     }
 
     /// Removes what the client sent in `others`, the headers in which other zones name a user to the upstream.
     pub fn remove_identity_of_others(&mut self, others: &GuardedHeaders) {
-        self.exchange.request.headers.retain_before(self.modules_from, |name| !others.is_identity(name));
+        let exchange = &mut self.exchange;
+        if !exchange.is_drafted {
+            return exchange
+                .request
+                .headers
+                .retain_before(self.modules_from, |name| !others.is_identity(name));
+        }
+        exchange.draft.get_mut().request.headers.retain_before(self.modules_from, |name| {
+            let is_forged = others.is_identity(name);
+            if is_forged {
+                exchange.request.headers.retain(|line| !line.name.eq_ignore_ascii_case(name));
+            }
+            !is_forged
+        });
     }
 
     /// Keeps a client from naming itself to the upstream or to a rule, on every path of the zone.

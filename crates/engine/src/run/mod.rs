@@ -5,6 +5,7 @@ mod admit;
 mod connection;
 mod credentials;
 mod detour;
+mod drafts;
 mod fallback;
 mod forwarding;
 mod lasting;
@@ -169,6 +170,9 @@ impl Run {
             };
             if self.next >= end {
                 self.transforms.seal(&mut self.exchange.response);
+                if let Need::Legacy(_) = need {
+                    self.exchange.turn_to_draft(false);
+                }
                 if self.trace.is_some() {
                     self.trace_need(plan, &need);
                 }
@@ -214,13 +218,17 @@ impl Run {
     #[inline]
     pub fn upstream_answered(&mut self, plan: &Plan) {
         self.note_response();
-        if !self.exchange.response.headers.has(Known::XAccel) || !self.obey_upstream(plan) {
+        if !self.exchange.response.headers.has(Known::XAccel)
+            || self.exchange.is_drafted
+            || !self.obey_upstream(plan)
+        {
             self.enter_response(plan);
         }
     }
 
     /// Like [`Self::upstream_answered`], for a response that another proxy has already acted on.
     pub fn take_response(&mut self, plan: &Plan) {
+        self.exchange.draft.get_mut().is_finished = self.exchange.link.is_some();
         self.note_response();
         self.enter_response(plan);
     }
@@ -274,6 +282,10 @@ impl Run {
     /// Makes the run ready for another request. The request head is left for the host to overwrite.
     pub fn reset(&mut self) {
         let exchange = &mut self.exchange;
+        if exchange.link.take().is_some() {
+            exchange.is_drafted = false;
+            exchange.draft.get_mut().reset();
+        }
         exchange.response.reset(0);
         exchange.replaced_target.clear();
         exchange.host.clear();
@@ -321,6 +333,11 @@ impl Run {
     #[inline]
     fn take_step(&mut self, plan: &Plan) -> Option<usize> {
         let at = self.next;
+        // A base reads the path in one way, and what it sends on follows from that reading.
+        if plan.base_at == Some(at) {
+            self.needs_readings = false;
+            self.readings = None;
+        }
         if self.needs_readings && (plan.protect_at..plan.response_at).contains(&at) {
             self.needs_readings = false;
             if self.list_readings().is_err() {
@@ -463,6 +480,7 @@ impl Run {
     fn enter_response(&mut self, plan: &Plan) {
         if self.part == Part::Request {
             self.part = Part::Response;
+            self.exchange.turn_to_draft(false);
             self.next = plan.response_at;
             self.readings = None;
             if self.exchange.reentries > 0 {

@@ -152,7 +152,9 @@ impl Transforms {
 
     fn begin_compression(&mut self, module: &'static str, compress: Compress, response: &mut ResponseHead) {
         self.asked = None;
-        vary_by_encoding(&mut response.headers);
+        if compress.varies() {
+            vary_by_encoding(&mut response.headers);
+        }
         let is_plain =
             response.headers.all("content-encoding").all(|it| it.eq_ignore_ascii_case(b"identity"));
         if let Some((coding, level)) = compress.choice().filter(|_| is_plain && has_whole_body(response))

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Arguments};
 
+use phasegate_module::host::{Body, Drafted, Errand, FileKind};
 use phasegate_module::{
     HeaderName, HeaderValue,
     cache::CachePolicy,
@@ -66,6 +67,11 @@ pub(crate) fn action(action: &Action, say: Say<'_>) {
         },
         Action::UseCache(it) if it.policy().bypass => say(Other, format_args!("bypasses the cache")),
         Action::UseCache(it) => say(Other, format_args!("uses the cache{}", Policy(it.policy()))),
+        Action::Drafted(Drafted::Pass(destination)) => say(Upstream, format_args!("chooses the upstream {}", destination.name())),
+        Action::Drafted(Drafted::Respond(_, Body::Upstream)) => say(Bookkeeping, format_args!("passes the response on")),
+        Action::Drafted(Drafted::Respond(status, _)) => say(Answer, format_args!("answers {status}")),
+        Action::Drafted(Drafted::Close(_)) => say(Answer, format_args!("closes the connection without an answer")),
+        Action::Drafted(Drafted::Fallback) => say(Fallback, format_args!("asks for the legacy proxy")),
         Action::Metric(name) => say(Bookkeeping, format_args!("counts the event {name}")),
         Action::LogField(key, value) => say(Bookkeeping, format_args!("logs {key} = {value}")),
     }
@@ -83,6 +89,9 @@ pub(crate) fn ask(ask: &Ask, say: Say<'_>) {
         Ask::Fetch(fetch) if &*fetch.method == "GET" => say(Other, format_args!("asks for {}", fetch.url)),
         Ask::Fetch(fetch) => say(Other, format_args!("sends {} {}", fetch.method, fetch.url)),
         Ask::Compute(what) => say(Bookkeeping, format_args!("asks for {what:?}")),
+        Ask::Errand(Errand::Look { path, .. }) => say(Bookkeeping, format_args!("looks at {}", path.escape_ascii())),
+        Ask::Errand(Errand::Subrequest(destination)) => say(Other, format_args!("asks {}", destination.name())),
+        Ask::Errand(_) => say(Bookkeeping, format_args!("asks whether a limit has room")),
         Ask::Call(call) => say(Other, format_args!("calls {}", call.name)),
         Ask::Verify(Verify::Password { .. }) => say(Bookkeeping, format_args!("asks whether the password is right")),
         Ask::Verify(_) => say(Bookkeeping, format_args!("asks whether the signature holds")),
@@ -96,6 +105,12 @@ pub(crate) fn reply(reply: &Reply) -> String {
         Reply::Counted(it) => format!("gets {}, with {:?} of the window left", it.count, it.resets_in),
         Reply::Verified(holds) => format!("gets {}", if *holds { "yes" } else { "no" }),
         Reply::Computed(bytes) | Reply::Called(bytes) => format!("gets {} bytes", bytes.len()),
+        Reply::Looked(found) => match found.kind {
+            FileKind::File => format!("finds a file of {} bytes", found.size),
+            FileKind::Folder => "finds a folder".into(),
+            FileKind::Forbidden | FileKind::Unreadable => "cannot read it".into(),
+            _ => "finds no file".into(),
+        },
         Reply::Failed(failed) => format!("gets a failure: {failed}"),
     }
 }

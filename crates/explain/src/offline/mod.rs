@@ -2,6 +2,7 @@
 
 mod connection;
 mod describe;
+mod nginx;
 mod world;
 
 use std::{collections::BTreeMap, io, net::IpAddr, path::PathBuf, sync::Arc};
@@ -82,7 +83,8 @@ impl Offline {
             .map(|(_, upstream)| upstream)
             .chain(own)
             .map(|it| (it.name.clone(), describe(it, &home)));
-        let zones = loaded.compiled().map(|(zone, _)| (zone.name.clone(), zone.clone()));
+        let zones = loaded.compiled().map(|(zone, _)| zone).chain(loaded.config.nginx_zones.iter());
+        let zones = zones.map(|zone| (zone.name.clone(), zone.clone()));
         Ok(Self {
             places: Places::new(&loaded, compiler.tracked_rules()),
             servers: servers.collect(),
@@ -219,6 +221,7 @@ impl Offline {
         let shares = inputs.shares.as_ref().unwrap_or(&self.shares);
         let world = World { config: &self.config, shares, inputs, assumed, counters: self.counters.as_ref() };
         world.serve(&mut self.run, &mut self.last);
+        self.run.show_passed_request();
         self.last.trace = self.run.trace.take();
     }
 }

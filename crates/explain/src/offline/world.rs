@@ -8,6 +8,7 @@ use phasegate_engine::chosen_origin;
 use phasegate_engine::{Counters, Need, Plan, Run, Share, Zone, trace::Trace};
 use phasegate_http_head::{Known, Length, RequestHead, Version, host, syntax};
 use phasegate_http1::HeadParser;
+use phasegate_module::host::{Errand, Purpose};
 use phasegate_module::{
     effect::Failed,
     host::{Ask, Reply},
@@ -63,10 +64,12 @@ impl World<'_> {
             Err(failure) => (Err(last.failure.insert(failure).status), false),
         };
         let (admitted, is_malformed) = entry::admit(run, body, has_malformed_head);
-        last.site = self.site(&run.exchange.host).filter(|_| admitted.is_ok() || is_malformed);
+        run.exchange.link = self.link(&run.exchange.request, &run.exchange.host);
+        last.site = self.config.find(&mut run.exchange).filter(|_| admitted.is_ok() || is_malformed);
         let (peer, has_connected) = self.peer();
         let write_id = |id: &mut String| id.push_str(&self.inputs.request_id);
         forwarding::identify(write_id, &peer, &settings.trusted_proxies, &mut run.exchange);
+        entry::meet_server(last.site.as_ref(), &mut run.exchange, || self.now());
         if !has_connected {
             let why = "the TLS handshake fails, since the zone demands a client certificate".into();
             last.failure = Some(Failure { status: 0, why });
@@ -176,6 +179,7 @@ impl World<'_> {
             private: Default::default(),
             tls: session.flatten(),
             probe: None,
+            link: None,
         };
         (peer, has_connected)
     }
@@ -193,6 +197,13 @@ impl World<'_> {
             let at = unused.iter().position(|effect| effect.is_for(module, asks))?;
             Some(unused.remove(at).result.to_reply(ask))
         });
+        // A capture has no file's bytes.
+        let recorded = recorded.filter(|_| {
+            !matches!(
+                ask,
+                Ask::Errand(Errand::Look { purpose: Purpose::Read | Purpose::List | Purpose::Resolve, .. })
+            )
+        });
         let (reply, origin) = match (self.assumed.reply(ask), recorded, ask, self.counters) {
             (Some(reply), ..) => (reply, "assumed"),
             (_, Some(reply), ..) => (reply, "recorded"),
@@ -204,6 +215,7 @@ impl World<'_> {
                 folder.perform(ask, Patience::Wait).unwrap_or(Reply::Failed(Failed::Unreachable)),
                 "read from the folder",
             ),
+            (_, _, Ask::Errand(errand), _) if let Some(replied) = self.run_errand(errand) => replied,
             _ => effects::by_default(ask),
         };
         trace(run, |trace| trace.origin = origin);
@@ -252,26 +264,29 @@ impl World<'_> {
     ) -> Result<Length, Failure> {
         let name = run.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()));
         let settings = &self.config.settings;
-        let chosen =
-            name.and_then(|name| settings.chosen_origin(name, chosen_origin(name)?).ok()).map(Arc::new);
+        let of_module = || name.and_then(|name| settings.chosen_origin(name, chosen_origin(name)?).ok());
+        let chosen = self.chosen_by_draft(run).or_else(of_module).map(Arc::new);
         let upstream =
             name.ok_or(404).and_then(|name| settings.upstream(zone, name).or(chosen.as_ref()).ok_or(502));
         if let Some(others) = name.and_then(|name| self.config.identity_headers.for_upstream(name)) {
             run.remove_identity_of_others(others);
         }
+        let upstream =
+            match upstream.and_then(|upstream| forwarding::count_hop(&mut run.exchange).map(|()| upstream)) {
+                Ok(upstream) => upstream,
+                Err(status) => {
+                    run.refuse(plan, status);
+                    return Ok(Length::Empty);
+                }
+            };
         let request = &mut run.exchange.request;
-        let upstream = match upstream.and_then(|upstream| forwarding::count_hop(request).map(|()| upstream)) {
-            Ok(upstream) => upstream,
-            Err(status) => {
-                run.refuse(plan, status);
-                return Ok(Length::Empty);
-            }
-        };
-        let lacks_host = request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty);
+        let lacks_host =
+            !run.exchange.is_drafted && request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty);
         if let Some(server) = upstream.servers.first().filter(|_| lacks_host) {
             request.headers.set_known(Known::Host, server.url.authority());
         }
-        let is_first = !run.has_dropped_body();
+        let is_first =
+            !run.has_dropped_body() && run.trace.as_ref().is_none_or(|trace| trace.upstreams_asked <= 1);
         let sent = if is_first { sent } else { Length::Empty };
         if is_first && self.inputs.body.0.len() as u64 > limit {
             return Err(too_large());
@@ -344,7 +359,8 @@ impl World<'_> {
         let length = Relay::frame(run, length);
         run.trace.as_ref().filter(|trace| trace.is_full())?;
         let body = match &run.answer {
-            _ if length == Length::Empty => &[][..],
+            _ if length == Length::Empty && run.exchange.draft.borrow().file_parts.is_none() => &[][..],
+            None if run.exchange.draft.borrow().file_parts.is_some() => return None,
             Some(answer) => answer,
             None => &self.answer(run)?.body.as_ref()?.0,
         };

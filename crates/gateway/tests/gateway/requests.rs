@@ -169,6 +169,7 @@ fn head(target: &str, headers: &[(&str, &str)]) -> RequestHead {
 
 fn call(request: &RequestHead) -> Call<'_> {
     Call {
+        given: None,
         request,
         received_target: &request.target,
         host: "shop.example",

@@ -1,6 +1,7 @@
 //! The engine's side of the module API. Not for modules, and not covered by any stability promise.
 #![allow(missing_docs)]
 
+mod draft;
 mod erased;
 mod facts;
 mod fields;
@@ -14,6 +15,7 @@ use core::{
 };
 
 pub use crate::effect::{call::Called, compute::Compute};
+pub use draft::*;
 pub use erased::{Compiler, Erased, Parts, Pending, PhaseInfo, Port, PortKind, RulePlaces, short_name};
 pub use facts::ReadFacts;
 pub use fields::{FieldInfo, FieldKind, FieldTest, FieldValue, PublishedField, Read};
@@ -61,12 +63,25 @@ pub struct Exchange {
     pub source: Source,
     /// The rules that have matched, each as its list and its position. Empty unless the host tracks rules.
     pub matched: RefCell<Vec<(usize, usize)>>,
+    /// Set if the zone stands on a module that drafts its own messages.
+    pub link: Option<alloc::sync::Arc<Link>>,
+    pub draft: RefCell<Draft>,
+    /// `request` is the drafted one, and the draft holds the client's.
+    pub is_drafted: bool,
 }
 
 impl Exchange {
     #[inline]
     pub fn received_target(&self) -> &str {
         if self.replaced_target.is_empty() { &self.request.target } else { &self.replaced_target }
+    }
+
+    /// Makes `request` the drafted one, or the client's again.
+    #[inline]
+    pub fn turn_to_draft(&mut self, is_drafted: bool) {
+        if core::mem::replace(&mut self.is_drafted, is_drafted) != is_drafted {
+            core::mem::swap(&mut self.request, &mut self.draft.get_mut().request);
+        }
     }
 
     /// The target, for changing.
@@ -100,6 +115,9 @@ impl Default for Exchange {
             response: ResponseHead::default(),
             source: Source::Proxy,
             matched: RefCell::default(),
+            link: None,
+            draft: RefCell::default(),
+            is_drafted: false,
         }
     }
 }
@@ -140,6 +158,7 @@ pub enum Action {
     ResponseHeader(Edit),
     Transform(crate::output::TransformBody),
     Compress(crate::output::Compress),
+    Drafted(Drafted),
     Metric(&'static str),
     LogField(&'static str, Text),
 }
@@ -159,6 +178,7 @@ pub enum Ask {
     FindFile(FindFile),
     Compute(Compute),
     Call(Called),
+    Errand(Errand),
 }
 
 #[derive(Clone, Debug)]
@@ -169,5 +189,6 @@ pub enum Reply {
     Computed(Bytes),
     /// In JSON.
     Called(Bytes),
+    Looked(Looked),
     Failed(Failed),
 }

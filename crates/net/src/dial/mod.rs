@@ -3,6 +3,7 @@
 //! A [`Peer`] gives a plain tokio stream, which any thread may hold. A connection that belongs to one worker's IO
 //! is made with [`resolve`] and [`race`]. Nothing here knows the rest of the proxy.
 
+mod dns;
 mod http;
 mod tls;
 
@@ -14,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+pub use dns::{Records, ask_name_servers};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 pub use http::{HttpClient, read_piece};
 pub use tls::{TlsClient, describe_tls_error, tls_error};

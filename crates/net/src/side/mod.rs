@@ -84,6 +84,9 @@ pub trait ClientSide: Source + Sink {
         false
     }
 
+    /// Lets the connection be idle for `time` after this request, if the protocol is HTTP/1. Zero ends it.
+    fn keep_alive_for(&mut self, _time: std::time::Duration) {}
+
     /// Undoes [`Self::go_raw`] for the response, which is now our own.
     fn answer_normally(&mut self) {}
 }

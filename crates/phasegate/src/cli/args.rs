@@ -20,8 +20,15 @@ pub(super) enum Command {
     Run(RunArgs),
     /// Validate a config without serving it
     Check {
-        #[command(flatten)]
-        file: ConfigFile,
+        /// The main config file
+        #[arg(short, long, value_name = "FILE", required_unless_present = "nginx", conflicts_with = "nginx")]
+        config: Option<PathBuf>,
+        /// An nginx.conf. It passes if it needs no NGINX
+        #[arg(long, value_name = "FILE")]
+        nginx: Option<PathBuf>,
+        /// With --nginx: where its relative paths start, like NGINX's -p
+        #[arg(long, value_name = "DIR", requires = "nginx")]
+        prefix: Option<PathBuf>,
         /// Treat warnings as errors
         #[arg(long)]
         strict: bool,
@@ -114,7 +121,7 @@ pub(super) enum Command {
         #[arg(long)]
         zone: bool,
     },
-    /// Translate an NGINX config into one that runs in front of that NGINX
+    /// Write a config that runs an nginx.conf, and report what in it needs NGINX
     Import(super::import::ImportArgs),
     /// Serve a small built-in site through five of the stock modules
     Demo {
@@ -145,21 +152,30 @@ pub(super) struct ConfigFile {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("source").required(true).args(["config", "listen"])))]
+#[command(group(ArgGroup::new("source").required(true).args(["config", "listen", "nginx"])))]
 #[command(group(ArgGroup::new("destination").args(["upstream", "legacy"])))]
 pub(super) struct RunArgs {
     /// The main config file
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["upstream", "legacy", "client_address", "cert", "key", "admin", "access_log"])]
     pub(super) config: Option<PathBuf>,
+    /// An nginx.conf, to serve as it is
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["upstream", "cert", "key"])]
+    pub(super) nginx: Option<PathBuf>,
+    /// With --nginx: where its relative paths start, like NGINX's -p
+    #[arg(long, value_name = "DIR", requires = "nginx")]
+    pub(super) prefix: Option<PathBuf>,
     /// Without a file: where to listen, such as 127.0.0.1:8080, :80 or unix:PATH
     #[arg(long, value_name = "ADDR", requires = "destination")]
     pub(super) listen: Option<String>,
     /// Without a file: the server for every request. Repeat it for several
     #[arg(long, value_name = "URL")]
     pub(super) upstream: Vec<String>,
-    /// Without a file: the proxy that gets every request unchanged
+    /// Without a file: the proxy that gets every request unchanged. With --nginx, only those that need NGINX
     #[arg(long, value_name = "ADDR")]
     pub(super) legacy: Option<String>,
+    /// With --nginx and --legacy: where that NGINX listens for TLS
+    #[arg(long, value_name = "ADDR", requires = "legacy", requires = "nginx")]
+    pub(super) legacy_tls: Option<String>,
     /// With --legacy: how that proxy learns each client's address
     #[arg(long, value_name = "HOW", conflicts_with = "upstream", value_parser = ["proxy_protocol", "header", "none"], ignore_case = true)]
     pub(super) client_address: Option<String>,

@@ -6,47 +6,76 @@ use std::{
 };
 
 use clap::Args;
-use phasegate_import::{Error, Options};
+use phasegate_import::Options;
 
 use super::{Failure, print};
 
 #[derive(Args)]
 pub(super) struct ImportArgs {
-    /// nginx.conf, or a file of bare server or location blocks
+    /// NGINX's main config file
     nginx_conf: PathBuf,
-    /// Where NGINX will listen for plain HTTP
+    /// Where its relative paths start, like NGINX's -p
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+    /// Write a copy of the config, for NGINX to stand behind Phasegate. Keep it in the same folder
+    #[arg(long, value_name = "FILE")]
+    write_nginx: Option<PathBuf>,
+    /// Where that NGINX will listen for plain HTTP [default: 127.0.0.1:18080]
     #[arg(long, value_name = "ADDR")]
-    legacy: String,
-    /// Where Phasegate will listen for plain HTTP
+    legacy: Option<String>,
+    /// Where that NGINX will listen for TLS [default: the next port]
     #[arg(long, value_name = "ADDR")]
-    listen: String,
-    /// Where NGINX will listen for TLS
-    #[arg(long, value_name = "ADDR", requires = "listen_tls")]
     legacy_tls: Option<String>,
-    /// Where Phasegate will listen for TLS
-    #[arg(long, value_name = "ADDR", requires = "legacy_tls")]
+    /// Take over only NGINX's main plain port, and listen here for it
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The same for its main TLS port
+    #[arg(long, value_name = "ADDR")]
     listen_tls: Option<String>,
+    /// Beside those two, take over the ports of the stream block
+    #[arg(long)]
+    streams: bool,
     /// Rank what stays on NGINX by its share of this log's requests
     #[arg(long, value_name = "FILE")]
     access_log: Option<PathBuf>,
-    /// Translate limit_req into the nearest sliding window, rather than leave it to NGINX
-    #[arg(long)]
+    /// Has no effect, since limit_req is always honoured
+    #[arg(long, hide = true)]
     approximate_limits: bool,
-    /// Move the servers of the stream block to Phasegate, with their ports
-    #[arg(long)]
-    streams: bool,
 }
 
 pub(super) fn run(args: ImportArgs) -> Result<u8, Failure> {
-    let mut options = Options::new(&args.listen, &args.legacy);
-    options.tls = args.listen_tls.zip(args.legacy_tls);
-    options.access_log = args.access_log;
-    options.approximate_limits = args.approximate_limits;
+    let mut options = Options::default();
+    options.prefix = args.prefix;
+    options.listen = args.listen;
+    options.listen_tls = args.listen_tls;
     options.streams = args.streams;
-    let imported = phasegate_import::import(&args.nginx_conf, &options).map_err(|error| match error {
-        Error::Unreadable { .. } | Error::Address(_) => Failure::unable(error),
-        _ => Failure::wrong(error),
+    options.legacy = args.legacy;
+    options.legacy_tls = args.legacy_tls;
+    options.keeps_nginx = args.write_nginx.is_some();
+    options.access_log = args.access_log;
+    let imported = phasegate_import::import(&args.nginx_conf, &options).map_err(|error| {
+        if error.is_of_arguments() { Failure::unable(error) } else { Failure::wrong(error) }
     })?;
+    if let Some((path, text)) = args.write_nginx.zip(imported.behind) {
+        write_copy(&path, &text)
+            .map_err(|error| Failure::unable(format!("cannot write {}: {error}", path.display())))?;
+    }
     _ = io::stderr().write_all(imported.report.as_bytes());
     print(imported.config)
+}
+
+/// It has whatever secrets the includes have, so only its owner may read it. It replaces nothing but an earlier copy.
+fn write_copy(path: &std::path::Path, text: &str) -> io::Result<()> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let is_copy = |old: &str| old.is_empty() || old.lines().nth(1) == text.lines().nth(1);
+    if std::fs::read(path).is_ok_and(|old| !is_copy(&String::from_utf8_lossy(&old))) {
+        return Err(io::Error::other("it exists, and is not an earlier copy; name a new file"));
+    }
+    std::fs::File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)?
+        .write_all(text.as_bytes())
 }

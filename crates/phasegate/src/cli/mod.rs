@@ -40,7 +40,19 @@ fn dispatch(command: Command, registry: Arc<Registry>, extensions: Extensions) -
     match command {
         Command::Run(args) => serve::run(args, registry, extensions),
         Command::Demo { listen, admin } => serve::demo(&listen, &admin, registry, extensions),
-        Command::Check { file, strict, main_only } => check(file.path, registry, strict, main_only),
+        Command::Check { config, nginx, prefix, strict, main_only } => match nginx {
+            Some(conf) => check(
+                &conf,
+                serve::from_flags(serve::nginx_table(&conf, prefix.as_deref())?),
+                registry,
+                strict,
+                main_only,
+            ),
+            None => {
+                let file = config.unwrap_or_default();
+                check(&file, ConfigSource::File(file.clone()), registry, strict, main_only)
+            }
+        },
         Command::Reload { file, zone } => control::reload(&file.path, zone),
         Command::Restart { file, binary, timeout } => {
             control::restart(&file.path, binary.as_deref(), timeout.map(|span| span.0))
@@ -95,9 +107,15 @@ fn modules(
     })
 }
 
-fn check(file: PathBuf, registry: Arc<Registry>, strict: bool, main_only: bool) -> Result<u8, Failure> {
+fn check(
+    file: &std::path::Path,
+    source: ConfigSource,
+    registry: Arc<Registry>,
+    strict: bool,
+    main_only: bool,
+) -> Result<u8, Failure> {
     let name = file.display().to_string();
-    let summary = phasegate_config::check(registry, ConfigSource::File(file))?;
+    let summary = phasegate_config::check(registry, source)?;
     if main_only {
         return print(format!("{name}: the main file is valid\n"));
     }
@@ -113,6 +131,7 @@ fn check(file: PathBuf, registry: Arc<Registry>, strict: bool, main_only: bool) 
 }
 
 fn show_problems(summary: &Summary, warnings_as: &str) {
+    summary.notices.iter().for_each(|notice| complain("notice", notice));
     summary.warnings.iter().for_each(|warning| complain(warnings_as, warning));
     summary.zone_errors.iter().for_each(|error| complain("error", error));
 }

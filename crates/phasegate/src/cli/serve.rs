@@ -12,7 +12,11 @@ use super::{Failure, args::RunArgs, print};
 use crate::demo;
 
 pub(super) fn run(args: RunArgs, registry: Arc<Registry>, extensions: Extensions) -> Result<u8, Failure> {
-    let source = args.config.clone().map_or_else(|| from_flags(config_of(&args)), ConfigSource::File);
+    let source = match (&args.config, &args.nginx) {
+        (Some(file), _) => ConfigSource::File(file.clone()),
+        (None, Some(conf)) => from_flags(nginx_table(conf, args.prefix.as_deref())? + &beside_nginx(&args)),
+        (None, None) => from_flags(config_of(&args)),
+    };
     serve(source, registry, extensions, |_| {})
 }
 
@@ -35,7 +39,7 @@ fn serve(
     extensions: Extensions,
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, Failure> {
-    let is_file = matches!(source, ConfigSource::File(_));
+    let is_file = !matches!(&source, ConfigSource::Text { text, .. } if !text.starts_with("[nginx]"));
     phasegate_server::run(registry, extensions, source, on_ready).map_err(|error| match error {
         RunError::Config(errors) if is_file => errors.into(),
         RunError::Probe(_) => Failure::wrong(error),
@@ -43,15 +47,46 @@ fn serve(
     })
 }
 
-fn from_flags(text: String) -> ConfigSource {
+pub(super) fn from_flags(text: String) -> ConfigSource {
     ConfigSource::Text { name: "(command line)".into(), text }
+}
+
+pub(super) fn nginx_table(
+    conf: &std::path::Path,
+    prefix: Option<&std::path::Path>,
+) -> Result<String, Failure> {
+    conf.metadata().map_err(|error| Failure::unable(format!("cannot read {}: {error}", conf.display())))?;
+    let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
+    Ok(format!("[nginx]\n{}{}", key("conf", &Some(text(conf))), key("prefix", &prefix.map(text))))
+}
+
+/// What the other flags of `run --nginx` stand for.
+fn beside_nginx(args: &RunArgs) -> String {
+    let mut config =
+        format!("[server]\n{}{}", key("admin", &args.admin), key("access_log", &args.access_log));
+    if args.legacy.is_some() {
+        config += &format!(
+            "[legacy]\n{}{}",
+            key("address", &args.legacy),
+            key("client_address", &args.client_address)
+        );
+    }
+    if let Some(address) = &args.legacy_tls {
+        // It has our own certificates, which are not for the address that we reach it by.
+        config += &format!(
+            "tls_address = {}\ntls.verify = false\n",
+            json!(format!("https://{}", address.trim_start_matches("https://")))
+        );
+    }
+    config
+}
+
+fn key(name: &str, value: &Option<String>) -> String {
+    value.as_ref().map_or(String::new(), |value| format!("{name} = {}\n", json!(value)))
 }
 
 /// The config that the flags stand for. JSON's strings are TOML's too, so no flag can break out of its value.
 fn config_of(args: &RunArgs) -> String {
-    let key = |name: &str, value: &Option<String>| {
-        value.as_ref().map_or(String::new(), |value| format!("{name} = {}\n", json!(value)))
-    };
     let with_scheme = |url: &String| {
         if url.contains("://") || url.starts_with("unix:") { url.clone() } else { format!("http://{url}") }
     };

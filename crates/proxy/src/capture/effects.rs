@@ -45,6 +45,8 @@ pub enum EffectResult {
     Verified(bool),
     /// The bytes are left out, since they may be secret.
     Computed,
+    /// A file's bytes are left out too.
+    Looked(phasegate_module::host::Looked),
     Unreachable,
     TimedOut,
     TooLarge,
@@ -66,6 +68,7 @@ impl EffectResult {
             Reply::Counted(counted) => Self::Counted { count: counted.count, resets_in: counted.resets_in },
             Reply::Verified(holds) => Self::Verified(*holds),
             Reply::Computed(_) => Self::Computed,
+            Reply::Looked(found) => Self::Looked(found.clone()),
             // As a page, it is redacted like one.
             Reply::Called(json) => Self::Fetched(Message {
                 status: 200,
@@ -88,6 +91,12 @@ impl EffectResult {
             (Self::Fetched(reply), Ask::Call(_)) => {
                 Reply::Called(reply.body.clone().unwrap_or_default().0.into())
             }
+            (Self::Fetched(head), Ask::Errand(_)) => {
+                let mut headers = Headers::default();
+                head.add_headers_to(&mut headers);
+                Reply::Fetched(Fetched::new(head.status, headers, Default::default()))
+            }
+            (Self::Looked(found), _) => Reply::Looked(found.clone()),
             (Self::Computed, _) => by_default(ask).0,
             (Self::Counted { count, resets_in }, _) => Reply::Counted(Counted::new(*count, *resets_in)),
             (Self::Verified(holds), _) => Reply::Verified(*holds),
@@ -116,7 +125,7 @@ impl Assumptions {
     pub fn reply(&self, ask: &Ask) -> Option<Reply> {
         match ask {
             Ask::Count(count) => self.count.map(|sum| Reply::Counted(Counted::new(sum, count.window()))),
-            Ask::FindFile(_) | Ask::Compute(_) => None,
+            Ask::FindFile(_) | Ask::Compute(_) | Ask::Errand(_) => None,
             Ask::Call(call) => self
                 .calls
                 .iter()
@@ -141,7 +150,7 @@ pub fn by_default(ask: &Ask) -> (Reply, &'static str) {
             (Reply::Computed(vec![0; *count].into()), "assumed")
         }
         Ask::Compute(ask) => (phasegate_host_services::compute(ask), "computed"),
-        Ask::Call(_) => (Reply::Failed(Failed::Unreachable), "assumed"),
+        Ask::Call(_) | Ask::Errand(_) => (Reply::Failed(Failed::Unreachable), "assumed"),
         Ask::Fetch(fetch) => (fetched(&Message { status: 200, ..Message::default() }, fetch), "assumed"),
     }
 }

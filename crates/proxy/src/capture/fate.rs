@@ -86,7 +86,11 @@ impl<'a> Fate<'a> {
         let response = &exchange.response;
         let forwarded = |name: &str| {
             let mut head = Vec::new();
-            write_request(request, Framing::Empty, &mut head);
+            if exchange.is_drafted {
+                phasegate_http1::write_request_as_it_is(request, false, Framing::Empty, &mut head);
+            } else {
+                write_request(request, Framing::Empty, &mut head);
+            }
             let headers = Octets::lines(&head).into_iter().skip(1).collect();
             Forwarded {
                 name: name.into(),

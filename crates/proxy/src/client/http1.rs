@@ -51,7 +51,9 @@ enum Next {
 /// that is already on its way is then answered, with `Connection: close`, and not reset.
 fn wait_while_idle(connection: &mut Connection, wire: &mut Wire) -> impl Future<Output = bool> {
     let idle_since = about_now();
-    let keep_until = idle_since + connection.worker.settings().limits.keepalive_timeout.0;
+    let own = connection.keepalive.map(|millis| Duration::from_millis(millis.get().into()));
+    let keep_until =
+        idle_since + own.unwrap_or_else(|| connection.worker.settings().limits.keepalive_timeout.0);
     poll_fn(move |cx| {
         if !wire.input().is_empty() {
             return Poll::Ready(true);
@@ -70,7 +72,7 @@ async fn serve_one(
     peer: &Peer,
     head_by: Option<Instant>,
 ) -> Next {
-    let Connection { worker, deadline, .. } = connection;
+    let Connection { worker, deadline, keepalive } = connection;
     let started = Instant::now();
     let is_first = head_by.is_some();
     let (limits, head_by, has_legacy) = {
@@ -104,6 +106,7 @@ async fn serve_one(
         keep_alive: parsed.is_ok_and(|parsed| parsed.keep_alive) && head.method != "CONNECT",
         is_old: head.version == Version::Http10,
         raw: Raw::Neither,
+        idle_limit: keepalive,
         worker,
         wire,
         limits,
@@ -151,6 +154,7 @@ struct Http1Client<'a> {
     bodies: Http1Bodies,
     limits: Limits,
     keep_alive: bool,
+    idle_limit: &'a mut Option<std::num::NonZero<u32>>,
     /// HTTP/1.0 knows neither chunks nor interim responses.
     is_old: bool,
     raw: Raw,
@@ -274,6 +278,11 @@ impl ClientSide for Http1Client<'_> {
         }
         self.raw = Raw::Both;
         true
+    }
+
+    fn keep_alive_for(&mut self, time: Duration) {
+        *self.idle_limit = std::num::NonZero::new(time.as_millis().try_into().unwrap_or(u32::MAX));
+        self.keep_alive &= self.idle_limit.is_some();
     }
 
     fn answer_normally(&mut self) {

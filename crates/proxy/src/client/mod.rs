@@ -7,6 +7,7 @@ mod http1;
 mod http2;
 mod http2_output;
 pub(crate) mod http3;
+mod nginx;
 mod run;
 mod tls;
 pub(crate) mod tunnel;
@@ -39,6 +40,8 @@ use crate::{
 pub(crate) struct Connection {
     pub(crate) worker: Rc<Worker>,
     pub(crate) deadline: Deadline,
+    /// In milliseconds, if its last request has said how long it may be idle.
+    keepalive: Option<std::num::NonZero<u32>>,
 }
 
 impl Connection {
@@ -46,7 +49,7 @@ impl Connection {
     pub(crate) fn on_udp(worker: &Rc<Worker>) -> Self {
         worker.metrics().connection_opened();
         worker.metrics().connections.add(1);
-        Self { worker: worker.clone(), deadline: Deadline::default() }
+        Self { worker: worker.clone(), deadline: Deadline::default(), keepalive: None }
     }
 
     /// Enters it among the holders. Call it from its own task.
@@ -67,7 +70,8 @@ impl Drop for Connection {
 }
 
 pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
-    let mut connection = Connection { worker: worker.clone(), deadline: Deadline::default() };
+    let mut connection =
+        Connection { worker: worker.clone(), deadline: Deadline::default(), keepalive: None };
     let client = accepted.address.map_or(Peer::NO_ADDRESS, |address| address.ip());
     let is_overdrawn = accepted.is_overdrawn;
     let mut opening = Some(Box::pin(open(worker.clone(), accepted)));
@@ -106,7 +110,10 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         Via::Listener(name) => (settings.listener(&name).ok_or(io::ErrorKind::NotFound)?, None),
         Via::Probe(probe) => (&PLAIN_LISTENER, Some(probe)),
     };
-    let needs_local = settings.legacy.is_some() || settings.has_gateway || listener.tcp.is_some();
+    let needs_local = settings.legacy.is_some()
+        || settings.has_gateway
+        || listener.tcp.is_some()
+        || listener.nginx.is_some();
     let mut local = needs_local.then(|| rustix::net::getsockname(&socket).ok()?.try_into().ok()).flatten();
     let mut wire = Wire::new(match address {
         Some(_) => Stream::tcp(socket)?,
@@ -121,6 +128,10 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
         local = Some(destination);
     }
     let mut peer = Peer { socket_address, probe, ..Peer::at(address, local) };
+    if listener.nginx.is_some() {
+        return nginx::open(&worker, &settings, &listener.name, wire, peer, address).await;
+    }
+
     if listener.tcp.is_some() {
         return Ok((wire, peer, Speaks::Tcp(Box::new(listener.name.clone()))));
     }

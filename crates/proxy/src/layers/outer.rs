@@ -42,7 +42,7 @@ pub(crate) async fn serve(
         .and_then(|length| if arrival.is_malformed { Err(400) } else { run.admit().map(|()| length) });
     let length = admitted.unwrap_or(Length::Empty);
     run.exchange.request.headers.remove_connection_options();
-    forwarding::vet_upgrade(&mut run.exchange.request, length);
+    forwarding::vet_upgrade(&mut run.exchange, length);
     // The zone's limit on the body is enforced inside.
     let mut upload = Upload::new(length, u64::MAX);
     upload.expect_continue(forwarding::take_expectation(&mut run.exchange.request));

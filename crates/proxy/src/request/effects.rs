@@ -23,6 +23,7 @@ impl Request<'_> {
             Ask::Fetch(fetch) => Box::pin(self.fetch(fetch)).await,
             Ask::FindFile(ask) => Box::pin(self.find_file(ask)).await,
             Ask::Verify(verify) => Box::pin(self.verify(verify)).await,
+            Ask::Errand(errand) => self.run_errand(errand).await,
             Ask::Call(_) if !self.may_ask_others() => Reply::Failed(Failed::Refused),
             Ask::Call(called) => Box::pin(self.worker.shared.effects.perform(self.zone_name(), called)).await,
         }
@@ -74,7 +75,7 @@ impl Request<'_> {
     }
 
     /// A service that hangs must not block an upgrade, and should not be asked about a made-up request.
-    fn may_ask_others(&self) -> bool {
+    pub(super) fn may_ask_others(&self) -> bool {
         !self.is_shadow && self.peer.probe != Some(Probe::Phases)
     }
 

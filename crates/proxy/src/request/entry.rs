@@ -65,6 +65,24 @@ pub fn admit(run: &mut Run, body: Result<Length, u16>, has_malformed_head: bool)
     (if is_malformed { Err(400) } else { admitted }, is_malformed)
 }
 
+/// If `site` is a server of nginx.conf, takes its word on who the client is, and counts the request among its connection's.
+#[inline]
+pub fn meet_server(
+    site: Option<&Site>,
+    exchange: &mut phasegate_module::host::Exchange,
+    now: impl FnOnce() -> Duration,
+) {
+    let Some((link, nginx)) =
+        exchange.link.as_ref().zip(site.and_then(Site::zone).and_then(super::drafts::nginx_of))
+    else {
+        return;
+    };
+    exchange.draft.get_mut().request_number =
+        link.requests.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
+    exchange.client_ip = nginx.vouched_client(exchange).unwrap_or(exchange.client_ip);
+    exchange.now = now();
+}
+
 /// The limit on the request's body.
 #[inline]
 pub fn body_limit(zone: Option<&Zone>, settings: &Settings) -> u64 {
@@ -83,7 +101,7 @@ pub trait Surroundings {
 
 impl Surroundings for Worker {
     fn site(&self, host: &str) -> Option<Site> {
-        self.find(host).1
+        self.with_config(|config| config.hosts.find(host))
     }
 
     fn share(&self, cohort: &str) -> Option<Share> {
@@ -200,13 +218,18 @@ impl<S: Surroundings> Gate<'_, S> {
             run.exchange.now = self.around.now();
             run.apply_legacy_when(zone);
         }
-        let request = &mut run.exchange.request;
-        request.headers.remove_connection_options();
-        forwarding::vet_upgrade(request, length);
-        self.upload.expect_continue(forwarding::take_expectation(request));
-        let is_trusted = self.settings.trusted_proxies.contains(self.peer.address);
-        forwarding::mark_hop(request, is_trusted);
-        run.annotate(self.peer.address_text.as_bytes(), is_trusted);
+        // nginx.conf says by itself which headers pass, and which are added.
+        let is_annotated = run.exchange.link.is_none();
+        if is_annotated {
+            run.exchange.request.headers.remove_connection_options();
+        }
+        forwarding::vet_upgrade(&mut run.exchange, length);
+        self.upload.expect_continue(forwarding::take_expectation(&mut run.exchange.request));
+        if is_annotated {
+            let is_trusted = self.settings.trusted_proxies.contains(self.peer.address);
+            forwarding::mark_hop(&mut run.exchange.request, is_trusted);
+            run.annotate(self.peer.address_text.as_bytes(), is_trusted);
+        }
         // The upstream knows the user of such a connection without any header.
         run.exchange.had_credentials |= self.peer.private.is_signed_in();
         if let Some(fingerprint) = &run.exchange.client_certificate {

@@ -42,8 +42,8 @@ impl<'a> Request<'a> {
         self.fell_back = Some(reason);
         let upstream = legacy.upstream_for(&self.run.exchange);
         let is_raw = self.relay.hand_over(&mut self.run.exchange.body);
-        let handover =
-            Handover { legacy, upstream, is_raw, shadow: shadow.as_deref(), vouched: self.vouched(reason) };
+        let vouched = self.vouched(reason);
+        let handover = Handover { legacy, upstream, is_raw, shadow: shadow.as_deref(), vouched };
         let (ending, answer) = match self.ask_legacy(&handover).await {
             Ok(relayed) => relayed,
             // Closing without an answer is an answer too: NGINX's `return 444`. Tower layers need a
@@ -76,7 +76,7 @@ impl<'a> Request<'a> {
             self.settle_length().await?;
         }
         self.guard_identity(&handover.vouched, handover.is_raw)?;
-        forwarding::vet_upgrade(&mut self.run.exchange.request, self.relay.upload.length);
+        forwarding::vet_upgrade(&mut self.run.exchange, self.relay.upload.length);
         self.peer.private.signs_in(&self.run.exchange.request);
         self.turn_to(upstream);
         let watched = self.watch_for_loop(upstream).await?;
@@ -85,10 +85,10 @@ impl<'a> Request<'a> {
         Ok(self.pass_response(handover, lease, length).await)
     }
 
-    fn vouched(&self, reason: Reason) -> Vouched {
+    fn vouched(&mut self, reason: Reason) -> Vouched {
         // A malformed request is not given its host's zone, since no module may see it.
         let site = (reason == Reason::MalformedRequest)
-            .then(|| self.worker.find(&self.run.exchange.host).1)
+            .then(|| self.worker.find(&mut self.run.exchange).1)
             .flatten();
         let zone = self.zone.or_else(|| site.as_ref()?.zone());
         Vouched {

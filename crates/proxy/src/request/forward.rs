@@ -33,6 +33,9 @@ impl Request<'_> {
                 }
                 FolderAnswer::Script(script) => Some(script),
             },
+            None if upstream.protocol.is_gateway() && self.run.exchange.is_drafted => {
+                Some(Script::unnamed(Vec::new()))
+            }
             None if upstream.protocol.is_gateway() => {
                 let path = name::decode(self.run.exchange.request.raw_path()).ok_or(Fault::Untranslatable)?;
                 Some(Script::unnamed(path))
@@ -44,7 +47,8 @@ impl Request<'_> {
         }
 
         // Without its id, nothing in a request shows that it has been here before.
-        let is_unmarked = !self.run.exchange.request.headers.has(Known::XRequestId);
+        let is_unmarked =
+            !self.run.exchange.is_drafted && !self.run.exchange.request.headers.has(Known::XRequestId);
         let _watched = if is_unmarked { self.watch_for_loop(upstream).await? } else { None };
 
         let (lease, length) = self.ask_servers(upstream, Purpose::Origin(script.as_ref())).await?;
@@ -54,7 +58,8 @@ impl Request<'_> {
     /// Reads all of the request's body before a server is asked, so that a slow client holds none of its workers.
     async fn collect_body(&mut self, upstream: &Upstream) -> Result<(), Fault> {
         let upload = &self.relay.upload;
-        let needs_length = upstream.protocol.is_gateway() && upload.length == Length::Unknown;
+        let is_http10 = self.run.exchange.is_drafted && self.run.exchange.draft.borrow().is_http10;
+        let needs_length = (upstream.protocol.is_gateway() || is_http10) && upload.length == Length::Unknown;
         if upload.is_collected() || !(upstream.buffers_requests || needs_length) {
             return Ok(());
         }
@@ -66,10 +71,16 @@ impl Request<'_> {
             Box::new(Spool::new(Direction::Upload, &self.settings.spool, &self.worker.shared.spool_usage));
         let has_trailers = Box::pin(self.relay.collect(spool, &mut exchange.body)).await?;
         // Only chunks can carry trailers, and an application that asks for them reads chunks.
-        if !has_trailers || upstream.protocol.capabilities().trailers == Trailers::Never {
+        if !has_trailers
+            || exchange.is_drafted
+            || upstream.protocol.capabilities().trailers == Trailers::Never
+        {
             let length = self.relay.upload.received;
             self.relay.upload.length = Length::Exact(length);
-            exchange.request.headers.set_known(Known::ContentLength, length.to_string());
+            // NGINX gives an application the client's own headers.
+            if !(exchange.is_drafted && upstream.protocol.is_gateway()) {
+                exchange.request.headers.set_known(Known::ContentLength, length.to_string());
+            }
             exchange.request.headers.remove("trailer");
         }
         Ok(())

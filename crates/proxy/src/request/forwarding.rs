@@ -46,7 +46,10 @@ pub(super) fn is_looping(request: &RequestHead) -> bool {
 ///
 /// A tunnel that speaks HTTP would carry requests past every rule, so those upgrades are declined, which a server
 /// may always do (RFC 9110 §7.8).
-pub(crate) fn vet_upgrade(request: &mut RequestHead, body: Length) {
+pub(crate) fn vet_upgrade(exchange: &mut Exchange, body: Length) {
+    // NGINX does not ask for the word in `Connection`.
+    let is_lenient = exchange.link.is_some();
+    let request = &mut exchange.request;
     if !request.wants_tunnel() {
         return;
     }
@@ -58,7 +61,7 @@ pub(crate) fn vet_upgrade(request: &mut RequestHead, body: Length) {
     };
     let is_asked = request.version.capabilities().tunnels
         && body == Length::Empty
-        && headers.lists(Known::Connection, "upgrade");
+        && (is_lenient || headers.lists(Known::Connection, "upgrade"));
     if !is_asked || headers.list(Known::Upgrade).any(is_http) {
         headers.remove_known(Known::Upgrade);
     }
@@ -74,7 +77,11 @@ pub(crate) fn take_expectation(request: &mut RequestHead) -> bool {
 }
 
 /// Counts this hop against `Max-Forwards`, or gives our own status if it is the last (RFC 9110 §7.6.2).
-pub fn count_hop(request: &mut RequestHead) -> Result<(), u16> {
+pub fn count_hop(exchange: &mut Exchange) -> Result<(), u16> {
+    if exchange.is_drafted {
+        return Ok(());
+    }
+    let request = &mut exchange.request;
     match (request.headers.first(Known::MaxForwards).and_then(syntax::decimal), &*request.method) {
         (Some(0), "OPTIONS") => return Err(204),
         (Some(0), "TRACE") => return Err(501),

@@ -22,7 +22,7 @@ pub(super) fn may_wait(ask: &Ask) -> bool {
     match ask {
         Ask::Count(count) => count.is_shared(),
         Ask::Compute(_) => false,
-        Ask::Fetch(_) | Ask::Verify(_) | Ask::FindFile(_) | Ask::Call(_) => true,
+        Ask::Fetch(_) | Ask::Verify(_) | Ask::FindFile(_) | Ask::Call(_) | Ask::Errand(_) => true,
     }
 }
 
@@ -50,6 +50,7 @@ impl Request<'_> {
             self.start_dispatches();
         }
         if self.run.trace.is_some() {
+            self.run.show_passed_request();
             let shares = self.worker.shared.cohort_shares.load();
             hand_in(
                 &shares,

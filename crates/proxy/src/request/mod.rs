@@ -6,6 +6,7 @@ mod cache;
 pub(crate) mod connect;
 mod content;
 mod download;
+mod drafts;
 mod effects;
 pub mod entry;
 pub(crate) mod fair_share;
@@ -81,9 +82,11 @@ pub(crate) async fn serve(
     arrival: Arrival,
 ) -> Ending {
     let (mut admitted, mut is_malformed) = entry::admit(run, arrival.body, arrival.is_malformed);
-    let (settings, named) = worker.find(&run.exchange.host);
-    let named = named.filter(|_| admitted.is_ok() || is_malformed);
+    run.exchange.link.clone_from(&peer.link);
+    let (settings, mut named) = worker.find(&mut run.exchange);
+    let unadmitted = named.take_if(|_| admitted.is_err() && !is_malformed);
     let mut record = Record::begin(worker, peer, &settings, run, arrival.started);
+    entry::meet_server(named.as_ref().or(unadmitted.as_ref()), &mut run.exchange, phasegate_net::unix_time);
     let shed =
         fair_share::take_place(worker, deadline, run.exchange.client_ip, named.as_ref().and_then(Site::zone))
             .err();
@@ -131,6 +134,7 @@ pub(crate) async fn serve(
         let status = &mut request.run.exchange.response.status;
         *status = tunnel::status_for_client(*status);
     }
+    request.log_for_nginx(named.as_ref().or(unadmitted.as_ref()), ending == Ending::Whole);
     request.fill_in(&mut record);
     match request.log_effect.take() {
         None => request.account(&record, named.as_ref()),
@@ -186,6 +190,8 @@ struct Request<'a> {
     is_first: bool,
     /// It was served a stale response, which is fetched anew when it has ended.
     refresh: Option<Box<cache::refresh::Refresh>>,
+    /// The file that a draft may send.
+    opened: Option<Box<phasegate_upstream::Opened>>,
 }
 
 /// The keys of an upstream that still count after its head has come.
@@ -227,6 +233,7 @@ impl<'a> Request<'a> {
             is_shadow: false,
             is_first: false,
             refresh: None,
+            opened: None,
         }
     }
 
@@ -260,6 +267,9 @@ impl<'a> Request<'a> {
                 Need::Upstream => {
                     if self.run.has_dropped_body() {
                         self.leave_response(answered.take());
+                    }
+                    if self.run.exchange.is_drafted {
+                        self.prepare_pass(answered.take());
                     }
                     if self.run.may_have_dispatches() {
                         self.start_dispatches();
@@ -306,8 +316,13 @@ impl<'a> Request<'a> {
             self.refuse_borrowed_host(tenant)?;
         }
         let mut chosen = None;
+        if let Some(destination) = self.run.exchange.draft.get_mut().destination.take() {
+            chosen = Some(Box::pin(self.find_chosen(&destination)).await?);
+        }
+        let name = self.run.upstream.as_ref().or(self.zone.and_then(|zone| zone.upstream.as_ref()));
         let upstream = match name {
             _ if self.peer.probe == Some(Probe::Phases) => Err(200),
+            _ if chosen.is_some() => chosen.as_ref().ok_or(502),
             Some(name) => match self.settings.upstream(self.zone, name) {
                 Some(upstream) => Ok(upstream),
                 None => self.chosen_origin(name).map(|origin| &*chosen.insert(origin)).ok_or(502),
@@ -324,9 +339,7 @@ impl<'a> Request<'a> {
             max_rate: it.max_rate,
             max_rate_after: it.max_rate_after,
         });
-        match upstream
-            .and_then(|upstream| forwarding::count_hop(&mut self.run.exchange.request).map(|()| upstream))
-        {
+        match upstream.and_then(|upstream| forwarding::count_hop(&mut self.run.exchange).map(|()| upstream)) {
             Ok(upstream) if self.run.exchange.cache.is_some() => match self.try_hit(upstream) {
                 None => Box::pin(self.ask_cache(upstream)).await,
                 hit => Ok(hit),
@@ -375,6 +388,12 @@ impl<'a> Request<'a> {
     }
 
     async fn send(&mut self, mut content: Option<Content>) -> Ending {
+        if self.run.exchange.link.is_some() {
+            if self.run.exchange.draft.get_mut().closes {
+                return Ending::CutShort;
+            }
+            self.prepare_sending(&mut content).await;
+        }
         if let Some(content) = content.as_ref().filter(|_| self.run.answer.is_none()) {
             self.plan_delivery(content);
         }

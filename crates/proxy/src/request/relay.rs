@@ -99,6 +99,11 @@ impl<'a> Relay<'a> {
         }
     }
 
+    /// Since the request began.
+    pub(super) fn age(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     /// Bytes of response body sent.
     pub(crate) fn sent(&self) -> u64 {
         self.download.sent

@@ -48,7 +48,15 @@ impl Request<'_> {
         loop {
             let member = self.choose(upstream, &tried)?;
             let mut attempt = Attempt { upstream, member: &member, purpose, reuse, is_reused: false };
-            let fault = match self.attempt(&mut attempt).await {
+            self.begin_attempt(&member, !tried.is_empty() || reuse == Reuse::Forbidden);
+            let outcome = self.attempt(&mut attempt).await;
+            let status = outcome.as_ref().map_or_else(Fault::status, |_| self.run.exchange.response.status);
+            self.note_attempt(|noted, now| {
+                noted.answered = Some(now);
+                noted.has_head = outcome.is_ok();
+                noted.status = status;
+            });
+            let fault = match outcome {
                 Ok((lease, length))
                     if upstream.retry_on.statuses.contains(&self.run.exchange.response.status) =>
                 {
@@ -154,6 +162,7 @@ impl Request<'_> {
             }
         };
         attempt.is_reused = connection.is_reused;
+        self.note_attempt(|noted, now| noted.connected = Some(now));
         self.clock.iter_mut().for_each(|clock| clock.connected());
         let begun = match purpose {
             Purpose::Legacy(handover) => {
@@ -184,7 +193,7 @@ impl Request<'_> {
         script: Option<&'o Script>,
     ) -> Outgoing<'o> {
         let exchange = &mut self.run.exchange;
-        if exchange.request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
+        if !exchange.is_drafted && exchange.request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
             exchange.request.headers.set_known(Known::Host, &member.authority);
         }
         let may_repeat = protocol.capabilities().refuses_unread || exchange.request.is_idempotent();

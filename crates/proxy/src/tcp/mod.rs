@@ -5,6 +5,7 @@
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod hello;
+mod nginx;
 mod record;
 mod relay;
 pub(crate) mod udp;
@@ -96,6 +97,9 @@ async fn connect(
     hello_by: Instant,
     record: &mut Record<'_>,
 ) -> Result<(TcpLease, Duration), Refusal> {
+    if let Some(link) = &peer.link {
+        return nginx::connect(worker, deadline, client, link, hello_by, record).await;
+    }
     let reads_sni = worker
         .settings()
         .listener(record.listener)

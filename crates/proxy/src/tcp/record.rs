@@ -24,6 +24,7 @@ pub(crate) struct Record<'a> {
     pub(crate) server: Option<Arc<Member>>,
     /// Among the connections in flight, which it holds for as long as it lives.
     pub(crate) places: Vec<phasegate_engine::Place>,
+    pub(super) session: Option<Box<super::nginx::Session>>,
     /// By `MODULE.KEY`.
     fields: BTreeMap<String, String>,
     pub(super) scheme: &'static str,
@@ -44,6 +45,7 @@ impl<'a> Record<'a> {
             zone: None,
             server: None,
             places: Vec::new(),
+            session: None,
             fields: BTreeMap::new(),
             scheme: "tcp",
             started: Instant::now(),
@@ -91,6 +93,19 @@ impl<'a> Record<'a> {
             let id = &self.id;
             let server = server.map(|server| format!(", server {server}")).unwrap_or_default();
             log::warn(format_args!("zone {zone:?}, connection {id}{server}: {fault}"));
+        }
+        if let Some(session) = &self.session {
+            let totals = phasegate_nginx_server::Totals {
+                duration: self.started.elapsed(),
+                received: self.received,
+                sent: self.sent,
+                is_complete: true,
+            };
+            session.log(
+                worker,
+                ending.as_ref().map_or_else(|refusal| status_of(refusal).min(502), |_| 200),
+                totals,
+            );
         }
         let Some(format) = worker.settings().access_log.as_ref().map(|log| log.format) else { return };
         let (outcome, status, error) = match &ending {

@@ -44,6 +44,7 @@ pub struct Worker {
     pub(crate) fetcher: Fetcher,
     pub(crate) verifier: Verifier,
     pub(crate) origins: Origins,
+    pub(crate) chosen: crate::chosen::ChosenUpstreams,
     pub(crate) background: Background,
     /// For downloads that are read ahead. Without a limit, a thousand stalled clients would have threads take every core.
     pub(crate) spool_writers: Arc<Semaphore>,
@@ -143,13 +144,16 @@ impl Worker {
         self.settings_of(self.config.borrow_mut().load())
     }
 
-    /// The settings and the zone for `host`, from one config. A request keeps these and not the whole config,
+    /// The settings and the zone for the request in `exchange`, from one config. A request keeps these and not the whole config,
     /// so that a long stream does not hold every other zone's old plan in memory.
     #[inline]
-    pub(crate) fn find(&self, host: &str) -> (LocalSettings, Option<Site>) {
+    pub(crate) fn find(
+        &self,
+        exchange: &mut phasegate_module::host::Exchange,
+    ) -> (LocalSettings, Option<Site>) {
         let mut cache = self.config.borrow_mut();
         let config = cache.load();
-        (self.settings_of(config), config.hosts.find(host))
+        (self.settings_of(config), config.find(exchange))
     }
 
     /// Looks something up among the identity headers of all zones.
@@ -242,6 +246,7 @@ impl Worker {
             fetcher: Fetcher::default(),
             verifier: Verifier::default(),
             origins: Origins::default(),
+            chosen: Default::default(),
             background: Background::default(),
             spool_writers: Semaphore::new(1).into(),
             deep_comparisons: Cell::new(0),
@@ -275,6 +280,7 @@ impl Worker {
         self.fetcher.sweep();
         self.verifier.sweep();
         self.origins.sweep();
+        self.chosen.sweep();
         self.background.sweep();
         self.metrics().beat();
     }

@@ -1,5 +1,6 @@
 //! Carries the access log's lines from the workers to its file.
 
+mod files;
 mod format;
 
 use std::{
@@ -19,6 +20,7 @@ use std::{
     time::Duration,
 };
 
+pub use files::LogFile;
 pub use format::{AccessEntry, LogFormat, ServerUsed, UpstreamTimes};
 use rustix::fs::{FlockOperation, OFlags, fcntl_lock};
 
@@ -61,6 +63,7 @@ impl std::fmt::Display for LogTarget {
 struct Buffers {
     workers: Box<[Buffer]>,
     dropped: AtomicU64,
+    files: files::Files,
 }
 
 #[derive(Default)]
@@ -76,6 +79,8 @@ impl Buffer {
 enum Job {
     Use(Option<File>),
     Flush(Sender<()>),
+    /// A [`LogFile`] has been opened.
+    Wake,
 }
 
 impl AccessLog {
@@ -83,6 +88,7 @@ impl AccessLog {
         let buffers = Arc::new(Buffers {
             workers: (0..workers).map(|_| Buffer::default()).collect(),
             dropped: 0.into(),
+            files: files::Files::default(),
         });
         let (jobs, inbox) = mpsc::channel();
         let shared = buffers.clone();
@@ -124,9 +130,13 @@ impl AccessLog {
 fn write_out(buffers: &Buffers, jobs: &Receiver<Job>) {
     let mut output = None::<Output>;
     let mut lines = Vec::new();
+    let mut has_files = false;
     loop {
-        let job =
-            if output.is_some() { jobs.recv_timeout(INTERVAL) } else { jobs.recv().map_err(Into::into) };
+        let job = if output.is_some() || has_files {
+            jobs.recv_timeout(INTERVAL)
+        } else {
+            jobs.recv().map_err(Into::into)
+        };
         if let Some(output) = &mut output {
             for buffer in &buffers.workers {
                 mem::swap(&mut *buffer.lock(), &mut lines);
@@ -140,10 +150,11 @@ fn write_out(buffers: &Buffers, jobs: &Receiver<Job>) {
                 lines.clear();
             }
         }
+        has_files = buffers.files.write_out(&mut lines, &buffers.dropped);
         match job {
             Ok(Job::Use(new)) => output = new.map(Output::new),
             Ok(Job::Flush(done)) => _ = done.send(()),
-            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Job::Wake) | Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }

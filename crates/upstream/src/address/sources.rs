@@ -21,6 +21,10 @@ pub struct SourceAddresses {
 }
 
 impl SourceAddresses {
+    pub fn of_one(address: IpAddr) -> Self {
+        Self { addresses: vec![address], turns: Default::default() }
+    }
+
     /// Checks the list, also against those of `servers` whose address is known.
     pub fn build(
         written: Option<&Spanned<Vec<Spanned<String>>>>,

@@ -26,6 +26,9 @@ pub enum HashKey {
     Url,
     Header(HeaderName),
     Cookie(String),
+    /// What a module has left in its draft.
+    #[serde(skip)]
+    Drafted,
 }
 
 impl Upstream {
@@ -44,7 +47,10 @@ impl Upstream {
                 in_turn.enumerate().find(|(_, member)| fits(member))
             };
             let any = || from(fastrand::usize(..)).map(|(_, member)| member);
-            match &self.balance {
+            // A request that nginx.conf gives no key takes its turn.
+            let lacks_key = matches!(self.balance, Balance::Rendezvous(HashKey::Drafted))
+                && exchange.draft.borrow().hash_key.is_empty();
+            match if lacks_key { &Balance::RoundRobin } else { &self.balance } {
                 // The turns of members that are out are used up, or the next member would get them all.
                 Balance::RoundRobin => self.stats.take_turns(worker, from),
                 Balance::LeastLoaded => {
@@ -82,6 +88,7 @@ impl HashKey {
         let mut hasher = SipHasher13::new();
         let key = match self {
             Self::Ip => None,
+            Self::Drafted => return hasher.hash(&exchange.draft.borrow().hash_key),
             Self::Host => Some(exchange.host.as_bytes()),
             Self::Path => Some(request.raw_path().as_bytes()),
             // URLs that share a stored response must share the member of an upper tier.

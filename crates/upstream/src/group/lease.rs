@@ -57,6 +57,15 @@ impl Connection {
     pub fn begin(self, upstream: &Upstream, outgoing: &Outgoing<'_>) -> Result<Begun, Fault> {
         let Outgoing { exchange, length, limits, .. } = *outgoing;
         let side = match (outgoing.protocol, self.kind) {
+            (Protocol::Http1, Kind::Exclusive(wire)) if exchange.is_drafted => {
+                Side::Http1(Http1Upstream::drafted(
+                    wire,
+                    &exchange.request,
+                    exchange.draft.borrow().is_http10,
+                    length,
+                    limits,
+                ))
+            }
             (Protocol::Http1, Kind::Exclusive(wire)) => {
                 Side::Http1(Http1Upstream::new(wire, &exchange.request, length, limits))
             }
@@ -83,7 +92,10 @@ impl Connection {
 
 fn begin_fastcgi(wire: Wire, upstream: &Upstream, outgoing: &Outgoing<'_>) -> Result<Side, Fault> {
     let scripts = upstream.folder.as_ref().and_then(|folder| folder.scripts.as_ref());
-    let call = outgoing.call(scripts.map(|scripts| &*scripts.document_root), &upstream.variables)?;
+    let draft = outgoing.exchange.draft.borrow();
+    let given = outgoing.exchange.is_drafted.then(|| Vec::from_iter(draft.variables.iter()));
+    let mut call = outgoing.call(scripts.map(|scripts| &*scripts.document_root), &upstream.variables)?;
+    call.given = given.as_deref();
     let afterwards =
         if upstream.keepalive_connections == 0 { Afterwards::Close } else { Afterwards::KeepOpen };
     let side =
@@ -94,7 +106,10 @@ fn begin_fastcgi(wire: Wire, upstream: &Upstream, outgoing: &Outgoing<'_>) -> Re
 fn begin_uwsgi(mut wire: Wire, upstream: &Upstream, outgoing: &Outgoing<'_>) -> Result<Side, Fault> {
     const DEFAULT_BUFFER_SIZE: usize = 4096;
     const SURELY_FITTING_HEADERS: usize = 100;
-    let call = outgoing.call(None, &upstream.variables)?;
+    let draft = outgoing.exchange.draft.borrow();
+    let given = outgoing.exchange.is_drafted.then(|| Vec::from_iter(draft.variables.iter()));
+    let mut call = outgoing.call(None, &upstream.variables)?;
+    call.given = given.as_deref();
     let size = uwsgi::write_request(&call, wire.output()).map_err(|TooLarge| Fault::HeadTooLarge)?;
     let is_large = size > DEFAULT_BUFFER_SIZE || call.request.headers.len() > SURELY_FITTING_HEADERS;
     let side = Http1Upstream::begun(wire, call.request, Framing::Exact(call.body_length), outgoing.limits);

@@ -30,7 +30,7 @@ use phasegate_telemetry::log;
 pub use policy::{HealthCheck, PassiveHealth, RetryOn};
 pub use pool::{Connection, Pools, Reuse, Slot};
 pub use stats::UpstreamStats;
-pub use tcp::{TcpLease, TcpUpstream};
+pub use tcp::{ProxyVersion, TcpLease, TcpUpstream};
 pub use udp::UdpLease;
 pub use watch::watch;
 

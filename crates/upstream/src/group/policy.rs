@@ -64,6 +64,12 @@ pub struct PassiveHealth {
     pub(crate) eject_for: Timeout,
 }
 
+impl PassiveHealth {
+    pub fn new(failures: u32, eject_for: std::time::Duration) -> Self {
+        Self { failures, eject_for: Timeout(eject_for) }
+    }
+}
+
 impl Default for PassiveHealth {
     fn default() -> Self {
         Self { failures: 3, eject_for: seconds(10) }

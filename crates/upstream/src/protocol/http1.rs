@@ -28,13 +28,22 @@ pub struct Http1Upstream {
 }
 
 impl Http1Upstream {
+    /// For the request that a module has drafted.
+    #[inline]
+    pub(crate) fn drafted(
+        mut wire: Wire,
+        request: &RequestHead,
+        is_http10: bool,
+        length: Length,
+        limits: Limits,
+    ) -> Self {
+        phasegate_http1::write_request_as_it_is(request, is_http10, framing_of(length), wire.output());
+        Self::begun(wire, request, framing_of(length), limits)
+    }
+
     #[inline]
     pub fn new(mut wire: Wire, request: &RequestHead, length: Length, limits: Limits) -> Self {
-        let framing = match length {
-            Length::Empty => Framing::Empty,
-            Length::Exact(length) => Framing::Exact(length),
-            Length::Unknown => Framing::Chunked,
-        };
+        let framing = framing_of(length);
         write_request(request, framing, wire.output());
         Self::begun(wire, request, framing, limits)
     }
@@ -79,6 +88,14 @@ impl Http1Upstream {
         }
         self.wire.release();
         (self.bodies.received_all() && self.wire.input().is_empty()).then_some(self.wire)
+    }
+}
+
+fn framing_of(length: Length) -> Framing {
+    match length {
+        Length::Empty => Framing::Empty,
+        Length::Exact(length) => Framing::Exact(length),
+        Length::Unknown => Framing::Chunked,
     }
 }
 

@@ -52,6 +52,7 @@ impl<'a> Outgoing<'a> {
             },
             script: phasegate_gateway::Script { root, name: script.name(), path_info: script.path_info() },
             configured,
+            given: None,
         })
     }
 }

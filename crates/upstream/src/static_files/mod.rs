@@ -10,6 +10,7 @@ mod beneath;
 mod body;
 mod conditional;
 mod listing;
+mod look;
 pub mod name;
 mod own_files;
 mod recent;
@@ -35,6 +36,7 @@ pub use beneath::Patience;
 use beneath::Root;
 pub use body::FileBody;
 pub use listing::{Listing, list};
+pub use look::{Opened, look};
 pub use own_files::{OwnFiles, Survey, Watch};
 use phasegate_budget::descriptors;
 use phasegate_module::{

@@ -31,6 +31,7 @@ impl Folder {
     /// Call it once a second on each worker.
     pub fn forget_recent() {
         RECENT.take();
+        super::look::forget_recent();
     }
 
     pub(super) fn recall(&self, wanted: &Wanted) -> Option<Found> {

@@ -106,7 +106,7 @@ impl TlsServer {
 }
 
 /// One for the process, so that sessions resume whatever a reload changes. It turns its keys over by itself.
-static TICKETER: LazyLock<Result<Arc<dyn ProducesTickets>, rustls::Error>> =
+pub(super) static TICKETER: LazyLock<Result<Arc<dyn ProducesTickets>, rustls::Error>> =
     LazyLock::new(aws_lc_rs::Ticketer::new);
 
 struct Resolver {
@@ -158,7 +158,7 @@ impl ClientCa {
     }
 }
 
-fn certified_key(
+pub(super) fn certified_key(
     cert: &Spanned<String>,
     key: &Spanned<String>,
     files: &dyn ReadSecret,
@@ -182,7 +182,7 @@ fn certified_key(
     })
 }
 
-fn certificates(
+pub(super) fn certificates(
     file: &Spanned<String>,
     files: &dyn ReadSecret,
 ) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
@@ -229,7 +229,7 @@ fn pem_text(bytes: &[u8]) -> String {
     Source::decode_lossily("", bytes).0.text().into()
 }
 
-fn roots(
+pub(super) fn roots(
     file: &Spanned<String>,
     authorities: Vec<CertificateDer<'static>>,
 ) -> Result<RootCertStore, ConfigError> {

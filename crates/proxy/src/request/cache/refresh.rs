@@ -52,7 +52,7 @@ impl Request<'_> {
     /// Runs `refresh` in a task of its own. No phase of this request may run afterwards.
     #[cold]
     pub(crate) fn start_refresh(&mut self, refresh: Refresh) {
-        let Refresh { upstream, lookup, fetch, stale, exchange, value_count } = refresh;
+        let Refresh { upstream, lookup, fetch, stale, mut exchange, value_count } = refresh;
         let Some(worker) = Worker::current() else { return };
         let Some(upstream) =
             self.settings.upstream(self.zone, &upstream).cloned().or_else(|| self.chosen_origin(&upstream))
@@ -60,7 +60,7 @@ impl Request<'_> {
             return;
         };
         // A reload may have given the host to another zone.
-        let (_, Some(Site::Serving { zone, .. })) = worker.find(&exchange.host) else { return };
+        let (_, Some(Site::Serving { zone, .. })) = worker.find(&mut exchange) else { return };
         if *zone.name != *self.zone_name() {
             return;
         }

@@ -1,0 +1,217 @@
+//! The `[nginx]` table: an nginx.conf, and the listeners, keys, upstreams and logs that it calls for.
+
+mod tls;
+mod upstreams;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+use foldhash::HashMap;
+use phasegate_config_reader::{Diagnostic, Node, Source};
+use phasegate_module::{
+    Text,
+    config::{ConfigError, Spanned},
+    host::Link,
+};
+use phasegate_net::TlsClient;
+use phasegate_nginx_conf::{Conf, Kind, ListenAddress, Process, Socket};
+use phasegate_restart::Address;
+use phasegate_telemetry::LogFile;
+use serde::Deserialize;
+
+use super::listeners::{Listener, Protocols, TcpRoute, Tuning, claim_address};
+use crate::source::Files;
+
+/// The keys of `[nginx]`.
+#[derive(Deserialize)]
+pub(super) struct NginxConfig {
+    conf: Spanned<String>,
+    /// NGINX's `-p`.
+    prefix: Option<Spanned<String>>,
+    /// Unless given, we listen wherever the file does. Otherwise only for these of its addresses, each at the one beside it.
+    listen: Option<BTreeMap<Spanned<String>, Spanned<String>>>,
+}
+
+/// The file as it was last read. Only a reload reads it again; a key that changes on disk does not.
+pub struct NginxFile {
+    pub conf: Arc<Conf>,
+    /// One for each of [`Conf::logs`], once the server has opened them.
+    pub logs: OnceLock<Vec<Arc<LogFile>>>,
+}
+
+pub struct NginxSettings {
+    pub file: Arc<NginxFile>,
+    /// By the names of our listeners, the positions of their addresses.
+    listeners: HashMap<Text, usize>,
+    /// For each server. `None` for one that has no TLS, or takes that of its address's default server.
+    tls: Vec<Option<Arc<tls::ServerTls>>>,
+    /// For each transport.
+    tls_clients: Vec<TlsClient>,
+    workers: usize,
+}
+
+impl NginxFile {
+    /// `None` if the main file, whose top table is `root`, has no `[nginx]`.
+    pub(crate) fn read(
+        main: &Source,
+        root: Node<'_>,
+        files: &Files,
+    ) -> Result<Option<Arc<Self>>, Diagnostic> {
+        let Some(table) = root.child("nginx") else { return Ok(None) };
+        let config: NginxConfig = table.read().map_err(|error| main.diagnose(&error))?;
+        let prefix = config.prefix.map(|prefix| files.path("").join(&*prefix));
+        let conf = Conf::load(&files.path(&*config.conf), prefix.as_deref())
+            .map_err(|error| Diagnostic::new(error.to_string()))?;
+
+        let has_legacy = root.child("legacy").is_some();
+        let stopping: Vec<_> =
+            conf.unsupported().filter(|it| !has_legacy || it.kind == Kind::Blocks).collect();
+        if stopping.is_empty() {
+            return Ok(Some(Arc::new(Self { conf: conf.into(), logs: OnceLock::new() })));
+        }
+        let lines: String = stopping.iter().map(|finding| format!("\n  {finding}")).collect();
+        let advice = match stopping.iter().any(|it| it.kind == Kind::Blocks) {
+            true => "those that concern TLS or a listener cannot be left to an NGINX behind Phasegate either",
+            false => {
+                "remove them, or keep NGINX behind Phasegate for these alone; `phasegate import` writes both configs"
+            }
+        };
+        Err(Diagnostic::new(format!("{} has directives that need NGINX:{lines}\n{advice}", *config.conf)))
+    }
+}
+
+impl NginxConfig {
+    /// Adds its listeners to `listeners`, `sockets` and `tuning`.
+    pub(super) fn listeners(
+        &self,
+        conf: &Conf,
+        files: &Files,
+        listeners: &mut Vec<Listener>,
+        sockets: &mut Vec<phasegate_restart::Listener>,
+        tuning: &mut BTreeMap<String, Tuning>,
+    ) -> Result<(), ConfigError> {
+        for (at, ours) in self.places(conf, files, sockets)? {
+            let address = &conf.addresses[at];
+            let name = address.socket.to_string();
+            if let Some(other) = sockets
+                .iter()
+                .find(|other| other.name == name || (other.address == ours && !is_any_port(&ours)))
+            {
+                return Err(ConfigError::new(format!(
+                    "{}: the listener {:?} already has this address",
+                    address.place, other.name
+                )));
+            }
+            sockets.push(phasegate_restart::Listener::new(&name, ours));
+            tuning.insert(name.clone(), Tuning { reuse_port: address.reuses_port, ..Tuning::default() });
+            listeners.push(Listener {
+                name: name.into(),
+                protocols: Protocols { http1: true, http2: address.has_http2, http3: false },
+                proxy_protocol: false,
+                tls: None,
+                tcp: address.is_stream.then_some(TcpRoute { reads_sni: false, is_udp: false, zone: None }),
+                nginx: Some(at),
+            });
+        }
+        Ok(())
+    }
+
+    /// The addresses of the file that we listen for, each with where we do.
+    fn places(
+        &self,
+        conf: &Conf,
+        files: &Files,
+        taken: &[phasegate_restart::Listener],
+    ) -> Result<Vec<(usize, Address)>, ConfigError> {
+        let Some(moved) = &self.listen else {
+            let own = conf.addresses.iter().enumerate().filter(|(at, address)| address.bound_by == *at);
+            let in_place = |(at, address): (usize, &ListenAddress)| match &address.socket {
+                Socket::Tcp(address) => (at, Address::Tcp(*address)),
+                Socket::Unix(path) => (at, Address::Unix(path.clone())),
+            };
+            return Ok(own.map(in_place).collect());
+        };
+        let place = |(theirs, ours): (&Spanned<String>, _)| {
+            let at = address_in(conf, theirs);
+            Ok((
+                at.ok_or_else(|| theirs.error("no server of the file listens there"))?,
+                claim_address(ours, files, taken)?,
+            ))
+        };
+        moved.iter().map(place).collect()
+    }
+}
+
+/// The position of the address that is written as `listen` would have it.
+pub(super) fn address_in(conf: &Conf, written: &str) -> Option<usize> {
+    let socket = Socket::read(written)?;
+    conf.addresses.iter().position(|address| address.socket == socket)
+}
+
+fn is_any_port(address: &Address) -> bool {
+    matches!(address, Address::Tcp(address) if address.port() == 0)
+}
+
+impl NginxSettings {
+    pub(super) fn new(
+        file: Arc<NginxFile>,
+        listeners: &[Listener],
+        workers: usize,
+        files: &Files,
+    ) -> Result<Self, ConfigError> {
+        let conf = &file.conf;
+        Ok(Self {
+            listeners: listeners
+                .iter()
+                .filter_map(|listener| Some((listener.name.clone(), listener.nginx?)))
+                .collect(),
+            tls: tls::of_servers(conf, files)?,
+            tls_clients: conf
+                .transports
+                .iter()
+                .map(|it| tls::of_transport(&it.tls, files))
+                .collect::<Result<_, _>>()?,
+            workers,
+            file,
+        })
+    }
+
+    #[inline]
+    pub fn conf(&self) -> &Arc<Conf> {
+        &self.file.conf
+    }
+
+    /// What `user`, `pid` and `worker_processes` say.
+    pub fn process(&self) -> &Process {
+        &self.conf().process
+    }
+
+    /// The position of the address that a connection has reached. `None` if NGINX would not have taken it.
+    #[inline]
+    pub fn address_of(&self, link: &Link) -> Option<usize> {
+        let at = *self.listeners.get(&link.listener)?;
+        let address = &self.conf().addresses[at];
+        let Some(local) = link.local.map(|local| local.ip()) else { return Some(at) };
+        if local != local.to_canonical()
+            && !address.takes_ipv4
+            && matches!(address.socket, Socket::Tcp(own) if own.is_ipv6())
+        {
+            return None;
+        }
+        Some(
+            address
+                .narrower
+                .iter()
+                .find(|(ip, _)| *ip == local.to_canonical())
+                .map_or(at, |(_, narrower)| *narrower),
+        )
+    }
+
+    /// The listener that takes the connections of the address at `at`.
+    pub fn listener_of(&self, at: usize) -> Option<&Text> {
+        let named = |at| self.listeners.iter().find(|(_, own)| **own == at).map(|(name, _)| name);
+        named(at).or_else(|| named(self.conf().addresses[at].bound_by))
+    }
+}

@@ -1,0 +1,157 @@
+//! The upstreams of an nginx.conf: one for each way in which a pass reaches a group of servers.
+
+use std::sync::Arc;
+
+use phasegate_module::{
+    Text,
+    config::ConfigError,
+    host::{Chosen, Destination},
+};
+use phasegate_net::TlsClient;
+use phasegate_nginx_conf::{self as conf, Group, Member, MemberAddress, PassUrl};
+use phasegate_upstream::{
+    Balance, HashKey, PassiveHealth, Protocol, ProxyVersion, RetryOn, Server, ServerUrl, SourceAddresses,
+    TcpUpstream, Upstream, UpstreamStats,
+};
+
+use super::NginxSettings;
+use crate::source::digest;
+
+impl NginxSettings {
+    /// Those that the file names. They have no members yet.
+    pub(in crate::settings) fn upstreams(
+        &self,
+        stats_for: &mut dyn FnMut(&str) -> Arc<UpstreamStats>,
+    ) -> Result<Vec<Upstream>, ConfigError> {
+        let build = |route: &conf::Route| {
+            let group = &self.conf().groups[route.group];
+            self.upstream(
+                route.name.clone(),
+                group,
+                route.transport,
+                route.tls_name.as_deref(),
+                stats_for(&route.name),
+            )
+        };
+        self.conf().routes.iter().map(build).collect()
+    }
+
+    /// The one that variables have chosen.
+    pub fn chosen_upstream(&self, chosen: &Chosen) -> Result<Upstream, ConfigError> {
+        let url = PassUrl { host: chosen.host.to_string(), ..PassUrl::default() };
+        let alone = Group::new(
+            String::new(),
+            vec![Member { address: url.member_address(chosen.port), weight: 1, is_backup: false }],
+        );
+        let group = chosen.group.map_or(&alone, |at| &self.conf().groups[at]);
+        let name = Destination::Chosen(chosen.clone().into()).name();
+        self.upstream(
+            name,
+            group,
+            chosen.transport,
+            chosen.tls_name.as_deref(),
+            UpstreamStats::new(self.workers).into(),
+        )
+    }
+
+    fn upstream(
+        &self,
+        name: Text,
+        group: &Group,
+        at: usize,
+        tls_name: Option<&str>,
+        stats: Arc<UpstreamStats>,
+    ) -> Result<Upstream, ConfigError> {
+        let transport = &self.conf().transports[at];
+        let server = |member: &Member| {
+            let url = match (&member.address, tls_name) {
+                (MemberAddress::Unix(_), Some(_)) => {
+                    return Err(ConfigError::new(format!("{name}: TLS to a Unix socket is not supported")));
+                }
+                (MemberAddress::Unix(path), None) => ServerUrl::Unix(self.conf().prefix.join(path)),
+                (MemberAddress::Host(host, port), Some(_)) => {
+                    ServerUrl::Network(format!("https://{host}:{port}").parse()?)
+                }
+                (MemberAddress::Host(host, port), None) => {
+                    let url = format!("http://{host}:{port}").parse()?;
+                    if matches!(transport.protocol, conf::Protocol::Http | conf::Protocol::Grpc) {
+                        ServerUrl::Network(url)
+                    } else {
+                        ServerUrl::Tcp(url)
+                    }
+                }
+            };
+            Ok(Server { url, weight: member.weight, is_backup: member.is_backup })
+        };
+        let tls = |tls_name: &str| {
+            let shared = &self.tls_clients[at];
+            let host = tls_name
+                .rsplit_once(':')
+                .filter(|(_, port)| !port.contains(']'))
+                .map_or(tls_name, |(host, _)| host);
+            let server_name = host.trim_matches(['[', ']']).to_owned().try_into().ok();
+            if server_name.is_none() && transport.tls.verifies {
+                return Err(ConfigError::new(format!(
+                    "{name}: no certificate can be for the name {tls_name:?}"
+                )));
+            }
+            Ok(TlsClient { config: shared.config.clone(), server_name, id: digest((shared.id, tls_name)) })
+        };
+        let has_retries =
+            transport.retries_errors || transport.retries_timeouts || !transport.retried_statuses.is_empty();
+        Ok(Upstream {
+            servers: group.members.iter().map(server).collect::<Result<_, _>>()?,
+            folder: None,
+            protocol: match transport.protocol {
+                conf::Protocol::Http | conf::Protocol::Tcp => Protocol::Http1,
+                conf::Protocol::Grpc => Protocol::Http2,
+                conf::Protocol::FastCgi => Protocol::FastCgi,
+                conf::Protocol::Uwsgi => Protocol::Uwsgi,
+            },
+            tcp: (transport.protocol == conf::Protocol::Tcp).then(|| TcpUpstream {
+                proxy_protocol: transport.sends_proxy_header.then_some(ProxyVersion::V1),
+                idle_timeout: transport.read_timeout,
+            }),
+            tls: tls_name.map(tls).transpose()?,
+            sources: transport.source.map(SourceAddresses::of_one),
+            balance: match group.balance {
+                conf::Balance::RoundRobin => Balance::RoundRobin,
+                conf::Balance::LeastLoaded => Balance::LeastLoaded,
+                conf::Balance::ByAddress | conf::Balance::ByKey(_) => Balance::Rendezvous(HashKey::Drafted),
+            },
+            connect_timeout: transport.connect_timeout,
+            header_timeout: transport.read_timeout,
+            idle_timeout: transport.read_timeout,
+            keepalive_timeout: group.keepalive_timeout,
+            keepalive_connections: if transport.protocol == conf::Protocol::FastCgi
+                && !transport.keeps_gateway
+            {
+                0
+            } else {
+                group.keepalive
+            },
+            retries: if has_retries { transport.tries.wrapping_sub(1).min(MAX_RETRIES) } else { 0 },
+            // NGINX has no budget.
+            retry_budget: MAX_RETRIES as f64,
+            retry_on: RetryOn {
+                statuses: transport.retried_statuses.clone(),
+                timeout: transport.retries_timeouts,
+            },
+            buffers_requests: transport.buffers_requests,
+            // Each response's draft says whether it is.
+            buffers_responses: true,
+            max_rate: 0,
+            max_rate_after: 0,
+            variables: Vec::new(),
+            dns_refresh: std::time::Duration::from_secs(10),
+            passive_health: PassiveHealth::new(group.max_fails, group.fail_timeout),
+            health_check: None,
+            on_demand: None,
+            members: Default::default(),
+            stats,
+            name,
+        })
+    }
+}
+
+const MAX_RETRIES: usize = 100;

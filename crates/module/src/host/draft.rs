@@ -1,0 +1,349 @@
+//! What a module needs to be a whole web server, as the one for nginx.conf is.
+//!
+//! Other modules edit a request that the proxy forwards in its own way. This one writes both heads itself, in the exchange's
+//! [`Draft`], and then emits [`Drafted`] to say what becomes of them.
+
+use alloc::{boxed::Box, string::String, vec::Vec};
+use core::{net::SocketAddr, ops::Range, sync::atomic::AtomicUsize, time::Duration};
+
+use bytes::Bytes;
+
+use super::{Action, Ask, Exchange, Outbox, Parts, Port, PortKind, Reply, RequestHead, ResponseHead, View};
+use crate::{
+    Phase, Text,
+    effect::{Count, Effect, Failed, Resume, Verify},
+    input::{Input, ReadableIn},
+    output::{Emit, Output, UseCache},
+    sealed::Sealed,
+};
+
+/// A client's connection to one of such a module's listeners.
+#[derive(Debug, Default)]
+pub struct Link {
+    pub listener: Text,
+    /// The socket's two ends. `None` on a Unix socket.
+    pub remote: Option<SocketAddr>,
+    pub local: Option<SocketAddr>,
+    /// The two ends that a PROXY header names, whoever has sent it.
+    pub proxied: Option<[SocketAddr; 2]>,
+    pub tls: Option<LinkTls>,
+    /// Among the connections of this process.
+    pub number: usize,
+    pub requests: AtomicUsize,
+}
+
+/// Versions and suites have OpenSSL's names.
+#[derive(Debug, Default)]
+pub struct LinkTls {
+    pub server_name: String,
+    pub version: &'static str,
+    pub suite: &'static str,
+    /// Stands for the authorities that the client's certificate was checked against. Zero if it was asked for none.
+    pub client_check: u128,
+    pub has_certificate: bool,
+}
+
+/// Where such a module and its host leave things for each other. It keeps its memory from request to request.
+#[derive(Clone, Debug, Default)]
+pub struct Draft {
+    /// From the host: which of the config's addresses the client has reached.
+    pub address: usize,
+    /// From the host: the [`LinkTls::client_check`] that the server demands.
+    pub client_check: u128,
+    /// From the host: which request of its connection this is.
+    pub request_number: usize,
+    /// From the host, if `records_attempts` is set.
+    pub attempts: Vec<Attempt>,
+    /// From the host: the response is the legacy proxy's, which has done all there is to do.
+    pub is_finished: bool,
+
+    /// For the upstream. It changes places with the client's for as long as the upstream is being asked.
+    pub request: RequestHead,
+    pub destination: Option<Box<Chosen>>,
+    pub is_http10: bool,
+    pub omits_body: bool,
+    /// For FastCGI and uwsgi, beside the request's headers.
+    pub variables: Variables,
+    pub hash_key: Vec<u8>,
+    pub cache: Option<UseCache>,
+    pub body_limit: Option<u64>,
+    pub records_attempts: bool,
+
+    pub response: ResponseHead,
+    /// Of the file that the host has opened: each a text, and then a range.
+    pub file_parts: Option<Vec<(String, Range<u64>)>>,
+    /// The connection ends without a response.
+    pub closes: bool,
+    pub is_unbuffered: bool,
+    pub max_rate: Option<u64>,
+    pub max_rate_after: u64,
+    pub client_timeout: Option<Duration>,
+    /// How long the connection may then be idle. Zero ends it.
+    pub keepalive: Option<Duration>,
+    pub scratch: Vec<u8>,
+}
+
+impl Draft {
+    /// Readies it for another request. Both heads are left for the module to overwrite.
+    pub fn reset(&mut self) {
+        self.attempts.clear();
+        self.is_finished = false;
+        self.destination = None;
+        self.cache = None;
+        self.body_limit = None;
+        self.response.reset(0);
+        self.file_parts = None;
+        self.closes = false;
+        self.is_unbuffered = false;
+        self.max_rate = None;
+        self.client_timeout = None;
+        self.keepalive = None;
+    }
+}
+
+/// One try at one server. Its times count from the start of the request.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub server: String,
+    /// The one before it was for the same upstream.
+    pub is_retry: bool,
+    pub began: Duration,
+    pub connected: Option<Duration>,
+    /// When it had a head, or had failed.
+    pub answered: Option<Duration>,
+    pub has_head: bool,
+    pub status: u16,
+}
+
+/// Names and values, one after the other.
+#[derive(Clone, Debug, Default)]
+pub struct Variables {
+    bytes: Vec<u8>,
+    /// Where each name ends, and each value.
+    ends: Vec<(usize, usize)>,
+}
+
+impl Variables {
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+    }
+
+    pub fn push(&mut self, name: &[u8], skips_empty: bool, write_value: impl FnOnce(&mut Vec<u8>)) {
+        self.bytes.extend_from_slice(name);
+        let name_end = self.bytes.len();
+        write_value(&mut self.bytes);
+        if skips_empty && self.bytes.len() == name_end {
+            self.bytes.truncate(name_end - name.len());
+        } else {
+            self.ends.push((name_end, self.bytes.len()));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut start = 0;
+        self.ends.iter().map(move |&(name_end, end)| {
+            (&self.bytes[core::mem::replace(&mut start, end)..name_end], &self.bytes[name_end..end])
+        })
+    }
+}
+
+/// Output: what becomes of the draft.
+#[derive(Debug)]
+pub enum Drafted {
+    /// Its request is sent. In `error`, that takes the place of the response so far.
+    Pass(Destination),
+    /// Its response, which has this status, is the response.
+    Respond(u16, Body),
+    /// The client gets nothing, and the log gets this status.
+    Close(u16),
+    /// Like [`Fallback`](crate::output::Fallback), but also in `error`.
+    Fallback,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Named(Text),
+    Chosen(Box<Chosen>),
+}
+
+/// An upstream that variables have chosen. The numbers are positions in the module's config.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Chosen {
+    pub transport: usize,
+    /// If it is set, `host` and `port` do not count.
+    pub group: Option<usize>,
+    pub host: Text,
+    pub port: u16,
+    /// Set if it speaks TLS.
+    pub tls_name: Option<Text>,
+}
+
+impl Destination {
+    pub fn name(&self) -> Text {
+        match self {
+            Self::Named(name) => name.clone(),
+            Self::Chosen(chosen) => alloc::format!("@nginx:{}:{}", chosen.host, chosen.port).into(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Body {
+    Text(Bytes),
+    /// See [`Draft::file_parts`].
+    File(Vec<(String, Range<u64>)>),
+    /// That of the response which the draft's replaces.
+    Upstream,
+}
+
+/// The effects of such a module. Its phase resumes with the host's reply as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Errand {
+    /// Gives [`Reply::Looked`].
+    Look {
+        path: Vec<u8>,
+        purpose: Purpose,
+    },
+    /// Adds the request to all buckets, unless one overflows. The count is then 2, and otherwise 1 with the delay that is due.
+    Throttle {
+        buckets: Vec<Bucket>,
+        waits: bool,
+    },
+    /// A count of requests in flight that all zones share.
+    Enter(Count),
+    Verify(Verify),
+    /// Sends the drafted request without a body, and gives the head as [`Reply::Fetched`]. If none comes, it gives a bare 502 or 504.
+    Subrequest(Destination),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Test,
+    /// A small file's bytes come with the reply. The host keeps any other open, for [`Body::File`].
+    Send,
+    /// The bytes of a file of up to 16 MiB.
+    Read,
+    List,
+    /// The bytes are the path, with its links followed.
+    Resolve,
+}
+
+/// A leaky bucket.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bucket {
+    pub key: Vec<u8>,
+    /// In thousandths of a request a second.
+    pub rate: u64,
+    pub burst: u64,
+    /// So many of the burst pass without a delay.
+    pub undelayed: u64,
+}
+
+/// What the disk has at a path.
+#[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
+pub struct Looked {
+    pub kind: FileKind,
+    pub size: u64,
+    /// In seconds since the Unix epoch.
+    pub modified: u64,
+    pub is_executable: bool,
+    #[serde(skip)]
+    pub bytes: Option<Bytes>,
+    #[serde(skip)]
+    pub entries: Vec<Listed>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileKind {
+    File,
+    Folder,
+    /// Such as a pipe.
+    Other,
+    #[default]
+    Missing,
+    /// A part of the path is no folder, or is too long to be one.
+    NotUnderFolder,
+    Forbidden,
+    Unreadable,
+}
+
+impl FileKind {
+    pub fn exists(self) -> bool {
+        matches!(self, Self::File | Self::Folder | Self::Other)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub name: Vec<u8>,
+    pub is_folder: bool,
+    pub size: u64,
+    pub modified: u64,
+}
+
+/// Input: the exchange, with its link and its draft.
+pub struct WholeExchange;
+
+impl Sealed for WholeExchange {}
+
+#[diagnostic::do_not_recommend]
+impl<S> ReadableIn<S> for WholeExchange {}
+
+#[diagnostic::do_not_recommend]
+impl Input for WholeExchange {
+    type Ref<'r> = &'r Exchange;
+
+    #[inline]
+    fn read(view: View<'_>) -> &Exchange {
+        view.exchange
+    }
+
+    fn port() -> Port {
+        Port::new("WholeExchange", PortKind::Parts(Parts::ALL))
+    }
+}
+
+impl Sealed for Drafted {}
+
+#[diagnostic::do_not_recommend]
+impl<P: Phase> Output<P> for Drafted {
+    fn port() -> Port {
+        Port::new("Drafted", PortKind::Parts(Parts::ALL))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Emit for Drafted {
+    #[inline]
+    fn queue(self, outbox: &mut Outbox) {
+        outbox.actions.push(Action::Drafted(self));
+    }
+}
+
+impl Sealed for Errand {}
+
+#[diagnostic::do_not_recommend]
+impl Effect for Errand {
+    /// It is never `None`, which lets a phase begin as it resumes.
+    type Reply = Option<Reply>;
+
+    fn into_ask(self) -> Ask {
+        match self {
+            Self::Verify(verify) => Ask::Verify(verify),
+            other => Ask::Errand(other),
+        }
+    }
+
+    fn from_reply(reply: Reply) -> Result<Option<Reply>, Failed> {
+        Ok(Some(reply))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<P: Resume<Self>> Output<P> for Errand {
+    fn port() -> Port {
+        Port::new("Errand", PortKind::Effect)
+    }
+}

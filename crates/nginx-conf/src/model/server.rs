@@ -1,0 +1,153 @@
+//! The process, its addresses, and the servers behind each.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
+
+use crate::{Groups, Line, Location, Names, Place, Scope, Step};
+
+/// What the directives outside of any block say.
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    /// `user`: a name, and perhaps a group.
+    pub user: Option<(String, Option<String>)>,
+    pub pid: Option<PathBuf>,
+    /// `worker_processes`, unless it is `auto` or missing.
+    pub workers: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Socket {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Socket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// One address of `listen`, with all servers that name it.
+pub struct ListenAddress {
+    pub socket: Socket,
+    /// The position of the address whose socket takes its connections: its own, or that of the port's wildcard.
+    pub bound_by: usize,
+    /// If it is such a wildcard, those other addresses.
+    pub narrower: Vec<(IpAddr, usize)>,
+    pub has_tls: bool,
+    pub has_http2: bool,
+    pub has_proxy_protocol: bool,
+    pub reuses_port: bool,
+    /// `ipv6only=off`
+    pub takes_ipv4: bool,
+    /// Its default server is then one of [`Conf::streams`](crate::Conf::streams).
+    pub is_stream: bool,
+    pub default_server: usize,
+    pub names: Names<usize>,
+    pub place: Place,
+}
+
+impl ListenAddress {
+    /// The server that has `host` among its names.
+    #[inline]
+    pub fn named_server(&self, host: &str) -> Option<usize> {
+        let by_regex = || {
+            let mut regexes = self.names.regexes.iter().filter(|_| !host.is_empty());
+            regexes.find(|(regex, _)| regex.find(host.as_bytes(), &mut Groups::new()).unwrap_or(false))
+        };
+        self.names.find(host.as_bytes()).or_else(|| Some(&by_regex()?.1)).copied()
+    }
+}
+
+pub struct Server {
+    /// As written. The first is `$server_name`.
+    pub names: Vec<String>,
+    pub line: Line,
+    /// Its own `set`, `if`, `rewrite` and `return`.
+    pub script: Vec<Step>,
+    /// The first stands for the server itself, and has the others within it.
+    pub locations: Vec<Location>,
+    /// Positions in `locations`, by their names with the `@`.
+    pub named: Vec<(Box<str>, usize)>,
+    /// Whether any of its names is a regex with groups.
+    pub captures_host: bool,
+    /// Whether any of its addresses has TLS.
+    pub has_tls: bool,
+    /// Positions in [`Conf::addresses`](crate::Conf::addresses).
+    pub addresses: Vec<usize>,
+}
+
+impl Server {
+    #[inline]
+    pub fn scope(&self) -> &Scope {
+        &self.locations[0].scope
+    }
+}
+
+/// A server's side of TLS.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tls {
+    pub certificates: Vec<NamedFile>,
+    pub keys: Vec<NamedFile>,
+    pub offer: Offer,
+    /// `ssl_prefer_server_ciphers`
+    pub prefers_own_order: bool,
+    pub has_tickets: bool,
+    pub rejects_handshake: bool,
+    pub client_check: ClientCheck,
+    pub client_authorities: Option<NamedFile>,
+    pub trusted_authorities: Option<NamedFile>,
+    pub verify_depth: usize,
+}
+
+/// What we may agree to in a handshake. Suites and groups have OpenSSL's names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Offer {
+    pub has_tls12: bool,
+    pub has_tls13: bool,
+    /// For TLS 1.2, in order. `None` is all that we have.
+    pub suites: Option<Vec<&'static str>>,
+    pub groups: Option<Vec<&'static str>>,
+}
+
+impl Default for Offer {
+    fn default() -> Self {
+        Self { has_tls12: true, has_tls13: true, suites: None, groups: None }
+    }
+}
+
+/// `ssl_verify_client`
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ClientCheck {
+    #[default]
+    Off,
+    Optional,
+    Required,
+}
+
+/// A file that the host must read, and the line that names it.
+#[derive(Clone, Debug)]
+pub struct NamedFile {
+    pub path: PathBuf,
+    pub place: Place,
+}
+
+impl PartialEq for NamedFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+}
+
+impl Eq for NamedFile {}
+
+impl std::hash::Hash for NamedFile {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.path.hash(state);
+    }
+}

@@ -1,0 +1,191 @@
+//! What one request does not show: caches, limits, logs, certificates and servers that fail.
+
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use phasegate_testbed::{Connection, Origin, eventually};
+
+use crate::nginx::{
+    differential::essence,
+    requests::{Request, echo},
+    rig::{Front, Site},
+};
+
+fn get(url: &str, headers: &str) -> Request {
+    Request { headers: headers.into(), ..Request::get(url) }
+}
+
+/// Returns the statuses, once both proxies have answered each request alike.
+fn statuses(site: &Site, requests: &[Request]) -> Vec<u16> {
+    let (nginx, ours) = (site.nginx(), site.ours());
+    assert!(ours.behind.is_none(), "{}", ours.proxy.log());
+    let status = |request: &Request| {
+        let [expected, got] = [nginx.front, ours.front].map(|front| essence(&request.send(site, front)));
+        assert_eq!(got, expected, "{request:?}");
+        got.0
+    };
+    requests.iter().map(status).collect()
+}
+
+#[test]
+fn a_limit_lets_the_same_burst_pass_for_each_client() {
+    let site = Site::new(
+        "limit_req_zone $binary_remote_addr zone=all:1m rate=1r/m; limit_req_status 429;
+         server { listen 80; root @DIR@/www; location / { limit_req zone=all burst=2 nodelay; } }",
+    );
+    let requests = [2, 2, 2, 2, 3].map(|client| Request { client, ..Request::get("http://a/a.png") });
+    assert_eq!(statuses(&site, &requests), [200, 200, 200, 429, 200]);
+}
+
+#[test]
+fn a_server_that_is_down_gives_way_to_the_backup() {
+    let (down, backup) = (Front::unused().plain, echo("backup"));
+    let site = Site::new(&format!(
+        "upstream app {{ server {down}; server {} backup; }}
+         server {{ listen 80; root @DIR@/www; error_page 502 /50x.html;
+           location / {{ proxy_pass http://app; }} location /down {{ proxy_pass http://{down}; }} }}",
+        backup.address()
+    ));
+    let requests = ["http://a/", "http://a/", "http://a/down"].map(Request::get);
+    assert_eq!(statuses(&site, &requests), [200, 200, 502]);
+}
+
+#[test]
+fn a_maintenance_file_closes_its_server_at_once() {
+    let site = Site::new("server { listen 80; if (-f @DIR@/down) { return 503; } return 204; }");
+    let ours = site.ours();
+    assert_eq!(Request::get("http://a/").send(&site, ours.front).status(), 204);
+    site.write("down", "");
+    assert_eq!(Request::get("http://a/").send(&site, ours.front).status(), 503);
+}
+
+#[test]
+fn a_line_end_in_a_variable_does_not_split_a_header() {
+    let site = Site::new("server { listen 80; return 302 https://a$uri; }");
+    let answer = Request::get("http://a/%0d%0aX-A:b").send(&site, site.ours().front);
+    assert_eq!((answer.header("location"), answer.header("x-a")), (Some("https://a/%0D%0AX-A:b"), None));
+}
+
+#[test]
+fn files_answer_conditions_and_ranges_alike() {
+    let site = Site::new("server { listen 80; root @DIR@/www; gzip_static on; }");
+    let packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()).finish().unwrap();
+    fs::write(site.path("www/index.html.gz"), packed).unwrap();
+    let headers = [
+        "Accept-Encoding: gzip",
+        "Range: bytes=-4",
+        "Range: bytes=900-",
+        "If-Match: \"other\"",
+        "If-Modified-Since: Fri, 01 Jan 2100 00:00:00 GMT",
+        "If-Range: \"other\"\r\nRange: bytes=0-1",
+    ];
+    let requests = headers.map(|line| get("http://a/", &format!("{line}\r\n")));
+    assert_eq!(statuses(&site, &requests), [200, 206, 416, 412, 200, 200]);
+}
+
+#[test]
+fn each_server_has_its_own_certificate() {
+    let site = Site::new(
+        "server { listen 80; listen 443 ssl; server_name other.example; ssl_certificate other.pem; ssl_certificate_key other.key; return 410; }
+         server { listen 443; server_name site.example; ssl_certificate site.pem; ssl_certificate_key site.key;
+           ssl_protocols TLSv1.2 TLSv1.3; return 200 \"$scheme $https $ssl_server_name\"; }",
+    );
+    // The client trusts only a certificate for `site.example`.
+    let requests = ["https://site.example/", "https://other.example/"].map(Request::get);
+    assert_eq!(statuses(&site, &requests), [200, 410]);
+}
+
+#[test]
+fn the_cache_stores_and_bypasses_what_nginx_does() {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counter = count.clone();
+    let origin = Origin::new().answering(move |request| {
+        let status = if request.target() == "/missing" { 404 } else { 200 };
+        let number = counter.fetch_add(1, Ordering::SeqCst);
+        format!("HTTP/1.1 {status} So\r\nContent-Length: 3\r\n\r\n{number:03}")
+    });
+    let site = Site::new(&format!(
+        "proxy_cache_path @DIR@/cache-@WHO@ keys_zone=pages:1m max_size=10g inactive=1h;
+         server {{ listen 80; proxy_cache pages; proxy_cache_valid 200 10m; proxy_cache_lock on;
+           proxy_cache_bypass $cookie_session $arg_fresh; proxy_no_cache $cookie_session $arg_fresh;
+           add_header X-Cache $upstream_cache_status;
+           location / {{ proxy_pass {0}; }}
+           location /keyed {{ proxy_cache_key $host$uri$cookie_lang$http_x_tenant; proxy_pass {0}; }}
+           location /live {{ proxy_cache off; proxy_pass {0}; }} }}",
+        origin.url()
+    ));
+    let requests = [
+        ("/a", "", 0, "MISS"),
+        ("/a", "", 0, "HIT"),
+        ("/a?b", "", 1, "MISS"),
+        ("/a", "Cache-Control: no-cache\r\n", 0, "HIT"),
+        ("/a", "Cookie: a=1; SESSION=ada\r\n", 2, "BYPASS"),
+        ("/a", "", 0, "HIT"),
+        ("/a?fresh=1", "", 3, "BYPASS"),
+        ("/a?fresh=1", "", 4, "BYPASS"),
+        ("/missing", "", 5, ""),
+        ("/missing", "", 6, ""),
+        ("/live", "", 7, ""),
+        ("/live", "", 8, ""),
+        ("/keyed", "Cookie: lang=no\r\n", 9, "MISS"),
+        ("/keyed", "Cookie: lang=no\r\n", 9, "HIT"),
+        ("/keyed", "Cookie: lang=se\r\n", 10, "MISS"),
+        ("/keyed", "Cookie: lang=se\r\nX-Tenant: b\r\n", 11, "MISS"),
+    ];
+    let (nginx, ours) = (site.nginx(), site.ours());
+    for front in [nginx.front, ours.front] {
+        count.store(0, Ordering::SeqCst);
+        for (path, headers, fetch, state) in requests {
+            let answer = get(&format!("http://a{path}"), headers).send(&site, front);
+            let got = (answer.text(), answer.header("x-cache").unwrap_or(""));
+            assert_eq!(got, (format!("{fetch:03}"), state), "{path} {headers}");
+        }
+    }
+}
+
+#[test]
+fn access_logs_have_the_same_lines() {
+    let origin = echo("one");
+    let site = Site::new(&format!(
+        r#"log_format own '$remote_addr "$request" $status $body_bytes_sent "$http_user_agent" $upstream_status $uri';
+           log_format json escape=json '{{"agent":"$http_user_agent","type":"$sent_http_content_type"}}';
+           server {{ listen 80; root @DIR@/www; error_page 404 /50x.html;
+             access_log @DIR@/@WHO@.log own; access_log @DIR@/@WHO@.log json if=$arg_json;
+             location /app/ {{ proxy_pass {}; }} location /quiet {{ access_log off; return 204; }} }}"#,
+        origin.url()
+    ));
+    let (nginx, ours) = (site.nginx(), site.ours());
+    let [expected, got] = [("theirs.log", nginx.front), ("nginx.log", ours.front)].map(|(name, front)| {
+        let mut client = Connection::to(front.plain);
+        for target in ["/quiet", "/a.png", "/none", "/app/a?json=1"] {
+            client.send(format!("GET {target} HTTP/1.1\r\nHost: a\r\nUser-Agent: \"é\"\r\n\r\n")).response();
+        }
+        let read = || fs::read_to_string(site.path(name)).ok().filter(|log| log.lines().count() == 4);
+        eventually("the log has four lines", read)
+    });
+    assert_eq!(got, expected);
+}
+
+#[test]
+fn an_upgraded_connection_carries_bytes_both_ways() {
+    let origin = Origin::new();
+    let site = Site::new(&format!(
+        "server {{ listen 80; location / {{ proxy_http_version 1.1; proxy_set_header Upgrade $http_upgrade;
+           proxy_set_header Connection upgrade; proxy_pass {}; }} }}",
+        origin.url()
+    ));
+    let ours = site.ours();
+    let mut client = Connection::to(ours.front.plain);
+    client.send("GET / HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n");
+    let mut server = origin.accept();
+    assert_eq!(server.request().header("upgrade"), Some("websocket"));
+    server.send("HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\nhello");
+    assert_eq!((client.head().status(), client.bytes(5)), (101, b"hello".to_vec()));
+    client.send("again");
+    assert_eq!(server.bytes(5), b"again");
+}

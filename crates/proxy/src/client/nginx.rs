@@ -1,0 +1,102 @@
+//! Opens a connection to a listener of nginx.conf, whose address says whether a PROXY header and TLS come first.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use phasegate_config::{NginxSettings, Protocols, Settings};
+use phasegate_http_head::host;
+use phasegate_module::{
+    Text,
+    host::{Link, LinkTls},
+};
+use phasegate_net::{Stream, Wire};
+use rustls::{ProtocolVersion, server::Acceptor};
+use tokio_rustls::LazyConfigAcceptor;
+
+use super::{Speaks, fill, read_proxy_header, sniff};
+use crate::{
+    peer::{Peer, TlsSession},
+    worker::Worker,
+};
+
+/// `peer` has the socket's addresses, and `remote` is its other end.
+pub(super) async fn open(
+    worker: &Worker,
+    settings: &Settings,
+    listener: &Text,
+    mut wire: Wire,
+    mut peer: Peer,
+    remote: Option<SocketAddr>,
+) -> io::Result<(Wire, Peer, Speaks)> {
+    static CONNECTIONS: AtomicUsize = AtomicUsize::new(1);
+    let number = CONNECTIONS.fetch_add(1, Relaxed);
+    let mut link = Link { listener: listener.clone(), remote, local: peer.local, number, ..Link::default() };
+    let nginx = settings.nginx.as_ref().ok_or(io::ErrorKind::NotFound)?;
+    let at = nginx.address_of(&link).ok_or(io::ErrorKind::NotFound)?;
+    let address = &nginx.conf().addresses[at];
+
+    if address.has_proxy_protocol
+        && let Some((source, destination)) = read_proxy_header(&mut wire).await?
+    {
+        link.proxied = Some([source, destination]);
+        if settings.trusted_proxies.contains(peer.socket_address) {
+            peer.address = Some(source.ip().to_canonical());
+            peer.address_text = source.ip().to_canonical().to_string().into();
+            peer.port = source.port();
+        }
+    }
+    if address.has_tls && wire.input().is_empty() {
+        fill(&mut wire).await?;
+    }
+    // A TLS record starts with its type, which is no letter. A request without TLS gets the server's page for that.
+    let speaks = if address.is_stream {
+        Speaks::Tcp(listener.clone().into())
+    } else if address.has_tls && !wire.input().first().is_some_and(u8::is_ascii_uppercase) {
+        let handshake = Box::pin(shake_hands(nginx, at, wire)).await;
+        let (secured, session, tls) = handshake.inspect_err(|_| worker.metrics().tls_failures.add(1))?;
+        wire = secured;
+        link.tls = Some(tls);
+        if peer.tls.insert(session.into()).chose_http2 { Speaks::Http2 } else { Speaks::Http1 }
+    } else {
+        sniff(&mut wire, Protocols { http1: true, http2: address.has_http2 && !address.has_tls }).await?
+    };
+    peer.link = Some(Arc::new(link));
+    Ok((wire, peer, speaks))
+}
+
+async fn shake_hands(
+    nginx: &NginxSettings,
+    address: usize,
+    wire: Wire,
+) -> io::Result<(Wire, TlsSession, LinkTls)> {
+    let hello = LazyConfigAcceptor::new(Acceptor::default(), wire).await?;
+    let written = hello.client_hello().server_name().unwrap_or_default().to_owned();
+    let mut server_name = String::new();
+    _ = host::normalize(written.as_bytes(), &mut server_name);
+    let (config, client_check) =
+        nginx.handshake(address, &server_name).ok_or(io::ErrorKind::ConnectionRefused)?;
+    let stream = hello.into_stream(config).await?;
+    let connection = stream.get_ref().1;
+    let tls = LinkTls {
+        server_name: written,
+        version: if connection.protocol_version() == Some(ProtocolVersion::TLSv1_2) {
+            "TLSv1.2"
+        } else {
+            "TLSv1.3"
+        },
+        suite: connection
+            .negotiated_cipher_suite()
+            .map_or("", |suite| NginxSettings::suite_name(suite.suite())),
+        client_check,
+        has_certificate: connection.peer_certificates().is_some(),
+    };
+    let chose_http2 = connection.alpn_protocol() == Some(b"h2");
+    let session = TlsSession { server_name, client_ca: None, certificate: None, chose_http2, hello: None };
+    Ok((Wire::new(Stream::Tls(Box::new(stream.into()))), session, tls))
+}

@@ -1,0 +1,257 @@
+//! Writes the request that `proxy_pass` and its kin send.
+
+use std::{mem, net::IpAddr};
+
+use phasegate_http_head::{Header, Known, claims, syntax};
+use phasegate_module::{
+    Text,
+    host::{Chosen, Destination, Drafted, Errand, Purpose, Reply},
+};
+use phasegate_nginx_conf::{Balance, Handler, Pass, PassUrl, Protocol, Target};
+
+use crate::{
+    uri,
+    walk::{Flow, Next, Stop, Walk},
+};
+
+impl<'a> Walk<'a> {
+    /// The pass that answers.
+    pub(crate) fn pass(&self) -> Flow<&'a Pass> {
+        match &self.server.locations[self.state.frame.handler].handler {
+            Some(Handler::Pass(pass)) => Ok(pass),
+            _ => Err(Stop::Status(500)),
+        }
+    }
+
+    pub(crate) fn write_pass(&mut self) -> Flow {
+        let pass = self.pass()?;
+        if pass.needs_real_root {
+            let found = self.look(Purpose::Resolve, |walk| Ok(walk.root()))?;
+            self.state.real_root = Some(found.bytes.ok_or(Stop::Status(404))?.into());
+        }
+        self.cite(pass.line);
+        let chosen;
+        let url = match &pass.target {
+            Target::Fixed { url, .. } => url,
+            Target::Chosen(template) => {
+                chosen = Self::parse_url(&self.evaluate(template), pass)?;
+                &chosen
+            }
+        };
+        let destination = self.destination(pass, url)?;
+
+        let mut request = mem::take(&mut self.draft.request);
+        request.version = self.exchange.request.version;
+        request.headers.clear();
+        request.target.clear();
+        let method = pass.settings.method.as_ref().map(|method| self.evaluate(method));
+        let method = method
+            .as_deref()
+            .filter(|method| syntax::is_token(method))
+            .and_then(|it| str::from_utf8(it).ok());
+        method.unwrap_or(self.method()).clone_into(&mut request.method);
+        self.write_target(pass, url, &mut request.target)?;
+        self.draft.request = request;
+        self.draft.omits_body = pass.settings.omits_body || self.state.frame.has_dropped_body;
+        match pass.protocol {
+            Protocol::FastCgi | Protocol::Uwsgi => self.write_parameters(pass),
+            _ => self.write_headers(pass),
+        }
+
+        if self.state.parent.is_some() {
+            self.state.destination = Some(destination);
+            return Ok(Next::AskSubrequest);
+        }
+        let client = &self.scope().client;
+        self.draft.body_limit = Some(client.max_body_size).filter(|&limit| limit > 0);
+        self.draft.client_timeout = Some(client.body_timeout);
+        self.choose_cache(pass);
+        self.state.has_passed = true;
+        self.state.next = Next::Passed;
+        Err(Stop::Emit(Drafted::Pass(destination)))
+    }
+
+    pub(crate) fn parse_url(text: &[u8], pass: &Pass) -> Flow<PassUrl> {
+        let mut escaped = String::new();
+        push_target(text, &mut escaped);
+        PassUrl::parse(&escaped, pass.protocol).map_err(|_| Stop::Status(500))
+    }
+
+    /// Also sets what follows from it: `$proxy_host`, `$proxy_port` and the key for balancing.
+    pub(crate) fn destination(&mut self, pass: &Pass, url: &PassUrl) -> Flow<Destination> {
+        self.state.proxy_host.clear();
+        url.write_authority(&mut self.state.proxy_host);
+        self.state.proxy_port = url.port.unwrap_or(url.default_port());
+        self.draft.records_attempts = self.conf.reads_upstream;
+        let (group, fixed) = match &pass.target {
+            Target::Fixed { upstream, group, .. } => (Some(*group), Some(upstream)),
+            Target::Chosen(_) => (self.conf.group_for(url, self.nginx.is_stream), None),
+        };
+        match group.map(|at| &self.conf.groups[at]) {
+            Some(group) if group.is_unsupported() => return self.fall_back(),
+            Some(group) => self.set_hash_key(&group.balance),
+            None => {}
+        }
+        let tls_name = pass.settings.tls_name.as_ref().filter(|_| url.is_secure);
+        if let Some(upstream) = fixed.filter(|_| tls_name.is_none_or(|name| name.literal().is_some())) {
+            return Ok(Destination::Named(upstream.clone()));
+        }
+        let tls_name = tls_name.map(|name| String::from_utf8_lossy(&self.evaluate(name)).into_owned());
+        Ok(Destination::Chosen(Box::new(Chosen {
+            transport: pass.transport,
+            group,
+            host: Text::from(url.host.to_ascii_lowercase()),
+            port: self.state.proxy_port,
+            tls_name: url.is_secure.then(|| tls_name.unwrap_or_else(|| url.host.clone()).into()),
+        })))
+    }
+
+    fn set_hash_key(&mut self, balance: &Balance) {
+        self.draft.hash_key = match (balance, self.state.client.ip()) {
+            (Balance::ByKey(key), _) => self.evaluate(key),
+            (Balance::ByAddress, Some(IpAddr::V4(ip))) => ip.octets()[..3].into(),
+            (Balance::ByAddress, Some(IpAddr::V6(ip))) => ip.octets().into(),
+            _ => Vec::new(),
+        };
+    }
+
+    fn write_target(&self, pass: &Pass, url: &PassUrl, out: &mut String) -> Flow<()> {
+        let frame = &self.state.frame;
+        let mut target = Vec::new();
+        match &pass.target {
+            _ if url.uri.is_empty() && !frame.is_rewritten => {
+                out.push_str(&self.exchange.request.target);
+                return Ok(());
+            }
+            Target::Chosen(_) if !url.uri.is_empty() => {
+                target.extend(url.uri.starts_with('?').then_some(b'/'));
+                target.extend_from_slice(url.uri.as_bytes());
+            }
+            fixed => {
+                let mut rest = &frame.uri[..];
+                if let Target::Fixed { location, .. } = fixed
+                    && !url.uri.is_empty()
+                    && !frame.has_left_location
+                {
+                    target.extend_from_slice(url.uri.as_bytes());
+                    rest = rest.get(location.len()..).unwrap_or_default();
+                }
+                if frame.had_escape || frame.is_internal {
+                    uri::escape_path(rest, &mut target)
+                } else {
+                    target.extend_from_slice(rest)
+                }
+                uri::push_args(&frame.args, &mut target);
+            }
+        }
+        push_target(&target, out);
+        if out.is_empty() { Err(Stop::Status(500)) } else { Ok(()) }
+    }
+
+    fn write_headers(&mut self, pass: &Pass) {
+        let settings = &*pass.settings;
+        let is_set = |name: &[u8]| {
+            settings.fields.iter().any(|field| field.name.as_bytes().eq_ignore_ascii_case(name))
+        };
+        let mut value = Vec::new();
+        for field in &settings.fields {
+            value.clear();
+            self.write(&field.value, &mut value);
+            // How the body is framed is the host's to say.
+            let frames = matches!(
+                Known::find(field.name.as_bytes()),
+                Some(Known::ContentLength | Known::TransferEncoding)
+            );
+            if !value.is_empty() && !frames {
+                uri::append_header(&mut self.draft.request.headers, &field.name, &value);
+            }
+        }
+        let is_grpc = pass.protocol == Protocol::Grpc;
+        let passing = self.headers();
+        let received = &self.exchange.request.headers;
+        let headers = &mut self.draft.request.headers;
+        if !is_set(b"host") {
+            headers.set_known(Known::Host, &self.state.proxy_host);
+        }
+        if !is_grpc && !is_set(b"connection") {
+            headers.set_known(Known::Connection, "close");
+        }
+        if let Some(length) = received.first(Known::ContentLength).filter(|_| !self.draft.omits_body) {
+            headers.set_known(Known::ContentLength, length);
+        }
+        if is_grpc && received.lists(Known::Te, "trailers") {
+            headers.set_known(Known::Te, "trailers");
+        }
+        let is_replaced = |header: &Header<'_>| {
+            use Known::{Connection, ContentLength, Expect, Host, KeepAlive, Te, TransferEncoding, Upgrade};
+            matches!(
+                header.known,
+                Some(
+                    Host | Connection | ContentLength | TransferEncoding | Te | KeepAlive | Expect | Upgrade
+                )
+            ) || is_set(header.name)
+        };
+        passing
+            .filter(|header| !settings.omits_headers && !is_replaced(header))
+            .for_each(|it| headers.append(it.name, it.value));
+        self.draft.is_http10 = !settings.is_http11 && !is_grpc;
+    }
+
+    fn write_parameters(&mut self, pass: &Pass) {
+        let settings = &*pass.settings;
+        let mut variables = mem::take(&mut self.draft.variables);
+        variables.clear();
+        for field in &settings.fields {
+            variables.push(field.name.as_bytes(), field.skips_empty, |out| self.write(&field.value, out));
+        }
+        self.draft.variables = variables;
+        let mut headers = mem::take(&mut self.draft.request.headers);
+        let names = || settings.fields.iter().filter_map(|field| field.name.strip_prefix("HTTP_"));
+        let is_passed = |header: &Header<'_>| {
+            let is_of_body = matches!(header.known, Some(Known::ContentLength | Known::TransferEncoding));
+            let is_omitted = settings.omits_headers || is_of_body && self.draft.omits_body;
+            !is_omitted && !names().any(|name| claims::is_same_variable(name.as_bytes(), header.name))
+        };
+        self.headers().filter(is_passed).for_each(|header| headers.append(header.name, header.value));
+        self.draft.request.headers = headers;
+    }
+
+    fn choose_cache(&mut self, pass: &Pass) {
+        self.state.uses_cache = pass.cache.is_some();
+        let Some([usual, bypassing]) = &pass.cache else { return };
+        let settings = &pass.settings.cache;
+        let is_bypassed = settings.bypass.iter().any(|condition| self.is_set(condition));
+        let is_withheld = settings.no_store.iter().any(|condition| self.is_set(condition));
+        let cache = if is_bypassed || is_withheld { bypassing } else { usual }.clone();
+        let key = settings.key.as_ref().map(|key| self.evaluate(key)).unwrap_or_default();
+        self.draft.cache = Some(cache.key(key));
+        self.state.cache_status = if is_bypassed { "BYPASS" } else { "MISS" };
+    }
+
+    pub(crate) fn ask_subrequest(&mut self) -> Flow {
+        let destination = self.state.destination.take();
+        match (self.reply.take(), destination) {
+            (None, Some(destination)) => Err(Stop::Ask(Errand::Subrequest(destination))),
+            (Some(Reply::Fetched(fetched)), _) => {
+                let mut head = phasegate_http_head::ResponseHead::default();
+                head.reset(fetched.status);
+                fetched.headers().iter().for_each(|(name, value)| head.headers.append(name, value));
+                self.take_response(&head)
+            }
+            _ => Err(Stop::Status(502)),
+        }
+    }
+}
+
+/// A target can have no blank or control character, which a decoded variable may hold.
+fn push_target(target: &[u8], out: &mut String) {
+    for chunk in target.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '\0'..=' ' | '\x7f' => phasegate_http_head::path::push_escape(character as u8, out),
+                _ => out.push(character),
+            }
+        }
+        chunk.invalid().iter().for_each(|&byte| phasegate_http_head::path::push_escape(byte, out));
+    }
+}

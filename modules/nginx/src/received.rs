@@ -1,0 +1,242 @@
+//! What becomes of an upstream's response: `X-Accel-*`, intercepted errors, and the headers that are hidden or rewritten.
+
+use phasegate_http_head::{Header, Known, ResponseHead};
+use phasegate_module::host::Body;
+use phasegate_nginx_conf::{Pass, Pattern, Protocol, Replacement, Target};
+
+use crate::{
+    filters::{SERVER, Shape},
+    uri,
+    walk::{Flow, Stop, Walk},
+};
+
+impl Walk<'_> {
+    pub(crate) fn received(&mut self) -> Flow {
+        self.take_response(&self.exchange.response)
+    }
+
+    pub(crate) fn take_response(&mut self, received: &ResponseHead) -> Flow {
+        let pass = self.pass()?;
+        let headers = &received.headers;
+        let of_cache = self.read_cache_status(received);
+        if self.conf.reads_upstream {
+            self.state.upstream_headers.copy_from(headers);
+        }
+        if pass.settings.intercepts_errors
+            && self.scope().error_pages.iter().any(|page| page.status == received.status)
+        {
+            if let Some(challenge) = headers.get("www-authenticate").filter(|_| received.status == 401) {
+                self.state.frame.pending.append("WWW-Authenticate", challenge);
+            }
+            return Err(Stop::Status(received.status));
+        }
+        self.draft.is_unbuffered = !self.conf.transports[pass.transport].buffers_responses;
+        if headers.has(Known::XAccel)
+            && let Some(target) = self.obey(pass, received)
+        {
+            return self.follow(pass, received, target);
+        }
+
+        let response = &mut self.draft.response;
+        response.reset(received.status);
+        response.version = received.version;
+        response.reason.clone_from(&received.reason);
+        if is_hidden(pass, b"server", None) || headers.get("server").is_none() {
+            response.headers.append("Server", SERVER);
+        }
+        self.state.frame.pending.iter().for_each(|header| response.headers.append(header.name, header.value));
+        if let Some(carried) =
+            self.state.frame.carried_type.as_ref().filter(|_| headers.get("content-type").is_none())
+        {
+            response.headers.append("Content-Type", carried);
+        }
+
+        for header in headers
+            .iter()
+            .take(headers.len().saturating_sub(of_cache))
+            .filter(|it| !is_hidden(pass, it.name, it.known))
+        {
+            match self.rewritten(pass, header)? {
+                None => self.draft.response.headers.append(header.name, header.value),
+                Some(value) if is(header, "location") => self.state.frame.redirect = Some(value),
+                Some(value) => uri::append_header(
+                    &mut self.draft.response.headers,
+                    &String::from_utf8_lossy(header.name),
+                    &value,
+                ),
+            }
+        }
+        self.send(Shape { is_from_upstream: true, ..Shape::default() }, Body::Upstream)
+    }
+
+    /// Returns how many lines the cache has added at the end of the head: `Cache-Status`, and `Age` before it.
+    fn read_cache_status(&mut self, received: &ResponseHead) -> usize {
+        let uses_cache = std::mem::take(&mut self.state.uses_cache);
+        let Some(line) =
+            received.headers.iter().next_back().filter(|line| uses_cache && is(*line, "cache-status"))
+        else {
+            return 0;
+        };
+        let has = |start: &str| {
+            line.value.split(|&byte| byte == b';').any(|part| part.trim_ascii().starts_with(start.as_bytes()))
+        };
+        self.state.cache_status = match () {
+            () if has("fwd=method") => "",
+            () if has("ttl=-") || has("detail=stale") => "STALE",
+            () if has("hit") || has("collapsed") => "HIT",
+            () if has("fwd=stale") => "EXPIRED",
+            () => self.state.cache_status,
+        };
+        1 + usize::from(has("ttl="))
+    }
+
+    /// Obeys the `X-Accel-*` headers. Returns the target of a redirect.
+    fn obey<'r>(&mut self, pass: &Pass, received: &'r ResponseHead) -> Option<&'r [u8]> {
+        let heeded = |name| {
+            received
+                .headers
+                .get(name)
+                .filter(|_| !pass.settings.ignored.iter().any(|it| it.eq_ignore_ascii_case(name)))
+        };
+        if let Some(word) = heeded("x-accel-buffering") {
+            self.draft.is_unbuffered = word.eq_ignore_ascii_case(b"no");
+        }
+        if let Some(rate) = heeded("x-accel-limit-rate") {
+            self.state.limit_rate = Some(rate.into());
+        }
+        self.state.frame.upstream_charset = heeded("x-accel-charset").map(Into::into);
+        heeded("x-accel-redirect")
+    }
+
+    fn follow(&mut self, pass: &Pass, received: &ResponseHead, target: &[u8]) -> Flow {
+        const CARRIED: [&str; 5] =
+            ["set-cookie", "content-disposition", "cache-control", "expires", "accept-ranges"];
+        for header in received.headers.iter().filter(|header| CARRIED.iter().any(|name| is(*header, name))) {
+            let value = self.rewritten(pass, header)?;
+            let name = String::from_utf8_lossy(header.name);
+            uri::append_header(
+                &mut self.state.frame.pending,
+                &name,
+                value.as_deref().unwrap_or(header.value),
+            );
+        }
+        self.state.frame.carried_type =
+            received.headers.get("content-type").filter(|it| !it.is_empty()).map(Into::into);
+        if target.starts_with(b"@") {
+            return self.redirect_to_named(target);
+        }
+        let mut path = target.to_vec();
+        let args = uri::split_args(&mut path);
+        let is_safe = |path: &Vec<u8>| {
+            !path.is_empty() && !path.split(|&byte| byte == b'/').any(|segment| segment == b"..")
+        };
+        let path =
+            uri::decode(&path).or_else(|| Some(path).filter(|path| !path.windows(3).any(|it| it == b"%00")));
+        let path = path.filter(is_safe).ok_or(Stop::Status(404))?;
+        self.state.frame.has_become_get |= self.method() != "HEAD";
+        self.redirect_internally(path, args)
+    }
+
+    /// The value that `proxy_redirect`, `proxy_cookie_domain` or `proxy_cookie_path` gives the header, if any does.
+    #[inline]
+    fn rewritten(&mut self, pass: &Pass, header: Header<'_>) -> Flow<Option<Vec<u8>>> {
+        let settings = &pass.settings;
+        if pass.protocol != Protocol::Http {
+            Ok(None)
+        } else if is(header, "location") {
+            self.rewrite_url(pass, header.value)
+        } else if is(header, "refresh") {
+            let Some(at) = header.value.windows(4).position(|word| word.eq_ignore_ascii_case(b"url=")) else {
+                return Ok(None);
+            };
+            let (before, url) = header.value.split_at(at + 4);
+            Ok(self.rewrite_url(pass, url)?.map(|url| [before, &url].concat()))
+        } else if is(header, "set-cookie")
+            && !(settings.cookie_domains.is_empty() && settings.cookie_paths.is_empty())
+        {
+            self.rewrite_cookie(pass, header.value)
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn rewrite_url(&mut self, pass: &Pass, url: &[u8]) -> Flow<Option<Vec<u8>>> {
+        for rule in pass.settings.redirects.as_deref().unwrap_or(&[None]) {
+            let rewritten = match (rule, &pass.target) {
+                (Some(rule), _) => self.replace_start(rule, url)?,
+                (None, Target::Fixed { url: own, written, location, .. }) => {
+                    let rest = url.strip_prefix(written.as_bytes());
+                    match own.uri.is_empty() {
+                        true => rest.filter(|rest| rest.starts_with(b"/")).map(<[u8]>::to_vec),
+                        false => rest.map(|rest| [location.as_bytes(), rest].concat()),
+                    }
+                }
+                (None, Target::Chosen(_)) => None,
+            };
+            if rewritten.is_some() {
+                return Ok(rewritten);
+            }
+        }
+        Ok(None)
+    }
+
+    /// A text replaces the start of `value`, and a regex all of it.
+    fn replace_start(&mut self, rule: &Replacement, value: &[u8]) -> Flow<Option<Vec<u8>>> {
+        let rest = match &rule.pattern {
+            Pattern::Text(start) => value.strip_prefix(&self.evaluate(start)[..]),
+            Pattern::Regex(regex) => self.matches(regex, value)?.then_some(&[][..]),
+        };
+        Ok(rest.map(|rest| [&self.evaluate(&rule.with), rest].concat()))
+    }
+
+    fn replace_domain(&mut self, rule: &Replacement, domain: &[u8]) -> Flow<Option<Vec<u8>>> {
+        let Pattern::Text(wanted) = &rule.pattern else { return self.replace_start(rule, domain) };
+        let bare = domain.strip_prefix(b".").unwrap_or(domain);
+        let is_match = bare.eq_ignore_ascii_case(&self.evaluate(wanted));
+        Ok(is_match.then(|| [&domain[..domain.len() - bare.len()], &self.evaluate(&rule.with)].concat()))
+    }
+
+    fn rewrite_cookie(&mut self, pass: &Pass, cookie: &[u8]) -> Flow<Option<Vec<u8>>> {
+        let mut has_changed = false;
+        let mut attributes = Vec::new();
+        for attribute in cookie.split(|&byte| byte == b';') {
+            let Some(equals) = attribute.iter().position(|&byte| byte == b'=') else {
+                attributes.push(attribute.trim_ascii().to_vec());
+                continue;
+            };
+            let (name, value) = (attribute[..equals].trim_ascii(), attribute[equals + 1..].trim_ascii());
+            let mut new = None;
+            if name.eq_ignore_ascii_case(b"domain") && !attributes.is_empty() {
+                for rule in &pass.settings.cookie_domains {
+                    new = new.map_or_else(|| self.replace_domain(rule, value), |new| Ok(Some(new)))?;
+                }
+            } else if name.eq_ignore_ascii_case(b"path") && !attributes.is_empty() {
+                for rule in &pass.settings.cookie_paths {
+                    new = new.map_or_else(|| self.replace_start(rule, value), |new| Ok(Some(new)))?;
+                }
+            }
+            has_changed |= new.is_some();
+            attributes.push([name, b"=", new.as_deref().unwrap_or(value)].concat());
+        }
+        Ok(has_changed.then(|| attributes.join(&b"; "[..])))
+    }
+}
+
+fn is(header: Header<'_>, name: &str) -> bool {
+    header.name.eq_ignore_ascii_case(name.as_bytes())
+}
+
+#[inline]
+fn is_hidden(pass: &Pass, name: &[u8], known: Option<Known>) -> bool {
+    let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
+    let is_hidden_by_default = match (known, pass.protocol) {
+        (Some(Known::ContentLength), _) => return false,
+        (Some(Known::XAccel), _) => ["expires", "redirect", "limit-rate", "buffering", "charset"]
+            .iter()
+            .any(|it| name[8..].eq_ignore_ascii_case(it.as_bytes())),
+        (_, Protocol::Http | Protocol::Grpc) => known == Some(Known::Date) || is("server") || is("x-pad"),
+        _ => false,
+    };
+    (is_hidden_by_default || pass.settings.hidden.iter().any(|it| is(it)))
+        && !pass.settings.passed.iter().any(|it| is(it))
+}
