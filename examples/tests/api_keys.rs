@@ -1,3 +1,8 @@
+use std::{
+    io::{BufRead, BufReader},
+    process::Stdio,
+};
+
 use phasegate::kit::{Request, Test};
 use phasegate_examples::api_keys::{ApiKeys, FindKey, Key};
 use phasegate_testbed::{Message, Origin, Proxy, Site};
@@ -78,4 +83,21 @@ fn the_kit_plays_the_service() {
     });
     assert!(test.send(Request::get("/").header("x-api-key", "one")).is_authenticated);
     assert_eq!(test.send(Request::get("/").header("x-api-key", "two")).status, 401);
+}
+
+#[test]
+fn a_capture_records_the_services_answer_and_explain_replays_it() {
+    let origin = Origin::saying("data");
+    let proxy = with_keys(site(&origin, ON)).start();
+    proxy.status();
+    let mut capture = proxy.command("capture");
+    capture.args(["true", "--count", "1"]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut capture = capture.spawn().unwrap();
+    BufReader::new(capture.stderr.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    assert_eq!(get(&proxy, "one", "/").status(), 200);
+    proxy.write("captures.json", capture.wait_with_output().unwrap().stdout);
+
+    std::fs::remove_dir_all(proxy.path("keys")).unwrap();
+    let ran = proxy.cli("explain", &["--capture", "captures.json", "-H", "X-Api-Key: one"]);
+    assert!(ran.stdout.contains("(recorded)") && ran.stdout.contains("same outcome as live"), "{ran}");
 }

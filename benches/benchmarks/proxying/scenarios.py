@@ -12,6 +12,8 @@ from benchmarks.harness.traffic import TARGETS, Request
 
 from . import bridge, cache
 
+ON_EPOLL = ["env", "PHASEGATE_IO=epoll"]
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -58,6 +60,7 @@ def plain(subject: Subject) -> Scenario:
         phasegate=Proxy("Phasegate", phasegate, checks.with_headers),
         baseline=Proxy("NGINX", servers.nginx, checks.bare),
         others=(
+            Proxy("Phasegate on epoll", lambda place: [*ON_EPOLL, *phasegate(place)], checks.with_headers),
             Proxy("NGINX with Phasegate's headers", servers.nginx_with_headers, checks.with_headers),
             Proxy("HAProxy", servers.haproxy, checks.bare),
             Proxy("H2O", servers.h2o, checks.bare),

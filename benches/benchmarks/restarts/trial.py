@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,20 +39,25 @@ class Result:
     descriptors: tuple[int, int]
     memory: tuple[int, int]
 
-    def faults(self) -> list[str]:
+    def losses(self) -> list[str]:
         faults = [f"{count} requests failed ({kind})" for kind, count in self.failed.items() if count]
         faults += [f"no request was answered ({kind})" for kind, count in self.answered.items() if not count]
         faults += [f"the {name} was cut" for name in self.cut]
         others = {
             f"{self.refused} HTTP/2 streams were refused": self.refused > 0,
             f"{self.left_over} old processes did not exit": self.left_over > 0,
-            "descriptors grew": self.descriptors[1] > self.descriptors[0],
-            "memory grew": self.memory[1] > self.memory[0] + MEMORY_SLACK,
         }
         return faults + [fault for fault, holds in others.items() if holds]
 
+    def faults(self) -> list[str]:
+        leaks = {
+            "descriptors grew": self.descriptors[1] > self.descriptors[0],
+            "memory grew": self.memory[1] > self.memory[0] + MEMORY_SLACK,
+        }
+        return self.losses() + [leak for leak, holds in leaks.items() if holds]
 
-async def run(kind: type[Proxy], binary: Path, count: int) -> Result:
+
+async def run(kind: Callable[[Path, Path, int], Proxy], binary: Path, count: int) -> Result:
     origin = Origin()
     server = await asyncio.start_server(origin.serve, "127.0.0.1", 0)
     with tempfile.TemporaryDirectory(prefix="phasegate-restarts-") as name:

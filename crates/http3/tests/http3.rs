@@ -166,7 +166,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn what_is_written_reads_back(body in vec(b'a'..b'z', 0..20_000), name in "X-[a-z]{1,20}|Server", value in "[a-z]{0,400}", size in 1..3000_usize) {
+    fn what_is_written_reads_back(body in vec(b'a'..=b'z', 0..20_000), name in "X-[a-z]{1,20}|Server", value in "[a-z]{0,400}", size in 1..3000_usize) {
         let (mut stream, mut trailers) = (head(GET), Headers::default());
         trailers.append(&name, &value);
         write_data(&body, &mut stream);

@@ -14,7 +14,9 @@ pub(crate) fn write(mut main: Directive, conf: &Conf, moves: &Moves) -> String {
     let is_all_moved =
         moves.fates.iter().zip(&conf.addresses).all(|(fate, it)| *fate != Fate::Stays || it.is_stream);
     for block in children(&mut main) {
-        if block.name == "stream" {
+        if block.name == "pid" {
+            block.args = conf.process.pid_behind().iter().map(|path| path.display().to_string()).collect();
+        } else if block.name == "stream" {
             free_streams(block, conf, moves);
         } else if block.name == "http" {
             let servers = children(block).iter_mut().filter(|it| it.name == "server");

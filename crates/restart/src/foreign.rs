@@ -12,6 +12,7 @@ use crate::{
 };
 
 /// Copies of the sockets on which the process `pid` takes clients. It needs Linux 5.6, and the right to trace that process.
+/// Unix sockets are left out, since NGINX removes the file of each one that it closes.
 pub fn listening_sockets(pid: u32) -> io::Result<Vec<(Address, OwnedFd)>> {
     let process = child::pidfd(pid)?;
     let (mut found, mut inodes) = (Vec::new(), Vec::new());
@@ -23,7 +24,7 @@ pub fn listening_sockets(pid: u32) -> io::Result<Vec<(Address, OwnedFd)>> {
             socket => socket?,
         };
         let inode = rustix::fs::fstat(&socket)?.st_ino;
-        if let Some(address) = address_of(&socket).filter(|_| !inodes.contains(&inode)) {
+        if let Some(address) = address_of(&socket).filter(|it| !matches!(it, Address::Unix(_)) && !inodes.contains(&inode)) {
             inodes.push(inode);
             found.push((address, socket));
         }

@@ -11,6 +11,8 @@ use tokio::sync::{Notify, watch};
 /// The handlers. A signal that arrives before anyone waits is kept.
 pub(crate) struct Incoming {
     terminate: unix::Signal,
+    /// NGINX's word for the same.
+    quit: unix::Signal,
     interrupt: unix::Signal,
     hangup: unix::Signal,
     user: unix::Signal,
@@ -21,6 +23,7 @@ impl Incoming {
     pub(crate) fn install() -> io::Result<Self> {
         Ok(Self {
             terminate: unix::signal(SignalKind::terminate())?,
+            quit: unix::signal(SignalKind::quit())?,
             interrupt: unix::signal(SignalKind::interrupt())?,
             hangup: unix::signal(SignalKind::hangup())?,
             user: unix::signal(SignalKind::user_defined1())?,
@@ -31,6 +34,7 @@ impl Incoming {
     pub(crate) async fn next(&mut self) -> Signal {
         tokio::select! {
             _ = self.terminate.recv() => Signal::TERM,
+            _ = self.quit.recv() => Signal::TERM,
             _ = self.interrupt.recv() => Signal::INT,
             _ = self.hangup.recv() => Signal::HUP,
             _ = self.user.recv() => Signal::USR1,

@@ -7,6 +7,7 @@
 //! `purge`, and the steps of its `lifecycle`. `admin` answers with a `scrape` or the `status` page. The
 //! `gauge` keeps memory within its budget.
 
+mod account;
 mod admin;
 mod busy_poll;
 mod commands;
@@ -14,10 +15,12 @@ mod cpus;
 mod fleet;
 mod gauge;
 mod lifecycle;
+mod pid_file;
 mod probe;
 mod purge;
 mod refresh;
 mod reload;
+mod rotation;
 mod scrape;
 mod sockets;
 mod status;
@@ -61,11 +64,13 @@ use crate::{
 
 /// Serves until it is stopped, or replaced and drained. Returns the code to exit with.
 ///
+/// `share_with` is the pid file of a process whose listening sockets we use too.
 /// `on_ready` is given each listener's name and bound address, just before the first `accept`.
 pub fn run(
     registry: Arc<Registry>,
     extensions: Extensions,
     source: ConfigSource,
+    share_with: Option<PathBuf>,
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, RunError> {
     // The soft limit is low for the sake of `select`, which nothing here uses.
@@ -76,7 +81,7 @@ pub fn run(
 
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
-    let outcome = runtime.block_on(serve(registry, extensions, source, on_ready));
+    let outcome = runtime.block_on(serve(registry, extensions, source, share_with, on_ready));
     runtime.shutdown_background();
     log::flush();
     outcome
@@ -136,6 +141,7 @@ async fn serve(
     registry: Arc<Registry>,
     extensions: Extensions,
     source: ConfigSource,
+    share_with: Option<PathBuf>,
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, RunError> {
     // A large config takes a while to load, and by default these would end the process meanwhile.
@@ -144,7 +150,9 @@ async fn serve(
     let loaded = fleet::first_load(&mut loader).await?;
     let settings = loaded.config.settings.clone();
     machine_warnings(&settings).iter().for_each(|warning| log::report("warning", warning));
-    let mut startup = Startup::new(restart_options(&source, &settings), &settings.fixed.sockets).await?;
+    let mut options = restart_options(&source, &settings);
+    options.share_with = share_with;
+    let mut startup = Startup::new(options, &settings.fixed.sockets).await?;
     let cpus = cpus::choose(&settings)?;
     let (sockets, admin_sockets, addresses) = Sockets::take(&mut startup, &settings, cpus.as_ref())?;
     settings.bound.get_or_init(|| addresses.iter().filter_map(|(_, address)| address.parse().ok()).collect());
@@ -202,6 +210,7 @@ async fn serve(
     }
 
     let exit = startup.serve(&*server).await?;
+    pid_file::give_up(&server.settings());
     drop(server);
     log::flush();
     Ok(exit.code().await)

@@ -1,16 +1,23 @@
 //! Once a second, puts changed keys, certificates and data files in force, and tells of expired certificates.
+//! It also follows rotated logs and NGINX's pid file.
 
 use std::{collections::BTreeSet, rc::Weak, time::Duration};
 
 use phasegate_config::Loader;
 use phasegate_net::unix_time;
+use phasegate_restart::Application;
 use phasegate_telemetry::log;
+use rustix::process::{Signal, kill_process};
 
-use crate::Server;
+use crate::{Server, pid_file, rotation};
 
 pub(crate) async fn keep_files_fresh(server: Weak<Server>) {
     let mut warned = BTreeSet::new();
+    let mut claim = pid_file::Claim::default();
+    let mut logs = rotation::Logs::default();
     while let Some(server) = server.upgrade() {
+        claim.look(&server.settings());
+        logs = server.follow_rotation(logs).await;
         let expiries = server.workers.shared.config.load().expiries.clone();
         let expired: BTreeSet<_> = expiries.warnings(unix_time().as_secs()).collect();
         expired.difference(&warned).for_each(|warning| log::warn(format_args!("{warning}")));
@@ -24,6 +31,19 @@ pub(crate) async fn keep_files_fresh(server: Weak<Server>) {
 }
 
 impl Server {
+    async fn follow_rotation(&self, mut logs: rotation::Logs) -> rotation::Logs {
+        let settings = self.settings();
+        let looking = tokio::task::spawn_blocking(move || (logs.have_moved(&settings), logs));
+        let (have_moved, logs) = looking.await.unwrap_or_default();
+        if have_moved {
+            self.reopen_logs();
+            if let Some(nginx) = pid_file::nginx_behind(&self.settings()) {
+                _ = kill_process(nginx, Signal::USR1);
+            }
+        }
+        logs
+    }
+
     async fn refresh_files(&self) -> Result<(), String> {
         let _loading = self.fleet.loading.lock().await;
         let refreshed = self.with_loader(Loader::refresh).await?;

@@ -20,7 +20,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::{busy_poll, cpus};
+use crate::{account::Account, busy_poll, cpus};
 
 /// The worker threads. Dropping this ends them, with whatever connections they still hold.
 pub(crate) struct Workers {
@@ -36,7 +36,9 @@ impl Workers {
         cpus: Option<&[usize]>,
         generation: u64,
     ) -> io::Result<Self> {
-        let fixed = config.settings.fixed.clone();
+        let settings = config.settings.clone();
+        let fixed = settings.fixed.clone();
+        let account = Account::of_workers(&settings)?;
         let (senders, inboxes): (Vec<_>, Vec<_>) =
             (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
         let config = Arc::new(ArcSwap::new(config));
@@ -67,8 +69,13 @@ impl Workers {
             let shared = workers.shared.clone();
             let (started, outcome) = std::sync::mpsc::channel();
             let cpu = cpus.map(|cpus| cpus[index]);
+            let (account, settings) = (account.clone(), settings.clone());
+            let prepare = move || {
+                account.map_or(Ok(()), |account| account.enter(&settings))?;
+                runtime(index, fixed.io, cpu, fixed.busy_poll)
+            };
             workers.threads.push(std::thread::Builder::new().name(format!("worker-{index}")).spawn(
-                move || match runtime(index, fixed.io, cpu, fixed.busy_poll) {
+                move || match prepare() {
                     Ok(runtime) => {
                         drop(started);
                         // A task, and not the future that is blocked on, so that it takes fair turns.

@@ -2,6 +2,7 @@
 
 mod layers;
 mod modules;
+mod roam;
 
 use std::{env, process::ExitCode};
 
@@ -10,7 +11,7 @@ use phasegate::{Phasegate, modules::Firewall};
 
 fn main() -> ExitCode {
     let proxy = Phasegate::new().module::<Crash>().module::<Inspect>().module::<Steer>().module::<Shout>();
-    let proxy = proxy.module::<Leave>().module::<Firewall>();
+    let proxy = proxy.module::<Leave>().module::<roam::Roam>().module::<Firewall>();
     match env::var("LAYER") {
         Ok(name) => layers::add(proxy, &name).main(),
         Err(_) => proxy.main(),

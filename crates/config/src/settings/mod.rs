@@ -144,6 +144,8 @@ pub struct Fixed {
     pub stop_timeout: Duration,
     pub keep_first_pid: Option<bool>,
     pub state_dir: PathBuf,
+    /// With an nginx.conf, the workers' user, and perhaps their group.
+    pub user: Option<(String, Option<String>)>,
 }
 
 pub struct AccessLogSettings {
@@ -273,7 +275,8 @@ impl Settings {
         }
         let etcd = etcd.map(|etcd| etcd.build(files)).transpose()?;
         let acme = AcmeConfig::settings(acme, &listeners, etcd.as_deref(), files)?;
-        let fixed = server.fixed(files, &limits, sockets, tuning)?;
+        let user = nginx_file.as_ref().map(|file| file.conf.process.user.clone().unwrap_or(("nobody".into(), None)));
+        let fixed = Fixed { user, ..server.fixed(files, &limits, sockets, tuning)? };
 
         let mut built = HashMap::default();
         let legacy = legacy
@@ -301,7 +304,7 @@ impl Settings {
         let cohorts = cohorts.collect::<Result<_, ConfigError>>()?;
         let php_sites = PhpSites::new(upstreams.values().filter_map(|config| config.php_site(files)));
         let nginx =
-            nginx_file.map(|file| NginxSettings::new(file, &listeners, fixed.workers, files)).transpose()?;
+            nginx_file.map(|file| NginxSettings::new(file, &listeners, &fixed, files)).transpose()?;
         if let Some(nginx) = &nginx {
             let upstreams = nginx.upstreams(&mut |name| stats_for(name, fixed.workers))?;
             built.extend(upstreams.into_iter().map(|upstream| (upstream.name.clone(), Arc::new(upstream))));
@@ -473,6 +476,7 @@ impl ServerConfig {
             restart_timeout: self.restart_timeout.unwrap_or(seconds(60)).0,
             stop_timeout: self.stop_timeout.unwrap_or(seconds(30)).0,
             keep_first_pid: self.keep_first_pid,
+            user: None,
             state_dir: self
                 .state_dir
                 .as_ref()
@@ -515,6 +519,7 @@ impl Fixed {
         let keys = [
             ("server.workers", self.workers != new.workers),
             ("server.io", self.io != new.io),
+            ("nginx.conf's user", self.user != new.user),
             ("server.pin_workers", self.pin_workers != new.pin_workers),
             ("server.steer_by_cpu", self.steer_by_cpu != new.steer_by_cpu),
             ("server.busy_poll", self.busy_poll != new.busy_poll),

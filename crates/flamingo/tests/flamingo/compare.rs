@@ -192,3 +192,29 @@ fn a_phasegate_gets_no_pass_without_its_admin_port() {
     ran.assert(2, "2 alike");
     ran.assert(2, "new is a Phasegate, so its answers may all be legacy's; add --new-admin");
 }
+
+#[test]
+fn nginxs_name_and_built_in_pages_may_differ_and_nothing_else() {
+    let refusing = |name: &'static str, words: &'static str| {
+        server(move |_| {
+            let page = format!("<h1>403 Forbidden</h1>{words}{name}</center>");
+            format!("HTTP/1.1 403 Forbidden\r\nServer: {name}\r\nContent-Length: {}\r\n\r\n{page}", page.len()).into()
+        })
+    };
+    let (desk, ours) = (Desk::with("urls", "/"), refusing("phasegate", "<hr><center>"));
+    desk.compare("urls", &refusing("nginx/1.22.1", "<hr><center>"), &ours).assert(0, "PASS");
+    desk.compare("urls", &refusing("nginx/1.22.1", "Our own page, on "), &ours).assert(1, "body");
+    desk.compare("urls", &refusing("Apache", "<hr><center>"), &ours).assert(1, "header.server");
+}
+
+#[test]
+fn a_target_that_needs_the_proxy_protocol_gets_it() {
+    let (desk, origin) = (Desk::with("urls", "/"), always("", "same"));
+    let plain = one_zone(&origin.url(), "");
+    let strict = plain
+        .replace("name = 'http'", "name = 'http'\nproxy_protocol = true")
+        .replace("[server]", "[server]\ntrusted_proxies = ['127.0.0.1']");
+    let [legacy, new] = [strict, plain].map(|config| Proxy::start(phasegate(), &config));
+    let line = format!("compare urls --legacy {} --new {}", legacy.address("http"), new.address("http"));
+    desk.flamingo(&line).assert(0, "PASS");
+}

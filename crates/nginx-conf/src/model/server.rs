@@ -18,6 +18,13 @@ pub struct Process {
     pub workers: Option<usize>,
 }
 
+impl Process {
+    /// The pid file of an NGINX that stands behind Phasegate. For a while it runs beside the first.
+    pub fn pid_behind(&self) -> Option<PathBuf> {
+        self.pid.as_ref().map(|pid| pid.with_extension("behind.pid"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Socket {
     Tcp(SocketAddr),

@@ -60,6 +60,14 @@ pub(super) enum Command {
         #[command(flatten)]
         file: ConfigFile,
     },
+    /// Start NGINX on the running process's sockets, so that stopping Phasegate then drops no connection
+    GiveSockets {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// NGINX's command line
+        #[arg(last = true, value_name = "COMMAND", default_value = "nginx")]
+        command: Vec<String>,
+    },
     /// Show the running process, and older ones that are still draining
     Status {
         #[command(flatten)]
@@ -164,6 +172,9 @@ pub(super) struct RunArgs {
     /// With --nginx: where its relative paths start, like NGINX's -p
     #[arg(long, value_name = "DIR", requires = "nginx")]
     pub(super) prefix: Option<PathBuf>,
+    /// Share the listening sockets of the process that this pid file names, if it runs
+    #[arg(long, value_name = "PIDFILE")]
+    pub(super) take_sockets: Option<PathBuf>,
     /// Without a file: where to listen, such as 127.0.0.1:8080, :80 or unix:PATH
     #[arg(long, value_name = "ADDR", requires = "destination")]
     pub(super) listen: Option<String>,

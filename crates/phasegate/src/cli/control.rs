@@ -90,7 +90,7 @@ pub(super) fn mismatches(file: &Path, clear: bool, as_json: bool) -> Result<u8, 
     print(serde_json::from_value::<MismatchLog>(answer).map_err(Failure::unable)?)
 }
 
-fn client(file: &Path) -> Result<Client, Failure> {
+pub(super) fn client(file: &Path) -> Result<Client, Failure> {
     Ok(Client::new(control_path(file)?))
 }
 

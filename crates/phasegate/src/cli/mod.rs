@@ -5,6 +5,7 @@ mod capture;
 mod control;
 mod diff;
 mod explain;
+mod give_sockets;
 mod import;
 mod purge;
 mod serve;
@@ -58,6 +59,7 @@ fn dispatch(command: Command, registry: Arc<Registry>, extensions: Extensions) -
             control::restart(&file.path, binary.as_deref(), timeout.map(|span| span.0))
         }
         Command::Stop { file } => control::stop(&file.path),
+        Command::GiveSockets { file, command } => give_sockets::run(&file.path, &command),
         Command::Status { file, json } => control::status(&file.path, json),
         Command::Cohort { file, name, share, reset, json } => {
             control::cohort(&file.path, name, reset.then_some(None).or(share.map(Some)), json)

@@ -17,7 +17,7 @@ pub(super) fn run(args: RunArgs, registry: Arc<Registry>, extensions: Extensions
         (None, Some(conf)) => from_flags(nginx_table(conf, args.prefix.as_deref())? + &beside_nginx(&args)),
         (None, None) => from_flags(config_of(&args)),
     };
-    serve(source, registry, extensions, |_| {})
+    serve(source, args.take_sockets, registry, extensions, |_| {})
 }
 
 pub(super) fn demo(
@@ -28,19 +28,20 @@ pub(super) fn demo(
 ) -> Result<u8, Failure> {
     let origin =
         demo::start_origin().map_err(|error| Failure::unable(format!("cannot start the origin: {error}")))?;
-    serve(from_flags(demo::config(listen, admin, origin)), registry, extensions, |addresses| {
+    serve(from_flags(demo::config(listen, admin, origin)), None, registry, extensions, |addresses| {
         _ = print(demo::guide(addresses))
     })
 }
 
 fn serve(
     source: ConfigSource,
+    share_with: Option<std::path::PathBuf>,
     registry: Arc<Registry>,
     extensions: Extensions,
     on_ready: impl FnOnce(&[(String, String)]),
 ) -> Result<u8, Failure> {
     let is_file = !matches!(&source, ConfigSource::Text { text, .. } if !text.starts_with("[nginx]"));
-    phasegate_server::run(registry, extensions, source, on_ready).map_err(|error| match error {
+    phasegate_server::run(registry, extensions, source, share_with, on_ready).map_err(|error| match error {
         RunError::Config(errors) if is_file => errors.into(),
         RunError::Probe(_) => Failure::wrong(error),
         error => Failure::unable(error),

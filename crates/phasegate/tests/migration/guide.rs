@@ -1,4 +1,4 @@
-//! Follows docs/guides/migration.md from top to bottom with a real NGINX, and runs the examples in docs/guides/shadow.md.
+//! Follows docs/guides/migration-to-toml.md from top to bottom with a real NGINX, and runs the examples in docs/guides/shadow.md.
 
 use std::process::Command;
 
@@ -16,7 +16,7 @@ fn the_guide_leads_from_day_one_to_turning_nginx_off() {
         response(200, "", if request.header("x-request-id").is_some() { "by Phasegate" } else { "by NGINX" })
     });
     let (address, folder) = (unused_address(), TempDir::new().unwrap());
-    let page = read("docs/guides/migration.md")
+    let page = read("docs/guides/migration-to-toml.md")
         .replace("127.0.0.1:8080", &address.to_string())
         .replace("127.0.0.1:3000", &origin.address().to_string())
         .replace("127.0.0.1:9901", "127.0.0.1:0")
@@ -109,7 +109,7 @@ fn the_reference_shows_what_the_commands_print() {
 }
 
 /// The language and text of each fenced block.
-fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(super) fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 

@@ -8,7 +8,7 @@ mod control;
 mod draining;
 mod examples;
 mod handover;
-mod load;
+pub(crate) mod load;
 mod many_zones;
 mod package;
 mod reloads;

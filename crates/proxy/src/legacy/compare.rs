@@ -80,8 +80,10 @@ impl Comparison<'_> {
     fn body(&self, body: &BodySample) -> Option<Difference> {
         let status = self.ours.response.status;
         let is_our_stock_page = body.start == format!("{status} {}\n", reason_phrase(status)).as_bytes();
+        let is_built_in = |body: &BodySample| body.length < 1024 && body.mentions("<hr><center>");
         // No client shows the body of a redirect, and each proxy has its own words for a bare status.
         let is_excused = (is_our_stock_page && (self.is_stock_page() || self.legacy.body.length == 0))
+            || (self.is_stock_page() && is_built_in(body))
             || (300..400).contains(&status)
             || &*self.ours.request.method == "HEAD"
             || self.is_recoded();

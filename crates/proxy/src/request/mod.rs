@@ -29,6 +29,7 @@ mod upstream_clock;
 
 use std::sync::Arc;
 
+use phasegate_module::host::Ask;
 use crate::background::Ticket;
 use crate::client::tunnel;
 pub(crate) use acme_proof::answer_challenge;
@@ -144,21 +145,37 @@ pub(crate) async fn serve(
 }
 
 /// Takes a request without a body, whose phases before the upstream have run, the rest of the way. It is not
-/// counted or logged, and its modules' fetches are refused.
+/// counted or logged, and its modules' fetches are refused. `asked` is an effect that the phases wait for.
+/// Unless it `may_repeat` the request, it stops short of any server. Returns whether it came to the end.
 pub(crate) async fn resume(
     worker: &Worker,
     peer: &Peer,
     zone: &Zone,
     client: &mut dyn ClientSide,
     run: &mut Run,
-) {
+    asked: Option<(&'static str, Ask)>,
+    may_repeat: bool,
+) -> bool {
     let settings = worker.settings();
     let mut deadline = Deadline::default();
     let timeouts = Timeouts::for_client(settings.limits.idle_timeout.0);
     let relay = Relay::new(client, &mut deadline, Upload::new(Length::Empty, 0), timeouts, Instant::now());
     let mut request = Request::new(worker, peer, &settings, Some(zone), &zone.plan, run, relay);
     request.is_shadow = true;
+    request.stays_on_disk = !may_repeat;
+    if let Some((module, ask)) = asked {
+        let reply = request.perform(module, ask).await;
+        request.run.reply(&zone.plan, reply);
+    }
     _ = request.drive().await;
+    request.run.is_finished()
+}
+
+/// Whether the upstream that `run` is about to ask is only a folder.
+pub(crate) fn is_bound_for_folder(settings: &Settings, zone: Option<&Zone>, run: &Run) -> bool {
+    let name = run.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()));
+    let upstream = name.and_then(|name| settings.upstream(zone, name));
+    !run.exchange.is_drafted && upstream.is_some_and(|it| it.folder.is_some() && it.servers.is_empty())
 }
 
 struct Request<'a> {
@@ -186,6 +203,8 @@ struct Request<'a> {
     trace: Option<Box<Trace>>,
     /// It is only run to be compared, so no system but the upstream may notice it.
     is_shadow: bool,
+    /// Not even the upstream may, unless that is a folder.
+    stays_on_disk: bool,
     /// See [`Arrival::is_first`].
     is_first: bool,
     /// It was served a stale response, which is fetched anew when it has ended.
@@ -231,6 +250,7 @@ impl<'a> Request<'a> {
             fell_back: None,
             trace: None,
             is_shadow: false,
+            stays_on_disk: false,
             is_first: false,
             refresh: None,
             opened: None,
@@ -263,6 +283,9 @@ impl<'a> Request<'a> {
                         .client
                         .keep_framing(self.run.can_fall_back && self.relay.upload.length == Length::Unknown);
                     Box::pin(self.relay.read_body(&mut self.run.exchange, limit)).await
+                }
+                Need::Upstream if self.stays_on_disk && !is_bound_for_folder(self.settings, self.zone, self.run) => {
+                    return Ok(ending);
                 }
                 Need::Upstream => {
                     if self.run.has_dropped_body() {

@@ -9,13 +9,13 @@ use phasegate_engine::{Event, Need, Run, ShadowConfig, Zone};
 use phasegate_http_head::Length;
 use phasegate_module::{
     effect::{Failed, Verify},
-    host::{Ask, Reply},
+    host::{Ask, Errand, Reply},
     input::Source,
 };
 use phasegate_telemetry::{Family, log};
 use phasegate_upstream::BodySample;
 
-use super::{absent_client::AbsentClient, resume};
+use super::{absent_client::AbsentClient, is_bound_for_folder, resume};
 use crate::{
     legacy::{Answer, Comparison, Difference, Verdict},
     peer::Peer,
@@ -28,6 +28,8 @@ pub(crate) struct Shadow {
     /// Where the phases stopped.
     need: Need,
     is_deep: bool,
+    /// The answer may be a file, which can be read again without anyone noticing.
+    reads_disk: bool,
     /// Whether the phases let the request through to an upstream.
     has_passed: bool,
 }
@@ -39,9 +41,14 @@ impl Shadow {
         let request = &run.exchange.request;
         let can_repeat =
             matches!(&*request.method, "GET" | "HEAD") && length == Length::Empty && !request.wants_tunnel();
-        let mut shadow = Box::new(Self { zone, run, need: Need::Done, is_deep: false, has_passed: false });
+        let mut shadow = Box::new(Self { zone, run, need: Need::Done, is_deep: false, reads_disk: false, has_passed: false });
         shadow.is_deep = can_repeat && shadow.config().deep.includes(fastrand::u64(..));
         shadow.need = shadow.advance(worker);
+        shadow.reads_disk = match &shadow.need {
+            Need::Effect(_, ask) => matches!(ask, Ask::Errand(Errand::Look { .. })),
+            Need::Upstream => can_repeat && is_bound_for_folder(&worker.settings(), Some(&shadow.zone), &shadow.run),
+            _ => false,
+        };
         shadow
     }
 
@@ -51,7 +58,7 @@ impl Shadow {
     }
 
     pub(crate) fn body_sample(&self) -> Box<BodySample> {
-        Box::new(BodySample::new(self.is_deep))
+        Box::new(BodySample::new(self.is_deep || self.reads_disk))
     }
 
     /// Compares, at once or in a task of its own. Without an `answer`, the exchange with the legacy proxy failed.
@@ -75,17 +82,20 @@ impl Shadow {
         self.has_passed = self.need == Need::Upstream;
         // What the legacy proxy may have kept from the origin, we keep from it too.
         let was_kept_back = self.comparison(&answer).made_by_legacy() != Some(false);
+        let may_repeat = self.is_deep && !was_kept_back;
+        let goes_on = self.reads_disk || (self.has_passed && may_repeat);
         let verdict = match self.need {
-            Need::Upstream if self.is_deep && !was_kept_back && worker.deep_comparisons.get() < MAX_DEEP => {
+            _ if goes_on && worker.deep_comparisons.get() < MAX_DEEP => {
                 let (Some(worker), peer) = (Worker::current(), peer.clone()) else { return };
                 worker.deep_comparisons.update(|count| count + 1);
                 tokio::task::spawn_local(async move {
-                    let verdict = self.compare_deeply(&worker, &peer, &answer).await;
+                    let verdict = self.compare_deeply(&worker, &peer, &answer, may_repeat).await;
                     worker.deep_comparisons.update(|count| count - 1);
                     self.record(&worker, verdict);
                 });
                 return;
             }
+            _ if self.reads_disk => Verdict::Skipped("busy"),
             Need::Upstream | Need::Send => self.compare(worker, &answer),
             Need::Effect(..) if self.run.exchange.response.status != 0 => self.compare(worker, &answer),
             Need::Effect(..) => Verdict::Skipped("fetch"),
@@ -116,10 +126,20 @@ impl Shadow {
     fn advance(&mut self, worker: &Worker) -> Need {
         loop {
             let need = self.run.advance(&self.zone.plan);
-            let Need::Effect(module, Ask::Count(count)) = &need else { return need };
-            let counted =
-                worker.shared.count(&worker.shared.config.load().settings, &self.zone.name, module, count);
-            self.run.reply(&self.zone.plan, Reply::Counted(counted.local));
+            let counted = match &need {
+                Need::Effect(module, Ask::Count(count)) => {
+                    let settings = &worker.shared.config.load().settings;
+                    worker.shared.count(settings, &self.zone.name, module, count).local
+                }
+                Need::Effect(_, Ask::Errand(Errand::Throttle { buckets, .. })) => {
+                    worker.shared.counters.throttle(buckets, phasegate_net::uptime())
+                }
+                Need::Effect(_, Ask::Errand(Errand::Enter(count))) => {
+                    self.run.count_in_flight(&worker.shared.counters, "", "nginx", count)
+                }
+                _ => return need,
+            };
+            self.run.reply(&self.zone.plan, Reply::Counted(counted));
         }
     }
 
@@ -137,7 +157,7 @@ impl Shadow {
             return Verdict::Skipped("fetch");
         }
         let page = self.run.answer.as_ref().map(|page| {
-            let mut sample = BodySample::new(self.is_deep);
+            let mut sample = *self.body_sample();
             sample.add(page);
             sample
         });
@@ -158,11 +178,20 @@ impl Shadow {
         }
     }
 
-    async fn compare_deeply(&mut self, worker: &Worker, peer: &Peer, answer: &Answer) -> Verdict {
+    async fn compare_deeply(&mut self, worker: &Worker, peer: &Peer, answer: &Answer, may_repeat: bool) -> Verdict {
         let mut client = AbsentClient(BodySample::new(true));
-        let served = resume(worker, peer, &self.zone, &mut client, &mut self.run);
+        let asked = match std::mem::replace(&mut self.need, Need::Done) {
+            Need::Effect(module, ask) => Some((module, ask)),
+            _ => None,
+        };
+        let served = resume(worker, peer, &self.zone, &mut client, &mut self.run, asked, may_repeat);
         match tokio::time::timeout(DEEP_TIMEOUT, served).await {
-            Ok(_) => self.allow_for_fetches(self.comparison(answer).deep(&client.0)),
+            Ok(true) => self.allow_for_fetches(self.comparison(answer).deep(&client.0)),
+            Ok(false) => {
+                self.need = self.advance(worker);
+                self.has_passed = self.need == Need::Upstream;
+                if self.has_passed { self.compare(worker, answer) } else { Verdict::Skipped("falls_back") }
+            }
             Err(_) => Verdict::Skipped("timeout"),
         }
     }

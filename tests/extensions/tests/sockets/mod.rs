@@ -3,6 +3,7 @@
 mod fallback;
 mod layers;
 mod modules;
+mod roam;
 mod through_a_layer;
 
 use phasegate_testbed::{Connection, Origin, Proxy, Site, eventually, one_zone};

@@ -43,6 +43,8 @@ pub struct NginxFile {
 
 pub struct NginxSettings {
     pub file: Arc<NginxFile>,
+    /// Whether we listen wherever the file does.
+    pub is_in_place: bool,
     /// By the names of our listeners, the positions of their addresses.
     listeners: HashMap<Text, usize>,
     /// For each server. `None` for one that has no TLS, or takes that of its address's default server.
@@ -158,11 +160,16 @@ impl NginxSettings {
     pub(super) fn new(
         file: Arc<NginxFile>,
         listeners: &[Listener],
-        workers: usize,
+        fixed: &super::Fixed,
         files: &Files,
     ) -> Result<Self, ConfigError> {
         let conf = &file.conf;
+        let is_ours = |address: &ListenAddress| {
+            let place = conf.addresses[address.bound_by].socket.to_string();
+            fixed.sockets.iter().any(|socket| socket.address.to_string() == place.trim_start_matches("unix:"))
+        };
         Ok(Self {
+            is_in_place: conf.addresses.iter().all(is_ours),
             listeners: listeners
                 .iter()
                 .filter_map(|listener| Some((listener.name.clone(), listener.nginx?)))
@@ -173,7 +180,7 @@ impl NginxSettings {
                 .iter()
                 .map(|it| tls::of_transport(&it.tls, files))
                 .collect::<Result<_, _>>()?,
-            workers,
+            workers: fixed.workers,
             file,
         })
     }
