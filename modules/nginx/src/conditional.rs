@@ -43,12 +43,12 @@ impl Walk<'_> {
     }
 
     /// The part of `body`, which has `length` bytes, that the request asks for.
-    pub(crate) fn select_ranges(&mut self, body: Body, length: u64, modified: Option<u64>) -> Flow<Body> {
+    pub(crate) fn select_ranges(&mut self, body: Body, length: u64) -> Flow<Body> {
         let most = self.scope().files.max_ranges.unwrap_or(MAX_RANGES).min(MAX_RANGES);
         if most == 0 {
             return Ok(body);
         }
-        let asked = self.header("range").filter(|_| self.is_range_current(modified)).and_then(|header| {
+        let asked = self.header("range").filter(|_| self.is_range_current()).and_then(|header| {
             let (unit, list) = header.split_at_checked("bytes=".len())?;
             Some(list).filter(|list| unit.eq_ignore_ascii_case(b"bytes=") && !list.is_empty())
         });
@@ -92,10 +92,13 @@ impl Walk<'_> {
         Ok(Body::Text(pieces.collect::<Vec<_>>().concat().into()))
     }
 
-    fn is_range_current(&self, modified: Option<u64>) -> bool {
+    fn is_range_current(&self) -> bool {
         self.header("if-range").is_none_or(|held| match held {
             [_, .., b'"'] => self.draft.response.headers.get("etag") == Some(held),
-            _ => modified.is_some() && parse_date(held) == modified,
+            _ => {
+                let modified = self.draft.response.headers.get("last-modified").and_then(parse_date);
+                modified.is_some() && parse_date(held) == modified
+            }
         })
     }
 }

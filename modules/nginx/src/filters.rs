@@ -73,7 +73,7 @@ impl Walk<'_> {
         let length = self.draft.response.headers.first(Known::ContentLength).and_then(syntax::decimal);
         let length = self.encode(shape, length.filter(|_| !shape.hides_length));
         if let Some(length) = length.filter(|_| shape.allows_ranges && self.draft.response.status == 200) {
-            body = self.select_ranges(body, length, shape.modified)?;
+            body = self.select_ranges(body, length)?;
         }
         self.finish_head();
         self.state.next = Next::Done;
@@ -133,6 +133,7 @@ impl Walk<'_> {
         let is_success = matches!(status, 200 | 201 | 204 | 206 | 301..=304 | 307 | 308);
         if let Some((value, is_from_file)) = output.expires.as_ref().filter(|_| is_success) {
             let expiry = str::from_utf8(&self.evaluate(value)).ok().and_then(Expiry::parse);
+            let expiry = expiry.filter(|expiry| !is_from_file || matches!(expiry, Expiry::After(_)));
             let of_upstream = || conditional::parse_date(self.draft.response.headers.get("last-modified")?);
             let start = is_from_file.then(|| modified.or_else(of_upstream)).flatten();
             self.expire(expiry.unwrap_or(Expiry::Off), start);

@@ -23,7 +23,9 @@ impl Walk<'_> {
         frame.error_status = status;
         frame.carried_type = None;
         frame.has_dropped_body |= status == 413;
-        if matches!(status, 400 | 413 | 414 | 494..=497 | 500 | 501) {
+        if matches!(status, 400 | 413 | 414 | 494..=497 | 500 | 501)
+            || self.exchange.request.method == "TRACE"
+        {
             self.draft.keepalive = Some(Duration::ZERO);
         }
         if !frame.has_used_error_page && !scope.error_pages.is_empty() && frame.changes <= MAX_CHANGES {

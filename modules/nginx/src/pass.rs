@@ -202,7 +202,11 @@ impl<'a> Walk<'a> {
         let mut variables = mem::take(&mut self.draft.variables);
         variables.clear();
         for field in &settings.fields {
-            variables.push(field.name.as_bytes(), field.skips_empty, |out| self.write(&field.value, out));
+            // The host fills in the length of a body that came without one.
+            let awaits_length =
+                || &*field.name == "CONTENT_LENGTH" && !matches!(self.method(), "GET" | "HEAD");
+            let skips_empty = field.skips_empty && !awaits_length();
+            variables.push(field.name.as_bytes(), skips_empty, |out| self.write(&field.value, out));
         }
         self.draft.variables = variables;
         let mut headers = mem::take(&mut self.draft.request.headers);

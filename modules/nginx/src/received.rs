@@ -25,7 +25,7 @@ impl Walk<'_> {
         if pass.settings.intercepts_errors
             && self.scope().error_pages.iter().any(|page| page.status == received.status)
         {
-            if let Some(challenge) = headers.get("www-authenticate").filter(|_| received.status == 401) {
+            for challenge in headers.all("www-authenticate").filter(|_| received.status == 401) {
                 self.state.frame.pending.append("WWW-Authenticate", challenge);
             }
             return Err(Stop::Status(received.status));

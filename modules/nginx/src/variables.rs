@@ -145,7 +145,10 @@ impl<'a> Walk<'a> {
                 let referers = self.scope().access.referers.as_ref();
                 put(flag(referers.is_some_and(|referers| !self.is_referer_valid(referers)), "1"), out)
             }
-            LimitRate => put(Some(self.state.limit_rate.as_deref().unwrap_or(b"0")), out),
+            LimitRate => {
+                let written = self.state.limit_rate.as_deref().and_then(|text| str::from_utf8(text).ok());
+                number(written.and_then(phasegate_nginx_conf::units::size).or(Some(0)), out)
+            }
             LimitReqStatus => put(Some(self.state.limit_req_status).filter(|it| !it.is_empty()), out),
             LimitConnStatus => put(Some(self.state.limit_conn_status).filter(|it| !it.is_empty()), out),
             ProxyHost => put(Some(&self.state.proxy_host).filter(|host| !host.is_empty()), out),
@@ -342,6 +345,9 @@ impl<'a> Walk<'a> {
             return valid.allows_blocked;
         };
         let host = rest.split(|byte| b"/:".contains(byte)).next().unwrap_or_default().to_ascii_lowercase();
+        if host.len() > 256 {
+            return false;
+        }
         let path = &rest[rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len())..];
         let covers = |name: &str| match name.as_bytes() {
             [b'*', domain @ ..] => host.ends_with(domain),
@@ -434,7 +440,8 @@ fn named<'h>(headers: impl Iterator<Item = Header<'h>>, name: &str) -> impl Iter
 
 /// The value in `NAME=VALUE`, if it has that name.
 fn value_of<'p>(pair: &'p [u8], name: &str, skips_blanks: bool) -> Option<&'p [u8]> {
-    let trim = |text: &'p [u8]| if skips_blanks { text.trim_ascii_start() } else { text };
+    let trim =
+        |text: &'p [u8]| &text[text.iter().take_while(|&&byte| skips_blanks && byte == b' ').count()..];
     let (own, rest) = trim(pair).split_at_checked(name.len())?;
     trim(rest).strip_prefix(b"=").filter(|_| own.eq_ignore_ascii_case(name.as_bytes())).map(trim)
 }

@@ -284,6 +284,7 @@ fn cache_policy(settings: &PassSettings, is_bypassed: bool) -> UseCache {
     policy.ignores_other_cookies = true;
     if settings.ignored.iter().any(|name| name.eq_ignore_ascii_case("cache-control")) {
         policy.forced_lifetimes.clone_from(&cache.lifetimes);
+        policy.forced_lifetimes.push((200..=599, Duration::ZERO));
     } else {
         policy.default_lifetimes.clone_from(&cache.lifetimes);
     }

@@ -72,6 +72,9 @@ impl Builder {
         } else if health != (group.max_fails, group.fail_timeout) {
             self.notice(directive, "the max_fails and fail_timeout of the first server hold for all");
         }
+        if group.members.iter().any(|other| other.address == member.address) {
+            self.notice(directive, "a request tries a server that is listed twice only once");
+        }
         group.members.push(member);
         Ok(())
     }

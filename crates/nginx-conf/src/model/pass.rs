@@ -280,7 +280,7 @@ pub struct Member {
     pub is_backup: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum MemberAddress {
     Host(String, u16),
     Unix(PathBuf),

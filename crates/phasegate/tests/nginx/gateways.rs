@@ -1,4 +1,4 @@
-//! An application server for FastCGI, uwsgi and SCGI, which says what it got.
+//! An application server for FastCGI and uwsgi, which says what it got.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
@@ -17,12 +17,10 @@ pub(crate) fn echo() -> SocketAddr {
 }
 
 fn answer(input: &mut Input) -> io::Result<()> {
-    let first = input.fill_buf()?.first().copied();
-    let words = match first {
-        Some(1) => return fastcgi(input),
-        Some(0) => uwsgi(input)?,
-        _ => scgi(input)?,
-    };
+    if input.fill_buf()?.first() == Some(&1) {
+        return fastcgi(input);
+    }
+    let words = uwsgi(input)?;
     let length = words.chunks(2).find(|pair| pair[0] == b"CONTENT_LENGTH");
     let length = length.and_then(|pair| str::from_utf8(&pair[1]).ok()?.parse().ok()).unwrap_or(0);
     take(input, length)?;
@@ -84,13 +82,4 @@ fn uwsgi(input: &mut Input) -> io::Result<Vec<Vec<u8>>> {
         words.push(take(&mut rest, u16::from_le_bytes([length[0], length[1]]).into())?);
     }
     Ok(words)
-}
-
-fn scgi(input: &mut Input) -> io::Result<Vec<Vec<u8>>> {
-    let mut length = Vec::new();
-    input.read_until(b':', &mut length)?;
-    let length = String::from_utf8_lossy(&length).trim_end_matches(':').parse().map_err(io::Error::other)?;
-    let text = take(input, length)?;
-    take(input, 1)?;
-    Ok(text[..length - 1].split(|&byte| byte == 0).map(<[u8]>::to_vec).collect())
 }

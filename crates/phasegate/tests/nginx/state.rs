@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -13,7 +14,7 @@ use phasegate_testbed::{Connection, Origin, eventually};
 use crate::nginx::{
     differential::essence,
     requests::{Request, echo},
-    rig::{Front, Site},
+    rig::{Front, Site, phasegate},
 };
 
 fn get(url: &str, headers: &str) -> Request {
@@ -98,6 +99,33 @@ fn each_server_has_its_own_certificate() {
     // The client trusts only a certificate for `site.example`.
     let requests = ["https://site.example/", "https://other.example/"].map(Request::get);
     assert_eq!(statuses(&site, &requests), [200, 410]);
+}
+
+#[test]
+fn a_certificate_of_version_1_is_taken_only_with_its_own_key() {
+    let check = |key: &str| {
+        let site = Site::new(&format!(
+            "server {{ listen 443 ssl; ssl_certificate old.pem; ssl_certificate_key {key}; }}"
+        ));
+        let script =
+            "openssl req -new -key site.key -subj /CN=a | openssl x509 -req -signkey site.key -out old.pem";
+        let made = Command::new("sh").args(["-c", script]).current_dir(site.path("")).output().unwrap();
+        assert!(made.status.success(), "apt-get install openssl");
+        site.place("nginx", Front::unused());
+        phasegate(&site.path(""), &["check", "--nginx", "nginx.conf"]).code
+    };
+    assert_eq!(["site.key", "other.key"].map(check), [0, 1]);
+}
+
+#[test]
+fn grpc_pass_speaks_http2_to_its_server() {
+    let origin = Site::new("server { listen 80 http2; return 200 \"$request $http_te $http_x_a\"; }");
+    let server = origin.nginx();
+    let site = Site::new(&format!(
+        "server {{ listen 80; location / {{ grpc_set_header X-A $host; grpc_pass {}; }} }}",
+        server.front.plain
+    ));
+    assert_eq!(statuses(&site, &[get("http://a/shop.Cart/Add", "TE: trailers\r\n")]), [200]);
 }
 
 #[test]

@@ -64,7 +64,11 @@ pub(super) async fn open(
         link.tls = Some(tls);
         if peer.tls.insert(session.into()).chose_http2 { Speaks::Http2 } else { Speaks::Http1 }
     } else {
-        sniff(&mut wire, Protocols { http1: true, http2: address.has_http2 && !address.has_tls }).await?
+        sniff(
+            &mut wire,
+            Protocols { http1: true, http2: address.has_http2 && !address.has_tls, http3: false },
+        )
+        .await?
     };
     peer.link = Some(Arc::new(link));
     Ok((wire, peer, speaks))
@@ -97,6 +101,13 @@ async fn shake_hands(
         has_certificate: connection.peer_certificates().is_some(),
     };
     let chose_http2 = connection.alpn_protocol() == Some(b"h2");
-    let session = TlsSession { server_name, client_ca: None, certificate: None, chose_http2, hello: None };
+    let session = TlsSession {
+        server_name,
+        client_ca: None,
+        certificate: None,
+        chose_http2,
+        could_use_http3: false,
+        hello: None,
+    };
     Ok((Wire::new(Stream::Tls(Box::new(stream.into()))), session, tls))
 }

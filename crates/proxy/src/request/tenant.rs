@@ -27,7 +27,8 @@ impl Request<'_> {
                     HostPattern::Any => false,
                 })
             };
-            if let Some(Site::Serving { zone, client_ca }) = self.worker.find(&other).1
+            if let Some(Site::Serving { zone, client_ca }) =
+                self.worker.with_config(|config| config.hosts.find(&other))
                 && zone.name != tenant.name
                 && (zone.plan.protects_itself() || client_ca.is_some())
                 && is_named_by(&zone)

@@ -310,7 +310,7 @@ impl Flow {
         upstream: &Upstream,
         server: Option<&Member>,
     ) -> Poll<io::Result<()>> {
-        let Connection { worker, deadline } = connection;
+        let Connection { worker, deadline, .. } = connection;
         let Some(settings) = upstream.tcp.as_ref().filter(|_| !self.is_left.get()) else {
             return Poll::Ready(Ok(()));
         };

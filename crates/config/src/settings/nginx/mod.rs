@@ -137,7 +137,7 @@ impl NginxConfig {
             let at = address_in(conf, theirs);
             Ok((
                 at.ok_or_else(|| theirs.error("no server of the file listens there"))?,
-                claim_address(ours, files, taken)?,
+                claim_address(ours, false, files, taken)?,
             ))
         };
         moved.iter().map(place).collect()

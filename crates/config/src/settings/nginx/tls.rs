@@ -11,7 +11,7 @@ use rustls::{
     SignatureScheme, SupportedProtocolVersion,
     client::danger::HandshakeSignatureValid,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, UnixTime},
+    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
     server::{
         ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
         danger::{ClientCertVerified, ClientCertVerifier},
@@ -22,7 +22,7 @@ use rustls::{
 
 use super::NginxSettings;
 use crate::{
-    settings::tls::{TICKETER, certificates, certified_key, client::trusting, roots},
+    settings::tls::{TICKETER, certificates, certified_key, client::trusting, pem, roots},
     source::{Files, digest},
 };
 
@@ -197,7 +197,20 @@ fn at(file: &NamedFile) -> impl Fn(ConfigError) -> ConfigError {
 }
 
 fn key_pair(cert: &NamedFile, key: &NamedFile, files: &Files) -> Result<CertifiedKey, ConfigError> {
-    certified_key(&written(cert), &written(key), files).map_err(at(cert))
+    let (chain, key) = (written(cert), written(key));
+    certified_key(&chain, &key, files)
+        .or_else(|error| unparsed_pair(&chain, &key, files).ok_or(error))
+        .map_err(at(cert))
+}
+
+/// NGINX also presents a certificate of version 1, which rustls can send but not parse. The key is its own if the
+/// certificate has the public half.
+fn unparsed_pair(cert: &Spanned<String>, key: &Spanned<String>, files: &Files) -> Option<CertifiedKey> {
+    let chain = certificates(cert, files).ok()?;
+    let private = PrivateKeyDer::from_pem_slice(&pem(key, files).ok()?).ok()?;
+    let key = PROVIDER.key_provider.load_private_key(private).ok()?;
+    let public = key.public_key()?.to_vec();
+    chain.first()?.windows(public.len()).any(|part| part == public).then(|| CertifiedKey::new(chain, key))
 }
 
 /// With a digest of the authorities that it trusts.

@@ -111,6 +111,8 @@ impl NginxSettings {
             tcp: (transport.protocol == conf::Protocol::Tcp).then(|| TcpUpstream {
                 proxy_protocol: transport.sends_proxy_header.then_some(ProxyVersion::V1),
                 idle_timeout: transport.read_timeout,
+                is_udp: false,
+                responses: None,
             }),
             tls: tls_name.map(tls).transpose()?,
             sources: transport.source.map(SourceAddresses::of_one),

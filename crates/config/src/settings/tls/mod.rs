@@ -206,7 +206,7 @@ fn parse_certificates(
     }
 }
 
-fn pem(file: &Spanned<String>, files: &dyn ReadSecret) -> Result<Vec<u8>, ConfigError> {
+pub(super) fn pem(file: &Spanned<String>, files: &dyn ReadSecret) -> Result<Vec<u8>, ConfigError> {
     if is_inline(file) {
         // TOML keeps the indentation of a string's lines, which PEM does not allow.
         return Ok(file.lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>().into());
