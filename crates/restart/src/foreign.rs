@@ -24,7 +24,9 @@ pub fn listening_sockets(pid: u32) -> io::Result<Vec<(Address, OwnedFd)>> {
             socket => socket?,
         };
         let inode = rustix::fs::fstat(&socket)?.st_ino;
-        if let Some(address) = address_of(&socket).filter(|it| !matches!(it, Address::Unix(_)) && !inodes.contains(&inode)) {
+        if let Some(address) =
+            address_of(&socket).filter(|it| !matches!(it, Address::Unix(_)) && !inodes.contains(&inode))
+        {
             inodes.push(inode);
             found.push((address, socket));
         }

@@ -12,7 +12,6 @@ use listenfd::ListenFd;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, sendmsg_addr};
 use sd_notify::NotifyState;
 use socket2::SockRef;
-use socket2::Type;
 use tokio::io::AsyncReadExt;
 
 use crate::listeners::{Held, Label};

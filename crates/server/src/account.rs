@@ -25,7 +25,8 @@ impl Account {
         let Some((name, group)) = settings.fixed.user.as_ref().filter(|_| geteuid().is_root()) else {
             return Ok(None);
         };
-        let unknown = |kind, name| io::Error::other(format!("nginx.conf's `user`: there is no {kind} {name:?}"));
+        let unknown =
+            |kind, name| io::Error::other(format!("nginx.conf's `user`: there is no {kind} {name:?}"));
         let user = User::from_name(name)?.ok_or_else(|| unknown("user", name))?;
         let group = match group {
             Some(group) => Group::from_name(group)?.ok_or_else(|| unknown("group", group))?.gid,

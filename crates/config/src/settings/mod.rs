@@ -275,7 +275,8 @@ impl Settings {
         }
         let etcd = etcd.map(|etcd| etcd.build(files)).transpose()?;
         let acme = AcmeConfig::settings(acme, &listeners, etcd.as_deref(), files)?;
-        let user = nginx_file.as_ref().map(|file| file.conf.process.user.clone().unwrap_or(("nobody".into(), None)));
+        let user =
+            nginx_file.as_ref().map(|file| file.conf.process.user.clone().unwrap_or(("nobody".into(), None)));
         let fixed = Fixed { user, ..server.fixed(files, &limits, sockets, tuning)? };
 
         let mut built = HashMap::default();
@@ -303,8 +304,7 @@ impl Settings {
         let cohorts = cohorts.into_iter().map(|(name, cohort)| Ok((name.into_inner(), cohort.build()?)));
         let cohorts = cohorts.collect::<Result<_, ConfigError>>()?;
         let php_sites = PhpSites::new(upstreams.values().filter_map(|config| config.php_site(files)));
-        let nginx =
-            nginx_file.map(|file| NginxSettings::new(file, &listeners, &fixed, files)).transpose()?;
+        let nginx = nginx_file.map(|file| NginxSettings::new(file, &listeners, &fixed, files)).transpose()?;
         if let Some(nginx) = &nginx {
             let upstreams = nginx.upstreams(&mut |name| stats_for(name, fixed.workers))?;
             built.extend(upstreams.into_iter().map(|upstream| (upstream.name.clone(), Arc::new(upstream))));

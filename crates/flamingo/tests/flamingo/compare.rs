@@ -198,7 +198,11 @@ fn nginxs_name_and_built_in_pages_may_differ_and_nothing_else() {
     let refusing = |name: &'static str, words: &'static str| {
         server(move |_| {
             let page = format!("<h1>403 Forbidden</h1>{words}{name}</center>");
-            format!("HTTP/1.1 403 Forbidden\r\nServer: {name}\r\nContent-Length: {}\r\n\r\n{page}", page.len()).into()
+            format!(
+                "HTTP/1.1 403 Forbidden\r\nServer: {name}\r\nContent-Length: {}\r\n\r\n{page}",
+                page.len()
+            )
+            .into()
         })
     };
     let (desk, ours) = (Desk::with("urls", "/"), refusing("phasegate", "<hr><center>"));
@@ -215,6 +219,7 @@ fn a_target_that_needs_the_proxy_protocol_gets_it() {
         .replace("name = 'http'", "name = 'http'\nproxy_protocol = true")
         .replace("[server]", "[server]\ntrusted_proxies = ['127.0.0.1']");
     let [legacy, new] = [strict, plain].map(|config| Proxy::start(phasegate(), &config));
-    let line = format!("compare urls --legacy {} --new {}", legacy.address("http"), new.address("http"));
+    let (legacy, new, admin) = (legacy.address("http"), new.address("http"), new.address("admin"));
+    let line = format!("compare urls --legacy {legacy} --new {new} --new-admin http://{admin}");
     desk.flamingo(&line).assert(0, "PASS");
 }

@@ -16,8 +16,9 @@ use super::{Failure, control::client, print};
 
 pub(super) fn run(file: &Path, command: &[String]) -> Result<u8, Failure> {
     let pid = client(file)?.status()?.pid;
-    let sockets = listening_sockets(pid)
-        .map_err(|error| Failure::unable(format!("cannot copy the sockets of pid {pid}: {error}; it takes root")))?;
+    let sockets = listening_sockets(pid).map_err(|error| {
+        Failure::unable(format!("cannot copy the sockets of pid {pid}: {error}; it takes root"))
+    })?;
     let mut numbers = String::new();
     for (_, socket) in &sockets {
         fcntl_setfd(socket, FdFlags::empty()).map_err(Failure::unable)?;

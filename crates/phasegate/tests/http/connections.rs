@@ -73,7 +73,7 @@ fn doubtful_framing_is_refused_and_ends_the_connection() {
         ("POST", "Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", 501),
         ("POST", "Transfer-Encoding: chunked\r\n\r\n1\r\na\r\nzz\r\n0\r\n\r\n", 400),
         ("POST", "Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nbad\r\n\r\n", 400),
-        ("CONNECT", "\r\n", 501),
+        ("CONNECT", "\r\n", 400),
     ] {
         let mut client = proxy.connect();
         client

@@ -26,7 +26,8 @@ const SITE: &str = "server {
 fn php_site_on_nginx() -> Vec<String> {
     drop(install());
     sh(&format!(
-        "install -m 644 '{ROOT}'/deploy/phasegate-nginx*.service /etc/systemd/system; systemctl daemon-reload
+        "install -m 644 '{ROOT}'/deploy/phasegate-nginx*.service /lib/systemd/system/nginx.service /lib/systemd/system/php8.2-fpm.service /etc/systemd/system
+         install -d -o www-data /run/php; systemctl daemon-reload
          install -d /var/www/site/files; cd /var/www/site
          echo '<?php echo file_get_contents(\"php://input\");' > index.php
          printf open > files/open.txt; printf closed > files/closed.txt; chmod 644 index.php files/open.txt; chmod 600 files/closed.txt
@@ -74,7 +75,9 @@ fn a_php_site_moves_off_nginx_and_back_and_loses_no_request() {
             until("the pid file names Phasegate", names_us);
             sh("systemctl reload phasegate-nginx");
             until("the pid file names the successor", names_us);
-            sh("sed -i 's|location /files/ { }|location /files/ { return 410; }|' /etc/nginx/sites-enabled/site; nginx -s reload");
+            sh(
+                "sed -i 's|location /files/ { }|location /files/ { return 410; }|' /etc/nginx/sites-enabled/site; nginx -s reload",
+            );
             until("the change is in force", || get("/files/open.txt").status() == 410);
 
             sh(&guide[3]);

@@ -158,8 +158,12 @@ fn a_broken_answer_is_skipped() {
 #[test]
 fn a_folder_is_compared_byte_for_byte_without_deep_mode() {
     let legacy = Origin::new().answering(|_| response(200, "Content-Type: image/png\r\n", "same"));
-    let config = shadowed(&legacy, &legacy).replace(&format!("servers = ['{}']", legacy.url()), "folder = 'public'");
-    let site = phasegate_testbed::Site::new(binary(), &(config + "shadow.ignore_headers = ['x-content-type-options']"));
+    let config =
+        shadowed(&legacy, &legacy).replace(&format!("servers = ['{}']", legacy.url()), "folder = 'public'");
+    let site = phasegate_testbed::Site::new(
+        binary(),
+        &(config + "shadow.ignore_headers = ['x-content-type-options']"),
+    );
     site.write("public/a.png", "same").write("public/b.png", "sane");
     let proxy = site.start();
     assert_eq!(["/a.png", "/b.png"].map(|target| proxy.connect().get("a", target).text()), ["same"; 2]);

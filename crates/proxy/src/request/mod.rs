@@ -29,7 +29,6 @@ mod upstream_clock;
 
 use std::sync::Arc;
 
-use phasegate_module::host::Ask;
 use crate::background::Ticket;
 use crate::client::tunnel;
 pub(crate) use acme_proof::answer_challenge;
@@ -41,6 +40,7 @@ use pace::Pace;
 use phasegate_config::{Settings, Site};
 use phasegate_engine::{Need, Plan, Run, Zone};
 use phasegate_http_head::Length;
+use phasegate_module::host::Ask;
 use phasegate_module::{Text, effect::Failed, host::Reply};
 use phasegate_net::{ClientSide, Deadline, Direction, Ending, Fault, Spool};
 use phasegate_telemetry::{Reason, Trace};
@@ -284,7 +284,9 @@ impl<'a> Request<'a> {
                         .keep_framing(self.run.can_fall_back && self.relay.upload.length == Length::Unknown);
                     Box::pin(self.relay.read_body(&mut self.run.exchange, limit)).await
                 }
-                Need::Upstream if self.stays_on_disk && !is_bound_for_folder(self.settings, self.zone, self.run) => {
+                Need::Upstream
+                    if self.stays_on_disk && !is_bound_for_folder(self.settings, self.zone, self.run) =>
+                {
                     return Ok(ending);
                 }
                 Need::Upstream => {

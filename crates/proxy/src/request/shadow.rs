@@ -41,12 +41,21 @@ impl Shadow {
         let request = &run.exchange.request;
         let can_repeat =
             matches!(&*request.method, "GET" | "HEAD") && length == Length::Empty && !request.wants_tunnel();
-        let mut shadow = Box::new(Self { zone, run, need: Need::Done, is_deep: false, reads_disk: false, has_passed: false });
+        let mut shadow = Box::new(Self {
+            zone,
+            run,
+            need: Need::Done,
+            is_deep: false,
+            reads_disk: false,
+            has_passed: false,
+        });
         shadow.is_deep = can_repeat && shadow.config().deep.includes(fastrand::u64(..));
         shadow.need = shadow.advance(worker);
         shadow.reads_disk = match &shadow.need {
             Need::Effect(_, ask) => matches!(ask, Ask::Errand(Errand::Look { .. })),
-            Need::Upstream => can_repeat && is_bound_for_folder(&worker.settings(), Some(&shadow.zone), &shadow.run),
+            Need::Upstream => {
+                can_repeat && is_bound_for_folder(&worker.settings(), Some(&shadow.zone), &shadow.run)
+            }
             _ => false,
         };
         shadow
@@ -178,7 +187,13 @@ impl Shadow {
         }
     }
 
-    async fn compare_deeply(&mut self, worker: &Worker, peer: &Peer, answer: &Answer, may_repeat: bool) -> Verdict {
+    async fn compare_deeply(
+        &mut self,
+        worker: &Worker,
+        peer: &Peer,
+        answer: &Answer,
+        may_repeat: bool,
+    ) -> Verdict {
         let mut client = AbsentClient(BodySample::new(true));
         let asked = match std::mem::replace(&mut self.need, Need::Done) {
             Need::Effect(module, ask) => Some((module, ask)),
