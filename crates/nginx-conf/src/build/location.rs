@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{Builder, Outcome, args, invalid, unsupported};
-use crate::{Alias, Handler, Location, Otherwise, Regex, Scope, Server, TryFiles, syntax::Directive};
+use crate::{
+    Alias, Handler, Location, Otherwise, Pattern, Protocol, Regex, Replacement, Scope, Server, Target,
+    Template, TryFiles, syntax::Directive,
+};
 
 /// What a `location` matches.
 enum Matcher<'a> {
@@ -93,6 +96,9 @@ impl Builder {
             if self.judge(directive, outcome).is_none() {
                 Arc::make_mut(&mut server.locations[at].scope).is_unsupported = true;
             }
+        }
+        if block.block().iter().any(|it| matches!(&*it.name, "location" | "if" | "limit_except")) {
+            settle_redirects(&mut server.locations[at]);
         }
         if at > 0 {
             server.locations[at].script = self.script(block, Some(at), server);
@@ -271,5 +277,22 @@ impl Server {
         affected
             .into_iter()
             .for_each(|at| Arc::make_mut(&mut self.locations[at].scope).is_unsupported = true);
+    }
+}
+
+/// The blocks within a location inherit what `proxy_redirect default` means there, even if they have another `proxy_pass`.
+fn settle_redirects(location: &mut Location) {
+    let Some(Handler::Pass(pass)) = &location.handler else { return };
+    let (Protocol::Http, Target::Fixed { url, written, location: path, .. }) = (pass.protocol, &pass.target)
+    else {
+        return;
+    };
+    let (old, new) =
+        if url.uri.is_empty() { (format!("{written}/"), "/") } else { (written.to_string(), &**path) };
+    let default =
+        Replacement { pattern: Pattern::Text(Template::of_text(&old)), with: Template::of_text(new) };
+    let settings = Arc::make_mut(&mut Arc::make_mut(&mut location.scope).passes[Protocol::Http as usize]);
+    for rule in settings.redirects.get_or_insert_with(|| vec![None]) {
+        rule.get_or_insert_with(|| default.clone());
     }
 }

@@ -66,10 +66,13 @@ impl Server {
     }
 
     fn with_slash(&self, block: &Location, uri: &[u8]) -> Option<usize> {
-        [&block.exact, &block.prefixes].into_iter().find_map(|list| {
+        let named = [&block.exact, &block.prefixes].map(|list| {
             let at = list.binary_search_by(|(path, _)| path.iter().cmp(uri.iter().chain(b"/"))).ok()?;
-            Some(list[at].1).filter(|&at| self.locations[at].adds_slash)
-        })
+            Some(list[at].1)
+        });
+        // The exact one answers, even if only the prefix asks for the slash.
+        let mut named = named.into_iter().flatten();
+        named.clone().next().filter(|_| named.any(|at| self.locations[at].adds_slash))
     }
 }
 

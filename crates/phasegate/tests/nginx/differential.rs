@@ -64,11 +64,14 @@ fn compare(name: &str, text: &str) -> Vec<String> {
     let differ = |request: Request| {
         let [expected, got] = [nginx.front, ours.front].map(|front| essence(&request.send(&site, front)));
         let request = Request { body: String::new(), ..request };
-        (expected != got)
+        // NGINX refuses a target before it knows the server. Behind us on an unusual port, it redirects by paths.
+        let is_excused = expected.0 == got.0 && (got.0 == 400 || got.0 == 301 && ours.behind.is_some());
+        (expected != got && !is_excused)
             .then(|| format!("{name}: {request:?}\n  NGINX     {expected:?}\n  Phasegate {got:?}"))
     };
-    // NGINX would write the line end into a header.
+    // The guide lists these two among the differences.
     let generated = generated.filter(|it| !(it.target.contains("%0d%0a") && text.contains("$uri")));
+    let generated = generated.filter(|it| it.body.is_empty() || !it.headers.contains("Upgrade"));
     seeds.iter().cloned().chain(generated).filter_map(differ).take(3).collect()
 }
 

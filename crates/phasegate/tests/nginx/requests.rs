@@ -172,7 +172,6 @@ const HEADERS: &[&str] = &[
     "X_Under: score",
     "Via: 1.1 cache",
     "Upgrade: websocket\r\nConnection: Upgrade",
-    "Upgrade: h2c\r\nConnection: Upgrade",
     "Connection: X-Hop\r\nX-Hop: 1",
     "Keep-Alive: timeout=5",
     "User-Agent: BadBot/2",

@@ -125,7 +125,8 @@ fn grpc_pass_speaks_http2_to_its_server() {
         "server {{ listen 80; location / {{ grpc_set_header X-A $host; grpc_pass {}; }} }}",
         server.front.plain
     ));
-    assert_eq!(statuses(&site, &[get("http://a/shop.Cart/Add", "TE: trailers\r\n")]), [200]);
+    let answer = get("http://a/shop.Cart/Add", "TE: trailers\r\n").send(&site, site.ours().front);
+    assert_eq!(answer.text(), "GET /shop.Cart/Add HTTP/2.0 trailers a");
 }
 
 #[test]
@@ -216,4 +217,9 @@ fn an_upgraded_connection_carries_bytes_both_ways() {
     assert_eq!((client.head().status(), client.bytes(5)), (101, b"hello".to_vec()));
     client.send("again");
     assert_eq!(server.bytes(5), b"again");
+
+    // Requests within such a tunnel would pass no rule.
+    let mut client = Connection::to(ours.front.plain);
+    client.send("GET / HTTP/1.1\r\nHost: a\r\nUpgrade: h2c\r\nConnection: Upgrade\r\n\r\n");
+    assert_eq!(origin.accept().request().header("upgrade"), None);
 }
