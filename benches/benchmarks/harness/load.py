@@ -56,11 +56,11 @@ class Cost:
 class Load:
     """A scenario's requests, ready to be sent from one core."""
 
-    def __init__(self, requests: Sequence[Request], core: int, folder: Path) -> None:
+    def __init__(self, requests: Sequence[Request], core: int, folder: Path, body: bytes = BODY) -> None:
         self._core = core
         self._folder = folder
         (folder / "requests").write_bytes(b"".join(request.encode() for request in requests))
-        (folder / "body").write_bytes(BODY)
+        (folder / "body").write_bytes(body)
 
     def run(self, servers: Sequence[Server], length: Length) -> list[Cost]:
         """Loads all the servers at once, each from a wrk of its own. One wrong answer is an error."""

@@ -1,15 +1,16 @@
 //! A stored body, and its readers.
 
 use std::{
+    hash::{BuildHasher, RandomState},
     ops::Range,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
     task::{Context, Poll},
 };
 
 use phasegate_http_head::Headers;
 
 use crate::{
-    lock,
+    Slices, lock,
     store::Reservation,
     wakers::{Ticket, Wakers},
 };
@@ -19,10 +20,16 @@ use crate::{
 /// Its memory counts against the cache's size until the last reader is gone, whether or not it is stored.
 pub struct Body {
     /// Set at the end. From then on reading takes no lock.
-    whole: OnceLock<Vec<u8>>,
+    whole: OnceLock<Arc<Vec<u8>>>,
     growing: Mutex<Growing>,
     declared: Option<u64>,
     limit: u64,
+    /// Drawn at random. It ties slices on disk to this very body, so that those of two responses never mix.
+    pub(crate) version: u64,
+    /// Set if its bytes are not here, but in slices of this size.
+    slice_size: Option<u64>,
+    /// The disk has been given it before.
+    pub(crate) is_copied: AtomicBool,
 }
 
 struct Growing {
@@ -34,10 +41,67 @@ struct Growing {
 }
 
 impl Body {
-    pub(crate) fn new(declared: Option<u64>, limit: u64, reservation: Reservation) -> Arc<Self> {
+    pub(crate) fn new(declared: Option<u64>, limit: u64, reservation: Reservation) -> Self {
         let bytes = Vec::with_capacity(declared.unwrap_or(0) as usize);
-        let growing = Growing { bytes, reservation, stopped: None, readers: Wakers::default() }.into();
-        Arc::new(Self { whole: OnceLock::new(), growing, declared, limit: declared.unwrap_or(limit) })
+        Self {
+            whole: OnceLock::new(),
+            growing: Growing { bytes, reservation, stopped: None, readers: Wakers::default() }.into(),
+            declared,
+            limit: declared.unwrap_or(limit),
+            version: random(),
+            slice_size: None,
+            is_copied: false.into(),
+        }
+    }
+
+    /// A whole body that counts against no size, until it is given a reservation to [hold](Self::hold).
+    pub(crate) fn of(bytes: Arc<Vec<u8>>, version: u64) -> Self {
+        let reservation = Reservation::default();
+        Self {
+            declared: Some(bytes.len() as u64),
+            limit: 0,
+            whole: bytes.into(),
+            growing: Growing { bytes: Vec::new(), reservation, stopped: None, readers: Wakers::default() }
+                .into(),
+            version,
+            slice_size: None,
+            is_copied: true.into(),
+        }
+    }
+
+    /// One without bytes.
+    pub fn empty() -> Self {
+        Self::of(Arc::default(), random())
+    }
+
+    /// Stands for a body that is on disk in `slices`, as far as anybody has asked for it.
+    pub fn in_slices(slices: Slices) -> Self {
+        Self {
+            declared: Some(slices.length),
+            slice_size: Some(slices.size),
+            is_copied: false.into(),
+            ..Self::of(Arc::default(), slices.version)
+        }
+    }
+
+    /// Set if it is [in slices](Self::in_slices). A [`BodyReader`] then finds nothing in it.
+    #[inline]
+    pub fn slices(&self) -> Option<Slices> {
+        Some(Slices { size: self.slice_size?, length: self.declared?, version: self.version })
+    }
+
+    /// What it has in memory, once it is whole.
+    pub(crate) fn bytes(&self) -> Arc<Vec<u8>> {
+        self.whole.get().cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn hold(&self, reservation: Reservation) {
+        lock(&self.growing).reservation = reservation;
+    }
+
+    /// Lends what has arrived of a body that is not whole.
+    pub fn with_arrived(&self, read: impl FnOnce(&[u8])) {
+        read(&lock(&self.growing).bytes);
     }
 
     /// Its length, if that was declared or it has ended.
@@ -62,7 +126,7 @@ impl Body {
             let mut whole = std::mem::take(&mut growing.bytes);
             whole.shrink_to_fit();
             growing.reservation.shrink_to(whole.len() as u64);
-            _ = self.whole.set(whole);
+            _ = self.whole.set(whole.into());
         }
         growing.readers.wake();
         self.is_whole()
@@ -162,7 +226,7 @@ impl BodyReader {
             }
         }
         Poll::Ready(
-            match take(self.body.whole.get().map_or(&[], Vec::as_slice), &mut self.rest, self.piece_size) {
+            match take(self.body.whole.get().map_or(&[], |whole| whole), &mut self.rest, self.piece_size) {
                 [] => Read::End(None),
                 piece => Read::Data(piece),
             },
@@ -176,6 +240,11 @@ fn take<'a>(bytes: &'a [u8], rest: &mut Range<u64>, most: u64) -> &'a [u8] {
     let piece = bytes.get(rest.start as usize..end as usize).unwrap_or_default();
     rest.start += piece.len() as u64;
     piece
+}
+
+/// Unlike any that an earlier process has drawn.
+pub(crate) fn random() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 const PIECE: u64 = 64 * 1024;

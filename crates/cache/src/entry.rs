@@ -6,11 +6,14 @@ use std::{
 };
 
 use phasegate_http_head::{Headers, Known, RequestHead, ResponseHead};
-use phasegate_module::{cache::UseCache, host::Exchange};
+use phasegate_module::{
+    cache::{QueryKey, UseCache},
+    host::Exchange,
+};
 use phasegate_redact::is_credential;
 
 use crate::{
-    Body, Freshness, ZoneLimits,
+    Body, Freshness, Slices, ZoneLimits,
     key::received_path,
     rules::{is_named, items, same_tag, vary_names},
 };
@@ -28,7 +31,8 @@ pub struct Entry {
     /// The request headers that it may depend on, and what its request had in them.
     pub(crate) vary: Box<[Box<str>]>,
     pub(crate) variant: Box<[u8]>,
-    pub(crate) cache: UseCache,
+    /// How its key holds the query, which a purge must know.
+    pub(crate) query_key: QueryKey,
     pub(crate) received_path: Option<Box<str>>,
 }
 
@@ -72,7 +76,7 @@ impl Entry {
             freshness,
             variant: variant(&vary, &exchange.request).into(),
             vary: vary.into(),
-            cache: cache.clone(),
+            query_key: cache.policy().query.clone(),
             received_path: received_path(exchange).map(Into::into),
         }
     }
@@ -95,6 +99,21 @@ impl Entry {
     #[inline]
     pub fn has_length(&self) -> bool {
         self.head.headers.has(Known::ContentLength) || self.head.forbids_body()
+    }
+
+    /// Whether a part of its body can be fetched by itself, and be known to belong to the rest.
+    pub fn is_resumable(&self) -> bool {
+        Slices::can_resume(&self.head)
+    }
+
+    /// Whether it is kept apart by the request header `name`, in lower case.
+    pub fn varies_by(&self, name: &str) -> bool {
+        self.vary.iter().any(|own| **own == *name)
+    }
+
+    /// Whether it takes the place of `older`, which has the same key.
+    pub(crate) fn replaces(&self, older: &Self) -> bool {
+        older.vary != self.vary || older.variant == self.variant
     }
 
     /// Makes `request` ask whether this is still current (RFC 9111 §4.3.1).
@@ -145,7 +164,9 @@ impl Entry {
     pub(crate) fn size(&self) -> usize {
         let headers = self.head.headers.capacity() + 20 * self.head.headers.len() + self.head.reason.len();
         let vary = self.vary.iter().map(|name| 48 + name.len()).sum::<usize>() + self.variant.len();
-        headers + vary + self.received_path.as_deref().map_or(0, str::len) + self.cache.identity().1.len()
+        let parameters = self.query_key.ignore.iter().chain(self.query_key.only.iter().flatten());
+        let query_key = parameters.map(|name| 48 + name.len()).sum::<usize>();
+        headers + vary + query_key + self.received_path.as_deref().map_or(0, str::len)
     }
 }
 

@@ -1,8 +1,9 @@
-//! The response cache: what RFC 9111 says of messages, and a bounded store that all workers share.
+//! The response cache: what RFC 9111 says of messages, and a bounded store that all workers share, in
+//! memory and on disk.
 //!
 //! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
 //!
-//! It has no sockets and no clock. A module gives the policy, and the proxy does the fetching.
+//! It has no sockets, and its rules have no clock. A module gives the policy, and the proxy does the fetching.
 //!
 //! ```
 //! use phasegate_module::{cache::{CachePolicy, UseCache}, host::Exchange};
@@ -30,23 +31,34 @@
 //! - Otherwise [`Store::take_turn`] has it [`Fetch`], or wait for another's [`Flight`].
 //! - [`judge`] says whether a response may be stored, within [`ZoneLimits`]. Its [`Body`] can be read while it grows.
 //! - [`tailor`] applies the request's conditions and range. A [`Purge`] removes entries.
+//! - The [`Disk`] gets a copy of what is stored. It keeps a large body as [`Slices`], which a [`SliceSet`] reads and fills.
+//! - At a restart, [`Store::bequeath`] writes the entries to the successor's [`Store::inherit`].
 
 #![forbid(unsafe_code)]
 
 mod body;
+mod disk;
 mod entry;
 mod key;
+mod record;
 mod rules;
 mod status;
 mod store;
 mod wakers;
 
 pub use body::{Body, BodyReader, Read};
+pub use disk::{
+    Cutter, Disk, DiskEvent, DiskUsage, FleetMark, OpenSlice, Patience, Slice, SliceFetch, SliceFile,
+    SliceSet, WouldWait,
+};
 pub use entry::Entry;
 pub use key::Key;
-pub use rules::{Freshness, Wishes, ZoneLimits, is_not_modified, judge, make_not_modified, tailor};
+pub use rules::{
+    ContentRange, Freshness, Slices, Wishes, ZoneLimits, first_wanted_byte, is_not_modified, is_same_version,
+    judge, make_not_modified, strong_validator, tailor,
+};
 pub use status::{Served, Status, Why};
-pub use store::{Fetch, Flight, Miss, Outcome, Purge, Role, Store, Turn, Usage};
+pub use store::{Fetch, Flight, Invalidation, Miss, Outcome, Purge, Role, Store, Turn, Usage, Warming};
 
 /// A panic elsewhere must not end caching for every zone.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -34,6 +34,11 @@ pub enum ControlCommand {
     },
     /// Remove responses from the cache. The answer is how many.
     Purge(super::PurgeRequest),
+    /// From a draining generation: unsafe requests have changed these.
+    Invalidate {
+        /// Each is a zone, a host and a target.
+        urls: Vec<[String; 3]>,
+    },
     /// The answer is a [`MismatchLog`](phasegate_proxy::MismatchLog).
     Mismatches {
         /// Whether to start the log afresh afterwards.
@@ -66,6 +71,12 @@ impl Server {
                 self.set_share(cohort, share).await.map(|()| json!(self.cohorts()))
             }
             ControlCommand::Purge(request) => Ok(json!(self.purge(request).await?)),
+            ControlCommand::Invalidate { urls } => {
+                urls.iter().for_each(|[zone, host, target]| {
+                    self.workers.shared.cache.invalidate(zone, host, target)
+                });
+                Ok(Value::Null)
+            }
             ControlCommand::Mismatches { clear } => {
                 let mismatches = &self.workers.shared.mismatches;
                 Ok(json!(if clear { mismatches.take() } else { mismatches.snapshot() }))

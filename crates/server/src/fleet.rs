@@ -126,6 +126,7 @@ impl Server {
                 Err(error) => log::error(format_args!("cannot start sharing limits: {error}")),
             }
         }
+        self.follow_purges(settings.fleet_purges.as_ref().filter(|_| fleet.is_accepting.get()));
         let etcd = settings.etcd.as_ref().filter(|_| fleet.is_accepting.get());
         if etcd.map(|etcd| etcd.id) != fleet.follower.borrow().as_ref().map(|(id, _)| *id) {
             fleet.etcd.borrow_mut().connected = false;

@@ -20,6 +20,7 @@ use phasegate_proxy::Shared;
 use phasegate_telemetry::log;
 
 /// The main thread's hold on the gauge, whose thread ends with the workers.
+#[derive(Clone)]
 pub(crate) struct Gauge {
     is_draining: Arc<AtomicBool>,
 }

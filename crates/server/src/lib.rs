@@ -4,18 +4,18 @@
 //! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
 //!
 //! [`run`] binds the `sockets`, starts the `workers`, and sends itself a `probe`. Then it obeys `commands`: `reload`,
-//! `purge`, and the steps of its `lifecycle`. `admin` answers with a `scrape` or the `status` page. The
+//! purges of the `cache`, and the steps of its `lifecycle`. `admin` answers with a `scrape` or the `status` page. The
 //! `gauge` keeps memory within its budget.
 
 mod admin;
 mod busy_poll;
+mod cache;
 mod commands;
 mod cpus;
 mod fleet;
 mod gauge;
 mod lifecycle;
 mod probe;
-mod purge;
 mod refresh;
 mod reload;
 mod scrape;
@@ -33,6 +33,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+pub use cache::PurgeRequest;
 pub use commands::{CohortStatus, ControlCommand};
 use phasegate_acme::{Acme, Demand};
 use phasegate_config::{ConfigErrors, ConfigSource, Loaded, Loader, Settings, machine_warnings};
@@ -44,7 +45,6 @@ use phasegate_proxy::SavedFlow;
 use phasegate_restart::{Generations, Options, Startup};
 use phasegate_telemetry::{Samples, log};
 use phasegate_upstream::UpstreamStats;
-pub use purge::PurgeRequest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::os::fd::OwnedFd;
 use tokio::{
@@ -130,6 +130,7 @@ struct Server {
     history: RefCell<History>,
     busiest: RefCell<status::Busiest>,
     fleet: fleet::Fleet,
+    cache: cache::Cache,
 }
 
 async fn serve(
@@ -184,6 +185,7 @@ async fn serve(
         loader: Arc::new(loader.into()),
         uncommitted: RefCell::default(),
         fleet: fleet::Fleet::new(server.clone()),
+        cache: cache::Cache::new(server.clone(), &settings),
         watchers: RefCell::default(),
         zones: Cell::default(),
         broken_zones: RefCell::default(),

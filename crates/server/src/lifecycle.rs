@@ -34,6 +34,7 @@ struct State {
     /// The part of them that Redis has not heard of, because it is out of reach.
     owed_to_redis: Vec<Debt>,
     datagrams: Inheritance,
+    cache: crate::cache::Offer,
 }
 
 impl Server {
@@ -72,6 +73,7 @@ impl Application for Server {
     async fn accept(&self) {
         self.has_passed_debts.set(false);
         self.acme.resume();
+        self.open_cache();
         self.listen().await;
         self.read_datagrams().await;
         self.admin.accept();
@@ -88,6 +90,7 @@ impl Application for Server {
             _ = is_locked.await;
         }
         self.set_following(true).await;
+        self.fit_cache_when_warm();
     }
 
     async fn sockets_added(&self) {
@@ -115,6 +118,7 @@ impl Application for Server {
             shared_counters: BASE64_STANDARD
                 .encode(self.workers.shared.shared_limits.counters.export(uptime())),
             owed_to_redis: self.workers.shared.shared_limits.counters.debts(uptime()),
+            cache: self.offer_cache(),
             ..State::default()
         };
         self.has_passed_debts.set(!state.owed_to_redis.is_empty());
@@ -144,6 +148,7 @@ impl Application for Server {
                 shared_counters,
                 owed_to_redis,
                 datagrams,
+                cache,
             },
             counters,
         ) = (serde_json::from_slice(&state[..end]).map_err(|error| error.to_string())?, &state[end + 1..]);
@@ -159,6 +164,7 @@ impl Application for Server {
         self.workers.shared.mismatches.replace(mismatches);
         self.history.replace(history);
         self.inherited_flows.replace(self.workers.shared.datagrams.inherit(datagrams, descriptors));
+        self.inherit_cache(cache);
         self.busiest.replace(busiest);
         for (name, upstream) in &self.settings().upstreams {
             for member in &upstream.members.load().list {
@@ -178,8 +184,8 @@ impl Application for Server {
     }
 
     async fn drain(&self) {
+        let leaving = self.pass_cache_on();
         self.pause().await;
-        self.gauge.make_way();
         if self.has_passed_debts.get() {
             self.workers.shared.shared_limits.counters.forgive_debts();
         }
@@ -205,6 +211,7 @@ impl Application for Server {
         if tokio::time::timeout(settings.drain_timeout.unwrap_or(Duration::MAX), all_closed).await.is_err() {
             log::info(format_args!("drain_timeout has passed; closing {} connections", open()));
         }
+        leaving.finish().await;
     }
 
     fn report(&self) -> Report {

@@ -96,7 +96,7 @@ impl Server {
                 tokio::task::spawn_blocking(move || config.hosts.rest_idle_zones(uptime()));
             }
         });
-        tasks.spawn_local(crate::purge::sweep(self.workers.shared.cache.clone()));
+        tasks.spawn_local(crate::cache::sweep(self.workers.shared.cache.clone()));
         self.watchers.replace(tasks);
     }
 

@@ -45,6 +45,7 @@ impl Server {
         let cache = self.workers.shared.cache.usage();
         samples.add(Family::CacheBytes, &[], cache.bytes);
         samples.add(Family::CacheEntries, &[], cache.entries);
+        self.add_disk_gauges(&mut samples);
         self.add_budgets(&mut samples);
         samples.add(Family::Generation, &[], self.generation);
         samples.add(Family::DrainingGenerations, &[], draining);
@@ -117,6 +118,7 @@ impl Server {
         }
         self.acme.add_counters(&mut samples);
         samples.add(Family::CacheEvictions, &[], shared.cache.usage().evictions);
+        self.add_disk_counters(&mut samples);
         for (budget, what, count) in Shed::totals() {
             samples.add(Family::Shed, &[("budget", budget), ("what", what)], count);
         }

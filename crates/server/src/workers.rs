@@ -4,7 +4,6 @@ use std::{io, sync::Arc, thread::JoinHandle, time::Duration};
 
 use arc_swap::ArcSwap;
 use phasegate_budget::Holders;
-use phasegate_cache_store::Store;
 use phasegate_config::{CohortShares, Config, Io};
 use phasegate_engine::Counters;
 use phasegate_fleet::SharedLimits;
@@ -41,7 +40,7 @@ impl Workers {
             (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
         let config = Arc::new(ArcSwap::new(config));
         let shared = Arc::new(Shared {
-            cache: Store::new(config.load().settings.cache.size),
+            cache: crate::cache::new_store(&config.load().settings),
             spool_usage: Default::default(),
             holders: Holders::new(fixed.workers),
             datagrams: Datagrams::new(generation, fixed.workers)?,

@@ -213,6 +213,11 @@ impl Proxy {
         &mut self.child
     }
 
+    /// Kills every generation.
+    pub fn crash(&mut self) {
+        self.kill();
+    }
+
     /// Kills every generation, and starts again in the same folder.
     pub fn crash_and_start_again(&mut self) {
         self.kill();

@@ -4,11 +4,14 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use phasegate_http_head::{Headers, Known, ResponseHead};
 use phasegate_module::cache::CachePolicy;
+use serde::{Deserialize, Serialize};
 
 use super::{Wishes, date, items, said::Said, seconds};
 
 /// When a response may be used (RFC 9111 §4.2). Every `now` is a time since the Unix epoch.
-#[derive(Clone, Copy, Debug)]
+///
+/// Its fields are a part of the format on disk.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Freshness {
     /// When its age was zero.
     born: Duration,

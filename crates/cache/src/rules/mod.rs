@@ -2,6 +2,7 @@
 
 mod freshness;
 mod said;
+mod slices;
 mod tailor;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::time::{Duration, SystemTime};
 pub use freshness::{Freshness, judge};
 use phasegate_http_head::{Headers, syntax};
 use phasegate_module::output::Compress;
+pub use slices::{ContentRange, Slices, first_wanted_byte, is_same_version, strong_validator};
 pub use tailor::{is_not_modified, make_not_modified, tailor};
 pub use wishes::Wishes;
 pub(crate) use wishes::has_credentials;

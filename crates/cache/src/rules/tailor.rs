@@ -75,7 +75,7 @@ fn is_same_body(request: &RequestHead, response: &ResponseHead) -> bool {
 }
 
 /// `None` for a header that is to be ignored, and an empty range for one that cannot be satisfied.
-fn single_range(header: &[u8], length: u64) -> Option<Range<u64>> {
+pub(super) fn single_range(header: &[u8], length: u64) -> Option<Range<u64>> {
     let (unit, range) = header.split_at_checked(6)?;
     let (first, last) = range.split_at(range.iter().position(|&byte| byte == b'-')?);
     if !unit.eq_ignore_ascii_case(b"bytes=") || length == 0 {

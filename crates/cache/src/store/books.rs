@@ -11,7 +11,7 @@ use std::{
 
 use phasegate_module::cache::QueryKey;
 
-use super::{Flight, Index, Stored};
+use super::{Flight, Index, Sieve, Stored};
 use crate::key::url_of;
 
 /// What each zone has stored and is fetching.
@@ -25,6 +25,8 @@ pub(super) struct Books {
     last_id: u64,
     pub(super) entries: u64,
     pub(super) evictions: u64,
+    /// While a predecessor's entries are arriving: by zone, what has been purged or invalidated since they were stored.
+    pub(super) void_inheritance: Option<HashMap<Box<str>, Vec<Sieve>>>,
 }
 
 /// A key, and the id of an entry or a flight.
@@ -66,7 +68,7 @@ impl Shelf {
 }
 
 /// Reloads could add to them for ever, and each costs every unsafe request a search.
-const MAX_QUERY_KEYS: usize = 64;
+pub(crate) const MAX_QUERY_KEYS: usize = 64;
 
 impl Books {
     pub(super) fn shelf(&mut self, zone: &str) -> &mut Shelf {

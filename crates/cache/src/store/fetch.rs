@@ -9,7 +9,7 @@ use std::{
 
 use phasegate_module::host::Exchange;
 
-use super::{Store, Stored, books::Place};
+use super::{MAX_VARIANTS, Store, books::Place};
 use crate::{
     Body, Entry, Key,
     entry::variant,
@@ -53,6 +53,8 @@ pub(super) struct FlightState {
     outcome: Outcome,
     waiters: Wakers,
     pub(super) is_joinable: bool,
+    /// See [`Fetch::claim_cutting`].
+    is_cutting: bool,
     /// Purged since it began. Whether its response has one is not known yet.
     pub(super) purged_tags: Vec<Arc<str>>,
 }
@@ -136,6 +138,7 @@ impl Store {
             outcome: Outcome::Pending,
             waiters: Wakers::default(),
             is_joinable,
+            is_cutting: false,
             purged_tags: Vec::new(),
         };
         let flight = Arc::new(Flight {
@@ -170,12 +173,23 @@ impl Fetch {
     /// Room for a body of at most `limit` bytes, if there is any.
     pub fn body(&self, length: Option<u64>, limit: u64) -> Option<Arc<Body>> {
         let bytes = Some(length.unwrap_or(0)).filter(|&bytes| bytes <= limit)?;
-        Some(Body::new(length, limit, self.reserve(bytes)?))
+        Some(Body::new(length, limit, self.reserve(bytes)?).into())
     }
 
     /// Adds to a body from [`Self::body`], and returns whether there was room.
     pub fn append(&self, body: &Body, data: &[u8]) -> bool {
         body.append(data, |bytes| self.reserve(bytes))
+    }
+
+    /// Returns whether it is the first of its key's fetches to cut its response into slices. Those who could not
+    /// wait for it would otherwise each store a copy.
+    pub fn claim_cutting(&self) -> bool {
+        let mut books = lock(&self.store.0.books);
+        let key = &self.place.0;
+        let mut others = books.shelf(self.zone()).flights.range((key.clone(), 0)..(key.clone(), u64::MAX));
+        let is_first = others.all(|(_, flight)| !lock(&flight.state).is_cutting);
+        lock(&self.flight.state).is_cutting = is_first;
+        is_first
     }
 
     /// Tells those who wait.
@@ -200,11 +214,7 @@ impl Fetch {
 
     /// Removes an entry of its key that the upstream has superseded.
     pub fn discard(&self, entry: &Arc<Entry>) {
-        let index = &self.store.0.index;
-        let mut books = lock(&self.store.0.books);
-        let stored =
-            index.read(&self.place.0, |all| all.iter().find(|it| Arc::ptr_eq(&it.entry, entry)).cloned());
-        stored.into_iter().for_each(|stored| _ = books.remove(&stored, index));
+        self.store.discard(&self.key(), entry);
     }
 
     /// Stores `entry` and gives it to those who wait. Returns whether it was stored: it is not if its body is not
@@ -231,17 +241,8 @@ impl Fetch {
         if lock(&self.flight.state).purged_tags.iter().any(|tag| entry.has_tag(tag)) {
             return None;
         }
-        let overhead = (ENTRY_OVERHEAD + key.len() + entry.size()) as u64;
-        let _reservation = inner.reserve(&mut books, self.zone(), overhead)?;
-        let (mut replaced, mut kept): (Vec<_>, Vec<_>) = inner.index.read(key, |variants| {
-            variants.iter().cloned().partition(|old| old.vary != entry.vary || old.variant == entry.variant)
-        });
-        let was_used = (!replaced.is_empty()).into();
-        replaced.extend(kept.drain(..kept.len().saturating_sub(MAX_VARIANTS - 1)));
-        let id = books.next_id();
-        let size = overhead + entry.body.length().unwrap_or(0);
-        let stored = Stored { entry: entry.clone(), key: key.clone(), id, size, was_used, _reservation };
-        books.insert(stored.into(), &replaced, &inner.index);
+        inner.disk.iter().for_each(|disk| disk.copy(key, entry));
+        inner.insert(&mut books, key, entry, false)?;
         if entry.freshness.can_be_shared() {
             books.shelf(self.zone()).unshared.remove(&self.hash);
         }
@@ -250,6 +251,11 @@ impl Fetch {
 
     fn reserve(&self, bytes: u64) -> Option<super::Reservation> {
         self.store.0.reserve(&mut lock(&self.store.0.books), self.zone(), bytes)
+    }
+
+    /// The key that it fetches for.
+    pub fn key(&self) -> Key {
+        Key(self.place.0.to_vec())
     }
 
     fn zone(&self) -> &str {
@@ -276,10 +282,7 @@ impl Drop for Fetch {
 
 /// For each zone. A fetch outlives its client, so the limit on connections does not bound them.
 const MAX_FETCHES: usize = 4096;
-const MAX_VARIANTS: usize = 32;
 const MAX_SEARCHED: usize = 2 * MAX_VARIANTS;
 const UNSHARED_FOR: Duration = Duration::from_secs(10);
 /// For each zone.
 const MAX_UNSHARED: usize = 4096;
-/// An entry's own structures, its places in the index and the books, and the allocator's share.
-const ENTRY_OVERHEAD: usize = 1024;

@@ -8,12 +8,19 @@ use std::sync::{
 use super::{Inner, books::Books};
 
 /// Bytes that count for the store and for one zone until this is dropped.
+#[derive(Default)]
 pub(crate) struct Reservation {
-    accounts: [Arc<AtomicU64>; 2],
+    accounts: [Option<Arc<AtomicU64>>; 2],
     bytes: u64,
 }
 
 impl Reservation {
+    /// Bytes that count for `account` alone, and not against the store's size.
+    pub(crate) fn apart(account: &Arc<AtomicU64>, bytes: u64) -> Self {
+        account.fetch_add(bytes, Relaxed);
+        Self { accounts: [Some(account.clone()), None], bytes }
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.bytes
     }
@@ -25,7 +32,7 @@ impl Reservation {
     pub(crate) fn shrink_to(&mut self, bytes: u64) {
         let freed = self.bytes.saturating_sub(bytes);
         self.bytes -= freed;
-        self.accounts.iter().for_each(|account| _ = account.fetch_sub(freed, Relaxed));
+        self.accounts.iter().flatten().for_each(|account| _ = account.fetch_sub(freed, Relaxed));
     }
 }
 
@@ -60,6 +67,6 @@ impl Inner {
         let accounts = [self.held.clone(), own];
         accounts.iter().for_each(|account| _ = account.fetch_add(bytes, Relaxed));
         books.note_pinning(zone);
-        Some(Reservation { accounts, bytes })
+        Some(Reservation { accounts: accounts.map(Some), bytes })
     }
 }

@@ -2,13 +2,17 @@
 //!
 //! A hit reads the sharded index and nothing else. Whatever changes the cache holds the one lock of the
 //! [`Books`], which keep each zone's entries and fetches in order; it may then lock a shard, never the reverse.
+//! It also tells the [`Disk`] under that lock, so that the disk hears of entries and purges in the order that they came.
 
 mod books;
 mod fetch;
+mod handover;
+mod lower_tier;
 mod memory;
 mod purge;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod warming;
 
 use std::{
     collections::HashMap,
@@ -17,18 +21,24 @@ use std::{
     sync::{
         Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        mpsc::SyncSender,
     },
 };
 
 use books::Books;
+pub(crate) use books::MAX_QUERY_KEYS;
 pub use fetch::{Fetch, Flight, Outcome, Role, Turn};
+pub use handover::Invalidation;
 pub(crate) use memory::Reservation;
 use phasegate_http_head::RequestHead;
 pub use purge::Purge;
+pub(crate) use purge::{Sieve, Url};
+use warming::Gate;
+pub use warming::Warming;
 
-use crate::{Entry, Key, lock};
+use crate::{Disk, Entry, Key, key::url_of, lock};
 
-/// The cache's memory. Clones are the same store.
+/// The cache: its memory, and any disk below that. Clones are the same store.
 #[derive(Clone)]
 pub struct Store(Arc<Inner>);
 
@@ -38,6 +48,11 @@ struct Inner {
     capacity: AtomicU64,
     /// What all [`Reservation`]s hold.
     held: Arc<AtomicU64>,
+    disk: Option<Arc<Disk>>,
+    gate: Gate,
+    is_retired: AtomicBool,
+    /// Once it is retired: where unsafe requests are reported.
+    successor: Mutex<Option<SyncSender<Invalidation>>>,
 }
 
 /// Why there is no entry for a request.
@@ -64,16 +79,25 @@ pub struct Usage {
 impl Store {
     /// An empty store of `capacity` bytes.
     pub fn new(capacity: u64) -> Self {
+        Self::with_disk(capacity, None)
+    }
+
+    /// The same, above `disk`, which is used once it is [opened](Self::open_disk).
+    pub fn with_disk(capacity: u64, disk: Option<Disk>) -> Self {
         let index = Index { shards: std::array::from_fn(|_| Shard::default()), hasher: Default::default() };
         Self(Arc::new(Inner {
             index,
             books: Mutex::default(),
             capacity: capacity.into(),
             held: Arc::default(),
+            disk: disk.map(Arc::new),
+            gate: Gate::default(),
+            is_retired: false.into(),
+            successor: Mutex::default(),
         }))
     }
 
-    /// The newest entry that fits `request`, fresh or not.
+    /// The newest entry in memory that fits `request`, fresh or not.
     #[inline]
     pub fn find(&self, key: &Key, request: &RequestHead) -> Result<Arc<Entry>, Miss> {
         self.0.index.read(&key.0, |variants| {
@@ -105,6 +129,38 @@ impl Store {
         Usage { bytes: self.0.held.load(Relaxed), entries: books.entries, evictions: books.evictions }
     }
 }
+
+impl Inner {
+    /// Puts `entry` in memory, in place of those that it replaces. `None` if there is no room.
+    fn insert(&self, books: &mut Books, key: &Arc<[u8]>, entry: &Arc<Entry>, was_used: bool) -> Option<()> {
+        let (mut replaced, mut kept): (Vec<_>, Vec<_>) =
+            self.index.read(key, |variants| variants.iter().cloned().partition(|old| entry.replaces(old)));
+        let overhead = (ENTRY_OVERHEAD + key.len() + entry.size()) as u64;
+        let _reservation = self.reserve(books, url_of(key)[0], overhead)?;
+        let was_used = (was_used || !replaced.is_empty()).into();
+        replaced.extend(kept.drain(..kept.len().saturating_sub(MAX_VARIANTS - 1)));
+        let id = books.next_id();
+        let size = overhead + entry.body.bytes().len() as u64;
+        let stored = Stored { entry: entry.clone(), key: key.clone(), id, size, was_used, _reservation };
+        books.insert(stored.into(), &replaced, &self.index);
+        Some(())
+    }
+
+    /// Inserts an entry that comes from the disk or from a predecessor, unless memory has one that is newer.
+    fn adopt(&self, books: &mut Books, key: &Arc<[u8]>, entry: &Arc<Entry>, was_used: bool) -> Option<()> {
+        if self.index.read(key, |variants| variants.iter().any(|newer| newer.replaces(entry))) {
+            return None;
+        }
+        let zone = url_of(key)[0];
+        entry.body.hold(self.reserve(books, zone, entry.body.bytes().len() as u64)?);
+        books.shelf(zone).note_query_key(&entry.query_key);
+        self.insert(books, key, entry, was_used)
+    }
+}
+
+pub(crate) const MAX_VARIANTS: usize = 32;
+/// An entry's own structures, its places in the index and the books, and the allocator's share.
+pub(crate) const ENTRY_OVERHEAD: usize = 1024;
 
 /// An entry in the store.
 struct Stored {

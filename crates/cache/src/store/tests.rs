@@ -12,14 +12,14 @@ use crate::{Entry, Fetch, Key, Purge, Role, Store, Turn, Wishes, ZoneLimits, jud
 const KIB: u64 = 1024;
 
 /// A request, and the response that it will get.
-struct Page {
-    exchange: Exchange,
+pub(crate) struct Page {
+    pub(crate) exchange: Exchange,
     cache: UseCache,
-    key: Key,
+    pub(crate) key: Key,
 }
 
 impl Page {
-    fn new(zone: &str, target: &str) -> Self {
+    pub(crate) fn new(zone: &str, target: &str) -> Self {
         let mut exchange = Exchange::default();
         let cache = UseCache::new(CachePolicy::default());
         exchange.host = "a.example".into();
@@ -53,7 +53,7 @@ impl Page {
             ))
     }
 
-    fn put(&self, store: &Store, size: u64) -> bool {
+    pub(crate) fn put(&self, store: &Store, size: u64) -> bool {
         self.end(&self.begin(store), size)
     }
 
@@ -62,7 +62,7 @@ impl Page {
     }
 }
 
-fn pages(zone: &str, count: usize) -> Vec<Page> {
+pub(crate) fn pages(zone: &str, count: usize) -> Vec<Page> {
     (0..count).map(|at| Page::new(zone, &format!("/{at}"))).collect()
 }
 
@@ -122,7 +122,7 @@ fn fills_and_readers_count_until_they_end() {
 
     assert!(pages[2].put(&store, 35 * KIB));
     let reading = store.find(&pages[2].key, &pages[2].exchange.request).unwrap();
-    assert_eq!(store.purge("a", &[Purge::Everything]), 1);
+    assert_eq!(store.purge("a", &[Purge::Everything]).unwrap(), 1);
     assert_eq!(store.usage().bytes, before + 35 * KIB);
     drop(reading);
     assert_eq!(store.usage().bytes, before);
@@ -158,7 +158,7 @@ fn a_purge_stops_exactly_the_fetches_that_it_covers() {
         let mut page = Page::new("a", "/p?q");
         page.exchange.response.headers.append("Cache-Tag", "one, two");
         let fetch = page.begin(&store);
-        store.purge(zone, std::slice::from_ref(&purge));
+        store.purge(zone, std::slice::from_ref(&purge)).unwrap();
         assert_eq!((page.end(&fetch, 1), page.is_in(&store)), (is_stored, is_stored), "{purge:?}");
     }
 }
@@ -172,4 +172,43 @@ fn a_smaller_size_and_time_free_memory() {
     assert!((490 * KIB..=500 * KIB).contains(&store.usage().bytes));
     store.sweep(Duration::from_secs(3660));
     assert_eq!((store.usage().bytes, store.usage().entries, store.zones().len()), (0, 0, 0));
+}
+
+#[test]
+fn a_successor_gets_all_but_what_has_changed_since_it_took_over() {
+    let (old, new) = (Store::new(1024 * KIB), Store::new(1024 * KIB));
+    let pages = pages("a", 4);
+    pages.iter().for_each(|page| assert!(page.put(&old, 10)));
+    let mut sent = Vec::new();
+    old.bequeath(&mut sent).unwrap();
+    assert_eq!(old.usage().bytes, 0);
+
+    new.expect_inheritance();
+    new.purge("a", &[Purge::Url(None, "/0".into())]).unwrap();
+    new.invalidate("a", "a.example", "/1");
+    pages[2].put(&new, 20);
+    assert_eq!(new.inherit(&mut &sent[..]).unwrap(), 1);
+    let length = |page: &Page| new.find(&page.key, &page.exchange.request).ok()?.body.length();
+    assert_eq!(Vec::from_iter(pages.iter().map(length)), [None, None, Some(20), Some(10)]);
+}
+
+#[test]
+fn no_cut_or_changed_byte_of_an_inheritance_gives_an_entry() {
+    let old = Store::new(1024 * KIB);
+    Page::new("a", "/").put(&old, 10);
+    let mut sent = Vec::new();
+    old.bequeath(&mut sent).unwrap();
+    let inherited = |bytes: &[u8]| {
+        let new = Store::new(1024 * KIB);
+        new.expect_inheritance();
+        _ = new.inherit(&mut &*bytes);
+        new.usage().entries
+    };
+    assert_eq!(inherited(&sent), 1);
+    // The first byte only says whether it was used.
+    for at in 1..sent.len() {
+        let mut changed = sent.clone();
+        changed[at] ^= 0x10;
+        assert_eq!([inherited(&sent[..at]), inherited(&changed)], [0, 0], "{at}");
+    }
 }

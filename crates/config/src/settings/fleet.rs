@@ -18,6 +18,8 @@ use crate::source::{Files, Fingerprint, digest};
 pub(super) struct EtcdConfig {
     endpoints: Spanned<Vec<Spanned<Url>>>,
     prefix: Option<Spanned<String>>,
+    /// Or `"off"`. By default it is a sibling of `prefix`.
+    purge_prefix: Option<Spanned<String>>,
     tls: Option<UpstreamTlsConfig>,
     user: Option<Spanned<String>>,
     password_file: Option<Spanned<String>>,
@@ -37,7 +39,11 @@ pub(super) struct RedisConfig {
 }
 
 impl EtcdConfig {
-    pub(crate) fn build(self, files: &Files) -> Result<Arc<EtcdSettings>, ConfigError> {
+    /// For the zones' keys, and for those of purges.
+    pub(crate) fn build(
+        self,
+        files: &Files,
+    ) -> Result<(Arc<EtcdSettings>, Option<Arc<EtcdSettings>>), ConfigError> {
         if !(1..=MAX_ENDPOINTS).contains(&self.endpoints.len()) {
             return Err(self.endpoints.error(format!("list from 1 to {MAX_ENDPOINTS} endpoints")));
         }
@@ -60,7 +66,27 @@ impl EtcdConfig {
         let prefix = prefix(self.prefix, "/phasegate/zones/")?;
         let timeout = self.timeout.map_or(Duration::from_secs(5), |timeout| timeout.0);
         let id = digest((&endpoints, &prefix, &login, timeout));
-        Ok(Arc::new(EtcdSettings { id, endpoints, prefix, login, timeout }))
+        let zones = EtcdSettings { id, endpoints, prefix, login, timeout };
+        let purges = purge_prefix(self.purge_prefix, &zones.prefix)?
+            .map(|prefix| Arc::new(EtcdSettings { id: digest((id, &prefix)), prefix, ..zones.clone() }));
+        Ok((Arc::new(zones), purges))
+    }
+}
+
+/// Fleets that share an etcd have different zones, and so by default different purges.
+fn purge_prefix(written: Option<Spanned<String>>, of_zones: &str) -> Result<Option<String>, ConfigError> {
+    let overlaps = |own: &str| own.starts_with(of_zones) || of_zones.starts_with(own);
+    match written {
+        Some(word) if word.eq_ignore_ascii_case("off") => Ok(None),
+        Some(own) if overlaps(&own) => {
+            Err(own.error(format!("this overlaps with the zones' prefix {of_zones:?}")))
+        }
+        None => {
+            let sibling = format!("{}-purges/", of_zones.trim_end_matches('/'));
+            let candidates = [sibling, format!("purges:{of_zones}/"), format!("/purges/{of_zones}/")];
+            Ok(candidates.into_iter().find(|own| !overlaps(own)))
+        }
+        written => prefix(written, "/phasegate/zones-purges/").map(Some),
     }
 }
 

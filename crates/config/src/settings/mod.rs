@@ -115,6 +115,8 @@ pub struct Settings {
     pub drain_grace: Duration,
     pub probe: Option<Url>,
     pub etcd: Option<Arc<EtcdSettings>>,
+    /// The keys by which a purge reaches the fleet.
+    pub fleet_purges: Option<Arc<EtcdSettings>>,
     pub redis: Option<Arc<RedisSettings>>,
     pub(crate) zones_dir: Option<Spanned<PathBuf>>,
     pub acme: Option<Arc<AcmeSettings>>,
@@ -144,6 +146,7 @@ pub struct Fixed {
     pub stop_timeout: Duration,
     pub keep_first_pid: Option<bool>,
     pub state_dir: PathBuf,
+    cache_folder: Option<PathBuf>,
 }
 
 pub struct AccessLogSettings {
@@ -271,7 +274,7 @@ impl Settings {
             config.listeners(&file.conf, files, &mut listeners, &mut sockets, &mut tuning)?;
             server.workers = server.workers.or(file.conf.process.workers.map(|count| Bounded(count as u32)));
         }
-        let etcd = etcd.map(|etcd| etcd.build(files)).transpose()?;
+        let (etcd, fleet_purges) = etcd.map(|etcd| etcd.build(files)).transpose()?.unzip();
         let acme = AcmeConfig::settings(acme, &listeners, etcd.as_deref(), files)?;
         let fixed = server.fixed(files, &limits, sockets, tuning)?;
 
@@ -327,7 +330,8 @@ impl Settings {
         });
         let memory = limits.memory(warn)?;
         let to_share_out = memory.unwrap_or_else(memory::default_limit);
-        let cache = CacheSettings::build(root, to_share_out)?;
+        let cache = CacheSettings::build(root, files, to_share_out)?;
+        let fixed = Fixed { cache_folder: cache.disk.as_ref().map(|disk| disk.folder.clone()), ..fixed };
         // An operator who has sized the cache for the machine has left room for the rest.
         let for_large_cache = (cache.size * 2).min(memory::highest_limit());
         Ok(Self {
@@ -357,6 +361,7 @@ impl Settings {
             probe: server.probe,
             admin_hosts: server.admin_hosts.iter().map(admin_host).collect::<Result<_, _>>()?,
             etcd,
+            fleet_purges: fleet_purges.flatten(),
             redis: redis.map(|redis| redis.build(files)).transpose()?,
             zones_dir: server.zones_dir.map(|dir| Spanned::new(files.path(&*dir), dir.span())),
             acme,
@@ -473,6 +478,7 @@ impl ServerConfig {
             restart_timeout: self.restart_timeout.unwrap_or(seconds(60)).0,
             stop_timeout: self.stop_timeout.unwrap_or(seconds(30)).0,
             keep_first_pid: self.keep_first_pid,
+            cache_folder: None,
             state_dir: self
                 .state_dir
                 .as_ref()
@@ -528,6 +534,7 @@ impl Fixed {
             ("a listener's multipath", any_listener(|old, new| old.multipath != new.multipath)),
             ("a listener's max_unsent", any_listener(|old, new| old.max_unsent != new.max_unsent)),
             ("server.state_dir", self.state_dir != new.state_dir),
+            ("cache.folder", self.cache_folder != new.cache_folder),
             ("server.restart_timeout", self.restart_timeout != new.restart_timeout),
             ("server.stop_timeout", self.stop_timeout != new.stop_timeout),
             ("server.keep_first_pid", self.keep_first_pid != new.keep_first_pid),

@@ -42,6 +42,12 @@ fn mistakes_in_the_cache_table_are_named() {
         ("sise = '1GiB'", r#"did you mean "size"?"#),
         ("size = 256", r#"from "1MiB" to "1TiB""#),
         ("size = '2MiB'\nmax_object_size = '2MiB'", "half of cache.size"),
+        ("disk_size = '1GiB'", r#"add folder = "PATH""#),
+        ("folder = ''", "this is empty"),
+        ("folder = 'phasegate.toml/cache'", "phasegate.toml is not a folder"),
+        ("folder = 'cache'\ndisk_size = 100", r#"from "1MiB" to "1024TiB""#),
+        ("folder = 'cache'\nslice_size = '1KiB'", r#"from "64KiB" to "16MiB""#),
+        ("folder = 'cache'\ndisk_size = '2MiB'\nslice_size = '1MiB'", "a quarter of cache.disk_size"),
         ("name = 'a, b'", "a cache's name"),
     ] {
         let ran = site(&config(&Origin::new(), &format!("[cache]\n{keys}"))).cli("check", &[]);

@@ -4,10 +4,15 @@
 
 mod concurrency;
 mod config;
+mod crashes;
+mod disk;
+mod fleet;
 mod privacy;
 mod purge;
+mod restarts;
 mod reuse;
 mod rig;
+mod slices;
 mod stale;
 mod tiers;
 mod zone_rules;

@@ -13,6 +13,7 @@ fn each_mistake_is_named_with_its_line() {
         ("[etcd]\nendpoints = ['http://a.invalid/v3']".into(), "has no path"),
         ("[etcd]\nendpoints = ['http://a.invalid', 'https://b.invalid']".into(), "for all endpoints"),
         (etcd("prefx = 'a'"), "did you mean \"prefix\""),
+        (etcd("purge_prefix = '/phasegate/'"), "overlaps with the zones' prefix"),
         (etcd("prefix = ''"), "from 1 to 256 bytes"),
         (etcd("tls = { verify = false }"), "tls has no use"),
         (etcd("user = 'edge'"), "needs a password_file"),

@@ -4,7 +4,7 @@ mod config;
 mod limits;
 mod outages;
 mod relay;
-mod rig;
+pub(crate) mod rig;
 pub(crate) mod servers;
 mod under_load;
 mod zones;

@@ -46,7 +46,7 @@ impl Content {
         match &self.body {
             Body::Server(_) => true,
             Body::File(_) | Body::Tunnel(_) => false,
-            Body::Stored(stored) => stored.is_being_filled() && self.length == Length::Unknown,
+            Body::Stored(stored) => stored.may_hold_a_server(self.length),
         }
     }
 

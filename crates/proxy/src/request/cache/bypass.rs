@@ -16,7 +16,9 @@ impl Request<'_> {
         }
         // An upstream may read a GET's body, which is in no key.
         let has_body = self.relay.upload.length != Length::Empty;
-        (cache.policy().bypass || wishes.is_for_origin || has_body).then_some(Why::Bypass)
+        // A draining process hears of no purge.
+        let is_draining = self.store().is_retired();
+        (cache.policy().bypass || wishes.is_for_origin || has_body || is_draining).then_some(Why::Bypass)
     }
 
     pub(crate) async fn bypass(&mut self, upstream: &Upstream, why: Why) -> Result<Content, Fault> {

@@ -1,8 +1,10 @@
 //! Asking the upstream for a response to store, for a client or in the background.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, ops::Range, sync::Arc, time::Duration};
 
-use phasegate_cache_store::{BodyReader, Entry, Fetch, Freshness, Outcome, Wishes, ZoneLimits, judge};
+use phasegate_cache_store::{
+    BodyReader, ContentRange, Entry, Fetch, Freshness, Outcome, Wishes, ZoneLimits, judge,
+};
 use phasegate_http_head::{Known, Length};
 use phasegate_module::cache::CachePolicy;
 use phasegate_net::{Fault, unix_time};
@@ -10,7 +12,10 @@ use phasegate_upstream::Upstream;
 
 use super::{
     fill::{Fill, Rest},
+    large::Unkept,
     miss::Lookup,
+    passing::Passing,
+    slice_fetch::{ask_only_for, whole_head},
     stored::StoredBody,
 };
 use crate::request::{Request, content::Content};
@@ -19,59 +24,113 @@ use crate::request::{Request, content::Content};
 pub(super) enum Got {
     /// With what is being filled; without if the upstream has confirmed a stored body.
     Stored(Arc<Entry>, Option<Rest>),
+    /// Its body is in slices. With the response, if that has all of them.
+    Sliced(Arc<Entry>, Option<Box<Passing>>),
+    /// It is stored once all of it has passed to the client.
+    Passing(Box<Passing>),
     /// Not stored, and asked for without the client's conditions and range.
     Whole(Content),
     /// Not stored.
     AsAsked(Content),
 }
 
+/// The body of the whole response whose head is in the exchange.
+struct Fetched {
+    content: Content,
+    asked: Duration,
+    /// The client asked for no range, or the upstream has ignored one.
+    may_send_whole: bool,
+}
+
+/// On which a response may be stored.
+pub(super) type Terms = (Freshness, ZoneLimits);
+
 impl Request<'_> {
     pub(super) async fn fetch_to_store(
         &mut self,
         upstream: &Upstream,
         lookup: &Lookup,
-        fetch: Fetch,
+        mut fetch: Fetch,
         mut stale: Option<Arc<Entry>>,
     ) -> Result<Got, Fault> {
         let wants_whole = stale.is_some() || (lookup.wishes.needs_tailoring && !fetch.is_unpromising());
+        let mut slice = self.first_slice(stale.as_deref()).filter(|_| wants_whole);
         loop {
             let asked = unix_time();
             let answered = match wants_whole {
-                true => self.forward_for_whole(upstream, stale.as_deref()).await,
+                true => self.forward_for_whole(upstream, stale.as_deref(), slice.as_ref()).await,
                 false => self.forward(upstream).await,
             };
             let answered = answered.inspect_err(|fault| {
                 fetch.announce(if is_error(fault.status()) { Outcome::Failed } else { Outcome::Abandoned })
             })?;
-            let Some(confirmed) = stale.take_if(|_| self.run.exchange.response.status == 304) else {
-                let kept = self.keep(upstream, lookup, fetch, stale, answered, asked);
+            let status = self.run.exchange.response.status;
+            if let Some(confirmed) = stale.take_if(|_| status == 304) {
+                answered.release(&self.worker.pools);
+                if let Some(got) = self.keep_confirmed(lookup, &fetch, &confirmed, asked) {
+                    return Ok(got);
+                }
+                self.run.exchange.response.reset(0);
+                continue;
+            }
+            let range = slice.as_ref().and_then(|_| whole_head(&mut self.run.exchange.response, &answered));
+            let is_whole = range.as_ref().is_some_and(|range| range.part == (0..range.length));
+            if slice.is_none() || is_whole || !matches!(status, 206 | 416) {
+                let may_send_whole =
+                    !lookup.wishes.has_range || !wants_whole || (slice.is_some() && status == 200);
+                let answered = Fetched { content: answered, asked, may_send_whole };
+                let kept = self.keep(upstream, lookup, fetch, stale, answered);
                 return Ok(
                     kept.unwrap_or_else(|it| if wants_whole { Got::Whole(*it) } else { Got::AsAsked(*it) })
                 );
-            };
-            answered.release(&self.worker.pools);
-            match confirmed.updated_by(&self.run.exchange.response) {
-                Some(head) => {
-                    self.run.exchange.response = head;
-                    return Ok(self.keep_confirmed(lookup, &fetch, &confirmed, asked));
-                }
-                None => fetch.discard(&confirmed),
+            }
+
+            let terms = range
+                .as_ref()
+                .and_then(|_| self.terms_of_storing(lookup, &lookup.wishes, asked, unix_time()));
+            let is_hopeless = range
+                .as_ref()
+                .is_some_and(|range| terms.is_none() || range.length > self.settings.cache.max_object_size);
+            match self.keep_part(upstream, lookup, fetch, stale.as_ref(), range.zip(terms), answered) {
+                Ok(got) => return Ok(got),
+                Err(unkept) => fetch = unkept.0,
             }
             self.run.exchange.response.reset(0);
+            if is_hopeless {
+                fetch.refuse_to_share(unix_time());
+                return self.forward(upstream).await.map(Got::AsAsked);
+            }
+            slice = None;
         }
     }
 
-    /// Asks with the validators of `stale`, in place of the client's conditions and range.
+    /// Begins to store a response of which `content` is a part, or gives that back.
+    fn keep_part(
+        &self,
+        upstream: &Upstream,
+        lookup: &Lookup,
+        fetch: Fetch,
+        stale: Option<&Arc<Entry>>,
+        part: Option<(ContentRange, Terms)>,
+        content: Content,
+    ) -> Result<Got, Unkept> {
+        let Some((range, terms)) = part else { return Err((fetch, content).into()) };
+        match self.entry_in_slices(lookup, terms, range.length, stale) {
+            Some(entry) => self.keep_first_slice(upstream, fetch, entry, &range, content),
+            None => Err((fetch, content).into()),
+        }
+    }
+
+    /// Asks with the validators of `stale`, and for all or for one `slice`, in place of the client's conditions and range.
     async fn forward_for_whole(
         &mut self,
         upstream: &Upstream,
         stale: Option<&Entry>,
+        slice: Option<&Range<u64>>,
     ) -> Result<Content, Fault> {
         let headers = &mut self.run.exchange.request.headers;
         let as_sent = headers.clone();
-        ["if-none-match", "if-modified-since", "if-range", "range"]
-            .into_iter()
-            .for_each(|name| headers.remove(name));
+        ask_only_for(slice, headers);
         stale.into_iter().for_each(|stale| stale.add_validators(headers));
         let answered = self.forward(upstream).await;
         self.run.exchange.request.headers = as_sent;
@@ -83,10 +142,9 @@ impl Request<'_> {
         &mut self,
         upstream: &Upstream,
         lookup: &Lookup,
-        fetch: Fetch,
+        mut fetch: Fetch,
         stale: Option<Arc<Entry>>,
-        content: Content,
-        asked: Duration,
+        Fetched { mut content, asked, may_send_whole }: Fetched,
     ) -> Result<Got, Box<Content>> {
         let now = unix_time();
         let terms = self.terms_of_storing(lookup, &lookup.wishes, asked, now);
@@ -102,14 +160,21 @@ impl Request<'_> {
             declared.is_some() || content.marks_its_end() || response.headers.has(Known::TransferEncoding);
         let would_displace =
             is_error(response.status) && stale.as_ref().is_some_and(|it| it.freshness.outlasts_errors(now));
-        if let Some((freshness, limits)) = terms.filter(|_| has_sure_end && !would_displace)
-            && let Some(body) = fetch.body(declared, self.settings.cache.max_object_size)
-        {
-            let entry = Arc::new(Entry::new(exchange, &lookup.cache, freshness, limits, body, now));
-            return Ok(Got::Stored(
-                entry.clone(),
-                Some(Fill::start(fetch, entry, content, upstream.idle_timeout)),
-            ));
+        if let Some((freshness, limits)) = terms.filter(|_| has_sure_end && !would_displace) {
+            if let Some(body) = fetch.body(declared, self.settings.cache.max_object_size) {
+                let entry = Arc::new(Entry::new(exchange, &lookup.cache, freshness, limits, body, now));
+                let rest = Fill::start(fetch, entry.clone(), content, upstream.idle_timeout);
+                return Ok(Got::Stored(entry, Some(rest)));
+            }
+            let length = declared.filter(|&length| length > 0);
+            let entry =
+                length.and_then(|it| self.entry_in_slices(lookup, (freshness, limits), it, stale.as_ref()));
+            if let Some(entry) = entry {
+                match self.keep_large(fetch, entry, content, may_send_whole) {
+                    Ok(got) => return Ok(got),
+                    Err(unkept) => (fetch, content) = *unkept,
+                }
+            }
         }
         match response.status {
             status if is_error(status) => fetch.announce(Outcome::Failed),
@@ -126,14 +191,20 @@ impl Request<'_> {
         Err(Box::new(content))
     }
 
-    /// Stores the body of `confirmed` under the updated head in the exchange, if that still allows it.
+    /// Stores the body of `confirmed` under the head that the 304 in the exchange gives it, if that still allows it.
+    /// `None` if the upstream must be asked again, without a condition.
     fn keep_confirmed(
         &mut self,
         lookup: &Lookup,
         fetch: &Fetch,
         confirmed: &Arc<Entry>,
         asked: Duration,
-    ) -> Got {
+    ) -> Option<Got> {
+        let Some(head) = confirmed.updated_by(&self.run.exchange.response) else {
+            fetch.discard(confirmed);
+            return None;
+        };
+        self.run.exchange.response = head;
         let now = unix_time();
         let body = confirmed.body.clone();
         let wishes = lookup.wishes.without_cookie();
@@ -141,7 +212,8 @@ impl Request<'_> {
             fetch.discard(confirmed);
             fetch.refuse_to_share(now);
             let length = body.length().filter(|&length| length > 0).map_or(Length::Empty, Length::Exact);
-            return Got::Whole(StoredBody::content(Some(BodyReader::new(body, 0..u64::MAX)), None, length));
+            let reader = body.slices().is_none().then(|| BodyReader::new(body, 0..u64::MAX))?;
+            return Some(Got::Whole(StoredBody::content(Some(reader), None, length)));
         };
         let limits = limits.and_those_of(confirmed);
         let entry = Arc::new(Entry::new(&self.run.exchange, &lookup.cache, freshness, limits, body, now));
@@ -149,7 +221,7 @@ impl Request<'_> {
             fetch.refuse_to_share(now);
         }
         fetch.store(&entry);
-        Got::Stored(entry, None)
+        Some(Got::Stored(entry, None))
     }
 
     /// `None` unless both the upstream and the zone let the response in the exchange be stored.
@@ -159,7 +231,7 @@ impl Request<'_> {
         wishes: &Wishes,
         asked: Duration,
         now: Duration,
-    ) -> Option<(Freshness, ZoneLimits)> {
+    ) -> Option<Terms> {
         let freshness = judge(&self.run.exchange.response, wishes, lookup.cache.policy(), asked, now)?;
         let response = mem::take(&mut self.run.exchange.response);
         let limits = self.zone_limits(&response);

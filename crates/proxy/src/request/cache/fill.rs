@@ -10,16 +10,17 @@ use std::{
     time::Duration,
 };
 
-use phasegate_cache_store::{Entry, Fetch, Outcome};
+use phasegate_cache_store::{Body, Entry, Fetch, Outcome};
 use phasegate_net::{Broken, Piece, unix_time};
 use tokio::time::{Instant, timeout_at};
 
+use super::{passing::Passing, stored::StoredBody};
 use crate::{request::content::Content, worker::Worker};
 
 /// Reads a response into the store at the upstream's speed. It is a task of its own, so the client that caused it
 /// may read slowly or leave, and holds up nobody.
 pub(crate) struct Fill {
-    fetch: Fetch,
+    fetch: Rc<Fetch>,
     entry: Arc<Entry>,
     rest: Rest,
 }
@@ -48,7 +49,8 @@ impl Fill {
             None => fetch.announce(Outcome::Streaming(entry.clone())),
         }
         let rest = Rest::default();
-        let mut task = Box::pin(Self { fetch, entry, rest: rest.clone() }.run(content, patience));
+        let mut task =
+            Box::pin(Self { fetch: fetch.into(), entry, rest: rest.clone() }.run(content, patience));
         // A small body has come with its head. It needs no task, and leaves in one write with the head.
         if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
             tokio::task::spawn_local(task);
@@ -69,7 +71,8 @@ impl Fill {
                 }
                 Ok(Ok(Step::TooLarge(piece))) => {
                     self.fetch.refuse_to_share(unix_time());
-                    break Stop::TooLarge(piece, content.into());
+                    let rest = self.go_on_in_slices(&piece, content);
+                    break Stop::TooLarge(piece, rest.into());
                 }
                 Ok(Err(broken)) => break Stop::Broken(broken),
                 Err(_) if hold_until.take().is_some() => self.fetch.refuse_to_share(unix_time()),
@@ -77,6 +80,25 @@ impl Fill {
             }
         };
         self.rest.set(Some(stop));
+    }
+
+    /// Has the disk take a body that `piece` has made too large for the memory, while its client takes `content`.
+    fn go_on_in_slices(&self, piece: &[u8], content: Content) -> Content {
+        let disk = Worker::current().and_then(|worker| worker.shared.cache.disk().cloned());
+        let disk = disk.filter(|disk| {
+            disk.is_open() && self.entry.body.length().is_none() && self.fetch.claim_cutting()
+        });
+        let Some(mut cutter) = disk.and_then(|disk| disk.cutter(&self.fetch.key(), None)) else {
+            return content;
+        };
+        self.entry.body.with_arrived(|start| cutter.push(start));
+        cutter.push(piece);
+        let mut passing = Passing::new(content, 0..u64::MAX, Some(cutter));
+        let mut entry = Entry::clone(&self.entry);
+        // The start of its body must not stay in memory meanwhile.
+        entry.body = Body::empty().into();
+        passing.store_at_end(self.fetch.clone(), entry);
+        StoredBody::passing(passing)
     }
 
     fn take(&self, piece: Piece<'_>) -> Step {

@@ -1,9 +1,14 @@
 //! A request that found no fresh entry: it takes a stale one, waits for another's fetch, or fetches.
 
-use std::{future::poll_fn, mem, sync::Arc, task::Poll};
+use std::{
+    future::poll_fn,
+    mem,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use phasegate_cache_store::{
-    Entry, Fetch, Flight, Key, Miss, Outcome, Role, Served, Status, Turn, Why, Wishes, is_not_modified,
+    Entry, Fetch, Key, Miss, Outcome, Role, Served, Status, Turn, Why, Wishes, is_not_modified,
     make_not_modified,
 };
 use phasegate_http_head::Length;
@@ -23,7 +28,7 @@ use crate::request::{Request, content::Content};
 pub(super) struct Lookup {
     pub(crate) cache: UseCache,
     pub(crate) wishes: Wishes,
-    key: Key,
+    pub(crate) key: Key,
 }
 
 impl Request<'_> {
@@ -54,10 +59,13 @@ impl Request<'_> {
     async fn look_up(&mut self, upstream: &Upstream, lookup: &Lookup) -> Result<Option<Content>, Fault> {
         let store = self.store();
         let wishes = &lookup.wishes;
+        self.wait_until_warm().await?;
+        // An entry's slices could not be had, and another look would find the same.
+        let mut lacks_slices = false;
         let mut wait_until = (!wishes.no_cache).then(|| Instant::now() + lookup.cache.policy().max_wait);
         loop {
+            let mut found = if lacks_slices { Err(Miss::Key) } else { self.find(lookup).await };
             let now = unix_time();
-            let mut found = store.find(&lookup.key, &self.run.exchange.request);
             if found.as_ref().is_ok_and(|entry| !self.may_have(entry)) {
                 // What others fetch would be of no more use to it.
                 wait_until = None;
@@ -66,7 +74,11 @@ impl Request<'_> {
             let why = match &found {
                 Ok(entry) if entry.freshness.satisfies(wishes, now) => {
                     let served = if entry.freshness.is_fresh(now) { Served::Hit } else { Served::Stale };
-                    return Ok(Some(self.answer_from(entry, None, wishes, Status::local(served), now)));
+                    match self.answer(upstream, lookup, entry, Status::local(served)).await? {
+                        None => lacks_slices = true,
+                        answered => return Ok(answered),
+                    }
+                    continue;
                 }
                 Ok(entry) if entry.freshness.serves_while_revalidating(wishes, now) => {
                     if !wishes.no_store
@@ -76,13 +88,12 @@ impl Request<'_> {
                     {
                         self.plan_refresh(upstream, lookup.clone(), fetch, entry.clone());
                     }
-                    return Ok(Some(self.answer_from(
-                        entry,
-                        None,
-                        wishes,
-                        Status::local(Served::Stale),
-                        now,
-                    )));
+                    match self.answer(upstream, lookup, entry, Status::local(Served::Stale)).await? {
+                        None => lacks_slices = true,
+                        answered => return Ok(answered),
+                    }
+                    self.refresh = None;
+                    continue;
                 }
                 Ok(entry) if entry.freshness.is_fresh(now) => Why::Request,
                 Ok(_) => Why::Stale,
@@ -94,7 +105,7 @@ impl Request<'_> {
                 return Ok(None);
             }
             let role = match wait_until {
-                Some(until) if Instant::now() < until => Role::Shares(found.as_ref().ok()),
+                Some(until) if Instant::now() < until && !lacks_slices => Role::Shares(found.as_ref().ok()),
                 _ => Role::Alone,
             };
             let stores = !wishes.no_store && self.run.exchange.request.method == "GET";
@@ -108,16 +119,26 @@ impl Request<'_> {
                 Turn::Forward => None,
                 Turn::Wait(flight) => {
                     drop(found);
-                    match self.wait_for(&flight, wait_until.unwrap_or_else(Instant::now)).await? {
+                    let mut ticket = None;
+                    let until = wait_until.unwrap_or_else(Instant::now);
+                    match self
+                        .wait(until, |cx| flight.poll(cx, &mut ticket))
+                        .await?
+                        .unwrap_or(Outcome::Unshared)
+                    {
                         Outcome::Shared(entry) if !self.may_have(&entry) => wait_until = None,
                         Outcome::Shared(entry) if entry.fits(&self.run.exchange.request) => {
                             let status = Status::forwarded(Served::Collapsed, why, None);
-                            return Ok(Some(self.answer_from(&entry, None, wishes, status, unix_time())));
+                            match self.answer(upstream, lookup, &entry, status).await? {
+                                None => lacks_slices = true,
+                                answered => return Ok(answered),
+                            }
                         }
                         Outcome::Shared(_) | Outcome::Abandoned => {}
-                        Outcome::Failed if let Some(stale) = self.stand_in(lookup, why, None) => {
-                            return Ok(Some(stale));
-                        }
+                        Outcome::Failed => match self.stand_in(upstream, lookup, why, None).await? {
+                            None => wait_until = None,
+                            stale => return Ok(stale),
+                        },
                         _ => wait_until = None,
                     }
                     continue;
@@ -127,20 +148,35 @@ impl Request<'_> {
         }
     }
 
-    /// At `until` it is as if the response could not be shared.
-    async fn wait_for(&mut self, flight: &Flight, until: Instant) -> Result<Outcome, Fault> {
+    /// Makes `entry` the upstream's response. `None` if it is in slices that cannot be had.
+    async fn answer(
+        &mut self,
+        upstream: &Upstream,
+        lookup: &Lookup,
+        entry: &Arc<Entry>,
+        status: Status,
+    ) -> Result<Option<Content>, Fault> {
+        match entry.body.slices() {
+            Some(_) => self.answer_from_slices(upstream, lookup, entry, None, status).await,
+            None => Ok(Some(self.answer_from(entry, None, &lookup.wishes, status, unix_time()))),
+        }
+    }
+
+    /// Polls until there is an outcome, which is `None` at `until`, or until the client has left.
+    pub(super) async fn wait<T>(
+        &mut self,
+        until: Instant,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Result<Option<T>, Fault> {
         let patience = until - Instant::now();
-        let mut ticket = None;
         let mut is_first = true;
         poll_fn(|cx| {
-            if let Poll::Ready(outcome) = flight.poll(cx, &mut ticket) {
-                return Poll::Ready(Ok(outcome));
+            if let Poll::Ready(outcome) = poll(cx) {
+                return Poll::Ready(Ok(Some(outcome)));
             }
             let fault =
                 self.relay.poll_fault(cx, mem::take(&mut is_first), (patience, Fault::UpstreamTimeout));
-            fault.map(
-                |fault| if matches!(fault, Fault::ClientLeft) { Err(fault) } else { Ok(Outcome::Unshared) },
-            )
+            fault.map(|fault| if matches!(fault, Fault::ClientLeft) { Err(fault) } else { Ok(None) })
         })
         .await
     }
@@ -157,40 +193,61 @@ impl Request<'_> {
             Some(fetch) => self.fetch_to_store(upstream, lookup, fetch, stale).await,
             None => self.forward(upstream).await.map(Got::AsAsked),
         };
+        let fetched = Status::forwarded(Served::Miss, why, Some(self.run.exchange.response.status));
+        let revalidated = Status::forwarded(Served::Revalidated, why, Some(304));
+        // `None` if the client's own request must be sent after all.
         let got = match got {
+            Ok(Got::Stored(entry, Some(rest))) => {
+                return Ok(self.answer_from(&entry, Some(rest), &lookup.wishes, fetched, unix_time()));
+            }
+            Ok(Got::Stored(entry, None)) => match self.answer(upstream, lookup, &entry, revalidated).await? {
+                Some(answered) => return Ok(answered),
+                None => {
+                    // The upstream would go on confirming what has lost a slice.
+                    self.store().discard(&lookup.key, &entry);
+                    None
+                }
+            },
+            Ok(Got::Sliced(entry, response)) => {
+                match self.answer_from_slices(upstream, lookup, &entry, response, fetched).await? {
+                    Some(answered) => return Ok(answered),
+                    None => None,
+                }
+            }
+            // The client must not get a whole film for the seconds that it asked for.
             Ok(Got::Whole(answered))
                 if lookup.wishes.has_range && self.run.exchange.response.status == 200 =>
             {
-                // The client must not get a whole film for the seconds that it asked for.
                 drop(answered);
-                self.run.exchange.response.reset(0);
-                self.forward(upstream).await.map(Got::AsAsked)
+                None
             }
-            got => got,
+            Ok(Got::Whole(answered)) => Some(Ok((answered, true))),
+            Ok(Got::AsAsked(answered)) => Some(Ok((answered, false))),
+            Ok(Got::Passing(body)) => Some(Ok((StoredBody::passing(body), false))),
+            Err(fault) => Some(Err(fault)),
         };
-        let status = self.run.exchange.response.status;
-        let (answered, is_whole) = match got {
-            Ok(Got::Stored(entry, rest)) => {
-                let status = match rest {
-                    Some(_) => Status::forwarded(Served::Miss, why, Some(status)),
-                    None => Status::forwarded(Served::Revalidated, why, Some(304)),
-                };
-                return Ok(self.answer_from(&entry, rest, &lookup.wishes, status, unix_time()));
+        let got = match got {
+            Some(got) => got,
+            None => {
+                self.run.exchange.response.reset(0);
+                self.forward(upstream).await.map(|answered| (answered, false))
             }
-            Ok(Got::Whole(answered)) => (answered, true),
-            Ok(Got::AsAsked(answered)) => (answered, false),
-            Err(fault)
-                if is_error(fault.status())
-                    && let Some(stale) = self.stand_in(lookup, why, None) =>
-            {
+        };
+        let (answered, is_whole) = match got {
+            Ok(got) => got,
+            Err(fault) if !is_error(fault.status()) => return Err(fault),
+            Err(fault) => {
+                let Some(stale) = self.stand_in(upstream, lookup, why, None).await? else {
+                    return Err(fault);
+                };
                 self.fault = Some(fault);
                 return Ok(stale);
             }
-            Err(fault) => return Err(fault),
         };
+        let status = self.run.exchange.response.status;
         let exchange = &mut self.run.exchange;
         let own = if is_error(status) {
-            self.stand_in(lookup, why, Some(status))
+            self.stand_in(upstream, lookup, why, Some(status)).await?
         } else if is_whole && is_not_modified(&exchange.request, &exchange.response) {
             make_not_modified(&mut exchange.response);
             self.report(Status::forwarded(Served::Miss, why, Some(status)), None);
@@ -207,11 +264,24 @@ impl Request<'_> {
     }
 
     /// Answers a failure with a stale entry, if one allows it. It looks again, since a purge may have come.
-    fn stand_in(&mut self, lookup: &Lookup, why: Why, upstream_status: Option<u16>) -> Option<Content> {
-        let entry = self.store().find(&lookup.key, &self.run.exchange.request).ok()?;
-        let now = unix_time();
+    async fn stand_in(
+        &mut self,
+        upstream: &Upstream,
+        lookup: &Lookup,
+        why: Why,
+        upstream_status: Option<u16>,
+    ) -> Result<Option<Content>, Fault> {
+        let found = self.find(lookup).await.ok();
+        let Some(entry) = found.filter(|it| it.freshness.serves_on_error(unix_time()) && self.may_have(it))
+        else {
+            return Ok(None);
+        };
+        let failure = mem::take(&mut self.run.exchange.response);
         let status = Status::forwarded(Served::Stale, why, upstream_status);
-        let stands_in = entry.freshness.serves_on_error(now) && self.may_have(&entry);
-        stands_in.then(|| self.answer_from(&entry, None, &lookup.wishes, status, now))
+        let answered = self.answer(upstream, lookup, &entry, status).await?;
+        if answered.is_none() {
+            self.run.exchange.response = failure;
+        }
+        Ok(answered)
     }
 }

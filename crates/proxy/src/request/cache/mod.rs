@@ -1,19 +1,29 @@
 //! A request's way through the cache, which stands in the upstream's place.
 //!
 //! A hit ends in this file, and never awaits. `miss` decides who fetches, `fetch` does it, `refresh` does it later, and
-//! `bypass` has the requests that are not looked up.
+//! `bypass` has the requests that are not looked up. `disk` looks below the memory.
+//!
+//! With a disk, `large` stores a response in slices. `sliced` sends those, and has `slice_fetch` get the missing ones.
 
 mod bypass;
+mod disk;
+mod errand;
 mod fetch;
 mod fill;
+mod large;
 mod miss;
+mod passing;
 pub(super) mod refresh;
+mod slice_fetch;
+mod sliced;
 mod stored;
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, ops::Range, time::Duration};
 
 use fill::Rest;
-use phasegate_cache_store::{BodyReader, Entry, Key, Served, Status, Store, Wishes, ZoneLimits, tailor};
+use phasegate_cache_store::{
+    BodyReader, Entry, Key, Patience, Served, Status, Store, Wishes, ZoneLimits, tailor,
+};
 use phasegate_http_head::{Length, ResponseHead};
 use phasegate_module::Text;
 use phasegate_upstream::Upstream;
@@ -32,12 +42,18 @@ impl<'a> Request<'a> {
         if self.reason_to_bypass(cache, &wishes).is_some() || !self.is_real() {
             return None;
         }
+        let is_usable = |entry: &Entry| {
+            entry.freshness.is_fresh(now)
+                && entry.freshness.satisfies(&wishes, now)
+                && entry.body.slices().is_none()
+        };
         let entry = KEY.with_borrow_mut(|key| {
             key.set(self.zone_name(), &upstream.name, exchange, cache);
-            self.store().find(key, &exchange.request).ok()
+            let on_disk =
+                |_| self.store().find_on_disk(key, &exchange.request, Patience::None, is_usable).ok()?;
+            self.store().find(key, &exchange.request).map_or_else(on_disk, Some)
         })?;
-        let is_hit =
-            entry.freshness.is_fresh(now) && entry.freshness.satisfies(&wishes, now) && self.may_have(&entry);
+        let is_hit = is_usable(&entry) && self.may_have(&entry);
         is_hit.then(|| self.answer_from(&entry, None, &wishes, Status::local(Served::Hit), now))
     }
 
@@ -54,7 +70,7 @@ impl<'a> Request<'a> {
         ZoneLimits::read(&self.run.rehearse_response(self.plan, response)?)
     }
 
-    /// Makes `entry` the upstream's response.
+    /// Makes `entry`, whose body is in memory, the upstream's response.
     fn answer_from(
         &mut self,
         entry: &Entry,
@@ -63,6 +79,16 @@ impl<'a> Request<'a> {
         status: Status,
         now: Duration,
     ) -> Content {
+        let (part, length) = self.take_head(entry, wishes);
+        let reader = (length != Length::Empty)
+            .then(|| BodyReader::new(entry.body.clone(), part.unwrap_or(0..u64::MAX)));
+        self.report_stored(status, entry, now);
+        StoredBody::content(reader, rest, length)
+    }
+
+    /// Puts the head of `entry` in the exchange. Returns the part of the body to send, unless that is all, and its length.
+    #[inline]
+    fn take_head(&mut self, entry: &Entry, wishes: &Wishes) -> (Option<Range<u64>>, Length) {
         let request = &self.run.exchange.request;
         let response = &mut self.run.exchange.response;
         response.status = entry.head.status;
@@ -78,10 +104,12 @@ impl<'a> Request<'a> {
             Some(length) => Length::Exact(length),
             None => Length::Unknown,
         };
-        let reader = (length != Length::Empty)
-            .then(|| BodyReader::new(entry.body.clone(), part.unwrap_or(0..u64::MAX)));
+        (part, length)
+    }
+
+    #[inline]
+    fn report_stored(&mut self, status: Status, entry: &Entry, now: Duration) {
         self.report(status, Some((entry.freshness.age(now).as_secs(), entry.freshness.ttl(now))));
-        StoredBody::content(reader, rest, length)
     }
 
     /// Gives the phases the response in the exchange, and says in it what the cache did.

@@ -1,12 +1,19 @@
 //! Lets the relay read a body from the cache.
 
-use std::task::{Context, Poll, ready};
+use std::{
+    io,
+    task::{Context, Poll, ready},
+};
 
 use phasegate_cache_store::{BodyReader, Read};
 use phasegate_http_head::Length;
-use phasegate_net::{Broken, Piece, Source};
+use phasegate_net::{Broken, Piece, Source, Unwatched};
 
-use super::fill::{Rest, Stop};
+use super::{
+    fill::{Rest, Stop},
+    passing::Passing,
+    sliced::SlicedBody,
+};
 use crate::{
     request::content::{Body, Content},
     worker::Worker,
@@ -18,18 +25,35 @@ pub(crate) struct StoredBody {
     rest: Option<Rest>,
     /// See [`Stop::TooLarge`].
     overflow: Option<(Vec<u8>, Box<Content>)>,
+    /// In place of the others, for a body that is in slices or is being cut into them.
+    large: Option<Box<dyn Source>>,
+    is_passing: bool,
 }
 
 impl StoredBody {
     /// Without a reader there is no body.
     #[inline]
     pub(super) fn content(reader: Option<BodyReader>, rest: Option<Rest>, length: Length) -> Content {
-        Content { body: Body::Stored(Self { reader, rest, overflow: None }), length }
+        Content {
+            body: Body::Stored(Self { reader, rest, overflow: None, large: None, is_passing: false }),
+            length,
+        }
     }
 
-    /// If so, and it outgrows the cache, its rest comes straight from the upstream.
-    pub(crate) fn is_being_filled(&self) -> bool {
-        self.rest.is_some()
+    pub(super) fn sliced(body: Box<SlicedBody>, length: Length) -> Content {
+        let stored = Self { reader: None, rest: None, overflow: None, large: Some(body), is_passing: false };
+        Content { body: Body::Stored(stored), length }
+    }
+
+    pub(super) fn passing(body: Box<Passing>) -> Content {
+        let length = if body.rest.end == u64::MAX { Length::Unknown } else { Length::Exact(body.rest.end) };
+        let stored = Self { reader: None, rest: None, overflow: None, large: Some(body), is_passing: true };
+        Content { body: Body::Stored(stored), length }
+    }
+
+    /// One that is being filled without a `length` may outgrow the memory, and then comes straight from the upstream.
+    pub(crate) fn may_hold_a_server(&self, length: Length) -> bool {
+        self.is_passing || (self.rest.is_some() && length == Length::Unknown)
     }
 }
 
@@ -44,12 +68,20 @@ impl Drop for StoredBody {
 }
 
 impl Source for StoredBody {
+    fn splice_to(&mut self, sink: Unwatched<'_>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.large.as_mut().map_or(Poll::Ready(Ok(0)), |large| large.splice_to(sink, cx))
+    }
+
     fn limit_pieces(&mut self, most: usize) {
+        self.large.iter_mut().for_each(|large| large.limit_pieces(most));
         self.reader.iter_mut().for_each(|reader| reader.limit_pieces(most));
         self.overflow.iter_mut().for_each(|(_, content)| content.source().limit_pieces(most));
     }
 
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        if let Some(large) = &mut self.large {
+            return large.poll_piece(cx);
+        }
         if self.overflow.is_some() {
             self.reader = None;
             return self

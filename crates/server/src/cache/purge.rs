@@ -1,6 +1,6 @@
 //! Purging and tidying the cache. Both read many entries, so they run on no worker and not on this thread.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, future::poll_fn, iter, time::Duration};
 
 use phasegate_cache_store::{Purge, Store};
 use phasegate_http_head::{host, path};
@@ -8,7 +8,7 @@ use phasegate_module::config::ConfigError;
 use phasegate_net::{unix_time, uptime};
 use phasegate_telemetry::log;
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
+use tokio::{task::spawn_blocking, time::timeout};
 
 use crate::Server;
 
@@ -29,8 +29,11 @@ pub struct PurgeRequest {
     pub all: bool,
 }
 
+/// In JSON, it is also the value of a purge in etcd.
+pub(super) type PurgesByZone = BTreeMap<String, Vec<Purge>>;
+
 impl Server {
-    /// Returns how many responses were removed. After an error, none was.
+    /// Returns how many responses were removed on this machine. A mistake in the request removes none.
     pub(crate) async fn purge(&self, request: PurgeRequest) -> Result<u64, String> {
         if let Some(zone) = &request.zone {
             let names = self.with_loader(|loader| loader.zone_names()).await?;
@@ -39,34 +42,79 @@ impl Server {
             }
         }
         let by_zone = self.purges_by_zone(&request)?;
-        let store = self.workers.shared.cache.clone();
-        let purge = move || {
-            let removed = by_zone.iter().map(|(zone, purges)| (zone, store.purge(zone, purges)));
-            let logged = removed.inspect(|(zone, count)| {
-                log::info(format_args!("zone {zone:?}: purged {count} from the cache"))
-            });
-            logged.map(|(_, count)| count).sum()
-        };
-        spawn_blocking(purge).await.map_err(|error| error.to_string())
+        // Just after a start, the disk may not be open yet, and the count would miss what is on its way.
+        if let Some(until) = self.store().warm_by() {
+            let mut ticket = None;
+            _ = tokio::time::timeout_at(until.into(), poll_fn(|cx| self.store().poll_warm(cx, &mut ticket)))
+                .await;
+        }
+        let removed = self.purge_here(by_zone.clone()).await;
+        let told = self.tell_fleet(&by_zone).await;
+        if timeout(PREDECESSOR_PATIENCE, self.cache.predecessor.lock()).await.is_err() {
+            return Err(
+                "the generation before this one does not answer, and may still serve what was purged".into(),
+            );
+        }
+        removed.and_then(|count| told.map(|()| count))
     }
 
-    /// After a reload: applies the size, and forgets the zones that are gone. Their names may go to other tenants.
+    /// After an error too, this process serves none of what they cover.
+    pub(super) async fn purge_here(&self, by_zone: PurgesByZone) -> Result<u64, String> {
+        let store = self.store().clone();
+        let purge = move || {
+            let purge_zone = |(zone, purges): (&String, &Vec<Purge>)| {
+                let count = store.purge(zone, purges).map_err(|error| {
+                    format!(
+                        "zone {zone:?}: the purge holds for now, but may not outlast this process: {error}"
+                    )
+                })?;
+                log::info(format_args!("zone {zone:?}: purged {count} from the cache"));
+                Ok(count)
+            };
+            let outcomes: Vec<Result<u64, String>> = by_zone.iter().map(purge_zone).collect();
+            outcomes.into_iter().sum()
+        };
+        spawn_blocking(purge).await.map_err(|error| error.to_string())?
+    }
+
+    /// After a load: applies the sizes, and forgets the zones that are gone. Their names may go to other tenants.
     pub(crate) async fn fit_cache(&self) {
-        let store = self.workers.shared.cache.clone();
-        let size = self.settings().cache.size;
+        let store = self.store().clone();
+        let settings = self.settings();
         let fit = self.with_loader(move |loader| {
             let mut gone = store.zones();
-            if !gone.is_empty() {
+            if !gone.is_empty() || store.disk().is_some() {
                 let names = loader.zone_names();
                 gone.retain(|zone| names.binary_search_by(|name| (**name).cmp(zone)).is_err());
+                store.disk().inspect(|disk| disk.keep_only(names.iter().map(|name| &**name)));
             }
             gone.iter().for_each(|zone| _ = store.purge(zone, &[Purge::Everything]));
-            store.resize(size);
+            store.resize(settings.cache.size);
+            if let Some((disk, sizes)) = store.disk().zip(settings.cache.disk.as_ref()) {
+                disk.resize(sizes.size, sizes.slice_size);
+            }
         });
         _ = fit.await;
     }
 
-    fn purges_by_zone(&self, request: &PurgeRequest) -> Result<BTreeMap<String, Vec<Purge>>, String> {
+    /// Purges every zone.
+    pub(super) async fn empty_cache(&self) {
+        let store = self.store().clone();
+        let empty = self.with_loader(move |loader| {
+            if let Some(disk) = store.disk() {
+                let names = loader.zone_names();
+                let names = || names.iter().map(|name| &**name);
+                // As if every zone had gone and come back.
+                disk.keep_only(names());
+                disk.keep_only(iter::empty());
+                disk.keep_only(names());
+            }
+            store.zones().iter().for_each(|zone| _ = store.purge(zone, &[Purge::Everything]));
+        });
+        _ = empty.await;
+    }
+
+    fn purges_by_zone(&self, request: &PurgeRequest) -> Result<PurgesByZone, String> {
         let count = request.urls.len() + request.prefixes.len() + request.tags.len();
         if count > MAX_PURGES {
             return Err(format!("{count} URLs, prefixes and tags are over the limit of {MAX_PURGES}"));
@@ -145,6 +193,7 @@ pub(crate) async fn sweep(store: Store) {
     }
 }
 
+const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_PURGES: usize = 256;
 /// In seconds.
 const SWEEP_EVERY: u64 = 300;
