@@ -4,12 +4,13 @@
 //! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
 //!
 //! [`run`] binds the `sockets`, starts the `workers`, and sends itself a `probe`. Then it obeys `commands`: `reload`,
-//! `purge`, and the steps of its `lifecycle`. `admin` answers with a `scrape` or the `status` page. The
+//! purges of the `cache`, and the steps of its `lifecycle`. `admin` answers with a `scrape` or the `status` page. The
 //! `gauge` keeps memory within its budget.
 
 mod account;
 mod admin;
 mod busy_poll;
+mod cache;
 mod commands;
 mod cpus;
 mod fleet;
@@ -17,7 +18,6 @@ mod gauge;
 mod lifecycle;
 mod pid_file;
 mod probe;
-mod purge;
 mod refresh;
 mod reload;
 mod rotation;
@@ -36,6 +36,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+pub use cache::PurgeRequest;
 pub use commands::{CohortStatus, ControlCommand};
 use phasegate_acme::{Acme, Demand};
 use phasegate_config::{ConfigErrors, ConfigSource, Loaded, Loader, Settings, machine_warnings};
@@ -47,7 +48,6 @@ use phasegate_proxy::SavedFlow;
 use phasegate_restart::{Generations, Options, Startup};
 use phasegate_telemetry::{Samples, log};
 use phasegate_upstream::UpstreamStats;
-pub use purge::PurgeRequest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::os::fd::OwnedFd;
 use tokio::{
@@ -135,6 +135,7 @@ struct Server {
     history: RefCell<History>,
     busiest: RefCell<status::Busiest>,
     fleet: fleet::Fleet,
+    cache: cache::Cache,
 }
 
 async fn serve(
@@ -192,6 +193,7 @@ async fn serve(
         loader: Arc::new(loader.into()),
         uncommitted: RefCell::default(),
         fleet: fleet::Fleet::new(server.clone()),
+        cache: cache::Cache::new(server.clone(), &settings),
         watchers: RefCell::default(),
         zones: Cell::default(),
         broken_zones: RefCell::default(),
