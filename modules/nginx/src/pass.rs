@@ -205,7 +205,9 @@ impl<'a> Walk<'a> {
             // The host fills in the length of a body that came without one.
             let awaits_length =
                 || &*field.name == "CONTENT_LENGTH" && !matches!(self.method(), "GET" | "HEAD");
-            let skips_empty = field.skips_empty && !awaits_length();
+            // A parameter such as `HTTP_PROXY ""` only takes the client's header away.
+            let is_removal = field.value.0.is_empty() && field.name.starts_with("HTTP_");
+            let skips_empty = is_removal || field.skips_empty && !awaits_length();
             variables.push(field.name.as_bytes(), skips_empty, |out| self.write(&field.value, out));
         }
         self.draft.variables = variables;
@@ -226,7 +228,12 @@ impl<'a> Walk<'a> {
         let settings = &pass.settings.cache;
         let is_bypassed = settings.bypass.iter().any(|condition| self.is_set(condition));
         let is_withheld = settings.no_store.iter().any(|condition| self.is_set(condition));
-        let cache = if is_bypassed || is_withheld { bypassing } else { usual }.clone();
+        let cache = if is_withheld { bypassing } else { usual }.clone();
+        self.draft.refreshes_cache = is_bypassed;
+        // The body is fetched all the same, for the next client.
+        if self.draft.request.method == "HEAD" {
+            "GET".clone_into(&mut self.draft.request.method);
+        }
         let key = settings.key.as_ref().map(|key| self.evaluate(key)).unwrap_or_default();
         self.draft.cache = Some(cache.key(key));
         self.state.cache_status = if is_bypassed { "BYPASS" } else { "MISS" };

@@ -18,7 +18,7 @@ impl Walk<'_> {
     pub(crate) fn take_response(&mut self, received: &ResponseHead) -> Flow {
         let pass = self.pass()?;
         let headers = &received.headers;
-        let of_cache = self.read_cache_status(received);
+        let of_cache = self.read_cache_status(pass, received);
         if self.conf.reads_upstream {
             self.state.upstream_headers.copy_from(headers);
         }
@@ -70,7 +70,7 @@ impl Walk<'_> {
     }
 
     /// Returns how many lines the cache has added at the end of the head: `Cache-Status`, and `Age` before it.
-    fn read_cache_status(&mut self, received: &ResponseHead) -> usize {
+    fn read_cache_status(&mut self, pass: &Pass, received: &ResponseHead) -> usize {
         let uses_cache = std::mem::take(&mut self.state.uses_cache);
         let Some(line) =
             received.headers.iter().next_back().filter(|line| uses_cache && is(*line, "cache-status"))
@@ -82,6 +82,8 @@ impl Walk<'_> {
         };
         self.state.cache_status = match () {
             () if has("fwd=method") => "",
+            () if self.state.cache_status == "BYPASS" => "BYPASS",
+            () if has("fwd-status=304") && pass.settings.cache.revalidates => "REVALIDATED",
             () if has("ttl=-") || has("detail=stale") => "STALE",
             () if has("hit") || has("collapsed") => "HIT",
             () if has("fwd=stale") => "EXPIRED",
@@ -152,7 +154,9 @@ impl Walk<'_> {
             let (before, url) = header.value.split_at(at + 4);
             Ok(self.rewrite_url(pass, url)?.map(|url| [before, &url].concat()))
         } else if is(header, "set-cookie")
-            && !(settings.cookie_domains.is_empty() && settings.cookie_paths.is_empty())
+            && !(settings.cookie_domains.is_empty()
+                && settings.cookie_paths.is_empty()
+                && settings.cookie_flags.is_empty())
         {
             self.rewrite_cookie(pass, header.value)
         } else {
@@ -218,7 +222,39 @@ impl Walk<'_> {
             has_changed |= new.is_some();
             attributes.push([name, b"=", new.as_deref().unwrap_or(value)].concat());
         }
+        has_changed |= self.flag_cookie(pass, &mut attributes)?;
         Ok(has_changed.then(|| attributes.join(&b"; "[..])))
+    }
+
+    /// Obeys the first `proxy_cookie_flags` that is for this cookie, and returns whether there is one.
+    fn flag_cookie(&mut self, pass: &Pass, attributes: &mut Vec<Vec<u8>>) -> Flow<bool> {
+        fn name_of(attribute: &[u8]) -> &[u8] {
+            attribute.split(|&byte| byte == b'=').next().unwrap_or_default()
+        }
+        let cookie = attributes.first().map(|first| name_of(first).to_vec()).unwrap_or_default();
+        for (pattern, flags) in &pass.settings.cookie_flags {
+            let is_for_it = match pattern {
+                Pattern::Text(name) => self.evaluate(name).eq_ignore_ascii_case(&cookie),
+                Pattern::Regex(regex) => self.matches(regex, &cookie)?,
+            };
+            if !is_for_it {
+                continue;
+            }
+            let flags: Vec<_> = flags.iter().map(|flag| self.evaluate(flag)).collect();
+            let is_given = |word: &str| flags.iter().any(|flag| flag.eq_ignore_ascii_case(word.as_bytes()));
+            for flag in COOKIE_FLAGS.into_iter().filter(|flag| is_given(flag)) {
+                let name = name_of(flag.strip_prefix("no").unwrap_or(flag).as_bytes());
+                let own = attributes.iter().skip(1).position(|it| name_of(it).eq_ignore_ascii_case(name));
+                match (own, flag.starts_with("no")) {
+                    (Some(at), true) => _ = attributes.remove(at + 1),
+                    (Some(at), false) => attributes[at + 1] = flag.into(),
+                    (None, true) => {}
+                    (None, false) => attributes.push(flag.into()),
+                }
+            }
+            return Ok(true);
+        }
+        Ok(false)
     }
 }
 
@@ -240,3 +276,15 @@ fn is_hidden(pass: &Pass, name: &[u8], known: Option<Known>) -> bool {
     (is_hidden_by_default || pass.settings.hidden.iter().any(|it| is(it)))
         && !pass.settings.passed.iter().any(|it| is(it))
 }
+
+/// In the order in which NGINX adds them.
+const COOKIE_FLAGS: [&str; 8] = [
+    "Secure",
+    "HttpOnly",
+    "SameSite=None",
+    "SameSite=Lax",
+    "SameSite=Strict",
+    "noSecure",
+    "noHttpOnly",
+    "noSameSite",
+];

@@ -66,6 +66,8 @@ pub struct Draft {
     pub variables: Variables,
     pub hash_key: Vec<u8>,
     pub cache: Option<UseCache>,
+    /// What is stored is not used, but is replaced.
+    pub refreshes_cache: bool,
     pub body_limit: Option<u64>,
     pub records_attempts: bool,
 

@@ -138,6 +138,15 @@ impl Builder {
             }
             "cookie_domain" if directive.args == ["off"] => pass.cookie_domains.clear(),
             "cookie_path" if directive.args == ["off"] => pass.cookie_paths.clear(),
+            "cookie_flags" if directive.args == ["off"] => pass.cookie_flags.clear(),
+            "cookie_flags" => {
+                let pattern = match directive.arg(0).strip_prefix('~') {
+                    Some(regex) => Pattern::Regex(self.regex(regex, true)?),
+                    None => Pattern::Text(self.template(directive.arg(0))?),
+                };
+                let flags = directive.args.iter().skip(1).map(|flag| self.template(flag));
+                setting.plain_list(&mut pass.cookie_flags).push((pattern, flags.collect::<Outcome<_>>()?));
+            }
             "cookie_domain" => {
                 setting.plain_list(&mut pass.cookie_domains).push(self.replacement(directive, true)?)
             }
@@ -263,6 +272,7 @@ impl Builder {
                 cache.is_stale_on_error =
                     directive.args.iter().any(|word| word != "updating" && word != "off");
             }
+            "cache_revalidate" => cache.revalidates = args::flag(directive)?,
             "cache_lock" => cache.has_lock = args::flag(directive)?,
             "cache_lock_timeout" => cache.lock_timeout = Some(args::time(directive)?),
             "cache_min_uses" => self.notice(directive, "a response is stored at its first use"),

@@ -87,16 +87,15 @@ const AT_DEFAULT: [(&str, &str); 15] = [
 const PASS_TUNING: &str = "\
     buffers buffer_size busy_buffers_size max_temp_file_size temp_file_write_size temp_path cache_path send_lowat \
     socket_keepalive ssl_session_reuse headers_hash_max_size headers_hash_bucket_size ignore_client_abort \
-    cache_lock_age cache_revalidate cache_background_update cache_max_range_offset";
+    cache_lock_age cache_background_update cache_max_range_offset";
 
-const PASS_AT_DEFAULT: [(&str, &str); 10] = [
+const PASS_AT_DEFAULT: [(&str, &str); 9] = [
     ("cache_convert_head", "on"),
     ("cache_min_uses", "1"),
     ("force_ranges", "off"),
     ("store", "off"),
     ("limit_rate", "0"),
     ("next_upstream_timeout", "0"),
-    ("cookie_flags", "off"),
     ("modifier1", "0"),
     ("modifier2", "0"),
     ("ssl", "off"),

@@ -130,6 +130,7 @@ pub struct PassSettings {
     pub redirects: Option<Vec<Option<Replacement>>>,
     pub cookie_domains: Vec<Replacement>,
     pub cookie_paths: Vec<Replacement>,
+    pub cookie_flags: Vec<(Pattern, Vec<Template>)>,
     pub tls_name: Option<Template>,
     pub script_index: Box<str>,
     pub path_splitter: Option<Arc<Regex>>,
@@ -168,6 +169,8 @@ pub struct CacheSettings {
     pub is_stale_on_error: bool,
     pub is_stale_while_updating: bool,
     pub has_lock: bool,
+    /// It changes only `$upstream_cache_status`: we always ask whether a stale response is still good.
+    pub revalidates: bool,
     pub lock_timeout: Option<Duration>,
 }
 

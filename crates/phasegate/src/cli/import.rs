@@ -39,7 +39,7 @@ pub(super) struct ImportArgs {
     #[arg(long, value_name = "FILE")]
     access_log: Option<PathBuf>,
     /// Has no effect, since limit_req is always honoured
-    #[arg(long, hide = true)]
+    #[arg(long)]
     approximate_limits: bool,
 }
 

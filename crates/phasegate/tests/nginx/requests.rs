@@ -107,7 +107,14 @@ impl Request {
     fn exchange(&self, mut connection: Connection<impl Read + Write>) -> Message {
         let Self { method, target, host, headers, body, .. } = self;
         connection.send(format!("{method} {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n{body}"));
-        if *method == "HEAD" { connection.head() } else { connection.response() }
+        if *method == "HEAD" {
+            return connection.head();
+        }
+        // The comparison then shows the request, and what the other proxy has made of it.
+        connection.try_response().unwrap_or_else(|error| Message {
+            head: format!("HTTP/1.1 000 {error}\r\n\r\n"),
+            ..Message::default()
+        })
     }
 }
 

@@ -141,7 +141,7 @@ fn the_cache_stores_and_bypasses_what_nginx_does() {
     let site = Site::new(&format!(
         "proxy_cache_path @DIR@/cache-@WHO@ keys_zone=pages:1m max_size=10g inactive=1h;
          server {{ listen 80; proxy_cache pages; proxy_cache_valid 200 10m; proxy_cache_lock on;
-           proxy_cache_bypass $cookie_session $arg_fresh; proxy_no_cache $cookie_session $arg_fresh;
+           proxy_cache_bypass $cookie_session $arg_fresh $http_x_new; proxy_no_cache $cookie_session $arg_fresh;
            add_header X-Cache $upstream_cache_status;
            location / {{ proxy_pass {0}; }}
            location /keyed {{ proxy_cache_key $host$uri$cookie_lang$http_x_tenant; proxy_pass {0}; }}
@@ -165,6 +165,8 @@ fn the_cache_stores_and_bypasses_what_nginx_does() {
         ("/keyed", "Cookie: lang=no\r\n", 9, "HIT"),
         ("/keyed", "Cookie: lang=se\r\n", 10, "MISS"),
         ("/keyed", "Cookie: lang=se\r\nX-Tenant: b\r\n", 11, "MISS"),
+        ("/a", "X-New: 1\r\n", 12, "BYPASS"),
+        ("/a", "", 12, "HIT"),
     ];
     let (nginx, ours) = (site.nginx(), site.ours());
     for front in [nginx.front, ours.front] {
@@ -175,6 +177,24 @@ fn the_cache_stores_and_bypasses_what_nginx_does() {
             assert_eq!(got, (format!("{fetch:03}"), state), "{path} {headers}");
         }
     }
+}
+
+#[test]
+fn a_body_that_ends_by_closing_is_cached_even_for_a_head_request() {
+    let origin = Origin::new();
+    let site = Site::new(&format!(
+        "proxy_cache_path @DIR@/cache keys_zone=a:1m; server {{ listen 80; location / {{ proxy_cache a; proxy_pass {}; }} }}",
+        origin.url()
+    ));
+    let ours = site.ours();
+    let mut client = Connection::to(ours.front.plain);
+    client.send("HEAD / HTTP/1.1\r\nHost: a\r\n\r\n");
+    let mut server = origin.accept();
+    assert_eq!(server.request().first_line(), "GET / HTTP/1.0");
+    server.send("HTTP/1.0 200 OK\r\nCache-Control: max-age=60\r\n\r\nwhole");
+    drop((server, origin));
+    assert_eq!(client.head().status(), 200);
+    assert_eq!(client.get("a", "/").text(), "whole");
 }
 
 #[test]

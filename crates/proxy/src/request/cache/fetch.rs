@@ -158,6 +158,8 @@ impl Request<'_> {
         // A body that ends by closing looks whole when it is cut short.
         let has_sure_end =
             declared.is_some() || content.marks_its_end() || response.headers.has(Known::TransferEncoding);
+        // nginx.conf asks by HTTP/1.0 unless it says otherwise, and most applications can then end a body in no other way.
+        let has_sure_end = has_sure_end || exchange.is_drafted && exchange.draft.borrow().is_http10;
         let would_displace =
             is_error(response.status) && stale.as_ref().is_some_and(|it| it.freshness.outlasts_errors(now));
         if let Some((freshness, limits)) = terms.filter(|_| has_sure_end && !would_displace) {
