@@ -25,6 +25,9 @@ impl Relay<'_> {
         if run.exchange.response.opens_tunnel() {
             return Box::pin(self.tunnel(upstream)).await.map(|()| Sent::All);
         }
+        if has_unwanted_body(run, length) {
+            return self.send_body(&mut Whole::new(Default::default()), run).await;
+        }
         self.stream(upstream, run).await
     }
 
@@ -49,6 +52,9 @@ impl Relay<'_> {
         run: &mut Run,
     ) -> Result<Sent, Fault> {
         self.send_head(worker, run, length)?;
+        if has_unwanted_body(run, length) {
+            return self.send_body(&mut Whole::new(Default::default()), run).await;
+        }
         self.send_body(body, run).await
     }
 
@@ -105,4 +111,10 @@ impl Relay<'_> {
             }
         }
     }
+}
+
+/// nginx.conf may ask the upstream by another method than the client's `HEAD`.
+#[inline]
+fn has_unwanted_body(run: &Run, length: Length) -> bool {
+    run.exchange.link.is_some() && length != Length::Empty && run.exchange.request.method == "HEAD"
 }
