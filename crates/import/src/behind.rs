@@ -45,8 +45,7 @@ fn retain(block: &mut Directive, keep: impl FnMut(&Directive) -> bool) {
 
 /// The position of the address that a `listen` names, if Phasegate can take it.
 fn address_of(listen: &Directive, conf: &Conf) -> Option<usize> {
-    let is_tcp = listen.name == "listen" && !listen.has("udp") && !listen.has("quic");
-    let socket = is_tcp.then(|| Socket::read(listen.arg(0)))??;
+    let socket = (listen.name == "listen").then(|| Socket::of_listen(listen))??;
     conf.addresses.iter().position(|address| address.socket == socket)
 }
 

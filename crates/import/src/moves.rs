@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use phasegate_nginx_conf::{Conf, ListenAddress, Socket};
+use phasegate_nginx_conf::{Conf, ListenAddress};
 
 use crate::{Error, Options};
 
@@ -65,11 +65,14 @@ impl Moves {
             .iter()
             .enumerate()
             .filter(|(at, it)| it.is_stream && it.bound_by == *at && options.streams);
-        self.listeners.extend(streams.map(|(at, address)| (at, address.socket.to_string())));
+        self.listeners
+            .extend(streams.map(|(at, address)| (at, address.socket.to_string().replace(" (UDP)", ""))));
         for (at, address) in conf.addresses.iter().enumerate() {
             // One listener stands for all addresses of its port, such as `[::]:80` beside `80`.
             let stands_for_it = |(own, _): &(usize, String)| {
-                *own == at || port(address).is_some_and(|it| port(&conf.addresses[*own]) == Some(it))
+                let own_address = &conf.addresses[*own];
+                let is_alike = own_address.socket.is_udp() == address.socket.is_udp();
+                *own == at || (is_alike && port(address).is_some_and(|it| port(own_address) == Some(it)))
             };
             if self.listeners.iter().any(stands_for_it) {
                 self.fates[at] = Fate::Taken;
@@ -109,11 +112,9 @@ impl Moves {
 
 /// The one on port 80 or 443, or else the first of its kind.
 pub(crate) fn main_address(conf: &Conf, has_tls: bool) -> Option<usize> {
-    let of_kind = conf
-        .addresses
-        .iter()
-        .enumerate()
-        .filter(|(at, it)| !it.is_stream && it.has_tls == has_tls && it.bound_by == *at);
+    let of_kind = conf.addresses.iter().enumerate().filter(|(at, it)| {
+        !it.is_stream && !it.socket.is_udp() && it.has_tls == has_tls && it.bound_by == *at
+    });
     of_kind.min_by_key(|(_, address)| !has_usual_port(address)).map(|(at, _)| at)
 }
 
@@ -122,7 +123,7 @@ pub(crate) fn has_usual_port(address: &ListenAddress) -> bool {
 }
 
 fn port(address: &ListenAddress) -> Option<u16> {
-    if let Socket::Tcp(socket) = address.socket { Some(socket.port()) } else { None }
+    address.socket.on_ip().map(|socket| socket.port())
 }
 
 /// The address as both configs will have it.

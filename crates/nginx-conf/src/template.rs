@@ -124,6 +124,7 @@ builtins! {
     LimitRate "limit_rate"
     LimitReqStatus "limit_req_status"
     Http2 "http2"
+    Http3 "http3"
     Pipe "pipe"
     ProxyAddXForwardedFor "proxy_add_x_forwarded_for"
     ProxyHost "proxy_host"

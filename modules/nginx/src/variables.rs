@@ -9,7 +9,7 @@ use std::{
 
 use phasegate_http_head::{Header, Known, ResponseHead, Version, syntax};
 use phasegate_module::host::{Attempt, LinkTls};
-use phasegate_nginx_conf::{Builtin, Groups, Part, Protocol, Referers, Socket, Template, Variable};
+use phasegate_nginx_conf::{Builtin, Groups, Part, Protocol, Referers, Template, Variable};
 
 use crate::walk::Walk;
 
@@ -124,6 +124,7 @@ impl<'a> Walk<'a> {
                 flag(request.version == Version::Http2, if self.tls().is_some() { "h2" } else { "h2c" }),
                 out,
             ),
+            Http3 => put(flag(request.version == Version::Http3, "h3"), out),
             Scheme => put(Some(if self.tls().is_some() { "https" } else { "http" }), out),
             Https => put(flag(self.tls().is_some(), "on"), out),
             Host if self.exchange.host.is_empty() => put(Some(self.server_name()), out),
@@ -194,7 +195,10 @@ impl<'a> Walk<'a> {
             SslClientVerify => put(Some(if self.tls()?.has_certificate { "SUCCESS" } else { "NONE" }), out),
             SslEarlyData => self.tls().map(drop),
             SslPrereadServerName => put(Some(&self.exchange.host), out),
-            Protocol => put(Some("TCP"), out),
+            Protocol => put(
+                Some(if self.conf.addresses[self.draft.address].socket.is_udp() { "UDP" } else { "TCP" }),
+                out,
+            ),
             HostName => put(Some(&self.conf.host_name), out),
             // Applications look at it to learn what they can rely on.
             NginxVersion => put(Some("1.22.1"), out),
@@ -293,6 +297,7 @@ impl<'a> Walk<'a> {
     fn protocol(&self) -> &'static str {
         match self.exchange.request.version {
             Version::Http2 => "HTTP/2.0",
+            Version::Http3 => "HTTP/3.0",
             other => other.as_str(),
         }
     }
@@ -307,7 +312,7 @@ impl<'a> Walk<'a> {
 
     /// The port is that of `listen`, even if we listen elsewhere in its stead.
     pub(crate) fn local_address(&self) -> Option<SocketAddr> {
-        let Socket::Tcp(written) = self.conf.addresses[self.draft.address].socket else { return None };
+        let written = self.conf.addresses[self.draft.address].socket.on_ip()?;
         let local = self.exchange.link.as_ref().and_then(|link| link.local).unwrap_or(written);
         Some((local.ip(), written.port()).into())
     }

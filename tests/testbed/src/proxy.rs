@@ -167,7 +167,7 @@ impl Proxy {
         let line = self.wait_for_line(name, |line| {
             line.contains("listening on ") && line.ends_with(&format!(" ({name})"))
         });
-        line.rsplit(' ').nth(1).unwrap().parse().expect("not a TCP listener")
+        line.split(' ').skip_while(|word| *word != "on").nth(1).unwrap().parse().expect("it has no port")
     }
 
     /// Connects to the listener called `http`.

@@ -8,7 +8,7 @@ use phasegate_module::{
     effect::{Counted, Fetched},
     host::{Errand, Headers, Link, LinkTls, Reply},
 };
-use phasegate_nginx_conf::{ListenAddress, Socket};
+use phasegate_nginx_conf::ListenAddress;
 use phasegate_upstream::{Patience, look};
 
 use super::world::{World, normal_name};
@@ -25,13 +25,16 @@ impl World<'_> {
         } else {
             80
         });
-        let local = |address: &ListenAddress| {
-            if let Socket::Tcp(local) = address.socket { Some(local) } else { None }
-        };
+        let local = |address: &ListenAddress| address.socket.on_ip();
         let fit = |&at: &usize| {
             let address = &addresses[at];
             let has_port = local(address).is_some_and(|local| local.port() == port);
-            (has_port, address.has_tls == has_tls, address.named_server(host).is_some())
+            (
+                has_port,
+                address.has_tls == has_tls,
+                address.named_server(host).is_some(),
+                !address.socket.is_udp(),
+            )
         };
         let at = (0..addresses.len())
             .rev()

@@ -11,7 +11,10 @@ use crate::{ListenAddress, Names, Socket, syntax::Directive};
 impl Builder {
     /// Adds the server at position `server` to the address that `listen` names, and returns that.
     pub(super) fn listen(&mut self, listen: &Directive, server: usize) -> Outcome<usize> {
-        if listen.has("quic") || listen.has("udp") || (self.is_in_stream && listen.has("ssl")) {
+        if listen.has(if self.is_in_stream { "quic" } else { "udp" }) {
+            return invalid("`quic` is for the http block, and `udp` for stream");
+        }
+        if self.is_in_stream && (listen.has("ssl") || (listen.has("udp") && listen.has("proxy_protocol"))) {
             return unsupported("this stays NGINX's to listen on");
         }
         let is_known =
@@ -20,13 +23,13 @@ impl Builder {
             return Err(Problem::Blocks(format!("{word:?} is not supported")));
         }
         let socket =
-            Socket::read(listen.arg(0)).ok_or_else(|| Problem::Invalid("this is not an address".into()))?;
+            Socket::of_listen(listen).ok_or_else(|| Problem::Invalid("this is not an address".into()))?;
         let at = self.address(socket, listen, server);
         let address = &mut self.conf.addresses[at];
         if address.is_stream != self.is_in_stream || (address.is_stream && address.default_server != server) {
             return invalid("another server has this address");
         }
-        address.has_tls |= listen.has("ssl");
+        address.has_tls |= listen.has("ssl") || listen.has("quic");
         address.has_http2 |= listen.has("http2");
         address.has_proxy_protocol |= listen.has("proxy_protocol");
         address.reuses_port |= listen.has("reuseport");
@@ -77,11 +80,13 @@ impl Builder {
             server.has_tls = server.addresses.iter().any(|&at| self.conf.addresses[at].has_tls);
         }
         for at in 0..self.conf.addresses.len() {
-            let Socket::Tcp(own) = self.conf.addresses[at].socket else { continue };
+            let socket = &self.conf.addresses[at].socket;
+            let Some(own) = socket.on_ip() else { continue };
+            let alike = if socket.is_udp() { Socket::Udp } else { Socket::Tcp };
             let any: IpAddr =
                 if own.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
             if let Some(&wildcard) =
-                self.addresses.get(&Socket::Tcp((any, own.port()).into())).filter(|&&it| it != at)
+                self.addresses.get(&alike((any, own.port()).into())).filter(|&&it| it != at)
             {
                 self.conf.addresses[at].bound_by = wildcard;
                 self.conf.addresses[wildcard].narrower.push((own.ip(), at));
@@ -91,8 +96,18 @@ impl Builder {
 }
 
 impl Socket {
-    /// Reads an address as `listen` has it, such as `80`, `*:80`, `[::1]`, `localhost:8080` or `unix:PATH`.
+    pub fn of_listen(listen: &Directive) -> Option<Self> {
+        if listen.has("quic") || listen.has("udp") {
+            return Self::read_tcp(listen.arg(0)).map(Self::Udp);
+        }
+        Self::read(listen.arg(0))
+    }
+
+    /// Reads an address as `listen` has it, such as `80`, `*:80`, `[::1]`, `localhost:8080` or `unix:PATH`, or as we print it.
     pub fn read(word: &str) -> Option<Self> {
+        if let Some(address) = word.strip_suffix(" (UDP)") {
+            return Self::read_tcp(address).map(Self::Udp);
+        }
         word.strip_prefix("unix:")
             .map(|path| Self::Unix(path.into()))
             .or_else(|| Self::read_tcp(word).map(Self::Tcp))
@@ -112,4 +127,4 @@ impl Socket {
     }
 }
 
-const FLAGS: &str = "default_server default ssl http2 proxy_protocol reuseport ipv6only deferred bind backlog rcvbuf sndbuf fastopen so_keepalive";
+const FLAGS: &str = "default_server default ssl http2 quic udp proxy_protocol reuseport ipv6only deferred bind backlog rcvbuf sndbuf fastopen so_keepalive";

@@ -212,6 +212,7 @@ impl Builder {
             {
                 transport.source = Some(address)
             }
+            "responses" if self.is_in_stream => transport.responses = Some(args::number(directive)? as u32),
             "protocol" => transport.sends_proxy_header = args::flag(directive)?,
             "ssl_server_name" => tls.sends_name = args::flag(directive)?,
             "ssl_verify" => tls.verifies = args::flag(directive)?,

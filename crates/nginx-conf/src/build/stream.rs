@@ -43,7 +43,11 @@ impl Builder {
             && !script.iter().any(|step| matches!(step.operation, Operation::Unsupported));
         let Some(pass) = pass.filter(|_| is_supported) else { return };
         for listen in block.children("listen") {
-            let outcome = self.listen(listen, self.conf.streams.len());
+            let sends_header = scope.passes[Protocol::Tcp as usize].transport.sends_proxy_header;
+            let outcome = match listen.has("udp") && sends_header {
+                true => unsupported("no PROXY header is sent on UDP"),
+                false => self.listen(listen, self.conf.streams.len()),
+            };
             self.judge(listen, outcome);
         }
         let line = self.line(block);

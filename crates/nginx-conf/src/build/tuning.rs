@@ -62,11 +62,14 @@ const TUNING: &str = "\
     scgi_cache_path http2_max_concurrent_streams http2_max_requests http2_max_field_size http2_max_header_size \
     http2_idle_timeout http2_recv_timeout http2_recv_buffer_size http2_chunk_size http2_body_preread_size \
     http2_max_concurrent_pushes http2_push http2_push_preload preread_buffer_size preread_timeout proxy_protocol_timeout \
+    http3_max_concurrent_streams http3_stream_buffer_size quic_active_connection_id_limit quic_bpf quic_gso quic_host_key quic_retry \
     daemon master_process load_module env lock_file pcre_jit ssl_engine thread_pool timer_resolution worker_cpu_affinity \
     worker_priority worker_rlimit_core worker_rlimit_nofile worker_shutdown_timeout working_directory debug_points";
 
 /// What we lack, with the value at which NGINX does without it too.
-const AT_DEFAULT: [(&str, &str); 15] = [
+const AT_DEFAULT: [(&str, &str); 17] = [
+    ("http3", "on"),
+    ("http3_hq", "off"),
     ("chunked_transfer_encoding", "on"),
     ("client_body_in_file_only", "off"),
     ("client_body_in_single_buffer", "off"),

@@ -192,6 +192,8 @@ pub struct Transport {
     pub keeps_gateway: bool,
     pub source: Option<IpAddr>,
     pub sends_proxy_header: bool,
+    /// `proxy_responses`: after so many for each datagram, a UDP flow ends.
+    pub responses: Option<u32>,
     pub tls: UpstreamTls,
     /// Only of a [`Target::Chosen`].
     pub resolver: Option<Resolver>,
@@ -214,6 +216,7 @@ impl Default for Transport {
             keeps_gateway: false,
             source: None,
             sends_proxy_header: false,
+            responses: None,
             tls: UpstreamTls::default(),
             resolver: None,
         }

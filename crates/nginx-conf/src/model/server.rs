@@ -28,13 +28,29 @@ impl Process {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Socket {
     Tcp(SocketAddr),
+    /// Of `quic`, or in a stream of `udp`.
+    Udp(SocketAddr),
     Unix(PathBuf),
+}
+
+impl Socket {
+    pub fn on_ip(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(address) | Self::Udp(address) => Some(*address),
+            Self::Unix(_) => None,
+        }
+    }
+
+    pub fn is_udp(&self) -> bool {
+        matches!(self, Self::Udp(_))
+    }
 }
 
 impl fmt::Display for Socket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(address) => address.fmt(f),
+            Self::Udp(address) => write!(f, "{address} (UDP)"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }

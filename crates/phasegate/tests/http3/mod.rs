@@ -2,6 +2,7 @@
 
 mod client;
 mod floods;
+mod nginx;
 mod peers;
 mod requests;
 mod restarts;

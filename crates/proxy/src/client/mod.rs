@@ -7,7 +7,7 @@ mod http1;
 mod http2;
 mod http2_output;
 pub(crate) mod http3;
-mod nginx;
+pub(crate) mod nginx;
 mod run;
 mod tls;
 pub(crate) mod tunnel;

@@ -16,7 +16,7 @@ use phasegate_module::{
     host::{Link, LinkTls},
 };
 use phasegate_net::{Stream, Wire};
-use rustls::{ProtocolVersion, server::Acceptor};
+use rustls::{ProtocolVersion, ServerConfig, server::Acceptor};
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::{Speaks, fill, read_proxy_header, sniff};
@@ -34,9 +34,7 @@ pub(super) async fn open(
     mut peer: Peer,
     remote: Option<SocketAddr>,
 ) -> io::Result<(Wire, Peer, Speaks)> {
-    static CONNECTIONS: AtomicUsize = AtomicUsize::new(1);
-    let number = CONNECTIONS.fetch_add(1, Relaxed);
-    let mut link = Link { listener: listener.clone(), remote, local: peer.local, number, ..Link::default() };
+    let mut link = new_link(listener, remote, peer.local);
     let nginx = settings.nginx.as_ref().ok_or(io::ErrorKind::NotFound)?;
     let at = nginx.address_of(&link).ok_or(io::ErrorKind::NotFound)?;
     let address = &nginx.conf().addresses[at];
@@ -72,6 +70,51 @@ pub(super) async fn open(
     };
     peer.link = Some(Arc::new(link));
     Ok((wire, peer, speaks))
+}
+
+fn new_link(listener: &Text, remote: Option<SocketAddr>, local: Option<SocketAddr>) -> Link {
+    static CONNECTIONS: AtomicUsize = AtomicUsize::new(1);
+    Link {
+        listener: listener.clone(),
+        remote,
+        local,
+        number: CONNECTIONS.fetch_add(1, Relaxed),
+        ..Link::default()
+    }
+}
+
+/// That of a UDP flow, or of a QUIC connection with its `session`. `None` unless the listener is nginx.conf's.
+pub(crate) fn link_on_udp(
+    settings: &Settings,
+    listener: &Text,
+    [remote, local]: [SocketAddr; 2],
+    session: Option<&TlsSession>,
+) -> Option<Arc<Link>> {
+    settings.listener(listener)?.nginx?;
+    let tls = session.map(|session| LinkTls {
+        server_name: session.server_name.clone(),
+        version: "TLSv1.3",
+        // quinn does not tell.
+        suite: "",
+        client_check: session.client_ca.unwrap_or_default(),
+        has_certificate: session.certificate.is_some(),
+    });
+    Some(Arc::new(Link { tls, ..new_link(listener, Some(remote), Some(local)) }))
+}
+
+/// How to shake hands with a QUIC client that asks for `server_name`. `None` refuses it.
+pub(super) fn choose_for_quic(
+    nginx: &NginxSettings,
+    listener: &Text,
+    local: SocketAddr,
+    server_name: String,
+) -> Option<(Arc<ServerConfig>, TlsSession)> {
+    let at = nginx.address_of(&Link { listener: listener.clone(), local: Some(local), ..Link::default() })?;
+    let (config, client_check) = nginx.handshake(at, &server_name)?;
+    Some((
+        config,
+        TlsSession { client_ca: Some(client_check), ..TlsSession::assumed(server_name, None, None)? },
+    ))
 }
 
 async fn shake_hands(

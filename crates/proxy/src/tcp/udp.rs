@@ -26,7 +26,8 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Refusal, record::Record, relay::Cut, screen};
+use super::{Refusal, nginx, record::Record, relay::Cut, screen};
+use crate::client::nginx::link_on_udp;
 use crate::{
     client::{
         Connection,
@@ -241,11 +242,9 @@ impl Flow {
                 (upstream, lease)
             }
             None => {
-                let upstream = screen(&worker, &connection.deadline, &mut run, record).await?;
-                upstream.tcp.as_ref().filter(|it| it.is_udp).ok_or(Refusal::NoZone)?;
+                let (upstream, server) = self.route(connection, &mut run, record).await?;
                 upstream.count_request(worker.index);
-                let lease =
-                    self.open_at(&upstream, upstream.choose(worker.index, &run.exchange, &[]), record)?;
+                let lease = self.open_at(&upstream, server, record)?;
                 worker.metrics().tcp.count(TcpOutcome::Relayed);
                 (upstream, lease)
             }
@@ -274,6 +273,23 @@ impl Flow {
             }
             lease = self.open_at(&upstream, upstream.choose(worker.index, &run.exchange, &tried), record)?;
         }
+    }
+
+    /// Gives the upstream of a new flow, and the server to try first.
+    async fn route(
+        &self,
+        Connection { worker, deadline, .. }: &Connection,
+        run: &mut Run,
+        record: &mut Record<'_>,
+    ) -> Result<(Arc<Upstream>, Option<Arc<Member>>), Refusal> {
+        let ends = [self.path.remote, self.entrance.local_address(self.path)];
+        if let Some(link) = link_on_udp(&worker.settings(), &self.entrance.port.listener, ends, None) {
+            return Ok((nginx::route_flow(worker, deadline, &link, record).await?, record.server.clone()));
+        }
+        let upstream = screen(worker, deadline, run, record).await?;
+        upstream.tcp.as_ref().filter(|it| it.is_udp).ok_or(Refusal::NoZone)?;
+        let server = upstream.choose(worker.index, &run.exchange, &[]);
+        Ok((upstream, server))
     }
 
     /// Sends `server` what has not been answered.

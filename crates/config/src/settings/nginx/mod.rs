@@ -96,10 +96,9 @@ impl NginxConfig {
     ) -> Result<(), ConfigError> {
         for (at, ours) in self.places(conf, files, sockets)? {
             let address = &conf.addresses[at];
-            let name = address.socket.to_string();
-            if let Some(other) = sockets
-                .iter()
-                .find(|other| other.name == name || (other.address == ours && !is_any_port(&ours)))
+            let (name, is_udp) = (address.socket.to_string(), address.socket.is_udp());
+            if let Some(other) =
+                sockets.iter().find(|other| other.name == name || (other.address == ours && !ours.any_port()))
             {
                 return Err(ConfigError::new(format!(
                     "{}: the listener {:?} already has this address",
@@ -110,10 +109,14 @@ impl NginxConfig {
             tuning.insert(name.clone(), Tuning { reuse_port: address.reuses_port, ..Tuning::default() });
             listeners.push(Listener {
                 name: name.into(),
-                protocols: Protocols { http1: true, http2: address.has_http2, http3: false },
+                protocols: Protocols {
+                    http1: true,
+                    http2: address.has_http2,
+                    http3: is_udp && !address.is_stream,
+                },
                 proxy_protocol: false,
                 tls: None,
-                tcp: address.is_stream.then_some(TcpRoute { reads_sni: false, is_udp: false, zone: None }),
+                tcp: address.is_stream.then_some(TcpRoute { reads_sni: false, is_udp, zone: None }),
                 nginx: Some(at),
             });
         }
@@ -131,16 +134,15 @@ impl NginxConfig {
             let own = conf.addresses.iter().enumerate().filter(|(at, address)| address.bound_by == *at);
             let in_place = |(at, address): (usize, &ListenAddress)| match &address.socket {
                 Socket::Tcp(address) => (at, Address::Tcp(*address)),
+                Socket::Udp(address) => (at, Address::Udp(*address)),
                 Socket::Unix(path) => (at, Address::Unix(path.clone())),
             };
             return Ok(own.map(in_place).collect());
         };
         let place = |(theirs, ours): (&Spanned<String>, _)| {
-            let at = address_in(conf, theirs);
-            Ok((
-                at.ok_or_else(|| theirs.error("no server of the file listens there"))?,
-                claim_address(ours, false, files, taken)?,
-            ))
+            let at = address_in(conf, theirs)
+                .ok_or_else(|| theirs.error("no server of the file listens there"))?;
+            Ok((at, claim_address(ours, conf.addresses[at].socket.is_udp(), files, taken)?))
         };
         moved.iter().map(place).collect()
     }
@@ -150,10 +152,6 @@ impl NginxConfig {
 pub(super) fn address_in(conf: &Conf, written: &str) -> Option<usize> {
     let socket = Socket::read(written)?;
     conf.addresses.iter().position(|address| address.socket == socket)
-}
-
-fn is_any_port(address: &Address) -> bool {
-    matches!(address, Address::Tcp(address) if address.port() == 0)
 }
 
 impl NginxSettings {
@@ -203,7 +201,7 @@ impl NginxSettings {
         let Some(local) = link.local.map(|local| local.ip()) else { return Some(at) };
         if local != local.to_canonical()
             && !address.takes_ipv4
-            && matches!(address.socket, Socket::Tcp(own) if own.is_ipv6())
+            && address.socket.on_ip().is_some_and(|own| own.is_ipv6())
         {
             return None;
         }

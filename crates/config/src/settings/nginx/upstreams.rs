@@ -112,7 +112,7 @@ impl NginxSettings {
                 proxy_protocol: transport.sends_proxy_header.then_some(ProxyVersion::V1),
                 idle_timeout: transport.read_timeout,
                 is_udp: false,
-                responses: None,
+                responses: transport.responses,
             }),
             tls: tls_name.map(tls).transpose()?,
             sources: transport.source.map(SourceAddresses::of_one),

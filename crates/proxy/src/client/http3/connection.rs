@@ -25,6 +25,7 @@ use tokio::time::Instant;
 use super::{endpoint::Endpoint, stream};
 use crate::{
     client::Connection,
+    client::nginx::link_on_udp,
     datagram::Entrance,
     peer::{Peer, TlsSession},
     worker::Worker,
@@ -254,9 +255,11 @@ impl Driver {
         let (worker, mut state) = (&self.connection.worker, self.quic.state.borrow_mut());
         let session =
             state.crypto_session().handshake_data().and_then(|data| data.downcast::<TlsSession>().ok());
+        let ends = [self.path.remote, self.entrance.local_address(self.path)];
         let peer = Peer {
+            link: link_on_udp(&worker.settings(), &self.entrance.port.listener, ends, session.as_deref()),
             tls: session.map(Arc::from),
-            ..Peer::at(Some(self.path.remote), Some(self.entrance.local_address(self.path)))
+            ..Peer::at(Some(ends[0]), Some(ends[1]))
         };
         let limits = worker.settings().limits.http1();
         let limits = Limits { head_size: limits.head_size, headers: limits.headers };

@@ -119,8 +119,10 @@ impl Endpoint {
             }
         };
         let mut config = self.config.clone();
-        (config.crypto, config.transport) =
-            (Arc::new(self.handshakes.of(&entrance.port.listener)), self.transport().into());
+        (config.crypto, config.transport) = (
+            Arc::new(self.handshakes.of(&entrance.port.listener, entrance.local_address(path))),
+            self.transport().into(),
+        );
         match quic.accept(incoming, Instant::now(), answer, Some(config.into())) {
             Ok((handle, state)) => {
                 connection::spawn(self, handle, state, entrance.clone(), path, is_overdrawn);

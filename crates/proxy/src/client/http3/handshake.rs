@@ -1,7 +1,7 @@
 //! QUIC's TLS. quinn wants a config before it has read the ClientHello, and ours depends on the name in that. So this holds the
 //! hello back, and starts rustls when it is whole.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, net::SocketAddr, sync::Arc};
 
 use phasegate_module::Text;
 use phasegate_net::PROVIDER;
@@ -20,7 +20,7 @@ use rustls::{
 };
 
 use crate::{
-    client::{hello, tls},
+    client::{hello, nginx, tls},
     peer::TlsSession,
     worker::Worker,
 };
@@ -31,6 +31,7 @@ pub(super) struct Handshakes {
     /// For the keys of the first packets, which no config changes.
     initial: Arc<QuicServerConfig>,
     listener: Text,
+    local: SocketAddr,
 }
 
 impl Handshakes {
@@ -44,11 +45,12 @@ impl Handshakes {
         Self {
             initial: Arc::new(config.try_into().expect("the provider has AES-128")),
             listener: Text::from_static(""),
+            local: ([0; 4], 0).into(),
         }
     }
 
-    pub(super) fn of(&self, listener: &Text) -> Self {
-        Self { listener: listener.clone(), ..self.clone() }
+    pub(super) fn of(&self, listener: &Text, local: SocketAddr) -> Self {
+        Self { listener: listener.clone(), local, ..self.clone() }
     }
 }
 
@@ -66,6 +68,7 @@ impl crypto::ServerConfig for Handshakes {
         Box::new(Handshake {
             session,
             listener: self.listener.clone(),
+            local: self.local,
             version,
             parameters: *parameters,
             hello: Vec::new(),
@@ -78,6 +81,7 @@ struct Handshake {
     /// Until the hello is whole, one that has read nothing.
     session: Box<dyn Session>,
     listener: Text,
+    local: SocketAddr,
     version: u32,
     parameters: TransportParameters,
     hello: Vec<u8>,
@@ -100,8 +104,11 @@ impl Handshake {
 
         let worker = Worker::current()?;
         let (settings, offer) = (worker.settings(), accepted.client_hello());
-        let server = settings.listener(&self.listener)?.tls.as_ref()?;
-        let (config, mut settled) = tls::choose(&worker, server, tls::server_name(&offer), &offer).ok()?;
+        let (listener, name) = (settings.listener(&self.listener)?, tls::server_name(&offer));
+        let (config, mut settled) = match &listener.tls {
+            Some(server) => tls::choose(&worker, server, name, &offer).ok()?,
+            None => nginx::choose_for_quic(settings.nginx.as_ref()?, &self.listener, self.local, name)?,
+        };
         if worker.with_config(|config| config.reads_hello) {
             settled.hello = hello::read(&records).map(Arc::new);
         }
