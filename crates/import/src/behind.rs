@@ -26,9 +26,7 @@ pub(crate) fn write(mut main: Directive, conf: &Conf, moves: &Moves) -> String {
             }
         }
     }
-    let mut out =
-        format!("# {} for standing behind Phasegate, with its includes in place.\n", main.place.file);
-    out += "# `phasegate import --write-nginx` has written it, and writes it again after a change.\n";
+    let mut out = crate::copy::head(&main.place.file, conf, moves);
     main.block().iter().for_each(|directive| print(directive, 0, &mut out));
     out
 }

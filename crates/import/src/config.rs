@@ -16,6 +16,12 @@ pub(crate) fn write(path: &Path, conf: &Conf, moves: &Moves, options: &Options) 
     if options.prefix.is_some() {
         out += &format!("prefix = {}\n", json!(conf.prefix.to_string_lossy()));
     }
+    if let Some(copy) = options.copy.as_ref().filter(|_| moves.has_legacy()) {
+        out += &format!(
+            "copy = {}\n",
+            json!(std::path::absolute(copy).unwrap_or(copy.clone()).to_string_lossy())
+        );
+    }
     let name = |at: usize| json!(conf.addresses[at].socket.to_string());
     if !moves.listeners.is_empty() {
         let pairs: Vec<_> =

@@ -18,6 +18,7 @@
 
 mod behind;
 mod config;
+mod copy;
 mod moves;
 mod report;
 mod traffic;
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 
 use phasegate_nginx_conf::{Conf, syntax::Reader};
 
+pub use crate::copy::{refresh_copy, write_copy};
 use crate::{moves::Moves, traffic::Traffic};
 
 /// Where the two proxies will listen.
@@ -44,8 +46,8 @@ pub struct Options {
     pub legacy: Option<String>,
     /// The same for TLS.
     pub legacy_tls: Option<String>,
-    /// Whether NGINX stays behind Phasegate even if nothing needs it.
-    pub keeps_nginx: bool,
+    /// Where the copy will be. NGINX then stays behind Phasegate even if nothing needs it.
+    pub copy: Option<PathBuf>,
     /// A log by which to rank what stays on NGINX.
     pub access_log: Option<PathBuf>,
 }

@@ -31,7 +31,7 @@ impl Moves {
         if options.listen.is_some() || options.listen_tls.is_some() {
             moves.take_some(conf, options)?;
         }
-        let is_asked = options.legacy.is_some() || options.legacy_tls.is_some() || options.keeps_nginx;
+        let is_asked = options.legacy.is_some() || options.legacy_tls.is_some() || options.copy.is_some();
         if is_asked || conf.unsupported().next().is_some() {
             moves.move_nginx(conf, options)?;
         }

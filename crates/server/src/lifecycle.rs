@@ -79,6 +79,9 @@ impl Application for Server {
         self.admin.accept();
         if let Some(loaded) = self.uncommitted.take() {
             self.watch_upstreams();
+            if let Err(error) = crate::reload::update_nginx_behind(self.settings()).await {
+                log::error(format_args!("{error}"));
+            }
             // The lock is taken here, so that a reload that follows at once finds this load committed.
             let loader = self.loader.clone();
             let (locked, is_locked) = tokio::sync::oneshot::channel::<()>();

@@ -9,9 +9,10 @@ use phasegate_config::{Loaded, Loader, Settings, Summary};
 use phasegate_net::uptime;
 use phasegate_telemetry::{Family, log};
 use phasegate_upstream::watch;
+use rustix::process::{Signal, kill_process};
 use tokio::task::JoinSet;
 
-use crate::Server;
+use crate::{Server, pid_file};
 
 impl Server {
     /// Swaps in the config that is now on disk. After an error nothing has changed.
@@ -40,6 +41,7 @@ impl Server {
         let loaded = loaded.map_err(|errors| errors.to_string())?;
         if !Arc::ptr_eq(&self.settings(), &loaded.config.settings) {
             open_nginx_logs(&loaded.config.settings, &self.workers.shared.access_log)?;
+            update_nginx_behind(loaded.config.settings.clone()).await?;
             self.workers.shared.access_log.switch(open_access_log(&loaded.config.settings)?);
         }
         self.upstream_stats.replace(stats);
@@ -121,6 +123,27 @@ pub(crate) fn open_access_log(settings: &Settings) -> Result<Option<File>, Strin
     let opened =
         settings.access_log.as_ref().map(|log| log.target.open().map_err(|error| (&log.target, error)));
     opened.transpose().map_err(|(target, error)| format!("cannot open the access log {target}: {error}"))
+}
+
+/// Otherwise a new `deny` would not hold in a location that falls back.
+pub(crate) async fn update_nginx_behind(settings: Arc<Settings>) -> Result<(), String> {
+    let Some((file, copy)) =
+        settings.nginx.as_ref().and_then(|it| Some((it.file.clone(), it.file.copy.clone()?)))
+    else {
+        return Ok(());
+    };
+    let name = copy.display().to_string();
+    let writing = tokio::task::spawn_blocking(move || {
+        phasegate_import::refresh_copy(&copy, &file.path, &file.conf.prefix)
+    });
+    let written = writing.await.unwrap_or_else(|error| Err(error.into()));
+    if written.map_err(|error| format!("cannot bring {name} up to date: {error}"))? {
+        match pid_file::nginx_behind(&settings).map(|nginx| kill_process(nginx, Signal::HUP)) {
+            Some(Ok(())) => log::info(format_args!("{name} has changed, and its NGINX is told to reload")),
+            _ => log::warn(format_args!("{name} has changed, but its NGINX cannot be reached; reload it")),
+        }
+    }
+    Ok(())
 }
 
 /// Opens the access logs of nginx.conf, or opens them anew.

@@ -51,31 +51,15 @@ pub(super) fn run(args: ImportArgs) -> Result<u8, Failure> {
     options.streams = args.streams;
     options.legacy = args.legacy;
     options.legacy_tls = args.legacy_tls;
-    options.keeps_nginx = args.write_nginx.is_some();
+    options.copy = args.write_nginx.clone();
     options.access_log = args.access_log;
     let imported = phasegate_import::import(&args.nginx_conf, &options).map_err(|error| {
         if error.is_of_arguments() { Failure::unable(error) } else { Failure::wrong(error) }
     })?;
     if let Some((path, text)) = args.write_nginx.zip(imported.behind) {
-        write_copy(&path, &text)
+        phasegate_import::write_copy(&path, &text)
             .map_err(|error| Failure::unable(format!("cannot write {}: {error}", path.display())))?;
     }
     _ = io::stderr().write_all(imported.report.as_bytes());
     print(imported.config)
-}
-
-/// It has whatever secrets the includes have, so only its owner may read it. It replaces nothing but an earlier copy.
-fn write_copy(path: &std::path::Path, text: &str) -> io::Result<()> {
-    use std::os::unix::fs::OpenOptionsExt;
-    let is_copy = |old: &str| old.is_empty() || old.lines().nth(1) == text.lines().nth(1);
-    if std::fs::read(path).is_ok_and(|old| !is_copy(&String::from_utf8_lossy(&old))) {
-        return Err(io::Error::other("it exists, and is not an earlier copy; name a new file"));
-    }
-    std::fs::File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(path)?
-        .write_all(text.as_bytes())
 }

@@ -39,7 +39,8 @@ fn curl_tunnels_after_a_login() {
     assert_eq!(curl(&[]), " 407");
     assert_eq!(curl(&["-U", "ann:wrong"]), " 407");
     assert_eq!(curl(&["--proxy-anyauth", "-U", "ann:password"]), "far 200");
-    assert_eq!(logged(&proxy, "status", 200)["method"], "CONNECT");
+    let line = logged(&proxy, "status", 200);
+    assert_eq!([&line["method"], &line["target"]], ["CONNECT", &far.address().to_string()]);
 }
 
 #[test]
@@ -106,4 +107,19 @@ fn http2_carries_one() {
         upload.send_data("GET / HTTP/1.1\r\n\r\n".into(), true).unwrap();
         assert!(head.status == 200 && download.data().await.unwrap().unwrap().ends_with(b"far"));
     });
+}
+
+#[test]
+fn no_other_spelling_of_an_address_passes_a_rule_on_the_host() {
+    let far = Origin::new();
+    let port = far.address().port();
+    let rule = r#"modules.firewall.rules = [{ when = 'http.host eq "127.0.0.1"', action = "block" }]"#;
+    let proxy = start(&[format!("*:{port}"), format!("127.0.0.0/8:{port}")], rule);
+    let status = |host| ask(&proxy, &format!("{host}:{port}")).0;
+    assert_eq!(status("127.0.0.1"), 403);
+    for host in
+        ["127.1", "2130706433", "0x7F000001", "0177.0.0.1", "127.0.0.1.", "[::ffff:127.0.0.1]", "[0::1]"]
+    {
+        assert_eq!(status(host), 400, "{host}");
+    }
 }

@@ -97,14 +97,27 @@ fn the_careful_way_compares_files_and_loses_no_request() {
             assert_eq!(file_statuses(), [200, 200, 403]);
             assert!(is_by_nginx(&get("/files/none.txt")));
 
-            // Only Phasegate reads this change, so it has something to find.
+            let change = |to: &str| {
+                let site = fs::read_to_string("/etc/nginx/sites-enabled/site").unwrap();
+                fs::write(
+                    "/etc/nginx/sites-enabled/site",
+                    site.replace("location /files/", &format!("{to} location /files/")),
+                )
+                .unwrap();
+                sh("phasegate reload -c /etc/phasegate/nginx.toml");
+            };
+            // Without the copy, only Phasegate reads this change, so it has something to find.
             sh("mkdir -p /var/www/other/files; printf OPEN > /var/www/other/files/open.txt; chmod -R a+rX /var/www/other
-                sed -i 's|location /files/ { }|& location = /files/open.txt { root /var/www/other; }|' /etc/nginx/sites-enabled/site
-                phasegate reload -c /etc/phasegate/nginx.toml");
+                sed -i 's/^copy/#copy/' /etc/phasegate/nginx.toml");
+            change("location = /files/open.txt { root /var/www/other; }");
             assert_eq!(get("/files/open.txt").text(), "open");
             until("the file differs", || sh(&guide[5]).contains("the body differs at status 200"));
             let found = sh(&guide[5]);
             assert_eq!(found.matches(" in zone ").count(), 1, "{found}");
+
+            sh("sed -i 's/^#copy/copy/' /etc/phasegate/nginx.toml");
+            change("location = /files/group.txt { deny all; }");
+            until("NGINX has the new rule", || get("/files/group.txt").status() == 403);
 
             sh("logrotate --force /etc/logrotate.d/nginx");
             until("NGINX writes the new log", || sh("cat /var/log/nginx/access.log").contains("POST"));

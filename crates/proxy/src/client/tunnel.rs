@@ -78,9 +78,23 @@ fn as_request_for_host(head: &mut RequestHead) -> Result<(), u16> {
         head.headers.set_known(Known::Host, &head.target);
     }
     head.target = "/".into();
+    if !head.headers.first(Known::Host).is_some_and(has_one_spelling) {
+        return Err(400);
+    }
     head.headers.remove_known(Known::Upgrade);
     rename(&mut head.headers, "proxy-authorization", "authorization");
     request::connect::port_of(head).map(drop).ok_or(400)
+}
+
+/// The system reads `127.1`, `0x7f000001` and `[::ffff:127.0.0.1]` as `127.0.0.1`, but a rule on the host would not.
+fn has_one_spelling(authority: &[u8]) -> bool {
+    let authority = String::from_utf8_lossy(authority).to_ascii_lowercase();
+    let host = authority.rsplit_once(':').map_or(&*authority, |(host, _)| host).trim_matches(['[', ']']);
+    let last_label = host.trim_end_matches('.').rsplit('.').next().unwrap_or_default();
+    match host.parse::<std::net::IpAddr>() {
+        Ok(address) => address.to_canonical().to_string() == host,
+        Err(_) => !last_label.starts_with("0x") && !last_label.bytes().all(|byte| byte.is_ascii_digit()),
+    }
 }
 
 fn rename(headers: &mut Headers, old: &str, new: &str) {

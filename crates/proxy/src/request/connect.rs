@@ -30,7 +30,9 @@ impl Request<'_> {
         let (host, port) = (exchange.host.trim_matches(['[', ']']), port_of(&exchange.request).unwrap_or(0));
         let listed =
             self.zone.and_then(|zone| zone.connect.as_ref()).filter(|listed| listed.has_host(host, port));
-        let listed = listed.ok_or_else(|| Fault::Destination("it is not in the zone's connect".into()))?;
+        let listed = listed.ok_or_else(|| {
+            Fault::Destination(format!("port {port} of this host is not in the zone's connect").into())
+        })?;
         let tenant = self.zone.filter(|zone| zone.is_tenant).map(|zone| &*zone.name);
         let check = |address: SocketAddr| match listed.has_address(address.ip(), port) {
             true => reach::check_tunnel(tenant, address, settings),

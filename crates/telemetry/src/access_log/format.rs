@@ -76,7 +76,7 @@ impl AccessEntry<'_> {
         if request.method.is_empty() {
             out.push(b'-');
         } else {
-            let target = redact(Form::Url, exchange.received_target());
+            let target = redact(Form::Url, target_of(exchange));
             [&request.method, " ", &target, " ", request.version.as_str()]
                 .iter()
                 .for_each(|part| escape(part.as_bytes(), out));
@@ -123,7 +123,7 @@ impl Serialize for AccessEntry<'_> {
         line.serialize_entry("scheme", if exchange.secure { "https" } else { "http" })?;
         line.serialize_entry("host", &exchange.host)?;
         line.serialize_entry("method", &request.method)?;
-        line.serialize_entry("target", &redact(Form::Url, exchange.received_target()))?;
+        line.serialize_entry("target", &redact(Form::Url, target_of(exchange)))?;
         line.serialize_entry("protocol", request.version.as_str())?;
         line.serialize_entry("status", &exchange.response.status)?;
         line.serialize_entry("served_by", if self.fell_back.is_some() { "legacy" } else { "self" })?;
@@ -160,4 +160,10 @@ impl Serialize for AccessEntry<'_> {
         }
         line.end()
     }
+}
+
+/// That of a tunnel is its destination, with the port.
+fn target_of(exchange: &phasegate_module::host::Exchange) -> &str {
+    let host = (exchange.request.method == "CONNECT").then(|| exchange.request.headers.all("host").next());
+    host.flatten().and_then(|host| str::from_utf8(host).ok()).unwrap_or(exchange.received_target())
 }

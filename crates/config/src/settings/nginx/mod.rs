@@ -5,6 +5,7 @@ mod upstreams;
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     sync::{Arc, OnceLock},
 };
 
@@ -30,6 +31,8 @@ pub(super) struct NginxConfig {
     conf: Spanned<String>,
     /// NGINX's `-p`.
     prefix: Option<Spanned<String>>,
+    /// The config of the NGINX behind us, which each load brings up to date.
+    copy: Option<Spanned<String>>,
     /// Unless given, we listen wherever the file does. Otherwise only for these of its addresses, each at the one beside it.
     listen: Option<BTreeMap<Spanned<String>, Spanned<String>>>,
 }
@@ -37,6 +40,9 @@ pub(super) struct NginxConfig {
 /// The file as it was last read. Only a reload reads it again; a key that changes on disk does not.
 pub struct NginxFile {
     pub conf: Arc<Conf>,
+    pub path: PathBuf,
+    /// `nginx.copy`
+    pub copy: Option<PathBuf>,
     /// One for each of [`Conf::logs`], once the server has opened them.
     pub logs: OnceLock<Vec<Arc<LogFile>>>,
 }
@@ -64,14 +70,15 @@ impl NginxFile {
         let Some(table) = root.child("nginx") else { return Ok(None) };
         let config: NginxConfig = table.read().map_err(|error| main.diagnose(&error))?;
         let prefix = config.prefix.map(|prefix| files.path("").join(&*prefix));
-        let conf = Conf::load(&files.path(&*config.conf), prefix.as_deref())
-            .map_err(|error| Diagnostic::new(error.to_string()))?;
+        let (path, copy) = (files.path(&*config.conf), config.copy.map(|copy| files.path(&*copy)));
+        let conf =
+            Conf::load(&path, prefix.as_deref()).map_err(|error| Diagnostic::new(error.to_string()))?;
 
         let has_legacy = root.child("legacy").is_some();
         let stopping: Vec<_> =
             conf.unsupported().filter(|it| !has_legacy || it.kind == Kind::Blocks).collect();
         if stopping.is_empty() {
-            return Ok(Some(Arc::new(Self { conf: conf.into(), logs: OnceLock::new() })));
+            return Ok(Some(Arc::new(Self { conf: conf.into(), path, copy, logs: OnceLock::new() })));
         }
         let lines: String = stopping.iter().map(|finding| format!("\n  {finding}")).collect();
         let advice = match stopping.iter().any(|it| it.kind == Kind::Blocks) {

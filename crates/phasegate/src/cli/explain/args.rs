@@ -233,6 +233,9 @@ pub(super) fn is_named(line: &Octets, name: &[u8]) -> bool {
 }
 
 fn method(text: &str) -> Result<String, &'static str> {
+    if text == "CONNECT" {
+        return Err("a tunnel cannot be explained");
+    }
     syntax::is_token(text.as_bytes()).then(|| text.into()).ok_or("a method is one word, such as POST")
 }
 
