@@ -52,15 +52,15 @@ class Flamingo:
 
 
 def main() -> int:
-    """Debian 12 has neither peer with HTTP/3. The variables CADDY and NGINX name them."""
+    """Debian 12 has neither peer with HTTP/3. CADDY_BINARY and NGINX_BINARY name them."""
     rows = {"caddy": partial(_row, "Caddy", _caddy), "nginx": partial(_row, "NGINX", _nginx)}
     return pairs.run("http3", "| Peer | HTTP/3, our share of its CPU |\n|---|--:|", rows)
 
 
 def _row(name: str, configure: Callable[[str, Place], list[str]], bench: Bench) -> str:
-    binary = os.environ.get(name.upper())
+    binary = os.environ.get(f"{name.upper()}_BINARY")
     if not binary:
-        raise CannotRun(f"set {name.upper()} to the path of a {name} that speaks HTTP/3")
+        raise CannotRun(f"set {name.upper()}_BINARY to the path of a {name} that speaks HTTP/3")
     servers.make_certificate(bench.folder / "cert.pem", bench.folder / "key.pem")
     with (
         bench.start("the origin", servers.origin, None) as origin,

@@ -4,35 +4,29 @@
 //!
 //! The parts, in the order that a request meets them:
 //!
-//! - `client` accepts a connection on a `worker` thread, and speaks PROXY, TLS, HTTP/1 or HTTP/2 with the `peer`.
+//! - `client` accepts a connection on a `worker` thread, and speaks PROXY, TLS, and HTTP with the peer.
 //! - `datagram` brings each datagram to the process and worker that it belongs to: for HTTP/3 in `client`, or for a UDP flow.
 //! - `layers` lets a user's tower stack stand around the rest, which it sees as a `service`.
-//! - `request` runs the phases, performs their effects (`fetch`, `verifier`, `own_effects`), gets the content, and sends it.
-//!   `origins` has the servers that modules choose, and `background` the work that no client waits for.
-//! - `legacy` has the connections to the proxy that Phasegate replaces, and compares its answers with ours.
-//! - `capture` records live requests for `phasegate capture`.
+//! - `request` runs the phases, has their effects performed, gets the content, and sends it.
+//!   `background` has the work that no client waits for.
 //! - `tcp` screens and relays the connections and flows of listeners that do not speak HTTP.
 
 #![expect(missing_docs, reason = "internal: an item has a comment where its name does not say it all")]
 
 mod background;
-mod capture;
-mod chosen;
 mod client;
 mod datagram;
-mod fetch;
 mod layers;
-mod legacy;
-mod origins;
-mod own_effects;
-mod peer;
-mod per_zone;
 mod request;
 mod service;
 mod slow_lane;
 pub mod tcp;
-mod verifier;
 mod worker;
+
+use phasegate_captures as capture;
+use phasegate_effects::{chosen, fetch, origins, own_effects, per_zone, verifier};
+use phasegate_legacy as legacy;
+use phasegate_peer as peer;
 
 pub use capture::{
     Action, Assumptions, Capture, CaptureCommand, Effect, EffectResult, Failure, Fate, Forwarded, Inputs,

@@ -33,7 +33,7 @@ use super::{
     fate::Fate,
     inputs::{Failure, Inputs, Message, Octets, Tls},
 };
-use crate::peer::Peer;
+use phasegate_peer::Peer;
 
 /// The steps of a capture. Each answers at once, so that none holds up a reload.
 #[derive(Debug, Deserialize, Serialize)]
@@ -91,14 +91,14 @@ struct Watch {
 
 impl Traps {
     #[inline]
-    pub(crate) fn is_armed(&self) -> bool {
+    pub fn is_armed(&self) -> bool {
         self.is_armed.load(Relaxed)
     }
 
     /// Gives `run` a trace if a trap may want it. Its client is identified, and its head not yet edited.
     #[cold]
     #[inline(never)]
-    pub(crate) fn watch(&self, peer: &Peer, run: &mut Run, body: Result<Length, u16>) {
+    pub fn watch(&self, peer: &Peer, run: &mut Run, body: Result<Length, u16>) {
         let (Ok(length), None) = (body, peer.probe) else { return };
         let mut received = run.exchange.clone();
         path::normalize(received.request.raw_path(), &mut received.path);
@@ -150,7 +150,7 @@ impl Traps {
 /// Gives a watched request that has ended to the traps that want it.
 #[cold]
 #[inline(never)]
-pub(crate) fn hand_in(
+pub fn hand_in(
     shares: &CohortShares,
     run: &mut Run,
     site: Option<&Site>,

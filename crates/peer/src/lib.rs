@@ -1,4 +1,8 @@
 //! Who is at the other end of a connection, and what its TLS handshake settled.
+//!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+
+#![expect(missing_docs, reason = "internal: an item has a comment where its name does not say it all")]
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -34,7 +38,7 @@ impl Peer {
     pub const NO_ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED);
 
     /// One without TLS, that no proxy speaks for.
-    pub(crate) fn at(remote: Option<SocketAddr>, local: Option<SocketAddr>) -> Self {
+    pub fn at(remote: Option<SocketAddr>, local: Option<SocketAddr>) -> Self {
         let address = remote.map(|it| it.ip().to_canonical());
         Self {
             address,
@@ -50,7 +54,7 @@ impl Peer {
     }
 
     /// Whether `address` is the one that it connected to, and so this machine's.
-    pub(crate) fn is_local(&self, address: IpAddr) -> bool {
+    pub fn is_local(&self, address: IpAddr) -> bool {
         self.local.is_some_and(|local| local.ip().to_canonical() == address)
     }
 }
@@ -68,14 +72,14 @@ pub enum Probe {
 #[derive(Clone)]
 pub struct TlsSession {
     /// The name that it asked for, in normal form. Empty if it gave none.
-    pub(crate) server_name: String,
+    pub server_name: String,
     /// Whose certificates it was asked for.
-    pub(crate) client_ca: Option<u128>,
+    pub client_ca: Option<u128>,
     /// The SHA-256 of the certificate that it proved to hold.
-    pub(crate) certificate: Option<Text>,
-    pub(crate) chose_http2: bool,
+    pub certificate: Option<Text>,
+    pub chose_http2: bool,
     /// It came by TCP, to a listener that also speaks HTTP/3.
-    pub(crate) could_use_http3: bool,
+    pub could_use_http3: bool,
     /// Set if any zone reads it.
     pub hello: Option<Arc<Hello>>,
 }
@@ -97,7 +101,7 @@ impl TlsSession {
 
     /// The client's certificate, if the handshake checked it the way that the zone for `host` demands. A
     /// handshake for another name did not: the client must connect again (RFC 9110 §15.5.20).
-    pub(crate) fn certificate_for(&self, host: &str, ca: &ClientCa) -> Result<Option<Text>, u16> {
+    pub fn certificate_for(&self, host: &str, ca: &ClientCa) -> Result<Option<Text>, u16> {
         let is_same_name = self.server_name.is_empty() || self.server_name == host;
         if is_same_name && self.client_ca == Some(ca.id) { Ok(self.certificate.clone()) } else { Err(421) }
     }

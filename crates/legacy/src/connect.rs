@@ -11,10 +11,10 @@ use phasegate_net::Wire;
 use phasegate_upstream::{Address, ClientAddress, Legacy, Member, Protocol, Slot, Upstream, handshake};
 use siphasher::sip::SipHasher13;
 
-use crate::peer::Peer;
+use phasegate_peer::Peer;
 
 /// One request's way to the legacy proxy.
-pub(crate) struct Route<'a> {
+pub struct Route<'a> {
     legacy: &'a Legacy,
     upstream: &'a Upstream,
     member: &'a Member,
@@ -26,7 +26,7 @@ pub(crate) struct Route<'a> {
 
 impl<'a> Route<'a> {
     #[inline]
-    pub(crate) fn new(
+    pub fn new(
         legacy: &'a Legacy,
         upstream: &'a Upstream,
         member: &'a Member,
@@ -43,11 +43,11 @@ impl<'a> Route<'a> {
     }
 
     #[inline]
-    pub(crate) fn slot(&self) -> Slot {
+    pub fn slot(&self) -> Slot {
         Slot { key: self.key, owner: self.is_private().then(|| self.peer.private.clone()) }
     }
 
-    pub(crate) async fn connect(&self) -> io::Result<Wire> {
+    pub async fn connect(&self) -> io::Result<Wire> {
         // The legacy proxy is one server, so the other members are further addresses of its name.
         let members = self.upstream.members.load_full();
         let mut addresses: Vec<_> = members.list.iter().map(|it| it.endpoint.address.clone()).collect();

@@ -9,21 +9,21 @@ use phasegate_redact::{MASK, is_credential, without_arguments};
 use phasegate_upstream::BodySample;
 
 /// What the legacy proxy did with the request.
-pub(crate) struct Answer {
-    pub(crate) head: ResponseHead,
-    pub(crate) body: BodySample,
+pub struct Answer {
+    pub head: ResponseHead,
+    pub body: BodySample,
     /// Known if `legacy.upstream_status_header` is set.
-    pub(crate) reached_upstream: Option<bool>,
+    pub reached_upstream: Option<bool>,
     /// The start of the request's body, and whether that is all of it.
-    pub(crate) request_body: (Vec<u8>, bool),
+    pub request_body: (Vec<u8>, bool),
 }
 
 impl Answer {
     /// The status under which NGINX closes a connection without answering.
-    pub(crate) const CLOSED: u16 = 444;
+    pub const CLOSED: u16 = 444;
 }
 
-pub(crate) enum Verdict {
+pub enum Verdict {
     Match,
     Mismatch(Difference),
     /// Nothing can be said, for this reason.
@@ -32,29 +32,29 @@ pub(crate) enum Verdict {
 
 pub struct Difference {
     /// `action`, `status`, `header`, `body` or `fault`.
-    pub(crate) kind: &'static str,
+    pub kind: &'static str,
     /// What requests with the same cause have in common. It never holds a client's text.
-    pub(crate) cause: String,
-    pub(crate) legacy: String,
-    pub(crate) new: String,
+    pub cause: String,
+    pub legacy: String,
+    pub new: String,
 }
 
-pub(crate) struct Comparison<'a> {
-    pub(crate) legacy: &'a Answer,
+pub struct Comparison<'a> {
+    pub legacy: &'a Answer,
     /// After our `response` phases. Unless the comparison is deep, a request that we pass is given the legacy
     /// proxy's response as if it were the upstream's.
-    pub(crate) ours: &'a Exchange,
+    pub ours: &'a Exchange,
     /// Whether our phases let the request through to an upstream.
-    pub(crate) has_passed: bool,
+    pub has_passed: bool,
     /// The module that answered before any upstream.
-    pub(crate) answered_by: Option<&'static str>,
-    pub(crate) config: &'a ShadowConfig,
+    pub answered_by: Option<&'static str>,
+    pub config: &'a ShadowConfig,
 }
 
 impl Comparison<'_> {
     /// From the legacy proxy's response alone: the action, the status, the headers that our modules set, and the
     /// `page` that they made, if any.
-    pub(crate) fn shallow(&self, page: Option<&BodySample>) -> Verdict {
+    pub fn shallow(&self, page: Option<&BodySample>) -> Verdict {
         let made_by_legacy = self.made_by_legacy();
         let action = match (self.has_passed, made_by_legacy) {
             (true, Some(true)) => Some(self.action()),
@@ -69,7 +69,7 @@ impl Comparison<'_> {
     }
 
     /// With our own response, all the way from the upstream.
-    pub(crate) fn deep(&self, body: &BodySample) -> Verdict {
+    pub fn deep(&self, body: &BodySample) -> Verdict {
         let excused: &[&str] = if self.is_recoded() { &["vary"] } else { &[] };
         self.status()
             .or_else(|| self.headers(excused))
@@ -100,7 +100,7 @@ impl Comparison<'_> {
     }
 
     /// A refusal or a redirect may be the legacy proxy's own or its origin's. `None` if the response does not tell.
-    pub(crate) fn made_by_legacy(&self) -> Option<bool> {
+    pub fn made_by_legacy(&self) -> Option<bool> {
         match (self.legacy.reached_upstream, self.legacy.head.status) {
             (_, Answer::CLOSED) => Some(true),
             (Some(reached), _) => Some(!reached),

@@ -1,4 +1,8 @@
 //! A live request, kept so that it can be played again.
+//!
+//! Internal to Phasegate: nothing here is promised to other crates, and any release may change it.
+
+#![expect(missing_docs, reason = "internal: an item has a comment where its name does not say it all")]
 
 pub mod effects;
 mod fate;
@@ -15,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use texts::Texts;
 pub use traps::{CaptureCommand, obey_capture};
-pub(crate) use traps::{Traps, hand_in};
+pub use traps::{Traps, hand_in};
 
 /// A request's inputs, and what a running proxy made of them.
 #[derive(Clone, Debug, Deserialize, Serialize)]

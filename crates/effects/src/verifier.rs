@@ -16,7 +16,7 @@ use crate::per_zone::PerZone;
 ///
 /// A slow hash runs on another thread, one at a time, and zones take turns.
 #[derive(Default)]
-pub(crate) struct Verifier {
+pub struct Verifier {
     zones: PerZone<ZoneChecks>,
     thread: Arc<Mutex<()>>,
 }
@@ -35,7 +35,7 @@ impl Default for ZoneChecks {
 }
 
 impl Verifier {
-    pub(crate) async fn verify(&self, zone: &str, ask: Verify) -> Result<bool, Failed> {
+    pub async fn verify(&self, zone: &str, ask: Verify) -> Result<bool, Failed> {
         let Some(tag) = PasswordTag::of(&ask) else { return Ok(phasegate_host_services::verify(&ask)) };
         let checked = self.verify_slowly(&self.zones.get(zone), tag, ask).await;
         checked
@@ -43,7 +43,7 @@ impl Verifier {
     }
 
     /// Forgets old successes.
-    pub(crate) fn sweep(&self) {
+    pub fn sweep(&self) {
         let now = Instant::now().into_std();
         self.zones.retain(|zone| zone.known.sweep(now));
     }

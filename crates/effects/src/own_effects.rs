@@ -54,7 +54,7 @@ impl OwnEffects {
         })
     }
 
-    pub(crate) async fn perform(&self, zone: &str, called: Called) -> Reply {
+    pub async fn perform(&self, zone: &str, called: Called) -> Reply {
         let name = called.name;
         let Some(service) = self.services.get(name) else { return Reply::Failed(Failed::Refused) };
         // In a task of its own, a panic costs only this effect. Dropping the set ends the task.

@@ -11,7 +11,7 @@ use phasegate_upstream::Upstream;
 
 /// One worker's, kept so that their addresses and their health outlast a request. Zones share none, since each has its own grants.
 #[derive(Default)]
-pub(crate) struct Origins(RefCell<HashMap<(Text, Text), Kept>>);
+pub struct Origins(RefCell<HashMap<(Text, Text), Kept>>);
 
 struct Kept {
     upstream: Arc<Upstream>,
@@ -20,7 +20,7 @@ struct Kept {
 
 impl Origins {
     /// The upstream that a run of `zone` calls `name`, if that is a chosen origin.
-    pub(crate) fn get(&self, zone: &Text, name: &Text, settings: &Settings) -> Option<Arc<Upstream>> {
+    pub fn get(&self, zone: &Text, name: &Text, settings: &Settings) -> Option<Arc<Upstream>> {
         let key = (zone.clone(), name.clone());
         let mut all = self.0.borrow_mut();
         if let Some(kept) = all.get_mut(&key) {
@@ -34,7 +34,7 @@ impl Origins {
         Some(upstream)
     }
 
-    pub(crate) fn sweep(&self) {
+    pub fn sweep(&self) {
         let now = uptime();
         self.0.borrow_mut().retain(|_, kept| now < kept.used_at + KEPT_FOR);
     }

@@ -21,14 +21,14 @@ pub struct LoopGuard {
 }
 
 /// A request that is being watched. Drop it when the request has its answer, or has failed.
-pub(crate) struct Watched<'a> {
+pub struct Watched<'a> {
     guard: &'a LoopGuard,
     key: u64,
 }
 
 impl LoopGuard {
     /// Returns when the request may go on, or `None` if it is part of a loop.
-    pub(crate) async fn pass(&self, request: &RequestHead) -> Option<Watched<'_>> {
+    pub async fn pass(&self, request: &RequestHead) -> Option<Watched<'_>> {
         let name = request.raw_path().rsplit('/').next();
         let key = self.lock().hasher().hash_one((&request.method, name, request.query()));
         let pause = Duration::from_millis(fastrand::u64(20..80));

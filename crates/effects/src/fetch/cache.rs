@@ -10,7 +10,7 @@ use phasegate_module::{
 use tokio::sync::Mutex;
 
 #[derive(Default)]
-pub(crate) struct Cache(RefCell<foldhash::HashMap<Url, Vec<Rc<Entry>>>>);
+pub(super) struct Cache(RefCell<foldhash::HashMap<Url, Vec<Rc<Entry>>>>);
 
 struct Entry {
     kept: Kept,
@@ -20,7 +20,7 @@ struct Entry {
 
 impl Cache {
     /// A kept result, or else that of `perform`, which concurrent callers share.
-    pub(crate) async fn get(
+    pub(super) async fn get(
         &self,
         fetch: &Fetch,
         perform: impl AsyncFnOnce() -> Result<Fetched, Failed>,
@@ -40,12 +40,12 @@ impl Cache {
         entry.kept.usable(fetch, now).map_or(result, Ok)
     }
 
-    pub(crate) fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.0.borrow().values().flatten().map(|entry| entry.kept.size()).sum()
     }
 
     /// Drops what is too old, and what does not fit in `room`. Returns the size of the rest.
-    pub(crate) fn sweep(&self, room: usize) -> usize {
+    pub(super) fn sweep(&self, room: usize) -> usize {
         let now = Instant::now();
         let mut size = 0;
         self.0.borrow_mut().retain(|_, entries| {

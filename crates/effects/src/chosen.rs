@@ -11,7 +11,7 @@ use phasegate_upstream::{Address, Upstream};
 
 /// One worker's, by the id of their settings. Each is kept until its addresses must be found again.
 #[derive(Default)]
-pub(crate) struct ChosenUpstreams(RefCell<HashMap<(u64, Chosen), Kept>>);
+pub struct ChosenUpstreams(RefCell<HashMap<(u64, Chosen), Kept>>);
 
 struct Kept {
     upstream: Arc<Upstream>,
@@ -19,7 +19,7 @@ struct Kept {
 }
 
 impl ChosenUpstreams {
-    pub(crate) async fn get(&self, chosen: &Chosen, settings: &Settings) -> Result<Arc<Upstream>, Fault> {
+    pub async fn get(&self, chosen: &Chosen, settings: &Settings) -> Result<Arc<Upstream>, Fault> {
         let key = (settings.id, chosen.clone());
         if let Some(kept) = self.0.borrow().get(&key).filter(|kept| uptime() < kept.until) {
             return Ok(kept.upstream.clone());
@@ -47,7 +47,7 @@ impl ChosenUpstreams {
         Ok(upstream)
     }
 
-    pub(crate) fn sweep(&self) {
+    pub fn sweep(&self) {
         self.0.borrow_mut().retain(|_, kept| uptime() < kept.until);
     }
 }

@@ -27,18 +27,18 @@ use crate::per_zone::PerZone;
 /// Fetches that allow caching share one request and then its result. When an origin goes down, every request
 /// asks for the error page at once, and the page's server should not go down with it.
 #[derive(Default)]
-pub(crate) struct Fetcher {
+pub struct Fetcher {
     zones: PerZone<ZoneFetches>,
     /// Keyed, so that no tenant can choose a URL whose pool is someone else's.
     pool_keys: RandomState,
 }
 
 /// Whose module asks.
-pub(crate) struct Asker {
-    pub(crate) zone: Text,
-    pub(crate) is_tenant: bool,
+pub struct Asker {
+    pub zone: Text,
+    pub is_tenant: bool,
     /// The module is the operator's, in whichever zone it runs.
-    pub(crate) is_top_level: bool,
+    pub is_top_level: bool,
 }
 
 struct ZoneFetches {
@@ -53,7 +53,7 @@ impl Default for ZoneFetches {
 }
 
 impl Fetcher {
-    pub(crate) async fn fetch(
+    pub async fn fetch(
         &self,
         asker: &Asker,
         fetch: &Fetch,
@@ -97,7 +97,7 @@ impl Fetcher {
     }
 
     /// Drops what is stale, and what does not fit. A zone loses nothing while it holds under an equal share.
-    pub(crate) fn sweep(&self) {
+    pub fn sweep(&self) {
         let mut zones = self.zones.all();
         let mut room = CACHE_SIZE;
         zones.sort_by_cached_key(|zone| std::cmp::Reverse(zone.cache.size()));
