@@ -38,7 +38,14 @@ class Flamingo:
         flamingo = self.bench.binary.with_name("flamingo")
         if not flamingo.exists():
             raise CannotRun("build Flamingo too: cargo build --release -p phasegate-flamingo")
-        command = [str(flamingo), "run", "load.har", "--protocol=http3", "--ca=cert.pem"]
+        command = [
+            str(flamingo),
+            "run",
+            "load.har",
+            "--protocol=http3",
+            "--ca=cert.pem",
+            "--send-credentials",
+        ]
 
         before = [server.cpu_nanoseconds() for server in loaded]
         with ExitStack() as stack:
@@ -84,4 +91,8 @@ def _caddy(binary: str, place: Place) -> list[str]:
 def _nginx(binary: str, place: Place) -> list[str]:
     servers.copy_certificate(place)
     listen = f"ssl; listen 127.0.0.1:{place.port} quic; quic_gso on"
-    return [binary, *servers.nginx_from(PEERS / "protocols/nginx.conf", place, LISTEN=listen)[1:]]
+    command = servers.nginx_from(PEERS / "protocols/nginx.conf", place, LISTEN=listen)
+    # On HTTP/3, NGINX leaves `$http_host` empty.
+    config = Path(command[-1])
+    config.write_text(config.read_text().replace("$http_host", "$host"))
+    return [binary, *command[1:]]

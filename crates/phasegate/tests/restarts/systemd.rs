@@ -20,8 +20,9 @@ pub(crate) fn with_systemd(test: impl FnOnce()) {
     }
     let mut command = Command::new(format!("{ROOT}/scripts/with-systemd"));
     command.arg("--private-network").arg(std::env::current_exe().unwrap());
-    let ran =
-        run(command.args(["--exact", std::thread::current().name().unwrap()]).env("INSIDE_SYSTEMD", "1"));
+    let ran = run(command
+        .args(["--include-ignored", "--exact", std::thread::current().name().unwrap()])
+        .env("INSIDE_SYSTEMD", "1"));
     assert!(ran.code == 0 && ran.stdout.contains("1 passed"), "{}{}", ran.stdout, ran.stderr);
 }
 
