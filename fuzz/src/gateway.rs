@@ -61,7 +61,7 @@ fn response(input: &[u8], step: usize, limits: Limits) -> Option<Vec<u8>> {
 fn request(input: &[u8]) -> bool {
     let Some((request, _)) = request_head(input) else { return false };
     let call = Call {
- given: None,
+        given: None,
         request: &request,
         received_target: &request.target,
         host: "shop.example",

@@ -90,8 +90,10 @@ impl World<'_> {
                             FindFile::reply(self.is_trusting.then(|| self.page.to_vec().into()))
                         }
                         Ask::Compute(ask) => phasegate_host_services::compute(&ask),
-Ask::Call(_) | Ask::Errand(_) => Reply::Failed(phasegate_module::effect::Failed::Refused),
-Ask::Fetch(_) => {
+                        Ask::Call(_) | Ask::Errand(_) => {
+                            Reply::Failed(phasegate_module::effect::Failed::Refused)
+                        }
+                        Ask::Fetch(_) => {
                             Reply::Fetched(Fetched::new(200, Headers::default(), self.page.to_vec().into()))
                         }
                     };

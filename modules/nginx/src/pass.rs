@@ -203,8 +203,10 @@ impl<'a> Walk<'a> {
         variables.clear();
         for field in &settings.fields {
             // The host fills in the length of a body that came without one.
-            let awaits_length =
-                || &*field.name == "CONTENT_LENGTH" && !matches!(self.method(), "GET" | "HEAD");
+            let is_chunked = || self.exchange.request.headers.has(Known::TransferEncoding);
+            let awaits_length = || {
+                &*field.name == "CONTENT_LENGTH" && (is_chunked() || !matches!(self.method(), "GET" | "HEAD"))
+            };
             // A parameter such as `HTTP_PROXY ""` only takes the client's header away.
             let is_removal = field.value.0.is_empty() && field.name.starts_with("HTTP_");
             let skips_empty = is_removal || field.skips_empty && !awaits_length();

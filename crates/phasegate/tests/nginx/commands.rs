@@ -20,7 +20,8 @@ fn check(http: &str) -> Ran {
 
 #[test]
 fn run_serves_the_file_and_reads_it_again_on_sighup() {
-    let (site, front) = (Site::new("server { listen 80; return 200 one; }"), Front::unused());
+    let site = Site::new("server { listen 80; access_log @DIR@/access.log; return 200 one; }");
+    let front = Front::unused();
     let path = site.place("nginx", front);
     let mut command = Command::new(binary());
     command.args(["run", "--nginx"]).arg(&path);
@@ -39,6 +40,12 @@ fn run_serves_the_file_and_reads_it_again_on_sighup() {
     change("return", "retrun");
     proxy.wait_for_log("retrun");
     assert_eq!(text(), "two");
+
+    // A stop writes out what is still buffered.
+    Connection::to(front.plain).get("a", "/last");
+    assert!(Command::new("kill").args(["-QUIT", &pid]).status().unwrap().success());
+    assert!(proxy.child().wait().unwrap().success());
+    assert!(fs::read_to_string(site.path("access.log")).unwrap().contains("GET /last"));
 }
 
 #[test]

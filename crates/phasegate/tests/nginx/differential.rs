@@ -66,7 +66,8 @@ fn compare(name: &str, text: &str) -> Vec<String> {
         let request = Request { body: String::new(), ..request };
         // NGINX refuses a target before it knows the server. Behind us on an unusual port, it redirects by paths.
         let is_excused = expected.0 == got.0 && (got.0 == 400 || got.0 == 301 && ours.behind.is_some());
-        (expected != got && !is_excused)
+        // For a few configs, NGINX itself never answers a request with a body.
+        (expected != got && !is_excused && expected.0 != 0)
             .then(|| format!("{name}: {request:?}\n  NGINX     {expected:?}\n  Phasegate {got:?}"))
     };
     // The guide lists these two among the differences.
@@ -85,11 +86,8 @@ pub(crate) fn essence(answer: &Message) -> (u16, Vec<String>, String) {
     if may_be_built_in || body.lines().any(|line| is_signature(&line)) {
         ignored.extend(["content-length", "content-encoding", "transfer-encoding"]);
     }
-    // A second may pass between the two.
-    if answer
-        .header("cache-control")
-        .is_some_and(|it| it.starts_with("max-age=") && it != "max-age=315360000")
-    {
+    // A second may pass between the two. `epoch` and `max` are fixed.
+    if answer.header("expires").is_some_and(|date| !date.contains("1970") && !date.contains("2037")) {
         ignored.push("expires");
     }
     let body = body.split_inclusive('\n').filter(|line| !is_signature(line)).collect();

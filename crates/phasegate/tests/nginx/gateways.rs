@@ -24,7 +24,7 @@ fn answer(input: &mut Input) -> io::Result<()> {
     let length = words.chunks(2).find(|pair| pair[0] == b"CONTENT_LENGTH");
     let length = length.and_then(|pair| str::from_utf8(&pair[1]).ok()?.parse().ok()).unwrap_or(0);
     take(input, length)?;
-    input.get_mut().write_all(response(&words, length).as_bytes())
+    input.get_mut().write_all(response(&words, length).replacen("Status:", "HTTP/1.1", 1).as_bytes())
 }
 
 /// `words` are names and values in turn.

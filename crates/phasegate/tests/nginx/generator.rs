@@ -113,7 +113,7 @@ const SCRIPT: &[&str] = &[
     "rewrite ^/static/(.*)$ /a/$1?;",
     "rewrite ^(.*)/to-path$ $1/ permanent;",
     "rewrite (?i)^/(.*)\\.png$ http://other.example/$1 redirect;",
-    "if ($args ~ ^a=(.*)) { set $v $1; }",
+    "if ($args ~ ^a=(?<rest>.*)) { set $v $rest; }",
     "if ($request_method !~ ^(GET|HEAD|POST)$) { return 405; }",
     "if (!-e $request_filename) { rewrite ^ /index.html last; }",
     "if (-d $request_filename) { set $v folder; break; }",
