@@ -47,6 +47,7 @@ pub struct Conf {
     /// Where relative includes, keys and password files start.
     pub folder: PathBuf,
     pub process: Process,
+    pub disk_cache: DiskCache,
     pub addresses: Vec<ListenAddress>,
     pub servers: Vec<Server>,
     /// Those of the `stream` block. Each has one location, with its pass.

@@ -3,7 +3,12 @@
 //! The kernel keeps an identity for each thread, and a new thread inherits its maker's. The main thread stays root, and so
 //! can read keys, open logs and start a successor.
 
-use std::{ffi::CString, io};
+use std::{
+    ffi::CString,
+    fs, io,
+    os::unix::fs::{DirBuilderExt, lchown},
+    path::Path,
+};
 
 use nix::unistd::{Group, User, getgrouplist};
 use phasegate_config::Settings;
@@ -41,10 +46,27 @@ impl Account {
     }
 
     /// The calling thread becomes this user, for good.
-    pub(crate) fn enter(&self, settings: &Settings) -> io::Result<()> {
-        set_thread_groups(&self.groups)?;
-        set_thread_res_gid(self.group, self.group, self.group)?;
-        set_thread_res_uid(self.user, self.user, self.user)?;
+    pub(crate) fn enter(&self) -> io::Result<()> {
+        if geteuid() != self.user {
+            set_thread_groups(&self.groups)?;
+            set_thread_res_gid(self.group, self.group, self.group)?;
+            set_thread_res_uid(self.user, self.user, self.user)?;
+        }
+        Ok(())
+    }
+
+    /// Makes a folder that is this user's alone. One that exists is left as it is.
+    pub(crate) fn make_folder(&self, path: &Path) -> io::Result<()> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        match fs::DirBuilder::new().mode(0o700).create(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            made => made.and_then(|()| lchown(path, Some(self.user.as_raw()), Some(self.group.as_raw()))),
+        }
+    }
+
+    /// Enters it, and checks that it can do a worker's job.
+    pub(crate) fn enter_as_worker(&self, settings: &Settings) -> io::Result<()> {
+        self.enter()?;
         match settings.spool.create_file() {
             Err(error) if settings.spool.disk > 0 && error.kind() == io::ErrorKind::PermissionDenied => {
                 let folder = settings.spool.folder.display();

@@ -42,7 +42,7 @@ impl Workers {
             (0..fixed.workers).map(|_| mpsc::unbounded_channel()).unzip();
         let config = Arc::new(ArcSwap::new(config));
         let shared = Arc::new(Shared {
-            cache: crate::cache::new_store(&config.load().settings),
+            cache: crate::cache::new_store(&settings, account.clone()),
             spool_usage: Default::default(),
             holders: Holders::new(fixed.workers),
             datagrams: Datagrams::new(generation, fixed.workers)?,
@@ -70,7 +70,7 @@ impl Workers {
             let cpu = cpus.map(|cpus| cpus[index]);
             let (account, settings) = (account.clone(), settings.clone());
             let prepare = move || {
-                account.map_or(Ok(()), |account| account.enter(&settings))?;
+                account.map_or(Ok(()), |account| account.enter_as_worker(&settings))?;
                 runtime(index, fixed.io, cpu, fixed.busy_poll)
             };
             workers.threads.push(std::thread::Builder::new().name(format!("worker-{index}")).spawn(

@@ -68,6 +68,7 @@ impl<'a> Keeper<'a> {
                 None
             })
         });
+        let stored = if disk.is_outdated.swap(false, Relaxed) { None } else { stored };
         let era = stored.as_ref().map_or_else(random, |ledger| ledger.era);
         let folder = Arc::new(Folder::open(&lock_file, era)?);
         let keeper = Self { disk, folder: folder.clone(), lock: lock_file };

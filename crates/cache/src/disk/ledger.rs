@@ -185,17 +185,20 @@ impl Disk {
         let owns_ledger = lock(&self.owns_ledger);
         let mut state = self.write();
         let Some(folder) = state.folder.clone().filter(|_| *owns_ledger) else {
-            return Err(io::Error::other(format!("the folder {} is not open", self.path.display())));
+            return Err(io::Error::other(format!(
+                "the folder {} is not open, as when it was just deleted or another proxy has it; the log says why. Purge again once it is",
+                self.path.display()
+            )));
         };
         state.ledger.is_unsaved = false;
         drop(state);
         let record = record::trailer(&[], &self.read().ledger);
-        record.and_then(|record| folder.write_ledger(&record)).or_else(|error| {
+        record.and_then(|record| self.as_owner(|| folder.write_ledger(&record))).or_else(|error| {
             self.write().ledger.is_unsaved = true;
             let what =
                 format_args!("cannot save its purges: {error}; until it can, a restart empties the folder");
             self.complain(DiskEvent::Failed, what);
-            folder.remove_ledger()
+            self.as_owner(|| folder.remove_ledger())
         })
     }
 }

@@ -60,7 +60,8 @@ impl Disk {
 
     fn load(&self, name: Name, key: &[u8], patience: Patience) -> Result<Option<Found>, WouldWait> {
         let state = self.read();
-        let Some(folder) = state.folder.as_ref().filter(|_| state.shows(name)).cloned() else {
+        let Some(folder) = state.folder.as_ref().filter(|_| state.shows(name) && !self.is_hidden()).cloned()
+        else {
             return Ok(None);
         };
         let size = state.index.get(name).map(|slot| slot.size).filter(|_| patience == Patience::None);

@@ -65,6 +65,12 @@ pub struct Disk {
     readers: Mutex<HashMap<Name, usize>>,
     /// A file may exist that the index does not know. No ban may end then.
     has_strays: AtomicBool,
+    /// See [`Self::hide`].
+    is_hidden: AtomicBool,
+    /// See [`Self::start_empty`].
+    is_outdated: AtomicBool,
+    /// See [`Self::owned_by`].
+    become_owner: Option<Box<dyn Fn() -> io::Result<()> + Send + Sync>>,
     started: Once,
     events: [AtomicU64; DiskEvent::ALL.len()],
     logged_at: Mutex<[Option<Instant>; DiskEvent::ALL.len()]>,
@@ -146,11 +152,43 @@ impl Disk {
             arriving_bytes: Arc::default(),
             readers: Mutex::default(),
             has_strays: false.into(),
+            is_hidden: false.into(),
+            is_outdated: false.into(),
+            become_owner: None,
             started: Once::new(),
             events: Default::default(),
             logged_at: Mutex::default(),
             log: Box::new(log),
         }
+    }
+
+    /// Every change to the files is then made on a thread that has called `become_owner`.
+    pub fn owned_by(self, become_owner: impl Fn() -> io::Result<()> + Send + Sync + 'static) -> Self {
+        Self { become_owner: Some(Box::new(become_owner)), ..self }
+    }
+
+    /// While it is hidden, no entry is found on it. That is for a time in which it may not know of every purge.
+    pub fn hide(&self, is_hidden: bool) {
+        self.is_hidden.store(is_hidden, Relaxed);
+    }
+
+    /// See [`Self::hide`].
+    pub fn is_hidden(&self) -> bool {
+        self.is_hidden.load(Relaxed)
+    }
+
+    /// Call before it is opened, if its files have missed purges for good.
+    pub fn start_empty(&self) {
+        self.is_outdated.store(true, Relaxed);
+    }
+
+    fn as_owner(&self, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
+        let Some(become_owner) = &self.become_owner else { return work() };
+        std::thread::scope(|scope| {
+            let thread =
+                std::thread::Builder::new().spawn_scoped(scope, || become_owner().and_then(|()| work()))?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// Changes both sizes. Bodies that are stored keep their slices.
@@ -210,7 +248,11 @@ impl Disk {
         self.started.call_once(|| {
             let (disk, warming) = (self.clone(), warming());
             let thread = std::thread::Builder::new().name("cache-disk".into());
-            if let Err(error) = thread.spawn(move || keeper::run(&disk, warming)) {
+            let keep = move || match disk.become_owner.as_ref().map_or(Ok(()), |enter| enter()) {
+                Ok(()) => keeper::run(&disk, warming),
+                Err(error) => disk.fail("change user", &error),
+            };
+            if let Err(error) = thread.spawn(keep) {
                 self.fail("start its thread", &error);
             }
         });

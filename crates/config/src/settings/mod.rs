@@ -333,7 +333,11 @@ impl Settings {
         });
         let memory = limits.memory(warn)?;
         let to_share_out = memory.unwrap_or_else(memory::default_limit);
-        let cache = CacheSettings::build(root, files, to_share_out)?;
+        let mut cache = CacheSettings::build(root, files, to_share_out)?;
+        cache.disk = cache.disk.or_else(|| {
+            let asked = &nginx.as_ref()?.conf().disk_cache;
+            Some(cache::DiskSettings::new(asked.folder.clone()?, asked.size, asked.slice_size))
+        });
         let fixed = Fixed { cache_folder: cache.disk.as_ref().map(|disk| disk.folder.clone()), ..fixed };
         // An operator who has sized the cache for the machine has left room for the rest.
         let for_large_cache = (cache.size * 2).min(memory::highest_limit());

@@ -84,6 +84,7 @@ impl Builder {
             prefix,
             folder,
             process: Process::default(),
+            disk_cache: Default::default(),
             addresses: Vec::new(),
             servers: Vec::new(),
             streams: Vec::new(),

@@ -236,10 +236,25 @@ impl Builder {
             "cache" => {
                 cache.is_on = args::one(directive)? != "off";
                 if cache.is_on {
-                    self.notice(directive, "responses are kept in Phasegate's own cache, which shares fewer and has its size in [cache]");
+                    self.notice(directive, "responses are kept in Phasegate's own cache, which shares fewer");
                 }
             }
-            "cache_key" => cache.key = Some(self.template(args::one(directive)?)?),
+            "cache_path" => {
+                let path = self.conf.prefix.join(directive.arg(0));
+                let size = args::parameter(directive, "max_size")
+                    .filter(|&it| it != "off")
+                    .map(args::size_in)
+                    .transpose()?;
+                let disk = &mut self.conf.disk_cache;
+                disk.folder.get_or_insert_with(|| {
+                    format!("{}.phasegate", path.components().as_path().display()).into()
+                });
+                disk.size = disk.size.into_iter().chain(size).reduce(u64::saturating_add);
+            }
+            // Our cache keeps the slices of a body under one key.
+            "cache_key" => {
+                cache.key = Some(self.template(&args::one(directive)?.replace("$slice_range", ""))?)
+            }
             "cache_valid" => {
                 let Some((time, statuses)) = directive.args.split_last() else {
                     return invalid("it takes a time");

@@ -78,6 +78,12 @@ impl Builder {
         if self.is_in_stream && !super::stream::has(&directive.name) {
             return self.tuning(directive);
         }
+        if directive.name == "slice" {
+            let size = args::size_in(args::one(directive)?)?;
+            let slice_size = &mut self.conf.disk_cache.slice_size;
+            *slice_size = slice_size.or(Some(size).filter(|&size| size > 0));
+            return Ok(());
+        }
         let client = &mut scope.client;
         match &*directive.name {
             "internal" => scope.is_internal = true,

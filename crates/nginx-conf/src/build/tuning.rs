@@ -67,7 +67,7 @@ const TUNING: &str = "\
     worker_priority worker_rlimit_core worker_rlimit_nofile worker_shutdown_timeout working_directory debug_points";
 
 /// What we lack, with the value at which NGINX does without it too.
-const AT_DEFAULT: [(&str, &str); 17] = [
+const AT_DEFAULT: [(&str, &str); 16] = [
     ("http3", "on"),
     ("http3_hq", "off"),
     ("chunked_transfer_encoding", "on"),
@@ -79,7 +79,6 @@ const AT_DEFAULT: [(&str, &str); 17] = [
     ("source_charset", "off"),
     ("gunzip", "off"),
     ("ssi", "off"),
-    ("slice", "0"),
     ("mirror", "off"),
     ("userid", "off"),
     ("random_index", "off"),
@@ -88,7 +87,7 @@ const AT_DEFAULT: [(&str, &str); 17] = [
 ];
 
 const PASS_TUNING: &str = "\
-    buffers buffer_size busy_buffers_size max_temp_file_size temp_file_write_size temp_path cache_path send_lowat \
+    buffers buffer_size busy_buffers_size max_temp_file_size temp_file_write_size temp_path send_lowat \
     socket_keepalive ssl_session_reuse headers_hash_max_size headers_hash_bucket_size ignore_client_abort \
     cache_lock_age cache_background_update cache_max_range_offset";
 

@@ -156,7 +156,9 @@ impl Builder {
         if written.is_empty() {
             return invalid("a variable's name is missing after $");
         }
+        // The cache asks for slices by itself, and needs the client's range for that.
         let name = written.to_ascii_lowercase();
+        let name = if name == "slice_range" { "http_range".into() } else { name };
         self.conf.reads_upstream |=
             name.starts_with("upstream_") || matches!(&*name, "msec" | "request_time");
         match self.variables.by_name.get(&name) {

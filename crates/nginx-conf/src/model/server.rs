@@ -18,6 +18,16 @@ pub struct Process {
     pub workers: Option<usize>,
 }
 
+/// What `proxy_cache_path`, its kin and `slice` ask of the one cache that we have.
+#[derive(Debug, Default)]
+pub struct DiskCache {
+    /// Beside the first path that is named. NGINX deletes strange files inside it.
+    pub folder: Option<PathBuf>,
+    /// The sum of all `max_size`, if any is given.
+    pub size: Option<u64>,
+    pub slice_size: Option<u64>,
+}
+
 impl Process {
     /// The pid file of an NGINX that stands behind Phasegate. For a while it runs beside the first.
     pub fn pid_behind(&self) -> Option<PathBuf> {

@@ -49,3 +49,33 @@ fn a_purge_that_etcd_does_not_take_says_so_and_holds_here() {
     assert!(!is_stored(&rig, "/"));
     assert_eq!(succeed(&alone.proxy, "purge", &["http://a/"]), "purged 1 response\n");
 }
+
+#[test]
+fn a_machine_that_starts_without_etcd_leaves_its_disk_until_it_has_caught_up() {
+    let mut etcd = Etcd::start();
+    let [here, mut down] = ["", DISK].map(|disk| Rig::counting(&format!("{disk}{}", etcd.table()), FRESH));
+    ["/a", "/b"].into_iter().for_each(|target| _ = down.get(target, ""));
+    succeed(&down.proxy, "stop", &[]);
+    succeed(&here.proxy, "purge", &["http://a/a"]);
+    etcd.server.kill();
+    down.proxy.crash_and_start_again();
+    assert!(!is_stored(&down, "/a"));
+    succeed(&down.proxy, "restart", &[]);
+    assert!(!is_stored(&down, "/a"));
+    etcd.server.start();
+    eventually("the disk serves", || is_stored(&down, "/b").then_some(()));
+    assert!(!is_stored(&down, "/a"));
+}
+
+#[test]
+fn a_folder_that_was_out_of_use_brings_no_purged_response_back() {
+    let rig = Rig::counting(DISK, FRESH);
+    rig.get("/a", "");
+    let config = std::fs::read_to_string(rig.proxy.path("phasegate.toml")).unwrap();
+    rig.proxy.write("phasegate.toml", config.replace(DISK, ""));
+    succeed(&rig.proxy, "restart", &[]);
+    succeed(&rig.proxy, "purge", &["http://a/a"]);
+    rig.proxy.write("phasegate.toml", config);
+    succeed(&rig.proxy, "restart", &[]);
+    assert!(!is_stored(&rig, "/a"));
+}

@@ -2,6 +2,7 @@
 
 mod commands;
 mod differential;
+mod disk_cache;
 mod gateways;
 mod generator;
 mod import;

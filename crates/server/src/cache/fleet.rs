@@ -32,7 +32,7 @@ pub(super) struct Purges {
     pub(super) mark: Cell<Option<FleetMark>>,
     /// The keys that this process has written, and has no need to apply again.
     own: RefCell<HashSet<Vec<u8>>>,
-    /// Keeps the disk from serving what was purged while no process ran.
+    /// Has misses wait a moment for the disk, which is hidden until it knows what was purged while no process ran.
     catching_up: RefCell<Option<Warming>>,
 }
 
@@ -41,11 +41,24 @@ impl Server {
         let may_be_behind = self.store().disk().is_some() && self.cache.fleet.mark.get().is_none();
         if may_be_behind && self.settings().fleet_purges.is_some() {
             self.cache.fleet.catching_up.replace(Some(self.store().warming()));
+            self.hide_disk(true);
         }
+    }
+
+    fn hide_disk(&self, is_hidden: bool) {
+        self.store().disk().inspect(|disk| disk.hide(is_hidden));
+    }
+
+    /// For a successor. Without one, that too hides the disk until it has caught up.
+    pub(super) fn mark_to_pass_on(&self) -> Option<FleetMark> {
+        self.cache.fleet.mark.get().filter(|_| self.store().disk().is_none_or(|disk| !disk.is_hidden()))
     }
 
     /// Starts, replaces or ends the task that applies the fleet's purges.
     pub(crate) fn follow_purges(&self, etcd: Option<&Arc<EtcdSettings>>) {
+        if self.settings().fleet_purges.is_none() {
+            self.hide_disk(false);
+        }
         let follower = &self.cache.fleet.follower;
         if etcd.map(|etcd| etcd.id) != follower.borrow().as_ref().map(|(id, _)| *id) {
             follower.replace(etcd.map(|etcd| {
@@ -71,8 +84,8 @@ impl Server {
         self.cache.fleet.own.replace(own);
         publish(&Keys::new(etcd.clone()), &key, purges).await.map_err(|error| {
             format!(
-                "the purge holds on this machine only, as etcd did not take it: {error}; let the user write under \
-                 {:?}, or set etcd.purge_prefix = \"off\"",
+                "the purge holds on this machine only, as etcd did not take it: {error}; purge again when etcd answers, \
+                 and lets this proxy write under {:?}",
                 etcd.prefix
             )
         })
@@ -166,6 +179,7 @@ async fn follow(server: Weak<Server>, etcd: Arc<EtcdSettings>, mut catching_up: 
         match news {
             Ok(changes) => {
                 server.apply_fleet_purges(changes, follower.revision().unwrap_or(0)).await;
+                server.hide_disk(false);
                 has_warned = false;
             }
             Err(error) if !has_warned => {

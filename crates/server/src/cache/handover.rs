@@ -53,7 +53,7 @@ impl Server {
         let socket = listener.is_ok().then_some(name);
         self.cache.offered.replace(listener.ok());
         self.cache.has_successor.set(true);
-        Offer { socket, fleet_mark: self.cache.fleet.mark.get() }
+        Offer { socket, fleet_mark: self.mark_to_pass_on() }
     }
 
     /// A failure only leaves the cache cold.

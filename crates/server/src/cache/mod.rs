@@ -6,8 +6,9 @@ mod purge;
 
 use std::{
     cell::{Cell, RefCell},
+    fs,
     future::poll_fn,
-    os::unix::net::UnixListener,
+    os::unix::{fs::DirBuilderExt, net::UnixListener},
     path::PathBuf,
     rc::Weak,
     sync::Arc,
@@ -20,7 +21,7 @@ use phasegate_telemetry::{Family, Samples, log};
 pub use purge::PurgeRequest;
 pub(crate) use purge::sweep;
 
-use crate::Server;
+use crate::{Server, account::Account};
 
 /// What the main thread keeps for the cache. The store itself is shared with the workers.
 pub(crate) struct Cache {
@@ -53,13 +54,34 @@ impl Cache {
     }
 }
 
-pub(crate) fn new_store(settings: &Settings) -> Store {
-    let disk = settings.cache.disk.as_ref().map(|disk| {
-        Disk::new(disk.folder.clone(), disk.size, disk.slice_size, |trouble| {
-            log::warn(format_args!("{trouble}"))
-        })
+/// The files are those of the workers' `account`, if they have one.
+pub(crate) fn new_store(settings: &Settings, account: Option<Account>) -> Store {
+    let disk = settings.cache.disk.as_ref().map(|place| {
+        let warn = |trouble: &str| log::warn(format_args!("{trouble}"));
+        let disk = Disk::new(place.folder.clone(), place.size, place.slice_size, warn);
+        let Some(account) = account else { return disk };
+        if let Err(error) = account.make_folder(&place.folder) {
+            warn(&format!("cannot make {}: {error}", place.folder.display()));
+        }
+        disk.owned_by(move || account.enter())
     });
     Store::with_disk(settings.cache.size, disk)
+}
+
+/// Notes which folder is in use, and returns whether the last process had another, or none. This one has then missed its purges.
+fn has_folder_changed(settings: &Settings) -> bool {
+    let folder = settings.cache.disk.as_ref().and_then(|disk| std::path::absolute(&disk.folder).ok());
+    let now = folder.unwrap_or_default().into_os_string().into_encoded_bytes();
+    let note = settings.fixed.state_dir.join("cache-folder");
+    let before = fs::read(&note).ok();
+    // Without a control socket nobody purges.
+    if before.as_deref().unwrap_or_default() != now && settings.fixed.control.is_some() {
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&settings.fixed.state_dir);
+        if let Err(error) = made.and_then(|()| fs::write(&note, &now)) {
+            log::warn(format_args!("cannot write {}: {error}", note.display()));
+        }
+    }
+    before.is_some_and(|before| before != now)
 }
 
 impl Server {
@@ -67,6 +89,11 @@ impl Server {
     pub(crate) fn open_cache(&self) {
         self.cache.offered.take();
         self.cache.has_successor.set(false);
+        if has_folder_changed(&self.settings())
+            && let Some(disk) = self.store().disk().filter(|disk| !disk.is_open())
+        {
+            disk.start_empty();
+        }
         self.await_fleet_purges();
         self.store().open_disk();
     }
