@@ -12,7 +12,7 @@ pub fn nginx(input: &[u8]) -> bool {
         let (folder, path) = (folder.path(), folder.path().join("nginx.conf"));
         fs::write(&path, text.replace("@/", &format!("{}/", folder.display()))).unwrap();
         let mut options = Options::default();
-        options.keeps_nginx = true;
+        options.copy = Some(folder.join("behind.conf"));
         let imported = import(&path, &options);
         #[cfg(test)]
         println!("{imported:?}");
