@@ -1,6 +1,6 @@
 //! The zones that nginx.conf's servers become, and how a request finds its own.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use foldhash::HashMap;
 use phasegate_config_reader::Diagnostic;
@@ -78,6 +78,15 @@ impl Config {
             exchange.link = None;
         }
         zone.map(|zone| Site::Serving { zone, client_ca: None }).or_else(|| self.hosts.find(&exchange.host))
+    }
+
+    /// The names of the zones that a request for `host` can reach, on any listener.
+    pub fn zones_of(&self, host: &str) -> BTreeSet<&str> {
+        let addresses = self.settings.nginx.iter().flat_map(|nginx| &nginx.conf().addresses);
+        let servers = addresses.filter(|address| !address.is_stream).filter_map(|address| {
+            address.named_server(host).or((!self.hosts.names(host)).then_some(address.default_server))
+        });
+        servers.map(|server| &*self.nginx_zones[server].name).chain(self.hosts.owner(host)).collect()
     }
 
     fn find_server(&self, exchange: &mut Exchange) -> Option<Arc<Zone>> {

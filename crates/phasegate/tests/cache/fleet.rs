@@ -53,8 +53,11 @@ fn a_purge_that_etcd_does_not_take_says_so_and_holds_here() {
 #[test]
 fn a_machine_that_starts_without_etcd_leaves_its_disk_until_it_has_caught_up() {
     let mut etcd = Etcd::start();
+    etcd.put("tenant", "hosts = ['tenant']\nmodules.responses.rules = [{ body = 'a' }]");
     let [here, mut down] = ["", DISK].map(|disk| Rig::counting(&format!("{disk}{}", etcd.table()), FRESH));
     ["/a", "/b"].into_iter().for_each(|target| _ = down.get(target, ""));
+    // It starts without etcd only with a copy of its zones, which a reload waits for.
+    succeed(&down.proxy, "reload", &[]);
     succeed(&down.proxy, "stop", &[]);
     succeed(&here.proxy, "purge", &["http://a/a"]);
     etcd.server.kill();

@@ -35,7 +35,10 @@ fn a_seek_fetches_one_slice_which_outlasts_the_process_and_not_a_purge() {
         proxy.status();
     };
     assert_eq!(seek(), ["1310720-1441791"]);
+    assert_eq!(ours.proxy.cli("reload", &[]).code, 0);
     start_again(&mut ours.proxy);
+    assert_eq!(seek(), [""; 0]);
+    assert_eq!(ours.proxy.cli("restart", &[]).code, 0);
     assert_eq!(seek(), [""; 0]);
 
     let purged = ours.proxy.cli("purge", &["http://a/film"]);

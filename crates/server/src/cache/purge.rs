@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, future::poll_fn, iter, time::Duration};
 
 use phasegate_cache_store::{Purge, Store};
+use phasegate_config::{Config, Loader};
 use phasegate_http_head::{host, path};
-use phasegate_module::config::ConfigError;
+use phasegate_module::{Text, config::ConfigError};
 use phasegate_net::{unix_time, uptime};
 use phasegate_telemetry::log;
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,8 @@ impl Server {
     /// Returns how many responses were removed on this machine. A mistake in the request removes none.
     pub(crate) async fn purge(&self, request: PurgeRequest) -> Result<u64, String> {
         if let Some(zone) = &request.zone {
-            let names = self.with_loader(|loader| loader.zone_names()).await?;
+            let config = self.workers.shared.config.load_full();
+            let names = self.with_loader(move |loader| zone_names(loader, &config)).await?;
             if !names.iter().any(|name| **name == **zone) {
                 return Err(ConfigError::unknown("zone", zone, names.iter().map(|name| &**name)).to_string());
             }
@@ -79,18 +81,18 @@ impl Server {
 
     /// After a load: applies the sizes, and forgets the zones that are gone. Their names may go to other tenants.
     pub(crate) async fn fit_cache(&self) {
-        let store = self.store().clone();
-        let settings = self.settings();
+        let (store, config) = (self.store().clone(), self.workers.shared.config.clone());
         let fit = self.with_loader(move |loader| {
+            let config = config.load();
             let mut gone = store.zones();
             if !gone.is_empty() || store.disk().is_some() {
-                let names = loader.zone_names();
+                let names = zone_names(loader, &config);
                 gone.retain(|zone| names.binary_search_by(|name| (**name).cmp(zone)).is_err());
                 store.disk().inspect(|disk| disk.keep_only(names.iter().map(|name| &**name)));
             }
             gone.iter().for_each(|zone| _ = store.purge(zone, &[Purge::Everything]));
-            store.resize(settings.cache.size);
-            if let Some((disk, sizes)) = store.disk().zip(settings.cache.disk.as_ref()) {
+            store.resize(config.settings.cache.size);
+            if let Some((disk, sizes)) = store.disk().zip(config.settings.cache.disk.as_ref()) {
                 disk.resize(sizes.size, sizes.slice_size);
             }
         });
@@ -99,10 +101,10 @@ impl Server {
 
     /// Purges every zone.
     pub(super) async fn empty_cache(&self) {
-        let store = self.store().clone();
+        let (store, config) = (self.store().clone(), self.workers.shared.config.clone());
         let empty = self.with_loader(move |loader| {
             if let Some(disk) = store.disk() {
-                let names = loader.zone_names();
+                let names = zone_names(loader, &config.load());
                 let names = || names.iter().map(|name| &**name);
                 // As if every zone had gone and come back.
                 disk.keep_only(names());
@@ -119,42 +121,52 @@ impl Server {
         if count > MAX_PURGES {
             return Err(format!("{count} URLs, prefixes and tags are over the limit of {MAX_PURGES}"));
         }
+        let named = || {
+            request.zone.clone().ok_or_else(|| "without a whole URL, name the zone with --zone".to_owned())
+        };
         let mut by_zone = BTreeMap::<_, Vec<_>>::new();
         let urls = request.urls.iter().map(|url| (url, Purge::Url as fn(_, _) -> _));
         for (url, purge) in
             urls.chain(request.prefixes.iter().map(|url| (url, Purge::Prefix as fn(_, _) -> _)))
         {
             let (host, target) = split_url(url)?;
-            by_zone.entry(self.zone_for(request, host.as_deref())?).or_default().push(purge(host, target));
+            for zone in
+                host.as_deref().map_or_else(|| Ok(vec![named()?]), |host| self.zones_for(request, host))?
+            {
+                by_zone.entry(zone).or_default().push(purge(host.clone(), target.clone()));
+            }
         }
         for tag in &request.tags {
             if tag.is_empty() || tag.contains([',', ' ', '\t']) {
                 return Err(format!("{tag:?} is not one tag; repeat --tag for several"));
             }
-            by_zone.entry(self.zone_for(request, None)?).or_default().push(Purge::Tag(tag.as_str().into()));
+            by_zone.entry(named()?).or_default().push(Purge::Tag(tag.as_str().into()));
         }
         if request.all {
-            by_zone.insert(self.zone_for(request, None)?, vec![Purge::Everything]);
+            by_zone.insert(named()?, vec![Purge::Everything]);
         }
         Ok(by_zone)
     }
 
-    fn zone_for(&self, request: &PurgeRequest, host: Option<&str>) -> Result<String, String> {
-        let Some(host) = host else {
-            return request
-                .zone
-                .clone()
-                .ok_or_else(|| "without a whole URL, name the zone with --zone".into());
-        };
+    /// In nginx.conf, a host may have a server on each address.
+    fn zones_for(&self, request: &PurgeRequest, host: &str) -> Result<Vec<String>, String> {
         let config = self.workers.shared.config.load();
-        let owner = config.hosts.owner(host).ok_or_else(|| format!("no zone serves the host {host:?}"))?;
+        let owners = config.zones_of(host);
+        let owner = owners.first().ok_or_else(|| format!("no zone serves the host {host:?}"))?;
         match &request.zone {
-            Some(zone) if zone != owner => {
-                Err(format!("the host {host:?} belongs to the zone {owner:?}, not {zone:?}"))
-            }
-            _ => Ok(owner.into()),
+            Some(zone) if owners.contains(zone.as_str()) => Ok(vec![zone.clone()]),
+            Some(zone) => Err(format!("the host {host:?} belongs to the zone {owner:?}, not {zone:?}")),
+            None => Ok(owners.into_iter().map(Into::into).collect()),
         }
     }
+}
+
+/// Sorted, with those of nginx.conf's servers.
+fn zone_names(loader: &Loader, config: &Config) -> Vec<Text> {
+    let mut names = loader.zone_names();
+    names.extend(config.nginx_zones.iter().map(|zone| zone.name.clone()));
+    names.sort();
+    names
 }
 
 /// The host, unless it is only a path, and the target as a browser would send it.
