@@ -92,7 +92,8 @@ def _nginx(binary: str, place: Place) -> list[str]:
     servers.copy_certificate(place)
     listen = f"ssl; listen 127.0.0.1:{place.port} quic; quic_gso on"
     command = servers.nginx_from(PEERS / "protocols/nginx.conf", place, LISTEN=listen)
-    # On HTTP/3, NGINX leaves `$http_host` empty.
+    # On HTTP/3, NGINX leaves `$http_host` empty, and the connections of earlier rounds linger.
     config = Path(command[-1])
-    config.write_text(config.read_text().replace("$http_host", "$host"))
+    text = config.read_text().replace("worker_connections 1024", "worker_connections 16384")
+    config.write_text(text.replace("$http_host", "$host"))
     return [binary, *command[1:]]
