@@ -1,4 +1,5 @@
-//! Carries out one `server` of an nginx.conf, without IO.
+//! Carries out one `server` of an nginx.conf. It leaves all IO to the host, as a module does. But it needs std, so
+//! `scripts/check-no-io` cannot prove that.
 //!
 //! Internal to Phasegate: nothing here is promised to other crates, and any release may change it. A config turns it on with
 //!
