@@ -31,6 +31,8 @@ pub struct Peer {
     pub probe: Option<Probe>,
     /// Set on a listener of nginx.conf.
     pub link: Option<Arc<phasegate_module::host::Link>>,
+    /// With a link, how many requests it has sent.
+    pub requests: Option<Arc<std::sync::atomic::AtomicUsize>>,
 }
 
 impl Peer {
@@ -50,6 +52,7 @@ impl Peer {
             tls: None,
             probe: None,
             link: None,
+            requests: None,
         }
     }
 

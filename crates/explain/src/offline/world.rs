@@ -69,7 +69,7 @@ impl World<'_> {
         let (peer, has_connected) = self.peer();
         let write_id = |id: &mut String| id.push_str(&self.inputs.request_id);
         forwarding::identify(write_id, &peer, &settings.trusted_proxies, &mut run.exchange);
-        entry::meet_server(last.site.as_ref(), &mut run.exchange, || self.now());
+        entry::meet_server(last.site.as_ref(), None, &mut run.exchange, || self.now());
         if !has_connected {
             let why = "the TLS handshake fails, since the zone demands a client certificate".into();
             last.failure = Some(Failure { status: 0, why });
@@ -176,6 +176,7 @@ impl World<'_> {
             port: 0,
             socket_address: address,
             local: None,
+            requests: None,
             private: Default::default(),
             tls: session.flatten(),
             probe: None,

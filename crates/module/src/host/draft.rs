@@ -4,7 +4,7 @@
 //! [`Draft`], and then emits [`Drafted`] to say what becomes of them.
 
 use alloc::{boxed::Box, string::String, vec::Vec};
-use core::{net::SocketAddr, ops::Range, sync::atomic::AtomicUsize, time::Duration};
+use core::{net::SocketAddr, ops::Range, time::Duration};
 
 use bytes::Bytes;
 
@@ -29,7 +29,6 @@ pub struct Link {
     pub tls: Option<LinkTls>,
     /// Among the connections of this process.
     pub number: usize,
-    pub requests: AtomicUsize,
 }
 
 /// Versions and suites have OpenSSL's names.

@@ -114,6 +114,11 @@ impl Spool {
         self.reader = FileReader::default();
     }
 
+    /// Waits for a write that the reader has caught up with. That may hold nothing but what has been read.
+    pub fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.position >= self.on_disk.end { self.poll_written(cx) } else { Poll::Ready(Ok(())) }
+    }
+
     /// Gives up its memory and its file if all that it holds has been read, and returns whether that is so.
     pub fn clear_if_read(&mut self) -> bool {
         let is_read = self.writing.is_none() && self.position == self.on_disk.end + self.tail.len() as u64;
@@ -243,9 +248,7 @@ impl Source for Spool {
 
     /// Pending without a waker if it has no more yet, since the task that reads it also fills it.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
-        if self.position >= self.on_disk.end {
-            ready!(self.poll_written(cx))?;
-        }
+        ready!(self.poll_readable(cx))?;
         let piece = match self.file.as_ref().filter(|_| self.position < self.on_disk.end) {
             Some(file) => match ready!(self.reader.poll_read(cx, file, self.position..self.on_disk.end))? {
                 [] => return Poll::Ready(Err(Broken::Invalid("the spool's file has shrunk"))),

@@ -69,6 +69,7 @@ pub(super) async fn open(
         .await?
     };
     peer.link = Some(Arc::new(link));
+    peer.requests = Some(Arc::default());
     Ok((wire, peer, speaks))
 }
 

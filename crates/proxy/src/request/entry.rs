@@ -69,16 +69,15 @@ pub fn admit(run: &mut Run, body: Result<Length, u16>, has_malformed_head: bool)
 #[inline]
 pub fn meet_server(
     site: Option<&Site>,
+    requests: Option<&std::sync::atomic::AtomicUsize>,
     exchange: &mut phasegate_module::host::Exchange,
     now: impl FnOnce() -> Duration,
 ) {
-    let Some((link, nginx)) =
-        exchange.link.as_ref().zip(site.and_then(Site::zone).and_then(super::drafts::nginx_of))
-    else {
+    let Some(nginx) = exchange.link.as_ref().and_then(|_| super::drafts::nginx_of(site?.zone()?)) else {
         return;
     };
-    exchange.draft.get_mut().request_number =
-        link.requests.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
+    let earlier = requests.map_or(0, |count| count.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+    exchange.draft.get_mut().request_number = earlier + 1;
     exchange.client_ip = nginx.vouched_client(exchange).unwrap_or(exchange.client_ip);
     exchange.now = now();
 }

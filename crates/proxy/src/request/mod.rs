@@ -87,7 +87,12 @@ pub(crate) async fn serve(
     let (settings, mut named) = worker.find(&mut run.exchange);
     let unadmitted = named.take_if(|_| admitted.is_err() && !is_malformed);
     let mut record = Record::begin(worker, peer, &settings, run, arrival.started);
-    entry::meet_server(named.as_ref().or(unadmitted.as_ref()), &mut run.exchange, phasegate_net::unix_time);
+    entry::meet_server(
+        named.as_ref().or(unadmitted.as_ref()),
+        peer.requests.as_deref(),
+        &mut run.exchange,
+        phasegate_net::unix_time,
+    );
     let shed =
         fair_share::take_place(worker, deadline, run.exchange.client_ip, named.as_ref().and_then(Site::zone))
             .err();

@@ -98,6 +98,8 @@ impl Source for ReadAhead<'_> {
     }
 
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Broken>> {
+        // Otherwise the spool could turn out to be empty only below, where nothing would wake this task.
+        std::task::ready!(self.spool.poll_readable(cx))?;
         if self.spool.clear_if_read() {
             if let Some(content) = &mut self.content {
                 return content.source().poll_piece(cx);

@@ -258,6 +258,7 @@ impl Driver {
         let ends = [self.path.remote, self.entrance.local_address(self.path)];
         let peer = Peer {
             link: link_on_udp(&worker.settings(), &self.entrance.port.listener, ends, session.as_deref()),
+            requests: Some(Arc::default()),
             tls: session.map(Arc::from),
             ..Peer::at(Some(ends[0]), Some(ends[1]))
         };
