@@ -38,9 +38,6 @@ pub(super) struct ImportArgs {
     /// Rank what stays on NGINX by its share of this log's requests
     #[arg(long, value_name = "FILE")]
     access_log: Option<PathBuf>,
-    /// Has no effect, since limit_req is always honoured
-    #[arg(long)]
-    approximate_limits: bool,
 }
 
 pub(super) fn run(args: ImportArgs) -> Result<u8, Failure> {
