@@ -72,7 +72,7 @@ pub enum Probe {
 }
 
 /// What a client's handshake settled.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct TlsSession {
     /// The name that it asked for, in normal form. Empty if it gave none.
     pub server_name: String,
@@ -92,14 +92,7 @@ impl TlsSession {
     pub fn assumed(server_name: String, ca: Option<&ClientCa>, certificate: Option<Text>) -> Option<Self> {
         let certificate = certificate.filter(|_| ca.is_some());
         let is_let_in = certificate.is_some() || ca.is_none_or(|ca| ca.is_optional);
-        is_let_in.then(|| Self {
-            server_name,
-            client_ca: ca.map(|ca| ca.id),
-            certificate,
-            chose_http2: false,
-            could_use_http3: false,
-            hello: None,
-        })
+        is_let_in.then(|| Self { server_name, client_ca: ca.map(|ca| ca.id), certificate, ..Self::default() })
     }
 
     /// The client's certificate, if the handshake checked it the way that the zone for `host` demands. A

@@ -93,4 +93,4 @@ pub use foreign::listening_sockets;
 pub use generations::{Draining, Generations};
 pub use listeners::{Address, Listener, Socket};
 pub use protocol::{DrainingStatus, Restarted, Status};
-pub use startup::{Options, Startup};
+pub use startup::{Options, Startup, pin};

@@ -214,8 +214,8 @@ fn control_error(options: &Options, cause: io::Error) -> Error {
     Error::Control { path: options.control.clone(), cause }
 }
 
-/// Resolves the directory part of `path`.
-fn pin(path: &Path) -> io::Result<PathBuf> {
+/// Resolves the directory part of `path`, so that a link on the way can be switched later.
+pub fn pin(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     match (path.parent(), path.file_name()) {
         (Some(directory), Some(name)) => Ok(directory.canonicalize()?.join(name)),

@@ -138,6 +138,12 @@ enum Part {
 }
 
 impl Run {
+    /// The upstream that a module has chosen, or else the zone's.
+    #[inline]
+    pub fn upstream_name<'a>(&'a self, zone: Option<&'a crate::Zone>) -> Option<&'a Text> {
+        self.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()))
+    }
+
     /// Runs phases until the host is needed.
     pub fn advance(&mut self, plan: &Plan) -> Need {
         loop {

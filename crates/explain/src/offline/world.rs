@@ -263,7 +263,7 @@ impl World<'_> {
         plan: &Plan,
         (sent, limit): (Length, u64),
     ) -> Result<Length, Failure> {
-        let name = run.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()));
+        let name = run.upstream_name(zone);
         let settings = &self.config.settings;
         let of_module = || name.and_then(|name| settings.chosen_origin(name, chosen_origin(name)?).ok());
         let chosen = self.chosen_by_draft(run).or_else(of_module).map(Arc::new);

@@ -112,10 +112,7 @@ pub(super) fn choose_for_quic(
 ) -> Option<(Arc<ServerConfig>, TlsSession)> {
     let at = nginx.address_of(&Link { listener: listener.clone(), local: Some(local), ..Link::default() })?;
     let (config, client_check) = nginx.handshake(at, &server_name)?;
-    Some((
-        config,
-        TlsSession { client_ca: Some(client_check), ..TlsSession::assumed(server_name, None, None)? },
-    ))
+    Some((config, TlsSession { server_name, client_ca: Some(client_check), ..TlsSession::default() }))
 }
 
 async fn shake_hands(
@@ -145,13 +142,6 @@ async fn shake_hands(
         has_certificate: connection.peer_certificates().is_some(),
     };
     let chose_http2 = connection.alpn_protocol() == Some(b"h2");
-    let session = TlsSession {
-        server_name,
-        client_ca: None,
-        certificate: None,
-        chose_http2,
-        could_use_http3: false,
-        hello: None,
-    };
+    let session = TlsSession { server_name, chose_http2, ..TlsSession::default() };
     Ok((Wire::new(Stream::Tls(Box::new(stream.into()))), session, tls))
 }

@@ -71,17 +71,7 @@ pub(super) fn choose(
     let of_zone = worker.with_config(|config| config.hosts.certificates(&server_name));
     let config = of_zone.and_then(|own| own.in_place_of(&config, hello)).unwrap_or(config);
     let client_ca = client_ca.map(|ca| ca.id);
-    Ok((
-        config,
-        TlsSession {
-            server_name,
-            client_ca,
-            certificate: None,
-            chose_http2: false,
-            could_use_http3: false,
-            hello: None,
-        },
-    ))
+    Ok((config, TlsSession { server_name, client_ca, ..TlsSession::default() }))
 }
 
 /// Says why a client's certificate was refused. Anyone can cause that, so each name and cause is logged once in

@@ -178,7 +178,7 @@ pub(crate) async fn resume(
 
 /// Whether the upstream that `run` is about to ask is only a folder.
 pub(crate) fn is_bound_for_folder(settings: &Settings, zone: Option<&Zone>, run: &Run) -> bool {
-    let name = run.upstream.as_ref().or(zone.and_then(|zone| zone.upstream.as_ref()));
+    let name = run.upstream_name(zone);
     let upstream = name.and_then(|name| settings.upstream(zone, name));
     !run.exchange.is_drafted && upstream.is_some_and(|it| it.folder.is_some() && it.servers.is_empty())
 }
@@ -339,9 +339,8 @@ impl<'a> Request<'a> {
         if self.run.exchange.request.method == "CONNECT" {
             return Box::pin(self.open_tunnel()).await.map(Some);
         }
-        let name = self.run.upstream.as_ref().or(self.zone.and_then(|zone| zone.upstream.as_ref()));
         if let Some(tenant) = self.zone.filter(|zone| zone.is_tenant && !zone.plan.is_empty())
-            && name.is_some_and(|name| !name.starts_with('@'))
+            && self.run.upstream_name(self.zone).is_some_and(|name| !name.starts_with('@'))
         {
             self.refuse_borrowed_host(tenant)?;
         }
@@ -349,7 +348,7 @@ impl<'a> Request<'a> {
         if let Some(destination) = self.run.exchange.draft.get_mut().destination.take() {
             chosen = Some(Box::pin(self.find_chosen(&destination)).await?);
         }
-        let name = self.run.upstream.as_ref().or(self.zone.and_then(|zone| zone.upstream.as_ref()));
+        let name = self.run.upstream_name(self.zone);
         let upstream = match name {
             _ if self.peer.probe == Some(Probe::Phases) => Err(200),
             _ if chosen.is_some() => chosen.as_ref().ok_or(502),

@@ -8,7 +8,7 @@ use std::{
     cell::{Cell, RefCell},
     fs,
     future::poll_fn,
-    os::unix::{fs::DirBuilderExt, net::UnixListener},
+    os::unix::net::UnixListener,
     path::PathBuf,
     rc::Weak,
     sync::Arc,
@@ -17,6 +17,7 @@ use std::{
 pub(crate) use handover::Offer;
 use phasegate_cache_store::{Disk, DiskEvent, Store};
 use phasegate_config::Settings;
+use phasegate_config_reader::{Outlasts, replace};
 use phasegate_telemetry::{Family, Samples, log};
 pub use purge::PurgeRequest;
 pub(crate) use purge::sweep;
@@ -26,6 +27,7 @@ use crate::{Server, account::Account};
 /// What the main thread keeps for the cache. The store itself is shared with the workers.
 pub(crate) struct Cache {
     server: Weak<Server>,
+    /// Pinned, since a link on the way may have been switched by the time that this process drains.
     control: Option<PathBuf>,
     /// Where a successor asks for the entries, while a restart is under way.
     offered: RefCell<Option<UnixListener>>,
@@ -38,14 +40,9 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn new(server: Weak<Server>, settings: &Settings) -> Self {
-        // A link on the way may have been switched by the time that this process drains.
-        let pinned = |path: &PathBuf| {
-            let path = std::path::absolute(path).ok()?;
-            Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
-        };
         Self {
             server,
-            control: settings.fixed.control.as_ref().and_then(pinned),
+            control: settings.fixed.control.as_ref().and_then(|path| phasegate_restart::pin(path).ok()),
             offered: RefCell::default(),
             has_successor: Cell::default(),
             predecessor: Arc::default(),
@@ -75,11 +72,11 @@ fn has_folder_changed(settings: &Settings) -> bool {
     let note = settings.fixed.state_dir.join("cache-folder");
     let before = fs::read(&note).ok();
     // Without a control socket nobody purges.
-    if before.as_deref().unwrap_or_default() != now && settings.fixed.control.is_some() {
-        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&settings.fixed.state_dir);
-        if let Err(error) = made.and_then(|()| fs::write(&note, &now)) {
-            log::warn(format_args!("cannot write {}: {error}", note.display()));
-        }
+    if before.as_deref().unwrap_or_default() != now
+        && settings.fixed.control.is_some()
+        && let Err(error) = replace(&note, 0o666, Outlasts::Crash, |file| file.write_all(&now))
+    {
+        log::warn(format_args!("cannot write {}: {error}", note.display()));
     }
     before.is_some_and(|before| before != now)
 }

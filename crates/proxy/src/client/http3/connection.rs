@@ -256,9 +256,10 @@ impl Driver {
         let session =
             state.crypto_session().handshake_data().and_then(|data| data.downcast::<TlsSession>().ok());
         let ends = [self.path.remote, self.entrance.local_address(self.path)];
+        let link = link_on_udp(&worker.settings(), &self.entrance.port.listener, ends, session.as_deref());
         let peer = Peer {
-            link: link_on_udp(&worker.settings(), &self.entrance.port.listener, ends, session.as_deref()),
-            requests: Some(Arc::default()),
+            requests: link.is_some().then(Arc::default),
+            link,
             tls: session.map(Arc::from),
             ..Peer::at(Some(ends[0]), Some(ends[1]))
         };
