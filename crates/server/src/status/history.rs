@@ -42,7 +42,9 @@ impl History {
         let seen = self.seen.get_or_insert_with(|| totals.clone());
         if self.since.is_none() {
             // A predecessor may have kept only who answered.
-            seen.traffic = totals.traffic.clone();
+            if seen.total() > 0 {
+                seen.traffic = totals.traffic.clone();
+            }
             self.since = Some(now);
         }
         let gain = totals.above(seen);
@@ -119,6 +121,14 @@ mod tests {
 
     fn at(seconds: u64) -> Duration {
         Duration::from_secs(seconds)
+    }
+
+    #[test]
+    fn requests_before_the_first_look_count_after_a_fresh_start() {
+        let (mut history, mut totals) = (History::fresh(), counts(2, 0));
+        totals.traffic.by_class[4] = 2;
+        history.record(at(5), totals);
+        assert_eq!(Counts::sum(&history.last_hour(at(5))).traffic.errors(), 2);
     }
 
     #[test]
