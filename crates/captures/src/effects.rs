@@ -94,7 +94,11 @@ impl EffectResult {
             (Self::Fetched(head), Ask::Errand(_)) => {
                 let mut headers = Headers::default();
                 head.add_headers_to(&mut headers);
-                Reply::Fetched(Fetched::new(head.status, headers, Default::default()))
+                Reply::Fetched(Fetched::new(
+                    head.status,
+                    headers,
+                    head.body.clone().unwrap_or_default().0.into(),
+                ))
             }
             (Self::Looked(found), _) => Reply::Looked(found.clone()),
             (Self::Computed, _) => by_default(ask).0,

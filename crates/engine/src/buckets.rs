@@ -40,18 +40,24 @@ impl Buckets {
             let leaked = |level: &Level| bucket.rate.saturating_mul(now.saturating_sub(level.at)) / 1000;
             let excess =
                 levels.get(&key).map_or(0, |level| (level.excess + 1000).saturating_sub(leaked(level)));
-            Some(excess).filter(|&excess| excess <= bucket.burst * 1000)
+            if excess <= bucket.burst * 1000 {
+                Ok(excess)
+            } else {
+                Err(Duration::from_millis(excess * 1000 / bucket.rate))
+            }
         };
-        let refused = Counted::new(2, Duration::ZERO);
-        if buckets.len() > 1
-            && buckets.iter().any(|&(key, bucket)| raised(&self.shard(key), key, bucket).is_none())
-        {
-            return refused;
+        for (&(key, bucket), count) in buckets.iter().zip(2..).filter(|_| buckets.len() > 1) {
+            if let Err(time) = raised(&self.shard(key), key, bucket) {
+                return Counted::new(count, time);
+            }
         }
         let mut delay = 0;
-        for &(key, bucket) in buckets {
+        for (&(key, bucket), count) in buckets.iter().zip(2..) {
             let mut levels = self.shard(key);
-            let Some(excess) = raised(&levels, key, bucket) else { return refused };
+            let excess = match raised(&levels, key, bucket) {
+                Ok(excess) => excess,
+                Err(time) => return Counted::new(count, time),
+            };
             if levels.len() >= self.shard_capacity && !levels.contains_key(&key) {
                 make_room(&mut levels);
             }

@@ -39,6 +39,8 @@ pub enum Fault {
     BorrowedHost,
     #[error("no server has an address")]
     NoAddress,
+    #[error("no live upstreams")]
+    NoLiveServer,
     #[error("cannot connect: {0}")]
     Connect(io::Error),
     #[error("connecting timed out")]
@@ -80,7 +82,11 @@ impl Fault {
             Self::Loop => 508,
             Self::Shed(_) => 503,
             Self::Connect(error) if is_exhaustion(error) => 503,
-            Self::NoAddress | Self::Connect(_) | Self::Upstream(_) | Self::HeadTooLargeForServer => 502,
+            Self::NoAddress
+            | Self::NoLiveServer
+            | Self::Connect(_)
+            | Self::Upstream(_)
+            | Self::HeadTooLargeForServer => 502,
             Self::ConnectTimeout | Self::UpstreamTimeout => 504,
         }
     }
@@ -93,7 +99,7 @@ impl Fault {
             | Self::BodyTooSlow
             | Self::BadBody(_)
             | Self::BodyTooLarge => "client",
-            Self::NoAddress | Self::Connect(_) => "connect",
+            Self::NoAddress | Self::NoLiveServer | Self::Connect(_) => "connect",
             Self::ConnectTimeout | Self::UpstreamTimeout => "timeout",
             Self::Upstream(_) => "upstream",
             _ => "_OTHER",

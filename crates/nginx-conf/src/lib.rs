@@ -58,14 +58,19 @@ pub struct Conf {
     pub group_names: foldhash::HashMap<(bool, String), usize>,
     pub transports: Vec<Transport>,
     pub routes: Vec<Route>,
-    /// The files of the access logs.
-    pub logs: Vec<PathBuf>,
+    pub logs: Vec<LogPlace>,
     /// Sorted by place.
     pub findings: Vec<Finding>,
     /// The directives that `explain` can cite, by [`Line`].
     pub lines: Vec<(Place, Box<str>)>,
     /// Whether anything needs an upstream's headers after its response, or the times of its servers.
     pub reads_upstream: bool,
+    /// Whether anything needs `$request_body`.
+    pub reads_request_body: bool,
+    /// Whether anything needs the figures of `stub_status`.
+    pub reads_connections: bool,
+    /// The variables that `http` defines, by their names in lower case.
+    variable_names: foldhash::HashMap<String, usize>,
     pub time_zone: jiff::tz::TimeZone,
     pub host_name: String,
 }
@@ -77,6 +82,14 @@ impl Conf {
         let main = reader.read(path)?;
         let prefix = prefix.map_or_else(|| default_prefix(&reader.folder), Path::to_path_buf);
         build::conf(&main, std::path::absolute(&prefix).unwrap_or(prefix), reader.folder)
+    }
+
+    /// For a page with `ssi`. `name` is in lower case.
+    pub fn variable_named(&self, name: &str) -> Option<Variable> {
+        self.variable_names
+            .get(name)
+            .map(|&at| Variable::Defined(at))
+            .or_else(|| Variable::built_in(name, false))
     }
 
     /// All that needs NGINX.

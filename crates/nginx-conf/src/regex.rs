@@ -30,7 +30,7 @@ pub struct TooCostly;
 
 impl Regex {
     /// `variable` gives the variable for a group's name.
-    pub(crate) fn new(
+    pub fn new(
         pattern: &str,
         ignores_case: bool,
         mut variable: impl FnMut(&str) -> usize,

@@ -1,6 +1,6 @@
 //! Limits, `allow` and `deny`, `auth_basic` and `auth_request`, under `satisfy`.
 
-use std::mem;
+use std::{mem, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use phasegate_http_head::Headers;
@@ -8,6 +8,8 @@ use phasegate_module::{
     effect::{Count, PasswordHash, Verify},
     host::{Bucket, Errand, FileKind, Purpose, Reply},
 };
+
+use phasegate_nginx_conf::{Level, Settable};
 
 use crate::{
     address, uri,
@@ -22,12 +24,12 @@ impl Walk<'_> {
         if limits.list.is_empty() || !self.state.limit_req_status.is_empty() {
             return Ok(Next::LimitConnections(0));
         }
-        let mut lines = Vec::new();
+        let mut applied = Vec::new();
         let mut buckets = Vec::new();
         for limit in limits.list.iter() {
             let key = self.evaluate(&limit.zone.key);
             if !key.is_empty() {
-                lines.push(limit.line);
+                applied.push(limit);
                 let key = [limit.zone.name.as_bytes(), b"\0", &key].concat();
                 buckets.push(Bucket {
                     key,
@@ -45,7 +47,7 @@ impl Walk<'_> {
         else {
             return Err(Stop::Status(500));
         };
-        lines.into_iter().for_each(|line| self.cite(line));
+        applied.iter().for_each(|limit| self.cite(limit.line));
         let is_refused = counted.count > 1;
         self.state.limit_req_status = match (is_refused, counted.resets_in.is_zero(), limits.is_dry_run) {
             (true, _, true) => "REJECTED_DRY_RUN",
@@ -54,6 +56,21 @@ impl Walk<'_> {
             (false, false, true) => "DELAYED_DRY_RUN",
             (false, false, false) => "DELAYED",
         };
+        let dry_run = if limits.is_dry_run { ", dry run" } else { "" };
+        if let Some(limit) = counted.count.checked_sub(2).and_then(|at| applied.get(at as usize)) {
+            let excess = counted.resets_in.as_secs_f64() * limit.zone.rate as f64 / 1000.0;
+            let zone = &limit.zone.name;
+            self.report(
+                limits.log_level,
+                format_args!("limiting requests{dry_run}, excess: {excess:.3} by zone \"{zone}\""),
+            );
+        } else if !counted.resets_in.is_zero() {
+            self.state.delay = if limits.is_dry_run { Duration::ZERO } else { counted.resets_in };
+            self.report(
+                limits.log_level.milder(),
+                format_args!("delaying request{dry_run}, for {:?}", counted.resets_in),
+            );
+        }
         if is_refused && !limits.is_dry_run {
             return Err(Stop::Status(limits.status.unwrap_or(503)));
         }
@@ -64,7 +81,7 @@ impl Walk<'_> {
         let limits = &self.scope().access.connection_limits;
         let is_due = at > 0 || self.state.limit_conn_status.is_empty();
         let Some(limit) = limits.list.get(at).filter(|_| is_due) else {
-            return Ok(if self.state.parent.is_some() { Next::TryFile(0) } else { Next::Addresses });
+            return Ok(if self.is_subrequest() { Next::TryFile(0) } else { Next::Addresses });
         };
         let key = self.evaluate(&limit.zone.key);
         if key.is_empty() {
@@ -78,6 +95,11 @@ impl Walk<'_> {
             return Ok(Next::LimitConnections(at + 1));
         }
         self.state.limit_conn_status = if limits.is_dry_run { "REJECTED_DRY_RUN" } else { "REJECTED" };
+        let dry_run = if limits.is_dry_run { ", dry run," } else { "" };
+        self.report(
+            limits.log_level,
+            format_args!("limiting connections{dry_run} by zone \"{}\"", limit.zone.name),
+        );
         if limits.is_dry_run {
             Ok(Next::LimitConnections(usize::MAX))
         } else {
@@ -88,7 +110,12 @@ impl Walk<'_> {
     pub(crate) fn check_address(&mut self) -> Flow {
         match self.is_address_allowed() {
             Some(true) => self.passed(Next::ReadPasswords),
-            Some(false) => self.refused(403, Next::ReadPasswords),
+            Some(false) => {
+                if !self.scope().access.satisfies_any {
+                    self.report(Level::Error, format_args!("access forbidden by rule"));
+                }
+                self.refused(403, Next::ReadPasswords)
+            }
             None => Ok(Next::ReadPasswords),
         }
     }
@@ -156,24 +183,35 @@ impl Walk<'_> {
             self.cite(*line);
             return self.challenge();
         };
-        let found = self.look(Purpose::Read, |walk| {
+        let path = |walk: &mut Self| {
             let path = walk.evaluate(file);
             Ok(crate::files::under(&walk.conf.folder, path))
-        })?;
+        };
+        let found = self.look(Purpose::Read, path)?;
         self.cite(*line);
         let text = match found.kind {
             FileKind::File => found.bytes.unwrap_or_default(),
-            FileKind::Missing => return self.refused(403, Next::Subrequest),
-            _ => return Err(Stop::Status(500)),
+            kind => {
+                self.file_failure(kind, path);
+                return if kind == FileKind::Missing {
+                    self.refused(403, Next::Subrequest)
+                } else {
+                    Err(Stop::Status(500))
+                };
+            }
         };
         let mut lines = text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.starts_with(b"#"));
         let Some(rest) = lines.find_map(|line| line.strip_prefix(&user[..])?.strip_prefix(b":")) else {
+            let file = path(self)?;
+            self.report(
+                Level::Error,
+                format_args!("user \"{}\" was not found in \"{}\"", user.escape_ascii(), file.escape_ascii()),
+            );
             return self.challenge();
         };
         let hash = rest.split(|&byte| byte == b':').next().unwrap_or_default();
         if let Some(plain) = hash.strip_prefix(b"{PLAIN}") {
-            let differences = plain.iter().zip(&password).fold(0, |all, (one, other)| all | (one ^ other));
-            return self.judge_password(differences == 0 && plain.len() == password.len());
+            return self.judge_password(is_same_secret(plain, &password));
         }
         match str::from_utf8(hash).ok().filter(|hash| PasswordHash::parse(hash).is_ok()) {
             Some(hash) => self.state.password_hash = hash.into(),
@@ -191,7 +229,12 @@ impl Walk<'_> {
     }
 
     fn judge_password(&mut self, is_right: bool) -> Flow {
-        if is_right { self.passed(Next::Subrequest) } else { self.challenge() }
+        if is_right {
+            return self.passed(Next::Subrequest);
+        }
+        let user = self.credentials().unwrap_or_default().0;
+        self.report(Level::Error, format_args!("user \"{}\": password mismatch", user.escape_ascii()));
+        self.challenge()
     }
 
     fn challenge(&mut self) -> Flow {
@@ -202,30 +245,30 @@ impl Walk<'_> {
         self.refused(401, Next::Subrequest)
     }
 
-    pub(crate) fn begin_subrequest(&mut self) -> Flow {
+    pub(crate) fn ask_for_permission(&mut self) -> Flow {
         let Some((line, uri)) = &self.scope().access.auth_request else { return Ok(Next::Admitted) };
         self.cite(*line);
-        let frame = Frame {
-            uri: uri.as_bytes().into(),
-            is_internal: true,
-            is_rewritten: true,
-            has_become_get: true,
-            has_dropped_body: true,
-            ..Frame::default()
-        };
-        self.state.parent = Some(mem::replace(&mut self.state.frame, frame).into());
-        Ok(Next::ServerScript(0))
+        Ok(self.begin_subrequest(uri.as_bytes().into(), Vec::new()))
     }
 
-    /// The subrequest has its response, whose head is in the draft. `parent` is the client's own request.
-    pub(crate) fn end_subrequest(&mut self, parent: Frame) -> Flow {
-        for (variable, value) in self.server.locations[parent.location].scope.access.auth_variables.iter() {
-            let value = self.evaluate(value);
-            self.state.set(*variable, value);
+    /// The subrequest of `auth_request` has its response, whose head is in the draft. `parent` is the client's own request.
+    pub(crate) fn take_permission(&mut self, parent: Frame) -> Flow {
+        let variables = &self.server.locations[parent.location].scope.access.auth_variables;
+        let mut args = None;
+        for (variable, value) in variables.iter() {
+            self.set(*variable, value);
+            if let Settable::Args = variable {
+                args = Some(self.state.frame.args.clone());
+            }
         }
         self.state.frame = parent;
+        if let Some(args) = args {
+            self.state.frame.args = args;
+            self.state.frame.is_rewritten = true;
+        }
         // These were the subrequest's.
         self.state.upstream_headers = Headers::default();
+        self.state.cache_status = "";
         self.draft.attempts.clear();
         let status = mem::take(&mut self.draft.response.status);
         match status {
@@ -237,7 +280,15 @@ impl Walk<'_> {
                 self.refused(401, Next::Admitted)
             }
             403 => self.refused(403, Next::Admitted),
-            _ => Err(Stop::Status(500)),
+            _ => {
+                self.report(Level::Error, format_args!("auth request unexpected status: {status}"));
+                Err(Stop::Status(500))
+            }
         }
     }
+}
+
+/// The time that it takes does not tell where they differ.
+pub(crate) fn is_same_secret(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && one.iter().zip(other).fold(0, |all, (one, other)| all | (one ^ other)) == 0
 }

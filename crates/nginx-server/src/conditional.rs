@@ -35,6 +35,7 @@ impl Walk<'_> {
         if verdicts.contains(&Some(true)) && !verdicts.contains(&Some(false)) {
             let response = &mut self.draft.response;
             response.status = 304;
+            response.reason.clear();
             ["content-type", "content-length", "accept-ranges", "content-encoding"]
                 .into_iter()
                 .for_each(|name| response.headers.remove(name));
@@ -61,11 +62,11 @@ impl Walk<'_> {
                 return self.abandon_response(416, true);
             }
             Some([]) => {
-                response.headers.append("Accept-Ranges", "bytes");
+                response.headers.set("Accept-Ranges", "bytes");
                 return Ok(body);
             }
             Some([only]) => {
-                response.headers.append("Content-Range", describe(only));
+                response.headers.set("Content-Range", describe(only));
                 vec![(String::new(), only.clone())]
             }
             Some(ranges) => {
@@ -78,18 +79,24 @@ impl Walk<'_> {
                         range.clone(),
                     )
                 };
+                response.headers.remove("content-range");
                 response.headers.set("Content-Type", format!("multipart/byteranges; boundary={boundary}"));
                 ranges.iter().map(part).chain([(format!("\r\n--{boundary}--\r\n"), 0..0)]).collect()
             }
         };
         let size: u64 = parts.iter().map(|(text, range)| text.len() as u64 + range.end - range.start).sum();
         response.status = 206;
+        response.reason.clear();
         response.headers.set_known(Known::ContentLength, size.to_string());
         let Body::Text(bytes) = body else { return Ok(Body::File(parts)) };
         let pieces = parts
             .iter()
             .flat_map(|(text, range)| [text.as_bytes(), &bytes[range.start as usize..range.end as usize]]);
         Ok(Body::Text(pieces.collect::<Vec<_>>().concat().into()))
+    }
+
+    pub(crate) fn has_several_ranges(&self) -> bool {
+        self.header("range").is_some_and(|list| list.contains(&b','))
     }
 
     fn is_range_current(&self) -> bool {

@@ -4,7 +4,7 @@ use std::{os::unix::ffi::OsStrExt, path::Path};
 
 use phasegate_module::{
     Bytes,
-    host::{Body, Errand, FileKind, Looked, Purpose, Reply},
+    host::{Body, Connections, Errand, FileKind, Looked, Purpose, Reply},
 };
 use phasegate_nginx_conf::{Alias, GzipStatic, Handler, Otherwise, Template};
 
@@ -120,13 +120,15 @@ impl Walk<'_> {
     pub(crate) fn content(&mut self) -> Flow {
         let only_reads = matches!(self.method(), "GET" | "HEAD");
         match &self.server.locations[self.state.frame.handler].handler {
+            Some(Handler::Pass(_)) if self.conf.reads_request_body => Ok(Next::ReadRequest),
             Some(Handler::Pass(_)) => Ok(Next::WritePass),
+            Some(Handler::Connections) if only_reads => self.send_connections(),
             Some(Handler::EmptyGif) if only_reads => {
                 let modified = Some(EMPTY_GIF_DATE);
                 self.draft_head(200, Some(b"image/gif"), EMPTY_GIF.len() as u64);
                 self.send(Shape { modified, ..Shape::default() }, Body::Text(Bytes::from_static(EMPTY_GIF)))
             }
-            Some(Handler::EmptyGif) => Err(Stop::Status(405)),
+            Some(Handler::EmptyGif | Handler::Connections) => Err(Stop::Status(405)),
             None if !only_reads && self.method() != "POST" => Err(Stop::Status(405)),
             None if self.state.frame.uri.ends_with(b"/") => Ok(Next::Index(0)),
             None if only_reads && self.scope().files.gzip_static != GzipStatic::Off => {
@@ -146,7 +148,7 @@ impl Walk<'_> {
                 FileKind::Missing if at == 0 => return Ok(Next::CheckFolder),
                 FileKind::Missing => return Ok(Next::Index(at + 1)),
                 kind if kind.exists() => uri.clone_from(&self.state.frame.uri),
-                kind => return Err(failure(kind)),
+                kind => return Err(self.file_failure(kind, Self::file_name)),
             }
         }
         uri.extend_from_slice(&name);
@@ -157,7 +159,7 @@ impl Walk<'_> {
     pub(crate) fn check_folder(&mut self) -> Flow {
         match self.look(Purpose::Test, Self::file_name)?.kind {
             FileKind::Folder | FileKind::Forbidden => Ok(Next::Index(1)),
-            kind => Err(failure(kind)),
+            kind => Err(self.file_failure(kind, Self::file_name)),
         }
     }
 
@@ -177,12 +179,15 @@ impl Walk<'_> {
     }
 
     pub(crate) fn file(&mut self) -> Flow {
-        let found = self.look(Purpose::Send, Self::file_name)?;
+        let needs_bytes = self.state.frame.is_included
+            || self.scope().output.includes.is_on
+                && self.has_includes(Self::type_of_uri(self.scope(), &self.state.frame.uri).as_bytes());
+        let found = self.look(if needs_bytes { Purpose::Read } else { Purpose::Send }, Self::file_name)?;
         match found.kind {
             FileKind::Folder => self.redirect_to_folder(),
             FileKind::File if self.method() == "POST" => Err(Stop::Status(405)),
             FileKind::File => self.send_file(found, false),
-            kind => Err(failure(kind)),
+            kind => Err(self.file_failure(kind, Self::file_name)),
         }
     }
 
@@ -211,6 +216,18 @@ impl Walk<'_> {
         )
     }
 
+    /// `stub_status`
+    fn send_connections(&mut self) -> Flow {
+        let figures = self.draft.connections;
+        let Connections { open, accepted, handled, requests, reading, writing } = figures;
+        let text = format!(
+            "Active connections: {open} \nserver accepts handled requests\n {accepted} {handled} {requests} \n\
+             Reading: {reading} Writing: {writing} Waiting: {} \n",
+            figures.waiting()
+        );
+        self.send_text(200, Some(b"text/plain"), text.into())
+    }
+
     /// Answers with `text`, whose type follows from the URI unless it is given.
     pub(crate) fn send_text(&mut self, status: u16, media_type: Option<&[u8]>, text: Bytes) -> Flow {
         self.draft_head(status, media_type, text.len() as u64);
@@ -228,14 +245,6 @@ impl Walk<'_> {
         });
         listed.unwrap_or(&files.default_type)
     }
-}
-
-pub(crate) fn failure(kind: FileKind) -> Stop {
-    Stop::Status(match kind {
-        FileKind::Missing | FileKind::NotUnderFolder | FileKind::Other => 404,
-        FileKind::Forbidden => 403,
-        _ => 500,
-    })
 }
 
 /// One transparent pixel.

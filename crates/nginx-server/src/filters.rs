@@ -29,6 +29,8 @@ pub(crate) struct Shape {
     pub(crate) allows_ranges: bool,
     pub(crate) is_precompressed: bool,
     pub(crate) is_from_upstream: bool,
+    /// The cache has it, so its conditions are ours to judge.
+    pub(crate) is_stored: bool,
     /// NGINX does not know its length.
     pub(crate) hides_length: bool,
 }
@@ -57,8 +59,11 @@ impl Walk<'_> {
             self.draft.response.status = error_status;
             self.draft.response.reason.clear();
         }
-        if let Some(parent) = self.state.parent.take() {
-            return self.end_subrequest(*parent);
+        if self.state.frame.is_included {
+            return self.take_included(shape, body);
+        }
+        if let Some(parent) = self.state.parents.pop() {
+            return self.take_permission(parent);
         }
         if let Some(modified) =
             shape.modified.filter(|_| matches!(self.draft.response.status, 200 | 206 | 304))
@@ -67,17 +72,52 @@ impl Walk<'_> {
         }
         if self.draft.response.status == 200 && !shape.is_from_upstream {
             self.check_conditions(shape.modified)?;
+        } else if self.draft.response.status == 200 && shape.is_stored {
+            self.check_conditions(
+                self.draft.response.headers.get("last-modified").and_then(conditional::parse_date),
+            )?;
+            if self.draft.response.status == 304 {
+                body = Body::Text(Default::default());
+            }
         }
         self.write_location();
         self.add_headers(shape.modified);
         let length = self.draft.response.headers.first(Known::ContentLength).and_then(syntax::decimal);
-        let length = self.encode(shape, length.filter(|_| !shape.hides_length));
+        let is_a_page = self.scope().output.includes.is_on && self.prepare_page(shape, length);
+        let length = self.encode(shape, length.filter(|_| !shape.hides_length && !is_a_page));
+        if is_a_page
+            && let Body::Text(text) = &body
+            && self.method() != "HEAD"
+        {
+            self.finish_head();
+            return Ok(self.begin_page(text.clone()));
+        }
         if let Some(length) = length.filter(|_| shape.allows_ranges && self.draft.response.status == 200) {
             body = self.select_ranges(body, length)?;
         }
         self.finish_head();
+        self.respond(body)
+    }
+
+    /// Sends the head in the draft as it is.
+    pub(crate) fn respond(&mut self, body: Body) -> Flow {
         self.state.next = Next::Done;
         Err(Stop::Emit(Drafted::Respond(self.draft.response.status, body)))
+    }
+
+    /// The type in the drafted head, as lists of types are searched for it.
+    pub(crate) fn bare_type(&self, shape: Shape) -> &[u8] {
+        let written = self.draft.response.headers.get("content-type").unwrap_or_default();
+        // Only in an upstream's header does NGINX tell the charset from the type.
+        let is_parsed = shape.is_from_upstream || self.state.frame.carried_type.is_some();
+        if is_parsed { without_charset(written) } else { written }
+    }
+
+    /// What `sub_filter` does to a body of this type.
+    pub(crate) fn substitute_in(&mut self, media_type: &[u8]) -> Option<Box<Substitute>> {
+        let substitutions = Some(&self.scope().output.substitutions).filter(|it| it.types.has(media_type))?;
+        let pairs = substitutions.list.iter().map(|(old, new)| (self.evaluate(old), self.evaluate(new)));
+        Substitute::new(pairs.collect(), substitutions.repeats).map(Box::new)
     }
 
     fn finish_head(&mut self) {
@@ -213,18 +253,11 @@ impl Walk<'_> {
         let status = response.status;
         let is_encoded = response.headers.get("content-encoding").is_some_and(|coding| !coding.is_empty());
         let written = response.headers.get("content-type").unwrap_or_default().to_vec();
-        // Only in an upstream's header does NGINX tell the charset from the type.
-        let is_parsed = shape.is_from_upstream || self.state.frame.carried_type.is_some();
-        let bare = if is_parsed { without_charset(&written) } else { &written };
+        let bare = &written[..self.bare_type(shape).len()];
 
         let substitutions = &output.substitutions;
-        if !substitutions.list.is_empty() && length != Some(0) && substitutions.types.has(bare) {
-            let pairs = substitutions
-                .list
-                .iter()
-                .map(|(old, new)| (self.evaluate(old), self.evaluate(new)))
-                .collect();
-            self.state.substitute = Substitute::new(pairs, substitutions.repeats).map(Box::new);
+        if !substitutions.list.is_empty() && length != Some(0) {
+            self.state.substitute = self.substitute_in(bare);
             if self.state.substitute.is_some() && !substitutions.keeps_last_modified {
                 ["last-modified", "etag"]
                     .into_iter()
@@ -276,7 +309,7 @@ impl Walk<'_> {
         let is_too_old = self.exchange.request.version == Version::Http10 && !gzip.takes_http10;
         if !is_accepted
             || is_too_old
-            || self.state.parent.is_some()
+            || self.is_subrequest()
             || (self.header("via").is_some() && !self.may_gzip_for_proxy())
         {
             return false;
@@ -330,7 +363,7 @@ impl Walk<'_> {
     }
 }
 
-fn without_charset(media_type: &[u8]) -> &[u8] {
+pub(crate) fn without_charset(media_type: &[u8]) -> &[u8] {
     let names_charset = |at: &usize| {
         let parameter = media_type[at + 1..].trim_ascii_start();
         media_type[*at] == b';'

@@ -18,13 +18,15 @@
 //! | `Review` | error | The upstream's response in `received`, or a `page` for its failure |
 //! | `Encode` | response | `sub_filter` and gzip |
 //!
-//! `walk` is the loop, `variables` and `maps` evaluate strings, and `filters` finishes every response. The host calls `log` and
-//! `stream` itself.
+//! `walk` is the loop, `variables` and `maps` evaluate strings, `filters` finishes every response, and `ssi`
+//! fills in a page's includes. `error_log` leaves its lines in the draft. The host calls `log` and `stream` itself.
 #![forbid(unsafe_code)]
 
 mod access;
 mod address;
+mod begin;
 mod conditional;
+mod error_log;
 mod files;
 mod filters;
 mod listing;
@@ -34,9 +36,13 @@ mod page;
 mod pass;
 mod phases;
 mod received;
+mod referers;
 mod script;
+mod signed_links;
+mod ssi;
 mod stream;
 mod substitute;
+mod tls_variables;
 mod uri;
 mod variables;
 mod walk;
@@ -50,7 +56,7 @@ use phasegate_module::{
 };
 use phasegate_nginx_conf::{Conf, Server};
 pub use phases::Visit;
-pub use stream::Relayed;
+pub use stream::{Relayed, Routed};
 
 /// One server of a config.
 #[derive(Clone)]

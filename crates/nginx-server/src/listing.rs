@@ -3,10 +3,10 @@
 use std::io::Write;
 
 use phasegate_module::host::{Body, FileKind, Listed, Purpose};
+use phasegate_nginx_conf::Level;
 use phasegate_nginx_conf::Listing;
 
 use crate::{
-    files::failure,
     filters::{Shape, http_date},
     log::escape_json,
     uri,
@@ -17,11 +17,16 @@ impl Walk<'_> {
     pub(crate) fn listing(&mut self) -> Flow {
         let settings = self.scope().files.listing;
         if !settings.is_on || self.method() == "POST" {
+            let path = self.file_name()?;
+            self.report(
+                Level::Error,
+                format_args!("directory index of \"{}\" is forbidden", path.escape_ascii()),
+            );
             return Err(Stop::Status(403));
         }
         let mut found = self.look(Purpose::List, Self::file_name)?;
         if found.kind != FileKind::Folder {
-            return Err(failure(found.kind));
+            return Err(self.file_failure(found.kind, Self::file_name));
         }
         found.entries.retain(|entry| !entry.name.starts_with(b"."));
         found.entries.sort_by(|one, other| {
@@ -116,7 +121,7 @@ fn json(entries: &[Listed]) -> Vec<u8> {
     page
 }
 
-fn escape_html(text: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn escape_html(text: &[u8], out: &mut Vec<u8>) {
     for byte in text {
         out.extend_from_slice(match byte {
             b'<' => b"&lt;",

@@ -1,9 +1,9 @@
 //! Writes the lines of `access_log`.
 
-use std::{io::Write, time::Duration};
+use std::{fmt::Display, io::Write, time::Duration};
 
 use phasegate_module::host::Exchange;
-use phasegate_nginx_conf::{Escaping, LogFormat, Part};
+use phasegate_nginx_conf::{Escaping, Level, LogFormat, Part, Syslog};
 
 use crate::{
     Nginx, Visit,
@@ -27,33 +27,57 @@ pub struct Totals {
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(usize, &[u8]);
 
 impl Nginx {
-    /// Logs a request. It has no `visit` if it was answered before this module saw it.
-    pub fn log(&self, exchange: &Exchange, visit: Option<&Visit>, totals: Totals, write: Sink<'_>) {
+    /// Logs a request. It has no `visit` if it was answered before this module saw it. `failure` is an upstream's.
+    pub fn log(
+        &self,
+        exchange: &Exchange,
+        visit: Option<&Visit>,
+        totals: Totals,
+        failure: Option<&dyn Display>,
+        write: Sink<'_>,
+    ) {
         let draft = &mut *exchange.draft.borrow_mut();
         match visit {
-            Some(visit) => Walk::new(self, exchange, draft, &mut visit.0.borrow_mut()).log(totals, write),
+            Some(visit) => {
+                Walk::new(self, exchange, draft, &mut visit.0.borrow_mut()).log(totals, failure, write)
+            }
             None => {
                 let state = &mut State::default();
                 let mut walk = Walk::new(self, exchange, draft, state);
                 _ = walk.read_request();
-                walk.log(totals, write);
+                walk.log(totals, failure, write);
             }
         }
     }
 }
 
 impl Walk<'_> {
-    pub(crate) fn log(&mut self, totals: Totals, write: Sink<'_>) {
+    pub(crate) fn log(&mut self, totals: Totals, failure: Option<&dyn Display>, write: Sink<'_>) {
         self.totals = Some(totals);
+        if let Some(failure) = failure {
+            self.report(Level::Error, format_args!("{}", failure.to_string().escape_debug()));
+        }
         let mut line = std::mem::take(&mut self.draft.scratch);
         for log in self.scope().logs.iter() {
             if log.condition.as_ref().is_none_or(|condition| self.is_set(condition)) {
                 line.clear();
+                if let Some(syslog) = &log.output.syslog {
+                    self.write_syslog_head(syslog, syslog.severity, &mut line);
+                }
                 self.write_line(&log.format, &mut line);
-                write(log.file, &line);
+                write(log.output.place, &line);
             }
         }
         self.draft.scratch = line;
+    }
+
+    pub(crate) fn write_syslog_head(&self, syslog: &Syslog, level: Level, line: &mut Vec<u8>) {
+        let priority = syslog.facility * 8 + level as u8;
+        _ = write!(line, "<{priority}>{} ", self.local_time().strftime("%b %e %H:%M:%S"));
+        if syslog.names_host {
+            _ = write!(line, "{} ", self.conf.host_name);
+        }
+        _ = write!(line, "{}: ", syslog.tag);
     }
 
     fn write_line(&mut self, format: &LogFormat, line: &mut Vec<u8>) {

@@ -72,11 +72,8 @@ impl<'a> Walk<'a> {
         });
         let in_ranges = || {
             let IpAddr::V4(ip) = ip else { return None };
-            geo.ranges
-                .iter()
-                .rev()
-                .find(|(low, high, _)| (*low..=*high).contains(&ip.into()))
-                .map(|(.., value)| value)
+            let (_, (last, value)) = geo.ranges.range(..=u32::from(ip)).next_back()?;
+            (u32::from(ip) <= *last).then_some(value)
         };
         in_networks.or_else(in_ranges).unwrap_or(&geo.default)
     }
@@ -109,4 +106,4 @@ fn murmur2(bytes: &[u8]) -> u32 {
 }
 
 /// Maps that read each other in a circle end here.
-const MAX_DEPTH: u8 = 16;
+pub(crate) const MAX_DEPTH: u8 = 16;

@@ -5,7 +5,7 @@ use std::{mem, net::IpAddr};
 use phasegate_http_head::{Header, Known, claims, syntax};
 use phasegate_module::{
     Text,
-    host::{Chosen, Destination, Drafted, Errand, Purpose, Reply},
+    host::{Body, Chosen, Destination, Drafted, Errand, Purpose, Reply},
 };
 use phasegate_nginx_conf::{Balance, Handler, Pass, PassUrl, Protocol, Target};
 
@@ -19,6 +19,23 @@ impl<'a> Walk<'a> {
     pub(crate) fn pass(&self) -> Flow<&'a Pass> {
         match &self.server.locations[self.state.frame.handler].handler {
             Some(Handler::Pass(pass)) => Ok(pass),
+            _ => Err(Stop::Status(500)),
+        }
+    }
+
+    /// For `$request_body`, which NGINX has once a pass has read the body into memory.
+    pub(crate) fn read_request_body(&mut self) -> Flow {
+        let pass = self.pass()?;
+        let is_there = !self.state.has_passed && !self.state.frame.has_dropped_body;
+        if !is_there || !self.conf.transports[pass.transport].buffers_requests {
+            return Ok(Next::WritePass);
+        }
+        let client = &self.scope().client;
+        self.draft.body_limit = Some(client.max_body_size).filter(|&limit| limit > 0);
+        self.draft.client_timeout = Some(client.body_timeout);
+        match self.ask(|_| Errand::ReadRequest(client.body_buffer_size))? {
+            Reply::Fetched(read) if read.status == 200 => Ok(Next::WritePass),
+            Reply::Fetched(failure) => Err(Stop::Status(failure.status)),
             _ => Err(Stop::Status(500)),
         }
     }
@@ -52,20 +69,23 @@ impl<'a> Walk<'a> {
         method.unwrap_or(self.method()).clone_into(&mut request.method);
         self.write_target(pass, url, &mut request.target)?;
         self.draft.request = request;
-        self.draft.omits_body = pass.settings.omits_body || self.state.frame.has_dropped_body;
+        self.draft.body = pass.settings.body.as_ref().map(|body| self.evaluate(body).into());
+        self.draft.omits_body =
+            pass.settings.omits_body || self.state.frame.has_dropped_body || self.draft.body.is_some();
+        self.draft.heeds_half_close = !pass.settings.outlasts_client && pass.cache.is_none();
         match pass.protocol {
             Protocol::FastCgi | Protocol::Uwsgi => self.write_parameters(pass),
             _ => self.write_headers(pass),
         }
 
-        if self.state.parent.is_some() {
+        self.choose_cache(pass);
+        if self.is_subrequest() {
             self.state.destination = Some(destination);
             return Ok(Next::AskSubrequest);
         }
         let client = &self.scope().client;
         self.draft.body_limit = Some(client.max_body_size).filter(|&limit| limit > 0);
         self.draft.client_timeout = Some(client.body_timeout);
-        self.choose_cache(pass);
         self.state.has_passed = true;
         self.state.next = Next::Passed;
         Err(Stop::Emit(Drafted::Pass(destination)))
@@ -74,7 +94,8 @@ impl<'a> Walk<'a> {
     pub(crate) fn parse_url(text: &[u8], pass: &Pass) -> Flow<PassUrl> {
         let mut escaped = String::new();
         push_target(text, &mut escaped);
-        PassUrl::parse(&escaped, pass.protocol).map_err(|_| Stop::Status(500))
+        let url = PassUrl::parse(&escaped, pass.protocol).map_err(|_| Stop::Status(500))?;
+        Ok(PassUrl { is_secure: url.is_secure || pass.settings.is_secure, ..url })
     }
 
     /// Also sets what follows from it: `$proxy_host`, `$proxy_port` and the key for balancing.
@@ -108,9 +129,10 @@ impl<'a> Walk<'a> {
 
     fn set_hash_key(&mut self, balance: &Balance) {
         self.draft.hash_key = match (balance, self.state.client.ip()) {
-            (Balance::ByKey(key), _) => self.evaluate(key),
+            (Balance::ByKey { key, .. }, _) => self.evaluate(key),
             (Balance::ByAddress, Some(IpAddr::V4(ip))) => ip.octets()[..3].into(),
             (Balance::ByAddress, Some(IpAddr::V6(ip))) => ip.octets().into(),
+            (Balance::ByAddress, None) => vec![0; 3],
             _ => Vec::new(),
         };
     }
@@ -169,7 +191,7 @@ impl<'a> Walk<'a> {
         let is_grpc = pass.protocol == Protocol::Grpc;
         let passing = self.headers();
         let received = &self.exchange.request.headers;
-        let headers = &mut self.draft.request.headers;
+        let mut headers = mem::take(&mut self.draft.request.headers);
         if !is_set(b"host") {
             headers.set_known(Known::Host, &self.state.proxy_host);
         }
@@ -190,10 +212,12 @@ impl<'a> Walk<'a> {
                     Host | Connection | ContentLength | TransferEncoding | Te | KeepAlive | Expect | Upgrade
                 )
             ) || is_set(header.name)
+                || self.is_ours_to_judge(pass, header.name)
         };
         passing
             .filter(|header| !settings.omits_headers && !is_replaced(header))
             .for_each(|it| headers.append(it.name, it.value));
+        self.draft.request.headers = headers;
         self.draft.is_http10 = !settings.is_http11 && !is_grpc;
     }
 
@@ -217,11 +241,24 @@ impl<'a> Walk<'a> {
         let names = || settings.fields.iter().filter_map(|field| field.name.strip_prefix("HTTP_"));
         let is_passed = |header: &Header<'_>| {
             let is_of_body = matches!(header.known, Some(Known::ContentLength | Known::TransferEncoding));
-            let is_omitted = settings.omits_headers || is_of_body && self.draft.omits_body;
+            let is_omitted = settings.omits_headers
+                || is_of_body && self.draft.omits_body
+                || self.is_ours_to_judge(pass, header.name);
             !is_omitted && !names().any(|name| claims::is_same_variable(name.as_bytes(), header.name))
         };
         self.headers().filter(is_passed).for_each(|header| headers.append(header.name, header.value));
         self.draft.request.headers = headers;
+    }
+
+    /// Whether a header asks for less than the whole response. A cache needs the whole. One range is
+    /// left to the host, which may fetch only its slice.
+    #[inline]
+    fn is_ours_to_judge(&self, pass: &Pass, name: &[u8]) -> bool {
+        const CONDITIONS: [&str; 4] =
+            ["if-modified-since", "if-unmodified-since", "if-none-match", "if-match"];
+        let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
+        let is_cached = pass.cache.is_some() && matches!(self.method(), "GET" | "HEAD");
+        is_cached && (CONDITIONS.into_iter().any(is) || is("range") && self.has_several_ranges())
     }
 
     fn choose_cache(&mut self, pass: &Pass) {
@@ -232,6 +269,7 @@ impl<'a> Walk<'a> {
         let is_withheld = settings.no_store.iter().any(|condition| self.is_set(condition));
         let cache = if is_withheld { bypassing } else { usual }.clone();
         self.draft.refreshes_cache = is_bypassed;
+        self.draft.revalidates_cache = settings.revalidates;
         // The body is fetched all the same, for the next client.
         if self.draft.request.method == "HEAD" {
             "GET".clone_into(&mut self.draft.request.method);
@@ -244,12 +282,14 @@ impl<'a> Walk<'a> {
     pub(crate) fn ask_subrequest(&mut self) -> Flow {
         let destination = self.state.destination.take();
         match (self.reply.take(), destination) {
-            (None, Some(destination)) => Err(Stop::Ask(Errand::Subrequest(destination))),
+            (None, Some(destination)) => {
+                Err(Stop::Ask(Errand::Subrequest { destination, wants_body: self.state.frame.is_included }))
+            }
             (Some(Reply::Fetched(fetched)), _) => {
                 let mut head = phasegate_http_head::ResponseHead::default();
                 head.reset(fetched.status);
                 fetched.headers().iter().for_each(|(name, value)| head.headers.append(name, value));
-                self.take_response(&head)
+                self.take_response(&head, Body::Text(fetched.body))
             }
             _ => Err(Stop::Status(502)),
         }

@@ -1,24 +1,51 @@
 //! What becomes of an upstream's response: `X-Accel-*`, intercepted errors, and the headers that are hidden or rewritten.
 
-use phasegate_http_head::{Header, Known, ResponseHead};
-use phasegate_module::host::Body;
+use phasegate_http_head::{Header, Known, ResponseHead, syntax};
+use phasegate_module::host::{Body, Errand, Reply};
 use phasegate_nginx_conf::{Pass, Pattern, Protocol, Replacement, Target};
 
 use crate::{
-    filters::{SERVER, Shape},
+    filters::{SERVER, Shape, without_charset},
     uri,
     walk::{Flow, Stop, Walk},
 };
 
 impl Walk<'_> {
     pub(crate) fn received(&mut self) -> Flow {
-        self.take_response(&self.exchange.response)
+        let response = &self.exchange.response;
+        if !self.needs_whole_body(response) {
+            return self.take_response(response, Body::Upstream);
+        }
+        match self.ask(|_| Errand::ReadResponse)? {
+            Reply::Fetched(whole) => self.take_response(response, Body::Text(whole.body)),
+            _ => Err(Stop::Status(502)),
+        }
     }
 
-    pub(crate) fn take_response(&mut self, received: &ResponseHead) -> Flow {
+    /// For `ssi`, or to cut several ranges from it.
+    #[inline]
+    fn needs_whole_body(&self, response: &ResponseHead) -> bool {
+        let has_ranges = || {
+            let length = response.headers.first(Known::ContentLength).and_then(syntax::decimal);
+            response.status == 200
+                && self.has_several_ranges()
+                && length.is_some_and(|it| it <= Errand::MAX_BODY as u64)
+        };
+        let is_a_page = || {
+            let media_type = response.headers.get("content-type").unwrap_or_default();
+            self.has_includes(without_charset(media_type))
+                && response.headers.get("content-encoding").is_none()
+        };
+        (self.state.uses_cache && has_ranges() || self.scope().output.includes.is_on && is_a_page())
+            && self.method() != "HEAD"
+            && !response.forbids_body()
+            && !response.opens_tunnel()
+    }
+
+    pub(crate) fn take_response(&mut self, received: &ResponseHead, body: Body) -> Flow {
         let pass = self.pass()?;
         let headers = &received.headers;
-        let of_cache = self.read_cache_status(pass, received);
+        let of_cache = self.read_cache_status(received);
         if self.conf.reads_upstream {
             self.state.upstream_headers.copy_from(headers);
         }
@@ -66,11 +93,18 @@ impl Walk<'_> {
                 ),
             }
         }
-        self.send(Shape { is_from_upstream: true, ..Shape::default() }, Body::Upstream)
+        let is_stored = of_cache > 1;
+        let shape = Shape {
+            is_from_upstream: true,
+            is_stored,
+            allows_ranges: of_cache > 0 && matches!(body, Body::Text(_)) && self.has_several_ranges(),
+            ..Shape::default()
+        };
+        self.send(shape, body)
     }
 
     /// Returns how many lines the cache has added at the end of the head: `Cache-Status`, and `Age` before it.
-    fn read_cache_status(&mut self, pass: &Pass, received: &ResponseHead) -> usize {
+    fn read_cache_status(&mut self, received: &ResponseHead) -> usize {
         let uses_cache = std::mem::take(&mut self.state.uses_cache);
         let Some(line) =
             received.headers.iter().next_back().filter(|line| uses_cache && is(*line, "cache-status"))
@@ -83,7 +117,7 @@ impl Walk<'_> {
         self.state.cache_status = match () {
             () if has("fwd=method") => "",
             () if self.state.cache_status == "BYPASS" => "BYPASS",
-            () if has("fwd-status=304") && pass.settings.cache.revalidates => "REVALIDATED",
+            () if has("fwd-status=304") => "REVALIDATED",
             () if has("ttl=-") || has("detail=stale") => "STALE",
             () if has("hit") || has("collapsed") => "HIT",
             () if has("fwd=stale") => "EXPIRED",
@@ -127,14 +161,7 @@ impl Walk<'_> {
         if target.starts_with(b"@") {
             return self.redirect_to_named(target);
         }
-        let mut path = target.to_vec();
-        let args = uri::split_args(&mut path);
-        let is_safe = |path: &Vec<u8>| {
-            !path.is_empty() && !path.split(|&byte| byte == b'/').any(|segment| segment == b"..")
-        };
-        let path =
-            uri::decode(&path).or_else(|| Some(path).filter(|path| !path.windows(3).any(|it| it == b"%00")));
-        let path = path.filter(is_safe).ok_or(Stop::Status(404))?;
+        let (path, args) = uri::read_target(target).ok_or(Stop::Status(404))?;
         self.state.frame.has_become_get |= self.method() != "HEAD";
         self.redirect_internally(path, args)
     }

@@ -78,6 +78,19 @@ pub(crate) fn escape_argument(text: &[u8], out: &mut Vec<u8>) {
     escape(text, |byte| is_plain_in_path(byte) && !b"&+;".contains(&byte), out);
 }
 
+pub(crate) fn escape_component(text: &[u8], out: &mut Vec<u8>) {
+    escape(text, |byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte), out);
+}
+
+/// The decoded path and the arguments of a target that a response names. `None` if it could lead out of its root.
+pub(crate) fn read_target(target: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+    let mut path = target.to_vec();
+    let args = split_args(&mut path);
+    let path = decode(&path).or_else(|| Some(path).filter(|path| !path.windows(3).any(|it| it == b"%00")))?;
+    let is_safe = !path.is_empty() && !path.split(|&byte| byte == b'/').any(|segment| segment == b"..");
+    is_safe.then_some((path, args))
+}
+
 fn is_plain_in_path(byte: u8) -> bool {
     byte.is_ascii_graphic()
         && !matches!(byte, b'"' | b'#' | b'%' | b'<' | b'>' | b'?' | b'\\' | b'^' | b'`' | b'{' | b'|' | b'}')

@@ -9,7 +9,7 @@ use std::{
 
 use phasegate_http_head::{Header, Known, ResponseHead, Version, syntax};
 use phasegate_module::host::{Attempt, LinkTls};
-use phasegate_nginx_conf::{Builtin, Groups, Part, Protocol, Referers, Template, Variable};
+use phasegate_nginx_conf::{Builtin, Groups, Part, Protocol, Template, Variable};
 
 use crate::walk::Walk;
 
@@ -99,7 +99,7 @@ impl<'a> Walk<'a> {
             IsArgs => put(flag(!frame.args.is_empty(), "?"), out),
             RequestUri => put(Some(self.exchange.received_target()), out),
             RequestMethod => {
-                let has_become_get = self.state.parent.as_deref().unwrap_or(frame).has_become_get;
+                let has_become_get = self.state.parents.first().unwrap_or(frame).has_become_get;
                 put(Some(if has_become_get { "GET" } else { &request.method }), out)
             }
             Request => match request
@@ -152,6 +152,15 @@ impl<'a> Walk<'a> {
             }
             LimitReqStatus => put(Some(self.state.limit_req_status).filter(|it| !it.is_empty()), out),
             LimitConnStatus => put(Some(self.state.limit_conn_status).filter(|it| !it.is_empty()), out),
+            // The link's own parts may name it.
+            SecureLink if self.depth < crate::maps::MAX_DEPTH => {
+                self.depth += 1;
+                let written = self.write_link_verdict(out);
+                self.depth -= 1;
+                written
+            }
+            SecureLinkExpires => put(Some(&self.state.link_expires).filter(|time| !time.is_empty()), out),
+            DateGmt | DateLocal => put(Some(self.date(builtin == DateGmt)), out),
             ProxyHost => put(Some(&self.state.proxy_host).filter(|host| !host.is_empty()), out),
             ProxyPort => show(Some(self.state.proxy_port).filter(|&port| port != 0), out),
             ProxyAddXForwardedFor => {
@@ -167,6 +176,7 @@ impl<'a> Walk<'a> {
     fn write_of_connection(&mut self, builtin: Builtin, out: &mut Vec<u8>) -> Option<()> {
         use Builtin::*;
         let link = self.exchange.link.as_deref()?;
+        let connections = self.draft.connections;
         let port = |address: Option<SocketAddr>, out: &mut Vec<u8>| {
             number(address.map(|address| address.port()).filter(|&port| port != 0), out).or(Some(()))
         };
@@ -189,12 +199,13 @@ impl<'a> Walk<'a> {
             Connection => number(Some(link.number), out),
             ConnectionRequests => number(Some(self.draft.request_number), out),
             Pipe => put(Some("."), out),
-            SslProtocol => put(Some(self.tls()?.version), out),
-            SslCipher => put(Some(self.tls()?.suite), out),
-            SslServerName => put(Some(&self.tls()?.server_name).filter(|name| !name.is_empty()), out),
-            SslClientVerify => put(Some(if self.tls()?.has_certificate { "SUCCESS" } else { "NONE" }), out),
-            SslEarlyData => self.tls().map(drop),
-            SslPrereadServerName => put(Some(&self.exchange.host), out),
+            SslPrereadAlpnProtocols | SslPrereadProtocol | SslPrereadServerName => {
+                self.write_of_hello(builtin, out)
+            }
+            ConnectionsActive => number(Some(connections.open), out),
+            ConnectionsReading => number(Some(connections.reading), out),
+            ConnectionsWriting => number(Some(connections.writing), out),
+            ConnectionsWaiting => number(Some(connections.waiting()), out),
             Protocol => put(
                 Some(if self.conf.addresses[self.draft.address].socket.is_udp() { "UDP" } else { "TCP" }),
                 out,
@@ -210,12 +221,6 @@ impl<'a> Walk<'a> {
     fn write_of_outcome(&mut self, builtin: Builtin, out: &mut Vec<u8>) -> Option<()> {
         use Builtin::*;
         let totals = self.totals.unwrap_or_default();
-        let local_time = || {
-            Some(jiff::ZonedDateTime::new(
-                jiff::Timestamp::from_second(self.now().as_secs() as i64).ok()?,
-                self.conf.time_zone.clone(),
-            ))
-        };
         let since = |time: Option<Duration>, attempt: &Attempt| {
             time.map(|time| Seconds(time.saturating_sub(attempt.began)))
         };
@@ -228,15 +233,24 @@ impl<'a> Walk<'a> {
                 show(Some(format_args!("{:03}", error.unwrap_or(self.response().status))), out)
             }
             Msec => show(Some(Seconds(self.now())), out),
-            TimeLocal => show(Some(local_time()?.strftime("%d/%b/%Y:%H:%M:%S %z")), out),
-            TimeIso8601 => show(Some(local_time()?.strftime("%Y-%m-%dT%H:%M:%S%:z")), out),
+            TimeLocal => show(Some(self.local_time().strftime("%d/%b/%Y:%H:%M:%S %z")), out),
+            TimeIso8601 => show(Some(self.local_time().strftime("%Y-%m-%dT%H:%M:%S%:z")), out),
             RequestTime | SessionTime => show(Some(Seconds(self.now() - self.exchange.now)), out),
             RequestCompletion => put(Some(if totals.is_complete { "OK" } else { "" }), out),
             RequestLength => {
                 number(Some(self.exchange.request.headers.received().len() as u64 + totals.received), out)
             }
-            BytesReceived | UpstreamBytesSent => number(Some(totals.received), out),
-            BodyBytesSent | UpstreamBytesReceived => number(Some(totals.sent), out),
+            BytesReceived => number(Some(totals.received), out),
+            BodyBytesSent => number(Some(totals.sent), out),
+            UpstreamBytesSent => {
+                each(attempts, |attempt| Some(attempt.connected.map_or(0, |_| totals.received)), out)
+            }
+            UpstreamBytesReceived => {
+                each(attempts, |attempt| Some(attempt.connected.map_or(0, |_| totals.sent)), out)
+            }
+            UpstreamSessionTime => {
+                each(attempts, |attempt| since(attempt.connected.and(Some(totals.duration)), attempt), out)
+            }
             BytesSent => number(
                 Some(
                     totals.sent
@@ -277,7 +291,7 @@ impl<'a> Walk<'a> {
                     _ => each(attempts, length, out),
                 }
             }
-            _ => None,
+            _ => self.write_of_tls(builtin, out),
         }
     }
 
@@ -337,44 +351,9 @@ impl<'a> Walk<'a> {
         put(Some(if name.ends_with(b"/") { &settings.script_index } else { "" }), out)
     }
 
-    fn is_referer_valid(&self, valid: &Referers) -> bool {
-        let Some(referer) = self.header("referer") else { return valid.allows_none };
-        let after = |scheme: &str| {
-            referer
-                .split_at_checked(scheme.len())
-                .filter(|(it, _)| it.eq_ignore_ascii_case(scheme.as_bytes()))
-        };
-        let Some((_, rest)) =
-            after("http://").or_else(|| after("https://")).filter(|_| referer.len() >= "http://i.ru".len())
-        else {
-            return valid.allows_blocked;
-        };
-        let host = rest.split(|byte| b"/:".contains(byte)).next().unwrap_or_default().to_ascii_lowercase();
-        if host.len() > 256 {
-            return false;
-        }
-        let path = &rest[rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len())..];
-        let covers = |name: &str| match name.as_bytes() {
-            [b'*', domain @ ..] => host.ends_with(domain),
-            domain @ [b'.', bare @ ..] => host.ends_with(domain) || host == bare,
-            [start @ .., b'*'] => host.starts_with(start),
-            name => host == name,
-        };
-        let matches = |regex: &phasegate_nginx_conf::Regex, subject| {
-            matches!(regex.find(subject, &mut Groups::new()), Ok(true))
-        };
-        let own_regexes = self.conf.addresses[self.draft.address]
-            .names
-            .regexes
-            .iter()
-            .filter(|(_, it)| *it == self.nginx.server);
-        let is_own = || {
-            self.server.names.iter().any(|name| covers(name))
-                || own_regexes.clone().any(|(regex, _)| matches(regex, &host))
-        };
-        valid.hosts.iter().any(|(name, start)| covers(name) && path.starts_with(start.as_bytes()))
-            || (valid.allows_server_names && is_own())
-            || valid.regexes.iter().any(|regex| matches(regex, rest))
+    pub(crate) fn local_time(&self) -> jiff::ZonedDateTime {
+        let now = jiff::Timestamp::from_second(self.now().as_secs() as i64).unwrap_or_default();
+        jiff::ZonedDateTime::new(now, self.conf.time_zone.clone())
     }
 }
 
@@ -387,7 +366,7 @@ impl Display for Seconds {
     }
 }
 
-fn put(value: Option<impl AsRef<[u8]>>, out: &mut Vec<u8>) -> Option<()> {
+pub(crate) fn put(value: Option<impl AsRef<[u8]>>, out: &mut Vec<u8>) -> Option<()> {
     value.map(|value| out.extend_from_slice(value.as_ref()))
 }
 

@@ -6,9 +6,9 @@ use std::{mem, time::Duration};
 
 use phasegate_http_head::{Header, Headers, Known, syntax};
 use phasegate_module::host::{Draft, Drafted, Errand, Exchange, Reply};
-use phasegate_nginx_conf::{ClientCheck, Conf, Found, Groups, Line, Location, Regex, Scope, Server};
+use phasegate_nginx_conf::{Conf, Found, Groups, Level, Line, Location, Regex, Scope, Server};
 
-use crate::{Nginx, Totals, address::Client, stream::Relayed, substitute::Substitute, uri};
+use crate::{Nginx, Totals, address::Client, ssi::Pages, stream::Relayed, substitute::Substitute, uri};
 
 /// One call's view of a request.
 pub(crate) struct Walk<'a> {
@@ -31,8 +31,14 @@ pub(crate) struct Walk<'a> {
 pub struct State {
     pub(crate) next: Next,
     pub(crate) frame: Frame,
-    /// The client's own request, while `frame` is that of `auth_request`.
-    pub(crate) parent: Option<Box<Frame>>,
+    /// The requests that wait while `frame` is that of a subrequest. The client's own is the first.
+    pub(crate) parents: Vec<Frame>,
+    /// Set once a page has `ssi`.
+    pub(crate) pages: Option<Box<Pages>>,
+    /// How long `limit_req` has held the request.
+    pub(crate) delay: Duration,
+    /// `$secure_link_expires`
+    pub(crate) link_expires: Vec<u8>,
     /// The zone's own `answer` phases have had their turn.
     pub(crate) may_serve: bool,
     /// An upstream has been sent the request.
@@ -77,6 +83,8 @@ pub(crate) struct Frame {
     /// How many times the URI has changed.
     pub(crate) changes: u8,
     pub(crate) is_internal: bool,
+    /// It is a subrequest of `ssi`, and not of `auth_request`.
+    pub(crate) is_included: bool,
     /// The client's target no longer stands for `uri` and `args`.
     pub(crate) is_rewritten: bool,
     /// The location must be searched again when its script ends.
@@ -124,6 +132,7 @@ pub(crate) enum Next {
     Admitted,
     TryFile(usize),
     Content,
+    ReadRequest,
     WritePass,
     AskSubrequest,
     Index(usize),
@@ -134,6 +143,8 @@ pub(crate) enum Next {
     File,
     Passed,
     Received,
+    /// The next command of a page with `ssi`.
+    Interpret,
     Error(u16),
     Done,
 }
@@ -192,10 +203,11 @@ impl<'a> Walk<'a> {
             Next::Addresses => self.check_address(),
             Next::ReadPasswords => self.read_passwords(),
             Next::CheckPassword => self.check_password(),
-            Next::Subrequest => self.begin_subrequest(),
+            Next::Subrequest => self.ask_for_permission(),
             Next::Admitted => self.admitted(),
             Next::TryFile(at) => self.try_file(at),
             Next::Content => self.content(),
+            Next::ReadRequest => self.read_request_body(),
             Next::WritePass => self.write_pass(),
             Next::AskSubrequest => self.ask_subrequest(),
             Next::Index(at) => self.index(at),
@@ -204,6 +216,7 @@ impl<'a> Walk<'a> {
             Next::Precompressed => self.precompressed(),
             Next::File => self.file(),
             Next::Received => self.received(),
+            Next::Interpret => self.interpret(),
             Next::Error(status) => self.error(status),
             Next::Passed | Next::Done => Err(Stop::Pause),
         }
@@ -220,6 +233,25 @@ impl<'a> Walk<'a> {
 
     pub(crate) fn scope(&self) -> &'a Scope {
         &self.location().scope
+    }
+
+    pub(crate) fn is_subrequest(&self) -> bool {
+        !self.state.parents.is_empty()
+    }
+
+    /// Puts the request aside, until a subrequest for `uri` has its response.
+    pub(crate) fn begin_subrequest(&mut self, uri: Vec<u8>, args: Vec<u8>) -> Next {
+        let frame = Frame {
+            uri,
+            args,
+            is_internal: true,
+            is_rewritten: true,
+            has_become_get: true,
+            has_dropped_body: true,
+            ..Frame::default()
+        };
+        self.state.parents.push(mem::replace(&mut self.state.frame, frame));
+        Next::ServerScript(0)
     }
 
     pub(crate) fn method(&self) -> &'a str {
@@ -264,114 +296,6 @@ impl<'a> Walk<'a> {
         Ok(true)
     }
 
-    /// Reads what the client has sent. It leaves the variables usable, whatever is wrong with that.
-    pub(crate) fn read_request(&mut self) -> Flow<()> {
-        self.state.client = Client::of(self.exchange);
-        self.state.client.see_through(&self.server.scope().access.real_ip, self.exchange);
-        let request = &self.exchange.request;
-        let default_server = &self.conf.servers[self.conf.addresses[self.draft.address].default_server];
-        let frame = &mut self.state.frame;
-        let path = request.raw_path();
-        frame.args.extend_from_slice(request.query().unwrap_or_default().as_bytes());
-        frame.had_escape = path.contains('%');
-        let is_read =
-            uri::resolve(path.as_bytes(), default_server.scope().client.merges_slashes, &mut frame.uri);
-        frame.had_plus = frame.uri.contains(&b'+');
-        if self.server.captures_host {
-            self.capture_host()?;
-        }
-        if is_read { Ok(()) } else { Err(Stop::Status(400)) }
-    }
-
-    fn begin(&mut self) -> Flow {
-        self.cite(self.server.line);
-        let was_read = self.read_request();
-        if self.server.scope().is_unsupported {
-            return self.fall_back();
-        }
-        was_read?;
-        self.check_head()?;
-        self.check_tls()?;
-        Ok(Next::ServerScript(0))
-    }
-
-    fn capture_host(&mut self) -> Flow<()> {
-        let names = &self.conf.addresses[self.draft.address].names;
-        let host = self.exchange.host.as_bytes();
-        for (regex, _) in names
-            .regexes
-            .iter()
-            .filter(|(_, server)| *server == self.nginx.server && names.find(host).is_none())
-        {
-            if self.matches(regex, host)? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn check_head(&self) -> Flow<()> {
-        const ONLY_ONCE: [&str; 7] = [
-            "if-modified-since",
-            "if-unmodified-since",
-            "if-match",
-            "if-none-match",
-            "if-range",
-            "authorization",
-            "content-range",
-        ];
-        let request = &self.exchange.request;
-        let max_line = self.server.scope().client.max_line;
-        if request.method.len() + request.target.len() + "  HTTP/1.1\r\n".len() > max_line {
-            return Err(Stop::Status(414));
-        }
-        let mut seen = 0u8;
-        for header in request.headers.iter() {
-            if header.name.len() + header.value.len() + ": \r\n".len() > max_line {
-                return Err(Stop::Status(494));
-            }
-            let bit = ONLY_ONCE
-                .iter()
-                .position(|name| header.name.eq_ignore_ascii_case(name.as_bytes()))
-                .map_or(0, |at| 1 << at);
-            if seen & bit != 0 {
-                return Err(Stop::Status(400));
-            }
-            seen |= bit;
-        }
-        let has_empty_host = self.exchange.host.is_empty() && request.headers.has(Known::Host);
-        match &*request.method {
-            method
-                if has_empty_host
-                    || !method.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'_' | b'-')) =>
-            {
-                Err(Stop::Status(400))
-            }
-            "TRACE" | "CONNECT" => Err(Stop::Status(405)),
-            _ => Ok(()),
-        }
-    }
-
-    fn check_tls(&self) -> Flow<()> {
-        let address = &self.conf.addresses[self.draft.address];
-        let Some(tls) = self.exchange.link.as_ref().and_then(|link| link.tls.as_ref()) else {
-            return if address.has_tls { Err(Stop::Status(497)) } else { Ok(()) };
-        };
-        let own = &self.server.scope().tls;
-        if own.client_check == ClientCheck::Off {
-            return Ok(());
-        }
-        // A handshake for another name, or under an older config, has checked the client in another way.
-        if tls.client_check != self.draft.client_check {
-            return Err(Stop::Status(421));
-        }
-        if own.client_check == ClientCheck::Required && !tls.has_certificate {
-            Err(Stop::Status(496))
-        } else {
-            Ok(())
-        }
-    }
-
     fn search(&mut self) -> Flow {
         let uri = mem::take(&mut self.state.frame.uri);
         let server = self.server;
@@ -391,7 +315,10 @@ impl<'a> Walk<'a> {
 
         let length = self.exchange.request.headers.first(Known::ContentLength).and_then(syntax::decimal);
         let limit = self.scope().client.max_body_size;
-        if limit > 0 && length.is_some_and(|length| length > limit) && !self.state.frame.has_dropped_body {
+        if let Some(length) =
+            length.filter(|&length| limit > 0 && length > limit && !self.state.frame.has_dropped_body)
+        {
+            self.report(Level::Error, format_args!("client intended to send too large body: {length} bytes"));
             return Err(Stop::Status(413));
         }
         if let Found::NeedsSlash(_) = found {
@@ -455,7 +382,15 @@ impl<'a> Walk<'a> {
 
     pub(crate) fn count_change(&mut self) -> Flow<()> {
         self.state.frame.changes += 1;
-        if self.state.frame.changes > MAX_CHANGES { Err(Stop::Status(500)) } else { Ok(()) }
+        if self.state.frame.changes <= MAX_CHANGES {
+            return Ok(());
+        }
+        let uri = self.state.frame.uri.escape_ascii().to_string();
+        self.report(
+            Level::Error,
+            format_args!("rewrite or internal redirection cycle while processing \"{uri}\""),
+        );
+        Err(Stop::Status(500))
     }
 
     /// Leaves the request to the NGINX behind us.
@@ -475,7 +410,8 @@ impl<'a> Walk<'a> {
     /// The time since the Unix epoch, as far as we can know it.
     pub(crate) fn now(&self) -> Duration {
         let of_upstream = || self.draft.attempts.last().and_then(|attempt| attempt.answered);
-        self.exchange.now + self.totals.map(|totals| totals.duration).or_else(of_upstream).unwrap_or_default()
+        self.exchange.now
+            + self.totals.map(|totals| totals.duration).or_else(of_upstream).unwrap_or(self.state.delay)
     }
 }
 

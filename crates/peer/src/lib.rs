@@ -80,6 +80,8 @@ pub struct TlsSession {
     pub client_ca: Option<u128>,
     /// The SHA-256 of the certificate that it proved to hold.
     pub certificate: Option<Text>,
+    /// Over QUIC, all that it sent. On a listener of nginx.conf, nobody has judged them yet.
+    pub chain: Vec<Vec<u8>>,
     pub chose_http2: bool,
     /// It came by TCP, to a listener that also speaks HTTP/3.
     pub could_use_http3: bool,

@@ -146,17 +146,15 @@ pub(crate) async fn update_nginx_behind(settings: Arc<Settings>) -> Result<(), S
     Ok(())
 }
 
-/// Opens the access logs of nginx.conf, or opens them anew.
+/// Opens the logs of nginx.conf, or opens them anew.
 pub(crate) fn open_nginx_logs(
     settings: &Settings,
     log: &phasegate_telemetry::AccessLog,
 ) -> Result<(), String> {
     let Some(nginx) = &settings.nginx else { return Ok(()) };
-    let open = |path: &std::path::PathBuf| {
-        log.open(path).map_err(|error| format!("cannot open the access log {}: {error}", path.display()))
-    };
+    let open = |target| log.open(&target).map_err(|error| format!("cannot open the log {target}: {error}"));
     // Each is tried, so that one that fails leaves no other writing to a file that has been rotated away.
-    let opened: Vec<_> = nginx.conf().logs.iter().map(open).collect();
+    let opened: Vec<_> = nginx.file.log_targets().map(open).collect();
     _ = nginx.file.logs.set(opened.into_iter().collect::<Result<_, _>>()?);
     Ok(())
 }

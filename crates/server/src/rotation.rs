@@ -13,12 +13,11 @@ impl Logs {
     /// Whether any must be opened anew. One that is missing is left until the next look, since logrotate makes the new
     /// file itself, with the right owner. It may wait for the disk.
     pub(crate) fn have_moved(&mut self, settings: &Settings) -> bool {
-        let own = settings.access_log.iter().filter_map(|log| match &log.target {
-            LogTarget::File(path) => Some(path),
-            LogTarget::Stdout => None,
-        });
-        let paths = own.chain(settings.nginx.iter().flat_map(|nginx| &nginx.conf().logs));
-        let identity = |path: &PathBuf| (path.clone(), path.metadata().ok().map(|it| (it.dev(), it.ino())));
+        let own = settings.access_log.iter().map(|log| log.target.clone());
+        let targets = own.chain(settings.nginx.iter().flat_map(|nginx| nginx.file.log_targets()));
+        let paths =
+            targets.filter_map(|target| if let LogTarget::File(path) = target { Some(path) } else { None });
+        let identity = |path: PathBuf| (path.clone(), path.metadata().ok().map(|it| (it.dev(), it.ino())));
         let before = std::mem::replace(&mut self.0, paths.map(identity).collect());
         self.0.iter().any(|(path, now)| match (before.get(path), now) {
             (Some(before), Some(_)) => before != now,

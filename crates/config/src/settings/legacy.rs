@@ -62,43 +62,41 @@ impl LegacyConfig {
         nginx: Option<&phasegate_nginx_conf::Conf>,
         stats_for: &mut dyn FnMut(&str) -> Arc<UpstreamStats>,
     ) -> Result<Legacy, ConfigError> {
-        let mut upstream =
-            |name: &str, written: &Spanned<String>| -> Result<Arc<Upstream>, ConfigError> {
-                let text = match written.trim() {
-                    text if text.contains("://") || text.starts_with("unix:") => text.into(),
-                    port if port.starts_with(':') => format!("http://127.0.0.1{port}"),
-                    authority => format!("http://{authority}"),
-                };
-                let url = ServerUrl::try_from(text).map_err(|error| error.at(written))?;
-                if let ServerUrl::Tcp(_) | ServerUrl::Udp(_) = url {
-                    return Err(written.error("the legacy proxy gets requests; write http:// or https://"));
-                }
-                let tls = url
-                    .is_secure()
-                    .then(|| self.tls.as_deref().unwrap_or(&UpstreamTlsConfig::default()).build(files));
-                let timeouts = [self.connect_timeout, self.timeout, self.keepalive_timeout];
-                let config = UpstreamConfig::for_legacy(
-                    Spanned::new(Server { url, weight: 1, is_backup: false }, written.span()),
-                    timeouts,
-                );
-                let upstream = config.build_with(
-                    name,
-                    stats_for(name),
-                    &|path| files.path(path),
-                    tls.transpose().map_err(|error| error.at(written))?,
-                )?;
-                let sources = SourceAddresses::build(self.source_addresses.as_ref(), &upstream.servers)?;
-                let upstream = Upstream { sources, ..upstream };
-                let address = upstream.servers[0].url.fixed_address();
-                match listeners
-                    .iter()
-                    .find(|listener| address.as_ref().is_some_and(|it| reaches(it, &listener.address)))
-                {
-                    Some(own) => Err(written
-                        .error(format!("this is our own listener {:?}, so requests would loop", own.name))),
-                    None => Ok(Arc::new(upstream)),
-                }
+        let mut upstream = |name: &str, written: &Spanned<String>| -> Result<Arc<Upstream>, ConfigError> {
+            let text = match written.trim() {
+                text if text.contains("://") || text.starts_with("unix:") => text.into(),
+                port if port.starts_with(':') => format!("http://127.0.0.1{port}"),
+                authority => format!("http://{authority}"),
             };
+            let url = ServerUrl::try_from(text).map_err(|error| error.at(written))?;
+            if let ServerUrl::Tcp(_) | ServerUrl::Udp(_) = url {
+                return Err(written.error("the legacy proxy gets requests; write http:// or https://"));
+            }
+            let tls = url
+                .is_secure()
+                .then(|| self.tls.as_deref().unwrap_or(&UpstreamTlsConfig::default()).build(files));
+            let timeouts = [self.connect_timeout, self.timeout, self.keepalive_timeout];
+            let config = UpstreamConfig::for_legacy(Spanned::new(Server::at(url), written.span()), timeouts);
+            let upstream = config.build_with(
+                name,
+                stats_for(name),
+                &|path| files.path(path),
+                tls.transpose().map_err(|error| error.at(written))?,
+            )?;
+            let sources = SourceAddresses::build(self.source_addresses.as_ref(), &upstream.servers)?;
+            let upstream = Upstream { sources, ..upstream };
+            let address = upstream.servers[0].url.fixed_address();
+            match listeners
+                .iter()
+                .find(|listener| address.as_ref().is_some_and(|it| reaches(it, &listener.address)))
+            {
+                Some(own) => {
+                    Err(written
+                        .error(format!("this is our own listener {:?}, so requests would loop", own.name)))
+                }
+                None => Ok(Arc::new(upstream)),
+            }
+        };
         let plain = upstream("@legacy", &self.address)?;
         let secure = self.tls_address.as_ref().map(|address| upstream("@legacy_tls", address)).transpose()?;
         let mut by_address = Vec::new();

@@ -202,7 +202,7 @@ impl UpstreamConfig {
 
     /// One with the defaults and this server.
     pub(super) fn of_one(url: ServerUrl) -> Self {
-        let server = Spanned::new(Server { url, weight: 1, is_backup: false }, 0..0);
+        let server = Spanned::new(Server::at(url), 0..0);
         Self { servers: Some(Spanned::new(vec![server], 0..0)), ..Self::default() }
     }
 

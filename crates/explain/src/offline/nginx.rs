@@ -42,14 +42,15 @@ impl World<'_> {
             .max_by_key(fit)?;
         let tls = self.inputs.tls.as_ref().map(|tls| {
             let server_name = normal_name(&tls.server_name);
-            let client_check = nginx.handshake(at, &server_name).map_or(0, |(_, check)| check);
+            let client_check = nginx.handshake(at, &server_name).map_or(0, |it| it.client_check());
             let has_certificate = tls.certificate.is_some() && client_check != 0;
             LinkTls {
                 server_name,
                 version: "TLSv1.3",
                 suite: "TLS_AES_256_GCM_SHA384",
                 client_check,
-                has_certificate,
+                certificate: has_certificate.then(Box::default),
+                ..LinkTls::default()
             }
         });
         let remote = self.inputs.peer.map(|ip| (ip, 0).into());
@@ -76,7 +77,7 @@ impl World<'_> {
             (Errand::Throttle { .. } | Errand::Enter(_), _) => {
                 (Reply::Counted(Counted::new(self.assumed.count.unwrap_or(1), Default::default())), "assumed")
             }
-            (Errand::Subrequest(_), _) => {
+            (Errand::Subrequest { .. } | Errand::ReadRequest(_) | Errand::ReadResponse, _) => {
                 (Reply::Fetched(Fetched::new(200, Headers::default(), Default::default())), "assumed")
             }
             (Errand::Verify(_), _) => return None,

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A client's connection to one of such a module's listeners.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Link {
     pub listener: Text,
     /// The socket's two ends. `None` on a Unix socket.
@@ -32,14 +32,53 @@ pub struct Link {
 }
 
 /// Versions and suites have OpenSSL's names.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct LinkTls {
     pub server_name: String,
     pub version: &'static str,
     pub suite: &'static str,
     /// Stands for the authorities that the client's certificate was checked against. Zero if it was asked for none.
     pub client_check: u128,
-    pub has_certificate: bool,
+    pub certificate: Option<Box<ClientCertificate>>,
+    /// What ALPN has settled on.
+    pub protocol: Vec<u8>,
+    /// `None` if it is not known.
+    pub is_resumed: Option<bool>,
+}
+
+/// One whose key the client has proved to hold. Its names and times have OpenSSL's forms.
+#[derive(Clone, Debug, Default)]
+pub struct ClientCertificate {
+    pub der: Vec<u8>,
+    pub subject: String,
+    pub issuer: String,
+    pub serial: String,
+    pub validity: [String; 2],
+    /// Why it is not trusted.
+    pub distrust: Option<&'static str>,
+    /// That is because no trusted authority has signed it.
+    pub lacks_authority: bool,
+}
+
+/// The figures of all workers, for `stub_status`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Connections {
+    pub open: u64,
+    pub accepted: u64,
+    /// Those that were not turned away.
+    pub handled: u64,
+    pub requests: u64,
+    /// Those on which a head is on its way.
+    pub reading: u64,
+    /// Requests that are being answered.
+    pub writing: u64,
+}
+
+impl Connections {
+    /// Those that are idle.
+    pub fn waiting(&self) -> u64 {
+        self.open.saturating_sub(self.reading + self.writing)
+    }
 }
 
 /// Where such a module and its host leave things for each other. It keeps its memory from request to request.
@@ -51,6 +90,8 @@ pub struct Draft {
     pub client_check: u128,
     /// From the host: which request of its connection this is.
     pub request_number: usize,
+    /// From the host, if the config reads them.
+    pub connections: Connections,
     /// From the host, if `records_attempts` is set.
     pub attempts: Vec<Attempt>,
     /// From the host: the response is the legacy proxy's, which has done all there is to do.
@@ -61,12 +102,18 @@ pub struct Draft {
     pub destination: Option<Box<Chosen>>,
     pub is_http10: bool,
     pub omits_body: bool,
+    /// In place of the client's.
+    pub body: Option<Bytes>,
+    /// A client that closes its sending half before the response has left.
+    pub heeds_half_close: bool,
     /// For FastCGI and uwsgi, beside the request's headers.
     pub variables: Variables,
     pub hash_key: Vec<u8>,
     pub cache: Option<UseCache>,
     /// What is stored is not used, but is replaced.
     pub refreshes_cache: bool,
+    /// The upstream may be asked whether a stale response is still good.
+    pub revalidates_cache: bool,
     pub body_limit: Option<u64>,
     pub records_attempts: bool,
 
@@ -81,6 +128,8 @@ pub struct Draft {
     pub client_timeout: Option<Duration>,
     /// How long the connection may then be idle. Zero ends it.
     pub keepalive: Option<Duration>,
+    /// Lines for the error logs, each with the position of its log.
+    pub messages: Vec<(usize, Vec<u8>)>,
     pub scratch: Vec<u8>,
 }
 
@@ -91,7 +140,9 @@ impl Draft {
         self.is_finished = false;
         self.destination = None;
         self.cache = None;
+        self.body = None;
         self.body_limit = None;
+        self.messages.clear();
         self.response.reset(0);
         self.file_parts = None;
         self.closes = false;
@@ -103,7 +154,7 @@ impl Draft {
 }
 
 /// One try at one server. Its times count from the start of the request.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Attempt {
     pub server: String,
     /// The one before it was for the same upstream.
@@ -206,7 +257,8 @@ pub enum Errand {
         path: Vec<u8>,
         purpose: Purpose,
     },
-    /// Adds the request to all buckets, unless one overflows. The count is then 2, and otherwise 1 with the delay that is due.
+    /// Adds the request to all buckets, and gives a count of 1 with the delay that is due. If one overflows, the count is its
+    /// position plus 2, with the time in which it would be empty.
     Throttle {
         buckets: Vec<Bucket>,
         waits: bool,
@@ -214,8 +266,22 @@ pub enum Errand {
     /// A count of requests in flight that all zones share.
     Enter(Count),
     Verify(Verify),
-    /// Sends the drafted request without a body, and gives the head as [`Reply::Fetched`]. If none comes, it gives a bare 502 or 504.
-    Subrequest(Destination),
+    /// Sends the drafted request without the client's body, and gives [`Reply::Fetched`]. If no response comes, that is a
+    /// bare 502 or 504.
+    Subrequest {
+        destination: Destination,
+        wants_body: bool,
+    },
+    /// Reads the client's body into the exchange, if it has at most so many bytes. Gives a bare 200, or the status of what
+    /// went wrong.
+    ReadRequest(usize),
+    /// Gives the body of the upstream's response as [`Reply::Fetched`].
+    ReadResponse,
+}
+
+impl Errand {
+    /// The largest body that one gives.
+    pub const MAX_BODY: usize = 16 << 20;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Builder, Outcome, args, invalid, scope::Setting, unsupported};
 use crate::{
-    AccessRule, ConnectionLimit, LimitZone, Peers, Referers, RequestLimit, Scope, Settable, syntax::Directive,
+    AccessRule, ConnectionLimit, Level, LimitZone, Peers, Referers, RequestLimit, Scope, syntax::Directive,
 };
 
 impl Builder {
@@ -13,7 +13,14 @@ impl Builder {
         let shared = &mut scope.access;
         match &*directive.name {
             "set_real_ip_from" => {
-                setting.list(&mut Arc::make_mut(shared).real_ip.trusted).push(peers(directive)?)
+                let trusted = setting.list(&mut Arc::make_mut(shared).real_ip.trusted);
+                match peers(directive) {
+                    Ok(peers) => trusted.push(peers),
+                    Err(_) => {
+                        let addresses = args::look_up(args::one(directive)?, 0)?;
+                        trusted.extend(addresses.iter().map(|address| Peers::Network(address.ip().into())));
+                    }
+                }
             }
             "real_ip_header" => Arc::make_mut(shared).real_ip.header = Some(args::one(directive)?.into()),
             "real_ip_recursive" => Arc::make_mut(shared).real_ip.is_recursive = args::flag(directive)?,
@@ -47,9 +54,7 @@ impl Builder {
             }
             "auth_request_set" => {
                 let (name, value) = args::two(directive)?;
-                let Settable::Defined(variable) = self.settable(name)? else {
-                    return unsupported("it cannot set this variable");
-                };
+                let variable = self.settable(name)?;
                 setting
                     .list(&mut Arc::make_mut(shared).auth_variables)
                     .push((variable, self.template(value)?));
@@ -86,6 +91,21 @@ impl Builder {
             "limit_req_dry_run" => Arc::make_mut(shared).request_limits.is_dry_run = args::flag(directive)?,
             "limit_conn_dry_run" => {
                 Arc::make_mut(shared).connection_limits.is_dry_run = args::flag(directive)?
+            }
+            "limit_req_log_level" => {
+                Arc::make_mut(shared).request_limits.log_level = args::choice(directive, &Level::BY_NAME)?
+            }
+            "limit_conn_log_level" => {
+                Arc::make_mut(shared).connection_limits.log_level = args::choice(directive, &Level::BY_NAME)?
+            }
+            "secure_link" | "secure_link_md5" => {
+                let links = &mut Arc::make_mut(shared).signed_links;
+                let part = if directive.name == "secure_link" { &mut links.sent } else { &mut links.signed };
+                *part = Some(self.template(args::one(directive)?)?);
+                links.secret = None;
+            }
+            "secure_link_secret" => {
+                Arc::make_mut(shared).signed_links.secret = Some(args::one(directive)?.into())
             }
             "valid_referers" => {
                 let referers = &mut Arc::make_mut(shared).referers;
@@ -148,7 +168,6 @@ fn peers(directive: &Directive) -> Outcome<Peers> {
         "all" => Ok(Peers::All),
         "unix:" => Ok(Peers::Unix),
         word if let Some(network) = args::network_in(word) => Ok(Peers::Network(network)),
-        _ if directive.name == "set_real_ip_from" => unsupported("write an address in place of the name"),
         _ => invalid("this is not an address or a network"),
     }
 }

@@ -1,6 +1,9 @@
 //! The usual forms of a directive's arguments.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
 
 use ipnet::IpNet;
 
@@ -26,7 +29,10 @@ pub(super) fn flag(directive: &Directive) -> Outcome<bool> {
 }
 
 pub(super) fn choice<T: Copy>(directive: &Directive, choices: &[(&str, T)]) -> Outcome<T> {
-    let word = one(directive)?;
+    choice_in(one(directive)?, choices)
+}
+
+pub(super) fn choice_in<T: Copy>(word: &str, choices: &[(&str, T)]) -> Outcome<T> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     chosen.map(|(_, value)| *value).ok_or_else(|| Problem::Invalid(format!("expected one of: {}", names())))
@@ -38,6 +44,10 @@ pub(super) fn number(directive: &Directive) -> Outcome<u64> {
 
 pub(super) fn number_in(word: &str) -> Outcome<u64> {
     units::number(word).ok_or_else(|| Problem::Invalid(format!("{word:?} is not a number")))
+}
+
+pub(super) fn size(directive: &Directive) -> Outcome<u64> {
+    size_in(one(directive)?)
 }
 
 pub(super) fn size_in(word: &str) -> Outcome<u64> {
@@ -64,6 +74,15 @@ pub(super) fn network_in(word: &str) -> Option<IpNet> {
         .ok()
         .or_else(|| Some(word.parse::<IpAddr>().ok()?.into()))
         .map(|network| network.trunc())
+}
+
+/// The addresses of a host, which may have a port. Like NGINX, we ask the system once, when the config is read.
+pub(super) fn look_up(word: &str, default_port: u16) -> Outcome<Vec<SocketAddr>> {
+    let found =
+        if word.contains(':') { word.to_socket_addrs() } else { (word, default_port).to_socket_addrs() };
+    found
+        .map(Vec::from_iter)
+        .map_err(|error| Problem::Unsupported(format!("cannot resolve {word:?}: {error}")))
 }
 
 /// The value of an argument such as `zone=NAME`.

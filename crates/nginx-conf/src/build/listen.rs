@@ -5,7 +5,7 @@ use std::{
     os::unix::fs::MetadataExt,
 };
 
-use super::{Builder, Outcome, Problem, invalid, unsupported};
+use super::{Builder, Outcome, Problem, invalid};
 use crate::{ListenAddress, Names, Socket, syntax::Directive};
 
 impl Builder {
@@ -14,8 +14,8 @@ impl Builder {
         if listen.has(if self.is_in_stream { "quic" } else { "udp" }) {
             return invalid("`quic` is for the http block, and `udp` for stream");
         }
-        if self.is_in_stream && (listen.has("ssl") || (listen.has("udp") && listen.has("proxy_protocol"))) {
-            return unsupported("this stays NGINX's to listen on");
+        if listen.has("udp") && (listen.has("ssl") || listen.has("proxy_protocol")) {
+            return invalid("`udp` goes with neither `ssl` nor `proxy_protocol`");
         }
         let is_known =
             |word: &&String| FLAGS.split(' ').any(|flag| flag == word.split('=').next().unwrap_or_default());
@@ -76,7 +76,7 @@ impl Builder {
 
     /// A port's wildcard takes the connections of its other addresses, which could not be bound beside it.
     pub(super) fn bind_addresses(&mut self) {
-        for server in &mut self.conf.servers {
+        for server in self.conf.servers.iter_mut().chain(&mut self.conf.streams) {
             server.has_tls = server.addresses.iter().any(|&at| self.conf.addresses[at].has_tls);
         }
         for at in 0..self.conf.addresses.len() {

@@ -77,9 +77,7 @@ impl Builder {
             }
         }
         for &at in &addresses {
-            let address = &mut self.conf.addresses[at];
-            address.has_tls |= block.children("ssl").any(|directive| directive.has("on"));
-            address.has_http2 |= server.scope().client.has_http2;
+            self.conf.addresses[at].has_tls |= block.children("ssl").any(|directive| directive.has("on"));
         }
         server.addresses = addresses;
     }
@@ -203,6 +201,9 @@ impl Builder {
     fn content(&mut self, location: &mut Location, directive: &Directive, path: &str) -> Outcome {
         if directive.name == "empty_gif" {
             location.handler = Some(Handler::EmptyGif);
+        } else if directive.name == "stub_status" {
+            self.conf.reads_connections = true;
+            location.handler = Some(Handler::Connections);
         } else if let Some((protocol, "pass")) = self.family_of(&directive.name) {
             location.handler =
                 Some(Handler::Pass(self.pass(directive, protocol, &location.scope, path)?.into()));
@@ -240,6 +241,7 @@ fn is_of_one_block(directive: &Directive) -> bool {
             | "break"
             | "try_files"
             | "empty_gif"
+            | "stub_status"
             | "proxy_pass"
             | "fastcgi_pass"
             | "uwsgi_pass"

@@ -7,6 +7,7 @@ mod access;
 mod args;
 mod listen;
 mod location;
+mod log;
 mod output;
 mod pass;
 mod scope;
@@ -22,8 +23,8 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 use foldhash::HashMap;
 
 use crate::{
-    Conf, Error, Finding, Kind, LimitZone, Line, LogFormat, Process, Regex, Socket, Transport,
-    syntax::Directive,
+    Conf, Error, ErrorLog, Finding, Kind, LimitZone, Line, List, LogFormat, LogPlace, Process, Regex, Socket,
+    Transport, syntax::Directive,
 };
 
 struct Builder {
@@ -37,7 +38,9 @@ struct Builder {
     /// `None` is one that is unsupported, here and in `limit_zones`.
     log_formats: HashMap<String, Option<Arc<LogFormat>>>,
     limit_zones: HashMap<String, Option<Arc<LimitZone>>>,
-    log_files: HashMap<PathBuf, usize>,
+    log_places: HashMap<LogPlace, usize>,
+    /// Those outside of any block.
+    error_logs: List<ErrorLog>,
     transports: HashMap<Transport, usize>,
     /// For each group, the positions of its routes.
     routes: HashMap<usize, Vec<usize>>,
@@ -66,6 +69,7 @@ fn unsupported<T>(why: impl Into<String>) -> Outcome<T> {
 
 pub(crate) fn conf(main: &Directive, prefix: PathBuf, folder: PathBuf) -> Result<Conf, Error> {
     let mut builder = Builder::new(prefix, folder);
+    builder.main_error_logs(main);
     for directive in main.block() {
         let outcome = builder.main_directive(directive);
         builder.judge(directive, outcome);
@@ -97,6 +101,9 @@ impl Builder {
             findings: Vec::new(),
             lines: Vec::new(),
             reads_upstream: false,
+            reads_request_body: false,
+            reads_connections: false,
+            variable_names: HashMap::default(),
             time_zone: jiff::tz::TimeZone::system(),
             host_name: host_name.trim().to_ascii_lowercase(),
         };
@@ -109,7 +116,8 @@ impl Builder {
             regexes: HashMap::default(),
             log_formats: HashMap::default(),
             limit_zones: HashMap::default(),
-            log_files: HashMap::default(),
+            log_places: HashMap::default(),
+            error_logs: List::default(),
             transports: HashMap::default(),
             routes: HashMap::default(),
             addresses: HashMap::default(),
@@ -122,7 +130,7 @@ impl Builder {
         match &*directive.name {
             "http" => self.http(directive),
             "stream" => self.stream(directive),
-            "events" => {}
+            "events" | "error_log" => {}
             "user" => process.user = Some((directive.arg(0).into(), directive.args.get(1).cloned())),
             "pid" => process.pid = Some(self.conf.prefix.join(args::one(directive)?)),
             "worker_processes" if directive.has("auto") => {}
@@ -148,6 +156,7 @@ impl Builder {
         }
         self.apply(&mut scope, inherited);
         http.children("server").for_each(|server| self.server(server, &scope));
+        self.conf.variable_names = self.variables.computable_names();
     }
 
     /// Reads what the blocks within `http` or `stream` refer to by name.

@@ -6,8 +6,8 @@ use phasegate_module::{cache::CachePolicy, output::UseCache};
 
 use super::{Builder, Outcome, Problem, args, invalid, scope::Setting, tuning, unsupported};
 use crate::{
-    CacheSettings, Field, Pass, PassSettings, PassUrl, Pattern, Protocol, Replacement, Scope, Target,
-    Template, Transport, UpstreamTls, syntax::Directive,
+    Builtin, CacheSettings, Field, Part, Pass, PassSettings, PassUrl, Pattern, Protocol, Replacement, Scope,
+    Target, Template, Transport, UpstreamTls, Variable, syntax::Directive,
 };
 
 impl Builder {
@@ -37,6 +37,7 @@ impl Builder {
         let written = self.template(args::one(directive)?)?;
         let url = written.literal().map(|text| PassUrl::parse(text, protocol)).transpose();
         let url = url.map_err(|why| Problem::Unsupported(why.into()))?;
+        let url = url.map(|url| PassUrl { is_secure: url.is_secure || settings.is_secure, ..url });
 
         let mut transport = Transport { protocol, ..settings.transport.clone() };
         if protocol == Protocol::Grpc {
@@ -103,9 +104,6 @@ impl Builder {
                 };
                 let value = self.any_template(value)?;
                 let needs = self.needs(&value);
-                if needs.body {
-                    return unsupported("$request_body is only supported in log_format");
-                }
                 setting.plain_list(&mut pass.fields).push(Field {
                     name: args::header_name(name)?.into(),
                     value,
@@ -114,6 +112,9 @@ impl Builder {
                 });
             }
             "method" => pass.method = Some(self.template(args::one(directive)?)?),
+            "set_body" => pass.body = Some(self.template(args::one(directive)?)?),
+            "ignore_client_abort" => pass.outlasts_client = args::flag(directive)?,
+            "ssl" if self.is_in_stream => pass.is_secure = args::flag(directive)?,
             "http_version" if !directive.has("2") => {
                 pass.is_http11 = args::choice(directive, &[("1.0", false), ("1.1", true)])?
             }
@@ -193,17 +194,11 @@ impl Builder {
                 let statuses =
                     directive.args.iter().filter_map(|word| word.strip_prefix("http_")?.parse().ok());
                 transport.retried_statuses = statuses.filter(|_| !directive.has("off")).collect();
-                if directive.has("non_idempotent") || directive.has("invalid_header") {
-                    self.notice(
-                        directive,
-                        "a POST that was sent, and a request whose answer is malformed, are not sent again",
-                    );
-                }
+                transport.retries_invalid_heads = has("invalid_header");
+                transport.retries_any_method = has("non_idempotent");
             }
             "next_upstream_tries" => transport.tries = args::number(directive)? as usize,
-            "next_upstream_timeout" => {
-                self.notice(directive, "only the number of tries is limited, and the time of each")
-            }
+            "next_upstream_timeout" => transport.retries_within = args::time(directive)?,
             "keep_conn" => transport.keeps_gateway = args::flag(directive)?,
             "bind" if directive.has("off") => transport.source = None,
             "bind"
@@ -216,7 +211,12 @@ impl Builder {
             "protocol" => transport.sends_proxy_header = args::flag(directive)?,
             "ssl_server_name" => tls.sends_name = args::flag(directive)?,
             "ssl_verify" => tls.verifies = args::flag(directive)?,
-            "ssl_verify_depth" => self.notice(directive, "any chain of up to six authorities is accepted"),
+            "ssl_verify_depth" => tls.verify_depth = Some(args::number(directive)? as usize),
+            "ssl_session_reuse" => tls.forgets_sessions = !args::flag(directive)?,
+            "ssl_crl" => tls.revoked = Some(self.named_file(directive)?),
+            "ssl_password_file" => tls.passwords = Some(self.named_file(directive)?),
+            "ssl_certificate" if directive.args == [""] => tls.certificate = None,
+            "ssl_certificate_key" if directive.args == [""] => tls.key = None,
             "ssl_trusted_certificate" => tls.authorities = Some(self.named_file(directive)?),
             "ssl_certificate" => tls.certificate = Some(self.named_file(directive)?),
             "ssl_certificate_key" => tls.key = Some(self.named_file(directive)?),
@@ -308,6 +308,13 @@ fn cache_policy(settings: &PassSettings, is_bypassed: bool) -> UseCache {
     policy.obey_clients = false;
     // The config's key says what tells responses apart.
     policy.ignores_other_cookies = true;
+    let has_query = |part: &Part| {
+        use Builtin::{Args, Request, RequestUri};
+        matches!(part, Part::Variable(Variable::Builtin(Args | Request | RequestUri) | Variable::Defined(_)))
+    };
+    if cache.key.as_ref().is_some_and(|key| !key.0.iter().any(has_query)) {
+        policy.query.only = Some(Vec::new());
+    }
     if settings.ignored.iter().any(|name| name.eq_ignore_ascii_case("cache-control")) {
         policy.forced_lifetimes.clone_from(&cache.lifetimes);
         policy.forced_lifetimes.push((200..=599, Duration::ZERO));

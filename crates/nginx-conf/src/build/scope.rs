@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Builder, Outcome, args, invalid, unsupported};
+use super::{Builder, Outcome, args, invalid};
 use crate::{
     ErrorPage, Files, GzipStatic, IfModifiedSince, List, Part, Resolver, Scope, Template, Tls,
     syntax::Directive,
@@ -50,7 +50,8 @@ impl Builder {
         Scope {
             files: files.into(),
             output: super::output::defaults().into(),
-            tls: Tls { has_tickets: true, verify_depth: 1, ..Tls::default() }.into(),
+            tls: Tls::as_in_nginx().into(),
+            error_logs: self.error_logs.clone(),
             logs: self.default_log().into(),
             ..Scope::default()
         }
@@ -75,11 +76,11 @@ impl Builder {
 
     fn setting(&mut self, scope: &mut Scope, setting: Setting<'_>) -> Outcome {
         let directive = setting.directive;
-        if self.is_in_stream && !super::stream::has(&directive.name) {
-            return self.tuning(directive);
+        if self.is_in_stream && !super::stream::is_as_in_http(&directive.name) {
+            return self.stream_setting(&mut scope.stream, directive);
         }
         if directive.name == "slice" {
-            let size = args::size_in(args::one(directive)?)?;
+            let size = args::size(directive)?;
             let slice_size = &mut self.conf.disk_cache.slice_size;
             *slice_size = slice_size.or(Some(size).filter(|&size| size > 0));
             return Ok(());
@@ -87,7 +88,10 @@ impl Builder {
         let client = &mut scope.client;
         match &*directive.name {
             "internal" => scope.is_internal = true,
-            "client_max_body_size" => client.max_body_size = args::size_in(args::one(directive)?)?,
+            "client_max_body_size" => client.max_body_size = args::size(directive)?,
+            "client_body_buffer_size" => {
+                client.body_buffer_size = args::size(directive)?.min(MAX_BODY_BUFFER) as usize
+            }
             "large_client_header_buffers" => {
                 client.max_line = args::size_in(args::two(directive)?.1)? as usize
             }
@@ -110,7 +114,7 @@ impl Builder {
             "recursive_error_pages" => scope.has_recursive_error_pages = args::flag(directive)?,
             "resolver" => scope.resolver = Some(resolver(directive)?.into()),
             "access_log" => self.access_log(setting.list(&mut scope.logs), directive)?,
-            "ssl_preread" => scope.reads_hello = args::flag(directive)?,
+            "error_log" => self.error_log(setting.list(&mut scope.error_logs), directive)?,
             name if name.starts_with("ssl_") => self.tls_setting(&mut scope.tls, setting)?,
             name if let Some((protocol, rest)) = self.family_of(name) => {
                 self.pass_setting(&mut scope.passes[protocol as usize], rest, setting)?;
@@ -148,6 +152,7 @@ impl Builder {
                 }
             }
             "default_type" => Arc::make_mut(shared).default_type = args::one(directive)?.into(),
+            "log_not_found" => Arc::make_mut(shared).hides_missing = !args::flag(directive)?,
             "etag" => Arc::make_mut(shared).omits_etag = !args::flag(directive)?,
             "if_modified_since" => {
                 use IfModifiedSince::{Before, Exact, Off};
@@ -214,8 +219,10 @@ fn resolver(directive: &Directive) -> Outcome<Resolver> {
             _ if let Ok(ip) = word.trim_matches(['[', ']']).parse::<IpAddr>() => {
                 resolver.servers.push((ip, 53).into())
             }
-            _ => return unsupported(format!("{word:?} is not an address")),
+            _ => resolver.servers.extend(args::look_up(word, 53)?),
         }
     }
     Ok(resolver)
 }
+
+const MAX_BODY_BUFFER: u64 = 16 << 20;

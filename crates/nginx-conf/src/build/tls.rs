@@ -8,7 +8,8 @@ use crate::{ClientCheck, NamedFile, Offer, Tls, syntax::Directive};
 impl Builder {
     pub(super) fn tls_setting(&mut self, shared: &mut Arc<Tls>, setting: Setting<'_>) -> Outcome {
         self.any_tls_setting(shared, setting).map_err(|problem| match problem {
-            Problem::Unsupported(why) => Problem::Blocks(why),
+            // The whole of a stream's server can stay with NGINX.
+            Problem::Unsupported(why) if !self.is_in_stream => Problem::Blocks(why),
             other => other,
         })
     }
@@ -21,6 +22,14 @@ impl Builder {
             "certificate_key" => setting.plain_list(&mut tls.keys).push(self.named_file(directive)?),
             "client_certificate" => tls.client_authorities = Some(self.named_file(directive)?),
             "trusted_certificate" => tls.trusted_authorities = Some(self.named_file(directive)?),
+            "crl" => tls.revoked = Some(self.named_file(directive)?),
+            "password_file" => tls.passwords = Some(self.named_file(directive)?),
+            "alpn" if self.is_in_stream => tls.protocols.clone_from(&directive.args),
+            "session_cache" => tls.has_session_cache = !directive.has("off") && !directive.has("none"),
+            "session_timeout" => tls.session_timeout = args::time(directive)?,
+            "session_ticket_key" => {
+                self.notice(directive, "each process makes its own keys, so a session resumes only there")
+            }
             "protocols" => self.protocols(&mut tls.offer, directive),
             "ciphers" => self.ciphers(&mut tls.offer, directive)?,
             "ecdh_curve" => tls.offer.groups = groups(args::one(directive)?)?,
@@ -28,16 +37,11 @@ impl Builder {
             "session_tickets" => tls.has_tickets = args::flag(directive)?,
             "reject_handshake" => tls.rejects_handshake = args::flag(directive)?,
             "verify_depth" => tls.verify_depth = args::number(directive)? as usize,
-            "verify_client" if !directive.has("optional_no_ca") => {
-                use ClientCheck::{Off, Optional, Required};
-                tls.client_check =
-                    args::choice(directive, &[("off", Off), ("optional", Optional), ("on", Required)])?;
-                if tls.client_check != Off {
-                    self.notice(
-                        directive,
-                        "a certificate that is not trusted fails the handshake, where NGINX answers 400",
-                    );
-                }
+            "verify_client" => {
+                use ClientCheck::{OfAnyone, Off, Optional, Required};
+                let choices =
+                    [("off", Off), ("optional", Optional), ("optional_no_ca", OfAnyone), ("on", Required)];
+                tls.client_check = args::choice(directive, &choices)?;
             }
             "stapling" | "early_data" | "ocsp" if directive.has("off") => {}
             "stapling" => self.notice(directive, "no OCSP response is stapled"),

@@ -28,54 +28,21 @@ impl Builder {
     }
 
     fn upstream_setting(&mut self, group: &mut Group, directive: &Directive) -> Outcome {
-        const MOVES_ONCE: &str = "equal keys go to one server, which may be another than NGINX chose";
         match &*directive.name {
-            "server" => self.member(group, directive)?,
+            "server" => group.members.push(member(directive)?),
             "least_conn" => group.balance = Balance::LeastLoaded,
-            "random" if directive.has("two") => group.balance = Balance::LeastLoaded,
-            "ip_hash" => {
-                group.balance = Balance::ByAddress;
-                self.notice(directive, MOVES_ONCE);
-            }
+            "random" if directive.has("two") => group.balance = Balance::RandomTwo,
+            "random" => group.balance = Balance::Random,
+            "ip_hash" => group.balance = Balance::ByAddress,
             "hash" => {
-                group.balance = Balance::ByKey(self.template(directive.arg(0))?);
-                self.notice(directive, MOVES_ONCE);
+                let key = self.template(directive.arg(0))?;
+                group.balance = Balance::ByKey { key, is_consistent: directive.arg(1) == "consistent" };
             }
             "keepalive" => group.keepalive = args::number(directive)?.min(100_000) as usize,
             "keepalive_timeout" => group.keepalive_timeout = args::time(directive)?,
-            "random" | "zone" | "keepalive_requests" | "keepalive_time" => {}
+            "zone" | "keepalive_requests" | "keepalive_time" => {}
             _ => return unsupported("this directive is not supported"),
         }
-        Ok(())
-    }
-
-    fn member(&mut self, group: &mut Group, directive: &Directive) -> Outcome {
-        let url =
-            PassUrl::parse(directive.arg(0), Protocol::Tcp).map_err(|why| Problem::Invalid(why.into()))?;
-        let mut member = Member { address: url.member_address(80), weight: 1, is_backup: false };
-        let mut health = (1, std::time::Duration::from_secs(10));
-        for word in &directive.args[1..] {
-            match word.split_once('=').unwrap_or((word, "")) {
-                ("weight", weight) => member.weight = args::number_in(weight)?.clamp(1, 10_000) as u32,
-                ("max_fails", count) => health.0 = args::number_in(count)?.min(1 << 30) as u32,
-                ("fail_timeout", time) => health.1 = args::time_in(time)?,
-                ("backup", "") => member.is_backup = true,
-                ("down" | "resolve", "") | ("max_conns", "0") => {}
-                _ => return unsupported(format!("{word:?} is not supported")),
-            }
-        }
-        if directive.has("down") {
-            return Ok(());
-        }
-        if group.members.is_empty() {
-            (group.max_fails, group.fail_timeout) = health;
-        } else if health != (group.max_fails, group.fail_timeout) {
-            self.notice(directive, "the max_fails and fail_timeout of the first server hold for all");
-        }
-        if group.members.iter().any(|other| other.address == member.address) {
-            self.notice(directive, "a request tries a server that is listed twice only once");
-        }
-        group.members.push(member);
         Ok(())
     }
 
@@ -88,8 +55,7 @@ impl Builder {
                 invalid("it needs a port, or the name of an upstream")
             }
             None => {
-                let member =
-                    Member { address: url.member_address(url.default_port()), weight: 1, is_backup: false };
+                let member = Member::at(url.member_address(url.default_port()));
                 Ok(self.add_group(url.key(), Group::new(url.key(), vec![member])))
             }
         }
@@ -121,6 +87,24 @@ impl Builder {
         routes.push(Route { name: name.clone(), group, transport, tls_name });
         name
     }
+}
+
+fn member(directive: &Directive) -> Outcome<Member> {
+    let url = PassUrl::parse(directive.arg(0), Protocol::Tcp).map_err(|why| Problem::Invalid(why.into()))?;
+    let mut member = Member { written: directive.arg(0).into(), ..Member::at(url.member_address(80)) };
+    for word in &directive.args[1..] {
+        match word.split_once('=').unwrap_or((word, "")) {
+            ("weight", weight) => member.weight = args::number_in(weight)?.clamp(1, 10_000) as u32,
+            ("max_conns", count) => member.max_connections = args::number_in(count)?,
+            ("max_fails", count) => member.max_fails = args::number_in(count)?.min(1 << 30) as u32,
+            ("fail_timeout", time) => member.fail_timeout = args::time_in(time)?,
+            ("backup", "") => member.is_backup = true,
+            ("down", "") => member.is_down = true,
+            ("resolve", "") => {}
+            _ => return unsupported(format!("{word:?} is not supported")),
+        }
+    }
+    Ok(member)
 }
 
 impl crate::Conf {

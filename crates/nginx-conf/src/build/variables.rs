@@ -16,13 +16,20 @@ pub(super) struct Declared {
     are_maps_done: bool,
 }
 
+impl Declared {
+    /// Those of the block that is being read, but for what only NGINX can compute.
+    pub(super) fn computable_names(&self) -> HashMap<String, usize> {
+        let computable = self.by_name.iter().filter(|(_, at)| !self.needs[**at].nginx);
+        computable.map(|(name, at)| (name.clone(), *at)).collect()
+    }
+}
+
 /// What it takes to evaluate a string.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Needs {
     pub(super) nginx: bool,
     pub(super) response: bool,
     pub(super) real_root: bool,
-    pub(super) body: bool,
 }
 
 impl Needs {
@@ -31,7 +38,6 @@ impl Needs {
             nginx: self.nginx || other.nginx,
             response: self.response || other.response,
             real_root: self.real_root || other.real_root,
-            body: self.body || other.body,
         }
     }
 }
@@ -123,7 +129,6 @@ impl Builder {
             Needs { real_root: true, .. } => {
                 unsupported("$realpath_root is only supported in what is sent upstream")
             }
-            Needs { body: true, .. } => unsupported("$request_body is only supported in log_format"),
             _ => Ok(template),
         }
     }
@@ -161,6 +166,8 @@ impl Builder {
         let name = if name == "slice_range" { "http_range".into() } else { name };
         self.conf.reads_upstream |=
             name.starts_with("upstream_") || matches!(&*name, "msec" | "request_time");
+        self.conf.reads_request_body |= name == "request_body";
+        self.conf.reads_connections |= name.starts_with("connections_");
         match self.variables.by_name.get(&name) {
             Some(&at) if self.variables.are_maps_done && self.variables.needs[at].nginx => {
                 unsupported(format!("only NGINX can compute ${written}"))
@@ -178,7 +185,6 @@ impl Builder {
         let of_part = |part: &Part| match part {
             Part::Variable(Variable::Defined(at)) => self.variables.needs[*at],
             Part::Variable(Variable::Builtin(RealpathRoot)) => Needs { real_root: true, ..Needs::default() },
-            Part::Variable(Variable::Builtin(RequestBody)) => Needs { body: true, ..Needs::default() },
             Part::Variable(
                 Variable::UpstreamHeader(_)
                 | Variable::UpstreamCookie(_)
@@ -235,8 +241,10 @@ impl Builder {
         let mut geo = Geo { source, ..Geo::default() };
         let mut networks = BTreeMap::<Reverse<u8>, BTreeMap<_, Box<str>>>::new();
         for entry in directive.block() {
-            let range = |(low, high): (&str, &str)| {
-                Some((low.parse::<Ipv4Addr>().ok()?, high.parse::<Ipv4Addr>().ok()?))
+            let range = |word: &str| {
+                let number = |address: &str| address.parse::<Ipv4Addr>().ok().map(u32::from);
+                let (first, last) = word.split_once('-')?;
+                number(first).zip(number(last)).filter(|(first, last)| first <= last)
             };
             match (&*entry.name, &entry.args[..]) {
                 ("ranges", []) => {}
@@ -252,8 +260,15 @@ impl Builder {
                         .or_default()
                         .insert(network, value.as_str().into());
                 }
-                (key, [value]) if let Some((low, high)) = key.split_once('-').and_then(range) => {
-                    geo.ranges.push((low.into(), high.into(), value.as_str().into()));
+                // NGINX deletes only a whole range.
+                ("delete", [word]) if let Some((first, last)) = range(word) => {
+                    if geo.ranges.get(&first).is_some_and(|(end, _)| *end == last) {
+                        geo.clear_range(first, last);
+                    }
+                }
+                (key, [value]) if let Some((first, last)) = range(key) => {
+                    geo.clear_range(first, last);
+                    geo.ranges.insert(first, (last, value.as_str().into()));
                 }
                 _ => return unsupported(format!("the entry at {} is not supported", entry.place)),
             }

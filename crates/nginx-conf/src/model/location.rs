@@ -50,6 +50,8 @@ impl Location {
 pub enum Handler {
     Pass(Arc<Pass>),
     EmptyGif,
+    /// `stub_status`
+    Connections,
 }
 
 pub struct TryFiles {

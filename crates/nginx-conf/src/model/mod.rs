@@ -1,6 +1,7 @@
 //! What a config says, once each block has all that it inherits.
 
 mod location;
+mod log;
 mod pass;
 mod scope;
 mod search;
@@ -8,6 +9,7 @@ mod server;
 mod variables;
 
 pub use location::*;
+pub use log::*;
 pub use pass::*;
 pub use scope::*;
 pub use search::Found;

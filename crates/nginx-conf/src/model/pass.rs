@@ -88,7 +88,7 @@ impl PassUrl {
             }
             None => (authority, None),
         };
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~[]:".contains(&byte);
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~[]:,".contains(&byte);
         if host.is_empty() || !host.bytes().all(is_plain) || (!uri.is_empty() && protocol != Protocol::Http) {
             return Err("it is not a host with an optional port");
         }
@@ -119,6 +119,12 @@ pub struct PassSettings {
     /// `proxy_set_header` or `fastcgi_param`.
     pub fields: Vec<Field>,
     pub method: Option<Template>,
+    /// `proxy_set_body`
+    pub body: Option<Template>,
+    /// `proxy_ignore_client_abort`
+    pub outlasts_client: bool,
+    /// `proxy_ssl`, in a stream.
+    pub is_secure: bool,
     pub is_http11: bool,
     pub omits_headers: bool,
     pub omits_body: bool,
@@ -169,7 +175,6 @@ pub struct CacheSettings {
     pub is_stale_on_error: bool,
     pub is_stale_while_updating: bool,
     pub has_lock: bool,
-    /// It changes only `$upstream_cache_status`: we always ask whether a stale response is still good.
     pub revalidates: bool,
     pub lock_timeout: Option<Duration>,
 }
@@ -185,7 +190,11 @@ pub struct Transport {
     pub buffers_responses: bool,
     pub retries_errors: bool,
     pub retries_timeouts: bool,
+    pub retries_invalid_heads: bool,
+    pub retries_any_method: bool,
     pub retried_statuses: Vec<u16>,
+    /// `proxy_next_upstream_timeout`. Zero is no limit.
+    pub retries_within: Duration,
     /// Zero is no limit.
     pub tries: usize,
     /// `fastcgi_keep_conn`
@@ -211,7 +220,10 @@ impl Default for Transport {
             buffers_responses: true,
             retries_errors: true,
             retries_timeouts: true,
+            retries_invalid_heads: false,
+            retries_any_method: false,
             retried_statuses: Vec::new(),
+            retries_within: Duration::ZERO,
             tries: 0,
             keeps_gateway: false,
             source: None,
@@ -225,11 +237,16 @@ impl Default for Transport {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct UpstreamTls {
+    pub forgets_sessions: bool,
     pub sends_name: bool,
     pub verifies: bool,
     pub authorities: Option<NamedFile>,
+    pub revoked: Option<NamedFile>,
+    /// One, unless given.
+    pub verify_depth: Option<usize>,
     pub certificate: Option<NamedFile>,
     pub key: Option<NamedFile>,
+    pub passwords: Option<NamedFile>,
     pub offer: Offer,
 }
 
@@ -252,8 +269,6 @@ pub struct Group {
     pub balance: Balance,
     pub keepalive: usize,
     pub keepalive_timeout: Duration,
-    pub max_fails: u32,
-    pub fail_timeout: Duration,
     pub(crate) is_unsupported: bool,
 }
 
@@ -267,8 +282,6 @@ impl Group {
             balance: Balance::RoundRobin,
             keepalive: 0,
             keepalive_timeout: Duration::from_secs(60),
-            max_fails: 1,
-            fail_timeout: Duration::from_secs(10),
             is_unsupported: false,
         }
     }
@@ -284,6 +297,29 @@ pub struct Member {
     pub address: MemberAddress,
     pub weight: u32,
     pub is_backup: bool,
+    /// As in the file, which decides its place in a consistent hash.
+    pub written: String,
+    /// It gets no requests, but keeps its place in a hash.
+    pub is_down: bool,
+    /// Zero is no limit, here and in `max_fails`.
+    pub max_connections: u64,
+    pub max_fails: u32,
+    pub fail_timeout: Duration,
+}
+
+impl Member {
+    pub fn at(address: MemberAddress) -> Self {
+        Self {
+            address,
+            weight: 1,
+            is_backup: false,
+            written: String::new(),
+            is_down: false,
+            max_connections: 0,
+            max_fails: 1,
+            fail_timeout: Duration::from_secs(10),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -297,7 +333,13 @@ pub enum Balance {
     LeastLoaded,
     /// By the client's network.
     ByAddress,
-    ByKey(Template),
+    ByKey {
+        key: Template,
+        is_consistent: bool,
+    },
+    Random,
+    /// The less loaded of two at random.
+    RandomTwo,
 }
 
 /// A group as one transport reaches it. The host makes an upstream of each.

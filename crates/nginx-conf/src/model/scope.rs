@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use ipnet::IpNet;
 
-use crate::{Line, PassSettings, Regex, Resolver, Template, Tls};
+use crate::{AccessLog, ErrorLog, Level, Line, PassSettings, Regex, Resolver, Template, Tls};
 
 pub type List<T> = Arc<Vec<T>>;
 
@@ -26,9 +26,27 @@ pub struct Scope {
     pub passes: [Arc<PassSettings>; 5],
     pub resolver: Option<Arc<Resolver>>,
     pub logs: List<AccessLog>,
+    pub error_logs: List<ErrorLog>,
     pub tls: Arc<Tls>,
+    pub stream: Arc<Stream>,
+}
+
+/// What only the `stream` block has.
+#[derive(Clone)]
+pub struct Stream {
     /// `ssl_preread`
     pub reads_hello: bool,
+    /// `preread_buffer_size`
+    pub max_hello: usize,
+    /// In bytes a second.
+    pub download_rate: Option<Template>,
+    pub upload_rate: Option<Template>,
+}
+
+impl Default for Stream {
+    fn default() -> Self {
+        Self { reads_hello: false, max_hello: 16 * 1024, download_rate: None, upload_rate: None }
+    }
 }
 
 /// How a client's request is read, and how it is told where to go.
@@ -36,6 +54,8 @@ pub struct Scope {
 pub struct Client {
     /// Zero is no limit.
     pub max_body_size: u64,
+    /// `$request_body` is empty for a larger one.
+    pub body_buffer_size: usize,
     /// Of the request line, and of each header.
     pub max_line: usize,
     pub body_timeout: Duration,
@@ -54,6 +74,7 @@ impl Default for Client {
     fn default() -> Self {
         Self {
             max_body_size: 1 << 20,
+            body_buffer_size: 16 * 1024,
             max_line: 8192,
             body_timeout: Duration::from_secs(60),
             send_timeout: Duration::from_secs(60),
@@ -83,6 +104,8 @@ pub struct Files {
     pub max_ranges: Option<usize>,
     pub gzip_static: GzipStatic,
     pub listing: Listing,
+    /// `log_not_found off`
+    pub hides_missing: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -127,10 +150,22 @@ pub struct Access {
     pub user_file: Option<Template>,
     pub auth_request: Option<(Line, Box<str>)>,
     /// `auth_request_set`
-    pub auth_variables: List<(usize, Template)>,
+    pub auth_variables: List<(crate::Settable, Template)>,
     pub request_limits: Limits<RequestLimit>,
     pub connection_limits: Limits<ConnectionLimit>,
     pub referers: Option<Arc<Referers>>,
+    pub signed_links: SignedLinks,
+}
+
+/// `secure_link` and its kin.
+#[derive(Clone, Default)]
+pub struct SignedLinks {
+    /// The checksum that the client sent, and after a comma perhaps when it expires.
+    pub sent: Option<Template>,
+    /// What the checksum must be of.
+    pub signed: Option<Template>,
+    /// For the older form, which has the checksum in the path.
+    pub secret: Option<Box<str>>,
 }
 
 #[derive(Clone, Default)]
@@ -161,11 +196,13 @@ pub struct Limits<T> {
     /// 503, unless given.
     pub status: Option<u16>,
     pub is_dry_run: bool,
+    /// Of a refusal.
+    pub log_level: Level,
 }
 
 impl<T> Default for Limits<T> {
     fn default() -> Self {
-        Self { list: List::default(), status: None, is_dry_run: false }
+        Self { list: List::default(), status: None, is_dry_run: false, log_level: Level::Error }
     }
 }
 
@@ -214,6 +251,7 @@ pub struct Output {
     pub charset_types: Types,
     pub gzip: Gzip,
     pub substitutions: Substitutions,
+    pub includes: Includes,
     pub limit_rate: Option<Template>,
     pub limit_rate_after: Option<Template>,
 }
@@ -257,6 +295,17 @@ pub struct Substitutions {
     pub keeps_last_modified: bool,
 }
 
+/// `ssi` and its kin.
+#[derive(Clone, Default)]
+pub struct Includes {
+    pub is_on: bool,
+    pub types: Types,
+    pub hides_errors: bool,
+    pub keeps_last_modified: bool,
+    /// `subrequest_output_buffer_size`: of a response that is put in a variable.
+    pub max_value: usize,
+}
+
 #[derive(Clone)]
 pub struct ErrorPage {
     pub line: Line,
@@ -264,26 +313,6 @@ pub struct ErrorPage {
     /// What `=` makes of the status. Zero is that of the page.
     pub becomes: Option<u16>,
     pub target: Template,
-}
-
-#[derive(Clone)]
-pub struct AccessLog {
-    /// One of [`Conf::logs`](crate::Conf::logs).
-    pub file: usize,
-    pub format: Arc<LogFormat>,
-    pub condition: Option<Template>,
-}
-
-pub struct LogFormat {
-    pub template: Template,
-    pub escaping: Escaping,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Escaping {
-    Default,
-    Json,
-    None,
 }
 
 /// The value of `expires`.

@@ -74,6 +74,7 @@ pub struct ListenAddress {
     /// If it is such a wildcard, those other addresses.
     pub narrower: Vec<(IpAddr, usize)>,
     pub has_tls: bool,
+    /// For all its servers. One of them may also have `http2 on`.
     pub has_http2: bool,
     pub has_proxy_protocol: bool,
     pub reuses_port: bool,
@@ -128,15 +129,30 @@ impl Server {
 pub struct Tls {
     pub certificates: Vec<NamedFile>,
     pub keys: Vec<NamedFile>,
+    /// `ssl_password_file`
+    pub passwords: Option<NamedFile>,
     pub offer: Offer,
+    /// `ssl_alpn`
+    pub protocols: Vec<String>,
     /// `ssl_prefer_server_ciphers`
     pub prefers_own_order: bool,
     pub has_tickets: bool,
+    pub has_session_cache: bool,
+    pub session_timeout: std::time::Duration,
     pub rejects_handshake: bool,
     pub client_check: ClientCheck,
     pub client_authorities: Option<NamedFile>,
     pub trusted_authorities: Option<NamedFile>,
+    /// `ssl_crl`
+    pub revoked: Option<NamedFile>,
     pub verify_depth: usize,
+}
+
+impl Tls {
+    pub(crate) fn as_in_nginx() -> Self {
+        let session_timeout = std::time::Duration::from_secs(300);
+        Self { has_tickets: true, session_timeout, verify_depth: 1, ..Self::default() }
+    }
 }
 
 /// What we may agree to in a handshake. Suites and groups have OpenSSL's names.
@@ -161,6 +177,8 @@ pub enum ClientCheck {
     #[default]
     Off,
     Optional,
+    /// `optional_no_ca`: the application checks who has signed it.
+    OfAnyone,
     Required,
 }
 

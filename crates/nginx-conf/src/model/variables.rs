@@ -29,11 +29,28 @@ pub struct Geo {
     pub source: Option<Template>,
     /// By the length of their prefixes, the longest first. Each list is sorted.
     pub networks: Vec<(u8, Networks)>,
-    /// Inclusive. The last that fits counts.
-    pub ranges: Vec<(u32, u32, Box<str>)>,
+    /// By their first addresses, each with its last and its value. None overlaps another.
+    pub ranges: std::collections::BTreeMap<u32, (u32, Box<str>)>,
     pub default: Box<str>,
     pub proxies: Vec<IpNet>,
     pub is_recursive: bool,
+}
+
+impl Geo {
+    /// Takes the addresses from `first` to `last` out of all ranges.
+    pub(crate) fn clear_range(&mut self, first: u32, last: u32) {
+        while let Some((&start, _)) =
+            self.ranges.range(..=last).next_back().filter(|(_, (end, _))| *end >= first)
+            && let Some((end, value)) = self.ranges.remove(&start)
+        {
+            if end > last {
+                self.ranges.insert(last + 1, (end, value.clone()));
+            }
+            if start < first {
+                self.ranges.insert(start, (first - 1, value));
+            }
+        }
+    }
 }
 
 /// Each with its value.

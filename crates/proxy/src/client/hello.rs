@@ -1,18 +1,36 @@
 //! Reads what a client offers in its ClientHello (RFC 8446 §4.1.2). rustls does not tell which extensions it had.
 
+use std::task::Poll;
+
 use phasegate_module::input::Hello;
 
 /// `records` are the bytes that the client has sent, with the whole of its hello.
 pub(crate) fn read(records: &[u8]) -> Option<Hello> {
+    let Poll::Ready(read) = read_with_name(records) else { return None };
+    read.map(|(hello, _)| hello)
+}
+
+/// With the server's name as it is written. Pending until `records` have all of a hello, or surely have none.
+pub(crate) fn read_with_name(records: &[u8]) -> Poll<Option<(Hello, Vec<u8>)>> {
     let mut message = Vec::new();
     let mut records = Reader(records);
-    while records.take(3).is_some_and(|head| head[0] == HANDSHAKE)
-        && let Some(fragment) = records.block(2)
-    {
+    loop {
+        if let Some(body) = message.get(1..).and_then(|rest| Reader(rest).block(3)) {
+            return Poll::Ready(read_body(body));
+        }
+        if records.0.first().is_some_and(|&kind| kind != HANDSHAKE)
+            || message.first().is_some_and(|&kind| kind != CLIENT_HELLO)
+        {
+            return Poll::Ready(None);
+        }
+        let Some(fragment) = records.take(3).and_then(|_| records.block(2)) else { return Poll::Pending };
         message.extend_from_slice(fragment.0);
     }
-    let mut body = Reader(message.get(1..)?).block(3)?;
+}
+
+fn read_body(mut body: Reader<'_>) -> Option<(Hello, Vec<u8>)> {
     let mut hello = Hello::default();
+    let mut name = Vec::new();
     hello.versions = Reader(body.take(2)?).numbers();
     let _random_and_session = (body.take(32)?, body.block(1)?);
     hello.ciphers = body.block(2)?.numbers();
@@ -23,6 +41,10 @@ pub(crate) fn read(records: &[u8]) -> Option<Hello> {
         let mut data = extensions.block(2)?;
         hello.extensions.push(kind);
         match kind {
+            SERVER_NAME => {
+                let mut list = data.block(2)?;
+                name = list.take(1).and_then(|_kind| list.block(2))?.0.to_vec();
+            }
             SUPPORTED_GROUPS => hello.groups = data.block(2)?.numbers(),
             SIGNATURE_ALGORITHMS => hello.signature_algorithms = data.block(2)?.numbers(),
             SUPPORTED_VERSIONS => hello.versions = data.block(1)?.numbers(),
@@ -34,7 +56,7 @@ pub(crate) fn read(records: &[u8]) -> Option<Hello> {
             _ => {}
         }
     }
-    Some(hello)
+    Some((hello, name))
 }
 
 struct Reader<'a>(&'a [u8]);
@@ -56,6 +78,8 @@ impl<'a> Reader<'a> {
 }
 
 const HANDSHAKE: u8 = 22;
+const CLIENT_HELLO: u8 = 1;
+const SERVER_NAME: u16 = 0;
 const SUPPORTED_GROUPS: u16 = 10;
 const SIGNATURE_ALGORITHMS: u16 = 13;
 const ALPN: u16 = 16;

@@ -86,8 +86,17 @@ async fn serve_one(
     let mut run = worker.take_run();
     let head = &mut run.exchange.request;
     let mut parser = HeadParser::new(limits).allowing_malformed(has_legacy);
-    let read = poll_fn(|cx| poll_head(cx, wire, &mut parser, head));
-    let parsed = match deadline.limit(head_by, read).await {
+    let mut reading = None;
+    let read = poll_fn(|cx| {
+        let read = poll_head(cx, wire, &mut parser, head);
+        if read.is_pending() && reading.is_none() && !wire.input().is_empty() {
+            reading = Some(worker.metrics().reading.enter());
+        }
+        read
+    });
+    let read = deadline.limit(head_by, read).await;
+    drop(reading);
+    let parsed = match read {
         Some(Some(parsed)) => parsed,
         None if !wire.input().is_empty() => Err(408),
         _ => {

@@ -89,7 +89,7 @@ pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
             Speaks::Http2 => Box::pin(http2::serve(&mut connection, wire, peer, first_head_by)).await,
             Speaks::Tcp(listener) => {
                 let Connection { worker, deadline, .. } = &mut connection;
-                Box::pin(tcp::serve(worker, deadline, &mut wire, &peer, &listener, first_head_by)).await
+                Box::pin(tcp::serve(worker, deadline, wire, &peer, &listener, first_head_by)).await
             }
         }
     });
@@ -159,7 +159,7 @@ async fn open(worker: Rc<Worker>, accepted: Accepted) -> io::Result<(Wire, Peer,
 }
 
 /// Returns the client's address and the one that it connected to, unless the proxy before us speaks for itself.
-async fn read_proxy_header(wire: &mut Wire) -> io::Result<Option<(SocketAddr, SocketAddr)>> {
+pub(crate) async fn read_proxy_header(wire: &mut Wire) -> io::Result<Option<(SocketAddr, SocketAddr)>> {
     loop {
         fill(wire).await?;
         let start = &wire.input()[..wire.input().len().min(MAX_PROXY_HEADER)];
@@ -191,7 +191,7 @@ async fn sniff(wire: &mut Wire, protocols: Protocols) -> io::Result<Speaks> {
     Ok(if wire.input().starts_with(PREFACE) { Speaks::Http2 } else { Speaks::Http1 })
 }
 
-async fn fill(wire: &mut Wire) -> io::Result<()> {
+pub(crate) async fn fill(wire: &mut Wire) -> io::Result<()> {
     poll_fn(|cx| match ready!(wire.poll_fill(cx))? {
         0 => Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
         _ => Poll::Ready(Ok(())),

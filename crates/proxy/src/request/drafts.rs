@@ -1,20 +1,22 @@
 //! The proxy's part in a request that nginx.conf answers: its errands, its drafted messages, and its log.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{fmt::Display, mem, sync::Arc, time::Duration};
 
-use phasegate_config::Site;
+use phasegate_config::{Settings, Site};
 use phasegate_engine::Zone;
 use phasegate_http_head::{Known, Length};
 use phasegate_module::{
-    effect::{Failed, Fetched},
-    host::{Attempt, Chosen, Destination, Errand, Headers, Purpose, Reply},
+    effect::Failed,
+    host::{Attempt, Chosen, Connections, Draft, Errand, Purpose, Reply},
 };
 use phasegate_net::{Fault, uptime};
 use phasegate_nginx_server::{Nginx, Totals, Visit};
-use phasegate_upstream::{Member, Patience, Upstream, look};
+use phasegate_telemetry::{LogFile, WorkerMetrics};
+use phasegate_upstream::{Patience, Upstream, look};
 use tokio::{task::spawn_blocking, time::Instant};
 
-use super::{Request, Upload, content::Content};
+use super::{Request, content::Content};
+use crate::worker::Worker;
 
 /// The server of nginx.conf that `zone` stands on.
 #[inline]
@@ -36,14 +38,20 @@ impl Request<'_> {
             },
             Errand::Throttle { buckets, waits } => {
                 let counted = counters.throttle(&buckets, uptime());
-                if waits && !counted.resets_in.is_zero() && !Box::pin(self.pause(counted.resets_in)).await {
+                let is_due = waits && counted.count == 1 && !counted.resets_in.is_zero();
+                if is_due && !Box::pin(self.pause(counted.resets_in)).await {
                     return Reply::Failed(Failed::Refused);
                 }
                 Reply::Counted(counted)
             }
             Errand::Enter(count) => Reply::Counted(self.run.count_in_flight(counters, "", "nginx", &count)),
             Errand::Verify(verify) => Box::pin(self.verify(verify)).await,
-            Errand::Subrequest(destination) => Box::pin(self.subrequest(destination)).await,
+            Errand::Subrequest { destination, wants_body } => {
+                Box::pin(self.subrequest(destination, wants_body)).await
+            }
+            Errand::ReadRequest(limit) => Box::pin(self.read_request(limit)).await,
+            // `drive` has the response, and so does this itself.
+            Errand::ReadResponse => Reply::Failed(Failed::Refused),
         }
     }
 
@@ -67,41 +75,6 @@ impl Request<'_> {
         matches!(std::future::poll_fn(waiting).await, Fault::UpstreamTimeout)
     }
 
-    /// The client's body waits meanwhile, for the request that it belongs to.
-    async fn subrequest(&mut self, destination: Destination) -> Reply {
-        if !self.may_ask_others() {
-            return Reply::Failed(Failed::Refused);
-        }
-        let mut none = Upload::new(Length::Empty, 0);
-        none.abandon();
-        let upload = mem::replace(&mut self.relay.upload, none);
-        let response = mem::take(&mut self.run.exchange.response);
-        let timeouts = self.relay.timeouts;
-        self.run.exchange.turn_to_draft(true);
-        let answered = self.ask_for_head(destination).await;
-        self.run.exchange.turn_to_draft(false);
-        self.relay.upload = upload;
-        self.relay.timeouts = timeouts;
-        let head = mem::replace(&mut self.run.exchange.response, response);
-        Reply::Fetched(match answered {
-            Ok(()) => Fetched::new(head.status, head.headers, Default::default()),
-            Err(fault) => {
-                Fetched::new(self.fault.insert(fault).status(), Headers::default(), Default::default())
-            }
-        })
-    }
-
-    async fn ask_for_head(&mut self, destination: Destination) -> Result<(), Fault> {
-        let upstream = match destination {
-            Destination::Named(name) => {
-                self.settings.upstreams.get(&name).cloned().ok_or(Fault::NoAddress)?
-            }
-            Destination::Chosen(chosen) => self.find_chosen(&chosen).await?,
-        };
-        self.forward(&upstream).await?.release(&self.worker.pools);
-        Ok(())
-    }
-
     pub(super) async fn find_chosen(&mut self, chosen: &Chosen) -> Result<Arc<Upstream>, Fault> {
         let finding = self.worker.chosen.get(chosen, self.settings);
         let found = self.relay.deadline.limit(Instant::now() + LOOKUP_TIMEOUT, Box::pin(finding)).await;
@@ -117,13 +90,16 @@ impl Request<'_> {
         if self.fault.is_some() && self.failed_server.is_none() {
             self.failed_server = self.server.take();
         }
+        self.limit_upload();
         let exchange = &mut self.run.exchange;
         let draft = exchange.draft.get_mut();
         let upload = &mut self.relay.upload;
-        let of_zone = self.zone.and_then(|zone| zone.max_body_size);
-        upload.limit = draft.body_limit.into_iter().chain(of_zone).min().unwrap_or(u64::MAX);
-        self.relay.timeouts.client = draft.client_timeout.unwrap_or(self.relay.timeouts.client);
-        if upload.length != Length::Empty && (draft.omits_body || !upload.can_repeat(&exchange.body)) {
+        self.relay.heeds_half_close = draft.heeds_half_close;
+        if let Some(body) = draft.body.take() {
+            upload.replace(body);
+        } else if upload.length != Length::Empty
+            && (draft.omits_body || upload.is_replaced() || !upload.can_repeat(&exchange.body))
+        {
             upload.abandon();
         }
         // An earlier pass may have collected the body, or have used it up.
@@ -139,10 +115,22 @@ impl Request<'_> {
         }
     }
 
+    #[inline]
+    pub(super) fn limit_upload(&mut self) {
+        let draft = self.run.exchange.draft.get_mut();
+        let of_zone = self.zone.and_then(|zone| zone.max_body_size);
+        self.relay.upload.limit = draft.body_limit.into_iter().chain(of_zone).min().unwrap_or(u64::MAX);
+        self.relay.timeouts.client = draft.client_timeout.unwrap_or(self.relay.timeouts.client);
+    }
+
     /// Applies what the draft says of sending. `content` becomes the file, if that is what it sends.
     #[inline]
     pub(super) async fn prepare_sending(&mut self, content: &mut Option<Content>) {
+        self.relay.heeds_half_close = false;
         let draft = self.run.exchange.draft.get_mut();
+        if !draft.messages.is_empty() && !self.is_shadow {
+            write_messages(self.worker, logs_of(self.settings), draft);
+        }
         draft.keepalive.inspect(|&time| self.relay.client.keep_alive_for(time));
         self.relay.timeouts.client = draft.client_timeout.unwrap_or(self.relay.timeouts.client);
         self.run.delivery.is_unbuffered = draft.is_unbuffered;
@@ -158,23 +146,27 @@ impl Request<'_> {
         }
     }
 
-    /// Notes that `member` is tried, if the config wants to know.
+    /// `upstream` has no server left to choose. NGINX counts that as a try, at the group itself.
+    #[cold]
+    pub(super) fn note_no_server(&mut self, upstream: &Upstream, is_retry: bool) -> Fault {
+        let fault = upstream.lack_of_members();
+        self.begin_attempt(upstream.as_nginx().map_or("", |nginx| &nginx.group), is_retry);
+        self.note_attempt(|noted, now| {
+            noted.answered = Some(now);
+            noted.status = fault.status();
+        });
+        fault
+    }
+
+    /// Notes that `server` is tried, if the config wants to know.
     #[inline]
-    pub(super) fn begin_attempt(&mut self, member: &Member, is_retry: bool) {
+    pub(super) fn begin_attempt(&mut self, server: &str, is_retry: bool) {
         let exchange = &mut self.run.exchange;
         let draft = exchange.draft.get_mut();
         if exchange.is_drafted && draft.records_attempts {
             let began = self.relay.age();
-            let server = member.endpoint.label.clone();
-            draft.attempts.push(Attempt {
-                server,
-                is_retry,
-                began,
-                connected: None,
-                answered: None,
-                has_head: false,
-                status: 0,
-            });
+            let server = server.into();
+            draft.attempts.push(Attempt { server, is_retry, began, ..Attempt::default() });
         }
     }
 
@@ -189,20 +181,15 @@ impl Request<'_> {
         }
     }
 
-    /// Writes the request to the server's own access logs, unless NGINX has had it and does so itself.
+    /// Writes the request to the server's own logs, unless NGINX has had it and does so itself.
     #[inline]
     pub(super) fn log_for_nginx(&self, site: Option<&Site>, is_complete: bool) {
-        let files = self
-            .settings
-            .nginx
-            .as_ref()
-            .and_then(|nginx| nginx.file.logs.get())
-            .filter(|files| !files.is_empty());
-        let Some((nginx, files)) =
-            site.and_then(Site::zone).and_then(nginx_of).zip(files).filter(|_| self.fell_back.is_none())
-        else {
-            return;
-        };
+        let files = logs_of(self.settings);
+        let nginx = site
+            .filter(|_| !files.is_empty() && self.fell_back.is_none())
+            .and_then(Site::zone)
+            .and_then(nginx_of);
+        let Some(nginx) = nginx else { return };
         let totals = Totals {
             duration: self.relay.age(),
             received: self.relay.upload.received,
@@ -210,9 +197,43 @@ impl Request<'_> {
             is_complete,
         };
         let log = &self.worker.shared.access_log;
-        nginx.log(&self.run.exchange, self.run.value::<Visit>(), totals, &mut |file, line| {
-            log.write_to(&files[file], line)
+        let failure =
+            self.fault.as_ref().filter(|fault| fault.status() >= 500).map(|fault| fault as &dyn Display);
+        nginx.log(&self.run.exchange, self.run.value::<Visit>(), totals, failure, &mut |file, line| {
+            log.write_to(self.worker.index, &files[file], line);
         });
+        write_messages(self.worker, files, &mut self.run.exchange.draft.borrow_mut());
+    }
+}
+
+/// Empty until the server has opened them.
+#[inline]
+fn logs_of(settings: &Settings) -> &[Arc<LogFile>] {
+    settings.nginx.as_ref().and_then(|nginx| nginx.file.logs.get()).map_or(&[], Vec::as_slice)
+}
+
+/// Takes the lines for `error_log` out of `draft`.
+pub(crate) fn write_messages(worker: &Worker, files: &[Arc<LogFile>], draft: &mut Draft) {
+    let log = &worker.shared.access_log;
+    for (file, line) in draft.messages.drain(..) {
+        if files.get(file).is_some_and(|file| log.write_to(worker.index, file, &line)) {
+            log.wake();
+        }
+    }
+}
+
+/// The figures of `stub_status`.
+pub(super) fn count_connections(worker: &Worker) -> Connections {
+    let sum =
+        |figure: fn(&WorkerMetrics) -> u64| worker.shared.workers.iter().map(|it| figure(&it.metrics)).sum();
+    let handled = sum(|it| it.connections.get());
+    Connections {
+        open: sum(WorkerMetrics::open_connections),
+        accepted: handled + sum(|it| it.shed.get()),
+        handled,
+        requests: sum(|it| it.writing.total()),
+        reading: sum(|it| it.reading.get()),
+        writing: sum(|it| it.writing.get()),
     }
 }
 

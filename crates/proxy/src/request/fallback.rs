@@ -149,7 +149,7 @@ impl<'a> Request<'a> {
             *sample = handover.shadow.map(Shadow::body_sample);
         }
         let _tunnel =
-            self.run.exchange.response.opens_tunnel().then(|| self.worker.metrics().tunnel_opened());
+            self.run.exchange.response.opens_tunnel().then(|| self.worker.metrics().tunnels.enter());
         let sent = self.relay.respond_from(self.worker, lease.side(), length, self.run).await.map(drop);
         let body = lease.sample().and_then(Option::take).filter(|_| sent.is_ok());
         lease.release(&self.worker.pools);

@@ -6,7 +6,7 @@ mod cache;
 pub(crate) mod connect;
 mod content;
 mod download;
-mod drafts;
+pub(crate) mod drafts;
 mod effects;
 pub mod entry;
 pub(crate) mod fair_share;
@@ -22,6 +22,7 @@ mod respond;
 mod servers;
 mod shadow;
 pub mod static_files;
+mod subrequest;
 mod tenant;
 mod trace;
 mod upload;
@@ -40,7 +41,7 @@ use pace::Pace;
 use phasegate_config::{Settings, Site};
 use phasegate_engine::{Need, Plan, Run, Zone};
 use phasegate_http_head::Length;
-use phasegate_module::host::Ask;
+use phasegate_module::host::{Ask, Errand};
 use phasegate_module::{Text, effect::Failed, host::Reply};
 use phasegate_net::{ClientSide, Deadline, Direction, Ending, Fault, Spool};
 use phasegate_telemetry::{Reason, Trace};
@@ -93,6 +94,10 @@ pub(crate) async fn serve(
         &mut run.exchange,
         phasegate_net::unix_time,
     );
+    let _writing = peer.link.is_some().then(|| worker.metrics().writing.enter());
+    if settings.nginx.as_ref().is_some_and(|nginx| nginx.conf().reads_connections) {
+        run.exchange.draft.get_mut().connections = drafts::count_connections(worker);
+    }
     let shed =
         fair_share::take_place(worker, deadline, run.exchange.client_ip, named.as_ref().and_then(Site::zone))
             .err();
@@ -210,6 +215,8 @@ struct Request<'a> {
     is_shadow: bool,
     /// Not even the upstream may, unless that is a folder.
     stays_on_disk: bool,
+    /// The response that is awaited is not the client's, so no phase sees it.
+    is_in_subrequest: bool,
     /// See [`Arrival::is_first`].
     is_first: bool,
     /// It was served a stale response, which is fetched anew when it has ended.
@@ -256,6 +263,7 @@ impl<'a> Request<'a> {
             trace: None,
             is_shadow: false,
             stays_on_disk: false,
+            is_in_subrequest: false,
             is_first: false,
             refresh: None,
             opened: None,
@@ -276,6 +284,11 @@ impl<'a> Request<'a> {
                         return Ok(ending);
                     }
                     self.run.reply(self.plan, Reply::Failed(Failed::Refused));
+                    continue;
+                }
+                Need::Effect(_, Ask::Errand(Errand::ReadResponse)) => {
+                    let reply = Box::pin(self.read_response(answered.take())).await;
+                    self.run.reply(self.plan, reply);
                     continue;
                 }
                 Need::Effect(module, ask) => {
@@ -375,13 +388,21 @@ impl<'a> Request<'a> {
             },
             Ok(upstream) => {
                 let answered = self.forward(upstream).await?;
-                self.run.upstream_answered(self.plan);
+                self.upstream_answered();
                 Ok(Some(answered))
             }
             Err(status) => {
                 self.run.refuse(self.plan, status);
                 Ok(None)
             }
+        }
+    }
+
+    /// Gives the phases the response in the exchange.
+    #[inline]
+    fn upstream_answered(&mut self) {
+        if !self.is_in_subrequest {
+            self.run.upstream_answered(self.plan);
         }
     }
 
@@ -432,11 +453,11 @@ impl<'a> Request<'a> {
         let Self { worker, relay, run, settings, .. } = self;
         let mut sent = match content.as_mut().filter(|_| run.answer.is_none()) {
             Some(Content { body: Body::Server(lease), length }) => {
-                let _tunnel = run.exchange.response.opens_tunnel().then(|| worker.metrics().tunnel_opened());
+                let _tunnel = run.exchange.response.opens_tunnel().then(|| worker.metrics().tunnels.enter());
                 relay.respond_from(worker, lease.side(), *length, run).await
             }
             Some(Content { body: Body::Tunnel(destination), length }) => {
-                let _tunnel = worker.metrics().tunnel_opened();
+                let _tunnel = worker.metrics().tunnels.enter();
                 Box::pin(relay.respond_from(worker, &mut **destination, *length, run)).await
             }
             Some(content) => relay.respond_with(worker, content.length, content.source(), run).await,

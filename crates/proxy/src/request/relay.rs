@@ -38,6 +38,8 @@ pub struct Relay<'a> {
     moved_at: Instant,
     /// When the client closed its sending half.
     half_closed_at: Option<Instant>,
+    /// That means that it has left, as it does to NGINX while that waits for an upstream.
+    pub(super) heeds_half_close: bool,
     /// The legacy proxy has the request, and answers its `Expect`.
     is_handed_over: bool,
 }
@@ -95,6 +97,7 @@ impl<'a> Relay<'a> {
             started,
             moved_at: started,
             half_closed_at: None,
+            heeds_half_close: false,
             is_handed_over: false,
         }
     }
@@ -381,6 +384,7 @@ impl<'a> Relay<'a> {
         if self.half_closed_at.is_none() {
             match self.client.poll_left(cx) {
                 Poll::Ready(Left::Surely) => return Poll::Ready(Fault::ClientLeft),
+                Poll::Ready(Left::Maybe) if self.heeds_half_close => return Poll::Ready(Fault::ClientLeft),
                 Poll::Ready(Left::Maybe) => self.half_closed_at = Some(Instant::now()),
                 Poll::Pending => {}
             }

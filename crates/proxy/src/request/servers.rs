@@ -8,7 +8,7 @@ use phasegate_http_head::{Known, Length, RequestHead};
 use phasegate_net::{Broken, Fault};
 use phasegate_upstream::OnDemand;
 use phasegate_upstream::{
-    Lease, Member, Outgoing, PrivateConnections, Protocol, Reuse, Script, Slot, Upstream,
+    Lease, Load, Member, NginxBalance, Outgoing, PrivateConnections, Protocol, Reuse, Script, Slot, Upstream,
 };
 use tokio::time::Instant;
 
@@ -46,9 +46,11 @@ impl Request<'_> {
         let mut tried = Vec::new();
         let mut reuse = Reuse::Allowed;
         loop {
-            let member = self.choose(upstream, &tried)?;
+            let Some(member) = self.choose(upstream, &tried) else {
+                return Err(self.note_no_server(upstream, !tried.is_empty()));
+            };
             let mut attempt = Attempt { upstream, member: &member, purpose, reuse, is_reused: false };
-            self.begin_attempt(&member, !tried.is_empty() || reuse == Reuse::Forbidden);
+            self.begin_attempt(&member.endpoint.label, !tried.is_empty() || reuse == Reuse::Forbidden);
             let outcome = self.attempt(&mut attempt).await;
             let status = outcome.as_ref().map_or_else(Fault::status, |_| self.run.exchange.response.status);
             self.note_attempt(|noted, now| {
@@ -69,7 +71,7 @@ impl Request<'_> {
                     continue;
                 }
                 Ok(answered) => {
-                    member.endpoint.succeeded();
+                    member.succeeded();
                     self.server = Some(member);
                     return Ok(answered);
                 }
@@ -77,10 +79,16 @@ impl Request<'_> {
             };
             self.server = Some(member.clone());
             self.run.exchange.response.reset(0);
-            let is_safe = is_safe_to_repeat(&fault, &self.run.exchange.request, upstream)
-                && self.relay.upload.can_repeat(&self.run.exchange.body);
+            let request = &self.run.exchange.request;
+            let can_repeat = self.relay.upload.can_repeat(&self.run.exchange.body);
+            let is_safe = can_repeat && is_safe_to_repeat(&fault, request, upstream);
+            let is_asked_for = upstream.as_nginx().map(|nginx| {
+                can_repeat
+                    && self.has_time(nginx)
+                    && nginx.retries(&fault, upstream.retry_on.timeout, request.is_idempotent())
+            });
             if attempt.met_a_stale_connection(&fault) {
-                if !is_safe {
+                if !is_safe && is_asked_for != Some(true) {
                     return Err(fault);
                 }
                 reuse = Reuse::Forbidden;
@@ -94,7 +102,7 @@ impl Request<'_> {
                 upstream.record_failure(&member);
             }
             tried.push(member);
-            if !is_safe || !upstream.try_another(self.worker.index, &tried, &fault) {
+            if !is_asked_for.unwrap_or(is_safe) || !upstream.try_another(self.worker.index, &tried, &fault) {
                 return Err(fault);
             }
         }
@@ -115,19 +123,28 @@ impl Request<'_> {
     /// The last of `tried` has answered with a status of `retry_on`. Returns whether another server is asked.
     #[cold]
     fn retries_status(&mut self, upstream: &Upstream, tried: &[Arc<Member>]) -> bool {
+        let nginx = upstream.as_nginx();
+        let has_time = nginx.is_none_or(|nginx| self.has_time(nginx));
         let exchange = &mut self.run.exchange;
         let fault = Fault::ListedStatus(exchange.response.status);
         match tried.last() {
-            Some(member) if fault.status() >= 500 => upstream.record_failure(member),
-            Some(member) => member.endpoint.succeeded(),
+            Some(member) if fault.status() >= 500 || (fault.status() == 429 && nginx.is_some()) => {
+                upstream.record_failure(member)
+            }
+            Some(member) => member.succeeded(),
             None => {}
         }
-        let is_safe = exchange.request.is_idempotent() && self.relay.upload.can_repeat(&exchange.body);
-        let retries = is_safe && upstream.try_another(self.worker.index, tried, &fault);
+        let is_safe =
+            may_be_repeated(&exchange.request, upstream) && self.relay.upload.can_repeat(&exchange.body);
+        let retries = is_safe && has_time && upstream.try_another(self.worker.index, tried, &fault);
         if retries {
             exchange.response.reset(0);
         }
         retries
+    }
+
+    fn has_time(&self, nginx: &NginxBalance) -> bool {
+        nginx.retries_within.is_zero() || self.relay.age() < nginx.retries_within
     }
 
     async fn attempt(&mut self, attempt: &mut Attempt<'_>) -> Result<(Lease, Length), Fault> {
@@ -135,6 +152,7 @@ impl Request<'_> {
         if self.settings.access_log.is_some() {
             self.clock = Some(UpstreamClock::start(self.clock.as_deref()).into());
         }
+        let load = Load::on(upstream, member);
         let pools = &self.worker.pools;
         let wants_tunnel = self.run.exchange.request.wants_tunnel();
         let protocol = if wants_tunnel { upstream.protocol.for_tunnels() } else { upstream.protocol };
@@ -166,15 +184,15 @@ impl Request<'_> {
         self.clock.iter_mut().for_each(|clock| clock.connected());
         let begun = match purpose {
             Purpose::Legacy(handover) => {
-                member.endpoint.succeeded();
+                member.succeeded();
                 connection
                     .begin_with(|wire| self.begin_handover(handover, wire, member, attempt.is_reused))?
             }
             Purpose::Origin(script) => {
-                connection.begin(upstream, &self.outgoing(member, protocol, script))?
+                connection.begin(upstream, &self.outgoing(upstream, member, protocol, script))?
             }
         };
-        let mut lease = Lease::new(begun, slot, upstream, member);
+        let mut lease = Lease::new(begun, slot, upstream, load);
         let length = self.relay.await_head(lease.side(), &mut self.run.exchange).await;
         let length = length.map_err(|fault| lease.explain(fault))?;
         self.clock.iter_mut().for_each(|clock| clock.got_head());
@@ -188,6 +206,7 @@ impl Request<'_> {
     #[inline]
     fn outgoing<'o>(
         &'o mut self,
+        upstream: &Upstream,
         member: &Member,
         protocol: Protocol,
         script: Option<&'o Script>,
@@ -196,7 +215,8 @@ impl Request<'_> {
         if !exchange.is_drafted && exchange.request.headers.first(Known::Host).is_none_or(<[u8]>::is_empty) {
             exchange.request.headers.set_known(Known::Host, &member.authority);
         }
-        let may_repeat = protocol.capabilities().refuses_unread || exchange.request.is_idempotent();
+        let may_repeat =
+            protocol.capabilities().refuses_unread || may_be_repeated(&exchange.request, upstream);
         self.relay.upload.begin_attempt(if may_repeat { KEPT_FOR_RETRY } else { 0 });
         let peer = script.and(Some(self.peer));
         Outgoing {
@@ -222,13 +242,10 @@ impl Request<'_> {
     }
 
     #[inline]
-    fn choose(&self, upstream: &Upstream, tried: &[Arc<Member>]) -> Result<Arc<Member>, Fault> {
+    fn choose(&self, upstream: &Upstream, tried: &[Arc<Member>]) -> Option<Arc<Member>> {
         let signed_in =
             (self.peer.private.is_signed_in() && tried.is_empty()).then(|| self.own_server(upstream));
-        signed_in
-            .flatten()
-            .or_else(|| upstream.choose(self.worker.index, &self.run.exchange, tried))
-            .ok_or(Fault::NoAddress)
+        signed_in.flatten().or_else(|| upstream.choose(self.worker.index, &self.run.exchange, tried))
     }
 
     /// The server at which the client has signed a connection in.
@@ -276,6 +293,11 @@ fn is_safe_to_repeat(fault: &Fault, request: &RequestHead, upstream: &Upstream) 
         Fault::UpstreamTimeout => upstream.retry_on.timeout && request.is_idempotent(),
         _ => false,
     }
+}
+
+#[inline]
+fn may_be_repeated(request: &RequestHead, upstream: &Upstream) -> bool {
+    request.is_idempotent() || upstream.as_nginx().is_some_and(|nginx| nginx.retries_any_method)
 }
 
 const KEPT_FOR_RETRY: usize = 64 * 1024;

@@ -6,6 +6,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use bytes::Bytes;
 use phasegate_engine::GuardedHeaders;
 use phasegate_http_head::{Headers, Length, ResponseHead};
 use phasegate_net::{ClientSide, Fault, Piece, Sink, Source, Spool, SpoolError};
@@ -43,6 +44,8 @@ enum Origin {
     Spool(Box<Spool>),
     /// An internal redirect has made it a request without a body.
     Nowhere,
+    /// nginx.conf has given it another.
+    Replaced(Box<Bytes>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,6 +115,17 @@ impl Upload {
         self.origin = Origin::Nowhere;
         self.length = Length::Empty;
         self.has_ended = true;
+    }
+
+    /// From now on, attempts send `body` in place of the client's.
+    pub(super) fn replace(&mut self, body: Bytes) {
+        self.length = Length::Exact(body.len() as u64);
+        self.origin = Origin::Replaced(body.into());
+        self.has_ended = true;
+    }
+
+    pub(super) fn is_replaced(&self) -> bool {
+        matches!(self.origin, Origin::Replaced(_))
     }
 
     /// Starts over for a new upstream connection, keeping a body of up to `keep` bytes for the one after.
@@ -225,7 +239,12 @@ impl Upload {
     fn take_collected(&mut self, cx: &mut Context<'_>, upstream: &mut dyn Sink) -> Result<Poll<()>, Fault> {
         let piece = match &mut self.origin {
             Origin::Spool(spool) => spool.poll_piece(cx),
-            Origin::Client | Origin::Nowhere => Poll::Ready(Ok(Piece::End(None))),
+            Origin::Replaced(body) if self.replayed < body.len() => {
+                let piece = &body[self.replayed..body.len().min(self.replayed + BACKLOG)];
+                self.replayed += piece.len();
+                Poll::Ready(Ok(Piece::Data(piece)))
+            }
+            Origin::Client | Origin::Nowhere | Origin::Replaced(_) => Poll::Ready(Ok(Piece::End(None))),
         };
         let Poll::Ready(piece) = piece else { return Ok(Poll::Pending) };
         let sent = match piece.map_err(|broken| Fault::Spool(SpoolError::Disk(io::Error::other(broken))))? {

@@ -13,7 +13,7 @@ pub enum NoHello {
     ClientLeft,
     #[error("no ClientHello within header_timeout")]
     Late,
-    #[error("the ClientHello is over the limit of 32 KiB")]
+    #[error("the ClientHello is over its limit, which is at most 32 KiB")]
     TooLarge,
     #[error("not a ClientHello: {0}")]
     Invalid(String),

@@ -10,7 +10,7 @@ mod record;
 mod relay;
 pub(crate) mod udp;
 
-use std::{net::SocketAddr, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{net::SocketAddr, ops::ControlFlow, sync::Arc};
 
 use crate::request::fair_share::take_place;
 pub(crate) use hello::server_name;
@@ -19,8 +19,9 @@ use phasegate_engine::{Run, Zone};
 use phasegate_module::host::Reply;
 use phasegate_net::{Deadline, Fault, Wire, unix_time};
 use phasegate_telemetry::TcpOutcome;
-use phasegate_upstream::{TcpLease, Upstream};
+use phasegate_upstream::Upstream;
 use record::Record;
+use relay::Sides;
 use tokio::time::Instant;
 
 use crate::{peer::Peer, worker::Worker};
@@ -55,18 +56,25 @@ impl Refusal {
 pub async fn serve(
     worker: &Worker,
     deadline: &mut Deadline,
-    client: &mut Wire,
+    client: Wire,
     peer: &Peer,
     listener: &str,
     hello_by: Instant,
 ) {
     let mut record = Record::begin(worker, peer, listener);
     // Boxed, so that a connection that lasts for days holds neither the room for this nor the config that it saw.
-    match Box::pin(connect(worker, deadline, client, peer, hello_by, &mut record)).await {
-        Ok((mut upstream, idle_timeout)) => {
+    let opened = match &peer.link {
+        Some(link) => Box::pin(nginx::connect(worker, deadline, client, link, hello_by, &mut record)).await,
+        None => Box::pin(connect(worker, deadline, client, peer, hello_by, &mut record)).await.map(Some),
+    };
+    match opened {
+        Ok(opened) => {
             worker.metrics().tcp.count(TcpOutcome::Relayed);
             let count = |received, sent| record.add_bytes(worker, received, sent);
-            let relayed = relay::relay(client, &mut upstream.wire, deadline, idle_timeout, count).await;
+            let relayed = match opened {
+                Some(mut both) => relay::relay(&mut both, deadline, count).await,
+                None => Ok(()),
+            };
             record.finish(worker, Ok(relayed));
         }
         Err(refusal) => {
@@ -92,21 +100,18 @@ pub fn route(config: &Config, listener: &TcpRoute, server_name: &str) -> Result<
 async fn connect(
     worker: &Worker,
     deadline: &mut Deadline,
-    client: &mut Wire,
+    mut client: Wire,
     peer: &Peer,
     hello_by: Instant,
     record: &mut Record<'_>,
-) -> Result<(TcpLease, Duration), Refusal> {
-    if let Some(link) = &peer.link {
-        return nginx::connect(worker, deadline, client, link, hello_by, record).await;
-    }
+) -> Result<Sides, Refusal> {
     let reads_sni = worker
         .settings()
         .listener(record.listener)
         .and_then(|it| it.tcp.as_ref())
         .is_some_and(|it| it.reads_sni);
     if reads_sni {
-        let name = deadline.limit(hello_by, hello::server_name(client)).await;
+        let name = deadline.limit(hello_by, hello::server_name(&mut client)).await;
         record.host = name.unwrap_or(Err(hello::NoHello::Late))?;
     }
     let mut run = Run::default();
@@ -116,8 +121,10 @@ async fn connect(
         let from = SocketAddr::new(address, peer.port);
         [from, peer.local.unwrap_or((Peer::NO_ADDRESS, 0).into())]
     });
-    let lease = tcp.lease(&upstream, worker.index, &run.exchange, ends, &mut record.server).await?;
-    Ok((lease, tcp.idle_timeout))
+    let mut tried = Vec::new();
+    let lease = tcp.lease(&upstream, worker.index, &run.exchange, ends, &mut tried).await;
+    record.server = tried.pop();
+    Ok(Sides { client, upstream: lease?, idle_timeout: tcp.idle_timeout, rates: [0; 2] })
 }
 
 /// Finds the zone and runs its phases, under one config. Gives the upstream if they let the connection pass.

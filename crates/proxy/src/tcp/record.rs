@@ -101,11 +101,12 @@ impl<'a> Record<'a> {
                 sent: self.sent,
                 is_complete: true,
             };
-            session.log(
-                worker,
-                ending.as_ref().map_or_else(|refusal| status_of(refusal).min(502), |_| 200),
-                totals,
-            );
+            let (status, failure) = match &ending {
+                Ok(_) => (200, None),
+                Err(Refusal::Upstream(fault)) => (502, Some(fault as &dyn std::fmt::Display)),
+                Err(refusal) => (status_of(refusal), None),
+            };
+            session.log(worker, status, totals, failure);
         }
         let Some(format) = worker.settings().access_log.as_ref().map(|log| log.format) else { return };
         let (outcome, status, error) = match &ending {

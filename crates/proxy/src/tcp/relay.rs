@@ -15,7 +15,11 @@ use std::{
 };
 
 use phasegate_net::{Deadline, Wire, about_now};
-use tokio::io::AsyncWrite;
+use phasegate_upstream::TcpLease;
+use tokio::{
+    io::AsyncWrite,
+    time::{Instant, Sleep, sleep},
+};
 
 /// Why a relay ended before both sides had closed.
 #[derive(Debug, thiserror::Error)]
@@ -28,21 +32,30 @@ pub(super) enum Cut {
     Idle,
 }
 
+/// A client and its server, ready for each other's bytes.
+pub(super) struct Sides {
+    pub(super) client: Wire,
+    pub(super) upstream: TcpLease,
+    pub(super) idle_timeout: Duration,
+    /// The most bytes a second from the client, and to it. Zero is no limit.
+    pub(super) rates: [u64; 2],
+}
+
 /// `count` is told of bytes from the client and to the client, as they move.
-pub(crate) async fn relay(
-    client: &mut Wire,
-    upstream: &mut Wire,
+pub(super) async fn relay(
+    sides: &mut Sides,
     deadline: &mut Deadline,
-    idle_timeout: Duration,
     mut count: impl FnMut(u64, u64),
 ) -> Result<(), Cut> {
-    let mut inbound = Flow::default();
-    let mut outbound = Flow::default();
+    let Sides { client, upstream: TcpLease { wire: upstream, .. }, idle_timeout, rates } = sides;
+    let [mut inbound, mut outbound] =
+        rates.map(|rate| Flow { allowance: Allowance::of(rate), ..Flow::default() });
     let mut moved_at = about_now();
     let outcome = poll_fn(|cx| {
         let received = inbound.advance(cx, client, upstream, outbound.met_reset());
         let sent = outbound.advance(cx, upstream, client, inbound.met_reset());
-        if received + sent > 0 {
+        // Waiting for its turn is not idling.
+        if received + sent > 0 || inbound.is_held_back() || outbound.is_held_back() {
             count(received, sent);
             moved_at = about_now();
         }
@@ -50,7 +63,7 @@ pub(crate) async fn relay(
         let is_source_lost = |flow: &Flow| matches!(flow.end, Some(End::SourceFailed(_)));
         if !(is_over(&inbound) && is_over(&outbound) || is_source_lost(&inbound) || is_source_lost(&outbound))
         {
-            return deadline.poll(cx, moved_at + idle_timeout).map(|()| Err(Cut::Idle));
+            return deadline.poll(cx, moved_at + *idle_timeout).map(|()| Err(Cut::Idle));
         }
         Poll::Ready(match (inbound.end.take(), outbound.end.take()) {
             (Some(End::SourceFailed(error)), _) => Err(Cut::Client(error)),
@@ -85,6 +98,29 @@ fn holds_bytes(wire: &Wire) -> bool {
 struct Flow {
     has_read_all: bool,
     end: Option<End>,
+    allowance: Option<Box<Allowance>>,
+}
+
+/// What a flow with a limited rate may still send in this second.
+struct Allowance {
+    rate: u64,
+    left: u64,
+    renewal: Pin<Box<Sleep>>,
+}
+
+impl Allowance {
+    fn of(rate: u64) -> Option<Box<Self>> {
+        (rate > 0).then(|| Self { rate, left: rate, renewal: Box::pin(sleep(SECOND)) }.into())
+    }
+
+    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<usize> {
+        if self.left == 0 {
+            ready!(self.renewal.as_mut().poll(cx));
+            self.renewal.as_mut().reset(Instant::now() + SECOND);
+            self.left = self.rate;
+        }
+        Poll::Ready(self.left as usize)
+    }
 }
 
 enum End {
@@ -124,10 +160,14 @@ impl Flow {
     ) -> Poll<io::Result<End>> {
         while !self.has_read_all {
             while !source.input().is_empty() {
-                match ready!(Pin::new(&mut *sink).poll_write(cx, source.input()))? {
-                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    written => *moved += source.consume(written).len() as u64,
+                let most =
+                    ready!(self.allowance.as_mut().map_or(Poll::Ready(usize::MAX), |it| it.poll_left(cx)));
+                let written = ready!(Pin::new(&mut *sink).poll_write(cx, source.input_up_to(most)))?;
+                if written == 0 {
+                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
                 }
+                *moved += source.consume(written).len() as u64;
+                self.allowance.iter_mut().for_each(|allowance| allowance.left -= written as u64);
             }
             source.release();
             ready!(Pin::new(&mut *sink).poll_flush(cx))?;
@@ -146,6 +186,12 @@ impl Flow {
         Poll::Ready(Ok(End::Closed))
     }
 
+    fn is_held_back(&self) -> bool {
+        self.allowance
+            .as_ref()
+            .is_some_and(|allowance| allowance.left == 0 && !allowance.renewal.is_elapsed())
+    }
+
     fn met_reset(&self) -> bool {
         matches!(&self.end, Some(End::SinkFailed(error)) if !follows_close(error))
     }
@@ -156,5 +202,6 @@ fn follows_close(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::NotConnected)
 }
 
+const SECOND: Duration = Duration::from_secs(1);
 /// Bytes after which the other direction and the worker's other connections get their turn.
 const TURN: u64 = 256 * 1024;

@@ -26,7 +26,13 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Refusal, nginx, record::Record, relay::Cut, screen};
+use super::{
+    Refusal,
+    nginx::{self, FlowRoute},
+    record::Record,
+    relay::Cut,
+    screen,
+};
 use crate::client::nginx::link_on_udp;
 use crate::{
     client::{
@@ -242,7 +248,14 @@ impl Flow {
                 (upstream, lease)
             }
             None => {
-                let (upstream, server) = self.route(connection, &mut run, record).await?;
+                let (upstream, server) = match self.route(connection, &mut run, record).await? {
+                    FlowRoute::Pass(upstream, server) => (upstream, server),
+                    FlowRoute::Text(text) => {
+                        self.entrance.socket().send(self.path, &text, None);
+                        self.counts.set(Counts { sent: text.len() as u64, ..self.counts.get() });
+                        return Ok(Ok(()));
+                    }
+                };
                 upstream.count_request(worker.index);
                 let lease = self.open_at(&upstream, server, record)?;
                 worker.metrics().tcp.count(TcpOutcome::Relayed);
@@ -267,29 +280,29 @@ impl Flow {
             lease.server.iter().for_each(|server| upstream.record_failure(server));
             tried.extend(lease.server.clone());
             let fault = Fault::Connect(error);
-            // A closed port has not acted on what it was sent, so another server may have it.
-            if self.counts.get().answers > 0 || !upstream.try_another(worker.index, &tried, &fault) {
+            // A closed port has not acted on what it was sent, so another server may have it. NGINX leaves that to the client.
+            let is_final = self.counts.get().answers > 0 || upstream.as_nginx().is_some();
+            if is_final || !upstream.try_another(worker.index, &tried, &fault) {
                 return Err(fault.into());
             }
             lease = self.open_at(&upstream, upstream.choose(worker.index, &run.exchange, &tried), record)?;
         }
     }
 
-    /// Gives the upstream of a new flow, and the server to try first.
     async fn route(
         &self,
         Connection { worker, deadline, .. }: &Connection,
         run: &mut Run,
         record: &mut Record<'_>,
-    ) -> Result<(Arc<Upstream>, Option<Arc<Member>>), Refusal> {
+    ) -> Result<FlowRoute, Refusal> {
         let ends = [self.path.remote, self.entrance.local_address(self.path)];
         if let Some(link) = link_on_udp(&worker.settings(), &self.entrance.port.listener, ends, None) {
-            return Ok((nginx::route_flow(worker, deadline, &link, record).await?, record.server.clone()));
+            return nginx::route_flow(worker, deadline, &link, record).await;
         }
         let upstream = screen(worker, deadline, run, record).await?;
         upstream.tcp.as_ref().filter(|it| it.is_udp).ok_or(Refusal::NoZone)?;
         let server = upstream.choose(worker.index, &run.exchange, &[]);
-        Ok((upstream, server))
+        Ok(FlowRoute::Pass(upstream, server))
     }
 
     /// Sends `server` what has not been answered.
@@ -299,7 +312,8 @@ impl Flow {
         server: Option<Arc<Member>>,
         record: &Record<'_>,
     ) -> Result<UdpLease, Fault> {
-        let lease = UdpLease::open(upstream, server.ok_or(Fault::NoAddress)?).map_err(Fault::Connect)?;
+        let lease = UdpLease::open(upstream, server.ok_or_else(|| upstream.lack_of_members())?)
+            .map_err(Fault::Connect)?;
         let saved = SavedFlow {
             port: self.entrance.port.address,
             socket: self.entrance.socket,
@@ -340,7 +354,7 @@ impl Flow {
                 continue;
             };
             worker.metrics().tcp.sent.add(length? as u64);
-            server.inspect(|server| server.endpoint.succeeded());
+            server.inspect(|server| server.succeeded());
         }
         let counts = self.counts.get();
         if settings.responses.is_some_and(|each| counts.answers >= counts.questions * u64::from(each)) {

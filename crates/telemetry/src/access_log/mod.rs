@@ -2,6 +2,7 @@
 
 mod files;
 mod format;
+mod syslog;
 
 use std::{
     fs::{File, OpenOptions},
@@ -33,15 +34,23 @@ pub struct AccessLog {
     jobs: Sender<Job>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LogTarget {
     Stdout,
+    Stderr,
     File(PathBuf),
+    /// `HOST:PORT` or `unix:PATH`. Only [`AccessLog::open`] takes it.
+    Syslog(String),
 }
 
 impl LogTarget {
     pub fn open(&self) -> io::Result<File> {
-        let Self::File(path) = self else { return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()) };
+        let path = match self {
+            Self::File(path) => path,
+            Self::Stdout => return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
+            Self::Stderr => return Ok(io::stderr().as_fd().try_clone_to_owned()?.into()),
+            Self::Syslog(_) => return Err(io::ErrorKind::Unsupported.into()),
+        };
         // Opening a pipe that nobody reads would wait for ever.
         let nonblocking = OFlags::NONBLOCK.bits() as i32;
         let file: File =
@@ -55,6 +64,8 @@ impl std::fmt::Display for LogTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Stdout => f.write_str("stdout"),
+            Self::Stderr => f.write_str("stderr"),
+            Self::Syslog(server) => write!(f, "at the syslog server {server}"),
             Self::File(path) => path.display().fmt(f),
         }
     }
@@ -79,7 +90,7 @@ impl Buffer {
 enum Job {
     Use(Option<File>),
     Flush(Sender<()>),
-    /// A [`LogFile`] has been opened.
+    /// A [`LogFile`] has been opened, or has a line that should not wait.
     Wake,
 }
 

@@ -34,6 +34,9 @@ pub struct WorkerMetrics {
     pub tls_failures: Counter,
     pub tcp: TcpMetrics,
     pub shadow_matches: Counter,
+    /// For `stub_status`: heads that have come in part, and requests of nginx.conf.
+    pub reading: Gauge,
+    pub writing: Gauge,
     /// Our own, and the legacy proxy's.
     requests: [Requests; 2],
     fallbacks: [Counter; Reason::ALL.len()],
@@ -48,7 +51,7 @@ pub struct WorkerMetrics {
     pub background_tasks: AtomicU64,
     /// Raised by whichever worker accepts.
     open_connections: AtomicU64,
-    open_tunnels: AtomicU64,
+    pub tunnels: Gauge,
     last_beat_seconds: AtomicU64,
 }
 
@@ -93,6 +96,38 @@ impl Counter {
     #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
+    }
+}
+
+/// How many of something are under way. Only its own worker changes it.
+#[derive(Default)]
+pub struct Gauge {
+    begun: Counter,
+    ended: Counter,
+}
+
+impl Gauge {
+    /// Counts one until the result is dropped.
+    #[inline]
+    pub fn enter(&self) -> impl Drop {
+        struct Entered<'a>(&'a Gauge);
+        impl Drop for Entered<'_> {
+            fn drop(&mut self) {
+                self.0.ended.add(1);
+            }
+        }
+        self.begun.add(1);
+        Entered(self)
+    }
+
+    pub fn get(&self) -> u64 {
+        let ended = self.ended.get();
+        self.begun.get().saturating_sub(ended)
+    }
+
+    /// Also those that have ended.
+    pub fn total(&self) -> u64 {
+        self.begun.get()
     }
 }
 
@@ -170,20 +205,8 @@ impl WorkerMetrics {
         self.open_connections.load(Relaxed)
     }
 
-    /// Counts an upgraded connection until the result is dropped.
-    pub fn tunnel_opened(&self) -> impl Drop {
-        struct Open<'a>(&'a AtomicU64);
-        impl Drop for Open<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, Relaxed);
-            }
-        }
-        self.open_tunnels.fetch_add(1, Relaxed);
-        Open(&self.open_tunnels)
-    }
-
     pub fn open_tunnels(&self) -> u64 {
-        self.open_tunnels.load(Relaxed)
+        self.tunnels.get()
     }
 
     /// Shows that the worker's loop still turns.

@@ -18,6 +18,14 @@ pub struct Server {
     pub weight: u32,
     /// It gets requests only when no other server can take them.
     pub is_backup: bool,
+    /// Set if it is one of nginx.conf's.
+    pub nginx: Option<std::sync::Arc<crate::NginxServer>>,
+}
+
+impl Server {
+    pub fn at(url: ServerUrl) -> Self {
+        Self { url, weight: 1, is_backup: false, nginx: None }
+    }
 }
 
 impl<'de> Deserialize<'de> for Server {
@@ -36,7 +44,7 @@ impl<'de> Visitor<'de> for ServerVisitor {
     }
 
     fn visit_str<E: Error>(self, url: &str) -> Result<Server, E> {
-        Ok(Server { url: url.to_owned().try_into().map_err(E::custom)?, weight: 1, is_backup: false })
+        Ok(Server::at(url.to_owned().try_into().map_err(E::custom)?))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Server, A::Error> {
@@ -49,7 +57,7 @@ impl<'de> Visitor<'de> for ServerVisitor {
             backup: bool,
         }
         let Weighted { url, weight, backup } = Weighted::deserialize(MapAccessDeserializer::new(table))?;
-        Ok(Server { url, weight: weight.map_or(1, Bounded::get), is_backup: backup })
+        Ok(Server { weight: weight.map_or(1, Bounded::get), is_backup: backup, ..Server::at(url) })
     }
 }
 

@@ -7,7 +7,11 @@ use phasegate_module::{HeaderName, host::Exchange};
 use serde::Deserialize;
 use siphasher::sip::SipHasher13;
 
-use super::{Upstream, members::Member};
+use super::{
+    Upstream,
+    as_nginx::NginxBalance,
+    members::{Member, Members},
+};
 
 pub enum Balance {
     RoundRobin,
@@ -15,6 +19,7 @@ pub enum Balance {
     LeastLoaded,
     /// Equal keys go to one member, and a member that leaves moves only its own keys.
     Rendezvous(HashKey),
+    AsNginx(NginxBalance),
 }
 
 #[derive(Clone, Deserialize)]
@@ -26,9 +31,6 @@ pub enum HashKey {
     Url,
     Header(HeaderName),
     Cookie(String),
-    /// What a module has left in its draft.
-    #[serde(skip)]
-    Drafted,
 }
 
 impl Upstream {
@@ -37,40 +39,25 @@ impl Upstream {
     #[inline]
     pub fn choose(&self, worker: usize, exchange: &Exchange, tried: &[Arc<Member>]) -> Option<Arc<Member>> {
         let members = self.members.load();
+        if let Balance::AsNginx(nginx) = &self.balance {
+            return self
+                .choose_as_nginx(&members, nginx.method, worker, &exchange.draft.borrow().hash_key, tried)
+                .cloned();
+        }
         if let [only] = &members.list[..] {
             return Some(only.clone());
         }
-        let among = |fits: &dyn Fn(&Member) -> bool| {
-            let from = |start: usize| {
-                let (passed, ahead) = members.turns.split_at(start % members.turns.len().max(1));
-                let in_turn = ahead.iter().chain(passed).map(|&at| &members.list[at as usize]);
-                in_turn.enumerate().find(|(_, member)| fits(member))
-            };
-            let any = || from(fastrand::usize(..)).map(|(_, member)| member);
-            // A request that nginx.conf gives no key takes its turn.
-            let lacks_key = matches!(self.balance, Balance::Rendezvous(HashKey::Drafted))
-                && exchange.draft.borrow().hash_key.is_empty();
-            match if lacks_key { &Balance::RoundRobin } else { &self.balance } {
-                // The turns of members that are out are used up, or the next member would get them all.
-                Balance::RoundRobin => self.stats.take_turns(worker, from),
-                Balance::LeastLoaded => {
-                    let first = any()?;
-                    let others =
-                        || members.list.iter().filter(|other| !Arc::ptr_eq(other, first) && fits(other));
-                    let second = others().nth(fastrand::usize(..others().count().max(1))).unwrap_or(first);
-                    let cost =
-                        |one: &Member, other: &Member| one.endpoint.load() * u64::from(other.server.weight);
-                    Some(if cost(second, first) < cost(first, second) { second } else { first })
-                }
-                Balance::Rendezvous(key) => {
-                    let key = key.hash(exchange);
-                    let scored = members
-                        .list
-                        .iter()
-                        .filter(|member| fits(member))
-                        .map(|member| (score(key, member), member));
-                    scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, member)| member)
-                }
+        let among = |fits: &dyn Fn(&Member) -> bool| match &self.balance {
+            Balance::RoundRobin | Balance::AsNginx(_) => self.in_turn(&members, worker, fits),
+            Balance::LeastLoaded => members.better_of_two(fits),
+            Balance::Rendezvous(key) => {
+                let key = key.hash(exchange);
+                let scored = members
+                    .list
+                    .iter()
+                    .filter(|member| fits(member))
+                    .map(|member| (score(key, member), member));
+                scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, member)| member)
             }
         };
         let fits =
@@ -78,6 +65,37 @@ impl Upstream {
         let healthy = |is_backup| among(&|member| fits(member, is_backup) && member.endpoint.is_available());
         let any = |is_backup| among(&|member| fits(member, is_backup));
         healthy(false).or_else(|| healthy(true)).or_else(|| any(false)).or_else(|| any(true)).cloned()
+    }
+
+    /// The turns of members that do not fit are used up, or the next member would get them all.
+    pub(super) fn in_turn<'m>(
+        &self,
+        members: &'m Members,
+        worker: usize,
+        fits: &dyn Fn(&Member) -> bool,
+    ) -> Option<&'m Arc<Member>> {
+        self.stats.take_turns(worker, |turn| members.first_from(turn, fits))
+    }
+}
+
+impl Members {
+    pub(super) fn at_random(&self, fits: &dyn Fn(&Member) -> bool) -> Option<&Arc<Member>> {
+        self.first_from(fastrand::usize(..), fits).map(|(_, member)| member)
+    }
+
+    pub(super) fn better_of_two(&self, fits: &dyn Fn(&Member) -> bool) -> Option<&Arc<Member>> {
+        let first = self.at_random(fits)?;
+        let others = || self.list.iter().filter(|other| !Arc::ptr_eq(other, first) && fits(other));
+        let second = others().nth(fastrand::usize(..others().count().max(1))).unwrap_or(first);
+        let cost = |one: &Member, other: &Member| one.endpoint.load() * u64::from(other.server.weight);
+        Some(if cost(second, first) < cost(first, second) { second } else { first })
+    }
+
+    /// With how many turns after `turn` it comes.
+    fn first_from(&self, turn: usize, fits: &dyn Fn(&Member) -> bool) -> Option<(usize, &Arc<Member>)> {
+        let (passed, ahead) = self.turns.split_at(turn % self.turns.len().max(1));
+        let in_turn = ahead.iter().chain(passed).map(|&at| &self.list[at as usize]);
+        in_turn.enumerate().find(|(_, member)| fits(member))
     }
 }
 
@@ -88,7 +106,6 @@ impl HashKey {
         let mut hasher = SipHasher13::new();
         let key = match self {
             Self::Ip => None,
-            Self::Drafted => return hasher.hash(&exchange.draft.borrow().hash_key),
             Self::Host => Some(exchange.host.as_bytes()),
             Self::Path => Some(request.raw_path().as_bytes()),
             // URLs that share a stored response must share the member of an upper tier.

@@ -1,6 +1,9 @@
 //! A server's health, from failed requests and from checks.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use phasegate_net::uptime;
 use serde::{Deserialize, Serialize};
@@ -17,6 +20,8 @@ pub struct Endpoint {
     failures: AtomicU32,
     /// In milliseconds of [`uptime`]; zero if it is not ejected.
     ejected_until: AtomicU64,
+    /// Likewise, of the last failure.
+    failed_at: AtomicU64,
     fails_checks: AtomicBool,
     /// Checks in a row that disagree with `fails_checks`.
     contrary_checks: AtomicU32,
@@ -39,6 +44,7 @@ impl Endpoint {
             address,
             failures: 0.into(),
             ejected_until: 0.into(),
+            failed_at: 0.into(),
             fails_checks: false.into(),
             contrary_checks: 0.into(),
             load: 0.into(),
@@ -51,11 +57,13 @@ impl Endpoint {
         !self.fails_checks.load(Relaxed) && (until == 0 || until <= uptime().as_millis() as u64)
     }
 
-    /// It answered a request, with any status.
+    /// Forgets its failures, if the last is at least `clean_for` ago.
     #[inline]
-    pub fn succeeded(&self) {
+    pub(super) fn succeeded(&self, clean_for: Duration) {
         // Reading first keeps the cache line shared between cores.
-        if self.failures.load(Relaxed) != 0 {
+        if self.failures.load(Relaxed) != 0
+            && Duration::from_millis(self.failed_at.load(Relaxed)) + clean_for <= uptime()
+        {
             self.failures.store(0, Relaxed);
             self.ejected_until.store(0, Relaxed);
         }
@@ -65,6 +73,7 @@ impl Endpoint {
     pub(crate) fn failed(&self, policy: &PassiveHealth) -> bool {
         let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
         let now = uptime();
+        self.failed_at.store(now.as_millis() as u64, Relaxed);
         let is_out = policy.failures > 0 && failures >= policy.failures;
         is_out
             && self.ejected_until.swap((now + policy.eject_for.0).as_millis() as u64, Relaxed)
@@ -81,7 +90,7 @@ impl Endpoint {
             self.fails_checks.store(!passed, Relaxed);
         }
         if changes && passed {
-            self.succeeded();
+            self.succeeded(Duration::ZERO);
         }
         changes
     }

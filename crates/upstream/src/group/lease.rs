@@ -8,6 +8,7 @@ use phasegate_net::{Broken, Fault, UpstreamSide, Wire};
 
 use super::{
     Upstream,
+    as_nginx::NginxMethod,
     balance::Balance,
     health::Endpoint,
     members::Member,
@@ -119,13 +120,13 @@ fn begin_uwsgi(mut wire: Wire, upstream: &Upstream, outgoing: &Outgoing<'_>) -> 
 impl Lease {
     /// Afterwards, the connection goes to `slot`.
     #[inline]
-    pub fn new(begun: Begun, slot: Slot, upstream: &Upstream, member: &Member) -> Self {
+    pub fn new(begun: Begun, slot: Slot, upstream: &Upstream, load: Option<Load>) -> Self {
         Self {
             begun,
             slot,
             keep: upstream.keepalive_connections,
             keep_for: upstream.keepalive_timeout,
-            _load: Load::on(upstream, member),
+            _load: load,
         }
     }
 
@@ -176,13 +177,21 @@ impl Lease {
 }
 
 /// Counts a request in flight at a server, until it is dropped.
-pub(super) struct Load(Arc<Endpoint>);
+pub struct Load(Arc<Endpoint>);
 
 impl Load {
     /// `None` if the balancing does not ask.
     #[inline]
-    pub(super) fn on(upstream: &Upstream, member: &Member) -> Option<Self> {
-        matches!(upstream.balance, Balance::LeastLoaded).then(|| {
+    pub fn on(upstream: &Upstream, member: &Member) -> Option<Self> {
+        let is_asked = match &upstream.balance {
+            Balance::LeastLoaded => true,
+            Balance::RoundRobin | Balance::Rendezvous(_) => false,
+            Balance::AsNginx(nginx) => {
+                matches!(nginx.method, NginxMethod::LeastLoaded | NginxMethod::RandomTwo)
+                    || member.server.nginx.as_ref().is_some_and(|it| it.max_connections > 0)
+            }
+        };
+        is_asked.then(|| {
             member.endpoint.add_load(1);
             Self(member.endpoint.clone())
         })

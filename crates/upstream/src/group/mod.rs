@@ -3,6 +3,7 @@
 //! An [`Upstream`] has a [`Member`] for each address of each of its servers. A reload builds both anew, but
 //! they keep their `Endpoint`, so health outlives it, and their pool key, so connections do.
 
+mod as_nginx;
 mod balance;
 mod health;
 mod lease;
@@ -18,9 +19,10 @@ mod watch;
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+pub use as_nginx::{NginxBalance, NginxMethod, NginxServer};
 pub use balance::{Balance, HashKey};
 pub use health::Health;
-pub use lease::{Begun, Lease};
+pub use lease::{Begun, Lease, Load};
 pub use members::Member;
 use members::Members;
 pub use on_demand::OnDemand;
@@ -87,12 +89,24 @@ impl Upstream {
         self.stats.count_request(worker, self.retry_budget);
     }
 
+    /// Set if it is one of nginx.conf's.
+    #[inline]
+    pub fn as_nginx(&self) -> Option<&NginxBalance> {
+        if let Balance::AsNginx(nginx) = &self.balance { Some(nginx) } else { None }
+    }
+
+    /// Why [`Self::choose`] has given no member.
+    pub fn lack_of_members(&self) -> Fault {
+        if self.members.load().list.is_empty() { Fault::NoAddress } else { Fault::NoLiveServer }
+    }
+
     pub fn record_failure(&self, member: &Member) {
         self.stats.count_failure();
-        if member.endpoint.failed(&self.passive_health) {
+        let health = member.server.nginx.as_ref().map_or(&self.passive_health, |it| &it.health);
+        if member.endpoint.failed(health) {
             let name = &self.name;
             let server = &member.endpoint.label;
-            let time = self.passive_health.eject_for.0;
+            let time = health.eject_for.0;
             log::warn(format_args!(
                 "upstream {name:?}: server {server} keeps failing, and is left out for {time:?}"
             ));
@@ -114,6 +128,9 @@ impl Upstream {
 
     /// One backup may follow the last retry, or a few dead servers would keep a request from it.
     fn may_try(&self, member: &Member, tried: &[Arc<Member>]) -> bool {
+        if let Some(nginx) = &member.server.nginx {
+            return !nginx.is_down && !member.is_among(tried) && tried.len() <= self.retries;
+        }
         let is_first_backup = || member.server.is_backup && !tried.iter().any(|it| it.server.is_backup);
         !member.is_among(tried) && (tried.len() <= self.retries || (self.retries > 0 && is_first_backup()))
     }

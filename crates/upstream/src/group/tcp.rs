@@ -9,7 +9,7 @@ use std::{
 };
 
 use phasegate_module::host::Exchange;
-use phasegate_net::{Fault, Wire};
+use phasegate_net::{Fault, Stream, Wire};
 use proxy_header::{ProxiedAddress, ProxyHeader};
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -42,7 +42,7 @@ pub struct TcpLease {
 }
 
 impl TcpUpstream {
-    /// Connects to one server of `upstream` after another; `server` is left with the last one tried. No byte of
+    /// Connects to one server of `upstream` after another; `tried` is left with all of them. No byte of
     /// the client's has been sent by then, so trying again is always safe.
     pub async fn lease(
         &self,
@@ -50,35 +50,47 @@ impl TcpUpstream {
         worker: usize,
         exchange: &Exchange,
         ends: Option<[SocketAddr; 2]>,
-        server: &mut Option<Arc<Member>>,
+        tried: &mut Vec<Arc<Member>>,
     ) -> Result<TcpLease, Fault> {
         upstream.count_request(worker);
-        let mut tried = Vec::new();
         loop {
-            let member = &*server.insert(upstream.choose(worker, exchange, &tried).ok_or(Fault::NoAddress)?);
+            let member =
+                &upstream.choose(worker, exchange, tried).ok_or_else(|| upstream.lack_of_members())?;
+            tried.push(member.clone());
             let _load = Load::on(upstream, member);
-            let fault = match timeout(
-                upstream.connect_timeout,
-                self.connect(upstream, &member.endpoint.address, ends),
-            )
-            .await
-            {
-                Ok(Ok(wire)) => {
-                    member.endpoint.succeeded();
-                    return Ok(TcpLease { wire, _load });
-                }
-                Ok(Err(error)) => Fault::Connect(error),
-                Err(_) => Fault::ConnectTimeout,
-            };
+            let fault =
+                match timeout(upstream.connect_timeout, self.connect_to_member(upstream, member, ends)).await
+                {
+                    Ok(Ok(wire)) => {
+                        member.succeeded();
+                        return Ok(TcpLease { wire, _load });
+                    }
+                    Ok(Err(error)) => Fault::Connect(error),
+                    Err(_) => Fault::ConnectTimeout,
+                };
             if !fault.blames_server() {
                 return Err(fault);
             }
             upstream.record_failure(member);
-            tried.push(member.clone());
-            if !upstream.try_another(worker, &tried, &fault) {
+            if !upstream.try_another(worker, tried, &fault) {
                 return Err(fault);
             }
         }
+    }
+
+    /// TLS begins after the PROXY header.
+    async fn connect_to_member(
+        &self,
+        upstream: &Upstream,
+        member: &Member,
+        ends: Option<[SocketAddr; 2]>,
+    ) -> io::Result<Wire> {
+        let wire = self.connect(upstream, &member.endpoint.address, ends).await?;
+        let Some(tls) = upstream.tls.as_ref().filter(|_| member.server.url.is_secure()) else {
+            return Ok(wire);
+        };
+        let stream = Box::pin(tls.connect(wire, member.server.url.host(), None)).await?;
+        Ok(Wire::new(Stream::Tls(Box::new(stream.into()))))
     }
 
     /// `ends` are the client's address and the one that it connected to. Without them, the PROXY header says

@@ -17,9 +17,9 @@ use phasegate_module::{
     host::Link,
 };
 use phasegate_net::TlsClient;
-use phasegate_nginx_conf::{Conf, Kind, ListenAddress, Process, Socket};
+use phasegate_nginx_conf::{Conf, Kind, ListenAddress, LogPlace, Process, Socket};
 use phasegate_restart::Address;
-use phasegate_telemetry::LogFile;
+use phasegate_telemetry::{LogFile, LogTarget};
 use serde::Deserialize;
 
 use super::listeners::{Listener, Protocols, TcpRoute, Tuning, claim_address};
@@ -53,14 +53,26 @@ pub struct NginxSettings {
     pub is_in_place: bool,
     /// By the names of our listeners, the positions of their addresses.
     listeners: HashMap<Text, usize>,
-    /// For each server. `None` for one that has no TLS, or takes that of its address's default server.
+    /// For each server, and then for each of `stream`. `None` for one that has no TLS.
     tls: Vec<Option<Arc<tls::ServerTls>>>,
+    groups: Vec<upstreams::SharedGroup>,
     /// For each transport.
     tls_clients: Vec<TlsClient>,
     workers: usize,
 }
 
 impl NginxFile {
+    /// One for each of [`Conf::logs`].
+    pub fn log_targets(&self) -> impl Iterator<Item = LogTarget> {
+        self.conf.logs.iter().map(|place| match place {
+            // Under systemd it is a socket, which cannot be opened by its name.
+            LogPlace::File(path) if path == "/dev/stdout" => LogTarget::Stdout,
+            LogPlace::File(path) => LogTarget::File(path.clone()),
+            LogPlace::Stderr => LogTarget::Stderr,
+            LogPlace::Syslog(server) => LogTarget::Syslog(server.clone()),
+        })
+    }
+
     /// `None` if the main file, whose top table is `root`, has no `[nginx]`.
     pub(crate) fn read(
         main: &Source,
@@ -180,6 +192,7 @@ impl NginxSettings {
                 .filter_map(|listener| Some((listener.name.clone(), listener.nginx?)))
                 .collect(),
             tls: tls::of_servers(conf, files)?,
+            groups: conf.groups.iter().map(upstreams::SharedGroup::of).collect(),
             tls_clients: conf
                 .transports
                 .iter()

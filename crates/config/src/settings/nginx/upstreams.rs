@@ -1,6 +1,6 @@
 //! The upstreams of an nginx.conf: one for each way in which a pass reaches a group of servers.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use phasegate_module::{
     Text,
@@ -10,12 +10,52 @@ use phasegate_module::{
 use phasegate_net::TlsClient;
 use phasegate_nginx_conf::{self as conf, Group, Member, MemberAddress, PassUrl};
 use phasegate_upstream::{
-    Balance, HashKey, PassiveHealth, Protocol, ProxyVersion, RetryOn, Server, ServerUrl, SourceAddresses,
-    TcpUpstream, Upstream, UpstreamStats,
+    Balance, NginxBalance, NginxMethod, NginxServer, PassiveHealth, Protocol, ProxyVersion, RetryOn, Server,
+    ServerUrl, SourceAddresses, TcpUpstream, Upstream, UpstreamStats,
 };
 
 use super::NginxSettings;
 use crate::source::digest;
+
+/// What all upstreams that are made of one group have in common.
+pub(super) struct SharedGroup {
+    name: String,
+    method: NginxMethod,
+    members: Vec<(Member, Arc<NginxServer>)>,
+    keepalive: usize,
+    keepalive_timeout: Duration,
+}
+
+impl SharedGroup {
+    pub(super) fn of(group: &Group) -> Self {
+        let with_state = |(position, member): (usize, &Member)| {
+            let shared = NginxServer {
+                position,
+                written: member.written.clone(),
+                is_down: member.is_down,
+                max_connections: member.max_connections,
+                health: PassiveHealth::new(member.max_fails, member.fail_timeout),
+                endpoints: Default::default(),
+            };
+            (member.clone(), shared.into())
+        };
+        Self {
+            name: group.name.clone(),
+            method: match group.balance {
+                conf::Balance::RoundRobin => NginxMethod::RoundRobin,
+                conf::Balance::LeastLoaded => NginxMethod::LeastLoaded,
+                conf::Balance::Random => NginxMethod::Random,
+                conf::Balance::RandomTwo => NginxMethod::RandomTwo,
+                conf::Balance::ByAddress => NginxMethod::ByAddress,
+                conf::Balance::ByKey { is_consistent: false, .. } => NginxMethod::ByKey,
+                conf::Balance::ByKey { is_consistent: true, .. } => NginxMethod::ByConsistentKey,
+            },
+            members: group.members.iter().enumerate().map(with_state).collect(),
+            keepalive: group.keepalive,
+            keepalive_timeout: group.keepalive_timeout,
+        }
+    }
+}
 
 impl NginxSettings {
     /// Those that the file names. They have no members yet.
@@ -24,7 +64,7 @@ impl NginxSettings {
         stats_for: &mut dyn FnMut(&str) -> Arc<UpstreamStats>,
     ) -> Result<Vec<Upstream>, ConfigError> {
         let build = |route: &conf::Route| {
-            let group = &self.conf().groups[route.group];
+            let group = &self.groups[route.group];
             self.upstream(
                 route.name.clone(),
                 group,
@@ -39,11 +79,9 @@ impl NginxSettings {
     /// The one that variables have chosen.
     pub fn chosen_upstream(&self, chosen: &Chosen) -> Result<Upstream, ConfigError> {
         let url = PassUrl { host: chosen.host.to_string(), ..PassUrl::default() };
-        let alone = Group::new(
-            String::new(),
-            vec![Member { address: url.member_address(chosen.port), weight: 1, is_backup: false }],
-        );
-        let group = chosen.group.map_or(&alone, |at| &self.conf().groups[at]);
+        let alone = Group::new(chosen.host.to_string(), vec![Member::at(url.member_address(chosen.port))]);
+        let alone = SharedGroup::of(&alone);
+        let group = chosen.group.map_or(&alone, |at| &self.groups[at]);
         let name = Destination::Chosen(chosen.clone().into()).name();
         self.upstream(
             name,
@@ -57,13 +95,13 @@ impl NginxSettings {
     fn upstream(
         &self,
         name: Text,
-        group: &Group,
+        group: &SharedGroup,
         at: usize,
         tls_name: Option<&str>,
         stats: Arc<UpstreamStats>,
     ) -> Result<Upstream, ConfigError> {
         let transport = &self.conf().transports[at];
-        let server = |member: &Member| {
+        let server = |(member, shared): &(Member, Arc<NginxServer>)| {
             let url = match (&member.address, tls_name) {
                 (MemberAddress::Unix(_), Some(_)) => {
                     return Err(ConfigError::new(format!("{name}: TLS to a Unix socket is not supported")));
@@ -81,7 +119,12 @@ impl NginxSettings {
                     }
                 }
             };
-            Ok(Server { url, weight: member.weight, is_backup: member.is_backup })
+            Ok(Server {
+                url,
+                weight: member.weight,
+                is_backup: member.is_backup,
+                nginx: Some(shared.clone()),
+            })
         };
         let tls = |tls_name: &str| {
             let shared = &self.tls_clients[at];
@@ -97,8 +140,10 @@ impl NginxSettings {
             }
             Ok(TlsClient { config: shared.config.clone(), server_name, id: digest((shared.id, tls_name)) })
         };
-        let has_retries =
-            transport.retries_errors || transport.retries_timeouts || !transport.retried_statuses.is_empty();
+        let has_retries = transport.retries_errors
+            || transport.retries_timeouts
+            || transport.retries_invalid_heads
+            || !transport.retried_statuses.is_empty();
         Ok(Upstream {
             servers: group.members.iter().map(server).collect::<Result<_, _>>()?,
             folder: None,
@@ -116,11 +161,14 @@ impl NginxSettings {
             }),
             tls: tls_name.map(tls).transpose()?,
             sources: transport.source.map(SourceAddresses::of_one),
-            balance: match group.balance {
-                conf::Balance::RoundRobin => Balance::RoundRobin,
-                conf::Balance::LeastLoaded => Balance::LeastLoaded,
-                conf::Balance::ByAddress | conf::Balance::ByKey(_) => Balance::Rendezvous(HashKey::Drafted),
-            },
+            balance: Balance::AsNginx(NginxBalance {
+                group: group.name.clone(),
+                method: group.method,
+                retries_errors: transport.retries_errors,
+                retries_invalid_heads: transport.retries_invalid_heads,
+                retries_any_method: transport.retries_any_method,
+                retries_within: transport.retries_within,
+            }),
             connect_timeout: transport.connect_timeout,
             header_timeout: transport.read_timeout,
             idle_timeout: transport.read_timeout,
@@ -145,8 +193,8 @@ impl NginxSettings {
             max_rate: 0,
             max_rate_after: 0,
             variables: Vec::new(),
-            dns_refresh: std::time::Duration::from_secs(10),
-            passive_health: PassiveHealth::new(group.max_fails, group.fail_timeout),
+            dns_refresh: Duration::from_secs(10),
+            passive_health: PassiveHealth::default(),
             health_check: None,
             on_demand: None,
             members: Default::default(),

@@ -91,18 +91,6 @@ pub fn system_tls() -> Result<TlsClient, &'static str> {
     Ok(TlsClient { config: config.into(), server_name: None, id: 0 })
 }
 
-/// Accepts what these authorities, from this file, have signed. Without any, it accepts every certificate.
-pub(in crate::settings) fn trusting(
-    authorities: Option<(&Spanned<String>, Vec<CertificateDer<'static>>)>,
-) -> Result<Arc<dyn ServerCertVerifier>, ConfigError> {
-    let Some((file, authorities)) = authorities else { return Ok(Arc::new(Trust::Anyone)) };
-    let chained = WebPkiServerVerifier::builder_with_provider(
-        roots(file, authorities.clone())?.into(),
-        PROVIDER.clone(),
-    );
-    Ok(Arc::new(Trust::Own(chained.build().map_err(ConfigError::new)?, authorities)))
-}
-
 /// Read once: a restart picks up changes.
 fn system_roots() -> Result<Arc<WebPkiServerVerifier>, &'static str> {
     static VERIFIER: LazyLock<Option<Arc<WebPkiServerVerifier>>> = LazyLock::new(|| {

@@ -146,9 +146,14 @@ impl Session for Handshake {
     fn handshake_data(&self) -> Option<Box<dyn Any>> {
         let chain =
             self.peer_identity().and_then(|chain| chain.downcast::<Vec<CertificateDer<'static>>>().ok());
+        let settled = self.settled.clone()?;
         Some(Box::new(TlsSession {
-            certificate: chain.and_then(|chain| tls::fingerprint(&chain)),
-            ..self.settled.clone()?
+            certificate: chain
+                .as_ref()
+                .filter(|_| settled.client_ca.is_some())
+                .and_then(|chain| tls::fingerprint(chain)),
+            chain: chain.iter().flat_map(|chain| chain.iter()).map(|der| der.to_vec()).collect(),
+            ..settled
         }))
     }
 

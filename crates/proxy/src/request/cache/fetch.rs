@@ -128,7 +128,12 @@ impl Request<'_> {
         stale: Option<&Entry>,
         slice: Option<&Range<u64>>,
     ) -> Result<Content, Fault> {
-        let headers = &mut self.run.exchange.request.headers;
+        let exchange = &mut self.run.exchange;
+        let revalidates = |stale: &&Entry| {
+            !exchange.is_drafted || exchange.draft.borrow().revalidates_cache && stale.head.status == 200
+        };
+        let stale = stale.filter(revalidates);
+        let headers = &mut exchange.request.headers;
         let as_sent = headers.clone();
         ask_only_for(slice, headers);
         stale.into_iter().for_each(|stale| stale.add_validators(headers));

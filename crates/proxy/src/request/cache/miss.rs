@@ -36,7 +36,7 @@ impl Request<'_> {
     pub(crate) async fn ask_cache(&mut self, upstream: &Upstream) -> Result<Option<Content>, Fault> {
         let Some(cache) = self.run.exchange.cache.clone().filter(|_| self.is_real()) else {
             let answered = self.forward(upstream).await?;
-            self.run.upstream_answered(self.plan);
+            self.upstream_answered();
             return Ok(Some(answered));
         };
         self.settle_length().await?;

@@ -67,6 +67,9 @@ impl<'a> Request<'a> {
     /// `None` if the zone's phases would keep `response` to this request.
     #[inline]
     fn zone_limits(&mut self, response: &ResponseHead) -> Option<ZoneLimits> {
+        if self.is_in_subrequest {
+            return Some(ZoneLimits::default());
+        }
         ZoneLimits::read(&self.run.rehearse_response(self.plan, response)?)
     }
 
@@ -116,7 +119,7 @@ impl<'a> Request<'a> {
     fn report(&mut self, status: Status, stored: Option<(u64, i64)>) {
         status.write(&self.settings.cache.name, stored, &mut self.run.exchange.response.headers);
         self.count_served(status.served);
-        self.run.upstream_answered(self.plan);
+        self.upstream_answered();
     }
 
     fn count_served(&mut self, served: Served) {
