@@ -38,6 +38,6 @@ pub use side::{
 };
 pub use socket::{
     Batch, Corked, DatagramPath, DatagramSocket, Ring, SendQueue, Stream, Wire, choose_sockets_by,
-    defer_port_choice, trim_buffers, tune, waiting_connections, watch_readable,
+    defer_port_choice, hold_acknowledgements, trim_buffers, tune, waiting_connections, watch_readable,
 };
 pub use spool::{Direction, Spool, SpoolError, SpoolLimits, SpoolUsage};

@@ -109,7 +109,10 @@ impl Walk<'_> {
             return Ok(());
         }
         // A handshake for another name, or under an older config, has checked the client in another way.
-        if tls.client_check != self.draft.client_check {
+        let name = tls.server_name.to_ascii_lowercase();
+        let is_for_another =
+            name != self.exchange.host && !name.is_empty() && address.named_server(&name).is_some();
+        if is_for_another || tls.client_check != self.draft.client_check {
             return Err(Stop::Status(421));
         }
         self.check_certificate()

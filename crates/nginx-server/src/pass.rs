@@ -5,7 +5,7 @@ use std::{mem, net::IpAddr};
 use phasegate_http_head::{Header, Known, claims, syntax};
 use phasegate_module::{
     Text,
-    host::{Body, Chosen, Destination, Drafted, Errand, Purpose, Reply},
+    host::{Body, CacheTerms, Chosen, Destination, Drafted, Errand, Purpose, Reply},
 };
 use phasegate_nginx_conf::{Balance, Handler, Pass, PassUrl, Protocol, Target};
 
@@ -268,8 +268,13 @@ impl<'a> Walk<'a> {
         let is_bypassed = settings.bypass.iter().any(|condition| self.is_set(condition));
         let is_withheld = settings.no_store.iter().any(|condition| self.is_set(condition));
         let cache = if is_withheld { bypassing } else { usual }.clone();
-        self.draft.refreshes_cache = is_bypassed;
-        self.draft.revalidates_cache = settings.revalidates;
+        self.draft.cache_terms = CacheTerms {
+            refreshes: is_bypassed,
+            revalidates: settings.revalidates,
+            updates_in_background: settings.updates_in_background,
+            failures: settings.stale_statuses.clone(),
+            is_updating: false,
+        };
         // The body is fetched all the same, for the next client.
         if self.draft.request.method == "HEAD" {
             "GET".clone_into(&mut self.draft.request.method);

@@ -118,6 +118,7 @@ impl Walk<'_> {
             () if has("fwd=method") => "",
             () if self.state.cache_status == "BYPASS" => "BYPASS",
             () if has("fwd-status=304") => "REVALIDATED",
+            () if self.draft.cache_terms.is_updating => "UPDATING",
             () if has("ttl=-") || has("detail=stale") => "STALE",
             () if has("hit") || has("collapsed") => "HIT",
             () if has("fwd=stale") => "EXPIRED",

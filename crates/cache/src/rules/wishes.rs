@@ -46,7 +46,7 @@ impl Wishes {
             has_credentials: has_credentials(exchange),
             has_cookie: headers.has(Known::Cookie),
             is_for_origin: exchange.request.wants_tunnel(),
-            no_cache: exchange.is_drafted && exchange.draft.borrow().refreshes_cache,
+            no_cache: exchange.is_drafted && exchange.draft.borrow().cache_terms.refreshes,
             ..Self::default()
         };
         for header in headers.iter().filter(|header| header.known.is_none()) {

@@ -94,14 +94,10 @@ impl Config {
         let link = exchange.link.as_ref()?;
         let at = nginx.address_of(link)?;
         let address = Some(&nginx.conf().addresses[at]).filter(|address| !address.is_stream)?;
-        let by_handshake = || {
-            let name = &link.tls.as_ref()?.server_name;
-            address.named_server(&name.to_ascii_lowercase()).filter(|_| !name.is_empty())
-        };
         let server = match address.named_server(&exchange.host) {
             Some(server) => server,
             None if self.hosts.names(&exchange.host) => return None,
-            None => by_handshake().unwrap_or(address.default_server),
+            None => address.default_server,
         };
         let draft = exchange.draft.get_mut();
         draft.address = at;

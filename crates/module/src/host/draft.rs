@@ -110,10 +110,7 @@ pub struct Draft {
     pub variables: Variables,
     pub hash_key: Vec<u8>,
     pub cache: Option<UseCache>,
-    /// What is stored is not used, but is replaced.
-    pub refreshes_cache: bool,
-    /// The upstream may be asked whether a stale response is still good.
-    pub revalidates_cache: bool,
+    pub cache_terms: CacheTerms,
     pub body_limit: Option<u64>,
     pub records_attempts: bool,
 
@@ -151,6 +148,21 @@ impl Draft {
         self.client_timeout = None;
         self.keepalive = None;
     }
+}
+
+/// Where NGINX uses a cache otherwise than a [`UseCache`] can say.
+#[derive(Clone, Debug, Default)]
+pub struct CacheTerms {
+    /// What is stored is not used, but is replaced.
+    pub refreshes: bool,
+    /// The upstream may be asked whether a stale response is still good.
+    pub revalidates: bool,
+    /// Otherwise the request that refreshes a stale response waits for the new one.
+    pub updates_in_background: bool,
+    /// The upstream's statuses for which a stale response may stand in.
+    pub failures: Vec<u16>,
+    /// From the host: the response is stale, and another request is refreshing it.
+    pub is_updating: bool,
 }
 
 /// One try at one server. Its times count from the start of the request.

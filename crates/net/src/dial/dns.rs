@@ -6,7 +6,11 @@ use std::{
     time::Duration,
 };
 
-use tokio::{net::UdpSocket, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpStream, UdpSocket},
+    time::timeout,
+};
 
 /// What a name server knows of a name.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -14,73 +18,128 @@ pub struct Records {
     pub addresses: Vec<IpAddr>,
     /// The shortest that any of them may be kept.
     pub lifetime: Option<Duration>,
+    /// The last name that it is an alias of, as a question has it.
+    alias: Option<Vec<u8>>,
 }
 
 /// Asks each of `servers` in turn until one answers, for the IPv6 addresses of `name` or for its IPv4 ones.
 pub async fn ask_name_servers(servers: &[SocketAddr], name: &str, wants_ipv6: bool) -> io::Result<Records> {
-    let question = question(name, if wants_ipv6 { AAAA } else { A })
-        .ok_or_else(|| io::Error::other("it is not a host name"))?;
-    let mut outcome = Err(io::Error::other("there is no name server"));
-    for &server in servers.iter().cycle().take(servers.len().max(TRIES)) {
-        outcome =
-            timeout(PATIENCE, ask(server, &question)).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        if outcome.is_ok() {
-            break;
+    let mut name = encode(name).ok_or_else(|| io::Error::other("it is not a host name"))?;
+    let kind = if wants_ipv6 { AAAA } else { A };
+    let mut lifetime = None;
+    for _ in 0..=MAX_ALIASES {
+        let records = ask_any(servers, &[&name[..], &kind.to_be_bytes(), &[0, 1]].concat()).await?;
+        lifetime = records.lifetime.into_iter().chain(lifetime).min();
+        match records.alias {
+            Some(alias) if records.addresses.is_empty() => name = alias,
+            _ => return Ok(Records { lifetime, ..records }),
         }
     }
-    outcome
+    Err(io::Error::other("its aliases go on and on"))
+}
+
+/// A server that is silent is asked again, but not one that has answered with an error.
+async fn ask_any(servers: &[SocketAddr], question: &[u8]) -> io::Result<Records> {
+    let mut failure = io::Error::other("there is no name server");
+    for (turn, &server) in (1..).zip(servers.iter().cycle().take(servers.len().max(TRIES))) {
+        match timeout(PATIENCE, ask(server, question)).await {
+            Ok(Err(error)) if turn < servers.len() => failure = error,
+            Ok(outcome) => return outcome,
+            Err(silent) => failure = silent.into(),
+        }
+    }
+    Err(failure)
 }
 
 async fn ask(server: SocketAddr, question: &[u8]) -> io::Result<Records> {
+    let query = [&crate::random::<2>()[..], ASKS_ONE_RECURSIVELY, question].concat();
+    let mut message = ask_by_udp(server, &query).await?;
+    if message[2] & IS_TRUNCATED != 0 {
+        message = ask_by_tcp(server, &query).await?;
+    }
+    match message[3] & 15 {
+        NO_ERROR | NO_SUCH_NAME => Ok(read_answers(&message, query.len())),
+        code => Err(io::Error::other(format!("the name server answers with the code {code}"))),
+    }
+}
+
+async fn ask_by_udp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     let any: IpAddr =
         if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await?;
     socket.connect(server).await?;
-    let id: [u8; 2] = crate::random();
-    socket.send(&[&id[..], ASKS_ONE_RECURSIVELY, question].concat()).await?;
+    socket.send(query).await?;
     let mut message = vec![0; 4096];
     loop {
         let length = socket.recv(&mut message).await?;
-        // Whatever does not repeat the id and the question is no answer to it.
-        let Some((head, rest)) = message[..length].split_at_checked(12).filter(|(head, _)| head[..2] == id)
-        else {
-            continue;
-        };
-        let Some((_, answers)) =
-            rest.split_at_checked(question.len()).filter(|(it, _)| it.eq_ignore_ascii_case(question))
-        else {
-            continue;
-        };
-        return match head[3] & 15 {
-            NO_ERROR | NO_SUCH_NAME => Ok(read_answers(answers, u16::from_be_bytes([head[6], head[7]]))),
-            code => Err(io::Error::other(format!("the name server answers with the code {code}"))),
-        };
+        if answers(&message[..length], query) {
+            message.truncate(length);
+            return Ok(message);
+        }
     }
 }
 
-fn question(name: &str, kind: u16) -> Option<Vec<u8>> {
-    let mut question = Vec::new();
+async fn ask_by_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+    let mut stream = TcpStream::connect(server).await?;
+    stream.write_all(&[&(query.len() as u16).to_be_bytes()[..], query].concat()).await?;
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await?;
+    if answers(&message, query) {
+        Ok(message)
+    } else {
+        Err(io::Error::other("the name server answers another question"))
+    }
+}
+
+/// Whatever does not repeat the id and the question is no answer to it.
+fn answers(message: &[u8], query: &[u8]) -> bool {
+    message.get(HEAD..query.len()).is_some_and(|question| question.eq_ignore_ascii_case(&query[HEAD..]))
+        && message[..2] == query[..2]
+}
+
+fn encode(name: &str) -> Option<Vec<u8>> {
+    let mut encoded = Vec::new();
     for label in name.strip_suffix('.').unwrap_or(name).split('.') {
-        question.push(u8::try_from(label.len()).ok().filter(|length| (1..64).contains(length))?);
-        question.extend_from_slice(label.as_bytes());
+        encoded.push(u8::try_from(label.len()).ok().filter(|length| (1..64).contains(length))?);
+        encoded.extend_from_slice(label.as_bytes());
     }
-    question.extend([[0].as_slice(), &kind.to_be_bytes(), &[0, 1]].concat());
-    (name.len() <= 254).then_some(question)
+    encoded.push(0);
+    (encoded.len() <= MAX_NAME).then_some(encoded)
 }
 
-/// The server has followed any aliases, so every address is the name's. A message that is cut short gives those that it has.
-fn read_answers(mut rest: &[u8], count: u16) -> Records {
+/// They begin at `start`. Every address is the name's or its aliases'. A message that is cut short gives those that it has.
+fn read_answers(message: &[u8], start: usize) -> Records {
     let mut records = Records::default();
+    let mut rest = &message[start..];
+    let count = u16::from_be_bytes([message[6], message[7]]);
     for (kind, seconds, data) in (0..count).map_while(|_| read_record(&mut rest)) {
         match (kind, <[u8; 4]>::try_from(data), <[u8; 16]>::try_from(data)) {
             (A, Ok(octets), _) => records.addresses.push(octets.into()),
             (AAAA, _, Ok(octets)) => records.addresses.push(octets.into()),
+            (CNAME, ..) => records.alias = expand(message, data),
             _ => {}
         }
         let lifetime = Duration::from_secs(seconds.into());
         records.lifetime = Some(records.lifetime.map_or(lifetime, |other| other.min(lifetime)));
     }
     records
+}
+
+/// The name at the start of `rest`, whose end may be a pointer into `message`.
+fn expand<'a>(message: &'a [u8], mut rest: &'a [u8]) -> Option<Vec<u8>> {
+    let mut name = Vec::new();
+    // Pointers may lead in a circle.
+    for _ in 0..MAX_NAME {
+        match *rest {
+            [0, ..] => return Some([&name[..], &[0]].concat()).filter(|name| name.len() <= MAX_NAME),
+            [high @ 0xc0..=0xff, low, ..] => {
+                rest = message.get(usize::from(u16::from_be_bytes([high & 0x3f, low]))..)?
+            }
+            [length @ 1..64, ..] => name.extend_from_slice(rest.split_off(..=usize::from(length))?),
+            _ => break,
+        }
+    }
+    None
 }
 
 /// Gives its type, its lifetime in seconds, and its data.
@@ -106,10 +165,15 @@ fn read_record<'a>(rest: &mut &'a [u8]) -> Option<(u16, u32, &'a [u8])> {
 
 /// The head of a query, after its id.
 const ASKS_ONE_RECURSIVELY: &[u8] = &[1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
+const HEAD: usize = 12;
+const IS_TRUNCATED: u8 = 2;
 const A: u16 = 1;
+const CNAME: u16 = 5;
 const AAAA: u16 = 28;
 const NO_ERROR: u8 = 0;
 const NO_SUCH_NAME: u8 = 3;
+const MAX_NAME: usize = 255;
+const MAX_ALIASES: usize = 8;
 const TRIES: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -117,13 +181,27 @@ const PATIENCE: Duration = Duration::from_secs(3);
 mod tests {
     use super::*;
 
+    /// For `a.x`: it is an alias of `b.x`, which has an address.
+    const MESSAGE: &[u8] = b"id\x81\x80\0\x01\0\x02\0\0\0\0\x01a\x01x\0\0\x01\0\x01\
+        \xc0\x0c\0\x05\0\x01\0\0\0\x09\0\x04\x01b\xc0\x0e\xc0\x21\0\x01\0\x01\0\0\0\x3c\0\x04\x7f\0\0\x02";
+    const ANSWERS_START: usize = 21;
+
     #[test]
-    fn an_alias_is_passed_over_and_a_cut_message_gives_what_it_has() {
-        let answers =
-            b"\xc0\x0c\0\x05\0\x01\0\0\0\x09\0\x03\x01b\0\x01b\0\0\x01\0\x01\0\0\0\x3c\0\x04\x7f\0\0\x02";
-        let whole =
-            Records { addresses: vec![[127, 0, 0, 2].into()], lifetime: Some(Duration::from_secs(9)) };
-        assert_eq!(read_answers(answers, 2), whole);
-        assert!((0..answers.len()).all(|length| read_answers(&answers[..length], 2).addresses.is_empty()));
+    fn an_alias_is_read_and_a_cut_message_gives_what_it_has() {
+        let whole = Records {
+            addresses: vec![[127, 0, 0, 2].into()],
+            lifetime: Some(Duration::from_secs(9)),
+            alias: encode("b.x"),
+        };
+        assert_eq!(read_answers(MESSAGE, ANSWERS_START), whole);
+        assert!(
+            (ANSWERS_START..MESSAGE.len())
+                .all(|end| read_answers(&MESSAGE[..end], ANSWERS_START).addresses.is_empty())
+        );
+    }
+
+    #[test]
+    fn a_name_that_points_at_itself_is_none() {
+        assert_eq!(expand(b"\xc0\0", b"\xc0\0"), None);
     }
 }

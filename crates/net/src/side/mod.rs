@@ -122,6 +122,9 @@ pub enum Broken {
     Http1(#[from] phasegate_http1::Error),
     #[error(transparent)]
     Http2(Box<h2::Error>),
+    /// A FastCGI server broke its protocol.
+    #[error(transparent)]
+    Gateway(tower::BoxError),
     #[error(transparent)]
     Layer(tower::BoxError),
 }

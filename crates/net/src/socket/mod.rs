@@ -13,7 +13,7 @@ pub(crate) use buffer::SMALL;
 pub use buffer::trim_buffers;
 pub use corked::Corked;
 pub use datagram::{Batch, DatagramPath, DatagramSocket, watch_readable};
-pub use options::{choose_sockets_by, defer_port_choice, tune, waiting_connections};
+pub use options::{choose_sockets_by, defer_port_choice, hold_acknowledgements, tune, waiting_connections};
 pub use ring::Ring;
 pub use send_queue::SendQueue;
 pub use stream::Stream;

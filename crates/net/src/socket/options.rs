@@ -16,6 +16,12 @@ pub fn tune(socket: socket2::SockRef<'_>) -> io::Result<()> {
     socket.set_tcp_nodelay(true)
 }
 
+/// Has acknowledgements wait for data that they can ride on, or go at once as they do on a new connection.
+pub fn hold_acknowledgements(socket: impl AsFd, holds: bool) {
+    // Either way costs only time.
+    _ = set(socket, libc::IPPROTO_TCP, libc::TCP_QUICKACK, &c_int::from(!holds));
+}
+
 /// Has `connect` choose the port, and not `bind`, so that one port can serve many destinations.
 pub fn defer_port_choice(socket: impl AsFd) -> io::Result<()> {
     set::<c_int>(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, &1)

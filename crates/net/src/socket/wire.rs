@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::{
     buffer::{Buffer, SMALL},
+    options::hold_acknowledgements,
     stream::Stream,
 };
 
@@ -27,6 +28,16 @@ pub struct Wire {
     /// The kernel reports a reset once. If a write has met it, reading finds what looks like a plain end.
     was_reset: bool,
     needs_closing_alert: bool,
+    acknowledgements: Acknowledgements,
+}
+
+/// A peer that sends its answer in small parts may wait for the first to be acknowledged (Nagle's algorithm).
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Acknowledgements {
+    AsUsual,
+    Held,
+    /// Something has come, so the next wait for more ends the holding.
+    Owed,
 }
 
 impl Wire {
@@ -38,7 +49,13 @@ impl Wire {
             needs_flush: false,
             was_reset: false,
             needs_closing_alert: false,
+            acknowledgements: Acknowledgements::AsUsual,
         }
+    }
+
+    /// For a socket that [holds its acknowledgements](hold_acknowledgements).
+    pub fn holding_acknowledgements(stream: Stream) -> Self {
+        Self { acknowledgements: Acknowledgements::Held, ..Self::new(stream) }
     }
 
     pub fn stream(&self) -> &Stream {
@@ -84,6 +101,23 @@ impl Wire {
     /// Like [`Self::poll_fill`], for a reader that has use for only about `most` bytes.
     #[inline]
     pub fn poll_fill_up_to(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<usize>> {
+        let filled = self.poll_read_once(cx, most);
+        match (self.acknowledgements, &filled) {
+            (Acknowledgements::Held, Poll::Ready(_)) => self.acknowledgements = Acknowledgements::Owed,
+            (Acknowledgements::Owed, Poll::Pending) => self.acknowledge(),
+            _ => {}
+        }
+        filled
+    }
+
+    #[cold]
+    fn acknowledge(&mut self) {
+        self.acknowledgements = Acknowledgements::AsUsual;
+        self.stream.with_socket(|socket| hold_acknowledgements(socket, false));
+    }
+
+    #[inline]
+    fn poll_read_once(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<usize>> {
         self.input.release_if_empty();
         // Most calls find nothing, and should not borrow a buffer to learn that.
         ready!(self.stream.poll_read_ready(cx))?;
@@ -269,6 +303,25 @@ mod tests {
     use tokio::{io::Interest, net::TcpStream};
 
     use super::*;
+
+    #[tokio::test]
+    async fn acknowledgements_are_held_until_a_reader_waits_for_the_rest_of_an_answer() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (mut peer, _) = listener.accept().unwrap();
+        hold_acknowledgements(&stream, true);
+        let mut wire = Wire::holding_acknowledgements(Stream::Tcp(stream));
+        let is_quick =
+            |wire: &Wire| wire.stream.with_socket(|it| rustix::net::sockopt::tcp_quickack(it).unwrap());
+        let mut cx = Context::from_waker(Waker::noop());
+
+        assert!(wire.poll_fill(&mut cx).is_pending());
+        assert_eq!(is_quick(&wire), Some(false));
+        io::Write::write_all(&mut peer, b"a head").unwrap();
+        poll_fn(|cx| wire.poll_fill(cx)).await.unwrap();
+        assert!(wire.poll_fill(&mut cx).is_pending());
+        assert_eq!(is_quick(&wire), Some(true));
+    }
 
     #[tokio::test]
     async fn a_reset_that_a_write_has_met_is_no_plain_end_to_the_reader() {

@@ -191,9 +191,7 @@ impl Builder {
                 let has = |word| (directive.has(word) || directive.has("on")) && !directive.has("off");
                 transport.retries_errors = has("error");
                 transport.retries_timeouts = has("timeout");
-                let statuses =
-                    directive.args.iter().filter_map(|word| word.strip_prefix("http_")?.parse().ok());
-                transport.retried_statuses = statuses.filter(|_| !directive.has("off")).collect();
+                transport.retried_statuses = listed_statuses(directive);
                 transport.retries_invalid_heads = has("invalid_header");
                 transport.retries_any_method = has("non_idempotent");
             }
@@ -287,7 +285,9 @@ impl Builder {
                 cache.is_stale_while_updating = directive.has("updating");
                 cache.is_stale_on_error =
                     directive.args.iter().any(|word| word != "updating" && word != "off");
+                cache.stale_statuses = listed_statuses(directive);
             }
+            "cache_background_update" => cache.updates_in_background = args::flag(directive)?,
             "cache_revalidate" => cache.revalidates = args::flag(directive)?,
             "cache_lock" => cache.has_lock = args::flag(directive)?,
             "cache_lock_timeout" => cache.lock_timeout = Some(args::time(directive)?),
@@ -297,6 +297,12 @@ impl Builder {
         }
         Ok(())
     }
+}
+
+/// From words such as `http_502`.
+fn listed_statuses(directive: &Directive) -> Vec<u16> {
+    let statuses = directive.args.iter().filter_map(|word| word.strip_prefix("http_")?.parse().ok());
+    statuses.filter(|_| !directive.has("off")).collect()
 }
 
 fn cache_policy(settings: &PassSettings, is_bypassed: bool) -> UseCache {

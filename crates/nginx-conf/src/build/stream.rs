@@ -42,8 +42,7 @@ impl Builder {
             "preread_buffer_size" => stream.max_hello = args::size(directive)?.min(MAX_HELLO) as usize,
             "proxy_download_rate" => stream.download_rate = Some(self.template(args::one(directive)?)?),
             "proxy_upload_rate" => stream.upload_rate = Some(self.template(args::one(directive)?)?),
-            // Each direction always ends by itself.
-            "proxy_half_close" => _ = args::flag(directive)?,
+            "proxy_half_close" => stream.outlasts_one_side = args::flag(directive)?,
             _ => self.tuning(directive)?,
         }
         Ok(())

@@ -173,6 +173,9 @@ pub struct CacheSettings {
     pub bypass: Vec<Template>,
     pub no_store: Vec<Template>,
     pub is_stale_on_error: bool,
+    /// The upstream's statuses that count as such an error.
+    pub stale_statuses: Vec<u16>,
+    pub updates_in_background: bool,
     pub is_stale_while_updating: bool,
     pub has_lock: bool,
     pub revalidates: bool,

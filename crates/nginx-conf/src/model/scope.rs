@@ -36,6 +36,8 @@ pub struct Scope {
 pub struct Stream {
     /// `ssl_preread`
     pub reads_hello: bool,
+    /// `proxy_half_close`
+    pub outlasts_one_side: bool,
     /// `preread_buffer_size`
     pub max_hello: usize,
     /// In bytes a second.
@@ -45,7 +47,13 @@ pub struct Stream {
 
 impl Default for Stream {
     fn default() -> Self {
-        Self { reads_hello: false, max_hello: 16 * 1024, download_rate: None, upload_rate: None }
+        Self {
+            reads_hello: false,
+            outlasts_one_side: false,
+            max_hello: 16 * 1024,
+            download_rate: None,
+            upload_rate: None,
+        }
     }
 }
 

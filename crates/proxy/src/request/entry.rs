@@ -171,7 +171,7 @@ impl<S: Surroundings> Gate<'_, S> {
         }
     }
 
-    /// A legacy proxy that is reached over TLS gets the client's SNI, and NGINX gives a host that it does not know
+    /// A legacy proxy that is reached over TLS gets the client's SNI, and may give a host that it does not know
     /// to the server that the SNI names. That must not be a way around a zone that we serve.
     fn names_a_served_zone_by_sni(&self) -> bool {
         let (Some(tls), Some(legacy)) = (&self.peer.tls, &self.settings.legacy) else { return false };

@@ -124,7 +124,13 @@ async fn connect(
     let mut tried = Vec::new();
     let lease = tcp.lease(&upstream, worker.index, &run.exchange, ends, &mut tried).await;
     record.server = tried.pop();
-    Ok(Sides { client, upstream: lease?, idle_timeout: tcp.idle_timeout, rates: [0; 2] })
+    Ok(Sides {
+        client,
+        upstream: lease?,
+        idle_timeout: tcp.idle_timeout,
+        rates: [0; 2],
+        outlasts_one_side: true,
+    })
 }
 
 /// Finds the zone and runs its phases, under one config. Gives the upstream if they let the connection pass.

@@ -226,7 +226,8 @@ impl Session {
         let lease = tcp.lease(upstream, worker.index, &self.exchange, ends, &mut tried).await;
         self.note_attempts(upstream, &tried, lease.is_ok().then(|| began.elapsed()));
         record.server = tried.pop();
-        Ok(Sides { client, upstream: lease?, idle_timeout: tcp.idle_timeout, rates })
+        let outlasts_one_side = self.file.conf.streams[self.at].scope().stream.outlasts_one_side;
+        Ok(Sides { client, upstream: lease?, idle_timeout: tcp.idle_timeout, rates, outlasts_one_side })
     }
 
     /// `connected` is how long it took to reach the last of `tried`. Without any, NGINX names the group.

@@ -2,7 +2,7 @@
 //!
 //! | One side | The other side |
 //! |---|---|
-//! | Closes its sending half | Gets the rest, and then the same; it may go on sending |
+//! | Closes its sending half | Gets the rest, and then the same; it may go on sending, unless nginx.conf says otherwise |
 //! | Resets | Gets what could still be read, and then a reset |
 //! | Is silent, like the other, for the idle timeout | Both are closed; by a reset if bytes were waiting |
 
@@ -39,6 +39,8 @@ pub(super) struct Sides {
     pub(super) idle_timeout: Duration,
     /// The most bytes a second from the client, and to it. Zero is no limit.
     pub(super) rates: [u64; 2],
+    /// One may go on sending after the other has closed its half.
+    pub(super) outlasts_one_side: bool,
 }
 
 /// `count` is told of bytes from the client and to the client, as they move.
@@ -47,7 +49,8 @@ pub(super) async fn relay(
     deadline: &mut Deadline,
     mut count: impl FnMut(u64, u64),
 ) -> Result<(), Cut> {
-    let Sides { client, upstream: TcpLease { wire: upstream, .. }, idle_timeout, rates } = sides;
+    let Sides { client, upstream: TcpLease { wire: upstream, .. }, idle_timeout, rates, outlasts_one_side } =
+        sides;
     let [mut inbound, mut outbound] =
         rates.map(|rate| Flow { allowance: Allowance::of(rate), ..Flow::default() });
     let mut moved_at = about_now();
@@ -61,8 +64,10 @@ pub(super) async fn relay(
         }
         let is_over = |flow: &Flow| flow.end.is_some();
         let is_source_lost = |flow: &Flow| matches!(flow.end, Some(End::SourceFailed(_)));
-        if !(is_over(&inbound) && is_over(&outbound) || is_source_lost(&inbound) || is_source_lost(&outbound))
-        {
+        let ends_both = |flow: &Flow| {
+            is_source_lost(flow) || !*outlasts_one_side && matches!(flow.end, Some(End::Closed))
+        };
+        if !(is_over(&inbound) && is_over(&outbound) || ends_both(&inbound) || ends_both(&outbound)) {
             return deadline.poll(cx, moved_at + *idle_timeout).map(|()| Err(Cut::Idle));
         }
         Poll::Ready(match (inbound.end.take(), outbound.end.take()) {

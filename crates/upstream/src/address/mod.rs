@@ -6,10 +6,12 @@ mod sources;
 use std::{fmt, io, net::SocketAddr, path::PathBuf};
 
 use phasegate_budget::descriptors;
-use phasegate_net::{Stream, TlsClient, Wire, dial, tune};
+use phasegate_net::{Stream, TlsClient, Wire, dial, hold_acknowledgements, tune};
+use rustix::io::Errno;
 pub use servers::{Server, ServerUrl};
+use socket2::{Domain, Socket, Type};
 pub use sources::SourceAddresses;
-use tokio::net::TcpSocket;
+use tokio::net::TcpStream;
 
 use crate::protocol::Protocol;
 
@@ -20,34 +22,39 @@ pub enum Address {
     Unix(PathBuf),
 }
 
+/// Who is sure to send first on a new connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FirstWord {
+    /// A request follows at once, and ends the TCP handshake too. That saves a packet.
+    Ours,
+    Unknown,
+}
+
 impl Address {
-    /// Connects, from one of `sources` if there are any, and shakes hands with the named host if `tls` is given.
+    /// Connects, from one of `sources` if there are any.
     pub(crate) async fn connect_from(
         &self,
         sources: Option<&SourceAddresses>,
-        tls: Option<(&TlsClient, &str)>,
-        protocol: Protocol,
+        first_word: FirstWord,
     ) -> io::Result<Wire> {
-        let wire = Wire::new(match self {
-            Self::Tcp(address) => {
-                let stream = match sources {
-                    Some(sources) => sources.connect(*address).await?,
-                    None => new_socket(*address)?.connect(*address).await?,
-                };
-                tune((&stream).into())?;
-                Stream::tcp(stream.into_std()?.into())?
-            }
-            Self::Unix(path) => Stream::connect_unix(path)?,
-        });
-        match tls {
-            Some((tls, host)) => handshake(tls, wire, host, protocol).await,
-            None => Ok(wire),
-        }
+        let address = match self {
+            Self::Tcp(address) => *address,
+            Self::Unix(path) => return Stream::connect_unix(path).map(Wire::new),
+        };
+        let socket = match sources {
+            Some(sources) => sources.connect(address, first_word).await?,
+            None => connect(new_socket(address, first_word)?, address).await?,
+        };
+        let stream = Stream::tcp(socket.into())?;
+        Ok(match first_word {
+            FirstWord::Ours => Wire::holding_acknowledgements(stream),
+            FirstWord::Unknown => Wire::new(stream),
+        })
     }
 
     /// Connects to whichever of a name's `addresses` answers first, preferring the earlier ones.
     pub async fn connect_to_any(addresses: &[Self], sources: Option<&SourceAddresses>) -> io::Result<Wire> {
-        dial::race(addresses.iter().map(|it| it.connect_from(sources, None, Protocol::Http1)).collect()).await
+        dial::race(addresses.iter().map(|it| it.connect_from(sources, FirstWord::Unknown)).collect()).await
     }
 
     /// The same machine at `port`, if that is given.
@@ -64,8 +71,26 @@ impl Address {
 }
 
 /// For a connection to `address`. It fails rather than take a descriptor from the reserve.
-fn new_socket(address: SocketAddr) -> io::Result<TcpSocket> {
-    descriptors::admit(if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?)
+fn new_socket(address: SocketAddr, first_word: FirstWord) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let socket = descriptors::admit(socket)?;
+    tune((&socket).into())?;
+    if first_word == FirstWord::Ours {
+        hold_acknowledgements(&socket, true);
+    }
+    Ok(socket)
+}
+
+async fn connect(socket: Socket, address: SocketAddr) -> io::Result<Socket> {
+    match socket.connect(&address.into()) {
+        Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => return Err(error),
+        // A server on this machine has answered by the time that the call returns.
+        _ if socket.peer_addr().is_ok() => return Ok(socket),
+        _ => {}
+    }
+    let stream = TcpStream::from_std(socket.into())?;
+    stream.writable().await?;
+    stream.take_error()?.map_or_else(|| stream.into_std().map(Socket::from), Err)
 }
 
 /// Shakes hands with `host`, which must agree to `protocol`.

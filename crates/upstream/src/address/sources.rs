@@ -9,9 +9,9 @@ use std::{
 use phasegate_module::config::{ConfigError, Spanned};
 use phasegate_net::{OutOfPorts, defer_port_choice};
 use phasegate_telemetry::log;
-use tokio::net::TcpStream;
+use socket2::Socket;
 
-use super::{Address, servers::Server};
+use super::{Address, FirstWord, servers::Server};
 
 /// The addresses that an upstream's connections come from.
 pub struct SourceAddresses {
@@ -55,20 +55,20 @@ impl SourceAddresses {
     }
 
     /// Takes the addresses in turn, and passes over one that has no port left or is not this machine's.
-    pub(crate) async fn connect(&self, to: SocketAddr) -> io::Result<TcpStream> {
+    pub(crate) async fn connect(&self, to: SocketAddr, first_word: FirstWord) -> io::Result<Socket> {
         let count = self.for_family_of(to).count();
         if count == 0 {
             return Err(io::Error::other("source_addresses has no address of this server's IP version"));
         }
         let turn = self.turns[usize::from(to.is_ipv6())].fetch_add(1, Relaxed) % count;
         for source in self.for_family_of(to).cycle().skip(turn).take(count) {
-            let socket = super::new_socket(to)?;
+            let socket = super::new_socket(to, first_word)?;
             defer_port_choice(&socket)?;
-            if let Err(error) = socket.bind((source, 0).into()) {
+            if let Err(error) = socket.bind(&SocketAddr::new(source, 0).into()) {
                 log::warn(format_args!("cannot connect from the source address {source}: {error}"));
                 continue;
             }
-            match socket.connect(to).await {
+            match super::connect(socket, to).await {
                 Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {}
                 outcome => return outcome,
             }

@@ -77,9 +77,9 @@ impl NginxBalance {
             Fault::Connect(_) | Fault::Upstream(Broken::Refused) => self.retries_errors,
             Fault::ConnectTimeout => retries_timeouts,
             Fault::UpstreamTimeout => retries_timeouts && may_repeat,
-            Fault::Upstream(Broken::Http1(_) | Broken::Invalid(_)) => {
-                self.retries_invalid_heads && may_repeat
-            }
+            Fault::Upstream(
+                Broken::Http1(_) | Broken::Http2(_) | Broken::Invalid(_) | Broken::Gateway(_),
+            ) => self.retries_invalid_heads && may_repeat,
             Fault::Upstream(_) => self.retries_errors && may_repeat,
             _ => false,
         }

@@ -101,7 +101,9 @@ impl Upstream {
         let mut hasher = SipHasher13::new();
         hasher.write(endpoint.label.as_bytes());
         let identity = hasher.finish();
-        (&self.name, server.url.to_string(), self.tls.as_ref().map(|tls| tls.id), self.protocol as u8)
+        // The routes of one block of nginx.conf share its `keepalive`.
+        let name = self.as_nginx().map_or(&*self.name, |nginx| &nginx.group);
+        (name, server.url.to_string(), self.tls.as_ref().map(|tls| tls.id), self.protocol as u8)
             .hash(&mut hasher);
         self.sources.as_ref().map(|sources| &sources.addresses).hash(&mut hasher);
         server.nginx.iter().for_each(|nginx| nginx.position.hash(&mut hasher));

@@ -14,7 +14,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Upstream, members::Member};
 use crate::{
-    address::Address,
+    address::{Address, FirstWord, handshake},
     private::PrivateConnections,
     protocol::{Http2Connection, Protocol},
 };
@@ -185,13 +185,15 @@ impl Upstream {
         protocol: Protocol,
     ) -> io::Result<Connection> {
         let url = &member.server.url;
-        let tls = self.tls.as_ref().filter(|_| url.is_secure()).map(|tls| (tls, url.host()));
-        let wire = address.connect_from(self.sources.as_ref(), tls, protocol).await?;
+        let mut wire = address.connect_from(self.sources.as_ref(), FirstWord::Ours).await?;
+        if let Some(tls) = self.tls.as_ref().filter(|_| url.is_secure()) {
+            wire = Box::pin(handshake(tls, wire, url.host(), protocol)).await?;
+        }
         let kind = match protocol {
             Protocol::Http1 | Protocol::FastCgi | Protocol::Uwsgi => Kind::Exclusive(wire),
-            Protocol::Http2 => {
-                Kind::Multiplexed(Http2Connection::open(wire, url.is_secure(), self.header_timeout).await?)
-            }
+            Protocol::Http2 => Kind::Multiplexed(
+                Box::pin(Http2Connection::open(wire, url.is_secure(), self.header_timeout)).await?,
+            ),
         };
         Ok(Connection { kind, is_reused: false })
     }

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::{Upstream, lease::Load, members::Member};
-use crate::{address::Address, protocol::Protocol};
+use crate::address::{Address, FirstWord};
 
 /// What only an upstream of bytes has: on TCP, or on UDP.
 pub struct TcpUpstream {
@@ -101,7 +101,7 @@ impl TcpUpstream {
         address: &Address,
         ends: Option<[SocketAddr; 2]>,
     ) -> io::Result<Wire> {
-        let mut wire = address.connect_from(upstream.sources.as_ref(), None, Protocol::Http1).await?;
+        let mut wire = address.connect_from(upstream.sources.as_ref(), FirstWord::Unknown).await?;
         if let Some(version) = self.proxy_protocol {
             write_proxy_header(version, ends, wire.output())?;
             poll_fn(|cx| wire.poll_send(cx)).await?;

@@ -1,9 +1,6 @@
 //! A request to a FastCGI server, such as php-fpm.
 
-use std::{
-    io,
-    task::{Context, Poll, ready},
-};
+use std::task::{Context, Poll, ready};
 
 use phasegate_gateway::{
     Call, TooLarge,
@@ -76,8 +73,11 @@ impl FastCgiUpstream {
 impl UpstreamSide for FastCgiUpstream {
     fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut ResponseHead) -> Poll<Result<Length, Broken>> {
         loop {
-            let (used, length) =
-                self.response.decoder.head(self.wire.input(), head).map_err(io::Error::other)?;
+            let (used, length) = self
+                .response
+                .decoder
+                .head(self.wire.input(), head)
+                .map_err(|error| Broken::Gateway(error.into()))?;
             self.wire.consume(used);
             if let Some(length) = length {
                 return Poll::Ready(Ok(length));
@@ -99,7 +99,8 @@ impl Source for FastCgiUpstream {
         loop {
             let input = self.wire.input_up_to(self.piece_size);
             let is_all = input.len() == self.wire.input().len();
-            let (used, decoded) = self.response.decoder.body(input).map_err(io::Error::other)?;
+            let (used, decoded) =
+                self.response.decoder.body(input).map_err(|error| Broken::Gateway(error.into()))?;
             if let Decoded::Data(data) = decoded {
                 return Poll::Ready(Ok(Piece::Data(&self.wire.consume(used)[data])));
             }

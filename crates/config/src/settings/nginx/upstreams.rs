@@ -79,7 +79,9 @@ impl NginxSettings {
     /// The one that variables have chosen.
     pub fn chosen_upstream(&self, chosen: &Chosen) -> Result<Upstream, ConfigError> {
         let url = PassUrl { host: chosen.host.to_string(), ..PassUrl::default() };
-        let alone = Group::new(chosen.host.to_string(), vec![Member::at(url.member_address(chosen.port))]);
+        // NGINX remembers no failure of such a server.
+        let member = Member { max_fails: 0, ..Member::at(url.member_address(chosen.port)) };
+        let alone = Group::new(chosen.host.to_string(), vec![member]);
         let alone = SharedGroup::of(&alone);
         let group = chosen.group.map_or(&alone, |at| &self.groups[at]);
         let name = Destination::Chosen(chosen.clone().into()).name();

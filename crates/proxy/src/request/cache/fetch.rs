@@ -130,7 +130,8 @@ impl Request<'_> {
     ) -> Result<Content, Fault> {
         let exchange = &mut self.run.exchange;
         let revalidates = |stale: &&Entry| {
-            !exchange.is_drafted || exchange.draft.borrow().revalidates_cache && stale.head.status == 200
+            !exchange.is_drafted
+                || exchange.draft.borrow().cache_terms.revalidates && stale.head.status == 200
         };
         let stale = stale.filter(revalidates);
         let headers = &mut exchange.request.headers;
@@ -165,8 +166,8 @@ impl Request<'_> {
             declared.is_some() || content.marks_its_end() || response.headers.has(Known::TransferEncoding);
         // nginx.conf asks by HTTP/1.0 unless it says otherwise, and most applications can then end a body in no other way.
         let has_sure_end = has_sure_end || exchange.is_drafted && exchange.draft.borrow().is_http10;
-        let would_displace =
-            is_error(response.status) && stale.as_ref().is_some_and(|it| it.freshness.outlasts_errors(now));
+        let would_displace = self.is_failure(response.status)
+            && stale.as_ref().is_some_and(|it| it.freshness.outlasts_errors(now));
         if let Some((freshness, limits)) = terms.filter(|_| has_sure_end && !would_displace) {
             if let Some(body) = fetch.body(declared, self.settings.cache.max_object_size) {
                 let entry = Arc::new(Entry::new(exchange, &lookup.cache, freshness, limits, body, now));
@@ -184,7 +185,7 @@ impl Request<'_> {
             }
         }
         match response.status {
-            status if is_error(status) => fetch.announce(Outcome::Failed),
+            status if self.is_failure(status) => fetch.announce(Outcome::Failed),
             206 | 304 => fetch.announce(Outcome::Unshared),
             status => {
                 // What one client's request or session brought about is no news of what the others get.
@@ -229,6 +230,16 @@ impl Request<'_> {
         }
         fetch.store(&entry);
         Some(Got::Stored(entry, None))
+    }
+
+    /// Whether a stale response may stand in for the upstream's with this status.
+    pub(super) fn is_failure(&self, status: u16) -> bool {
+        let exchange = &self.run.exchange;
+        if exchange.is_drafted {
+            exchange.draft.borrow().cache_terms.failures.contains(&status)
+        } else {
+            is_error(status)
+        }
     }
 
     /// `None` unless both the upstream and the zone let the response in the exchange be stored.

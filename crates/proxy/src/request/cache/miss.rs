@@ -81,12 +81,22 @@ impl Request<'_> {
                     continue;
                 }
                 Ok(entry) if entry.freshness.serves_while_revalidating(wishes, now) => {
-                    if !wishes.no_store
-                        && !wishes.only_if_cached
-                        && let Turn::Fetch(fetch) =
-                            store.take_turn(&lookup.key, &self.run.exchange, Role::Refreshes(entry), now)
-                    {
-                        self.plan_refresh(upstream, lookup.clone(), fetch, entry.clone());
+                    let exchange = &mut self.run.exchange;
+                    let may_refresh = !wishes.no_store && !wishes.only_if_cached;
+                    let turn = may_refresh
+                        .then(|| store.take_turn(&lookup.key, exchange, Role::Refreshes(entry), now));
+                    let terms = &mut exchange.draft.get_mut().cache_terms;
+                    match turn {
+                        Some(Turn::Fetch(fetch)) if exchange.is_drafted && !terms.updates_in_background => {
+                            return self
+                                .answer_by_fetching(upstream, lookup, Some(fetch), found.ok(), Why::Stale)
+                                .await
+                                .map(Some);
+                        }
+                        Some(Turn::Fetch(fetch)) => {
+                            self.plan_refresh(upstream, lookup.clone(), fetch, entry.clone())
+                        }
+                        _ => terms.is_updating = true,
                     }
                     match self.answer(upstream, lookup, entry, Status::local(Served::Stale)).await? {
                         None => lacks_slices = true,
@@ -245,8 +255,9 @@ impl Request<'_> {
             }
         };
         let status = self.run.exchange.response.status;
+        let is_failure = self.is_failure(status);
         let exchange = &mut self.run.exchange;
-        let own = if is_error(status) {
+        let own = if is_failure {
             self.stand_in(upstream, lookup, why, Some(status)).await?
         } else if is_whole && is_not_modified(&exchange.request, &exchange.response) {
             make_not_modified(&mut exchange.response);
