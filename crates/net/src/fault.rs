@@ -59,6 +59,25 @@ impl Fault {
     /// The status of a request that the client abandoned. It is only logged, never sent.
     pub const CLIENT_LEFT: u16 = 499;
 
+    /// For nginx.conf's `error_log`, which tools read by these words.
+    pub fn in_nginx_words(&self) -> String {
+        const TIMED_OUT: &str = "upstream timed out (110: Connection timed out)";
+        const CONNECTING: &str = "while connecting to upstream";
+        const READING: &str = "while reading response header from upstream";
+        match self {
+            Self::Connect(error) if let Some(code) = error.raw_os_error() => {
+                let text = error.to_string();
+                let cause = text.split(" (os error").next().unwrap_or_default();
+                format!("connect() failed ({code}: {cause}) {CONNECTING}")
+            }
+            Self::ConnectTimeout => format!("{TIMED_OUT} {CONNECTING}"),
+            Self::NoLiveServer => format!("{self} {CONNECTING}"),
+            Self::UpstreamTimeout => format!("{TIMED_OUT} {READING}"),
+            Self::Upstream(Broken::Unanswered) => format!("upstream prematurely closed connection {READING}"),
+            _ => self.to_string(),
+        }
+    }
+
     pub fn of_client(broken: Broken) -> Self {
         match broken {
             Broken::Http1(error) => Self::BadBody(error),

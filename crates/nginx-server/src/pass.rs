@@ -226,11 +226,13 @@ impl<'a> Walk<'a> {
         let mut variables = mem::take(&mut self.draft.variables);
         variables.clear();
         for field in &settings.fields {
-            // The host fills in the length of a body that came without one.
-            let is_chunked = || self.exchange.request.headers.has(Known::TransferEncoding);
-            let awaits_length = || {
-                &*field.name == "CONTENT_LENGTH" && (is_chunked() || !matches!(self.method(), "GET" | "HEAD"))
-            };
+            // The host puts the body's length in the place of any number.
+            let is_length = &*field.name == "CONTENT_LENGTH";
+            if is_length && self.exchange.request.headers.has(Known::TransferEncoding) {
+                variables.push(field.name.as_bytes(), false, |out| out.push(b'0'));
+                continue;
+            }
+            let awaits_length = || is_length && !matches!(self.method(), "GET" | "HEAD");
             // A parameter such as `HTTP_PROXY ""` only takes the client's header away.
             let is_removal = field.value.0.is_empty() && field.name.starts_with("HTTP_");
             let skips_empty = is_removal || field.skips_empty && !awaits_length();

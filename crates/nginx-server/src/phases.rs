@@ -124,9 +124,10 @@ impl Phase for Encode {
     type Stage = stage::Response;
     type Inputs = (Value<Visit>,);
     type Outputs = (TransformBody, Compress);
-    const FILTERS: &[Filter<Self>] = &[Filter::Zone("it has gzip or sub_filter", |nginx| {
+    const FILTERS: &[Filter<Self>] = &[Filter::Zone("it has gzip, sub_filter or ssi", |nginx| {
         let mut outputs = nginx.server().locations.iter().map(|location| &location.scope.output);
-        outputs.any(|output| output.gzip.is_on || !output.substitutions.list.is_empty())
+        outputs
+            .any(|output| output.gzip.is_on || output.includes.is_on || !output.substitutions.list.is_empty())
     })];
 
     fn run(_: &Nginx, mut cx: Cx<Self>) {

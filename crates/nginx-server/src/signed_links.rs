@@ -5,6 +5,7 @@ use base64::{
     engine::{GeneralPurpose, general_purpose::NO_PAD},
 };
 use phasegate_http_head::syntax;
+use phasegate_nginx_conf::{Builtin, Variable};
 
 use crate::{access::is_same_secret, variables::put, walk::Walk};
 
@@ -13,7 +14,9 @@ impl Walk<'_> {
     pub(crate) fn write_link_verdict(&mut self, out: &mut Vec<u8>) -> Option<()> {
         let settings = &self.scope().access.signed_links;
         if let Some(secret) = &settings.secret {
-            return put(signed_path(&self.state.frame.uri, secret), out);
+            let mut target = Vec::new();
+            self.write_variable(&Variable::Builtin(Builtin::RequestUri), &mut target);
+            return put(signed_path(&target, secret), out);
         }
         let sent = self.evaluate(settings.sent.as_ref()?);
         let mut parts = sent.splitn(2, |&byte| byte == b',');
@@ -29,7 +32,7 @@ impl Walk<'_> {
     }
 }
 
-/// `LINK` in `/PREFIX/CHECKSUM/LINK`.
+/// `LINK` in `/PREFIX/CHECKSUM/LINK`, as the client wrote it and with its query.
 fn signed_path<'u>(uri: &'u [u8], secret: &str) -> Option<&'u [u8]> {
     let mut parts = uri.splitn(4, |&byte| byte == b'/').skip(2);
     let (checksum, link) = parts.next().zip(parts.next()).filter(|(_, link)| !link.is_empty())?;

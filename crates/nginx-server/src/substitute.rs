@@ -2,6 +2,7 @@
 
 use phasegate_module::output::Transform;
 
+#[derive(Default)]
 pub(crate) struct Substitute {
     /// What is looked for in any letter case, and what takes its place.
     pairs: Vec<(Vec<u8>, Vec<u8>)>,

@@ -75,9 +75,9 @@ impl Certificate {
     }
 
     fn name(&self, which: unsafe extern "C" fn(*const lc::X509) -> *mut lc::X509_NAME) -> String {
-        // SAFETY: every certificate has both names, which live as long as it does.
         text(|out| {
-            _ = unsafe { lc::X509_NAME_print_ex(out, which(self.0.get()), 0, lc::XN_FLAG_RFC2253 as _) }
+            // SAFETY: every certificate has both names, which live as long as it does.
+            _ = unsafe { lc::X509_NAME_print_ex(out, which(self.0.get()), 0, lc::XN_FLAG_RFC2253 as _) };
         })
     }
 }

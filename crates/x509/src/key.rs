@@ -20,8 +20,8 @@ pub fn decrypt_key(pem: &[u8], password: &[u8]) -> Option<Vec<u8>> {
             lc::PEM_read_bio_PrivateKey(stream.get(), null_mut(), None, password.as_ptr().cast_mut().cast());
         Owned::new(key, lc::EVP_PKEY_free)?
     };
-    // SAFETY: without a cipher it reads none of the arguments after it.
     Some(printed(|out| {
-        _ = unsafe { lc::PEM_write_bio_PKCS8PrivateKey(out, key.get(), null(), null(), 0, None, null_mut()) }
+        // SAFETY: without a cipher it reads none of the arguments after it.
+        _ = unsafe { lc::PEM_write_bio_PKCS8PrivateKey(out, key.get(), null(), null(), 0, None, null_mut()) };
     }))
 }

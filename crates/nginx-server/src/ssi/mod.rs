@@ -9,7 +9,7 @@ mod values;
 use std::{collections::HashMap, mem};
 
 use command::Command;
-use phasegate_http_head::{Known, ResponseHead};
+use phasegate_http_head::ResponseHead;
 use phasegate_module::{
     Bytes,
     host::{Body, Errand},
@@ -283,7 +283,8 @@ impl Walk<'_> {
         let pages = self.state.pages.take().unwrap_or_default();
         self.draft.response = pages.head;
         self.draft.is_unbuffered = pages.is_unbuffered;
-        self.draft.response.headers.set_known(Known::ContentLength, pages.out.len().to_string());
+        // NGINX tells no length, and a body that passes a filter has none.
+        self.state.substitute = Some(Box::default());
         self.respond(Body::Text(pages.out.into()))
     }
 

@@ -135,7 +135,7 @@ fn what_is_no_hello_is_closed_at_once() {
         assert!(is_closed(&mut scene.send("lenient", bytes)));
     }
     assert!(scene.no_upstream_was_reached());
-    logged(&scene.proxy, "error", "the ClientHello is over the limit of 32 KiB");
+    logged(&scene.proxy, "error", "the ClientHello is over its limit, which is at most 32 KiB");
     assert_eq!(scene.proxy.metric(r#"phasegate_tcp_connections_total{result="bad_hello"}"#), 4.0);
 }
 

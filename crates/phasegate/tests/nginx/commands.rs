@@ -53,9 +53,9 @@ fn check_names_each_line_that_needs_nginx() {
     let passed = check("sendfile on; server { listen 80; location / { return 204; } }");
     assert_eq!(passed.code, 0, "{passed}");
     let failed =
-        check("server { listen 80;\nlocation /a { ssi on; }\nlocation /b { return 200 $geoip_city; } }");
+        check("server { listen 80;\nlocation /a { gunzip on; }\nlocation /b { return 200 $geoip_city; } }");
     assert_eq!(failed.code, 1, "{failed}");
-    for part in ["nginx.conf:6: ssi on", "nginx.conf:7: return 200 $geoip_city"] {
+    for part in ["nginx.conf:6: gunzip on", "nginx.conf:7: return 200 $geoip_city"] {
         assert!(failed.stderr.contains(part), "{part}: {failed}");
     }
 }

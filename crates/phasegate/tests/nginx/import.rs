@@ -46,9 +46,9 @@ fn the_guides_show_what_the_commands_print() {
 
 #[test]
 fn a_file_with_a_bom_and_crlf_reads_like_a_clean_one() {
-    let text = "http {\nserver {\nlocation / {\nssi on;\n}\n}\n}\n";
+    let text = "http {\nserver {\nlocation / {\ngunzip on;\n}\n}\n}\n";
     let report = |text: &str| site(&[("nginx.conf", text)]).run("import nginx.conf").stderr;
-    assert!(report(text).contains("nginx.conf:4: ssi on"));
+    assert!(report(text).contains("nginx.conf:4: gunzip on"));
     assert_eq!(report(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), report(text));
 }
 
@@ -64,8 +64,7 @@ fn a_fragment_and_a_dump_are_refused() {
 
 #[test]
 fn an_access_log_ranks_what_stays() {
-    let config =
-        "http { server { location /a { ssi on; }\nlocation /b { ssi on; }\nlocation / { return 204; } } }";
+    let config = "http { server { location /a { gunzip on; }\nlocation /b { gunzip on; }\nlocation / { return 204; } } }";
     let line = |path| {
         format!("192.0.2.1 - - [01/May/2025:10:00:00 +0000] \"GET {path} HTTP/1.1\" 200 5 \"-\" \"curl\"\n")
     };
@@ -81,7 +80,7 @@ fn an_access_log_ranks_what_stays() {
 
 #[test]
 fn the_copy_for_nginx_replaces_only_an_earlier_copy() {
-    let text = "http { server { listen 80; ssi on; } }";
+    let text = "http { server { listen 80; gunzip on; } }";
     let site = site(&[("nginx.conf", text)]);
     let write = |name| site.run(&format!("import nginx.conf --write-nginx {name}")).code;
     assert_eq!(["behind.conf", "behind.conf", "nginx.conf"].map(write), [0, 0, 2]);

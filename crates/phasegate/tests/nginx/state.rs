@@ -1,8 +1,7 @@
-//! What one request does not show: caches, limits, logs, certificates and servers that fail.
+//! What one request does not show: caches, limits, and servers that fail.
 
 use std::{
     fs,
-    process::Command,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -14,7 +13,7 @@ use phasegate_testbed::{Connection, Origin, eventually};
 use crate::nginx::{
     differential::essence,
     requests::{Request, echo},
-    rig::{Front, Site, phasegate},
+    rig::{Front, Site},
 };
 
 fn get(url: &str, headers: &str) -> Request {
@@ -22,7 +21,7 @@ fn get(url: &str, headers: &str) -> Request {
 }
 
 /// Returns the statuses, once both proxies have answered each request alike.
-fn statuses(site: &Site, requests: &[Request]) -> Vec<u16> {
+pub(crate) fn statuses(site: &Site, requests: &[Request]) -> Vec<u16> {
     let (nginx, ours) = (site.nginx(), site.ours());
     assert!(ours.behind.is_none(), "{}", ours.proxy.log());
     let status = |request: &Request| {
@@ -87,34 +86,6 @@ fn files_answer_conditions_and_ranges_alike() {
     ];
     let requests = headers.map(|line| get("http://a/", &format!("{line}\r\n")));
     assert_eq!(statuses(&site, &requests), [200, 206, 416, 412, 200, 200]);
-}
-
-#[test]
-fn each_server_has_its_own_certificate() {
-    let site = Site::new(
-        "server { listen 80; listen 443 ssl; server_name other.example; ssl_certificate other.pem; ssl_certificate_key other.key; return 410; }
-         server { listen 443; server_name site.example; ssl_certificate site.pem; ssl_certificate_key site.key;
-           ssl_protocols TLSv1.2 TLSv1.3; return 200 \"$scheme $https $ssl_server_name\"; }",
-    );
-    // The client trusts only a certificate for `site.example`.
-    let requests = ["https://site.example/", "https://other.example/"].map(Request::get);
-    assert_eq!(statuses(&site, &requests), [200, 410]);
-}
-
-#[test]
-fn a_certificate_of_version_1_is_taken_only_with_its_own_key() {
-    let check = |key: &str| {
-        let site = Site::new(&format!(
-            "server {{ listen 443 ssl; ssl_certificate old.pem; ssl_certificate_key {key}; }}"
-        ));
-        let script =
-            "openssl req -new -key site.key -subj /CN=a | openssl x509 -req -signkey site.key -out old.pem";
-        let made = Command::new("sh").args(["-c", script]).current_dir(site.path("")).output().unwrap();
-        assert!(made.status.success(), "apt-get install openssl");
-        site.place("nginx", Front::unused());
-        phasegate(&site.path(""), &["check", "--nginx", "nginx.conf"]).code
-    };
-    assert_eq!(["site.key", "other.key"].map(check), [0, 1]);
 }
 
 #[test]
@@ -198,29 +169,6 @@ fn a_body_that_ends_by_closing_is_cached_even_for_a_head_request() {
 }
 
 #[test]
-fn access_logs_have_the_same_lines() {
-    let origin = echo("one");
-    let site = Site::new(&format!(
-        r#"log_format own '$remote_addr "$request" $status $body_bytes_sent "$http_user_agent" $upstream_status $uri';
-           log_format json escape=json '{{"agent":"$http_user_agent","type":"$sent_http_content_type"}}';
-           server {{ listen 80; root @DIR@/www; error_page 404 /50x.html;
-             access_log @DIR@/@WHO@.log own; access_log @DIR@/@WHO@.log json if=$arg_json;
-             location /app/ {{ proxy_pass {}; }} location /quiet {{ access_log off; return 204; }} }}"#,
-        origin.url()
-    ));
-    let (nginx, ours) = (site.nginx(), site.ours());
-    let [expected, got] = [("theirs.log", nginx.front), ("nginx.log", ours.front)].map(|(name, front)| {
-        let mut client = Connection::to(front.plain);
-        for target in ["/quiet", "/a.png", "/none", "/app/a?json=1"] {
-            client.send(format!("GET {target} HTTP/1.1\r\nHost: a\r\nUser-Agent: \"é\"\r\n\r\n")).response();
-        }
-        let read = || fs::read_to_string(site.path(name)).ok().filter(|log| log.lines().count() == 4);
-        eventually("the log has four lines", read)
-    });
-    assert_eq!(got, expected);
-}
-
-#[test]
 fn an_upgraded_connection_carries_bytes_both_ways() {
     let origin = Origin::new();
     let site = Site::new(&format!(
@@ -242,4 +190,63 @@ fn an_upgraded_connection_carries_bytes_both_ways() {
     let mut client = Connection::to(ours.front.plain);
     client.send("GET / HTTP/1.1\r\nHost: a\r\nUpgrade: h2c\r\nConnection: Upgrade\r\n\r\n");
     assert_eq!(origin.accept().request().header("upgrade"), None);
+}
+
+#[test]
+fn a_server_takes_no_more_than_max_conns() {
+    let (small, other) = (Origin::new(), echo("other"));
+    let site = Site::new(&format!(
+        "upstream app {{ server {} max_conns=1; server {} backup; }}
+         server {{ listen 80; location / {{ proxy_pass http://app; }} }}",
+        small.address(),
+        other.address()
+    ));
+    let (nginx, ours) = (site.nginx(), site.ours());
+    for front in [nginx.front, ours.front] {
+        let mut client = Connection::to(front.plain);
+        client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+        let mut held = small.accept();
+        held.request();
+        assert!(Request::get("http://a/").send(&site, front).text().contains("called other"));
+        held.send("HTTP/1.1 204 Done\r\n\r\n");
+        assert_eq!(client.response().status(), 204);
+    }
+}
+
+#[test]
+fn a_broken_head_goes_to_the_next_server_only_if_invalid_header_is_listed() {
+    let (broken, whole) =
+        (Origin::new().answering(|_| "HTTP/1.1 200 OK\r\nA B\0: c\r\n\r\n".to_owned()), echo("whole"));
+    let site = Site::new(&format!(
+        "upstream app {{ server {} max_fails=0; server {} backup; }}
+         server {{ listen 80; location / {{ proxy_pass http://app; }}
+           location /listed {{ proxy_next_upstream invalid_header; proxy_pass http://app; }} }}",
+        broken.address(),
+        whole.address()
+    ));
+    assert_eq!(statuses(&site, &["http://a/", "http://a/listed"].map(Request::get)), [502, 200]);
+}
+
+#[test]
+fn a_stale_response_stands_in_for_the_listed_statuses_and_outlasts_the_others() {
+    let origin = Origin::new().answering(|request| {
+        let status = request.header("x-status").unwrap_or("200");
+        format!("HTTP/1.1 {status} So\r\nContent-Length: 0\r\n\r\n")
+    });
+    let site = Site::new(&format!(
+        "proxy_cache_path @DIR@/cache-@WHO@ keys_zone=pages:1m;
+         server {{ listen 80; proxy_cache pages; proxy_cache_valid 200 1s; proxy_cache_use_stale http_503;
+           add_header X-Cache $upstream_cache_status always; location / {{ proxy_pass {}; }} }}",
+        origin.url()
+    ));
+    let (nginx, ours) = (site.nginx(), site.ours());
+    for front in [nginx.front, ours.front] {
+        let ask = |status: u16| {
+            let answer = get("http://a/", &format!("X-Status: {status}\r\n")).send(&site, front);
+            format!("{} {}", answer.status(), answer.header("x-cache").unwrap())
+        };
+        assert_eq!(ask(200), "200 MISS");
+        eventually("the response is stale", || (ask(503) == "200 STALE").then_some(()));
+        assert_eq!([500, 503].map(ask), ["500 EXPIRED", "200 STALE"]);
+    }
 }

@@ -7,10 +7,13 @@ use std::{
     thread,
 };
 
-use phasegate_testbed::PATIENCE;
+use phasegate_testbed::{Connection, Origin, PATIENCE};
 use socket2::{Domain, Socket, Type};
 
-use crate::nginx::rig::{Front, Site};
+use crate::nginx::{
+    requests::Request,
+    rig::{Front, Site},
+};
 
 /// Answers each connection with its name and the first bytes that it got.
 fn server(name: &'static str, length: usize) -> SocketAddr {
@@ -75,4 +78,29 @@ fn connections_reach_the_same_servers_and_the_same_clients_are_refused() {
     assert_eq!(expected.1, [r"vault \x16", r"vault \x16", r"rest \x16", ""]);
     let ours = site.ours();
     assert_eq!(answers(ours.front), expected);
+}
+
+#[test]
+fn tls_ends_here_and_a_client_gets_no_more_connections_than_its_limit() {
+    let held = Origin::new();
+    let site = Site::with_streams(&format!(
+        "limit_conn_zone $binary_remote_addr zone=clients:1m;
+         server {{ listen 80; limit_conn clients 1; proxy_pass {}; }}
+         server {{ listen 443 ssl; ssl_certificate site.pem; ssl_certificate_key site.key;
+           return \"HTTP/1.1 204 $ssl_server_name $remote_addr\\r\\n\\r\\n\"; }}",
+        held.address()
+    ));
+    let (nginx, ours) = (site.nginx(), site.ours());
+    for front in [nginx.front, ours.front] {
+        let answer = Request::get("https://a/").send(&site, front);
+        assert_eq!(answer.first_line(), "HTTP/1.1 204 site.example 127.0.0.2");
+
+        let mut first = Connection::to(front.plain);
+        first.send("one");
+        let mut server = held.accept();
+        assert_eq!(server.bytes(3), b"one");
+        assert_eq!(ask(front.plain, 1, b"two"), "");
+        server.send("end");
+        assert_eq!(first.bytes(3), b"end");
+    }
 }

@@ -197,8 +197,8 @@ impl Request<'_> {
             is_complete,
         };
         let log = &self.worker.shared.access_log;
-        let failure =
-            self.fault.as_ref().filter(|fault| fault.status() >= 500).map(|fault| fault as &dyn Display);
+        let failure = self.fault.as_ref().filter(|fault| fault.status() >= 500).map(Fault::in_nginx_words);
+        let failure = failure.as_ref().map(|words| words as &dyn Display);
         nginx.log(&self.run.exchange, self.run.value::<Visit>(), totals, failure, &mut |file, line| {
             log.write_to(self.worker.index, &files[file], line);
         });

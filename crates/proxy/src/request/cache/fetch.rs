@@ -186,7 +186,7 @@ impl Request<'_> {
         }
         match response.status {
             status if self.is_failure(status) => fetch.announce(Outcome::Failed),
-            206 | 304 => fetch.announce(Outcome::Unshared),
+            status if is_error(status) || matches!(status, 206 | 304) => fetch.announce(Outcome::Unshared),
             status => {
                 // What one client's request or session brought about is no news of what the others get.
                 let is_news = CachePolicy::can_store(status);

@@ -1,0 +1,94 @@
+//! Access logs, error logs and the status page.
+
+use std::{fs, net::UdpSocket};
+
+use phasegate_testbed::{Connection, PATIENCE, eventually};
+
+use crate::nginx::{
+    requests::{Request, echo},
+    rig::{Front, Site},
+};
+
+#[test]
+fn access_logs_have_the_same_lines() {
+    let origin = echo("one");
+    let site = Site::new(&format!(
+        r#"log_format own '$remote_addr "$request" $status $body_bytes_sent "$http_user_agent" $upstream_status $uri';
+           log_format json escape=json '{{"agent":"$http_user_agent","type":"$sent_http_content_type"}}';
+           server {{ listen 80; root @DIR@/www; error_page 404 /50x.html;
+             access_log @DIR@/@WHO@.log own; access_log @DIR@/@WHO@.log json if=$arg_json;
+             location /app/ {{ proxy_pass {}; }} location /quiet {{ access_log off; return 204; }} }}"#,
+        origin.url()
+    ));
+    let (nginx, ours) = (site.nginx(), site.ours());
+    let [expected, got] = [("theirs.log", nginx.front), ("nginx.log", ours.front)].map(|(name, front)| {
+        let mut client = Connection::to(front.plain);
+        for target in ["/quiet", "/a.png", "/none", "/app/a?json=1"] {
+            client.send(format!("GET {target} HTTP/1.1\r\nHost: a\r\nUser-Agent: \"é\"\r\n\r\n")).response();
+        }
+        let read = || fs::read_to_string(site.path(name)).ok().filter(|log| log.lines().count() == 4);
+        eventually("the log has four lines", read)
+    });
+    assert_eq!(got, expected);
+}
+
+/// Tools such as fail2ban match these words.
+#[test]
+fn error_logs_have_the_same_words() {
+    let site = Site::new(&format!(
+        "server {{ listen 80; server_name a; root @DIR@/www; error_log @DIR@/@WHO@.log;
+           location /denied {{ deny all; }}
+           location /login {{ auth_basic staff; auth_basic_user_file @DIR@/users; }}
+           location /down {{ proxy_pass http://{}; }} }}",
+        Front::unused().plain
+    ));
+    let (nginx, ours) = (site.nginx(), site.ours());
+    let [expected, got] = [("theirs.log", nginx.front), ("nginx.log", ours.front)].map(|(name, front)| {
+        for target in ["/none", "/denied", "/login", "/down"] {
+            let headers = "Authorization: Basic YWRhOm5v\r\n".into();
+            Request { headers, ..Request::get(&format!("http://a{target}")) }.send(&site, front);
+        }
+        let read = || fs::read_to_string(site.path(name)).ok().filter(|log| log.lines().count() == 4);
+        // From after the connection's number to the end of the request line.
+        let words = |line: &str| {
+            let message = line.split_once(" *").unwrap().1.split_once(' ').unwrap().1;
+            message.split_once("HTTP/1.1").unwrap().0.to_owned()
+        };
+        Vec::from_iter(eventually("the log has four lines", read).lines().map(words))
+    });
+    assert_eq!(got, expected);
+}
+
+#[test]
+fn syslog_gets_the_same_message() {
+    let syslog = UdpSocket::bind("127.0.0.1:0").unwrap();
+    syslog.set_read_timeout(Some(PATIENCE)).unwrap();
+    let site = Site::new(&format!(
+        "log_format own '$status $uri';
+         server {{ listen 80; access_log syslog:server={},facility=daemon,tag=shop,nohostname own; return 204; }}",
+        syslog.local_addr().unwrap()
+    ));
+    let (nginx, ours) = (site.nginx(), site.ours());
+    for front in [nginx.front, ours.front] {
+        Request::get("http://a/cart").send(&site, front);
+        let mut message = [0; 200];
+        let length = syslog.recv(&mut message).unwrap();
+        let message = str::from_utf8(&message[..length]).unwrap();
+        assert!(message.starts_with("<30>") && message.ends_with(" shop: 204 /cart"), "{message}");
+        assert_eq!(length, "<30>Jan  1 00:00:00 shop: 204 /cart".len());
+    }
+}
+
+#[test]
+fn the_status_page_has_the_same_form_and_counts_requests() {
+    let site = Site::new("server { listen 80; location / { stub_status; } }");
+    let (nginx, ours) = (site.nginx(), site.ours());
+    let [expected, got] = [nginx.front, ours.front].map(|front| {
+        let mut client = Connection::to(front.plain);
+        let pages = [(); 2].map(|()| client.get("a", "/").text());
+        let requests = |page: &String| page.split_whitespace().nth(9).unwrap().parse::<u64>().unwrap();
+        assert_eq!(requests(&pages[1]), requests(&pages[0]) + 1, "{pages:?}");
+        pages[0].replace(|it: char| it.is_ascii_digit(), "")
+    });
+    assert_eq!(got, expected);
+}
