@@ -4,6 +4,8 @@
 
 #![expect(missing_docs, reason = "internal: an item has a comment where its name does not say it all")]
 
+pub mod hello;
+
 use std::{
     net::{IpAddr, SocketAddr},
     sync::Arc,

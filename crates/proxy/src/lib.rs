@@ -44,9 +44,6 @@ pub use request::{
 pub use service::{Body, ClientAddress, RequestService};
 pub use worker::{Accepted, Command, Dealing, ListenSocket, Shared, Via, WorkerHandle};
 
-#[cfg(feature = "fuzzing")]
-pub use tcp::fuzzing;
-
 /// What a binary adds to the proxy beside its modules.
 #[derive(Default)]
 pub struct Extensions {

@@ -8,21 +8,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{runtime::Builder, sync::Notify, task::yield_now};
+use tokio::{sync::Notify, task::yield_now};
 
-/// Returns the task that keeps the runtime of `builder` from sleeping for `time` whenever it has woken.
-pub(crate) fn after_each_wake(builder: &mut Builder, time: Duration) -> impl Future<Output = ()> + use<> {
-    let woken = Arc::new(Notify::new());
-    let notify = woken.clone();
-    builder.on_thread_unpark(move || notify.notify_one());
-    async move {
-        loop {
-            woken.notified().await;
-            let since = Instant::now();
-            while since.elapsed() < time {
-                // Before it comes back to a task that yields, tokio looks at the sockets without waiting.
-                yield_now().await;
-            }
+/// Keeps its runtime from sleeping for `time` whenever that has `woken`.
+pub(crate) async fn after_each_wake(woken: Arc<Notify>, time: Duration) {
+    loop {
+        woken.notified().await;
+        let since = Instant::now();
+        while since.elapsed() < time {
+            // Before it comes back to a task that yields, tokio looks at the sockets without waiting.
+            yield_now().await;
         }
     }
 }

@@ -16,7 +16,7 @@ use phasegate_telemetry::{AccessLog, Exporter, WorkerMetrics, log};
 use std::os::fd::OwnedFd;
 use tokio::{
     runtime::{LocalOptions, LocalRuntime},
-    sync::mpsc,
+    sync::{Notify, mpsc},
 };
 
 use crate::{account::Account, busy_poll, cpus};
@@ -149,7 +149,12 @@ fn runtime(index: usize, io: Io, cpu: Option<usize>, poll_for: Option<Duration>)
     builder.enable_all().event_interval(256).on_thread_start(unpin);
     // Each has a stack, and no disk gains from more.
     builder.max_blocking_threads(64);
-    let polling = poll_for.map(|time| busy_poll::after_each_wake(&mut builder, time));
+    let woken = poll_for.map(|_| Arc::new(Notify::new()));
+    let polling = woken.clone().zip(poll_for).map(|(woken, time)| busy_poll::after_each_wake(woken, time));
+    builder.on_thread_unpark(move || {
+        Ring::look_for_completions();
+        woken.iter().for_each(|woken| woken.notify_one());
+    });
     let runtime = builder.build_local(LocalOptions::default())?;
     if let Some(polling) = polling {
         runtime.spawn_local(polling);

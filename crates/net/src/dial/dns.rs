@@ -163,6 +163,17 @@ fn read_record<'a>(rest: &mut &'a [u8]) -> Option<(u16, u32, &'a [u8])> {
     ))
 }
 
+/// The fuzz target. `message` answers a question about `a.x`.
+#[cfg(feature = "fuzzing")]
+pub fn fuzz_answer(message: &[u8]) -> bool {
+    let query = [b"id", ASKS_ONE_RECURSIVELY, b"\x01a\x01x\0\0\x01\0\x01"].concat();
+    answers(message, &query) && {
+        let records = read_answers(message, query.len());
+        assert!(records.alias.is_none_or(|alias| alias.len() <= MAX_NAME));
+        !records.addresses.is_empty()
+    }
+}
+
 /// The head of a query, after its id.
 const ASKS_ONE_RECURSIVELY: &[u8] = &[1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
 const HEAD: usize = 12;

@@ -15,6 +15,8 @@ use std::{
     time::Duration,
 };
 
+#[cfg(feature = "fuzzing")]
+pub use dns::fuzz_answer;
 pub use dns::{Records, ask_name_servers};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 pub use http::{HttpClient, read_piece};

@@ -16,13 +16,13 @@ use phasegate_net::{
 };
 use tokio::{io::AsyncWrite, time::Instant};
 
-use super::{Connection, dispatch::dispatch};
+use super::{Connection, boxed, dispatch::dispatch};
 use crate::{peer::Peer, request::Arrival, worker::Worker};
 
 /// Serves requests one after another until the connection ends.
 pub(super) async fn serve(connection: &mut Connection, wire: &mut Wire, peer: &Peer, first_head_by: Instant) {
     let mut head_by = Some(first_head_by);
-    while Box::pin(serve_one(connection, wire, peer, head_by.take())).await == Next::Request {
+    while boxed(|| serve_one(connection, wire, peer, head_by.take())).await == Next::Request {
         if connection.deadline.is_evicted() || !wait_while_idle(connection, wire).await {
             finish_sending(wire, &connection.worker, &mut connection.deadline).await;
             // For TLS's closing message. It is not worth waiting for.

@@ -21,7 +21,7 @@ use phasegate_net::{
 use phasegate_telemetry::log;
 use tokio::{io::AsyncWriteExt, time::Instant};
 
-use super::{Connection, dispatch::dispatch, http2_output::Output};
+use super::{Connection, boxed, dispatch::dispatch, http2_output::Output};
 use crate::{
     peer::Peer,
     request::Arrival,
@@ -214,7 +214,7 @@ fn spawn_stream(
         unsent_since: None,
     };
     // Tokio copies a task's future several times as it starts and ends, and this one is large.
-    tokio::task::spawn_local(Box::pin(serve_stream(stream, client, run, body, must_queue)));
+    tokio::task::spawn_local(boxed(|| serve_stream(stream, client, run, body, must_queue)));
 }
 
 async fn serve_stream(

@@ -2,7 +2,6 @@
 
 pub(crate) mod accept;
 mod dispatch;
-pub(crate) mod hello;
 mod http1;
 mod http2;
 mod http2_output;
@@ -16,6 +15,7 @@ use std::{
     future::poll_fn,
     io,
     net::SocketAddr,
+    pin::Pin,
     rc::Rc,
     sync::Arc,
     task::{Poll, ready},
@@ -74,7 +74,7 @@ pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
         Connection { worker: worker.clone(), deadline: Deadline::default(), keepalive: None };
     let client = accepted.address.map_or(Peer::NO_ADDRESS, |address| address.ip());
     let is_overdrawn = accepted.is_overdrawn;
-    let mut opening = Some(Box::pin(open(worker.clone(), accepted)));
+    let mut opening = Some(boxed(|| open(worker.clone(), accepted)));
     // What stays in this future is what an idle connection costs, so the larger steps are boxed.
     tokio::task::spawn_local(async move {
         connection.hold(client, is_overdrawn).await;
@@ -93,6 +93,12 @@ pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
             }
         }
     });
+}
+
+/// Like `Box::pin`, but it allocates first, so that a future of some kilobytes is built in its place and not copied there.
+#[inline]
+fn boxed<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::write(Box::new_uninit(), make()).into()
 }
 
 enum Speaks {

@@ -6,6 +6,7 @@ use phasegate_config::{ClientCa, Site, TlsServer};
 use phasegate_http_head::host;
 use phasegate_module::Text;
 use phasegate_net::{Stream, Wire, describe_tls_error, tls_error, uptime};
+use phasegate_peer::hello;
 use phasegate_telemetry::log;
 use rustls::{ServerConfig, pki_types::CertificateDer, server::ClientHello};
 use rustls::{crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256, server::Acceptor};
@@ -24,8 +25,8 @@ pub(super) async fn accept(
 ) -> io::Result<Option<(Wire, TlsSession)>> {
     let mut offered = None;
     // If it is no ClientHello, the handshake fails below, with the alert that fits.
-    if worker.with_config(|config| config.reads_hello) && crate::tcp::server_name(&mut wire).await.is_ok() {
-        offered = super::hello::read(wire.input()).map(Arc::new);
+    if worker.with_config(|config| config.reads_hello) && hello::server_name(&mut wire).await.is_ok() {
+        offered = hello::read(wire.input()).map(Arc::new);
     }
     let hello = LazyConfigAcceptor::new(Acceptor::default(), wire).await?;
     let server_name = server_name(&hello.client_hello());

@@ -2,9 +2,6 @@
 //!
 //! The deciding is done by two plain functions, [`route`] and [`Run::screen_connection`]. A flow on `udp` is decided by the same.
 
-#[cfg(feature = "fuzzing")]
-pub mod fuzzing;
-mod hello;
 mod nginx;
 mod record;
 mod relay;
@@ -13,11 +10,11 @@ pub(crate) mod udp;
 use std::{net::SocketAddr, ops::ControlFlow, sync::Arc};
 
 use crate::request::fair_share::take_place;
-pub(crate) use hello::server_name;
 use phasegate_config::{Config, Site, TcpRoute};
 use phasegate_engine::{Run, Zone};
 use phasegate_module::host::Reply;
 use phasegate_net::{Deadline, Fault, Wire, unix_time};
+use phasegate_peer::hello;
 use phasegate_telemetry::TcpOutcome;
 use phasegate_upstream::Upstream;
 use record::Record;

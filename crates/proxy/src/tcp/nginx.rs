@@ -12,10 +12,12 @@ use phasegate_nginx_server::{Nginx, Relayed, Routed, Totals, Visit};
 use phasegate_upstream::{Member, Upstream};
 use tokio::{io::AsyncWriteExt, time::Instant};
 
-use super::{Refusal, hello::NoHello, record::Record, relay::Sides};
+use phasegate_peer::hello::{self, NoHello};
+
+use super::{Refusal, record::Record, relay::Sides};
 use crate::{
     client::{
-        fill, hello,
+        fill,
         nginx::{normal, shake_hands},
         read_proxy_header,
     },

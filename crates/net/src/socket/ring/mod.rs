@@ -61,6 +61,15 @@ impl Ring {
         Ok(())
     }
 
+    /// For when the runtime has stopped waiting. Completions interrupt that wait, and only a second one would report them.
+    pub fn look_for_completions() {
+        if let Some(mut ring) = Self::current().map(RefCell::borrow_mut)
+            && !ring.uring.completion().is_empty()
+        {
+            ring.driver.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
     pub(crate) fn current() -> Option<&'static RefCell<Self>> {
         CURRENT.get()
     }

@@ -5,6 +5,7 @@ use std::{any::Any, net::SocketAddr, sync::Arc};
 
 use phasegate_module::Text;
 use phasegate_net::PROVIDER;
+use phasegate_peer::hello;
 use quinn_proto::{
     ConnectionId, Side, TransportError, TransportErrorCode,
     crypto::{
@@ -20,7 +21,7 @@ use rustls::{
 };
 
 use crate::{
-    client::{hello, nginx, tls},
+    client::{nginx, tls},
     peer::TlsSession,
     worker::Worker,
 };

@@ -2,11 +2,11 @@
 
 use phasegate_http_head::host;
 
-use super::hello::Reader;
+use super::Reader;
 
 /// A ClientHello gives the same name however it arrives, and that name is in normal form.
 pub fn hello(input: &[u8]) -> bool {
-    if let Some(offered) = crate::client::hello::read(input) {
+    if let Some(offered) = super::read(input) {
         assert!(2 * offered.ciphers.len() + 4 * offered.extensions.len() < input.len());
     }
     let at_once = |input: &[u8]| Reader::default().read(input).ok().flatten();

@@ -1,7 +1,12 @@
 //! Reads the SNI from a ClientHello, and leaves every byte in place for the upstream.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
+mod offer;
+
 use std::future::poll_fn;
 
+pub use offer::{read, read_with_name};
 use phasegate_http_head::host;
 use phasegate_net::Wire;
 use rustls::server::Acceptor;
@@ -20,7 +25,7 @@ pub enum NoHello {
 }
 
 /// The name in normal form, or an empty one if the client gives none.
-pub(crate) async fn server_name(client: &mut Wire) -> Result<String, NoHello> {
+pub async fn server_name(client: &mut Wire) -> Result<String, NoHello> {
     let mut reader = Reader::default();
     loop {
         if let Some(name) = reader.read(client.input())? {
@@ -33,7 +38,7 @@ pub(crate) async fn server_name(client: &mut Wire) -> Result<String, NoHello> {
 }
 
 #[derive(Default)]
-pub(super) struct Reader {
+struct Reader {
     acceptor: Acceptor,
     /// How much of the input the acceptor has had.
     seen: usize,
@@ -41,7 +46,7 @@ pub(super) struct Reader {
 
 impl Reader {
     /// `input` is all that the client has sent so far. Gives `None` if more is needed.
-    pub(crate) fn read(&mut self, input: &[u8]) -> Result<Option<String>, NoHello> {
+    fn read(&mut self, input: &[u8]) -> Result<Option<String>, NoHello> {
         if input.first().is_some_and(|&kind| kind != HANDSHAKE_RECORD) {
             return Err(NoHello::Invalid("it does not begin like TLS".into()));
         }

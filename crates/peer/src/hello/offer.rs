@@ -5,13 +5,13 @@ use std::task::Poll;
 use phasegate_module::input::Hello;
 
 /// `records` are the bytes that the client has sent, with the whole of its hello.
-pub(crate) fn read(records: &[u8]) -> Option<Hello> {
+pub fn read(records: &[u8]) -> Option<Hello> {
     let Poll::Ready(read) = read_with_name(records) else { return None };
     read.map(|(hello, _)| hello)
 }
 
 /// With the server's name as it is written. Pending until `records` have all of a hello, or surely have none.
-pub(crate) fn read_with_name(records: &[u8]) -> Poll<Option<(Hello, Vec<u8>)>> {
+pub fn read_with_name(records: &[u8]) -> Poll<Option<(Hello, Vec<u8>)>> {
     let mut message = Vec::new();
     let mut records = Reader(records);
     loop {
