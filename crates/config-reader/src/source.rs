@@ -16,6 +16,9 @@ pub struct Source {
 }
 
 impl Source {
+    /// The name of a text that flags have made.
+    pub const COMMAND_LINE: &str = "(command line)";
+
     /// Reads CRLF as LF.
     pub fn new(name: impl Into<String>, text: &str) -> Self {
         Self {
@@ -98,7 +101,11 @@ impl Source {
 
     /// Shows `error` with its file, line and text, and without the secrets in those.
     pub fn diagnose(&self, error: &ConfigError) -> Diagnostic {
-        let Some(span) = error.span() else { return Diagnostic::new(format!("{}: {error}", self.name)) };
+        let span = match error.span() {
+            Some(span) => span,
+            None if self.name == Self::COMMAND_LINE => return Diagnostic::new(error.to_string()),
+            None => return Diagnostic::new(format!("{}: {error}", self.name)),
+        };
         let start = self.text.floor_char_boundary(span.start);
         let span = start..self.text.floor_char_boundary(span.end).max(start);
         let span = error.span_within().and_then(|within| self.narrow(&span, within)).unwrap_or(span);

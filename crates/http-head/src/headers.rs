@@ -194,6 +194,19 @@ impl Headers {
         self.finish_line(start, Known::find(name.as_ref()), |bytes| bytes.extend_from_slice(value.as_ref()));
     }
 
+    /// Adds the line at `position` in `other`, which is quicker than adding its name and value.
+    #[doc(hidden)]
+    pub fn append_from(&mut self, other: &Self, position: usize) {
+        let line = other.lines[position];
+        if other.bytes[line.name_end as usize..line.value_start as usize] != *b": " {
+            return self.append(line.name(&other.bytes), line.value(&other.bytes));
+        }
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&other.bytes[line.start as usize..line.value_end as usize + 2]);
+        let name_end = start + (line.name_end - line.start) as usize;
+        self.push(start..name_end, name_end + 2..self.bytes.len() - 2, line.known);
+    }
+
     /// Replaces every line of `name` with one.
     pub fn set(&mut self, name: &str, value: impl AsRef<[u8]>) {
         self.remove(name);
@@ -312,8 +325,15 @@ impl Headers {
 
     /// Writes every line but the hop-by-hop ones in HTTP/1 form, without the closing blank line.
     pub fn write_end_to_end(&self, out: &mut Vec<u8>) {
+        self.write_without(Known::is_hop_by_hop, out);
+    }
+
+    /// Writes the lines in HTTP/1 form, but for the known ones that `is_left_out`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn write_without(&self, is_left_out: impl Fn(Known) -> bool, out: &mut Vec<u8>) {
         let mut run = 0..0;
-        for line in self.lines.iter().filter(|line| !line.known.is_some_and(Known::is_hop_by_hop)) {
+        for line in self.lines.iter().filter(|line| !line.known.is_some_and(&is_left_out)) {
             if line.start as usize != run.end {
                 out.extend_from_slice(&self.bytes[run.clone()]);
                 run.start = line.start as usize;

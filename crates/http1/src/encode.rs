@@ -27,11 +27,7 @@ pub fn write_request_as_it_is(head: &RequestHead, is_http10: bool, framing: Fram
     for part in [head.method.as_bytes(), b" ", head.target.as_bytes(), version] {
         out.extend_from_slice(part);
     }
-    for header in head.headers.iter().filter(|header| header.known != Some(Known::TransferEncoding)) {
-        for part in [header.name, b": ", header.value, b"\r\n"] {
-            out.extend_from_slice(part);
-        }
-    }
+    head.headers.write_without(|known| known == Known::TransferEncoding, out);
     end_head(framing, out);
 }
 

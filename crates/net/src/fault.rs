@@ -74,7 +74,7 @@ impl Fault {
             Self::NoLiveServer => format!("{self} {CONNECTING}"),
             Self::UpstreamTimeout => format!("{TIMED_OUT} {READING}"),
             Self::Upstream(Broken::Unanswered) => format!("upstream prematurely closed connection {READING}"),
-            _ => self.to_string(),
+            _ => self.to_string().escape_debug().collect(),
         }
     }
 

@@ -59,6 +59,8 @@ pub struct Conf {
     pub transports: Vec<Transport>,
     pub routes: Vec<Route>,
     pub logs: Vec<LogPlace>,
+    /// A message for each that cannot be opened on this machine. Only who is to serve must mind.
+    pub logs_without_folder: Vec<String>,
     /// Sorted by place.
     pub findings: Vec<Finding>,
     /// The directives that `explain` can cite, by [`Line`].

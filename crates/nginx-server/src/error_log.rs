@@ -10,6 +10,11 @@ use crate::walk::{Flow, Stop, Walk};
 impl Walk<'_> {
     /// Whatever `message` has of the client's text must be escaped.
     pub(crate) fn report(&mut self, level: Level, message: Arguments<'_>) {
+        self.report_of("", level, message);
+    }
+
+    /// The same, for what concerns the `upstream` at this URL.
+    pub(crate) fn report_of(&mut self, upstream: &str, level: Level, message: Arguments<'_>) {
         for log in self.scope().error_logs.iter().filter(|log| level <= log.level) {
             let mut line = Vec::new();
             if let Some(syslog) = &log.output.syslog {
@@ -18,7 +23,7 @@ impl Walk<'_> {
             let number = self.exchange.link.as_ref().map_or(0, |link| link.number);
             _ = write!(line, "{} [{}] ", self.local_time().strftime("%Y/%m/%d %H:%M:%S"), level.name());
             _ = write!(line, "{}#0: *{number} {message}", std::process::id());
-            self.write_context(&mut line);
+            self.write_context(upstream, &mut line);
             line.truncate(MAX_LINE);
             line.push(b'\n');
             self.draft.messages.push((log.output.place, line));
@@ -52,7 +57,7 @@ impl Walk<'_> {
         Stop::Status(status)
     }
 
-    fn write_context(&mut self, line: &mut Vec<u8>) {
+    fn write_context(&mut self, upstream: &str, line: &mut Vec<u8>) {
         let mut value_of = |builtin| {
             let mut value = Vec::new();
             self.write_variable(&Variable::Builtin(builtin), &mut value);
@@ -63,11 +68,14 @@ impl Walk<'_> {
                 .map(&mut value_of);
         if self.nginx.is_stream {
             _ = write!(line, ", client: {client}, server: {address}:{port}");
-            return;
+        } else {
+            _ = write!(line, ", client: {client}, server: {}, request: \"{request}\"", self.server_name());
         }
-        _ = write!(line, ", client: {client}, server: {}, request: \"{request}\"", self.server_name());
-        for (label, name) in [("host", "host"), ("referrer", "referer")] {
-            if let Some(value) = self.header(name) {
+        let upstream = Some(upstream.as_bytes()).filter(|url| !url.is_empty());
+        for (label, value) in
+            [("upstream", upstream), ("host", self.header("host")), ("referrer", self.header("referer"))]
+        {
+            if let Some(value) = value {
                 _ = write!(line, ", {label}: \"{}\"", value.escape_ascii());
             }
         }

@@ -1,6 +1,6 @@
 //! Writes the lines of `access_log`.
 
-use std::{fmt::Display, io::Write, time::Duration};
+use std::{io::Write, time::Duration};
 
 use phasegate_module::host::Exchange;
 use phasegate_nginx_conf::{Escaping, Level, LogFormat, Part, Syslog};
@@ -27,35 +27,26 @@ pub struct Totals {
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(usize, &[u8]);
 
 impl Nginx {
-    /// Logs a request. It has no `visit` if it was answered before this module saw it. `failure` is an upstream's.
-    pub fn log(
-        &self,
-        exchange: &Exchange,
-        visit: Option<&Visit>,
-        totals: Totals,
-        failure: Option<&dyn Display>,
-        write: Sink<'_>,
-    ) {
+    /// Logs a request. It has no `visit` if it was answered before this module saw it.
+    pub fn log(&self, exchange: &Exchange, visit: Option<&Visit>, totals: Totals, write: Sink<'_>) {
         let draft = &mut *exchange.draft.borrow_mut();
         match visit {
-            Some(visit) => {
-                Walk::new(self, exchange, draft, &mut visit.0.borrow_mut()).log(totals, failure, write)
-            }
+            Some(visit) => Walk::new(self, exchange, draft, &mut visit.0.borrow_mut()).log(totals, write),
             None => {
                 let state = &mut State::default();
                 let mut walk = Walk::new(self, exchange, draft, state);
                 _ = walk.read_request();
-                walk.log(totals, failure, write);
+                walk.log(totals, write);
             }
         }
     }
 }
 
 impl Walk<'_> {
-    pub(crate) fn log(&mut self, totals: Totals, failure: Option<&dyn Display>, write: Sink<'_>) {
+    pub(crate) fn log(&mut self, totals: Totals, write: Sink<'_>) {
         self.totals = Some(totals);
-        if let Some(failure) = failure {
-            self.report(Level::Error, format_args!("{}", failure.to_string().escape_debug()));
+        for (words, upstream) in std::mem::take(&mut self.draft.troubles) {
+            self.report_of(&upstream, Level::Error, format_args!("{words}"));
         }
         let mut line = std::mem::take(&mut self.draft.scratch);
         for log in self.scope().logs.iter() {

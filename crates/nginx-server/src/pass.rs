@@ -175,21 +175,18 @@ impl<'a> Walk<'a> {
         let is_set = |name: &[u8]| {
             settings.fields.iter().any(|field| field.name.as_bytes().eq_ignore_ascii_case(name))
         };
-        let mut value = Vec::new();
+        let mut value = Vec::with_capacity(128);
         for field in &settings.fields {
             value.clear();
             self.write(&field.value, &mut value);
             // How the body is framed is the host's to say.
-            let frames = matches!(
-                Known::find(field.name.as_bytes()),
-                Some(Known::ContentLength | Known::TransferEncoding)
-            );
+            let frames =
+                ["content-length", "transfer-encoding"].iter().any(|it| field.name.eq_ignore_ascii_case(it));
             if !value.is_empty() && !frames {
                 uri::append_header(&mut self.draft.request.headers, &field.name, &value);
             }
         }
         let is_grpc = pass.protocol == Protocol::Grpc;
-        let passing = self.headers();
         let received = &self.exchange.request.headers;
         let mut headers = mem::take(&mut self.draft.request.headers);
         if !is_set(b"host") {
@@ -214,9 +211,9 @@ impl<'a> Walk<'a> {
             ) || is_set(header.name)
                 || self.is_ours_to_judge(pass, header.name)
         };
-        passing
-            .filter(|header| !settings.omits_headers && !is_replaced(header))
-            .for_each(|it| headers.append(it.name, it.value));
+        let passing =
+            self.numbered_headers().filter(|(_, header)| !settings.omits_headers && !is_replaced(header));
+        passing.for_each(|(at, _)| headers.append_from(received, at));
         self.draft.request.headers = headers;
         self.draft.is_http10 = !settings.is_http11 && !is_grpc;
     }
@@ -240,15 +237,17 @@ impl<'a> Walk<'a> {
         }
         self.draft.variables = variables;
         let mut headers = mem::take(&mut self.draft.request.headers);
-        let names = || settings.fields.iter().filter_map(|field| field.name.strip_prefix("HTTP_"));
+        let replaced =
+            Vec::from_iter(settings.fields.iter().filter_map(|field| field.name.strip_prefix("HTTP_")));
         let is_passed = |header: &Header<'_>| {
             let is_of_body = matches!(header.known, Some(Known::ContentLength | Known::TransferEncoding));
             let is_omitted = settings.omits_headers
                 || is_of_body && self.draft.omits_body
                 || self.is_ours_to_judge(pass, header.name);
-            !is_omitted && !names().any(|name| claims::is_same_variable(name.as_bytes(), header.name))
+            !is_omitted && !replaced.iter().any(|name| claims::is_same_variable(name.as_bytes(), header.name))
         };
-        self.headers().filter(is_passed).for_each(|header| headers.append(header.name, header.value));
+        let passing = self.numbered_headers().filter(|(_, header)| is_passed(header));
+        passing.for_each(|(at, _)| headers.append_from(&self.exchange.request.headers, at));
         self.draft.request.headers = headers;
     }
 

@@ -78,13 +78,10 @@ impl Walk<'_> {
             response.headers.append("Content-Type", carried);
         }
 
-        for header in headers
-            .iter()
-            .take(headers.len().saturating_sub(of_cache))
-            .filter(|it| !is_hidden(pass, it.name, it.known))
-        {
+        let own = headers.iter().enumerate().take(headers.len().saturating_sub(of_cache));
+        for (at, header) in own.filter(|(_, it)| !is_hidden(pass, it.name, it.known)) {
             match self.rewritten(pass, header)? {
-                None => self.draft.response.headers.append(header.name, header.value),
+                None => self.draft.response.headers.append_from(headers, at),
                 Some(value) if is(header, "location") => self.state.frame.redirect = Some(value),
                 Some(value) => uri::append_header(
                     &mut self.draft.response.headers,

@@ -1,7 +1,5 @@
 //! A server of the `stream` block: whether a connection may pass, and where it goes.
 
-use std::fmt::Display;
-
 use phasegate_module::{
     effect::{Count, Counted},
     host::{Destination, Errand, Exchange, Reply},
@@ -54,19 +52,18 @@ impl Nginx {
         self.walk(exchange, visit, |walk| walk.route()).map_err(status_of)
     }
 
-    /// Logs a connection. `failure` is an upstream's.
+    /// Logs a connection.
     pub fn log_connection(
         &self,
         exchange: &Exchange,
         visit: &Visit,
         relayed: Relayed,
         totals: Totals,
-        failure: Option<&dyn Display>,
         write: Sink<'_>,
     ) {
         self.walk(exchange, visit, |walk| {
             walk.relayed = relayed;
-            walk.log(totals, failure, write);
+            walk.log(totals, write);
         });
     }
 

@@ -260,12 +260,19 @@ impl<'a> Walk<'a> {
 
     /// The client's headers, without those whose names NGINX ignores.
     pub(crate) fn headers(&self) -> impl Iterator<Item = Header<'a>> + Clone + use<'a> {
+        self.numbered_headers().map(|(_, header)| header)
+    }
+
+    /// The same, each with its position among all.
+    pub(crate) fn numbered_headers(&self) -> impl Iterator<Item = (usize, Header<'a>)> + Clone + use<'a> {
         let client = &self.server.scope().client;
-        let is_valid = |byte: &u8| {
-            byte.is_ascii_alphanumeric() || *byte == b'-' || (*byte == b'_' && client.allows_underscores)
+        let allowed = match (client.ignores_invalid_headers, client.allows_underscores) {
+            (false, _) => NameByte::Other,
+            (true, true) => NameByte::Underscore,
+            (true, false) => NameByte::Plain,
         };
-        let all = self.exchange.request.headers.iter();
-        all.filter(move |header| !client.ignores_invalid_headers || header.name.iter().all(is_valid))
+        let is_valid = move |name: &[u8]| name.iter().all(|&byte| NAME_BYTES[usize::from(byte)] <= allowed);
+        self.exchange.request.headers.iter().enumerate().filter(move |(_, header)| is_valid(header.name))
     }
 
     /// The first value of a header whose name has only letters and dashes.
@@ -426,3 +433,24 @@ impl State {
 
 /// As in NGINX.
 pub(crate) const MAX_CHANGES: u8 = 10;
+
+/// A byte of a header's name, from the most welcome to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum NameByte {
+    Plain,
+    Underscore,
+    Other,
+}
+
+const NAME_BYTES: [NameByte; 256] = {
+    let mut table = [NameByte::Other; 256];
+    let mut byte = 0u8;
+    while byte.is_ascii() {
+        if byte.is_ascii_alphanumeric() || byte == b'-' {
+            table[byte as usize] = NameByte::Plain;
+        }
+        byte += 1;
+    }
+    table[b'_' as usize] = NameByte::Underscore;
+    table
+};

@@ -33,7 +33,7 @@ pub struct Peer {
     pub probe: Option<Probe>,
     /// Set on a listener of nginx.conf.
     pub link: Option<Arc<phasegate_module::host::Link>>,
-    /// With a link, how many requests it has sent.
+    /// With a link, how many requests it has sent. The link cannot count them, as modules may see no atomics.
     pub requests: Option<Arc<std::sync::atomic::AtomicUsize>>,
 }
 

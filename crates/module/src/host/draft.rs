@@ -127,6 +127,8 @@ pub struct Draft {
     pub keepalive: Option<Duration>,
     /// Lines for the error logs, each with the position of its log.
     pub messages: Vec<(usize, Vec<u8>)>,
+    /// What the host has for those logs, in NGINX's words. Each has the upstream's URL, or none.
+    pub troubles: Vec<(String, String)>,
     pub scratch: Vec<u8>,
 }
 
@@ -140,6 +142,7 @@ impl Draft {
         self.body = None;
         self.body_limit = None;
         self.messages.clear();
+        self.troubles.clear();
         self.response.reset(0);
         self.file_parts = None;
         self.closes = false;

@@ -49,7 +49,9 @@ impl Builder {
             None => return invalid(format!("no log_format is named {name:?}")),
         };
         let condition = args::parameter(directive, "if").map(|text| self.template(text)).transpose()?;
-        logs.push(AccessLog { output: self.log_output(path)?, format, condition });
+        let output = self.log_output(path)?;
+        self.look_for_folder(&output, directive);
+        logs.push(AccessLog { output, format, condition });
         Ok(())
     }
 
@@ -66,8 +68,18 @@ impl Builder {
             "stderr" => self.log_output("/dev/stderr")?,
             written => self.log_output(written)?,
         };
+        self.look_for_folder(&output, directive);
         logs.push(ErrorLog { output, level });
         Ok(())
+    }
+
+    fn look_for_folder(&mut self, output: &LogOutput, directive: &Directive) {
+        if let LogPlace::File(path) = &self.conf.logs[output.place]
+            && let Some(folder) = path.parent().filter(|folder| !folder.is_dir())
+        {
+            let (place, folder) = (&directive.place, folder.display());
+            self.conf.logs_without_folder.push(format!("{place}: {directive}: there is no folder {folder}"));
+        }
     }
 
     /// Reads those that `http` and `stream` inherit, wherever they stand in the file.

@@ -12,6 +12,7 @@ mod output;
 mod pass;
 mod scope;
 mod script;
+mod slips;
 mod stream;
 mod tls;
 mod tuning;
@@ -98,6 +99,7 @@ impl Builder {
             transports: Vec::new(),
             routes: Vec::new(),
             logs: Vec::new(),
+            logs_without_folder: Vec::new(),
             findings: Vec::new(),
             lines: Vec::new(),
             reads_upstream: false,
@@ -161,6 +163,7 @@ impl Builder {
 
     /// Reads what the blocks within `http` or `stream` refer to by name.
     fn declare(&mut self, block: &Directive, is_stream: bool) {
+        self.refuse_slips(block);
         self.is_in_stream = is_stream;
         self.regexes.clear();
         self.define_variables(block);

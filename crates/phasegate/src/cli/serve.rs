@@ -49,7 +49,7 @@ fn serve(
 }
 
 pub(super) fn from_flags(text: String) -> ConfigSource {
-    ConfigSource::Text { name: "(command line)".into(), text }
+    ConfigSource::Text { name: phasegate_engine::config::Source::COMMAND_LINE.into(), text }
 }
 
 pub(super) fn nginx_table(

@@ -138,3 +138,27 @@ fn diff_replays_requests_through_two_files() {
     let ran = folder.run("diff old.toml new.toml --traffic log");
     assert!(ran.stdout.contains("204") && ran.stdout.contains("410"), "{ran}");
 }
+
+#[test]
+fn check_refuses_what_nginx_would_not_start_with() {
+    for (inside, cause) in [
+        ("location /a {}\nlocation ^~ /a {}", "its block has this already"),
+        ("root /a;\nroot /b;", "its block has this already"),
+        (
+            "location / { proxy_pass http://127.0.0.1:1;\nproxy_pass http://127.0.0.1:2; }",
+            "its block has this already",
+        ),
+        ("\nproxy_cache pages;", "no proxy_cache_path has this keys_zone"),
+        ("\nproxy_buffers 8;", "it takes a number and a size"),
+        ("\naccess_log @DIR@/none/a.log;", "there is no folder"),
+        ("\nssl_certificate none.pem; ssl_certificate_key none.key; listen 443 ssl;", "cannot read"),
+    ] {
+        let site = Site::new(&format!("server {{ listen 80; {inside} }}"));
+        site.place("nginx", Front::unused());
+        let ran = phasegate(&site.path(""), &["check", "--nginx", "nginx.conf"]);
+        assert!(
+            ran.stderr.starts_with("error: nginx.conf:6: ") && ran.stderr.contains(cause),
+            "{inside}: {ran}"
+        );
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::{fs, net::UdpSocket};
 
-use phasegate_testbed::{Connection, PATIENCE, eventually};
+use phasegate_testbed::{Connection, Origin, PATIENCE, eventually};
 
 use crate::nginx::{
     requests::{Request, echo},
@@ -35,26 +35,26 @@ fn access_logs_have_the_same_lines() {
 /// Tools such as fail2ban match these words.
 #[test]
 fn error_logs_have_the_same_words() {
+    let backup = echo("backup");
     let site = Site::new(&format!(
-        "server {{ listen 80; server_name a; root @DIR@/www; error_log @DIR@/@WHO@.log;
+        "upstream app {{ server {0} max_fails=0; server {1} backup; }}
+         server {{ listen 80; server_name a; root @DIR@/www; error_log @DIR@/@WHO@.log;
            location /denied {{ deny all; }}
            location /login {{ auth_basic staff; auth_basic_user_file @DIR@/users; }}
-           location /down {{ proxy_pass http://{}; }} }}",
-        Front::unused().plain
+           location /down {{ proxy_pass http://{0}; }} location /saved {{ proxy_pass http://app; }} }}",
+        Front::unused().plain,
+        backup.address(),
     ));
     let (nginx, ours) = (site.nginx(), site.ours());
     let [expected, got] = [("theirs.log", nginx.front), ("nginx.log", ours.front)].map(|(name, front)| {
-        for target in ["/none", "/denied", "/login", "/down"] {
+        for target in ["/none", "/denied", "/login", "/down", "/saved"] {
             let headers = "Authorization: Basic YWRhOm5v\r\n".into();
             Request { headers, ..Request::get(&format!("http://a{target}")) }.send(&site, front);
         }
-        let read = || fs::read_to_string(site.path(name)).ok().filter(|log| log.lines().count() == 4);
-        // From after the connection's number to the end of the request line.
-        let words = |line: &str| {
-            let message = line.split_once(" *").unwrap().1.split_once(' ').unwrap().1;
-            message.split_once("HTTP/1.1").unwrap().0.to_owned()
-        };
-        Vec::from_iter(eventually("the log has four lines", read).lines().map(words))
+        let read = || fs::read_to_string(site.path(name)).ok().filter(|log| log.lines().count() == 5);
+        let after_number =
+            |line: &str| line.split_once(" *").unwrap().1.split_once(' ').unwrap().1.to_owned();
+        Vec::from_iter(eventually("the log has five lines", read).lines().map(after_number))
     });
     assert_eq!(got, expected);
 }
@@ -91,4 +91,26 @@ fn the_status_page_has_the_same_form_and_counts_requests() {
         pages[0].replace(|it: char| it.is_ascii_digit(), "")
     });
     assert_eq!(got, expected);
+}
+
+#[test]
+fn what_an_application_writes_to_stderr_is_one_line_of_the_error_log() {
+    let application = Origin::new();
+    let site = Site::new(&format!(
+        "server {{ listen 80; error_log @DIR@/errors.log; location / {{ fastcgi_pass {}; }} }}",
+        application.address()
+    ));
+    let ours = site.ours();
+    let mut client = Connection::to(ours.front.plain);
+    client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+    let record = |kind: u8, text: &[u8]| [&[1, kind, 0, 1, 0, text.len() as u8, 0, 0], text].concat();
+    let mut server = application.accept();
+    server.send([record(7, b"one\ntwo"), record(6, b"Status: 204\r\n\r\n"), record(3, &[0; 8])].concat());
+    assert_eq!(client.response().status(), 204);
+    let read = || fs::read_to_string(site.path("errors.log")).ok().filter(|log| log.ends_with('\n'));
+    let log = eventually("the log has a line", read);
+    assert!(
+        log.contains(r#"FastCGI sent in stderr: "one\ntwo", client: 127."#) && log.lines().count() == 1,
+        "{log}"
+    );
 }

@@ -250,3 +250,14 @@ fn a_stale_response_stands_in_for_the_listed_statuses_and_outlasts_the_others() 
         assert_eq!([500, 503].map(ask), ["500 EXPIRED", "200 STALE"]);
     }
 }
+
+#[test]
+fn a_cache_without_slice_asks_once_and_for_the_whole() {
+    let origin = echo("one");
+    let site = Site::new(&format!(
+        "proxy_cache_path @DIR@/cache-@WHO@ keys_zone=pages:1m;
+         server {{ listen 80; location / {{ proxy_cache pages; proxy_pass {}; }} }}",
+        origin.url()
+    ));
+    assert_eq!(statuses(&site, &[get("http://a/", "Range: bytes=2-8\r\n")]), [200]);
+}

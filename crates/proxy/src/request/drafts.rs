@@ -1,6 +1,6 @@
 //! The proxy's part in a request that nginx.conf answers: its errands, its drafted messages, and its log.
 
-use std::{fmt::Display, mem, sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use phasegate_config::{Settings, Site};
 use phasegate_engine::Zone;
@@ -12,6 +12,7 @@ use phasegate_module::{
 use phasegate_net::{Fault, uptime};
 use phasegate_nginx_server::{Nginx, Totals, Visit};
 use phasegate_telemetry::{LogFile, WorkerMetrics};
+use phasegate_upstream::{Member, Protocol};
 use phasegate_upstream::{Patience, Upstream, look};
 use tokio::{task::spawn_blocking, time::Instant};
 
@@ -181,6 +182,16 @@ impl Request<'_> {
         }
     }
 
+    /// Keeps for `error_log` what has happened at `member`. `words` must be escaped.
+    #[cold]
+    pub(super) fn note_trouble(&mut self, words: String, member: &Member, protocol: Protocol) {
+        let exchange = &mut self.run.exchange;
+        if exchange.is_drafted {
+            let url = member.url_in_nginx_words(protocol, &exchange.request.target);
+            exchange.draft.get_mut().troubles.push((words, url));
+        }
+    }
+
     /// Writes the request to the server's own logs, unless NGINX has had it and does so itself.
     #[inline]
     pub(super) fn log_for_nginx(&self, site: Option<&Site>, is_complete: bool) {
@@ -197,9 +208,14 @@ impl Request<'_> {
             is_complete,
         };
         let log = &self.worker.shared.access_log;
-        let failure = self.fault.as_ref().filter(|fault| fault.status() >= 500).map(Fault::in_nginx_words);
-        let failure = failure.as_ref().map(|words| words as &dyn Display);
-        nginx.log(&self.run.exchange, self.run.value::<Visit>(), totals, failure, &mut |file, line| {
+        if let Some(fault) = self.fault.as_ref().filter(|fault| fault.status() >= 500) {
+            let (words, troubles) =
+                (fault.in_nginx_words(), &mut self.run.exchange.draft.borrow_mut().troubles);
+            if troubles.iter().all(|(noted, _)| *noted != words) {
+                troubles.push((words, String::new()));
+            }
+        }
+        nginx.log(&self.run.exchange, self.run.value::<Visit>(), totals, &mut |file, line| {
             log.write_to(self.worker.index, &files[file], line);
         });
         write_messages(self.worker, files, &mut self.run.exchange.draft.borrow_mut());

@@ -463,6 +463,11 @@ impl<'a> Request<'a> {
             Some(content) => relay.respond_with(worker, content.length, content.source(), run).await,
             None => relay.respond_itself(worker, run).await.map(|()| Sent::All),
         };
+        if let Some(Content { body: Body::Server(lease), .. }) = &mut content
+            && let Some(words) = lease.take_stderr()
+        {
+            run.exchange.draft.get_mut().troubles.push((words, String::new()));
+        }
         let is_from_server = matches!(content, Some(Content { body: Body::Server(_), .. }));
         let released_at = OnceCell::new();
         match content {

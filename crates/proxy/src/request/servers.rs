@@ -97,6 +97,7 @@ impl Request<'_> {
             if !attempt.blames_server(&fault) {
                 return Err(fault);
             }
+            self.note_trouble(fault.in_nginx_words(), &member, upstream.protocol);
             // A server may hang up on a body that is too slow in coming. Any client could eject it that way.
             if self.relay.upload.has_ended() || !matches!(fault, Fault::Upstream(_)) {
                 upstream.record_failure(&member);
@@ -194,6 +195,9 @@ impl Request<'_> {
         };
         let mut lease = Lease::new(begun, slot, upstream, load);
         let length = self.relay.await_head(lease.side(), &mut self.run.exchange).await;
+        if let Some(words) = lease.take_stderr() {
+            self.note_trouble(words, member, protocol);
+        }
         let length = length.map_err(|fault| lease.explain(fault))?;
         self.clock.iter_mut().for_each(|clock| clock.got_head());
         if self.run.exchange.response.opens_tunnel() && !wants_tunnel {

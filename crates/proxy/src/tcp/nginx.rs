@@ -2,7 +2,7 @@
 //!
 //! The steps are NGINX's: the PROXY header, limits and access, TLS, `ssl_preread`, and then the pass or the text.
 
-use std::{fmt::Display, future::poll_fn, io, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, io, sync::Arc, task::Poll, time::Duration};
 
 use phasegate_config::{NginxFile, Settings};
 use phasegate_engine::Run;
@@ -248,12 +248,14 @@ impl Session {
         record.session = Some(self);
     }
 
-    pub(super) fn log(&self, worker: &Worker, status: u16, totals: Totals, failure: Option<&dyn Display>) {
+    pub(super) fn log(&self, worker: &Worker, status: u16, totals: Totals, failure: Option<&Fault>) {
         let Some(files) = self.file.logs.get() else { return };
+        let trouble = failure.map(|fault| (fault.in_nginx_words(), String::new()));
+        self.exchange.draft.borrow_mut().troubles.extend(trouble);
         let write = &mut |file: usize, line: &[u8]| {
             _ = worker.shared.access_log.write_to(worker.index, &files[file], line)
         };
-        self.nginx.log_connection(&self.exchange, &self.visit, Relayed { status }, totals, failure, write);
+        self.nginx.log_connection(&self.exchange, &self.visit, Relayed { status }, totals, write);
         write_messages(worker, files, &mut self.exchange.draft.borrow_mut());
     }
 }

@@ -103,7 +103,7 @@ impl<'a> Record<'a> {
             };
             let (status, failure) = match &ending {
                 Ok(_) => (200, None),
-                Err(Refusal::Upstream(fault)) => (502, Some(fault as &dyn std::fmt::Display)),
+                Err(Refusal::Upstream(fault)) => (502, Some(fault)),
                 Err(refusal) => (status_of(refusal), None),
             };
             session.log(worker, status, totals, failure);

@@ -13,7 +13,7 @@ use super::{
     members::{Member, Members},
     policy::PassiveHealth,
 };
-use crate::address::Address;
+use crate::{address::Address, protocol::Protocol};
 
 /// An `upstream` block's way to choose, and a pass's way to choose again.
 pub struct NginxBalance {
@@ -82,6 +82,20 @@ impl NginxBalance {
             ) => self.retries_invalid_heads && may_repeat,
             Fault::Upstream(_) => self.retries_errors && may_repeat,
             _ => false,
+        }
+    }
+}
+
+impl Member {
+    /// How `error_log` names it, when it is asked for `target`.
+    pub fn url_in_nginx_words(&self, protocol: Protocol, target: &str) -> String {
+        let address = &self.endpoint.address;
+        let secure = if self.server.url.is_secure() { "s" } else { "" };
+        match protocol {
+            Protocol::Http1 => format!("http{secure}://{address}{target}"),
+            Protocol::Http2 => format!("grpc{secure}://{address}"),
+            Protocol::FastCgi => format!("fastcgi://{address}"),
+            Protocol::Uwsgi => format!("uwsgi://{address}"),
         }
     }
 }

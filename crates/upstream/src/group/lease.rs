@@ -155,6 +155,12 @@ impl Lease {
         }
     }
 
+    /// What an application has said beside its response since the last call, as a line of NGINX's `error_log` has it.
+    #[inline]
+    pub fn take_stderr(&mut self) -> Option<String> {
+        if let Side::FastCgi(side) = &mut self.begun.0 { side.take_stderr() } else { None }
+    }
+
     /// What takes in the body of an HTTP/1 response as it passes. The other protocols have no place for one.
     pub fn sample(&mut self) -> Option<&mut Option<Box<BodySample>>> {
         if let Side::Http1(side) = &mut self.begun.0 { Some(&mut side.sample) } else { None }

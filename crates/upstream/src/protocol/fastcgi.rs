@@ -22,6 +22,8 @@ pub(crate) struct FastCgiUpstream {
     afterwards: Afterwards,
     has_sent_end: bool,
     has_answered: bool,
+    /// How much of the application's stderr has been taken.
+    taken_stderr: usize,
 }
 
 /// Logs the application's stderr in one line when the request is over, however it ends.
@@ -54,7 +56,15 @@ impl FastCgiUpstream {
             afterwards,
             has_sent_end: false,
             has_answered: false,
+            taken_stderr: 0,
         })
+    }
+
+    /// See [`Lease::take_stderr`](crate::Lease::take_stderr).
+    pub(crate) fn take_stderr(&mut self) -> Option<String> {
+        let all = self.response.decoder.stderr();
+        let new = all[std::mem::replace(&mut self.taken_stderr, all.len())..].trim_ascii();
+        (!new.is_empty()).then(|| format!("FastCGI sent in stderr: \"{}\"", new.escape_ascii()))
     }
 
     /// The connection, if both sides have ended the request and nothing follows.

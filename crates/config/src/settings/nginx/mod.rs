@@ -96,7 +96,7 @@ impl NginxFile {
         let advice = match stopping.iter().any(|it| it.kind == Kind::Blocks) {
             true => "those that concern TLS or a listener cannot be left to an NGINX behind Phasegate either",
             false => {
-                "remove them, or keep NGINX behind Phasegate for these alone; `phasegate import` writes both configs"
+                "correct those that `nginx -t` refuses too; remove the others, or keep NGINX behind Phasegate for these alone; `phasegate import` writes both configs"
             }
         };
         Err(Diagnostic::new(format!("{} has directives that need NGINX:{lines}\n{advice}", *config.conf)))

@@ -226,7 +226,9 @@ impl Request<'_> {
             }
             // The client must not get a whole film for the seconds that it asked for.
             Ok(Got::Whole(answered))
-                if lookup.wishes.has_range && self.run.exchange.response.status == 200 =>
+                if lookup.wishes.has_range
+                    && self.run.exchange.response.status == 200
+                    && self.may_ask_for_ranges() =>
             {
                 drop(answered);
                 None

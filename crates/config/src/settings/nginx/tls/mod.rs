@@ -81,7 +81,7 @@ impl NginxSettings {
         Some(Handshake { config, trust: own.trust.clone() })
     }
 
-    /// The [`Handshake::client_check`] that the server at `server` demands.
+    /// The `client_check` of the handshake that the server at `server` demands.
     #[inline]
     pub fn client_check(&self, server: usize) -> u128 {
         self.tls[server].as_ref().and_then(|tls| tls.trust.as_ref()).map_or(0, |trust| trust.id)
