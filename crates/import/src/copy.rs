@@ -1,14 +1,9 @@
 //! The file with the config for NGINX behind Phasegate. Its head says where each address has gone, so that it can be written
 //! again after a change to nginx.conf.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-};
+use std::{collections::BTreeMap, fs, io, path::Path};
 
+use phasegate_config_reader::{Outlasts, replace};
 use phasegate_nginx_conf::{Conf, syntax::Reader};
 use serde_json::json;
 
@@ -43,13 +38,7 @@ pub fn write_copy(path: &Path, text: &str) -> io::Result<()> {
     if fs::read(path).is_ok_and(|old| !is_copy(&String::from_utf8_lossy(&old))) {
         return Err(io::Error::other("it exists, and is not an earlier copy; name a new file"));
     }
-    fs::File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(path)?
-        .write_all(text.as_bytes())
+    replace(path, 0o600, Outlasts::PowerCut, |file| file.write_all(text.as_bytes()))
 }
 
 /// Brings `copy` up to date with the nginx.conf at `main`, and returns whether that changed it. A new address is Phasegate's alone.

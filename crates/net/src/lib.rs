@@ -28,7 +28,9 @@ pub use clock::{unix_time, uptime};
 pub use crypto::{PROVIDER, random, validity};
 pub use current::Current;
 pub use deadline::{Deadline, about_now};
-pub use dial::{HttpClient, Peer, TlsClient, backoff, describe_tls_error, read_piece, tls_error, within};
+pub use dial::{
+    HttpClient, Peer, TlsClient, Trust, backoff, describe_tls_error, read_piece, tls_error, within,
+};
 pub use exhaustion::{OutOfPorts, is_exhaustion};
 pub use fault::Fault;
 pub use file_reader::{FileReader, read_from_memory};

@@ -124,7 +124,9 @@ impl Run {
             !describes_body(header.name)
                 || (keeps_range && header.name.eq_ignore_ascii_case(b"content-range"))
         });
-        let default_body = || (HeaderValue::TEXT, format!("{status} {}\n", reason_phrase(status)).into());
+        // The client of a tunnel is told 407 where a login says 401.
+        let told = if status == 401 && self.exchange.request.method == "CONNECT" { 407 } else { status };
+        let default_body = || (HeaderValue::TEXT, format!("{told} {}\n", reason_phrase(told)).into());
         let (content_type, mut body) = body.unwrap_or_else(default_body);
         if response.forbids_body() {
             body.clear();

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use phasegate_net::{PROVIDER, Trust};
 use quinn::crypto::rustls::QuicClientConfig;
 use rustls::{
     ClientConfig, RootCertStore,
@@ -37,16 +38,22 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub(super) fn new(files: &TlsFiles) -> Result<Self, Fatal> {
-        let mut roots = RootCertStore::empty();
-        match &files.ca {
-            Some(ca) => certificates(ca)?.into_iter().try_for_each(|it| roots.add(it)).map_err(at(ca))?,
-            None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-        }
-        let builder =
-            ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        let trust = match &files.ca {
+            Some(ca) => {
+                let (mut roots, authorities) = (RootCertStore::empty(), certificates(ca)?);
+                authorities.iter().try_for_each(|it| roots.add(it.clone())).map_err(at(ca))?;
+                Some(Trust::own(roots, authorities).map_err(at(ca))?)
+            }
+            None => Trust::system(),
+        };
+        let builder = match trust {
+            Some(trust) => trust.verifying(),
+            // Plain HTTP works all the same.
+            None => ClientConfig::builder_with_provider(PROVIDER.clone())
                 .with_safe_default_protocol_versions()
                 .map_err(|error| Fatal::new(error.to_string()))?
-                .with_root_certificates(roots);
+                .with_root_certificates(RootCertStore::empty()),
+        };
         let config = match files.cert.as_ref().zip(files.key.as_ref()) {
             Some((cert, key)) => {
                 let secret = PrivateKeyDer::from_pem_file(key).map_err(at(key))?;

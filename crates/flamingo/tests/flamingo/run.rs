@@ -38,6 +38,27 @@ fn every_protocol_works_with_and_without_tls() {
 }
 
 #[test]
+fn a_self_signed_certificate_is_its_own_authority() {
+    let origin = phasegate_testbed::Origin::saying("hello");
+    let tls = "[[listeners]]\nname = 'https'\naddress = '127.0.0.1:0'\ncertificates = [{ cert = 'a.pem', key = 'a.key' }]";
+    let site = Site::new(phasegate(), &format!("{}\n{tls}", one_zone(&origin.url(), "")));
+    let options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a \
+                   -addext subjectAltName=DNS:shop.example -out a.pem -keyout a.key";
+    let mut openssl =
+        std::process::Command::new(phasegate_testbed::program("openssl", "apt-get install openssl"));
+    assert!(openssl.args(options.split(' ')).current_dir(site.path("")).output().unwrap().status.success());
+    let (proxy, desk) =
+        (site.start(), Desk::with("a.toml", "[[tests]]\nname = 'a'\nrequest.url = '/'\nexpect.status = 200"));
+    let run = format!(
+        "run a.toml --target https://{} --ca {}",
+        proxy.address("https"),
+        proxy.path("a.pem").display()
+    );
+    desk.flamingo(&format!("{run} --host shop.example")).assert(0, "1 passed");
+    desk.flamingo(&format!("{run} --host other.example")).assert(2, "not valid for name");
+}
+
+#[test]
 fn every_expectation_can_fail() {
     let expectations = [
         "status = 201",

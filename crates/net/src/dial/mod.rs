@@ -6,6 +6,7 @@
 mod dns;
 mod http;
 mod tls;
+mod trust;
 
 use std::{
     fmt,
@@ -26,6 +27,7 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
+pub use trust::Trust;
 
 /// A server that the process talks to for itself.
 #[derive(Clone)]

@@ -30,7 +30,9 @@ impl TlsClient {
         let connector = TlsConnector::from(self.config.clone());
         let handshake = connector.with_alpn(offered).connect(name.map_err(io::Error::other)?, stream);
         handshake.await.map_err(|error| match tls_error(&error) {
-            Some(cause) if is_version_1(cause) => io::Error::new(error.kind(), describe_tls_error(cause)),
+            Some(cause) if webpki_error(cause).is_some() => {
+                io::Error::new(error.kind(), describe_tls_error(cause))
+            }
             _ => error,
         })
     }
@@ -43,15 +45,20 @@ pub fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
 
 /// Like `to_string`, with advice where rustls gives only the name of a variant.
 pub fn describe_tls_error(error: &rustls::Error) -> String {
-    if !is_version_1(error) {
-        return error.to_string();
-    }
-    "the certificate is X.509 version 1, and only version 3 can be read, whether it is verified or not; issue it \
-     again with an extension, such as subjectAltName"
-        .into()
+    let advice = match webpki_error(error) {
+        Some(webpki::Error::UnsupportedCertVersion) => {
+            "the certificate is X.509 version 1, and only version 3 can be read, whether it is verified or not; issue it \
+             again with an extension, such as subjectAltName"
+        }
+        Some(webpki::Error::CaUsedAsEndEntity) => {
+            "the certificate is an authority's own; use one that the authority has signed"
+        }
+        _ => return error.to_string(),
+    };
+    advice.into()
 }
 
-fn is_version_1(error: &rustls::Error) -> bool {
-    let rustls::Error::InvalidCertificate(CertificateError::Other(why)) = error else { return false };
-    matches!(why.0.downcast_ref(), Some(webpki::Error::UnsupportedCertVersion))
+fn webpki_error(error: &rustls::Error) -> Option<&webpki::Error> {
+    let rustls::Error::InvalidCertificate(CertificateError::Other(why)) = error else { return None };
+    why.0.downcast_ref()
 }

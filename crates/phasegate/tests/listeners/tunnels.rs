@@ -37,6 +37,9 @@ fn curl_tunnels_after_a_login() {
         String::from_utf8(curl.args(flags).output().unwrap().stdout).unwrap()
     };
     assert_eq!(curl(&[]), " 407");
+    let refusal =
+        proxy.connect().send(format!("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n\r\n", far.address())).response();
+    assert_eq!(refusal.text(), "407 Proxy Authentication Required\n");
     assert_eq!(curl(&["-U", "ann:wrong"]), " 407");
     assert_eq!(curl(&["--proxy-anyauth", "-U", "ann:password"]), "far 200");
     let line = logged(&proxy, "status", 200);
