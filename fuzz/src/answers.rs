@@ -1,6 +1,7 @@
 use phasegate_acme::fuzzing::certificate;
 use phasegate_flamingo::fuzzing::{frames, responses};
 use phasegate_fleet::fuzzing::etcd;
+use phasegate_net::dial::fuzz_answer;
 use phasegate_restart::fuzzing::message;
 use phasegate_rollout::fuzzing::metrics;
 use phasegate_telemetry::fuzzing::collector;
@@ -13,6 +14,7 @@ pub fn answers(input: &[u8]) -> bool {
         ("acme", input) => certificate(input),
         ("collector", input) => collector(input),
         ("control", input) => message(input),
+        ("dns", input) => fuzz_answer(input),
         ("etcd", input) => etcd(input),
         ("metrics", input) => str::from_utf8(input).is_ok_and(metrics),
         ("responses", input) => responses(input),

@@ -1,7 +1,7 @@
 use std::{cell::RefCell, os::unix::fs::symlink};
 
 use phasegate_explain::Offline;
-use phasegate_proxy::fuzzing::hello;
+use phasegate_peer::hello::fuzzing::hello;
 use tempfile::TempDir;
 
 use crate::{
@@ -16,6 +16,7 @@ pub fn client(input: &[u8]) -> bool {
         ("hello", input) => hello(input),
         ("forward", input) => FORWARDER.with_borrow_mut(|proxy| forward(proxy, input)),
         ("folder", input) => FILE_SERVER.with_borrow_mut(|(proxy, _)| folder(proxy, input)),
+        ("nginx", input) => NGINX.with_borrow_mut(|(proxy, _)| nginx(proxy, input)),
         _ => false,
     }
 }
@@ -65,6 +66,36 @@ fn folder(proxy: &mut Offline, input: &[u8]) -> bool {
     response.status < 400
 }
 
+/// Nothing under `/admin` is passed on. The header `Page` is a page with `ssi` commands.
+fn nginx(proxy: &mut Offline, input: &[u8]) -> bool {
+    let outcome = send(proxy, CLIENT, input).outcome;
+    if let Some(forwarded) = &outcome.upstream {
+        assert!(!values(&forwarded.headers, "x-uri").concat().starts_with("/admin"));
+    }
+    outcome.upstream.is_some() || outcome.response.is_some_and(|response| response.status < 400)
+}
+
+const NGINX_CONF: &str = r#"events {} http {
+    access_log off;
+    map $http_user_agent $kind { default other; ~*^bot/(?<version>\d+) bot$version; }
+    geo $network { default far; 192.0.2.0/24 near; }
+    split_clients $cookie_id $half { 50% a; * b; }
+    server {
+        listen 127.0.0.1:8081;
+        root site;
+        set_real_ip_from 192.0.2.1; real_ip_header X-Forwarded-For; real_ip_recursive on;
+        valid_referers none *.shop.example ~blog;
+        secure_link $arg_hash,$arg_until; secure_link_md5 $secure_link_expires$uri;
+        add_header X-Seen "$kind $network $half $invalid_referer $secure_link $remote_user" always;
+        rewrite ^/old/(.*) /new/$1?from=$arg_to;
+        location /admin { deny all; }
+        location /page { ssi on; default_type text/html; return 200 $http_page; }
+        location /files/ { alias site/; autoindex on; gzip on; expires $http_x_expires; }
+        location /moved/ { return 302 $uri; }
+        location / { proxy_set_header X-Uri $uri; proxy_pass http://127.0.0.1:3000/app/; }
+    }
+}"#;
+
 const CLIENT: &str = "192.0.2.1";
 const TRUSTED: &str = "10.0.0.1";
 /// A file is known by its size, which is in its `ETag`.
@@ -80,6 +111,11 @@ thread_local! {
          zones.shop = { hosts = ['*'], upstream = 'app' }",
     )
     .into();
+
+    static NGINX: RefCell<(Offline, TempDir)> = {
+        let folder = folder_with(&[("nginx.conf", NGINX_CONF.as_bytes()), ("site/a.txt", PUBLIC)]);
+        (load_keys(&folder, "nginx.conf = 'nginx.conf'"), folder).into()
+    };
 
     static FILE_SERVER: RefCell<(Offline, TempDir)> = {
         let public = ["site/index.html", "site/a.txt", "site/a.txt.gz", "site/a.txt.br", "site/docs/index.html"];

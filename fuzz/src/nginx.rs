@@ -1,11 +1,11 @@
-use std::fs;
+use std::{fs, net::IpAddr};
 
 use phasegate_import::{Options, import};
 use tempfile::TempDir;
 
 /// An NGINX config is refused, or is loaded, and then so is the copy of it that is written for NGINX.
 ///
-/// `@/` stands for a temporary folder. An input that might name a file outside of it, or a host to listen on, is not read.
+/// `@/` stands for a temporary folder. An input that might name a file outside of it, or a host, is not read.
 pub fn nginx(input: &[u8]) -> bool {
     let Some(text) = str::from_utf8(input).ok().filter(|text| is_confined(text)) else { return false };
     FOLDER.with(|folder| {
@@ -25,8 +25,8 @@ pub fn nginx(input: &[u8]) -> bool {
     })
 }
 
-/// Whether each word after which a path is opened is followed by a plain one that starts with `@/`, and each `listen` by a
-/// port. NGINX has no escape that makes a letter or a dot, so neither those words nor `..` can be disguised.
+/// Whether each word after which a path is opened is followed by a plain one that starts with `@/`, each `listen` by a
+/// port, and each other word that takes a host by an address. NGINX has no escape that makes a letter or a dot, so neither those words nor `..` can be disguised.
 fn is_confined(text: &str) -> bool {
     let is_inside = |after: &str| {
         let Some(path) = after.strip_prefix(" @/") else { return false };
@@ -39,6 +39,10 @@ fn is_confined(text: &str) -> bool {
         let word = after.strip_prefix(' ').and_then(|rest| rest.split([' ', ';']).next());
         word.is_some_and(|word| word.parse::<u16>().is_ok())
     };
+    let is_address = |after: &str| {
+        let word = after.strip_prefix(' ').and_then(|rest| rest.split_once(';'));
+        word.is_some_and(|(word, _)| word.trim_end_matches("/8").parse::<IpAddr>().is_ok())
+    };
     let all_after = |word, is_fit: &dyn Fn(&str) -> bool| {
         let mut rests = text.match_indices(word).map(|(at, word): (_, &str)| &text[at + word.len()..]);
         rests.all(|after| after.starts_with(|c: char| c.is_ascii_alphabetic()) || is_fit(after))
@@ -47,6 +51,8 @@ fn is_confined(text: &str) -> bool {
         && all_after("include", &is_inside)
         && all_after("auth_basic_user_file", &is_inside)
         && all_after("listen", &is_port)
+        && all_after("resolver", &is_address)
+        && all_after("set_real_ip_from", &is_address)
 }
 
 const FILES: [(&str, &str); 3] = [
@@ -80,6 +86,8 @@ mod tests {
             "include @/[.][.]/a;",
             "auth_basic_user_file /a;",
             "listen a.example;",
+            "resolver 127.0.0.1 a.example;",
+            "set_real_ip_from a.example;",
         ] {
             assert!(!is_confined(outside), "{outside}");
         }
