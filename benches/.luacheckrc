@@ -4,3 +4,4 @@ files["benchmarks/harness/load.lua"] = {
     globals = { "setup", "init", "request", "response", "done", "wrong", "left" },
     read_globals = { "wrk" },
 }
+files["benchmarks/harness/paced.lua"] = { std = "luajit", globals = { "init", "request", "delay", "done" } }

@@ -45,12 +45,17 @@ def main() -> int:
     return pairs.run("content", head, {name: partial(_row, work) for name, work in WORK.items()})
 
 
-def _row(work: Work, bench: Bench) -> str:
+def make_site(work: Work, bench: Bench) -> Path:
     site = bench.place(None).folder / "site"
     site.mkdir()
     (site / work.target[1:]).write_bytes(b"<?php echo '%s';" % work.body if work.is_php else work.body)
     if not bench.is_quick:
         time.sleep(SETTLE_SECONDS)
+    return site
+
+
+def _row(work: Work, bench: Bench) -> str:
+    site = make_site(work, bench)
     url = "http://127.0.0.1:{port}" + work.target
     load: pairs.Generator = (
         Load([Request(work.target)], bench.cores.load, bench.folder)
@@ -59,7 +64,7 @@ def _row(work: Work, bench: Bench) -> str:
     )
     cells = []
     with (
-        bench.start("php-fpm", partial(_php, site), None) as php,
+        bench.start("php-fpm", partial(php_fpm, site), None) as php,
         bench.start("Phasegate", partial(_phasegate, bench.binary, work, site), php) as ours,
     ):
         _check(url, work, ours)
@@ -76,7 +81,7 @@ def _check(url: str, work: Work, server: Server) -> None:
         raise WrongAnswer(f"{server.name} does not give the body of {work.target}")
 
 
-def _php(site: Path, place: Place) -> list[str]:
+def php_fpm(site: Path, place: Place) -> list[str]:
     config = fill(PEERS / "content/php-fpm.conf", place, SITE=str(site))
     return [program("php-fpm8.2"), "--nodaemonize", "--allow-to-run-as-root", "-n", "--fpm-config", config]
 

@@ -1,7 +1,6 @@
 """CPU per request on HTTP/3, as a share of each peer's. Flamingo makes the load."""
 
 import json
-import os
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from benchmarks.harness.command import spread
 from benchmarks.harness.errors import CannotRun, WrongAnswer
 from benchmarks.harness.load import Cost, Length, Seconds
 from benchmarks.harness.pairs import Bench
-from benchmarks.harness.process import Server, spawn
+from benchmarks.harness.process import Server, named_program, spawn
 from benchmarks.harness.servers import PEERS, Place, fill
 from benchmarks.harness.traffic import BROWSER_HEADERS
 
@@ -65,9 +64,7 @@ def main() -> int:
 
 
 def _row(name: str, configure: Callable[[str, Place], list[str]], bench: Bench) -> str:
-    binary = os.environ.get(f"{name.upper()}_BINARY")
-    if not binary:
-        raise CannotRun(f"set {name.upper()}_BINARY to the path of a {name} that speaks HTTP/3")
+    binary = named_program(name)
     servers.make_certificate(bench.folder / "cert.pem", bench.folder / "key.pem")
     with (
         bench.start("the origin", servers.origin, None) as origin,

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import pairs, servers
 from benchmarks.harness.command import spread
 from benchmarks.harness.errors import WrongAnswer
-from benchmarks.harness.h2load import H2load
+from benchmarks.harness.h2load import H2load, Handshakes
 from benchmarks.harness.load import Load
 from benchmarks.harness.pairs import Bench
 from benchmarks.harness.process import Server, program
@@ -19,12 +19,13 @@ from benchmarks.harness.traffic import BODY, LARGE_BODY, Request
 
 @dataclass(frozen=True)
 class Work:
-    """One row. Without `h2load` options, wrk opens a connection for each request."""
+    """One row. Without `h2load` options, each request has a connection of its own."""
 
     title: str
     url: str
     h2load: tuple[str, ...] = ()
     body: bytes = BODY
+    groups: str = "X25519:P-256:P-384:P-521"
 
     @property
     def is_secure(self) -> bool:
@@ -35,6 +36,8 @@ WORK = {
     "tls": Work("HTTP/1.1 over TLS", "https://127.0.0.1:{port}/", ("--h1", "-c64")),
     "http2": Work("HTTP/2 over TLS", "https://127.0.0.1:{port}/", ("--npn-list=h2", "-c8", "-m8")),
     "connections": Work("A new connection for each request", "http://127.0.0.1:{port}/"),
+    "handshakes": Work("A full TLS handshake for each request", "https://127.0.0.1:{port}/"),
+    "x25519": Work("The same, if the client has only X25519", "https://127.0.0.1:{port}/", groups="X25519"),
     "large": Work("1 MiB bodies", "http://127.0.0.1:{port}/large", ("--h1", "-c8"), LARGE_BODY),
 }
 
@@ -45,11 +48,7 @@ def main() -> int:
 
 
 def _row(work: Work, bench: Bench) -> str:
-    load: pairs.Generator = (
-        H2load(work.url, work.h2load, len(work.body), bench.cores.load, bench.folder)
-        if work.h2load
-        else Load([Request(headers={"Connection": "close"})], bench.cores.load, bench.folder)
-    )
+    load = _load(work, bench)
     servers.make_certificate(bench.folder / "cert.pem", bench.folder / "key.pem")
     peers: dict[str, Callable[[bool, Place], list[str]]] = {"NGINX": _nginx, "HAProxy": _haproxy, "H2O": _h2o}
     cells = []
@@ -63,6 +62,19 @@ def _row(work: Work, bench: Bench) -> str:
                 _check(work, peer)
                 cells.append(spread(bench.ratios(load, ours, peer)))
     return f"| {' | '.join([work.title, *cells])} |"
+
+
+def _load(work: Work, bench: Bench) -> pairs.Generator:
+    if not work.h2load and not work.is_secure:
+        return Load([Request(headers={"Connection": "close"})], bench.cores.load, bench.folder)
+    h2load = H2load(
+        work.url,
+        work.h2load or ("--h1", f"--groups={work.groups}"),
+        len(work.body),
+        bench.cores.load,
+        bench.folder,
+    )
+    return h2load if work.h2load else Handshakes(h2load)
 
 
 def _check(work: Work, server: Server) -> None:

@@ -4,11 +4,11 @@ import re
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import CannotRun, WrongAnswer
-from .load import Cost, Length, Seconds
+from .load import Cost, Length, Requests, Seconds
 from .process import Server, program, spawn
 from .traffic import BROWSER_HEADERS
 
@@ -47,3 +47,15 @@ class H2load:
         if failed or redirected or not succeeded or received < succeeded * self.body_length:
             raise WrongAnswer(f"{server.name} under load: {output}")
         return succeeded
+
+
+@dataclass(frozen=True)
+class Handshakes:
+    """A new connection for each request, 400 a second to each server. h2load resumes no session."""
+
+    h2load: H2load
+
+    def run(self, servers: Sequence[Server], length: Length) -> list[Cost]:
+        count = 400 * length.count if isinstance(length, Seconds) else length.count
+        options = [*self.h2load.options, f"--clients={count}", "--rate=8", "--rate-period=20ms"]
+        return replace(self.h2load, options=options).run(servers, Requests(count))

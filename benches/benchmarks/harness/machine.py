@@ -17,6 +17,10 @@ class Cores:
     proxy: int
     load: int
 
+    @property
+    def both(self) -> str:
+        return f"{self.proxy},{self.load}"
+
 
 def choose_cores() -> Cores:
     """Avoids two threads of one physical core where it can. The two are equal if only one is usable."""

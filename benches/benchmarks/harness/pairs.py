@@ -39,11 +39,18 @@ class Bench:
 
     @contextmanager
     def start(
-        self, name: str, configure: Callable[[servers.Place], list[str]], origin: Server | None
+        self,
+        name: str,
+        configure: Callable[[servers.Place], list[str]],
+        origin: Server | None,
+        *,
+        on_both_cores: bool = False,
     ) -> Iterator[Server]:
         """Runs a proxy in front of `origin`, or without one, the origin."""
         place, core = self.place(origin), self.cores.proxy if origin else self.cores.load
-        with serve(name, configure(place), place.port, core, place.folder) as server:
+        with serve(
+            name, configure(place), place.port, self.cores.both if on_both_cores else core, place.folder
+        ) as server:
             yield server
 
     def ratios(self, load: Generator, ours: Server, other: Server) -> list[float]:

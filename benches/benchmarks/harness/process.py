@@ -16,11 +16,13 @@ from .errors import PATIENCE_SECONDS, CannotRun, WrongAnswer
 
 INSTALL = (
     "apt-get install nginx libnginx-mod-http-lua lua-cjson haproxy h2o wrk nghttp2-client valgrind "
-    "etcd-server redis-server"
+    "etcd-server redis-server strace"
 )
 EPHEMERAL_PORTS = Path("/proc/sys/net/ipv4/ip_local_port_range")
 START_SECONDS = 300
 STOP_SECONDS = 5
+# One, or a list as `taskset` takes it.
+Cpus = int | str
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,15 @@ class Server:
         rollups = ((process / "smaps_rollup").read_text() for process in self._processes())
         return sum(int(rollup.split("\nPss:")[1].split()[0]) * 1024 for rollup in rollups)
 
+    def pin(self, core: int) -> None:
+        for thread in self.threads_named(""):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), {core})
+
+    def threads_named(self, prefix: str) -> set[str]:
+        names = (file for process in self._processes() for file in process.glob("task/*/comm"))
+        return {file.parent.name for file in names if file.read_text().startswith(prefix)}
+
     def _processes(self) -> Iterator[Path]:
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(ProcessLookupError, PermissionError):
@@ -52,7 +63,7 @@ class Server:
 
 
 @contextmanager
-def serve(name: str, command: Sequence[str], port: int, core: int, folder: Path) -> Iterator[Server]:
+def serve(name: str, command: Sequence[str], port: int, core: Cpus, folder: Path) -> Iterator[Server]:
     """Runs a server from when its port answers. An error that passes through gains the end of its log."""
     log = folder / "output.log"
     with log.open("wb") as output, spawn(command, core, folder, output.fileno()) as child:
@@ -66,8 +77,8 @@ def serve(name: str, command: Sequence[str], port: int, core: int, folder: Path)
 
 
 @contextmanager
-def spawn(command: Sequence[str], core: int, folder: Path, output: int) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs a command on one core, in a process group of its own that ends with the block."""
+def spawn(command: Sequence[str], core: Cpus, folder: Path, output: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a pinned command, in a process group of its own that ends with the block."""
     with subprocess.Popen(
         [program("taskset"), "-c", str(core), *command],
         cwd=folder,
@@ -94,6 +105,13 @@ def program(name: str) -> str:
     if path is None:
         raise CannotRun(f"{name} is not installed; run: {INSTALL}")
     return path
+
+
+def named_program(name: str) -> str:
+    """A program that is newer than Debian 12's, and that NAME_BINARY names."""
+    if path := os.environ.get(f"{name.upper()}_BINARY"):
+        return path
+    raise CannotRun(f"set {name.upper()}_BINARY to the path of a {name} that speaks HTTP/3")
 
 
 def free_port() -> int:

@@ -113,10 +113,11 @@ def fill(template: Path, place: Place, **values: str) -> str:
     return str(config)
 
 
-def make_certificate(certificate: Path, key: Path) -> None:
-    """A self-signed one for 127.0.0.1. The two paths may be the same."""
+def make_certificate(certificate: Path, key: Path, names: Sequence[str] = ()) -> None:
+    """A self-signed one for 127.0.0.1 and `names`. The two paths may be the same."""
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=localhost"
-    command = [program("openssl"), *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subjects = ",".join(["IP:127.0.0.1", *(f"DNS:{name}" for name in names)])
+    command = [program("openssl"), *options.split(), "-addext", f"subjectAltName={subjects}"]
     command += ["-addext", "basicConstraints=critical,CA:FALSE"]
     pem = subprocess.run([*command, "-keyout", key], capture_output=True, check=True).stdout
     certificate.write_bytes(key.read_bytes() + pem if certificate == key else pem)

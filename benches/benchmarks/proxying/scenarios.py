@@ -10,7 +10,7 @@ from benchmarks.harness import checks, servers, zones
 from benchmarks.harness.process import Server
 from benchmarks.harness.traffic import TARGETS, Request
 
-from . import bridge, cache
+from . import bridge, cache, light_lua
 
 ON_EPOLL = ["env", "PHASEGATE_IO=epoll"]
 
@@ -87,6 +87,15 @@ def products(subject: Subject) -> Scenario:
     )
 
 
+def light_products(subject: Subject) -> Scenario:
+    loaded = zones.loaded(subject.zone_count)
+    edge = Proxy(
+        "NGINX with light Lua", partial(light_lua.configure, loaded), partial(light_lua.check, loaded)
+    )
+    summary = "The same zones in Phasegate, beside a Lua edge with simpler rules."
+    return replace(products(subject), name="light", summary=summary, baseline=edge, others=())
+
+
 def products_in_nginx(library: Path, loaded: list[zones.Zone]) -> Proxy:
     zone_files = {zone.name: zone.for_phasegate() for zone in [*loaded, zones.LIMITED]}
     configure = partial(bridge.configure, library=library, zone_files=zone_files)
@@ -116,4 +125,10 @@ def cache_hits(subject: Subject) -> Scenario:
     )
 
 
-SCENARIOS = {"plain": plain, "products": products, "fallback": fallback, "cache": cache_hits}
+SCENARIOS = {
+    "plain": plain,
+    "products": products,
+    "light": light_products,
+    "fallback": fallback,
+    "cache": cache_hits,
+}

@@ -1,7 +1,8 @@
-"""Release 0.1 hands over to this build, after the one step that the changelog asks of its config."""
+"""Release 0.1 hands over to this build, after the steps that the changelog asks of its config."""
 
 import argparse
 import asyncio
+import shutil
 import subprocess
 from contextlib import closing
 from functools import partial
@@ -10,12 +11,20 @@ from pathlib import Path
 
 from benchmarks.harness import command
 from benchmarks.harness.errors import WrongAnswer
+from benchmarks.harness.servers import BENCHES
 
 from . import trial
 from .proxies import Changes, Phasegate, run_or_fail
 
 GRANT = 'zones = ["*"]\n'
 KEPT = "hosts = ['kept.example']\n[[modules.responses.rules]]\nbody = 'kept'\n"
+# For each table, what a refusal must say, and the line that the changelog gives.
+STEPS = {
+    "[legacy]\n": ("client_address", 'client_address = "none"\n'),
+    "[upstreams.origin]\n": ("under [upstreams.origin]", GRANT),
+}
+# As 0.1 wrote them.
+ACME_FILES = BENCHES.parent / "crates/phasegate/tests/compatibility/v1/running/phasegate.state/acme"
 
 
 class Upgrade(Phasegate):
@@ -28,12 +37,15 @@ class Upgrade(Phasegate):
     def start(self) -> None:
         self._file = self._config("phasegate.toml", CONTROL="control.sock")
         config = Path(self._file)
-        config.write_text(config.read_text().replace(GRANT, ""))
+        cohort = f'[cohorts.trial]\nshare = 10\n[legacy]\naddress = "127.0.0.1:{self.place.origin_port}"\n'
+        config.write_text(config.read_text().replace(GRANT, "") + cohort)
+        shutil.copytree(ACME_FILES, config.with_suffix(".state") / "acme")
         self._edit_zone()
         kept = config.with_name("zones") / "kept.toml"
         kept.write_text(KEPT)
         self._launch(self._binary, "run", "-c", self._file)
         run_or_fail(self._binary, "reload", "-c", self._file)
+        run_or_fail(self._binary, "cohort", "-c", self._file, "trial", "37")
         kept.write_text("hosts = [")
         subprocess.run([self._binary, "reload", "-c", self._file], capture_output=True, check=False)
 
@@ -43,21 +55,28 @@ class Upgrade(Phasegate):
     def _upgrade(self) -> None:
         stored = self._stored()
         restart = [self._new, "restart", "-c", self._file, "--binary", self._new]
-        refusal = subprocess.run(restart, capture_output=True, text=True, check=False)
-        if refusal.returncode != 1 or "under [upstreams.origin]" not in refusal.stderr:
-            raise WrongAnswer(f"the upgrade was not refused with the missing line: {refusal.stderr}")
-        with Path(self._file).open("a") as config:
-            config.write(GRANT)
+        config = Path(self._file)
+        for table, (advice, line) in STEPS.items():
+            refusal = subprocess.run(restart, capture_output=True, text=True, check=False)
+            if refusal.returncode != 1 or advice not in refusal.stderr:
+                raise WrongAnswer(f"the upgrade was not refused with the missing line: {refusal.stderr}")
+            config.write_text(config.read_text().replace(table, table + line))
         run_or_fail(*restart)
-        if not stored or not stored <= self._stored():
-            raise WrongAnswer(f"of the stored files {stored}, these are left: {self._stored()}")
+        if lost := [path for path, _ in stored.items() - self._stored().items()]:
+            raise WrongAnswer(f"these stored files are gone or changed: {lost}")
+        if "37" not in run_or_fail(self._new, "cohort", "-c", self._file, "--json"):
+            raise WrongAnswer("the share that was set in 0.1 no longer holds")
         with closing(HTTPConnection("127.0.0.1", self.place.port)) as client:
             client.request("GET", "/", headers={"Host": "kept.example"})
             if client.getresponse().read() != b"kept":
                 raise WrongAnswer("the last good copy of a zone no longer serves")
 
-    def _stored(self) -> set[Path]:
-        return {path for path in Path(self._file).with_suffix(".state").rglob("*") if path.is_file()}
+    def _stored(self) -> dict[Path, bytes]:
+        paths = Path(self._file).with_suffix(".state").rglob("*")
+        stored = {path: path.read_bytes() for path in paths if path.is_file()}
+        if not {"zones", "cohorts.json", "shop.example.json"} <= {path.name for path in stored}:
+            raise WrongAnswer(f"only these files are stored: {list(stored)}")
+        return stored
 
 
 def main() -> int:

@@ -114,10 +114,11 @@ def _start(
         configured.append((place.folder, time.monotonic()))
         return run
 
-    with bench.start(name, timed, origin) as server:
+    with bench.start(name, timed, origin, on_both_cores=True) as server:
         checks.ask(server, Request(host=last.host), 200)
         [(folder, began)] = configured
         seconds = time.monotonic() - began
+        server.pin(bench.cores.proxy)
         for rule in last.firewall():
             checks.ask(server, replace(rule.example, host=last.host), rule.status)
         yield Started(server, folder, seconds)

@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from benchmarks.harness.errors import PATIENCE_SECONDS
 from benchmarks.harness.http1 import LOST, read_body, read_head
 
+from . import http3
 from .http2 import Http2
 from .order import Order, chunked, pieces
 from .origin import send, vanish
@@ -28,7 +29,8 @@ Visit = Callable[[], Awaitable[None]]
 class Clients:
     def __init__(self, proxy: Soaked, tally: Tally, longest_stall: float) -> None:
         self._tally, self._longest_stall = tally, longest_stall
-        self._ports = {"plain": proxy.place.port, "tcp": proxy.tcp_port}
+        self._ports = {"plain": proxy.place.port, "tcp": proxy.tcp_port, "nginx.conf": proxy.nginx_port}
+        self._proxy = proxy
         self._tls = {}
         for way, protocol in (("tls", "http/1.1"), ("h2", "h2")):
             self._ports[way] = proxy.tls_port
@@ -43,6 +45,7 @@ class Clients:
             (self._pipelined, 0.2),
             (self._closing, 0.05),
             (self._http2, 0.5),
+            (self._http3, 1),
             (self._relayed, 0.2),
             (self._vanishing, 0.05),
             *[(self._stalling, 0.5)] * 8,
@@ -70,7 +73,7 @@ class Clients:
                 await asyncio.sleep(0.02)
 
     async def _keep_alive(self) -> None:
-        async with self._connect(way := random.choice(["plain", "tls"])) as link:
+        async with self._connect(way := random.choice(["plain", "tls", "nginx.conf"])) as link:
             for _ in range(10):
                 if not await self._exchange(f"keep-alive, {way}", link, [Order.any()]):
                     return
@@ -79,11 +82,11 @@ class Clients:
     async def _pipelined(self) -> None:
         # An upload behind an answer that closes would be refused, and the client's own write would fail.
         orders = [Order.any(uploads=False) for _ in range(4)]
-        async with self._connect(way := random.choice(["plain", "tls"])) as link:
+        async with self._connect(way := random.choice(["plain", "tls", "nginx.conf"])) as link:
             await self._exchange(f"pipelined, {way}", link, [Order.any("plain"), *orders])
 
     async def _closing(self, stall: float = 0) -> None:
-        way, style = random.choice(["plain", "plain", "tls"]), random.choice(["close", "1.0"])
+        way, style = random.choice(["plain", "plain", "tls", "nginx.conf"]), random.choice(["close", "1.0"])
         async with self._connect(way, is_narrow=stall > 0) as link:
             await self._exchange(f"{'stalled' if stall else style}, {way}", link, [Order.any()], style, stall)
 
@@ -113,6 +116,13 @@ class Clients:
                         self._tally.failed("h2", stream.order, started, stream.outcome or lost)
                 if lost or not http2.takes_streams:
                     return
+
+    async def _http3(self) -> None:
+        orders = [Order.any(zone) for zone in http3.ZONES]
+        if failure := await http3.play(self._proxy, orders):
+            self._tally.fault(f"h3: {failure}")
+        else:
+            self._tally.right["h3"] += len(orders)
 
     async def _vanishing(self) -> None:
         way, order = random.choice(list(self._ports)), Order.any()

@@ -14,6 +14,7 @@ from benchmarks.harness.errors import WrongAnswer
 from benchmarks.harness.process import eventually
 from benchmarks.harness.servers import make_certificate
 
+from . import http3
 from .clients import Clients
 from .origin import Origin
 from .proxy import Soaked, descriptors, memory
@@ -58,7 +59,7 @@ class Trial:
         await self._mortal.start()
         with tempfile.TemporaryDirectory(prefix="phasegate-soak-") as name:
             folder = Path(name).resolve()
-            make_certificate(folder / "site.pem", key=folder / "site.pem")
+            make_certificate(folder / "site.pem", key=folder / "site.pem", names=http3.ZONES)
             self._proxy = Soaked(folder, binary, self._origin.port, self._mortal.port)
             try:
                 self._proxy.start()
