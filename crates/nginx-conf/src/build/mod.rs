@@ -76,6 +76,10 @@ pub(crate) fn conf(main: &Directive, prefix: PathBuf, folder: PathBuf) -> Result
         builder.judge(directive, outcome);
     }
     builder.bind_addresses();
+    // A failed export leaves an empty file, and a reload must not take that for the end of every site.
+    if !main.block().iter().any(|directive| matches!(&*directive.name, "http" | "stream")) {
+        builder.error.get_or_insert_with(|| Error::at(&main.place, "the config has no http or stream block"));
+    }
     match builder.error {
         Some(error) => Err(error),
         None => Ok(Conf { findings: builder.findings.into_iter().collect(), ..builder.conf }),

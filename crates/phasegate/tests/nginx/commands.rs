@@ -162,3 +162,14 @@ fn check_refuses_what_nginx_would_not_start_with() {
         );
     }
 }
+
+#[test]
+fn an_emptied_file_is_no_config() {
+    let site = Site::new("");
+    site.write("nginx.conf", "");
+    let ran = phasegate(&site.path(""), &["check", "--nginx", "nginx.conf"]);
+    assert!(
+        ran.code == 1 && ran.stderr.contains("nginx.conf:1: the config has no http or stream block"),
+        "{ran}"
+    );
+}
