@@ -21,6 +21,10 @@ pub struct Totals {
     pub sent: u64,
     /// Whether the client got all of the response.
     pub is_complete: bool,
+    /// Bytes of head to the client, if the host has counted them.
+    pub head_size: Option<u64>,
+    /// Whether it came before the last response on its connection had left.
+    pub is_pipelined: bool,
 }
 
 /// Takes a position in [`Conf::logs`](phasegate_nginx_conf::Conf::logs), and a whole line for that file.

@@ -198,7 +198,6 @@ impl<'a> Walk<'a> {
             ProxyProtocolServerPort => port(Some(link.proxied?[1]), out),
             Connection => number(Some(link.number), out),
             ConnectionRequests => number(Some(self.draft.request_number), out),
-            Pipe => put(Some("."), out),
             SslPrereadAlpnProtocols | SslPrereadProtocol | SslPrereadServerName => {
                 self.write_of_hello(builtin, out)
             }
@@ -251,13 +250,11 @@ impl<'a> Walk<'a> {
             UpstreamSessionTime => {
                 each(attempts, |attempt| since(attempt.connected.and(Some(totals.duration)), attempt), out)
             }
-            BytesSent => number(
-                Some(
-                    totals.sent
-                        + self.totals.filter(|_| !self.nginx.is_stream).map_or(0, |_| self.head_size()),
-                ),
-                out,
-            ),
+            BytesSent => {
+                let head = self.totals.map_or(0, |it| it.head_size.unwrap_or_else(|| self.head_size()));
+                number(Some(head + totals.sent), out)
+            }
+            Pipe => put(Some(if totals.is_pipelined { "p" } else { "." }), out),
             GzipRatio => show(
                 Some(format_args!(
                     "{:.2}",

@@ -7,6 +7,7 @@ pub mod convert;
 mod http1;
 mod http2;
 mod http2_inbox;
+mod http2_output;
 mod splice;
 
 use std::{
@@ -17,6 +18,7 @@ use std::{
 pub use http1::Http1Bodies;
 pub use http2::{CONNECTION_WINDOW, Http2Sink, STREAM_WINDOW};
 pub use http2_inbox::{Http2Source, Inboxes, SMALL_FRAME_BUDGET};
+pub use http2_output::Http2Output;
 use phasegate_http_head::{Headers, Length, ResponseHead};
 pub use splice::{Pipe, Unwatched};
 
@@ -89,6 +91,20 @@ pub trait ClientSide: Source + Sink {
 
     /// Undoes [`Self::go_raw`] for the response, which is now our own.
     fn answer_normally(&mut self) {}
+
+    /// `None` unless the protocol is HTTP/1.
+    fn on_wire(&self) -> Option<OnWire> {
+        None
+    }
+}
+
+/// What only an HTTP/1 connection knows of a request.
+#[derive(Clone, Copy, Default)]
+pub struct OnWire {
+    /// The request was there before the one before it had its response.
+    pub is_pipelined: bool,
+    /// The size of the response's head, with the lines that the connection has added.
+    pub head_size: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -100,7 +100,6 @@ fn member(directive: &Directive) -> Outcome<Member> {
             ("fail_timeout", time) => member.fail_timeout = args::time_in(time)?,
             ("backup", "") => member.is_backup = true,
             ("down", "") => member.is_down = true,
-            ("resolve", "") => {}
             _ => return unsupported(format!("{word:?} is not supported")),
         }
     }

@@ -61,6 +61,13 @@ fn check_names_each_line_that_needs_nginx() {
 }
 
 #[test]
+fn a_server_that_nginx_would_find_by_its_resolver_needs_nginx() {
+    let ran =
+        check("upstream app { server app.test resolve; } server { location / { proxy_pass http://app; } }");
+    assert!(ran.code == 1 && ran.stderr.contains("\"resolve\" is not supported"), "{ran}");
+}
+
+#[test]
 fn a_wrong_file_is_refused_with_its_place() {
     for (http, message) in [
         ("include nginx.conf;", "nginx.conf:5: \"nginx.conf\" includes itself"),

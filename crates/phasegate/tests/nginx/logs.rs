@@ -1,6 +1,10 @@
 //! Access logs, error logs and the status page.
 
-use std::{fs, net::UdpSocket};
+use std::{
+    fs,
+    io::{self, Write},
+    net::{TcpStream, UdpSocket},
+};
 
 use phasegate_testbed::{Connection, Origin, PATIENCE, eventually};
 
@@ -30,6 +34,27 @@ fn access_logs_have_the_same_lines() {
         eventually("the log has four lines", read)
     });
     assert_eq!(got, expected);
+}
+
+#[test]
+fn a_log_has_the_bytes_sent_and_knows_a_pipelined_request() {
+    let site = Site::new(
+        "log_format own '$pipe $bytes_sent';
+         server { listen 80; access_log @DIR@/@WHO@.log own; return 200 hello; }",
+    );
+    let (nginx, ours) = (site.nginx(), site.ours());
+    for (name, front) in [("theirs.log", nginx.front), ("nginx.log", ours.front)] {
+        let mut client = TcpStream::connect(front.plain).unwrap();
+        let first = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
+        let last = "GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+        client.write_all([first, last].concat().as_bytes()).unwrap();
+        let responses = io::read_to_string(client).unwrap();
+        let second_at = responses.rfind("HTTP/1.1 200").unwrap();
+
+        let read = || fs::read_to_string(site.path(name)).ok().filter(|log| log.lines().count() == 2);
+        let expected = format!(". {second_at}\np {}\n", responses.len() - second_at);
+        assert_eq!(eventually("the log has two lines", read), expected);
+    }
 }
 
 /// Tools such as fail2ban match these words.

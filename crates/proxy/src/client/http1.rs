@@ -12,7 +12,8 @@ use phasegate_http1::{
     Framing, HeadParser, Limits, Parsed, Persistence, keeps_alive, write_received, write_response,
 };
 use phasegate_net::{
-    Broken, ClientSide, Deadline, Ending, Http1Bodies, Left, Piece, Sink, Source, Unwatched, Wire, about_now,
+    Broken, ClientSide, Deadline, Ending, Http1Bodies, Left, OnWire, Piece, Sink, Source, Unwatched, Wire,
+    about_now,
 };
 use tokio::{io::AsyncWrite, time::Instant};
 
@@ -50,6 +51,7 @@ enum Next {
 /// Returns whether another request has begun. While draining, an idle client gets a grace period: a request
 /// that is already on its way is then answered, with `Connection: close`, and not reset.
 fn wait_while_idle(connection: &mut Connection, wire: &mut Wire) -> impl Future<Output = bool> {
+    connection.is_pipelined = !wire.input().is_empty();
     let idle_since = about_now();
     let own = connection.keepalive.map(|millis| Duration::from_millis(millis.get().into()));
     let keep_until =
@@ -72,7 +74,7 @@ async fn serve_one(
     peer: &Peer,
     head_by: Option<Instant>,
 ) -> Next {
-    let Connection { worker, deadline, keepalive } = connection;
+    let Connection { worker, deadline, keepalive, is_pipelined } = connection;
     let started = Instant::now();
     let is_first = head_by.is_some();
     let (limits, head_by, has_legacy) = {
@@ -115,6 +117,7 @@ async fn serve_one(
         keep_alive: parsed.is_ok_and(|parsed| parsed.keep_alive) && head.method != "CONNECT",
         is_old: head.version == Version::Http10,
         raw: Raw::Neither,
+        on_wire: OnWire { is_pipelined: *is_pipelined, head_size: 0 },
         idle_limit: keepalive,
         worker,
         wire,
@@ -167,6 +170,7 @@ struct Http1Client<'a> {
     /// HTTP/1.0 knows neither chunks nor interim responses.
     is_old: bool,
     raw: Raw,
+    on_wire: OnWire,
 }
 
 /// Which of the two messages pass as the bytes that they came in.
@@ -272,7 +276,9 @@ impl ClientSide for Http1Client<'_> {
             (true, true) => Persistence::KeepAlive,
             (true, false) => Persistence::Implied,
         };
+        let start = self.wire.output().len();
         write_response(head, framing, persistence, self.wire.output());
+        self.on_wire.head_size = (self.wire.output().len() - start) as u32;
         self.bodies.begin(framing);
         Ok(())
     }
@@ -296,6 +302,10 @@ impl ClientSide for Http1Client<'_> {
 
     fn answer_normally(&mut self) {
         self.raw = Raw::Request;
+    }
+
+    fn on_wire(&self) -> Option<OnWire> {
+        Some(self.on_wire)
     }
 
     fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Left> {

@@ -15,13 +15,13 @@ use phasegate_engine::Run;
 use phasegate_http_head::Known;
 use phasegate_http_head::{Headers, Length, ResponseHead};
 use phasegate_net::{
-    Broken, CONNECTION_WINDOW, ClientSide, Corked, Deadline, Ending, Http2Sink, Http2Source, Inboxes, Left,
-    Piece, SMALL_FRAME_BUDGET, STREAM_WINDOW, Sink, Source, Wire, convert,
+    Broken, CONNECTION_WINDOW, ClientSide, Corked, Deadline, Ending, Http2Output, Http2Sink, Http2Source,
+    Inboxes, Left, Piece, SMALL_FRAME_BUDGET, STREAM_WINDOW, Sink, Source, Wire, convert,
 };
 use phasegate_telemetry::log;
 use tokio::{io::AsyncWriteExt, time::Instant};
 
-use super::{Connection, boxed, dispatch::dispatch, http2_output::Output};
+use super::{Connection, boxed, dispatch::dispatch};
 use crate::{
     peer::Peer,
     request::Arrival,
@@ -53,7 +53,7 @@ pub(super) async fn serve(connection: &mut Connection, mut wire: Wire, peer: Pee
         worker: worker.clone(),
         peer,
         inboxes,
-        output: Output::new(send_queue),
+        output: Http2Output::new(send_queue),
         holding: deadline.holding().cloned(),
         open: Cell::new(0),
         idle_since: Cell::new(None),
@@ -144,7 +144,7 @@ struct Streams {
     worker: Rc<Worker>,
     peer: Peer,
     inboxes: Rc<Inboxes>,
-    output: Output,
+    output: Http2Output,
     holding: Option<Rc<Holding>>,
     open: Cell<u32>,
     /// When the last stream ended.

@@ -4,7 +4,6 @@ pub(crate) mod accept;
 mod dispatch;
 mod http1;
 mod http2;
-mod http2_output;
 pub(crate) mod http3;
 pub(crate) mod nginx;
 mod run;
@@ -42,14 +41,20 @@ pub(crate) struct Connection {
     pub(crate) deadline: Deadline,
     /// In milliseconds, if its last request has said how long it may be idle.
     keepalive: Option<std::num::NonZero<u32>>,
+    /// Its latest request came before the last response had left.
+    is_pipelined: bool,
 }
 
 impl Connection {
+    fn new(worker: &Rc<Worker>) -> Self {
+        Self { worker: worker.clone(), deadline: Deadline::default(), keepalive: None, is_pipelined: false }
+    }
+
     /// Counts one that no `accept` has counted, since it came on UDP.
     pub(crate) fn on_udp(worker: &Rc<Worker>) -> Self {
         worker.metrics().connection_opened();
         worker.metrics().connections.add(1);
-        Self { worker: worker.clone(), deadline: Deadline::default(), keepalive: None }
+        Self::new(worker)
     }
 
     /// Enters it among the holders. Call it from its own task.
@@ -70,8 +75,7 @@ impl Drop for Connection {
 }
 
 pub(crate) fn spawn(worker: &Rc<Worker>, accepted: Accepted) {
-    let mut connection =
-        Connection { worker: worker.clone(), deadline: Deadline::default(), keepalive: None };
+    let mut connection = Connection::new(worker);
     let client = accepted.address.map_or(Peer::NO_ADDRESS, |address| address.ip());
     let is_overdrawn = accepted.is_overdrawn;
     let mut opening = Some(boxed(|| open(worker.clone(), accepted)));

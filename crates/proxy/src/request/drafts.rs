@@ -201,7 +201,10 @@ impl Request<'_> {
             .and_then(Site::zone)
             .and_then(nginx_of);
         let Some(nginx) = nginx else { return };
+        let on_wire = self.relay.client.on_wire();
         let totals = Totals {
+            head_size: on_wire.map(|it| it.head_size.into()),
+            is_pipelined: on_wire.is_some_and(|it| it.is_pipelined),
             duration: self.relay.age(),
             received: self.relay.upload.received,
             sent: self.relay.sent(),

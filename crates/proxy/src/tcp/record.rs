@@ -100,6 +100,8 @@ impl<'a> Record<'a> {
                 received: self.received,
                 sent: self.sent,
                 is_complete: true,
+                head_size: Some(0),
+                is_pipelined: false,
             };
             let (status, failure) = match &ending {
                 Ok(_) => (200, None),

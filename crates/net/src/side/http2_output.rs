@@ -7,30 +7,30 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use phasegate_net::SendQueue;
+use crate::SendQueue;
 
 /// What a connection's driver tells its streams.
-pub(super) struct Output {
-    pub(super) socket: SendQueue,
+pub struct Http2Output {
+    pub socket: SendQueue,
     /// How many of the driver's turns have left nothing unsent.
     emptied: Cell<u64>,
     waiting: RefCell<Vec<Waker>>,
 }
 
-impl Output {
-    pub(super) fn new(socket: SendQueue) -> Self {
+impl Http2Output {
+    pub fn new(socket: SendQueue) -> Self {
         Self { socket, emptied: Cell::new(0), waiting: RefCell::default() }
     }
 
     /// The driver has sent all that it had.
     #[inline]
-    pub(super) fn note_empty(&self) {
+    pub fn note_empty(&self) {
         self.emptied.set(self.emptied.get() + 1);
         self.waiting.borrow_mut().drain(..).for_each(Waker::wake);
     }
 
     /// Ready when the driver has next sent all. `since` starts as `None`, and belongs to one stream.
-    pub(super) fn poll_empty(&self, cx: &Context<'_>, since: &mut Option<u64>, driver: &Waker) -> Poll<()> {
+    pub fn poll_empty(&self, cx: &Context<'_>, since: &mut Option<u64>, driver: &Waker) -> Poll<()> {
         match *since {
             Some(emptied) if emptied < self.emptied.get() => {
                 *since = None;
