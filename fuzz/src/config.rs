@@ -34,8 +34,12 @@ pub fn files(input: &[u8]) -> bool {
     let probes: Vec<_> = PROBES.map(String::from).into_iter().chain(signed).collect();
     let statuses = |file: &[u8]| {
         let zone = compile(toml.as_bytes(), &[("data", file), ("data.csv", file)]).inspect_err(|error| {
-            // A string that can never match is the fault of the comparison, which names the list.
-            assert!(["data", "in $a, "].iter().any(|name| error.to_string().contains(name)), "{error}");
+            // A string that can never match is the fault of the comparison, which names the list. What `secret_file` says
+            // is redacted, as it may be the secret itself.
+            assert!(
+                ["data", "in $a, ", "secret_file"].iter().any(|name| error.to_string().contains(name)),
+                "{error}"
+            );
             #[cfg(test)]
             println!("{error}");
         });

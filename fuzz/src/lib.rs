@@ -54,6 +54,8 @@ mod tests {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
         let seeds: Vec<_> = fs::read_dir(folder).unwrap().map(Result::unwrap).collect();
         assert!(!seeds.is_empty());
+        // libFuzzer does not start without it.
+        assert!(folder.join(format!("../../dictionaries/{name}.dict")).exists());
         for seed in seeds {
             let name = seed.file_name().into_string().unwrap();
             println!("{name}");

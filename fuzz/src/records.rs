@@ -51,16 +51,26 @@ fn counters(input: &[u8]) -> bool {
         counters.import(state);
         counters.export(Duration::ZERO)
     };
-    // Windows come in no fixed order.
-    let words = |state: &[u8]| {
-        let mut words = state.as_chunks::<8>().0.to_vec();
-        words.sort();
-        words
-    };
     let (own, of_fleet) = (local(input), shared(input));
-    assert_eq!(words(&local(&own)), words(&own));
-    assert_eq!(words(&shared(&of_fleet)), words(&of_fleet));
+    let secret_and_slots = |state: &[u8]| (state[..16].to_vec(), slots(&state[16..], 3));
+    assert_eq!(secret_and_slots(&local(&own)), secret_and_slots(&own));
+    assert_eq!(slots(&shared(&of_fleet), 4), slots(&of_fleet, 4));
     !of_fleet.is_empty()
+}
+
+/// Each slot of `width` words with its zone. They are exported in no fixed order, and one that ends at zero names the zone of the next.
+fn slots(state: &[u8], width: usize) -> Vec<(u64, Vec<u64>)> {
+    let words = Vec::from_iter(state.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+    let mut zone = 0;
+    let mut slots = Vec::new();
+    for slot in words.chunks(width) {
+        match slot {
+            [.., 0, named] => zone = *named,
+            _ => slots.push((zone, slot.to_vec())),
+        }
+    }
+    slots.sort();
+    slots
 }
 
 /// A log changes nothing in the config that `import` writes, and a byte order mark and CRLF nothing in its report.

@@ -1,6 +1,6 @@
 //! From the bytes of a file to UTF-8 without a byte order mark.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -12,7 +12,9 @@ pub(crate) fn decode<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
     let plain: Box<dyn Read + 'a> =
         if start == b"\x1f\x8b" { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
     // A log may hold any bytes that a client sent, and they are replayed as they are.
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain))
+    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+    // Asked for under four bytes at the file's end, the decoder would cut its last character.
+    Ok(BufReader::new(decoder))
 }
 
 /// Returns the first `length` bytes, and a reader that still starts with them.
