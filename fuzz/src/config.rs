@@ -33,13 +33,11 @@ pub fn files(input: &[u8]) -> bool {
     let signed = credentials.iter().map(|value| format!("GET / HTTP/1.0\nAuthorization: {value}\n\n"));
     let probes: Vec<_> = PROBES.map(String::from).into_iter().chain(signed).collect();
     let statuses = |file: &[u8]| {
-        let zone = compile(toml.as_bytes(), &[("data", file), ("data.csv", file)]).inspect_err(|error| {
-            // A string that can never match is the fault of the comparison, which names the list. What `secret_file` says
-            // is redacted, as it may be the secret itself.
-            assert!(
-                ["data", "in $a, ", "secret_file"].iter().any(|name| error.to_string().contains(name)),
-                "{error}"
-            );
+        // Where a secret's file is expected, errors redact a name without an ending.
+        let names = ["data", "data.csv", "data.txt"].map(|name| (name, file));
+        let zone = compile(toml.as_bytes(), &names).inspect_err(|error| {
+            // A string that can never match is the fault of the comparison, which names the list.
+            assert!(["data", "in $a, "].iter().any(|name| error.to_string().contains(name)), "{error}");
             #[cfg(test)]
             println!("{error}");
         });
@@ -65,14 +63,14 @@ const READERS: [(u8, &str); 10] = [
         "modules.custom_errors.rules = [{ url = 'http://pages.example/' }]\nmodules.firewall.rules = [{ when = 'true', action = 'block' }]",
     ),
     (b'f', "modules.jwt.rules = [{ jwks_url = 'https://login.example/' }]"),
-    (b'h', "modules.jwt.rules = [{ secret_file = 'data' }]"),
-    (b'k', "modules.jwt.rules = [{ keys_file = 'data' }]"),
+    (b'h', "modules.jwt.rules = [{ secret_file = 'data.txt' }]"),
+    (b'k', "modules.jwt.rules = [{ keys_file = 'data.txt' }]"),
     (b'p', "modules.responses.rules = [{ file = 'data', content_type = 'text/html' }]"),
     (
         b's',
         "lists.a = { kind = 'string', file = 'data', column = 'host' }\nmodules.firewall.rules = [{ when = 'http.host in $a', action = 'block' }]",
     ),
-    (b'u', "modules.basic_auth.rules = [{ users_file = 'data' }]"),
+    (b'u', "modules.basic_auth.rules = [{ users_file = 'data.txt' }]"),
 ];
 
 /// What a zone's keys may name.

@@ -75,6 +75,7 @@ pub(crate) fn conf(main: &Directive, prefix: PathBuf, folder: PathBuf) -> Result
         let outcome = builder.main_directive(directive);
         builder.judge(directive, outcome);
     }
+    builder.refuse_slips(main);
     builder.bind_addresses();
     // A failed export leaves an empty file, and a reload must not take that for the end of every site.
     if !main.block().iter().any(|directive| matches!(&*directive.name, "http" | "stream")) {

@@ -7,7 +7,7 @@ use super::{Builder, args, invalid};
 use crate::syntax::Directive;
 
 impl Builder {
-    /// `outermost` is `http` or `stream`.
+    /// `outermost` is `http`, `stream` or the file itself, of which only the top level is looked at.
     pub(super) fn refuse_slips(&mut self, outermost: &Directive) {
         let paths = outermost.block().iter().filter(|it| it.name.ends_with("_cache_path"));
         let caches = paths.filter_map(|it| args::parameter(it, "keys_zone")?.split(':').next()).collect();
@@ -70,6 +70,7 @@ const SINGLE_ENDINGS: [&str; 9] = [
     "_req_status",
 ];
 const SINGLE: &str = "\
+    http stream events user pid worker_processes \
     try_files default_type internal limit_except expires charset autoindex sendfile tcp_nopush tcp_nodelay server_tokens \
     gzip gzip_vary gzip_comp_level gzip_min_length gzip_static ssi etag satisfy limit_rate real_ip_header real_ip_recursive \
     auth_basic auth_basic_user_file auth_request proxy_cache fastcgi_cache uwsgi_cache fastcgi_index ssl_ciphers \

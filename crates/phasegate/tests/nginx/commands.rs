@@ -72,6 +72,7 @@ fn a_wrong_file_is_refused_with_its_place() {
     for (http, message) in [
         ("include nginx.conf;", "nginx.conf:5: \"nginx.conf\" includes itself"),
         ("include gone.conf;", "nginx.conf:5"),
+        ("}\nhttp {", "nginx.conf:6: http: its block has this already"),
         ("server {\nroot a\n}", "nginx.conf:6: \"root\" lacks its closing ;"),
         ("server {\nreturn 200 'a; }", "nginx.conf:6: this quote is never closed"),
         ("server { location ~ ( { } }", "nginx.conf:5"),
