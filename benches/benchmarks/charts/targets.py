@@ -7,13 +7,29 @@ from .page import BadTable, Table, read_figure, table_with
 
 PEERS = ("NGINX", "HAProxy", "H2O")
 LUA = "NGINX with Lua"
-P50, P99, PSS = "p50, µs", "p99, µs", "PSS, MiB"
+LIGHT_LUA = "NGINX with light Lua"
+PSS = "PSS, MiB"
+# The most that each may take of each peer's CPU.
+PROTOCOLS = {
+    "HTTP/1.1 over TLS": 1,
+    "HTTP/2 over TLS": 0.9,
+    "A new connection for each request": 0.9,
+    "A full TLS handshake for each request": 1,
+    "1 MiB bodies": 1,
+}
 
 
 def targets(page: str) -> list[Chart]:
     """In the order of the page's first table."""
     scale = table_with("Compared with", page)
-    compared = [_plain(page), _protocols(page), _products(page), _modules(page)]
+    compared = [
+        _plain(page),
+        _latency(page),
+        _nginx_conf(page),
+        _protocols(page),
+        _products(page),
+        _modules(page),
+    ]
     return [*compared, _zones(scale), _rules(scale), _idle(scale)]
 
 
@@ -30,31 +46,42 @@ def others(page: str) -> list[Chart]:
 
 def _plain(page: str) -> Chart:
     cpu = "CPU, share of NGINX"
-    table = table_with(cpu, page)
-    least_cpu, least_p99 = (min(table.figure(peer, it).value for peer in PEERS) for it in (cpu, P99))
+    panel = _column("CPU", table_with(cpu, page), cpu, Limit(0.72, "at most 0.72"))
+    return Chart("plain", "HTTP/1.1 keep-alive, 1 KiB answers", [panel])
+
+
+def _latency(page: str) -> Chart:
+    table, row = table_with("Under heavy load", page), "p99 at that rate, share of NGINX's"
+    bars = [Bar(proxy, table.figure(row, proxy), proxy == "Phasegate") for proxy in ("Phasegate", "NGINX")]
+    panel = Panel("p99", "p99, share of NGINX's", bars, Limit(0.75, "at most 0.75"))
+    return Chart("latency", "Latency at 80% of NGINX's highest rate", [panel])
+
+
+def _nginx_conf(page: str) -> Chart:
+    column = "Share of NGINX on the same file"
+    table, limit = table_with(column, page), Limit(0.9, "at most 0.9")
     panels = [
-        _column("CPU", table, cpu, Limit(0.75 * least_cpu, "at most 0.75 of the best peer")),
-        _column("p99", table, P99, Limit(least_p99, "no worse than the best peer")),
+        Panel(_name(work), _title(work), [Bar("Share of NGINX", table.figure(work, column), True)], limit)
+        for work, _ in table.rows
     ]
-    return Chart("plain", "HTTP/1.1 keep-alive, 1 KiB answers", panels)
+    return Chart("nginx-conf", "Phasegate's CPU per request on the same nginx.conf", panels)
 
 
 def _protocols(page: str) -> Chart:
     table = table_with("Share of H2O", page)
     panels = []
-    for work in ("HTTP/1.1 over TLS", "HTTP/2 over TLS", "A new connection for each request", "1 MiB bodies"):
+    for work, most in PROTOCOLS.items():
         bars = [Bar(f"Share of {peer}", table.figure(work, f"Share of {peer}"), True) for peer in PEERS]
-        panels.append(Panel(work.replace("A new", "a new"), work, bars, Limit(1, "at most 1 of each")))
+        panels.append(Panel(_name(work), work, bars, Limit(most, f"at most {most} of each")))
     return Chart("protocols", "Phasegate's CPU per request on other protocols", panels)
 
 
 def _products(page: str) -> Chart:
-    cpu = f"CPU, share of {LUA}"
+    cpu = f"CPU, share of {LIGHT_LUA}"
     table = table_with(cpu, page)
     panels = [
-        _column("CPU", table, cpu, Limit(0.5, "under half", is_strict=True)),
-        _column("memory", table, PSS, Limit(table.figure(LUA, PSS).value / 2, "under half", is_strict=True)),
-        _column("median latency", table, P50, Limit(0.75 * table.figure(LUA, P50).value, "25% lower")),
+        _column("CPU", table, cpu, Limit(0.55, "at most 0.55")),
+        _column("memory", table, PSS, Limit(0.45 * table.figure(LIGHT_LUA, PSS).value, "at most 0.45 of it")),
     ]
     return Chart("products", "Five products in 1,000 zones", panels)
 
@@ -70,9 +97,9 @@ def _modules(page: str) -> Chart:
 def _zones(scale: Table) -> Chart:
     """A panel for each row. Its unit and what it is compared with say which target holds."""
     fixed = {
-        "s": Limit(5, "under 5 s", is_strict=True),
+        "s": Limit(3, "at most 3 s"),
         "ms": Limit(100, "at most 100 ms"),
-        "one zone": Limit(1.05, "within 5%"),
+        "one zone": Limit(1.1, "within 10%"),
     }
     panels, judged = [], set()
     for measure, bars in _measures(scale, "100,000 zones"):
@@ -131,6 +158,11 @@ def _measures(scale: Table, work: str) -> list[tuple[str, list[Bar]]]:
     if not measures:
         raise BadTable(f'the table of benches/scale has no row for "{work.strip()}"')
     return measures
+
+
+def _name(work: str) -> str:
+    """As it stands in the middle of a verdict."""
+    return f"a {work[2:]}" if work.startswith("A ") else work
 
 
 def _title(measure: str) -> str:
