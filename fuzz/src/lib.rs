@@ -52,7 +52,7 @@ mod tests {
     /// A seed must be accepted, unless its name starts with `refused`.
     fn run_seeds(name: &str, target: fn(&[u8]) -> bool) {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
-        let seeds: Vec<_> = fs::read_dir(folder).unwrap().map(Result::unwrap).collect();
+        let seeds: Vec<_> = fs::read_dir(&folder).unwrap().map(Result::unwrap).collect();
         assert!(!seeds.is_empty());
         // libFuzzer does not start without it.
         assert!(folder.join(format!("../../dictionaries/{name}.dict")).exists());
