@@ -193,6 +193,11 @@ impl BodyReader {
         Self { body, rest: part, copy: Vec::new(), trailers: None, ticket: None, piece_size: PIECE }
     }
 
+    /// Reads `part` of the whole body from now on.
+    pub fn seek(&mut self, part: Range<u64>) {
+        self.rest = part;
+    }
+
     /// Gives at most so many bytes at once, from now on.
     pub fn limit_pieces(&mut self, most: usize) {
         self.piece_size = PIECE.min(most as u64);

@@ -50,8 +50,12 @@ pub fn write_response(head: &ResponseHead, framing: Framing, persistence: Persis
         out.extend_from_slice(part);
     }
     head.headers.write_end_to_end(out);
+    // A 426 must name the protocols that it asks for (RFC 9110 §15.5.22).
+    if head.status == 101 || head.status == 426 && head.headers.has(Known::Upgrade) {
+        write_upgrade(&head.headers, out);
+    }
     match persistence {
-        _ if head.status == 101 => write_upgrade(&head.headers, out),
+        _ if head.status == 101 => {}
         Persistence::Implied => {}
         Persistence::KeepAlive => out.extend_from_slice(b"Connection: keep-alive\r\n"),
         Persistence::Close => out.extend_from_slice(b"Connection: close\r\n"),

@@ -36,8 +36,8 @@ pub use fault::Fault;
 pub use file_reader::{FileReader, read_from_memory};
 pub use side::{
     Broken, CONNECTION_WINDOW, ClientSide, Ending, Http1Bodies, Http2Output, Http2Sink, Http2Source, Inboxes,
-    Left, OnWire, Piece, Pipe, SMALL_FRAME_BUDGET, STREAM_WINDOW, Sink, Source, Unwatched, UpstreamSide,
-    convert,
+    Left, OnWire, Part, Piece, Pipe, SMALL_FRAME_BUDGET, STREAM_WINDOW, Sink, Source, Unwatched,
+    UpstreamSide, convert,
 };
 pub use socket::{
     Batch, Corked, DatagramPath, DatagramSocket, Ring, SendQueue, Stream, Wire, choose_sockets_by,

@@ -1,4 +1,4 @@
-//! Conditional and range requests, as NGINX judges them for a response of its own.
+//! Conditional and range requests, as NGINX judges them for a response of its own or of its cache.
 
 use std::{ops::Range, time::UNIX_EPOCH};
 
@@ -45,7 +45,8 @@ impl Walk<'_> {
 
     /// The part of `body`, which has `length` bytes, that the request asks for.
     pub(crate) fn select_ranges(&mut self, body: Body, length: u64) -> Flow<Body> {
-        let most = self.scope().files.max_ranges.unwrap_or(MAX_RANGES).min(MAX_RANGES);
+        let possible = if matches!(body, Body::Upstream) { 1 } else { MAX_RANGES };
+        let most = self.scope().files.max_ranges.unwrap_or(possible).min(possible);
         if most == 0 {
             return Ok(body);
         }
@@ -88,7 +89,14 @@ impl Walk<'_> {
         response.status = 206;
         response.reason.clear();
         response.headers.set_known(Known::ContentLength, size.to_string());
-        let Body::Text(bytes) = body else { return Ok(Body::File(parts)) };
+        let bytes = match body {
+            Body::Text(bytes) => bytes,
+            Body::File(_) => return Ok(Body::File(parts)),
+            Body::Upstream => {
+                self.draft.part = parts.into_iter().next().map(|(_, range)| range);
+                return Ok(Body::Upstream);
+            }
+        };
         let pieces = parts
             .iter()
             .flat_map(|(text, range)| [text.as_bytes(), &bytes[range.start as usize..range.end as usize]]);
@@ -97,6 +105,11 @@ impl Walk<'_> {
 
     pub(crate) fn has_several_ranges(&self) -> bool {
         self.header("range").is_some_and(|list| list.contains(&b','))
+    }
+
+    /// Whether the cache is asked for the whole response. With `slice`, it fetches only what one range needs.
+    pub(crate) fn cuts_ranges_itself(&self) -> bool {
+        self.conf.disk_cache.slice_size.is_none() || self.has_several_ranges()
     }
 
     fn is_range_current(&self) -> bool {

@@ -29,8 +29,8 @@ pub(crate) struct Shape {
     pub(crate) allows_ranges: bool,
     pub(crate) is_precompressed: bool,
     pub(crate) is_from_upstream: bool,
-    /// The cache has it, so its conditions are ours to judge.
-    pub(crate) is_stored: bool,
+    /// It was fetched for the cache, so its conditions are ours to judge.
+    pub(crate) is_cacheable: bool,
     /// NGINX does not know its length.
     pub(crate) hides_length: bool,
 }
@@ -72,7 +72,7 @@ impl Walk<'_> {
         }
         if self.draft.response.status == 200 && !shape.is_from_upstream {
             self.check_conditions(shape.modified)?;
-        } else if self.draft.response.status == 200 && shape.is_stored {
+        } else if self.draft.response.status == 200 && shape.is_cacheable {
             self.check_conditions(
                 self.draft.response.headers.get("last-modified").and_then(conditional::parse_date),
             )?;

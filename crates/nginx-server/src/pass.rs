@@ -156,7 +156,7 @@ impl<'a> Walk<'a> {
                     && !frame.has_left_location
                 {
                     target.extend_from_slice(url.uri.as_bytes());
-                    rest = rest.get(location.len()..).unwrap_or_default();
+                    rest = rest.get(location.len()..).ok_or(Stop::Status(500))?;
                 }
                 if frame.had_escape || frame.is_internal {
                     uri::escape_path(rest, &mut target)
@@ -251,15 +251,15 @@ impl<'a> Walk<'a> {
         self.draft.request.headers = headers;
     }
 
-    /// Whether a header asks for less than the whole response. A cache needs the whole. One range is
-    /// left to the host, which may fetch only its slice.
+    /// Whether a header asks for less than the whole response. A cache needs the whole.
     #[inline]
     fn is_ours_to_judge(&self, pass: &Pass, name: &[u8]) -> bool {
         const CONDITIONS: [&str; 4] =
             ["if-modified-since", "if-unmodified-since", "if-none-match", "if-match"];
         let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
+        let is_range = || is("range") || is("if-range");
         let is_cached = pass.cache.is_some() && matches!(self.method(), "GET" | "HEAD");
-        is_cached && (CONDITIONS.into_iter().any(is) || is("range") && self.has_several_ranges())
+        is_cached && (CONDITIONS.into_iter().any(is) || is_range() && self.cuts_ranges_itself())
     }
 
     fn choose_cache(&mut self, pass: &Pass) {

@@ -5,6 +5,7 @@ use phasegate_module::host::{Body, Errand, Reply};
 use phasegate_nginx_conf::{Pass, Pattern, Protocol, Replacement, Target};
 
 use crate::{
+    conditional::parse_date,
     filters::{SERVER, Shape, without_charset},
     uri,
     walk::{Flow, Stop, Walk},
@@ -29,6 +30,8 @@ impl Walk<'_> {
             let length = response.headers.first(Known::ContentLength).and_then(syntax::decimal);
             response.status == 200
                 && self.has_several_ranges()
+                && offers_ranges(response)
+                && response.headers.iter().next_back().is_some_and(|line| !says(line, "fwd="))
                 && length.is_some_and(|it| it <= Errand::MAX_BODY as u64)
         };
         let is_a_page = || {
@@ -90,14 +93,35 @@ impl Walk<'_> {
                 ),
             }
         }
-        let is_stored = of_cache > 1;
-        let shape = Shape {
-            is_from_upstream: true,
-            is_stored,
-            allows_ranges: of_cache > 0 && matches!(body, Body::Text(_)) && self.has_several_ranges(),
-            ..Shape::default()
+        let is_stored = of_cache > 1 && !matches!(self.state.cache_status, "MISS" | "EXPIRED" | "BYPASS");
+        let is_cacheable = is_stored
+            || of_cache > 0 && matches!(self.method(), "GET" | "HEAD") && !self.refuses_cache(pass, received);
+        let allows_ranges = is_cacheable && self.cuts_ranges_itself() && offers_ranges(received);
+        if allows_ranges {
+            self.draft.response.headers.remove("accept-ranges");
+        }
+        self.send(Shape { is_from_upstream: true, is_cacheable, allows_ranges, ..Shape::default() }, body)
+    }
+
+    /// Whether NGINX sees from the head alone that it will not store `received`.
+    fn refuses_cache(&self, pass: &Pass, received: &ResponseHead) -> bool {
+        let heeded = |name: &'static str| {
+            let is_ignored = pass.settings.ignored.iter().any(|it| it.eq_ignore_ascii_case(name));
+            received.headers.all(name).filter(move |_| !is_ignored)
         };
-        self.send(shape, body)
+        let directives = || {
+            heeded("cache-control").flat_map(|line| line.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+        };
+        let has = |start: &str| {
+            directives()
+                .any(|it| it.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes())))
+        };
+        let is_past = |date| parse_date(date).is_none_or(|date| date < self.now().as_secs());
+        heeded("set-cookie").next().is_some()
+            || heeded("vary").any(|names| names == b"*")
+            || heeded("x-accel-expires").any(|seconds| seconds == b"0")
+            || ["no-cache", "no-store", "private", "s-maxage=0"].into_iter().any(has)
+            || !has("s-maxage=") && (has("max-age=0") || !has("max-age=") && heeded("expires").any(is_past))
     }
 
     /// Returns how many lines the cache has added at the end of the head: `Cache-Status`, and `Age` before it.
@@ -108,9 +132,7 @@ impl Walk<'_> {
         else {
             return 0;
         };
-        let has = |start: &str| {
-            line.value.split(|&byte| byte == b';').any(|part| part.trim_ascii().starts_with(start.as_bytes()))
-        };
+        let has = |start: &str| says(line, start);
         self.state.cache_status = match () {
             () if has("fwd=method") => "",
             () if self.state.cache_status == "BYPASS" => "BYPASS",
@@ -281,6 +303,16 @@ impl Walk<'_> {
         }
         Ok(false)
     }
+}
+
+/// Whether a line of `Cache-Status` has a parameter that begins with `start`.
+fn says(line: Header<'_>, start: &str) -> bool {
+    line.value.split(|&byte| byte == b';').any(|part| part.trim_ascii().starts_with(start.as_bytes()))
+}
+
+/// NGINX cuts no range from a response without the header, whatever its value.
+fn offers_ranges(response: &ResponseHead) -> bool {
+    response.headers.get("accept-ranges").is_some()
 }
 
 fn is(header: Header<'_>, name: &str) -> bool {

@@ -21,9 +21,9 @@ mod static_files;
 
 pub use address::{Address, Server, ServerUrl, SourceAddresses, handshake};
 pub use group::{
-    Balance, Begun, Connection, HashKey, Health, HealthCheck, Lease, Load, Member, NginxBalance, NginxMethod,
-    NginxServer, OnDemand, PassiveHealth, Pools, ProxyVersion, RetryOn, Reuse, Slot, TcpLease, TcpUpstream,
-    UdpLease, Upstream, UpstreamStats, watch,
+    Balance, Begun, Connection, HashKey, Health, HealthCheck, Lease, Lifetime, Load, Member, NginxBalance,
+    NginxMethod, NginxServer, OnDemand, PassiveHealth, Pools, ProxyVersion, RetryOn, Reuse, Slot, TcpLease,
+    TcpUpstream, UdpLease, Upstream, UpstreamStats, watch,
 };
 pub use legacy::{ClientAddress, Legacy};
 pub use private::PrivateConnections;

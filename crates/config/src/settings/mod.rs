@@ -341,6 +341,7 @@ impl Settings {
         let fixed = Fixed { cache_folder: cache.disk.as_ref().map(|disk| disk.folder.clone()), ..fixed };
         // An operator who has sized the cache for the machine has left room for the rest.
         let for_large_cache = (cache.size * 2).min(memory::highest_limit());
+        let nginx_drain_timeout = nginx.as_ref().and_then(|nginx| nginx.process().shutdown_timeout);
         Ok(Self {
             memory: memory.unwrap_or(to_share_out.max(for_large_cache)),
             id: fastrand::u64(..),
@@ -363,7 +364,7 @@ impl Settings {
             cohorts,
             access_log: target.map(|target| AccessLogSettings { target, format: server.access_log_format }),
             tracing: tracing.map(|it| TracingConfig::build(it, files, warn)).transpose()?,
-            drain_timeout: server.drain_timeout.map(|timeout| timeout.0),
+            drain_timeout: server.drain_timeout.map(|timeout| timeout.0).or(nginx_drain_timeout),
             drain_grace: server.drain_grace.map_or(Duration::from_secs(5), |grace| grace.0),
             probe: server.probe,
             admin_hosts: server.admin_hosts.iter().map(admin_host).collect::<Result<_, _>>()?,

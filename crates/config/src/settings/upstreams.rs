@@ -345,6 +345,7 @@ impl UpstreamConfig {
             header_timeout: self.header_timeout.0,
             idle_timeout: self.idle_timeout.0,
             keepalive_timeout: self.keepalive_timeout.0,
+            lifetime: None,
             keepalive_connections: self
                 .keepalive_connections
                 .map_or(kept_by_default, |count| count.get() as usize),

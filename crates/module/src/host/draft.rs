@@ -117,6 +117,8 @@ pub struct Draft {
     pub response: ResponseHead,
     /// Of the file that the host has opened: each a text, and then a range.
     pub file_parts: Option<Vec<(String, Range<u64>)>>,
+    /// What is sent of the upstream's body, if not all.
+    pub part: Option<Range<u64>>,
     /// The connection ends without a response.
     pub closes: bool,
     pub is_unbuffered: bool,
@@ -145,6 +147,7 @@ impl Draft {
         self.troubles.clear();
         self.response.reset(0);
         self.file_parts = None;
+        self.part = None;
         self.closes = false;
         self.is_unbuffered = false;
         self.max_rate = None;
@@ -260,7 +263,7 @@ pub enum Body {
     Text(Bytes),
     /// See [`Draft::file_parts`].
     File(Vec<(String, Range<u64>)>),
-    /// That of the response which the draft's replaces.
+    /// That of the response which the draft's replaces, or its [`Draft::part`].
     Upstream,
 }
 

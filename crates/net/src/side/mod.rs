@@ -8,10 +8,12 @@ mod http1;
 mod http2;
 mod http2_inbox;
 mod http2_output;
+mod part;
 mod splice;
 
 use std::{
     io,
+    ops::Range,
     task::{Context, Poll},
 };
 
@@ -19,6 +21,7 @@ pub use http1::Http1Bodies;
 pub use http2::{CONNECTION_WINDOW, Http2Sink, STREAM_WINDOW};
 pub use http2_inbox::{Http2Source, Inboxes, SMALL_FRAME_BUDGET};
 pub use http2_output::Http2Output;
+pub use part::Part;
 use phasegate_http_head::{Headers, Length, ResponseHead};
 pub use splice::{Pipe, Unwatched};
 
@@ -30,6 +33,11 @@ pub trait Source {
     /// Asks for pieces of at most `most` bytes from now on. What a stalled sink cannot take then stays where it is, and is
     /// not copied to wait in memory.
     fn limit_pieces(&mut self, _most: usize) {}
+
+    /// Before the first piece of a whole body: gives only `part` of it. False if it cannot, and a [`Part`] must.
+    fn seek(&mut self, _part: &Range<u64>) -> bool {
+        false
+    }
 
     /// Has the kernel pass some of the body to `sink`, and returns how much. With zero, the caller reads as usual.
     /// Pending if `sink` has no room.

@@ -142,6 +142,9 @@ impl Builder {
             "pid" => process.pid = Some(self.conf.prefix.join(args::one(directive)?)),
             "worker_processes" if directive.has("auto") => {}
             "worker_processes" => process.workers = Some(args::number(directive)?.clamp(1, 1024) as usize),
+            "worker_shutdown_timeout" => {
+                process.shutdown_timeout = Some(args::time(directive)?).filter(|time| !time.is_zero())
+            }
             "server" | "location" | "upstream" => {
                 return invalid(
                     "this is only a part of a config; give the main file, which has the http block",

@@ -70,7 +70,7 @@ const TUNING: &str = "\
     http2_body_preread_size http2_max_concurrent_pushes http2_push http2_push_preload preread_timeout \
     proxy_protocol_timeout http3_max_concurrent_streams http3_stream_buffer_size quic_active_connection_id_limit quic_bpf \
     quic_gso quic_host_key quic_retry load_module env lock_file ssl_engine thread_pool timer_resolution \
-    worker_cpu_affinity worker_priority worker_rlimit_core worker_rlimit_nofile worker_shutdown_timeout working_directory \
+    worker_cpu_affinity worker_priority worker_rlimit_core worker_rlimit_nofile working_directory \
     debug_points";
 
 /// What we lack, with the value at which NGINX does without it too.

@@ -40,7 +40,11 @@ impl Builder {
             }
             "keepalive" => group.keepalive = args::number(directive)?.min(100_000) as usize,
             "keepalive_timeout" => group.keepalive_timeout = args::time(directive)?,
-            "zone" | "keepalive_requests" | "keepalive_time" => {}
+            "keepalive_requests" => {
+                group.keepalive_requests = args::number(directive)?.min(u32::MAX.into()) as u32
+            }
+            "keepalive_time" => group.keepalive_time = args::time(directive)?,
+            "zone" => {}
             _ => return unsupported("this directive is not supported"),
         }
         Ok(())

@@ -272,6 +272,8 @@ pub struct Group {
     pub balance: Balance,
     pub keepalive: usize,
     pub keepalive_timeout: Duration,
+    pub keepalive_requests: u32,
+    pub keepalive_time: Duration,
     pub(crate) is_unsupported: bool,
 }
 
@@ -285,6 +287,8 @@ impl Group {
             balance: Balance::RoundRobin,
             keepalive: 0,
             keepalive_timeout: Duration::from_secs(60),
+            keepalive_requests: 1000,
+            keepalive_time: Duration::from_secs(3600),
             is_unsupported: false,
         }
     }

@@ -4,6 +4,7 @@ use std::{
     fmt,
     net::{IpAddr, SocketAddr},
     path::PathBuf,
+    time::Duration,
 };
 
 use crate::{Groups, Line, Location, Names, Place, Scope, Step};
@@ -16,6 +17,8 @@ pub struct Process {
     pub pid: Option<PathBuf>,
     /// `worker_processes`, unless it is `auto` or missing.
     pub workers: Option<usize>,
+    /// `worker_shutdown_timeout`, unless it is zero or missing.
+    pub shutdown_timeout: Option<Duration>,
 }
 
 /// What `proxy_cache_path`, its kin and `slice` ask of the one cache that we have.

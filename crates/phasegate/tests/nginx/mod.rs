@@ -1,5 +1,6 @@
 //! Running an nginx.conf, against real NGINX with Lua and `stream`.
 
+mod cached_ranges;
 mod commands;
 mod differential;
 mod disk_cache;

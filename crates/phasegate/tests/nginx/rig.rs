@@ -93,6 +93,11 @@ impl Site {
         }
     }
 
+    /// Adds directives outside of any block.
+    pub(crate) fn with_main(self, directives: &str) -> Self {
+        Self { text: format!("{directives}\n{}", self.text), ..self }
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -252,12 +252,71 @@ fn a_stale_response_stands_in_for_the_listed_statuses_and_outlasts_the_others() 
 }
 
 #[test]
-fn a_cache_without_slice_asks_once_and_for_the_whole() {
-    let origin = echo("one");
+fn an_upstream_connection_closes_after_its_keepalive_requests_or_time() {
+    for (limit, served) in [("keepalive_requests 3", 3), ("keepalive_time 0", 1)] {
+        let origin = Origin::new();
+        let site = Site::new(&format!(
+            "upstream app {{ server {}; keepalive 1; {limit}; }}
+             server {{ listen 80; proxy_http_version 1.1; proxy_set_header Connection '';
+               location / {{ proxy_pass http://app; }} }}",
+            origin.address()
+        ));
+        let ours = site.ours();
+        let mut client = Connection::to(ours.front.plain);
+        let mut server = None;
+        for _ in 0..served {
+            client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+            let server = server.get_or_insert_with(|| origin.accept());
+            server.request();
+            server.send("HTTP/1.1 204 Done\r\n\r\n");
+            assert_eq!(client.response().status(), 204);
+        }
+        client.send("GET /next HTTP/1.1\r\nHost: a\r\n\r\n");
+        assert_eq!(origin.accept().request().target(), "/next", "{limit}");
+    }
+}
+
+#[test]
+fn a_request_that_gave_up_on_the_cache_lock_stores_nothing() {
+    let origin = Origin::new();
     let site = Site::new(&format!(
-        "proxy_cache_path @DIR@/cache-@WHO@ keys_zone=pages:1m;
-         server {{ listen 80; location / {{ proxy_cache pages; proxy_pass {}; }} }}",
+        "proxy_cache_path @DIR@/cache keys_zone=a:1m;
+         server {{ listen 80; proxy_cache a; proxy_cache_valid 1m; proxy_cache_lock on; proxy_cache_lock_timeout 1ms;
+           location / {{ proxy_pass {}; }} }}",
         origin.url()
     ));
-    assert_eq!(statuses(&site, &[get("http://a/", "Range: bytes=2-8\r\n")]), [200]);
+    let ours = site.ours();
+    let mut exchanges = ["first", "later"].map(|body| {
+        let mut client = Connection::to(ours.front.plain);
+        client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+        (client, origin.accept(), body)
+    });
+    for (client, server, body) in &mut exchanges {
+        server.request();
+        server.send(format!("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n{body}"));
+        assert_eq!(client.response().text(), *body);
+    }
+    assert_eq!(Connection::to(ours.front.plain).get("a", "/").text(), "first");
+}
+
+#[test]
+fn a_426_names_the_protocol_that_it_asks_for() {
+    let origin = Origin::new().answering(|_| {
+        "HTTP/1.1 426 Upgrade Required\r\nUpgrade: websocket\r\nContent-Length: 0\r\n\r\n".to_owned()
+    });
+    let site = Site::new(&format!("server {{ listen 80; location / {{ proxy_pass {}; }} }}", origin.url()));
+    assert_eq!(statuses(&site, &[Request::get("http://a/")]), [426]);
+}
+
+#[test]
+fn worker_shutdown_timeout_ends_what_a_restart_waits_for() {
+    let origin = Origin::new();
+    let site = Site::new(&format!("server {{ listen 80; location / {{ proxy_pass {}; }} }}", origin.url()))
+        .with_main("worker_shutdown_timeout 10ms;");
+    let ours = site.ours();
+    let mut client = Connection::to(ours.front.plain);
+    client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+    let _silent = origin.accept();
+    ours.proxy.restart();
+    ours.proxy.wait_for_log("drain_timeout has passed; closing 1 connection");
 }

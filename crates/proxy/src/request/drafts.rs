@@ -16,7 +16,7 @@ use phasegate_upstream::{Member, Protocol};
 use phasegate_upstream::{Patience, Upstream, look};
 use tokio::{task::spawn_blocking, time::Instant};
 
-use super::{Request, content::Content};
+use super::{Request, cache::StoredBody, content::Content};
 use crate::worker::Worker;
 
 /// The server of nginx.conf that `zone` stands on.
@@ -137,7 +137,9 @@ impl Request<'_> {
         self.run.delivery.is_unbuffered = draft.is_unbuffered;
         self.run.delivery.max_rate = draft.max_rate;
         self.sending.max_rate_after = draft.max_rate_after;
-        if let Some((parts, opened)) =
+        if let Some(part) = draft.part.take().filter(|_| self.run.answer.is_none()) {
+            *content = content.take().map(|whole| StoredBody::part_of(whole, part));
+        } else if let Some((parts, opened)) =
             draft.file_parts.take().zip(self.opened.take()).filter(|_| self.run.answer.is_none())
         {
             let file = self.file_content(opened.body(parts)).await;

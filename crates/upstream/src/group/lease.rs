@@ -12,7 +12,7 @@ use super::{
     balance::Balance,
     health::Endpoint,
     members::Member,
-    pool::{Connection, Kind, Pools, Slot},
+    pool::{Connection, Kind, Life, Pools, Slot},
 };
 use crate::protocol::{BodySample, FastCgiUpstream, Http1Upstream, Http2Upstream, Outgoing, Protocol};
 
@@ -26,7 +26,10 @@ pub struct Lease {
 }
 
 /// A request whose head waits to be sent, in one of the protocols.
-pub struct Begun(Side);
+pub struct Begun {
+    side: Side,
+    life: Option<Life>,
+}
 
 #[expect(clippy::large_enum_variant, reason = "the usual protocol needs no allocation")]
 enum Side {
@@ -43,7 +46,7 @@ enum Side {
 impl Begun {
     #[inline]
     pub(super) fn side(&mut self) -> &mut dyn UpstreamSide {
-        match &mut self.0 {
+        match &mut self.side {
             Side::Http1(side) => side,
             Side::Http2(side) => &mut **side,
             Side::FastCgi(side) => &mut **side,
@@ -78,14 +81,14 @@ impl Connection {
                 Kind::Multiplexed(shared),
             ) => Side::Http2(shared.send(&exchange.request, length)?.into()),
         };
-        Ok(Begun(side))
+        Ok(Begun { side, life: self.life.or_else(|| upstream.lifetime.map(Life::begin)) })
     }
 
     /// For a caller that writes an HTTP/1 head by itself.
     #[inline]
     pub fn begin_with(self, write: impl FnOnce(Wire) -> Http1Upstream) -> Result<Begun, Fault> {
         match self.kind {
-            Kind::Exclusive(wire) => Ok(Begun(Side::Http1(write(wire)))),
+            Kind::Exclusive(wire) => Ok(Begun { side: Side::Http1(write(wire)), life: None }),
             Kind::Multiplexed(_) => Err(Fault::Untranslatable),
         }
     }
@@ -136,7 +139,7 @@ impl Lease {
     }
 
     pub fn protocol(&self) -> Protocol {
-        match self.begun.0 {
+        match self.begun.side {
             Side::Http1(_) => Protocol::Http1,
             Side::Http2(_) => Protocol::Http2,
             Side::FastCgi(_) => Protocol::FastCgi,
@@ -147,7 +150,7 @@ impl Lease {
     /// Says whose fault it is that no head came. uWSGI closes on a request that its defaults have no room for, and a
     /// client must not eject it that way.
     pub fn explain(&self, fault: Fault) -> Fault {
-        match (&self.begun.0, fault) {
+        match (&self.begun.side, fault) {
             (Side::Uwsgi { is_large: true, .. }, Fault::Upstream(Broken::Unanswered)) => {
                 Fault::HeadTooLargeForServer
             }
@@ -158,25 +161,29 @@ impl Lease {
     /// What an application has said beside its response since the last call, as a line of NGINX's `error_log` has it.
     #[inline]
     pub fn take_stderr(&mut self) -> Option<String> {
-        if let Side::FastCgi(side) = &mut self.begun.0 { side.take_stderr() } else { None }
+        if let Side::FastCgi(side) = &mut self.begun.side { side.take_stderr() } else { None }
     }
 
     /// What takes in the body of an HTTP/1 response as it passes. The other protocols have no place for one.
     pub fn sample(&mut self) -> Option<&mut Option<Box<BodySample>>> {
-        if let Side::Http1(side) = &mut self.begun.0 { Some(&mut side.sample) } else { None }
+        if let Side::Http1(side) = &mut self.begun.side { Some(&mut side.sample) } else { None }
     }
 
     /// Returns the connection to its slot, if it is fit for another request.
     #[inline]
     pub fn release(self, pools: &Pools) {
-        let reusable = match self.begun.0 {
+        let reusable = match self.begun.side {
             Side::Http1(side) => side.into_reusable(),
             Side::FastCgi(side) => side.into_reusable(),
             Side::Http2(_) | Side::Uwsgi { .. } => None,
         };
-        match (reusable, self.slot.owner) {
+        let life = self.begun.life.map(Life::after_request);
+        let is_spent = matches!(life, Some(None));
+        match (reusable.filter(|_| !is_spent), self.slot.owner) {
             (Some(wire), Some(owner)) => owner.put(self.slot.key, wire, self.keep, self.keep_for),
-            (Some(wire), None) => pools.put_idle(self.slot.key, wire, self.keep, self.keep_for),
+            (Some(wire), None) => {
+                pools.push_idle(self.slot.key, wire, life.flatten(), self.keep, self.keep_for)
+            }
             (None, _) => {}
         }
     }

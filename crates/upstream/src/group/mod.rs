@@ -30,7 +30,7 @@ use phasegate_module::Text;
 use phasegate_net::{Fault, TlsClient};
 use phasegate_telemetry::log;
 pub use policy::{HealthCheck, PassiveHealth, RetryOn};
-pub use pool::{Connection, Pools, Reuse, Slot};
+pub use pool::{Connection, Lifetime, Pools, Reuse, Slot};
 pub use stats::UpstreamStats;
 pub use tcp::{ProxyVersion, TcpLease, TcpUpstream};
 pub use udp::UdpLease;
@@ -60,6 +60,7 @@ pub struct Upstream {
     pub idle_timeout: Duration,
     pub keepalive_timeout: Duration,
     pub keepalive_connections: usize,
+    pub lifetime: Option<Lifetime>,
     pub retries: usize,
     pub retry_budget: f64,
     pub retry_on: RetryOn,

@@ -25,12 +25,45 @@ pub struct Pools(RefCell<HashMap<u64, Pool>>);
 
 #[derive(Default)]
 struct Pool {
-    /// With the time at which each is closed. The last one back is the first one out, so the rest can expire.
-    idle: Vec<(Wire, Instant)>,
+    /// The last one back is the first one out, so the rest can expire.
+    idle: Vec<Idle>,
     /// With the time for which each may be idle.
     shared: Vec<(Rc<Http2Connection>, Duration)>,
     /// Held while an HTTP/2 connection opens, so that a burst of requests opens one.
     opening: Rc<Mutex<()>>,
+}
+
+struct Idle {
+    wire: Wire,
+    until: Instant,
+    life: Option<Life>,
+}
+
+/// After how much use a connection is closed, however busy it is.
+#[derive(Clone, Copy)]
+pub struct Lifetime {
+    pub requests: u32,
+    pub time: Duration,
+}
+
+/// What a connection has left of its [`Lifetime`].
+#[derive(Clone, Copy)]
+pub(super) struct Life {
+    requests: u32,
+    until: Instant,
+}
+
+impl Life {
+    #[inline]
+    pub(super) fn begin(Lifetime { requests, time }: Lifetime) -> Self {
+        Self { requests, until: about_now() + time }
+    }
+
+    /// `None` if that request was its last.
+    #[inline]
+    pub(super) fn after_request(self) -> Option<Self> {
+        (self.requests > 1 && about_now() < self.until).then(|| Self { requests: self.requests - 1, ..self })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +85,8 @@ pub struct Slot {
 pub struct Connection {
     pub(super) kind: Kind,
     pub is_reused: bool,
+    /// `None` if it is new, or has no limit.
+    pub(super) life: Option<Life>,
 }
 
 pub(super) enum Kind {
@@ -62,7 +97,7 @@ pub(super) enum Kind {
 
 impl From<Wire> for Connection {
     fn from(wire: Wire) -> Self {
-        Self { kind: Kind::Exclusive(wire), is_reused: false }
+        Self { kind: Kind::Exclusive(wire), is_reused: false, life: None }
     }
 }
 
@@ -70,13 +105,15 @@ impl Pools {
     /// A connection that is open as far as is known, without a system call.
     #[inline]
     pub fn take(&self, cx: &mut Context<'_>, slot: &Slot, protocol: Protocol) -> Option<Connection> {
-        let wire = match (protocol, &slot.owner) {
+        let (wire, life) = match (protocol, &slot.owner) {
             (Protocol::Http2, _) => return self.take_multiplexed(slot.key),
             (Protocol::Uwsgi, _) => return None,
-            (Protocol::Http1 | Protocol::FastCgi, Some(owner)) => owner.take(cx, slot.key),
-            (Protocol::Http1 | Protocol::FastCgi, None) => self.take_idle(cx, slot.key),
+            (Protocol::Http1 | Protocol::FastCgi, Some(owner)) => (owner.take(cx, slot.key)?, None),
+            (Protocol::Http1 | Protocol::FastCgi, None) => {
+                self.pop_idle(cx, slot.key).map(|idle| (idle.wire, idle.life))?
+            }
         };
-        Some(Connection { kind: Kind::Exclusive(wire?), is_reused: true })
+        Some(Connection { kind: Kind::Exclusive(wire), is_reused: true, life })
     }
 
     fn take_multiplexed(&self, key: u64) -> Option<Connection> {
@@ -84,27 +121,44 @@ impl Pools {
         let shared = &mut pools.get_mut(&key)?.shared;
         shared.retain(|(connection, _)| connection.is_open());
         let (connection, _) = shared.iter().find(|(connection, _)| connection.has_room())?;
-        Some(Connection { is_reused: connection.has_served(), kind: Kind::Multiplexed(connection.clone()) })
+        Some(Connection {
+            is_reused: connection.has_served(),
+            kind: Kind::Multiplexed(connection.clone()),
+            life: None,
+        })
+    }
+
+    pub fn take_idle(&self, cx: &mut Context<'_>, key: u64) -> Option<Wire> {
+        self.pop_idle(cx, key).map(|idle| idle.wire)
     }
 
     #[inline]
-    pub fn take_idle(&self, cx: &mut Context<'_>, key: u64) -> Option<Wire> {
+    fn pop_idle(&self, cx: &mut Context<'_>, key: u64) -> Option<Idle> {
         let mut pools = self.0.borrow_mut();
         let idle = &mut pools.get_mut(&key)?.idle;
         // The sweep comes once a second, which is too late for a server that closes just after our timeout.
-        let fit = |(mut wire, until): (Wire, Instant)| {
-            (about_now() < until && is_quiet(&mut wire, cx)).then_some(wire)
-        };
+        let fit = |mut idle: Idle| (about_now() < idle.until && is_quiet(&mut idle.wire, cx)).then_some(idle);
         std::iter::from_fn(|| idle.pop()).find_map(fit)
     }
 
     /// Keeps `wire` for some time, unless `keep` others wait already.
-    #[inline]
     pub fn put_idle(&self, key: u64, wire: Wire, keep: usize, keep_for: Duration) {
+        self.push_idle(key, wire, None, keep, keep_for);
+    }
+
+    #[inline]
+    pub(super) fn push_idle(
+        &self,
+        key: u64,
+        wire: Wire,
+        life: Option<Life>,
+        keep: usize,
+        keep_for: Duration,
+    ) {
         let mut pools = self.0.borrow_mut();
         let idle = &mut pools.entry(key).or_default().idle;
         if idle.len() < keep {
-            idle.push((wire, about_now() + keep_for));
+            idle.push(Idle { wire, until: about_now() + keep_for, life });
         }
     }
 
@@ -144,7 +198,7 @@ impl Pools {
         let now = Instant::now();
         let mut cx = Context::from_waker(Waker::noop());
         self.0.borrow_mut().retain(|_, pool| {
-            pool.idle.retain_mut(|(wire, until)| now < *until && is_quiet(wire, &mut cx));
+            pool.idle.retain_mut(|idle| now < idle.until && is_quiet(&mut idle.wire, &mut cx));
             pool.shared.retain(|(shared, keep)| {
                 shared.is_open() && shared.idle_since().is_none_or(|since| now < since + *keep)
             });
@@ -195,6 +249,6 @@ impl Upstream {
                 Box::pin(Http2Connection::open(wire, url.is_secure(), self.header_timeout)).await?,
             ),
         };
-        Ok(Connection { kind, is_reused: false })
+        Ok(Connection { kind, is_reused: false, life: None })
     }
 }

@@ -208,7 +208,7 @@ impl NginxSettings {
         &self.file.conf
     }
 
-    /// What `user`, `pid` and `worker_processes` say.
+    /// What the directives outside of any block say.
     pub fn process(&self) -> &Process {
         &self.conf().process
     }

@@ -10,8 +10,8 @@ use phasegate_module::{
 use phasegate_net::TlsClient;
 use phasegate_nginx_conf::{self as conf, Group, Member, MemberAddress, PassUrl};
 use phasegate_upstream::{
-    Balance, NginxBalance, NginxMethod, NginxServer, PassiveHealth, Protocol, ProxyVersion, RetryOn, Server,
-    ServerUrl, SourceAddresses, TcpUpstream, Upstream, UpstreamStats,
+    Balance, Lifetime, NginxBalance, NginxMethod, NginxServer, PassiveHealth, Protocol, ProxyVersion,
+    RetryOn, Server, ServerUrl, SourceAddresses, TcpUpstream, Upstream, UpstreamStats,
 };
 
 use super::NginxSettings;
@@ -24,6 +24,7 @@ pub(super) struct SharedGroup {
     members: Vec<(Member, Arc<NginxServer>)>,
     keepalive: usize,
     keepalive_timeout: Duration,
+    lifetime: Lifetime,
 }
 
 impl SharedGroup {
@@ -53,6 +54,7 @@ impl SharedGroup {
             members: group.members.iter().enumerate().map(with_state).collect(),
             keepalive: group.keepalive,
             keepalive_timeout: group.keepalive_timeout,
+            lifetime: Lifetime { requests: group.keepalive_requests, time: group.keepalive_time },
         }
     }
 }
@@ -175,6 +177,7 @@ impl NginxSettings {
             header_timeout: transport.read_timeout,
             idle_timeout: transport.read_timeout,
             keepalive_timeout: group.keepalive_timeout,
+            lifetime: Some(group.lifetime),
             keepalive_connections: if transport.protocol == conf::Protocol::FastCgi
                 && !transport.keeps_gateway
             {

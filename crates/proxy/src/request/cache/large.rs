@@ -28,15 +28,9 @@ impl<'a> Request<'a> {
     /// The slice in which the client's range starts. Whether the body is large is not known before it is asked for.
     pub(super) fn first_slice(&self, stale: Option<&Entry>) -> Option<Range<u64>> {
         let is_known_small = stale.is_some_and(|stale| stale.body.slices().is_none());
-        let size = self.open_disk().filter(|_| !is_known_small && self.may_ask_for_ranges())?.slice_size();
+        let size = self.open_disk().filter(|_| !is_known_small)?.slice_size();
         let start = first_wanted_byte(&self.run.exchange.request)? / size * size;
         Some(start..start.checked_add(size)?)
-    }
-
-    /// An nginx.conf without `slice` asks only for the whole.
-    pub(super) fn may_ask_for_ranges(&self) -> bool {
-        let nginx = self.settings.nginx.as_ref().filter(|_| self.run.exchange.is_drafted);
-        nginx.is_none_or(|nginx| nginx.conf().disk_cache.slice_size.is_some())
     }
 
     /// An entry for the head in the exchange, whose body has `length`. It keeps any slices of the same version.

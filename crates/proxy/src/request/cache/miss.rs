@@ -62,6 +62,7 @@ impl Request<'_> {
         self.wait_until_warm().await?;
         // An entry's slices could not be had, and another look would find the same.
         let mut lacks_slices = false;
+        let mut has_waited_in_vain = false;
         let mut wait_until = (!wishes.no_cache).then(|| Instant::now() + lookup.cache.policy().max_wait);
         loop {
             let mut found = if lacks_slices { Err(Miss::Key) } else { self.find(lookup).await };
@@ -118,7 +119,9 @@ impl Request<'_> {
                 Some(until) if Instant::now() < until && !lacks_slices => Role::Shares(found.as_ref().ok()),
                 _ => Role::Alone,
             };
-            let stores = !wishes.no_store && self.run.exchange.request.method == "GET";
+            // After `proxy_cache_lock_timeout`, NGINX leaves the storing to the request that has the lock.
+            let is_late = self.run.exchange.is_drafted && has_waited_in_vain;
+            let stores = !wishes.no_store && !is_late && self.run.exchange.request.method == "GET";
             let fetch = match if stores {
                 store.take_turn(&lookup.key, &self.run.exchange, role, now)
             } else {
@@ -131,11 +134,9 @@ impl Request<'_> {
                     drop(found);
                     let mut ticket = None;
                     let until = wait_until.unwrap_or_else(Instant::now);
-                    match self
-                        .wait(until, |cx| flight.poll(cx, &mut ticket))
-                        .await?
-                        .unwrap_or(Outcome::Unshared)
-                    {
+                    let outcome = self.wait(until, |cx| flight.poll(cx, &mut ticket)).await?;
+                    has_waited_in_vain = outcome.is_none();
+                    match outcome.unwrap_or(Outcome::Unshared) {
                         Outcome::Shared(entry) if !self.may_have(&entry) => wait_until = None,
                         Outcome::Shared(entry) if entry.fits(&self.run.exchange.request) => {
                             let status = Status::forwarded(Served::Collapsed, why, None);
@@ -226,9 +227,7 @@ impl Request<'_> {
             }
             // The client must not get a whole film for the seconds that it asked for.
             Ok(Got::Whole(answered))
-                if lookup.wishes.has_range
-                    && self.run.exchange.response.status == 200
-                    && self.may_ask_for_ranges() =>
+                if lookup.wishes.has_range && self.run.exchange.response.status == 200 =>
             {
                 drop(answered);
                 None

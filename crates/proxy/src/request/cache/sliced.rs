@@ -284,6 +284,16 @@ fn poll_part(
 }
 
 impl Source for SlicedBody {
+    fn seek(&mut self, part: &Range<u64>) -> bool {
+        let is_near = part.start < self.set.slices.size || self.origin.is_none();
+        if !(is_near && matches!(self.step, Step::FirstResponse(_))) {
+            self.step = Step::Next;
+        }
+        self.rest = part.clone();
+        self.has_piece = false;
+        true
+    }
+
     fn limit_pieces(&mut self, most: usize) {
         self.piece_size = most.min(MAX_PIECE);
         if !self.has_piece && self.buffer.capacity() / 2 > most {

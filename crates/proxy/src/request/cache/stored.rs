@@ -2,12 +2,13 @@
 
 use std::{
     io,
+    ops::Range,
     task::{Context, Poll, ready},
 };
 
 use phasegate_cache_store::{BodyReader, Read};
 use phasegate_http_head::Length;
-use phasegate_net::{Broken, Piece, Source, Unwatched};
+use phasegate_net::{Broken, Part, Piece, Source, Unwatched};
 
 use super::{
     fill::{Rest, Stop},
@@ -34,20 +35,30 @@ impl StoredBody {
     /// Without a reader there is no body.
     #[inline]
     pub(super) fn content(reader: Option<BodyReader>, rest: Option<Rest>, length: Length) -> Content {
-        Content {
-            body: Body::Stored(Self { reader, rest, overflow: None, large: None, is_passing: false }),
-            length,
-        }
+        let stored = Self { reader, rest, overflow: None, large: None, is_passing: false };
+        Content { body: Body::Stored(stored), length }
     }
 
     pub(super) fn sliced(body: Box<SlicedBody>, length: Length) -> Content {
-        let stored = Self { reader: None, rest: None, overflow: None, large: Some(body), is_passing: false };
-        Content { body: Body::Stored(stored), length }
+        Self::large(body, false, length)
     }
 
     pub(super) fn passing(body: Box<Passing>) -> Content {
         let length = if body.rest.end == u64::MAX { Length::Unknown } else { Length::Exact(body.rest.end) };
-        let stored = Self { reader: None, rest: None, overflow: None, large: Some(body), is_passing: true };
+        Self::large(body, true, length)
+    }
+
+    /// Leaves `part` of a body that is whole.
+    pub(crate) fn part_of(mut whole: Content, part: Range<u64>) -> Content {
+        let length = Length::Exact(part.end - part.start);
+        if whole.source().seek(&part) {
+            return Content { length, ..whole };
+        }
+        Self::large(Box::new(Part::of(Passing::new(whole, 0..u64::MAX, None), part)), true, length)
+    }
+
+    fn large(body: Box<dyn Source>, is_passing: bool, length: Length) -> Content {
+        let stored = Self { reader: None, rest: None, overflow: None, large: Some(body), is_passing };
         Content { body: Body::Stored(stored), length }
     }
 
@@ -68,6 +79,11 @@ impl Drop for StoredBody {
 }
 
 impl Source for StoredBody {
+    fn seek(&mut self, part: &Range<u64>) -> bool {
+        self.reader.iter_mut().for_each(|reader| reader.seek(part.clone()));
+        self.large.as_mut().is_none_or(|large| large.seek(part))
+    }
+
     fn splice_to(&mut self, sink: Unwatched<'_>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         self.large.as_mut().map_or(Poll::Ready(Ok(0)), |large| large.splice_to(sink, cx))
     }

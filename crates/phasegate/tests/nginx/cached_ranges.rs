@@ -1,0 +1,79 @@
+//! A location with a cache asks its upstream for the whole, and cuts a range from it only where NGINX does.
+
+use phasegate_testbed::Origin;
+
+use crate::nginx::{requests::Request, rig::Site, state::statuses};
+
+/// Its response has the headers that the path's first segment stands for, and shows the range that it was asked for.
+fn origin(length: usize) -> Origin {
+    Origin::new().answering(move |request| {
+        let headers = match request.target().split('/').nth(1).unwrap() {
+            "unannounced" => "Cache-Control: max-age=60",
+            "stored" | "packed" => "Accept-Ranges: bytes\r\nCache-Control: max-age=60",
+            "timeless" => "Accept-Ranges: bytes",
+            "private" => "Accept-Ranges: bytes\r\nCache-Control: private",
+            "expired" => "Accept-Ranges: bytes\r\nExpires: 0",
+            "session" => "Accept-Ranges: bytes\r\nSet-Cookie: a=1",
+            other => panic!("{other}"),
+        };
+        let body: String = (0..length).map(|at| char::from(b'a' + (at % 23) as u8)).collect();
+        format!(
+            "HTTP/1.1 200 OK\r\n{headers}\r\nETag: \"1\"\r\nContent-Type: text/html\r\nX-Asked: {:?} {:?}\r\n\
+             Content-Length: {length}\r\n\r\n{body}",
+            request.header("range"),
+            request.header("if-range"),
+        )
+    })
+}
+
+fn site(origin: &Origin) -> Site {
+    Site::new(&format!(
+        "proxy_cache_path @DIR@/cache-@WHO@ keys_zone=pages:1m;
+         server {{ listen 80; proxy_cache pages; proxy_no_cache $http_x_private;
+           location / {{ proxy_pass {0}; }} location /packed/ {{ gzip on; proxy_pass {0}; }} }}",
+        origin.url()
+    ))
+}
+
+/// Each header goes with a miss, and then with what may be a hit.
+fn twice_each(kind: &str, headers: &[&str]) -> Vec<Request> {
+    let request = |(number, header)| Request {
+        headers: format!("Accept-Encoding: gzip\r\n{header}\r\n"),
+        ..Request::get(&format!("http://a/{kind}/{number}"))
+    };
+    headers.iter().enumerate().map(request).flat_map(|request| [request.clone(), request]).collect()
+}
+
+#[test]
+fn a_range_is_cut_if_the_response_offers_ranges_and_does_not_refuse_the_cache() {
+    let origin = origin(100);
+    let headers = [
+        "Range: bytes=2-8",
+        "Range: bytes=-3\r\nX-Private: 1",
+        "Range: bytes=200-",
+        "Range: bytes=2-8\r\nIf-Range: \"2\"",
+        "If-None-Match: \"1\"",
+    ];
+    let kinds = [
+        ("stored", [206, 206, 416, 200, 304]),
+        ("timeless", [206, 206, 416, 200, 304]),
+        ("unannounced", [200, 200, 200, 200, 304]),
+        ("packed", [200, 200, 200, 200, 304]),
+        ("private", [200; 5]),
+        ("expired", [200; 5]),
+        ("session", [200; 5]),
+    ];
+    let requests: Vec<_> = kinds.iter().flat_map(|(kind, _)| twice_each(kind, &headers)).collect();
+    let expected: Vec<_> = kinds.iter().flat_map(|(_, all)| all.iter().flat_map(|&it| [it, it])).collect();
+    assert_eq!(statuses(&site(&origin), &requests), expected);
+}
+
+#[test]
+fn a_range_is_cut_from_a_body_that_the_memory_does_not_hold() {
+    let origin = origin(12 << 20);
+    let whole = Request::get("http://a/stored/0");
+    let far = ["Range: bytes=11000000-11000020"];
+    let requests =
+        [twice_each("timeless", &far), vec![whole], twice_each("stored", &[far[0], "Range: bytes=5-9"])];
+    assert_eq!(statuses(&site(&origin), &requests.concat()), [206, 206, 200, 206, 206, 206, 206]);
+}
