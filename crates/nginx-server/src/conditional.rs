@@ -59,7 +59,7 @@ impl Walk<'_> {
         let describe = |range: &Range<u64>| format!("bytes {}-{}/{length}", range.start, range.end - 1);
         let parts = match ranges.as_deref() {
             None => {
-                response.headers.append("Content-Range", format!("bytes */{length}"));
+                response.headers.set("Content-Range", format!("bytes */{length}"));
                 return self.abandon_response(416, true);
             }
             Some([]) => {

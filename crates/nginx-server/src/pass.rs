@@ -156,7 +156,7 @@ impl<'a> Walk<'a> {
                     && !frame.has_left_location
                 {
                     target.extend_from_slice(url.uri.as_bytes());
-                    rest = rest.get(location.len()..).ok_or(Stop::Status(500))?;
+                    rest = rest.get(location.len()..).unwrap_or_default();
                 }
                 if frame.had_escape || frame.is_internal {
                     uri::escape_path(rest, &mut target)

@@ -317,6 +317,6 @@ fn worker_shutdown_timeout_ends_what_a_restart_waits_for() {
     let mut client = Connection::to(ours.front.plain);
     client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
     let _silent = origin.accept();
-    ours.proxy.restart();
+    assert_eq!(ours.proxy.cli("restart", &[]).code, 0);
     ours.proxy.wait_for_log("drain_timeout has passed; closing 1 connection");
 }
