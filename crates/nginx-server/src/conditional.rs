@@ -109,7 +109,16 @@ impl Walk<'_> {
 
     /// Whether the cache is asked for the whole response. With `slice`, it fetches only what one range needs.
     pub(crate) fn cuts_ranges_itself(&self) -> bool {
-        self.conf.disk_cache.slice_size.is_none() || self.has_several_ranges()
+        !self.scope().has_slices || self.has_several_ranges()
+    }
+
+    /// Whether the first range starts at `offset` or later, or counts from the end.
+    pub(crate) fn range_starts_past(&self, offset: u64) -> bool {
+        let Some(list) = self.header("range").and_then(|header| header.get("bytes=".len()..)) else {
+            return false;
+        };
+        let first = list.split(|&byte| byte == b'-').next().unwrap_or_default().trim_ascii();
+        syntax::decimal(first).is_none_or(|start| start >= offset)
     }
 
     fn is_range_current(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{mem, net::IpAddr};
 use phasegate_http_head::{Header, Known, claims, syntax};
 use phasegate_module::{
     Text,
-    host::{Body, CacheTerms, Chosen, Destination, Drafted, Errand, Purpose, Reply},
+    host::{Admission, Body, CacheTerms, Chosen, Destination, Drafted, Errand, Purpose, Reply},
 };
 use phasegate_nginx_conf::{Balance, Handler, Pass, PassUrl, Protocol, Target};
 
@@ -262,6 +262,19 @@ impl<'a> Walk<'a> {
         is_cached && (CONDITIONS.into_iter().any(is) || is_range() && self.cuts_ranges_itself())
     }
 
+    /// The positions of the client's headers that would be passed on if there were no cache.
+    fn withheld_headers(&self, pass: &Pass) -> Vec<usize> {
+        let settings = &pass.settings;
+        let is_set = |name: &[u8]| {
+            let mut names =
+                settings.fields.iter().map(|it| it.name.strip_prefix("HTTP_").unwrap_or(&it.name));
+            names.any(|own| claims::is_same_variable(own.as_bytes(), name))
+        };
+        let is_withheld =
+            |name| !settings.omits_headers && self.is_ours_to_judge(pass, name) && !is_set(name);
+        self.numbered_headers().filter(|(_, header)| is_withheld(header.name)).map(|(at, _)| at).collect()
+    }
+
     fn choose_cache(&mut self, pass: &Pass) {
         self.state.uses_cache = pass.cache.is_some();
         let Some([usual, bypassing]) = &pass.cache else { return };
@@ -269,12 +282,16 @@ impl<'a> Walk<'a> {
         let is_bypassed = settings.bypass.iter().any(|condition| self.is_set(condition));
         let is_withheld = settings.no_store.iter().any(|condition| self.is_set(condition));
         let cache = if is_withheld { bypassing } else { usual }.clone();
+        let is_far = settings.max_range_offset.is_some_and(|most| self.range_starts_past(most));
         self.draft.cache_terms = CacheTerms {
             refreshes: is_bypassed,
             revalidates: settings.revalidates,
             updates_in_background: settings.updates_in_background,
             failures: settings.stale_statuses.clone(),
-            is_updating: false,
+            admission: if is_far { Admission::Never } else { Admission::AtUse(settings.min_uses) },
+            withheld: self.withheld_headers(pass),
+            asks_in_slices: self.scope().has_slices,
+            ..CacheTerms::default()
         };
         // The body is fetched all the same, for the next client.
         if self.draft.request.method == "HEAD" {

@@ -94,10 +94,11 @@ impl Walk<'_> {
             }
         }
         let is_stored = of_cache > 1 && !matches!(self.state.cache_status, "MISS" | "EXPIRED" | "BYPASS");
-        let is_cacheable = is_stored
-            || of_cache > 0 && matches!(self.method(), "GET" | "HEAD") && !self.refuses_cache(pass, received);
+        let is_fetched_whole =
+            of_cache > 0 && matches!(self.method(), "GET" | "HEAD") && !self.draft.cache_terms.has_passed_by;
+        let is_cacheable = is_stored || is_fetched_whole && !self.refuses_cache(pass, received);
         let allows_ranges = is_cacheable && self.cuts_ranges_itself() && offers_ranges(received);
-        if allows_ranges {
+        if allows_ranges || is_cacheable && received.status == 206 {
             self.draft.response.headers.remove("accept-ranges");
         }
         self.send(Shape { is_from_upstream: true, is_cacheable, allows_ranges, ..Shape::default() }, body)

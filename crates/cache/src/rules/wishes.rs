@@ -17,6 +17,8 @@ pub struct Wishes {
     pub needs_tailoring: bool,
     /// It has `Range`.
     pub has_range: bool,
+    /// The upstream is asked for a slice even if the client wants the whole.
+    pub asks_in_slices: bool,
     /// It is an upgrade, or has a condition that only the origin can judge.
     pub is_for_origin: bool,
     /// Its response must not be stored.
@@ -47,6 +49,7 @@ impl Wishes {
             has_cookie: headers.has(Known::Cookie),
             is_for_origin: exchange.request.wants_tunnel(),
             no_cache: exchange.is_drafted && exchange.draft.borrow().cache_terms.refreshes,
+            asks_in_slices: exchange.is_drafted && exchange.draft.borrow().cache_terms.asks_in_slices,
             ..Self::default()
         };
         for header in headers.iter().filter(|header| header.known.is_none()) {

@@ -4,6 +4,7 @@
 //! [`Books`], which keep each zone's entries and fetches in order; it may then lock a shard, never the reverse.
 //! It also tells the [`Disk`] under that lock, so that the disk hears of entries and purges in the order that they came.
 
+mod admission;
 mod books;
 mod fetch;
 mod handover;
@@ -25,6 +26,7 @@ use std::{
     },
 };
 
+use admission::Uses;
 use books::Books;
 pub(crate) use books::MAX_QUERY_KEYS;
 pub use fetch::{Fetch, Flight, Outcome, Role, Turn};
@@ -50,6 +52,7 @@ struct Inner {
     held: Arc<AtomicU64>,
     disk: Option<Arc<Disk>>,
     gate: Gate,
+    uses: Uses,
     is_retired: AtomicBool,
     /// Once it is retired: where unsafe requests are reported.
     successor: Mutex<Option<SyncSender<Invalidation>>>,
@@ -92,6 +95,7 @@ impl Store {
             held: Arc::default(),
             disk: disk.map(Arc::new),
             gate: Gate::default(),
+            uses: Uses::default(),
             is_retired: false.into(),
             successor: Mutex::default(),
         }))

@@ -167,8 +167,29 @@ pub struct CacheTerms {
     pub updates_in_background: bool,
     /// The upstream's statuses for which a stale response may stand in.
     pub failures: Vec<u16>,
+    pub admission: Admission,
+    /// The positions of the client's conditions and range, which the upstream gets only if nothing is to be stored.
+    pub withheld: Vec<usize>,
+    /// `slice`
+    pub asks_in_slices: bool,
     /// From the host: the response is stale, and another request is refreshing it.
     pub is_updating: bool,
+    /// From the host: it was not admitted, so the upstream has judged the conditions and the range.
+    pub has_passed_by: bool,
+}
+
+/// Whether a miss fetches for the cache.
+#[derive(Clone, Copy, Debug)]
+pub enum Admission {
+    /// Once its key has missed so often.
+    AtUse(u8),
+    Never,
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        Self::AtUse(1)
+    }
 }
 
 /// One try at one server. Its times count from the start of the request.

@@ -81,6 +81,7 @@ impl Builder {
         }
         if directive.name == "slice" {
             let size = args::size(directive)?;
+            scope.has_slices = size > 0;
             let slice_size = &mut self.conf.disk_cache.slice_size;
             *slice_size = slice_size.or(Some(size).filter(|&size| size > 0));
             return Ok(());

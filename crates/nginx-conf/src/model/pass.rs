@@ -180,6 +180,8 @@ pub struct CacheSettings {
     pub has_lock: bool,
     pub revalidates: bool,
     pub lock_timeout: Option<Duration>,
+    pub min_uses: u8,
+    pub max_range_offset: Option<u64>,
 }
 
 /// The settings of a pass that concern its connections.

@@ -16,6 +16,8 @@ pub struct Scope {
     /// It has a directive that only NGINX can honour.
     pub is_unsupported: bool,
     pub is_internal: bool,
+    /// `slice`
+    pub has_slices: bool,
     pub client: Client,
     pub files: Arc<Files>,
     pub access: Arc<Access>,

@@ -30,7 +30,10 @@ fn site(origin: &Origin) -> Site {
     Site::new(&format!(
         "proxy_cache_path @DIR@/cache-@WHO@ keys_zone=pages:1m;
          server {{ listen 80; proxy_cache pages; proxy_no_cache $http_x_private;
-           location / {{ proxy_pass {0}; }} location /packed/ {{ gzip on; proxy_pass {0}; }} }}",
+           location / {{ proxy_pass {0}; }} location /packed/ {{ gzip on; proxy_pass {0}; }}
+           location /stored/rare {{ proxy_cache_min_uses 3; proxy_pass {0}; }}
+           location /stored/far {{ proxy_cache_max_range_offset 10; proxy_pass {0}; }}
+           location /stored/sliced {{ slice 1m; proxy_set_header Range $slice_range; proxy_pass {0}; }} }}",
         origin.url()
     ))
 }
@@ -76,4 +79,24 @@ fn a_range_is_cut_from_a_body_that_the_memory_does_not_hold() {
     let requests =
         [twice_each("timeless", &far), vec![whole], twice_each("stored", &[far[0], "Range: bytes=5-9"])];
     assert_eq!(statuses(&site(&origin), &requests.concat()), [206, 206, 200, 206, 206, 206, 206]);
+}
+
+#[test]
+fn a_miss_that_is_not_admitted_keeps_its_range() {
+    let origin = origin(100);
+    let get = |path: &str, range: &str| Request {
+        headers: format!("Range: bytes={range}\r\n"),
+        ..Request::get(&format!("http://a/stored/{path}"))
+    };
+    let far = ["10-", "-1", "9-", "10-"].map(|range| get("far", range));
+    let requests = [vec![get("rare", "1-2"); 4], far.into()].concat();
+    // This origin ignores a range.
+    assert_eq!(statuses(&site(&origin), &requests), [200, 200, 206, 206, 200, 200, 206, 206]);
+}
+
+#[test]
+fn only_a_location_with_slice_asks_for_one() {
+    let origin = origin(100);
+    let requests = ["http://a/stored/sliced", "http://a/stored/whole"].map(Request::get);
+    assert_eq!(statuses(&site(&origin), &requests), [200, 200]);
 }

@@ -147,6 +147,8 @@ fn the_cache_stores_and_bypasses_what_nginx_does() {
             let got = (answer.text(), answer.header("x-cache").unwrap_or(""));
             assert_eq!(got, (format!("{fetch:03}"), state), "{path} {headers}");
         }
+        Request { method: "DELETE", ..get("http://a/a", "") }.send(&site, front);
+        assert_eq!(get("http://a/a", "").send(&site, front).text(), "012");
     }
 }
 

@@ -25,7 +25,8 @@ impl Request<'_> {
         let answered = self.forward(upstream).await.inspect_err(|_| self.count_served(Served::Bypass))?;
         let status = self.run.exchange.response.status;
         let is_safe = matches!(&*self.run.exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "TRACE");
-        if !is_safe && (200..400).contains(&status) {
+        // NGINX's cache does not, and sites count on it that no client can empty theirs.
+        if !is_safe && (200..400).contains(&status) && !self.run.exchange.is_drafted {
             self.invalidate();
         }
         self.report(Status::forwarded(Served::Bypass, why, Some(status)), None);

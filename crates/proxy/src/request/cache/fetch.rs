@@ -53,8 +53,9 @@ impl Request<'_> {
         mut fetch: Fetch,
         mut stale: Option<Arc<Entry>>,
     ) -> Result<Got, Fault> {
-        let wants_whole = stale.is_some() || (lookup.wishes.needs_tailoring && !fetch.is_unpromising());
-        let mut slice = self.first_slice(stale.as_deref()).filter(|_| wants_whole);
+        let is_rewritten = lookup.wishes.needs_tailoring || lookup.wishes.asks_in_slices;
+        let wants_whole = stale.is_some() || (is_rewritten && !fetch.is_unpromising());
+        let mut slice = self.first_slice(&lookup.wishes, stale.as_deref()).filter(|_| wants_whole);
         loop {
             let asked = unix_time();
             let answered = match wants_whole {

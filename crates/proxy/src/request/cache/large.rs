@@ -3,7 +3,7 @@
 use std::{ops::Range, rc::Rc, sync::Arc, time::Duration};
 
 use phasegate_cache_store::{
-    Body, ContentRange, Disk, Entry, Fetch, Slices, Status, first_wanted_byte, is_not_modified,
+    Body, ContentRange, Disk, Entry, Fetch, Slices, Status, Wishes, first_wanted_byte, is_not_modified,
     is_same_version, strong_validator,
 };
 use phasegate_http_head::Length;
@@ -26,10 +26,12 @@ pub(super) type Unkept = Box<(Fetch, Content)>;
 
 impl<'a> Request<'a> {
     /// The slice in which the client's range starts. Whether the body is large is not known before it is asked for.
-    pub(super) fn first_slice(&self, stale: Option<&Entry>) -> Option<Range<u64>> {
+    pub(super) fn first_slice(&self, wishes: &Wishes, stale: Option<&Entry>) -> Option<Range<u64>> {
         let is_known_small = stale.is_some_and(|stale| stale.body.slices().is_none());
         let size = self.open_disk().filter(|_| !is_known_small)?.slice_size();
-        let start = first_wanted_byte(&self.run.exchange.request)? / size * size;
+        let start = first_wanted_byte(&self.run.exchange.request).or(wishes.asks_in_slices.then_some(0))?
+            / size
+            * size;
         Some(start..start.checked_add(size)?)
     }
 

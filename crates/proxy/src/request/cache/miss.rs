@@ -119,9 +119,8 @@ impl Request<'_> {
                 Some(until) if Instant::now() < until && !lacks_slices => Role::Shares(found.as_ref().ok()),
                 _ => Role::Alone,
             };
-            // After `proxy_cache_lock_timeout`, NGINX leaves the storing to the request that has the lock.
-            let is_late = self.run.exchange.is_drafted && has_waited_in_vain;
-            let stores = !wishes.no_store && !is_late && self.run.exchange.request.method == "GET";
+            let passes = store.lets_pass(&lookup.key, &mut self.run.exchange, why, has_waited_in_vain);
+            let stores = !wishes.no_store && !passes && self.run.exchange.request.method == "GET";
             let fetch = match if stores {
                 store.take_turn(&lookup.key, &self.run.exchange, role, now)
             } else {
