@@ -195,6 +195,10 @@ impl Application for Server {
         // With no successor to forward them, the packets of open connections must be read here.
         if !self.is_replaced.get() {
             self.read_datagrams().await;
+            // NGINX does not start while the file of one of its sockets is there.
+            for path in self.settings().nginx.iter().flat_map(|nginx| nginx.socket_files()) {
+                _ = std::fs::remove_file(path);
+            }
         }
         self.sockets.take();
         self.admin.close();

@@ -1,6 +1,6 @@
 //! `run`, `check`, `reload`, `explain` and `diff` with an nginx.conf, and zones on top of its servers.
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::net::UnixStream, process::Command};
 
 use phasegate_testbed::{Connection, Ran, eventually};
 
@@ -180,4 +180,18 @@ fn an_emptied_file_is_no_config() {
         ran.code == 1 && ran.stderr.contains("nginx.conf:1: the config has no http or stream block"),
         "{ran}"
     );
+}
+
+#[test]
+fn a_unix_socket_outlasts_a_restart_and_after_a_stop_nginx_can_have_it() {
+    let site = Site::new("server { listen 80; listen unix:@DIR@/site.sock; return 204; }");
+    let ours = site.ours();
+    assert_eq!(ours.proxy.cli("restart", &[]).code, 0);
+    eventually("the old process has ended", || {
+        (ours.proxy.status()["draining"] == serde_json::json!([])).then_some(())
+    });
+    UnixStream::connect(site.path("site.sock")).unwrap();
+    assert_eq!(ours.proxy.cli("stop", &[]).code, 0);
+    let _nginx = site.nginx();
+    UnixStream::connect(site.path("site.sock")).unwrap();
 }

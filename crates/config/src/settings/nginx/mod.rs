@@ -5,7 +5,7 @@ mod upstreams;
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
@@ -211,6 +211,14 @@ impl NginxSettings {
     /// What the directives outside of any block say.
     pub fn process(&self) -> &Process {
         &self.conf().process
+    }
+
+    /// The Unix sockets of the file, if we listen on them.
+    pub fn socket_files(&self) -> impl Iterator<Item = &Path> {
+        self.conf().addresses.iter().filter_map(|address| match &address.socket {
+            Socket::Unix(path) if self.is_in_place => Some(&**path),
+            _ => None,
+        })
     }
 
     /// The position of the address that a connection has reached. `None` if NGINX would not have taken it.
