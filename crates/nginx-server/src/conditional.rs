@@ -103,24 +103,6 @@ impl Walk<'_> {
         Ok(Body::Text(pieces.collect::<Vec<_>>().concat().into()))
     }
 
-    pub(crate) fn has_several_ranges(&self) -> bool {
-        self.header("range").is_some_and(|list| list.contains(&b','))
-    }
-
-    /// Whether the cache is asked for the whole response. With `slice`, it fetches only what one range needs.
-    pub(crate) fn cuts_ranges_itself(&self) -> bool {
-        !self.scope().has_slices || self.has_several_ranges()
-    }
-
-    /// Whether the first range starts at `offset` or later, or counts from the end.
-    pub(crate) fn range_starts_past(&self, offset: u64) -> bool {
-        let Some(list) = self.header("range").and_then(|header| header.get("bytes=".len()..)) else {
-            return false;
-        };
-        let first = list.split(|&byte| byte == b'-').next().unwrap_or_default().trim_ascii();
-        syntax::decimal(first).is_none_or(|start| start >= offset)
-    }
-
     fn is_range_current(&self) -> bool {
         self.header("if-range").is_none_or(|held| match held {
             [_, .., b'"'] => self.draft.response.headers.get("etag") == Some(held),

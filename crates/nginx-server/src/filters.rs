@@ -54,6 +54,7 @@ impl Walk<'_> {
 
     /// Finishes the response whose head is in the draft.
     pub(crate) fn send(&mut self, shape: Shape, mut body: Body) -> Flow {
+        self.draft.part = None;
         let error_status = self.state.frame.error_status;
         if error_status != 0 {
             self.draft.response.status = error_status;

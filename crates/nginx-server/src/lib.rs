@@ -18,13 +18,14 @@
 //! | `Review` | error | The upstream's response in `received`, or a `page` for its failure |
 //! | `Encode` | response | `sub_filter` and gzip |
 //!
-//! `walk` is the loop, `variables` and `maps` evaluate strings, `filters` finishes every response, and `ssi`
+//! `walk` is the loop, `variables` and `maps` evaluate strings, `cache` deals with the host's cache, `filters` finishes every response, and `ssi`
 //! fills in a page's includes. `error_log` leaves its lines in the draft. The host calls `log` and `stream` itself.
 #![forbid(unsafe_code)]
 
 mod access;
 mod address;
 mod begin;
+mod cache;
 mod conditional;
 mod error_log;
 mod files;

@@ -5,7 +5,7 @@ use std::{mem, net::IpAddr};
 use phasegate_http_head::{Header, Known, claims, syntax};
 use phasegate_module::{
     Text,
-    host::{Admission, Body, CacheTerms, Chosen, Destination, Drafted, Errand, Purpose, Reply},
+    host::{Body, Chosen, Destination, Drafted, Errand, Purpose, Reply},
 };
 use phasegate_nginx_conf::{Balance, Handler, Pass, PassUrl, Protocol, Target};
 
@@ -249,57 +249,6 @@ impl<'a> Walk<'a> {
         let passing = self.numbered_headers().filter(|(_, header)| is_passed(header));
         passing.for_each(|(at, _)| headers.append_from(&self.exchange.request.headers, at));
         self.draft.request.headers = headers;
-    }
-
-    /// Whether a header asks for less than the whole response. A cache needs the whole.
-    #[inline]
-    fn is_ours_to_judge(&self, pass: &Pass, name: &[u8]) -> bool {
-        const CONDITIONS: [&str; 4] =
-            ["if-modified-since", "if-unmodified-since", "if-none-match", "if-match"];
-        let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
-        let is_range = || is("range") || is("if-range");
-        let is_cached = pass.cache.is_some() && matches!(self.method(), "GET" | "HEAD");
-        is_cached && (CONDITIONS.into_iter().any(is) || is_range() && self.cuts_ranges_itself())
-    }
-
-    /// The positions of the client's headers that would be passed on if there were no cache.
-    fn withheld_headers(&self, pass: &Pass) -> Vec<usize> {
-        let settings = &pass.settings;
-        let is_set = |name: &[u8]| {
-            let mut names =
-                settings.fields.iter().map(|it| it.name.strip_prefix("HTTP_").unwrap_or(&it.name));
-            names.any(|own| claims::is_same_variable(own.as_bytes(), name))
-        };
-        let is_withheld =
-            |name| !settings.omits_headers && self.is_ours_to_judge(pass, name) && !is_set(name);
-        self.numbered_headers().filter(|(_, header)| is_withheld(header.name)).map(|(at, _)| at).collect()
-    }
-
-    fn choose_cache(&mut self, pass: &Pass) {
-        self.state.uses_cache = pass.cache.is_some();
-        let Some([usual, bypassing]) = &pass.cache else { return };
-        let settings = &pass.settings.cache;
-        let is_bypassed = settings.bypass.iter().any(|condition| self.is_set(condition));
-        let is_withheld = settings.no_store.iter().any(|condition| self.is_set(condition));
-        let cache = if is_withheld { bypassing } else { usual }.clone();
-        let is_far = settings.max_range_offset.is_some_and(|most| self.range_starts_past(most));
-        self.draft.cache_terms = CacheTerms {
-            refreshes: is_bypassed,
-            revalidates: settings.revalidates,
-            updates_in_background: settings.updates_in_background,
-            failures: settings.stale_statuses.clone(),
-            admission: if is_far { Admission::Never } else { Admission::AtUse(settings.min_uses) },
-            withheld: self.withheld_headers(pass),
-            asks_in_slices: self.scope().has_slices,
-            ..CacheTerms::default()
-        };
-        // The body is fetched all the same, for the next client.
-        if self.draft.request.method == "HEAD" {
-            "GET".clone_into(&mut self.draft.request.method);
-        }
-        let key = settings.key.as_ref().map(|key| self.evaluate(key)).unwrap_or_default();
-        self.draft.cache = Some(cache.key(key));
-        self.state.cache_status = if is_bypassed { "BYPASS" } else { "MISS" };
     }
 
     pub(crate) fn ask_subrequest(&mut self) -> Flow {

@@ -1,11 +1,10 @@
 //! What becomes of an upstream's response: `X-Accel-*`, intercepted errors, and the headers that are hidden or rewritten.
 
-use phasegate_http_head::{Header, Known, ResponseHead, syntax};
+use phasegate_http_head::{Header, Known, ResponseHead};
 use phasegate_module::host::{Body, Errand, Reply};
 use phasegate_nginx_conf::{Pass, Pattern, Protocol, Replacement, Target};
 
 use crate::{
-    conditional::parse_date,
     filters::{SERVER, Shape, without_charset},
     uri,
     walk::{Flow, Stop, Walk},
@@ -26,20 +25,13 @@ impl Walk<'_> {
     /// For `ssi`, or to cut several ranges from it.
     #[inline]
     fn needs_whole_body(&self, response: &ResponseHead) -> bool {
-        let has_ranges = || {
-            let length = response.headers.first(Known::ContentLength).and_then(syntax::decimal);
-            response.status == 200
-                && self.has_several_ranges()
-                && offers_ranges(response)
-                && response.headers.iter().next_back().is_some_and(|line| !says(line, "fwd="))
-                && length.is_some_and(|it| it <= Errand::MAX_BODY as u64)
-        };
         let is_a_page = || {
             let media_type = response.headers.get("content-type").unwrap_or_default();
             self.has_includes(without_charset(media_type))
                 && response.headers.get("content-encoding").is_none()
         };
-        (self.state.uses_cache && has_ranges() || self.scope().output.includes.is_on && is_a_page())
+        (self.state.uses_cache && self.is_hit_with_several_ranges(response)
+            || self.scope().output.includes.is_on && is_a_page())
             && self.method() != "HEAD"
             && !response.forbids_body()
             && !response.opens_tunnel()
@@ -93,58 +85,9 @@ impl Walk<'_> {
                 ),
             }
         }
-        let is_stored = of_cache > 1 && !matches!(self.state.cache_status, "MISS" | "EXPIRED" | "BYPASS");
-        let is_fetched_whole =
-            of_cache > 0 && matches!(self.method(), "GET" | "HEAD") && !self.draft.cache_terms.has_passed_by;
-        let is_cacheable = is_stored || is_fetched_whole && !self.refuses_cache(pass, received);
-        let allows_ranges = is_cacheable && self.cuts_ranges_itself() && offers_ranges(received);
-        if allows_ranges || is_cacheable && received.status == 206 {
-            self.draft.response.headers.remove("accept-ranges");
-        }
-        self.send(Shape { is_from_upstream: true, is_cacheable, allows_ranges, ..Shape::default() }, body)
-    }
-
-    /// Whether NGINX sees from the head alone that it will not store `received`.
-    fn refuses_cache(&self, pass: &Pass, received: &ResponseHead) -> bool {
-        let heeded = |name: &'static str| {
-            let is_ignored = pass.settings.ignored.iter().any(|it| it.eq_ignore_ascii_case(name));
-            received.headers.all(name).filter(move |_| !is_ignored)
-        };
-        let directives = || {
-            heeded("cache-control").flat_map(|line| line.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
-        };
-        let has = |start: &str| {
-            directives()
-                .any(|it| it.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes())))
-        };
-        let is_past = |date| parse_date(date).is_none_or(|date| date < self.now().as_secs());
-        heeded("set-cookie").next().is_some()
-            || heeded("vary").any(|names| names == b"*")
-            || heeded("x-accel-expires").any(|seconds| seconds == b"0")
-            || ["no-cache", "no-store", "private", "s-maxage=0"].into_iter().any(has)
-            || !has("s-maxage=") && (has("max-age=0") || !has("max-age=") && heeded("expires").any(is_past))
-    }
-
-    /// Returns how many lines the cache has added at the end of the head: `Cache-Status`, and `Age` before it.
-    fn read_cache_status(&mut self, received: &ResponseHead) -> usize {
-        let uses_cache = std::mem::take(&mut self.state.uses_cache);
-        let Some(line) =
-            received.headers.iter().next_back().filter(|line| uses_cache && is(*line, "cache-status"))
-        else {
-            return 0;
-        };
-        let has = |start: &str| says(line, start);
-        self.state.cache_status = match () {
-            () if has("fwd=method") => "",
-            () if self.state.cache_status == "BYPASS" => "BYPASS",
-            () if has("fwd-status=304") => "REVALIDATED",
-            () if self.draft.cache_terms.is_updating => "UPDATING",
-            () if has("ttl=-") || has("detail=stale") => "STALE",
-            () if has("hit") || has("collapsed") => "HIT",
-            () if has("fwd=stale") => "EXPIRED",
-            () => self.state.cache_status,
-        };
-        1 + usize::from(has("ttl="))
+        let shape =
+            if of_cache > 0 { self.shape_from_cache(pass, received, of_cache) } else { Shape::default() };
+        self.send(Shape { is_from_upstream: true, ..shape }, body)
     }
 
     /// Obeys the `X-Accel-*` headers. Returns the target of a redirect.
@@ -304,16 +247,6 @@ impl Walk<'_> {
         }
         Ok(false)
     }
-}
-
-/// Whether a line of `Cache-Status` has a parameter that begins with `start`.
-fn says(line: Header<'_>, start: &str) -> bool {
-    line.value.split(|&byte| byte == b';').any(|part| part.trim_ascii().starts_with(start.as_bytes()))
-}
-
-/// NGINX cuts no range from a response without the header, whatever its value.
-fn offers_ranges(response: &ResponseHead) -> bool {
-    response.headers.get("accept-ranges").is_some()
 }
 
 fn is(header: Header<'_>, name: &str) -> bool {

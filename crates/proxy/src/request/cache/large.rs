@@ -29,9 +29,8 @@ impl<'a> Request<'a> {
     pub(super) fn first_slice(&self, wishes: &Wishes, stale: Option<&Entry>) -> Option<Range<u64>> {
         let is_known_small = stale.is_some_and(|stale| stale.body.slices().is_none());
         let size = self.open_disk().filter(|_| !is_known_small)?.slice_size();
-        let start = first_wanted_byte(&self.run.exchange.request).or(wishes.asks_in_slices.then_some(0))?
-            / size
-            * size;
+        let first = first_wanted_byte(&self.run.exchange.request).or(wishes.asks_in_slices.then_some(0))?;
+        let start = first / size * size;
         Some(start..start.checked_add(size)?)
     }
 
