@@ -23,8 +23,16 @@ pub struct Hold {
     /// Memory that it is known to hold, beside what any request does.
     bytes: AtomicUsize,
     is_overdrawn: AtomicBool,
-    evicted_for: OnceLock<Resource>,
+    evicted_for: OnceLock<Eviction>,
     task: Waker,
+}
+
+/// Why a connection or a stream must end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    Shortage(Resource),
+    /// The process is ending.
+    Exit,
 }
 
 enum Kind {
@@ -61,9 +69,9 @@ impl Hold {
         self.bytes.fetch_max(bytes, Relaxed);
     }
 
-    /// Set if it must end, to what has run short.
+    /// Set if it must end.
     #[inline]
-    pub fn evicted_for(&self) -> Option<Resource> {
+    pub fn evicted_for(&self) -> Option<Eviction> {
         self.evicted_for.get().copied()
     }
 
@@ -79,8 +87,8 @@ impl Hold {
         flag.load(Relaxed) && flag.swap(false, Relaxed)
     }
 
-    pub(crate) fn evict(&self, resource: Resource) {
-        _ = self.evicted_for.set(resource);
+    pub(crate) fn evict(&self, why: Eviction) {
+        _ = self.evicted_for.set(why);
         self.task.wake_by_ref();
     }
 

@@ -14,7 +14,7 @@ use std::{
 use foldhash::HashMap;
 
 use crate::{
-    Hold, Resource, Shed, Table, descriptors,
+    Eviction, Hold, Resource, Shed, Table, descriptors,
     hold::{Owner, address_key},
 };
 
@@ -54,6 +54,14 @@ impl Holders {
 
     pub fn table(&self, worker: usize) -> &Arc<Table> {
         &self.tables[worker]
+    }
+
+    /// Tells every connection and stream to end now. Returns whether all have.
+    pub fn evict_all(&self) -> bool {
+        for table in &self.tables {
+            table.lock().iter().for_each(|(_, hold)| hold.evict(Eviction::Exit));
+        }
+        self.tables.iter().all(|table| table.lock().is_empty())
     }
 
     /// Finds room for a connection from `client`. That is `None` for a balancer, whose address says nothing of whom it speaks for.
@@ -97,9 +105,9 @@ impl Holders {
         });
         if !is_admitted {
             Shed::Newcomer.count(resource);
-            newcomer.evict(resource);
+            newcomer.evict(Eviction::Shortage(resource));
             if resource == Resource::Connections {
-                newcomer.connection().evict(resource);
+                newcomer.connection().evict(Eviction::Shortage(resource));
             }
         }
         is_admitted
@@ -159,7 +167,7 @@ impl Census {
         if !hold.is_idle() && !has_more(self, &hold) {
             return false;
         }
-        hold.evict(self.resource);
+        hold.evict(Eviction::Shortage(self.resource));
         Shed::Holder.count(self.resource);
         self.change(owner, -(hold.weight(self.resource) as i64));
         true

@@ -18,7 +18,7 @@ pub mod memory;
 mod shed;
 mod usage;
 
-pub use hold::{Hold, Holding, Table};
+pub use hold::{Eviction, Hold, Holding, Table};
 pub use holders::{Admission, Holders};
 pub use shed::{Resource, Shed};
 pub use usage::{Claim, Usage};

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use phasegate_budget::Holding;
+use phasegate_budget::{Eviction, Holding};
 use rustix::time::{ClockId, clock_getres, clock_gettime};
 use tokio::time::{Instant, Sleep};
 
@@ -52,7 +52,10 @@ impl Deadline {
     /// Set if the task must give way.
     #[inline]
     pub fn eviction(&self) -> Option<Fault> {
-        self.holding.as_ref()?.evicted_for().map(Fault::Shed)
+        match self.holding.as_ref()?.evicted_for()? {
+            Eviction::Exit => Some(Fault::CutOff),
+            Eviction::Shortage(resource) => Some(Fault::Shed(resource)),
+        }
     }
 
     #[inline]

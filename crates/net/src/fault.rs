@@ -31,6 +31,8 @@ pub enum Fault {
     Spool(SpoolError),
     #[error("the proxy is short of {}, and no other address or zone holds clearly more", .0.label())]
     Shed(Resource),
+    #[error("the process ended at its drain_timeout or stop_timeout")]
+    CutOff,
     #[error("it answered {0}")]
     ListedStatus(u16),
     #[error("no tunnel may lead there: {0}")]
@@ -99,7 +101,7 @@ impl Fault {
             Self::Spool(_) => 507,
             Self::ListedStatus(status) => *status,
             Self::Loop => 508,
-            Self::Shed(_) => 503,
+            Self::Shed(_) | Self::CutOff => 503,
             Self::Connect(error) if is_exhaustion(error) => 503,
             Self::NoAddress
             | Self::NoLiveServer

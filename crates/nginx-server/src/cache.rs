@@ -123,7 +123,7 @@ impl Walk<'_> {
             matches!(self.method(), "GET" | "HEAD") && !self.draft.cache_terms.has_passed_by;
         let is_cacheable = is_stored || is_fetched_whole && !self.refuses_cache(pass, received);
         let allows_ranges = is_cacheable && self.cuts_ranges_itself() && offers_ranges(received);
-        if allows_ranges || is_cacheable && received.status == 206 {
+        if allows_ranges || is_cacheable && received.status != 200 {
             self.draft.response.headers.remove("accept-ranges");
         }
         Shape { is_cacheable, allows_ranges, ..Shape::default() }

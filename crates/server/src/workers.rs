@@ -176,13 +176,19 @@ fn runtime(index: usize, io: Io, cpu: Option<usize>, poll_for: Option<Duration>)
 
 impl Drop for Workers {
     fn drop(&mut self) {
+        // A request that is only dropped would be in no log.
+        wait_at_most(Duration::from_millis(250), || self.shared.holders.evict_all());
         self.tell(|_| Command::Exit);
         // A worker that is stuck in a module must not keep the process from ending.
-        let give_up = std::time::Instant::now() + Duration::from_secs(2);
-        while !self.threads.iter().all(JoinHandle::is_finished) && std::time::Instant::now() < give_up {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        wait_at_most(Duration::from_secs(2), || self.threads.iter().all(JoinHandle::is_finished));
         self.shared.access_log.flush();
         self.shared.spans.finish();
+    }
+}
+
+fn wait_at_most(time: Duration, is_done: impl Fn() -> bool) {
+    let give_up = std::time::Instant::now() + time;
+    while !is_done() && std::time::Instant::now() < give_up {
+        std::thread::sleep(Duration::from_millis(1));
     }
 }

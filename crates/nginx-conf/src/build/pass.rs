@@ -317,7 +317,7 @@ fn cache_policy(settings: &PassSettings, is_bypassed: bool) -> UseCache {
     policy.ignores_other_cookies = true;
     let has_query = |part: &Part| {
         use Builtin::{Args, Request, RequestUri};
-        matches!(part, Part::Variable(Variable::Builtin(Args | Request | RequestUri) | Variable::Defined(_)))
+        matches!(part, Part::Variable(Variable::Builtin(Args | Request | RequestUri)))
     };
     if cache.key.as_ref().is_some_and(|key| !key.0.iter().any(has_query)) {
         policy.query.only = Some(Vec::new());

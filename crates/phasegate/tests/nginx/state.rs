@@ -115,6 +115,7 @@ fn the_cache_stores_and_bypasses_what_nginx_does() {
            proxy_cache_bypass $cookie_session $arg_fresh $http_x_new; proxy_no_cache $cookie_session $arg_fresh;
            add_header X-Cache $upstream_cache_status;
            location / {{ proxy_pass {0}; }}
+           location /set {{ set $page $uri$arg_page; proxy_cache_key $page; proxy_pass {0}; }}
            location /keyed {{ proxy_cache_key $host$uri$cookie_lang$http_x_tenant; proxy_pass {0}; }}
            location /live {{ proxy_cache off; proxy_pass {0}; }} }}",
         origin.url()
@@ -138,6 +139,9 @@ fn the_cache_stores_and_bypasses_what_nginx_does() {
         ("/keyed", "Cookie: lang=se\r\nX-Tenant: b\r\n", 11, "MISS"),
         ("/a", "X-New: 1\r\n", 12, "BYPASS"),
         ("/a", "", 12, "HIT"),
+        ("/set?page=1&token=a", "", 13, "MISS"),
+        ("/set?page=1&token=b", "", 13, "HIT"),
+        ("/set?page=2&token=b", "", 14, "MISS"),
     ];
     let (nginx, ours) = (site.nginx(), site.ours());
     for front in [nginx.front, ours.front] {
@@ -313,12 +317,18 @@ fn a_426_names_the_protocol_that_it_asks_for() {
 #[test]
 fn worker_shutdown_timeout_ends_what_a_restart_waits_for() {
     let origin = Origin::new();
-    let site = Site::new(&format!("server {{ listen 80; location / {{ proxy_pass {}; }} }}", origin.url()))
-        .with_main("worker_shutdown_timeout 10ms;");
+    let site = Site::new(&format!(
+        "server {{ listen 80; access_log @DIR@/log; location / {{ proxy_pass {}; }} }}",
+        origin.url()
+    ))
+    .with_main("worker_shutdown_timeout 10ms;");
     let ours = site.ours();
     let mut client = Connection::to(ours.front.plain);
     client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
     let _silent = origin.accept();
     assert_eq!(ours.proxy.cli("restart", &[]).code, 0);
     ours.proxy.wait_for_log("drain_timeout has passed; closing 1 connection");
+    assert_eq!(client.response().status(), 503);
+    let has_line = |log: &String| log.contains("\"GET / HTTP/1.1\" 503");
+    eventually("it is logged", || fs::read_to_string(site.path("log")).ok().filter(has_line));
 }

@@ -65,7 +65,7 @@ impl Relay<'_> {
         first_fault: &mut Option<Fault>,
     ) -> Ending {
         let Err(fault) = sent else { return Ending::Whole };
-        if !matches!(fault, Fault::ClientLeft | Fault::ClientStalled | Fault::Shed(_)) {
+        if !matches!(fault, Fault::ClientLeft | Fault::ClientStalled | Fault::Shed(_) | Fault::CutOff) {
             Box::pin(self.flush()).await;
         }
         first_fault.get_or_insert(fault);
