@@ -144,7 +144,7 @@ fn drain_timeout_ends_what_would_never_end() {
     let proxy = start(site(&origin, "drain_timeout = '500ms'", ""));
     let (old, mut websocket) = (proxy.pid(), WebSocket::open(proxy.connect(), &origin));
     proxy.restart();
-    assert_eq!(websocket.client.rest().unwrap(), b"");
+    assert_eq!(websocket.client.rest().unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
     wait_for_exit(old);
     proxy.wait_for_log("drain_timeout has passed; closing 1 connection");
 }

@@ -75,7 +75,9 @@ fn sigterm_ends_every_generation_within_stop_timeout() {
     signal(current, Signal::TERM);
     wait_for_exit(current);
     exit_code(&mut proxy);
-    assert_eq!((older.client.rest().unwrap(), newer.client.rest().unwrap()), (vec![], vec![]));
+    for websocket in [&mut older, &mut newer] {
+        assert_eq!(websocket.client.rest().unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    }
     proxy.wait_for_log("stopping with connections still open");
 }
 
