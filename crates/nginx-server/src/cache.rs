@@ -82,7 +82,12 @@ impl Walk<'_> {
         response.status == 200
             && self.has_several_ranges()
             && offers_ranges(response)
-            && response.headers.iter().next_back().is_some_and(|line| !says(line, "fwd="))
+            && response
+                .headers
+                .iter()
+                .next_back()
+                .is_some_and(|line| !says(line, "fwd=") || says(line, "fwd-status=304"))
+            && !self.scope().has_slices
             && length.is_some_and(|it| it <= Errand::MAX_BODY as u64)
     }
 
@@ -101,7 +106,7 @@ impl Walk<'_> {
         self.state.cache_status = match () {
             () if has("fwd=method") => "",
             () if self.state.cache_status == "BYPASS" => "BYPASS",
-            () if has("fwd-status=304") => "REVALIDATED",
+            () if has("fwd-status=304") && !self.draft.cache_terms.has_passed_by => "REVALIDATED",
             () if self.draft.cache_terms.is_updating => "UPDATING",
             () if has("ttl=-") || has("detail=stale") => "STALE",
             () if has("hit") || has("collapsed") => "HIT",

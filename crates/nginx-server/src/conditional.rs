@@ -36,7 +36,7 @@ impl Walk<'_> {
             let response = &mut self.draft.response;
             response.status = 304;
             response.reason.clear();
-            ["content-type", "content-length", "accept-ranges", "content-encoding"]
+            ["content-type", "content-length", "content-range", "accept-ranges", "content-encoding"]
                 .into_iter()
                 .for_each(|name| response.headers.remove(name));
         }

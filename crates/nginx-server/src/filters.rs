@@ -73,7 +73,7 @@ impl Walk<'_> {
         }
         if self.draft.response.status == 200 && !shape.is_from_upstream {
             self.check_conditions(shape.modified)?;
-        } else if self.draft.response.status == 200 && shape.is_cacheable {
+        } else if matches!(self.draft.response.status, 200 | 206) && shape.is_cacheable {
             self.check_conditions(
                 self.draft.response.headers.get("last-modified").and_then(conditional::parse_date),
             )?;

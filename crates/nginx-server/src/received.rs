@@ -31,8 +31,7 @@ impl Walk<'_> {
                 && response.headers.get("content-encoding").is_none()
         };
         (self.state.uses_cache && self.is_hit_with_several_ranges(response)
-            || self.scope().output.includes.is_on && is_a_page())
-            && self.method() != "HEAD"
+            || self.scope().output.includes.is_on && is_a_page() && self.method() != "HEAD")
             && !response.forbids_body()
             && !response.opens_tunnel()
     }

@@ -9,7 +9,7 @@ use std::{
 
 use phasegate_http_head::{Header, Known, ResponseHead, Version, syntax};
 use phasegate_module::host::{Attempt, LinkTls};
-use phasegate_nginx_conf::{Builtin, Groups, Part, Protocol, Template, Variable};
+use phasegate_nginx_conf::{Builtin, Groups, Part, Protocol, Socket, Template, Variable};
 
 use crate::walk::Walk;
 
@@ -190,7 +190,10 @@ impl<'a> Walk<'a> {
             },
             RealipRemoteAddr => write_address(link.remote, out),
             RealipRemotePort => port(link.remote, out),
-            ServerAddr => write_address(self.local_address(), out),
+            ServerAddr => match &self.conf.addresses[self.draft.address].socket {
+                socket @ Socket::Unix(_) => show(Some(socket), out),
+                _ => write_address(self.local_address(), out),
+            },
             ServerPort => port(self.local_address(), out),
             ProxyProtocolAddr => write_address(Some(link.proxied?[0]), out),
             ProxyProtocolPort => port(Some(link.proxied?[0]), out),

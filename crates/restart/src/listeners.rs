@@ -29,12 +29,14 @@ pub struct Listener {
     pub sockets: usize,
     /// Whether its TCP socket speaks Multipath TCP. A restart cannot change that.
     pub multipath: bool,
+    /// Whether every user may connect to its Unix socket, whatever the umask.
+    pub is_open_to_all: bool,
 }
 
 impl Listener {
     /// Makes a listener from its name and address.
     pub fn new(name: impl Into<String>, address: Address) -> Self {
-        Self { name: name.into(), address, sockets: 1, multipath: false }
+        Self { name: name.into(), address, sockets: 1, multipath: false, is_open_to_all: false }
     }
 
     fn has(&self, socket: &Held) -> bool {
@@ -263,7 +265,11 @@ fn bind(listener: &Listener, wanted: &[Listener], held: &[Held], unwanted: &[Hel
             (sockets.into_iter().map(OwnedFd::from).collect(), bound)
         }
         Address::Unix(path) => {
-            (vec![socket_file::listen(path, Mode::from_raw_mode(0o777))?.into()], listener.address.clone())
+            let socket = socket_file::listen(path, Mode::from_raw_mode(0o777))?;
+            if listener.is_open_to_all {
+                rustix::fs::chmod(path, Mode::from_raw_mode(0o666))?;
+            }
+            (vec![socket.into()], listener.address.clone())
         }
     };
     let label = Label { name: listener.name.clone(), bound, systemd_name: None };

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use phasegate_http_head::path;
-use phasegate_module::cache::QueryKey;
+use phasegate_http_head::{host, path};
+use phasegate_module::{cache::QueryKey, host::Exchange};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -183,7 +183,16 @@ impl Store {
         self.0.disk.iter().for_each(|disk| disk.discard(&key.0, entry));
     }
 
-    /// Removes every variant of a target as it is forwarded, after an unsafe request (RFC 9111 §4.4).
+    /// Removes what the unsafe request in `exchange` has outdated: its target, and those that its response names (RFC 9111 §4.4).
+    pub fn invalidate_after(&self, zone: &str, exchange: &Exchange) {
+        let named = ["location", "content-location"].map(|name| exchange.response.headers.get(name));
+        let named = named.into_iter().flatten().filter_map(|url| target_on(&exchange.host, url));
+        for target in named.chain([&*exchange.request.target]) {
+            self.invalidate(zone, &exchange.host, target);
+        }
+    }
+
+    /// Removes every variant of a target as it is forwarded.
     pub fn invalidate(&self, zone: &str, host: &str, target: &str) {
         let mut books = lock(&self.0.books);
         if let Some(successor) = &*lock(&self.0.successor) {
@@ -263,3 +272,15 @@ impl Store {
 const BATCH: usize = 256;
 /// A fetch that has seen more purged tags than this is not stored, whatever its own are.
 const MAX_PURGED_TAGS: usize = 4096;
+
+/// The path and query of `url`, if it is a path or is on `own_host`.
+fn target_on<'a>(own_host: &str, url: &'a [u8]) -> Option<&'a str> {
+    let url = str::from_utf8(url).ok()?.split('#').next()?;
+    let Some(rest) = ["http://", "https://", "//"].iter().find_map(|start| url.strip_prefix(start)) else {
+        return url.starts_with('/').then_some(url);
+    };
+    let (authority, target) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));
+    let mut named = String::new();
+    host::normalize(authority.as_bytes(), &mut named).ok()?;
+    (named == own_host).then_some(target)
+}

@@ -291,6 +291,9 @@ impl Builder {
             "cache_revalidate" => cache.revalidates = args::flag(directive)?,
             "cache_lock" => cache.has_lock = args::flag(directive)?,
             "cache_lock_timeout" => cache.lock_timeout = Some(args::time(directive)?),
+            "cache_lock_age" => {
+                self.notice(directive, "requests wait for the first fetch until the lock's timeout")
+            }
             "cache_min_uses" => cache.min_uses = args::number(directive)?.try_into().unwrap_or(u8::MAX),
             "cache_max_range_offset" => cache.max_range_offset = Some(args::size(directive)?),
             "cache_methods" if !directive.has("POST") => {}

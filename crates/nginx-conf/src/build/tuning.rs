@@ -93,7 +93,7 @@ const AT_DEFAULT: [(&str, &str); 14] = [
 
 const PASS_TUNING: &str = "\
     buffers buffer_size busy_buffers_size max_temp_file_size temp_file_write_size temp_path send_lowat socket_keepalive \
-    headers_hash_max_size headers_hash_bucket_size cache_lock_age";
+    headers_hash_max_size headers_hash_bucket_size";
 
 const PASS_AT_DEFAULT: [(&str, &str); 6] = [
     ("cache_convert_head", "on"),

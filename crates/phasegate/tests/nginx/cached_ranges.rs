@@ -1,6 +1,6 @@
 //! A location with a cache asks its upstream for the whole, and cuts a range from it only where NGINX does.
 
-use phasegate_testbed::Origin;
+use phasegate_testbed::{Connection, Origin, eventually};
 
 use crate::nginx::{requests::Request, rig::Site, state::statuses};
 
@@ -99,4 +99,32 @@ fn only_a_location_with_slice_asks_for_one() {
     let origin = origin(100);
     let requests = ["http://a/stored/sliced", "http://a/stored/whole"].map(Request::get);
     assert_eq!(statuses(&site(&origin), &requests), [200, 200]);
+}
+
+#[test]
+fn conditions_come_before_the_range_of_a_slice() {
+    let headers = ["Range: bytes=2-8\r\nIf-Match: \"2\"", "Range: bytes=2-8\r\nIf-None-Match: \"1\""];
+    assert_eq!(statuses(&site(&origin(100)), &twice_each("stored/sliced", &headers)), [412, 412, 304, 304]);
+}
+
+#[test]
+fn a_large_body_is_stored_whole_although_its_client_took_only_the_start() {
+    const LENGTH: usize = 12 << 20;
+    let origin = Origin::new();
+    let site = site(&origin);
+    let ours = site.ours();
+    let mut client = Connection::to(ours.front.plain);
+    client.send("GET / HTTP/1.1\r\nHost: a\r\nRange: bytes=0-2\r\n\r\n");
+    let mut server = origin.accept();
+    server.request();
+    server.send(format!(
+        "HTTP/1.1 200 OK\r\nAccept-Ranges: bytes\r\nETag: \"1\"\r\nCache-Control: max-age=60\r\n\
+         Content-Length: {LENGTH}\r\n\r\nabc"
+    ));
+    assert_eq!(client.response().text(), "abc");
+    server.send("z".repeat(LENGTH - 3));
+    assert_eq!(server.rest().unwrap(), b"");
+    drop(origin);
+    let mut last = || client.send("GET / HTTP/1.1\r\nHost: a\r\nRange: bytes=-2\r\n\r\n").response();
+    eventually("the end is on disk", || (last().text() == "zz").then_some(()));
 }

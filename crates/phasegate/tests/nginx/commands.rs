@@ -1,6 +1,10 @@
 //! `run`, `check`, `reload`, `explain` and `diff` with an nginx.conf, and zones on top of its servers.
 
-use std::{fs, os::unix::net::UnixStream, process::Command};
+use std::{
+    fs,
+    os::unix::{fs::MetadataExt, net::UnixStream},
+    process::Command,
+};
 
 use phasegate_testbed::{Connection, Ran, eventually};
 
@@ -191,6 +195,7 @@ fn a_unix_socket_outlasts_a_restart_and_after_a_stop_nginx_can_have_it() {
         (ours.proxy.status()["draining"] == serde_json::json!([])).then_some(())
     });
     UnixStream::connect(site.path("site.sock")).unwrap();
+    assert_eq!(site.path("site.sock").metadata().unwrap().mode() & 0o777, 0o666);
     assert_eq!(ours.proxy.cli("stop", &[]).code, 0);
     let _nginx = site.nginx();
     UnixStream::connect(site.path("site.sock")).unwrap();

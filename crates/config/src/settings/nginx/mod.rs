@@ -124,7 +124,10 @@ impl NginxConfig {
                     address.place, other.name
                 )));
             }
-            sockets.push(phasegate_restart::Listener::new(&name, ours));
+            let mut socket = phasegate_restart::Listener::new(&name, ours);
+            // As in NGINX, its folder decides who may connect.
+            socket.is_open_to_all = matches!(address.socket, Socket::Unix(_));
+            sockets.push(socket);
             tuning.insert(name.clone(), Tuning { reuse_port: address.reuses_port, ..Tuning::default() });
             listeners.push(Listener {
                 name: name.into(),

@@ -1,7 +1,7 @@
 //! Requests that are not looked up.
 
 use phasegate_cache_store::{Served, Status, Why, Wishes};
-use phasegate_http_head::{Length, host};
+use phasegate_http_head::Length;
 use phasegate_module::cache::UseCache;
 use phasegate_net::Fault;
 use phasegate_upstream::Upstream;
@@ -27,31 +27,9 @@ impl Request<'_> {
         let is_safe = matches!(&*self.run.exchange.request.method, "GET" | "HEAD" | "OPTIONS" | "TRACE");
         // NGINX's cache does not, and sites count on it that no client can empty theirs.
         if !is_safe && (200..400).contains(&status) && !self.run.exchange.is_drafted {
-            self.invalidate();
+            self.store().invalidate_after(self.zone_name(), &self.run.exchange);
         }
         self.report(Status::forwarded(Served::Bypass, why, Some(status)), None);
         Ok(answered)
     }
-
-    /// RFC 9111 §4.4.
-    fn invalidate(&self) {
-        let exchange = &self.run.exchange;
-        let named = ["location", "content-location"].map(|name| exchange.response.headers.get(name));
-        let named = named.into_iter().flatten().filter_map(|url| target_on(&exchange.host, url));
-        for target in named.chain([&*exchange.request.target]) {
-            self.store().invalidate(self.zone_name(), &exchange.host, target);
-        }
-    }
-}
-
-/// The path and query of `url`, if it is a path or is on `own_host`.
-fn target_on<'a>(own_host: &str, url: &'a [u8]) -> Option<&'a str> {
-    let url = str::from_utf8(url).ok()?.split('#').next()?;
-    let Some(rest) = ["http://", "https://", "//"].iter().find_map(|start| url.strip_prefix(start)) else {
-        return url.starts_with('/').then_some(url);
-    };
-    let (authority, target) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));
-    let mut named = String::new();
-    host::normalize(authority.as_bytes(), &mut named).ok()?;
-    (named == own_host).then_some(target)
 }

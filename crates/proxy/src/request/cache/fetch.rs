@@ -179,7 +179,10 @@ impl Request<'_> {
             let entry =
                 length.and_then(|it| self.entry_in_slices(lookup, (freshness, limits), it, stale.as_ref()));
             if let Some(entry) = entry {
-                match self.keep_large(fetch, entry, content, may_send_whole) {
+                // NGINX stores the whole, however little of it the client takes.
+                let zone = self.zone.filter(|_| exchange.is_drafted && !lookup.wishes.asks_in_slices);
+                let outlasts_client = zone.map(|zone| (zone.name.clone(), upstream.idle_timeout));
+                match self.keep_large(fetch, entry, content, may_send_whole, outlasts_client) {
                     Ok(got) => return Ok(got),
                     Err(unkept) => (fetch, content) = *unkept,
                 }

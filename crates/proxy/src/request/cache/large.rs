@@ -7,6 +7,7 @@ use phasegate_cache_store::{
     is_same_version, strong_validator,
 };
 use phasegate_http_head::Length;
+use phasegate_module::Text;
 use phasegate_net::{Fault, unix_time};
 use phasegate_upstream::Upstream;
 use tokio::{task::spawn_local, time::Instant};
@@ -88,12 +89,15 @@ impl<'a> Request<'a> {
         entry: Entry,
         content: Content,
         may_send_whole: bool,
+        outlasts_client: Option<(Text, Duration)>,
     ) -> Result<Got, Unkept> {
         let Some((disk, slices)) = self.open_disk().zip(entry.body.slices()) else {
             return Err((fetch, content).into());
         };
         if entry.is_resumable() {
-            let passing = Passing::new(content, 0..slices.length, disk.cutter(&fetch.key(), Some(slices)));
+            let mut passing =
+                Passing::new(content, 0..slices.length, disk.cutter(&fetch.key(), Some(slices)));
+            passing.outlasts_client = outlasts_client;
             return Ok(Got::Sliced(store_head(&fetch, entry), Some(passing)));
         }
         // A gap could never be filled, so it is stored only if this client takes all of it.
@@ -103,6 +107,7 @@ impl<'a> Request<'a> {
         }
         fetch.refuse_to_share(unix_time());
         let mut passing = Passing::new(content, 0..slices.length, disk.cutter(&fetch.key(), None));
+        passing.outlasts_client = outlasts_client;
         passing.store_at_end(Rc::new(fetch), entry);
         Ok(Got::Passing(passing))
     }

@@ -10,10 +10,14 @@ use std::{
 };
 
 use phasegate_cache_store::{Body, Cutter, Entry, Fetch};
+use phasegate_module::Text;
 use phasegate_net::{Broken, Piece, Source};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::{
+    task::spawn_local,
+    time::{Sleep, sleep, timeout},
+};
 
-use crate::{request::content::Content, worker::Worker};
+use crate::{background::Ticket, request::content::Content, worker::Worker};
 
 /// The client gets every byte, whatever becomes of the disk.
 pub(crate) struct Passing {
@@ -24,6 +28,8 @@ pub(crate) struct Passing {
     storing: Storing,
     /// Runs while the disk is behind.
     disk_deadline: Option<Pin<Box<Sleep>>>,
+    /// If it is to be read on when its client has had enough: for which zone, and with what patience.
+    pub(super) outlasts_client: Option<(Text, Duration)>,
 }
 
 #[derive(Default)]
@@ -37,7 +43,7 @@ impl Passing {
     /// `content` has the bytes `rest`. Without a cutter nothing is stored.
     pub(super) fn new(content: Content, rest: Range<u64>, cutter: Option<Cutter>) -> Box<Self> {
         let storing = Storing { cutter, entry: None };
-        Box::new(Self { content: Some(content), rest, storing, disk_deadline: None })
+        Box::new(Self { content: Some(content), rest, storing, disk_deadline: None, outlasts_client: None })
     }
 
     /// Stores `entry` with the slices as its body, if they all come.
@@ -115,6 +121,17 @@ impl Source for Passing {
 impl Drop for Passing {
     fn drop(&mut self) {
         let Some((mut content, worker)) = self.content.take().zip(Worker::current()) else { return };
+        if let Some((zone, patience)) = self.outlasts_client.take().filter(|_| self.storing.cutter.is_some())
+            && let Some(ticket) = Ticket::take(&zone, 0)
+        {
+            let mut rest = Self::new(content, self.rest.clone(), None);
+            rest.storing = std::mem::take(&mut self.storing);
+            spawn_local(async move {
+                rest.finish(patience).await;
+                drop(ticket);
+            });
+            return;
+        }
         if self.rest.is_empty() {
             // Only a connection that has seen the end is used again.
             _ = content.source().poll_piece(&mut Context::from_waker(Waker::noop()));

@@ -285,8 +285,7 @@ fn poll_part(
 
 impl Source for SlicedBody {
     fn seek(&mut self, part: &Range<u64>) -> bool {
-        let is_near = part.start < self.set.slices.size || self.origin.is_none();
-        if !(is_near && matches!(self.step, Step::FirstResponse(_))) {
+        if !matches!(self.step, Step::FirstResponse(_)) {
             self.step = Step::Next;
         }
         self.rest = part.clone();
