@@ -1,6 +1,6 @@
 use std::{io::Write, sync::Arc, thread};
 
-use phasegate_testbed::{Authority, Connection, Origin, Proxy};
+use phasegate_testbed::{Authority, Connection, Origin, Proxy, eventually};
 use rustls::{
     ServerConfig, ServerConnection, StreamOwned,
     crypto::aws_lc_rs::default_provider,
@@ -149,7 +149,10 @@ fn a_damaged_hello_panics_nothing() {
         _ = client.stream().shutdown(std::net::Shutdown::Write);
         assert!(is_closed(&mut client));
     }
-    assert_eq!(scene.proxy.metric("phasegate_tcp_connections_total"), 200.0);
+    // A connection is counted after it has closed.
+    eventually("all are counted", || {
+        (scene.proxy.metric("phasegate_tcp_connections_total") == 200.0).then_some(())
+    });
 }
 
 #[test]
