@@ -12,16 +12,17 @@ impl Walk<'_> {
         let Some([usual, bypassing]) = &pass.cache else { return };
         let settings = &pass.settings.cache;
         let is_bypassed = settings.bypass.iter().any(|condition| self.is_set(condition));
-        let is_withheld = settings.no_store.iter().any(|condition| self.is_set(condition));
-        let cache = if is_withheld { bypassing } else { usual }.clone();
+        let is_unstored = settings.no_store.iter().any(|condition| self.is_set(condition));
+        let cache = if is_unstored { bypassing } else { usual }.clone();
         let is_far = settings.max_range_offset.is_some_and(|most| self.range_starts_past(most));
+        let may_pass_by = is_far || settings.min_uses > 1 || settings.has_lock;
         self.draft.cache_terms = CacheTerms {
             refreshes: is_bypassed,
             revalidates: settings.revalidates,
             updates_in_background: settings.updates_in_background,
             failures: settings.stale_statuses.clone(),
             admission: if is_far { Admission::Never } else { Admission::AtUse(settings.min_uses) },
-            withheld: self.withheld_headers(pass),
+            withheld: if may_pass_by { self.withheld_headers(pass) } else { Vec::new() },
             asks_in_slices: self.scope().has_slices,
             ..CacheTerms::default()
         };
@@ -82,11 +83,7 @@ impl Walk<'_> {
         response.status == 200
             && self.has_several_ranges()
             && offers_ranges(response)
-            && response
-                .headers
-                .iter()
-                .next_back()
-                .is_some_and(|line| !says(line, "fwd=") || says(line, "fwd-status=304"))
+            && status_line(response).is_some_and(|line| !says(line, "fwd=") || says(line, "fwd-status=304"))
             && !self.scope().has_slices
             && length.is_some_and(|it| it <= Errand::MAX_BODY as u64)
     }
@@ -94,12 +91,7 @@ impl Walk<'_> {
     /// Returns how many lines the cache has added at the end of the head: `Cache-Status`, and `Age` before it.
     pub(crate) fn read_cache_status(&mut self, received: &ResponseHead) -> usize {
         let uses_cache = std::mem::take(&mut self.state.uses_cache);
-        let Some(line) = received
-            .headers
-            .iter()
-            .next_back()
-            .filter(|line| uses_cache && line.name.eq_ignore_ascii_case(b"cache-status"))
-        else {
+        let Some(line) = uses_cache.then(|| status_line(received)).flatten() else {
             return 0;
         };
         let has = |start: &str| says(line, start);
@@ -137,7 +129,7 @@ impl Walk<'_> {
     /// Whether NGINX sees from the head alone that it will not store `received`.
     fn refuses_cache(&self, pass: &Pass, received: &ResponseHead) -> bool {
         let heeded = |name: &'static str| {
-            let is_ignored = pass.settings.ignored.iter().any(|it| it.eq_ignore_ascii_case(name));
+            let is_ignored = pass.settings.ignores(name);
             received.headers.all(name).filter(move |_| !is_ignored)
         };
         let directives = || {
@@ -154,6 +146,11 @@ impl Walk<'_> {
             || ["no-cache", "no-store", "private", "s-maxage=0"].into_iter().any(has)
             || !has("s-maxage=") && (has("max-age=0") || !has("max-age=") && heeded("expires").any(is_past))
     }
+}
+
+/// The `Cache-Status` that the host's cache adds as the last line of a head.
+fn status_line(response: &ResponseHead) -> Option<Header<'_>> {
+    response.headers.iter().next_back().filter(|line| line.name.eq_ignore_ascii_case(b"cache-status"))
 }
 
 /// Whether a line of `Cache-Status` has a parameter that begins with `start`.

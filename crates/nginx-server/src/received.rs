@@ -91,12 +91,7 @@ impl Walk<'_> {
 
     /// Obeys the `X-Accel-*` headers. Returns the target of a redirect.
     fn obey<'r>(&mut self, pass: &Pass, received: &'r ResponseHead) -> Option<&'r [u8]> {
-        let heeded = |name| {
-            received
-                .headers
-                .get(name)
-                .filter(|_| !pass.settings.ignored.iter().any(|it| it.eq_ignore_ascii_case(name)))
-        };
+        let heeded = |name| received.headers.get(name).filter(|_| !pass.settings.ignores(name));
         if let Some(word) = heeded("x-accel-buffering") {
             self.draft.is_unbuffered = word.eq_ignore_ascii_case(b"no");
         }

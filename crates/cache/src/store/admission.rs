@@ -23,15 +23,15 @@ impl Store {
         }
         let draft = exchange.draft.get_mut();
         let terms = &mut draft.cache_terms;
-        terms.has_passed_by = has_waited_in_vain
-            || !terms.refreshes
-                && match terms.admission {
-                    Admission::Never => true,
-                    Admission::AtUse(least @ 2..) if why == Why::UriMiss => {
-                        self.0.uses.count(self.0.index.hasher.hash_one(&key.0)) < least
-                    }
-                    Admission::AtUse(_) => false,
-                };
+        terms.has_passed_by = match terms.admission {
+            _ if has_waited_in_vain => true,
+            _ if terms.refreshes => false,
+            Admission::Never => true,
+            Admission::AtUse(least @ 2..) if why == Why::UriMiss => {
+                self.0.uses.count(self.0.index.hasher.hash_one(&key.0)) < least
+            }
+            Admission::AtUse(_) => false,
+        };
         if terms.has_passed_by {
             // The client's own request stands in the draft meanwhile.
             let headers = &mut exchange.request.headers;

@@ -20,6 +20,12 @@ impl Part {
     pub fn of(whole: Box<dyn Source>, range: Range<u64>) -> Self {
         Self { whole, read: 0, range, piece: Vec::new() }
     }
+
+    /// What lies in `range` of a piece that begins at `start` of its body.
+    pub fn cut<'a>(piece: &'a [u8], start: u64, range: &Range<u64>) -> &'a [u8] {
+        let within = |offset: u64| offset.saturating_sub(start).min(piece.len() as u64) as usize;
+        &piece[within(range.start)..within(range.end)]
+    }
 }
 
 impl Source for Part {
@@ -30,9 +36,8 @@ impl Source for Part {
         let Piece::Data(data) = ready!(self.whole.poll_piece(cx))? else {
             return Poll::Ready(Err(Broken::Closed));
         };
-        let within = |offset: u64| offset.saturating_sub(self.read).min(data.len() as u64) as usize;
         self.piece.clear();
-        self.piece.extend_from_slice(&data[within(self.range.start)..within(self.range.end)]);
+        self.piece.extend_from_slice(Self::cut(data, self.read, &self.range));
         self.read += data.len() as u64;
         // An empty piece shows the relay that the upstream is not idle.
         Poll::Ready(Ok(Piece::Data(&self.piece)))

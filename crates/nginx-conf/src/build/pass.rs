@@ -325,7 +325,7 @@ fn cache_policy(settings: &PassSettings, is_bypassed: bool) -> UseCache {
     if cache.key.as_ref().is_some_and(|key| !key.0.iter().any(has_query)) {
         policy.query.only = Some(Vec::new());
     }
-    if settings.ignored.iter().any(|name| name.eq_ignore_ascii_case("cache-control")) {
+    if settings.ignores("cache-control") {
         policy.forced_lifetimes.clone_from(&cache.lifetimes);
         policy.forced_lifetimes.push((200..=599, Duration::ZERO));
     } else {

@@ -143,6 +143,13 @@ pub struct PassSettings {
     pub cache: CacheSettings,
 }
 
+impl PassSettings {
+    /// Whether `ignore_headers` lists the header `name`.
+    pub fn ignores(&self, name: &str) -> bool {
+        self.ignored.iter().any(|it| it.eq_ignore_ascii_case(name))
+    }
+}
+
 #[derive(Clone)]
 pub struct Field {
     pub name: Box<str>,

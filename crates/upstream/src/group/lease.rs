@@ -178,12 +178,12 @@ impl Lease {
             Side::Http2(_) | Side::Uwsgi { .. } => None,
         };
         let life = self.begun.life.map(Life::after_request);
-        let is_spent = matches!(life, Some(None));
-        match (reusable.filter(|_| !is_spent), self.slot.owner) {
+        if life.is_some_and(Life::is_over) {
+            return;
+        }
+        match (reusable, self.slot.owner) {
             (Some(wire), Some(owner)) => owner.put(self.slot.key, wire, self.keep, self.keep_for),
-            (Some(wire), None) => {
-                pools.push_idle(self.slot.key, wire, life.flatten(), self.keep, self.keep_for)
-            }
+            (Some(wire), None) => pools.push_idle(self.slot.key, wire, life, self.keep, self.keep_for),
             (None, _) => {}
         }
     }

@@ -59,10 +59,14 @@ impl Life {
         Self { requests, until: about_now() + time }
     }
 
-    /// `None` if that request was its last.
     #[inline]
-    pub(super) fn after_request(self) -> Option<Self> {
-        (self.requests > 1 && about_now() < self.until).then(|| Self { requests: self.requests - 1, ..self })
+    pub(super) fn after_request(self) -> Self {
+        Self { requests: self.requests.saturating_sub(1), ..self }
+    }
+
+    #[inline]
+    pub(super) fn is_over(self) -> bool {
+        self.requests == 0 || about_now() >= self.until
     }
 }
 

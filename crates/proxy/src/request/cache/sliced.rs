@@ -13,7 +13,7 @@ use std::{
 use phasegate_cache_store::{
     Body, BodyReader, Disk, OpenSlice, Patience, Read, Slice, SliceFile, SliceSet, WouldWait,
 };
-use phasegate_net::{Broken, Piece, Source, Unwatched};
+use phasegate_net::{Broken, Part, Piece, Source, Unwatched};
 use tokio::sync::oneshot;
 
 use super::{
@@ -277,8 +277,7 @@ fn poll_part(
         let start = passing.rest.start;
         passing.limit_pieces(if start < wanted.start { MAX_PIECE } else { piece_size });
         let Ok(Piece::Data(data)) = ready!(passing.poll_piece(cx)) else { return Poll::Ready(false) };
-        let within = |offset: u64| offset.saturating_sub(start).min(data.len() as u64) as usize;
-        buffer.extend_from_slice(&data[within(wanted.start)..within(wanted.end)]);
+        buffer.extend_from_slice(Part::cut(data, start, wanted));
     }
     Poll::Ready(true)
 }
